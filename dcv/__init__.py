@@ -1,0 +1,1 @@
+"""Parallel and distributed cross-validation and stacking for scikit-learn."""

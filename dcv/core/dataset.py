@@ -1,0 +1,80 @@
+"""The data of a run, checked once."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pandas as pd
+
+from dcv.core.errors import warn
+from dcv.core.rows import count_rows, index_of, sliceable
+from dcv.core.target import Target, Task
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Features, target and groups, matched by position, and unlabelled rows to predict."""
+
+    X: Any
+    target: Target
+    n_samples: int
+    groups: Any = None
+    X_new: Any = None
+
+    @classmethod
+    def of(cls, X: Any, y: Any, task: Task, groups: Any = None, X_new: Any = None) -> Self:
+        X, y, groups, X_new = (sliceable(part) for part in (X, y, groups, X_new))
+        n_samples = _required_rows("X", X)
+        for name, part in (("y", y), ("groups", groups)):
+            if part is not None:
+                _check_matches(name, part, X, n_samples)
+        if X_new is not None:
+            _check_same_columns(X_new, X)
+        return cls(X, Target(y, task), n_samples, groups, X_new)
+
+    @property
+    def y(self) -> Any:
+        return self.target.y
+
+    @property
+    def index(self) -> pd.Index | None:
+        """The row labels of X, or else of y, if either is pandas."""
+        index = index_of(self.X)
+        return index_of(self.y) if index is None else index
+
+
+def _required_rows(name: str, data: Any) -> int:
+    rows = count_rows(data)
+    if rows is None:
+        raise TypeError(
+            f"{name} must be an array, a data frame or a list with one entry per sample; "
+            f"got {type(data).__name__}."
+        )
+    if rows == 0:
+        raise ValueError(f"{name} has 0 samples; at least 1 is required.")
+    return rows
+
+
+def _check_matches(name: str, part: Any, X: Any, n_samples: int) -> None:
+    rows = _required_rows(name, part)
+    if rows != n_samples:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: [{n_samples}, {rows}]. "
+            f"X and {name} need one row per sample each."
+        )
+    ours, theirs = index_of(X), index_of(part)
+    if ours is not None and theirs is not None and not ours.equals(theirs):
+        warn(
+            f"X and {name} have different indexes, and rows are matched by position. To match "
+            f"them by label pass {name}.loc[X.index]; to keep their order, {name}.to_numpy()."
+        )
+
+
+def _check_same_columns(X_new: Any, X: Any) -> None:
+    _required_rows("X_new", X_new)
+    new_shape, shape = getattr(X_new, "shape", None), getattr(X, "shape", None)
+    if new_shape is not None and shape is not None and new_shape[1:] != shape[1:]:
+        raise ValueError(
+            f"X_new has shape {new_shape} and X has {shape}; give them the same columns."
+        )
+    if hasattr(X, "columns") and list(getattr(X_new, "columns", X.columns)) != list(X.columns):
+        raise ValueError("X_new must have the columns of X in their order: pass X_new[X.columns].")

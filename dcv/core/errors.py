@@ -1,0 +1,47 @@
+"""dcv's exceptions, and helpers that word errors and warnings."""
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+
+class ClusterError(RuntimeError):
+    """The cluster cannot run or finish the job.
+
+    Attributes
+    ----------
+    result : Result or None
+        What ``evaluate`` had gathered by then.
+    """
+
+    result: Any = None
+
+
+def suggestion(name: object, choices: Iterable[object]) -> str:
+    """The end of a message about an unknown name: the likely one, or else the valid ones."""
+    by_lower_case = {str(choice).lower(): choice for choice in choices}
+    close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    if close:
+        return f"did you mean {by_lower_case[close[0]]!r}?"
+    shown = [repr(choice) for choice in by_lower_case.values()]
+    return "choose from " + ", ".join(shown[:12]) + (", ..." if len(shown) > 12 else "")
+
+
+def check_choice(what: str, value: object, choices: Iterable[object]) -> None:
+    valid = list(choices)
+    if value not in valid:
+        raise ValueError(f"Unknown {what} {value!r}; {suggestion(value, valid)}")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line of the user's code that called dcv."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("dcv.", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

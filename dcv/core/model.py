@@ -1,0 +1,104 @@
+"""An estimator with its name and what its fits are given."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from dcv.core.arrays import IntArray
+from dcv.core.rows import count_rows, sliceable, take_rows
+from dcv.core.target import Task
+
+RESPONSE_METHODS = ("predict", "predict_proba", "decision_function")
+
+
+@dataclass(frozen=True, eq=False)
+class Whole:
+    value: Any
+
+
+def whole(value: Any) -> Whole:
+    """Mark a fit parameter to be passed as it is, although it has one entry per sample.
+
+    Examples
+    --------
+    >>> params = {"feature_weights": whole([1.0, 2.0, 3.0])}
+    """
+    return Whole(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Params:
+    """Keyword arguments for a fit or a scorer: those to slice by row, and the others."""
+
+    per_row: Mapping[str, Any] = field(default_factory=dict)
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any] | None, n_samples: int) -> "Params":
+        per_row, fixed = {}, {}
+        for name, value in (params or {}).items():
+            if isinstance(value, Whole):
+                fixed[name] = value.value
+            elif count_rows(rows := sliceable(value)) == n_samples:
+                per_row[name] = rows
+            else:
+                fixed[name] = value
+        return cls(per_row, fixed)
+
+    def __bool__(self) -> bool:
+        return bool(self.per_row or self.fixed)
+
+    def for_rows(self, rows: IntArray) -> dict[str, Any]:
+        """Copies, since a fit may write to an array or keep state in a callback."""
+        sliced = {name: take_rows(value, rows) for name, value in self.per_row.items()}
+        return {**copy.deepcopy(self.fixed), **sliced} if self.fixed else sliced
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One candidate. ``estimator`` is only ever cloned, never fitted."""
+
+    name: str
+    estimator: Any
+    params: Params = field(default_factory=Params)
+    methods: tuple[str, ...] = RESPONSE_METHODS
+    """The responses to keep, of those that the fitted model has."""
+
+    @cached_property
+    def is_pairwise(self) -> bool:
+        """Whether X is a kernel or distance matrix, whose columns are samples too."""
+        return _is_tagged(self.estimator) and bool(get_tags(self.estimator).input_tags.pairwise)
+
+
+def task_of(estimator: Any) -> Task:
+    kind = get_tags(estimator).estimator_type if _is_tagged(estimator) else None
+    if kind == "classifier":
+        return "classification"
+    return "regression" if kind == "regressor" else "other"
+
+
+def shared_task(estimators: Iterable[Any]) -> Task:
+    """The task of a run. Classes are tracked as soon as one model is a classifier."""
+    tasks = {task_of(estimator) for estimator in estimators}
+    if "classification" in tasks:
+        return "classification"
+    return "regression" if "regression" in tasks else "other"
+
+
+def final_step(estimator: Any) -> Any:
+    while isinstance(estimator, Pipeline) and estimator.steps:
+        estimator = estimator.steps[-1][1]
+    return estimator
+
+
+def _is_tagged(estimator: Any) -> bool:
+    try:
+        get_tags(estimator)
+    except AttributeError:  # it has fit, but does not derive from BaseEstimator
+        return False
+    return True

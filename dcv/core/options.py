@@ -1,0 +1,48 @@
+"""Where and how a run happens, as one value."""
+
+import os
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal, TypedDict
+
+from dcv.core.errors import check_choice
+
+ShortcutLevel = Literal["off", "exact", "solver"]
+StorePath = str | os.PathLike[str]
+
+
+class RunKeywords(TypedDict, total=False):
+    """The run options as keyword arguments, for entry points that pass them on."""
+
+    client: Any
+    n_jobs: int | None
+    store: StorePath | None
+    timeout: float | None
+    shortcuts: ShortcutLevel
+    progress: bool | None
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The options that every entry point that fits takes; ``evaluate`` describes them."""
+
+    client: Any = None
+    n_jobs: int | None = None
+    store: StorePath | None = None
+    timeout: float | None = None
+    shortcuts: ShortcutLevel = "exact"
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("shortcuts level", self.shortcuts, ("exact", "solver", "off"))
+        check_choice("progress setting", self.progress, (None, True, False))
+        n_jobs: object = self.n_jobs
+        if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+            raise ValueError(
+                f"n_jobs must be a number of workers, or -1 for one per core; got {n_jobs!r}."
+            )
+        timeout: object = self.timeout
+        if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):
+            raise ValueError(f"timeout must be a positive number of seconds; got {timeout!r}.")
+        if not isinstance(self.store, str | os.PathLike | None):
+            raise TypeError(f"store must be the path of a file; got {self.store!r}.")

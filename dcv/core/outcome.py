@@ -1,0 +1,92 @@
+"""What one model gave on some splits, held as arrays."""
+
+import operator
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from dcv.core.arrays import Array, FloatArray, IntArray
+from dcv.core.failure import Failure
+from dcv.core.tally import Tally
+
+
+class Origin(IntEnum):
+    FITTED = 1
+    SHORTCUT = 2
+    RESTORED = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One model on some splits of one round.
+
+    ``splits`` numbers the splits that gave results. ``responses`` has a row for each of their
+    test rows, split after split, with class columns in the order of ``Target.classes``. ``new``
+    is summed over them. The other arrays and tuples have an entry per split, or are empty.
+    """
+
+    model: int
+    round: int
+    splits: IntArray
+    fit_seconds: FloatArray
+    score_seconds: FloatArray
+    origin: Origin = Origin.FITTED
+    responses: Mapping[str, Array] = field(default_factory=dict)
+    scores: Mapping[str, FloatArray] = field(default_factory=dict)
+    train_scores: Mapping[str, FloatArray] = field(default_factory=dict)
+    new: Mapping[str, Tally] = field(default_factory=dict)
+    extracts: tuple[Mapping[str, Array], ...] = ()
+    fitted: tuple[Any, ...] = ()
+    failures: tuple[Failure, ...] = ()
+
+    @classmethod
+    def failed(cls, model: int, round: int, failures: Iterable[Failure]) -> "Outcome":
+        nothing = np.empty(0)
+        return cls(model, round, np.empty(0, np.intp), nothing, nothing, failures=tuple(failures))
+
+    @property
+    def n_settled(self) -> int:
+        """How many splits this outcome accounts for, failed ones included."""
+        return len(self.splits) + sum(failure.kind != "scoring" for failure in self.failures)
+
+
+def merge_outcomes(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """The same content in as few outcomes as their shapes allow."""
+    alike: dict[Hashable, list[Outcome]] = {}
+    for outcome in outcomes:
+        alike.setdefault(_layout(outcome), []).append(outcome)
+    return [parts[0] if len(parts) == 1 else _concatenate(parts) for parts in alike.values()]
+
+
+def _layout(outcome: Outcome) -> Hashable:
+    responses = tuple((k, v.shape[1:], v.dtype) for k, v in outcome.responses.items())
+    new = tuple((name, tally.total.shape) for name, tally in outcome.new.items())
+    scores = tuple(outcome.scores), tuple(outcome.train_scores)
+    return outcome.model, outcome.round, outcome.origin, responses, new, scores
+
+
+def _concatenate(parts: Sequence[Outcome]) -> Outcome:
+    first = parts[0]
+    return Outcome(
+        first.model,
+        first.round,
+        np.concatenate([part.splits for part in parts]),
+        np.concatenate([part.fit_seconds for part in parts]),
+        np.concatenate([part.score_seconds for part in parts]),
+        first.origin,
+        _joined([part.responses for part in parts]),
+        _joined([part.scores for part in parts]),
+        _joined([part.train_scores for part in parts]),
+        {name: reduce(operator.add, (part.new[name] for part in parts)) for name in first.new},
+        tuple(extract for part in parts for extract in part.extracts),
+        tuple(fitted for part in parts for fitted in part.fitted),
+        tuple(failure for part in parts for failure in part.failures),
+    )
+
+
+def _joined(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

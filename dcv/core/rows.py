@@ -1,0 +1,66 @@
+"""Counting and selecting rows of anything an estimator takes."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import _safe_indexing
+
+from dcv.core.arrays import Array, IntArray
+
+
+def count_rows(data: Any) -> int | None:
+    """The number of rows, or None for something that has no rows."""
+    if isinstance(data, str | bytes | dict | set) or hasattr(data, "fit"):
+        return None
+    shape = getattr(data, "shape", None)
+    if shape is not None:
+        return int(shape[0]) if len(shape) else None
+    if hasattr(data, "__len__"):
+        return len(data)
+    return count_rows(np.asarray(data)) if hasattr(data, "__array__") else None
+
+
+def sliceable(data: Any) -> Any:
+    """The same rows in a form that can be indexed by position."""
+    if hasattr(data, "__dask_graph__"):
+        data = data.compute()
+    if sparse.issparse(data):
+        return data.tocsr()
+    if hasattr(data, "__array__") and not hasattr(data, "__getitem__"):
+        return np.asarray(data)
+    return data
+
+
+def take_rows(data: Any, rows: IntArray) -> Any:
+    """A copy of these rows, by position, that the receiver may write to."""
+    if data is None:
+        return None
+    if type(data) is np.ndarray:
+        return data[rows]
+    if isinstance(data, pd.DataFrame | pd.Series):
+        taken = data.take(rows)
+        # pandas answers a request for every row with a view.
+        return taken.copy() if len(rows) == len(data) else taken
+    return _safe_indexing(data, rows)
+
+
+def take_columns(data: Any, columns: IntArray) -> Any:
+    return _safe_indexing(data, columns, axis=1)
+
+
+def own_copy(data: Any) -> Any:
+    """A copy of all the rows that the receiver may write to."""
+    if isinstance(data, np.ndarray):
+        return data.copy(order="K")
+    return data.copy() if hasattr(data, "copy") else copy.copy(data)
+
+
+def dense(data: Any) -> Array:
+    return np.asarray(data.toarray() if sparse.issparse(data) else data)
+
+
+def index_of(data: Any) -> pd.Index | None:
+    return data.index if isinstance(data, pd.DataFrame | pd.Series) else None

@@ -1,0 +1,160 @@
+"""A fixed set of train and test splits, in memory proportional to what must be remembered."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from dcv.core.arrays import IntArray, Ragged, offsets_of
+
+
+class TrainForm(IntEnum):
+    """How a split's training rows are written down."""
+
+    COMPLEMENT = 0  # every row that is not tested, ascending; nothing is stored
+    RANGE = 1  # consecutive rows, stored as (start, stop)
+    LISTED = 2  # stored as the splitter gave them, since many models depend on row order
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """Some or all of a run's splits.
+
+    Methods take *positions* in this object. ``numbers`` holds each split's number in the whole
+    set, which is what outcomes, seeds and users go by; in the whole set the two are the same.
+    """
+
+    n_samples: int
+    numbers: IntArray
+    tests: Ragged
+    trains: Ragged
+    forms: IntArray
+    train_limit: int | None = None
+
+    @classmethod
+    def of(cls, pairs: Iterable[tuple[IntArray, IntArray]], n_samples: int) -> Self:
+        """Compress (train, test) pairs of valid row numbers, one pair at a time."""
+        narrow: type[np.integer[Any]] = np.int32 if n_samples < 2**31 else np.int64
+        tests, trains, forms = [], [], []
+        for train, test in pairs:
+            form, stored = _compress(train, test, n_samples)
+            tests.append(test.astype(narrow))
+            trains.append(stored.astype(narrow))
+            forms.append(form)
+        numbers = np.arange(len(forms))
+        return cls(
+            n_samples, numbers, Ragged.of(tests), Ragged.of(trains), np.array(forms, np.int8)
+        )
+
+    @classmethod
+    def leaving_out(cls, tests: Ragged, n_samples: int) -> Self:
+        """Splits that train on everything but these test sets."""
+        count = len(tests)
+        forms = np.full(count, TrainForm.COMPLEMENT, np.int8)
+        return cls(n_samples, np.arange(count), tests, Ragged.empty(count), forms)
+
+    @classmethod
+    def leave_one_label_out(cls, codes: IntArray) -> Self:
+        """One split per code in ``0..k-1``, testing the samples that carry it."""
+        tests = Ragged(np.argsort(codes, kind="stable"), offsets_of(np.bincount(codes)))
+        return cls.leaving_out(tests, len(codes))
+
+    @classmethod
+    def refit(cls, n_samples: int) -> Self:
+        """One split that trains on every row and tests none."""
+        return cls.leaving_out(Ragged.empty(1), n_samples)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[tuple[IntArray, IntArray]]:
+        return ((self.train(position), self.test(position)) for position in range(len(self)))
+
+    def test(self, position: int) -> IntArray:
+        return self.tests[position]
+
+    def train(self, position: int) -> IntArray:
+        form = self.forms[position]
+        if form == TrainForm.COMPLEMENT:
+            rows = _complement(self.tests[position], self.n_samples)
+        elif form == TrainForm.RANGE:
+            rows = np.arange(*self.trains[position])
+        else:
+            rows = self.trains[position]
+        return rows[: self.train_limit]
+
+    def take(self, positions: IntArray | slice) -> "Splits":
+        return Splits(
+            self.n_samples,
+            self.numbers[positions],
+            self.tests.take(positions),
+            self.trains.take(positions),
+            self.forms[positions],
+            self.train_limit,
+        )
+
+    def numbered(self, numbers: IntArray) -> "Splits":
+        """The splits that carry these numbers."""
+        return self.take(np.searchsorted(self.numbers, numbers))
+
+    def shortened(self, train_size: int) -> "Splits":
+        """The same splits, each training on only its first ``train_size`` training rows."""
+        return replace(self, train_limit=train_size)
+
+    @property
+    def train_sizes(self) -> IntArray:
+        sizes = np.where(
+            self.forms == TrainForm.COMPLEMENT, self.n_samples - self.tests.sizes, self.trains.sizes
+        )
+        ranges = self.forms == TrainForm.RANGE
+        starts = self.trains.offsets[:-1][ranges]
+        sizes[ranges] = self.trains.values[starts + 1] - self.trains.values[starts]
+        return sizes if self.train_limit is None else np.minimum(sizes, self.train_limit)
+
+    @property
+    def test_counts(self) -> IntArray:
+        """For each sample, how many splits test it."""
+        return np.bincount(self.tests.values, minlength=self.n_samples)
+
+    @property
+    def trains_on_the_rest(self) -> bool:
+        """Whether every split trains on all the rows it does not test, in ascending order."""
+        return self.train_limit is None and bool(np.all(self.forms == TrainForm.COMPLEMENT))
+
+    @property
+    def is_leave_one_out(self) -> bool:
+        return self.trains_on_the_rest and bool(np.all(self.tests.sizes == 1))
+
+    @cached_property
+    def is_time_ordered(self) -> bool:
+        """Whether every split trains only on rows that come before its test rows."""
+        return all(len(test) and train.max() < test.min() for train, test in self)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for equal splits, however and wherever they were made."""
+        digest = hashlib.sha256(repr((self.n_samples, self.train_limit)).encode())
+        tests, trains = self.tests, self.trains
+        parts = self.numbers, self.forms, tests.offsets, tests.values, trains.offsets, trains.values
+        for part in parts:
+            digest.update(len(part).to_bytes(8, "little"))
+            digest.update(np.ascontiguousarray(part, dtype="<i8").data)
+        return digest.hexdigest()
+
+
+def _complement(test: IntArray, n_samples: int) -> IntArray:
+    kept = np.ones(n_samples, dtype=bool)
+    kept[test] = False
+    return np.flatnonzero(kept)
+
+
+def _compress(train: IntArray, test: IntArray, n_samples: int) -> tuple[TrainForm, IntArray]:
+    if len(train) + len(test) == n_samples and np.array_equal(train, _complement(test, n_samples)):
+        return TrainForm.COMPLEMENT, train[:0]
+    if len(train) and np.all(np.diff(train) == 1):
+        return TrainForm.RANGE, np.array([train[0], train[-1] + 1])
+    return TrainForm.LISTED, train

@@ -1,0 +1,147 @@
+"""From a user's ``cv`` argument to checked, fixed splits."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import (
+    GroupKFold,
+    LeaveOneGroupOut,
+    LeaveOneOut,
+    StratifiedGroupKFold,
+    check_cv,
+)
+from sklearn.utils.multiclass import type_of_target
+
+from dcv.core.arrays import IntArray
+from dcv.core.dataset import Dataset
+from dcv.core.errors import counted, warn
+from dcv.core.splits import Splits
+
+
+def choose_splitter(cv: Any, data: Dataset, *, group_aware: bool) -> Any:
+    """The splitter or iterable of (train, test) that ``cv`` stands for.
+
+    With ``group_aware``, a number or ``"loo"`` keeps each of the data's groups in one fold.
+    Without it, ``cv`` means what it means to scikit-learn.
+    """
+    by_group = group_aware and data.groups is not None
+    if isinstance(cv, str):
+        if cv.lower() != "loo":
+            raise ValueError(
+                'Expected `cv` as an integer, "loo", a cross-validation object or an iterable '
+                f"of (train, test); got {cv!r}."
+            )
+        return LeaveOneGroupOut() if by_group else LeaveOneOut()
+    if isinstance(cv, type):
+        raise TypeError(f"cv is a class; pass an instance, such as {cv.__name__}().")
+    if isinstance(cv, Iterable) and not hasattr(cv, "split"):
+        return cv  # check_cv would hold every training set in a list
+    if by_group and (cv is None or isinstance(cv, Integral)):
+        kind = StratifiedGroupKFold if _can_stratify(data) else GroupKFold
+        return kind(5 if cv is None else cv)
+    return check_cv(cv, data.y, classifier=data.target.has_classes)
+
+
+def is_unseeded(splitter: Any) -> bool:
+    """Whether this is a splitter that shuffles differently on every call."""
+    return (
+        hasattr(splitter, "split")
+        and getattr(splitter, "random_state", 0) is None
+        and bool(getattr(splitter, "shuffle", True))
+    )
+
+
+def seeded(splitter: Any, seed: int) -> Any:
+    if not is_unseeded(splitter):
+        return splitter
+    splitter = copy.copy(splitter)
+    splitter.random_state = seed
+    return splitter
+
+
+def needs_groups(splitter: Any) -> bool:
+    if not hasattr(splitter, "split") or not hasattr(splitter, "get_metadata_routing"):
+        return False
+    return bool(splitter.get_metadata_routing().consumes("split", ["groups"]))
+
+
+def make_splits(splitter: Any, data: Dataset, params: Mapping[str, Any] | None = None) -> Splits:
+    """Run the splitter once. ``params`` go to its ``split``, in place of the data's groups."""
+    if params is None:
+        params = {} if data.groups is None else {"groups": data.groups}
+    codes = _left_out_codes(splitter, data.n_samples, params.get("groups"))
+    if codes is not None:
+        return Splits.leave_one_label_out(codes)
+    pairs = splitter.split(data.X, data.y, **params) if hasattr(splitter, "split") else splitter
+    splits = Splits.of(_checked(pairs, data.n_samples), data.n_samples)
+    if not len(splits):
+        raise ValueError(
+            "No fits were performed: cv gave no splits. Was the CV iterator empty? A generator "
+            "can be used only once; pass the splitter itself, or a list of its splits."
+        )
+    return splits
+
+
+def _can_stratify(data: Dataset) -> bool:
+    return data.target.has_classes and type_of_target(data.y) in ("binary", "multiclass")
+
+
+def _left_out_codes(splitter: Any, n_samples: int, groups: Any) -> IntArray | None:
+    """Each sample's split under the two splitters that would take quadratic time to list.
+
+    None leaves the matter, and the wording of any complaint, to the splitter.
+    """
+    if type(splitter) is LeaveOneOut and n_samples > 1:
+        if groups is not None:
+            warn("The groups parameter is ignored by LeaveOneOut")
+        return np.arange(n_samples)
+    if type(splitter) is LeaveOneGroupOut and np.ndim(groups) == 1 and not np.any(pd.isna(groups)):
+        labels, codes = np.unique(np.asarray(groups), return_inverse=True)
+        return codes if len(labels) > 1 else None
+    return None
+
+
+def _checked(pairs: Iterable[Any], n_samples: int) -> Iterator[tuple[IntArray, IntArray]]:
+    overlapping = []
+    for number, pair in enumerate(pairs):
+        try:
+            train, test = pair
+        except (TypeError, ValueError):
+            raise ValueError(f"Split {number} of cv is not a (train, test) pair.") from None
+        train = _row_numbers(train, n_samples, f"The training set of split {number}")
+        test = _row_numbers(test, n_samples, f"The test set of split {number}")
+        tested = np.zeros(n_samples, dtype=bool)
+        tested[test] = True
+        if tested[train].any():
+            overlapping.append(number)
+        yield train, test
+    if overlapping:
+        warn(
+            f"Training and test rows overlap in {counted(len(overlapping), 'split')} (first in "
+            f"split {overlapping[0]}), so the scores will be too good."
+        )
+
+
+def _row_numbers(rows: Any, n_samples: int, what: str) -> IntArray:
+    rows = np.arange(n_samples)[rows] if isinstance(rows, slice) else np.asarray(rows)
+    if rows.dtype == bool and rows.shape == (n_samples,):
+        rows = np.flatnonzero(rows)
+    if rows.size == 0:
+        raise ValueError(f"{what} is empty; every split needs rows on both sides.")
+    if rows.ndim != 1 or rows.dtype.kind not in "iu":
+        raise ValueError(
+            f"{what} must be row positions or a mask of length {n_samples}; "
+            f"got {rows.dtype} of shape {rows.shape}."
+        )
+    lowest, highest = int(rows.min()), int(rows.max())
+    if lowest < -n_samples or highest >= n_samples:
+        raise ValueError(
+            f"{what} refers to row {highest if highest >= n_samples else lowest}, out of range "
+            f"for {n_samples} samples. Splits hold positions, not index labels."
+        )
+    positions: IntArray = rows.astype(np.intp, copy=False)
+    return positions % n_samples if lowest < 0 else positions

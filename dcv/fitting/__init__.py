@@ -1,0 +1,1 @@
+"""What a worker runs: slice, clone, fit, predict, and keep the warnings and errors."""

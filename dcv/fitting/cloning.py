@@ -1,0 +1,96 @@
+"""Fresh copies of an estimator, seeded so that scheduling cannot change a result."""
+
+import hashlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from dcv.core.splitting import is_unseeded
+
+Path = tuple[str | int, ...]
+
+thread_budget: ContextVar[int | None] = ContextVar("thread_budget", default=None)
+"""How many threads a fit may use; None where it has the machine to itself."""
+
+# For these, no seed already means one fixed seed, and no n_jobs means every core.
+_BOOSTERS = ("lightgbm", "xgboost")
+
+
+class Template:
+    """An estimator, and where in it the seeds and thread counts are that dcv fills in."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+        parts = list(walk(estimator))
+        self.unseeded = [path for path, part in parts if _lacks_seed(part)]
+        self._greedy = [path for path, part in parts if _takes_every_core(part)]
+
+    def fresh(self, seed: int, split: int) -> Any:
+        """An unfitted copy for one split."""
+        estimator = clone(self.estimator)
+        for path in self.unseeded:
+            follow(estimator, path).random_state = seed_for(seed, split, path)
+        if (threads := thread_budget.get()) is not None:
+            for path in self._greedy:
+                follow(estimator, path).n_jobs = threads
+        return estimator
+
+    def release(self, fitted: Any) -> None:
+        """Give a model that leaves the worker its own thread settings back."""
+        for path in self._greedy:
+            follow(fitted, path).set_params(n_jobs=follow(self.estimator, path).n_jobs)
+
+
+def seed_for(seed: int, split: int, path: Path) -> int:
+    """A seed that depends on the run, the split and the parameter's place, and nothing else."""
+    digest = hashlib.blake2b(repr((seed, split, path)).encode(), digest_size=4).digest()
+    return int.from_bytes(digest) >> 1
+
+
+def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Every estimator and splitter in ``value``. Pipeline steps go by position, not by name."""
+    if isinstance(value, type | FrozenEstimator):
+        return
+    if hasattr(value, "get_params") or hasattr(value, "get_n_splits"):
+        yield path, value
+    for key, child in _children(value):
+        if not isinstance(child, str | int | float | None):
+            yield from walk(child, (*path, key))
+
+
+def follow(value: Any, path: Path) -> Any:
+    for key in path:
+        is_container = issubclass(type(value), list | tuple | dict)
+        value = value[key] if is_container else getattr(value, str(key))
+    return value
+
+
+def is_from(estimator: Any, libraries: tuple[str, ...]) -> bool:
+    return any(base.__module__.partition(".")[0] in libraries for base in type(estimator).__mro__)
+
+
+def _children(value: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(value, Pipeline):
+        yield "steps", value.steps
+    elif hasattr(value, "get_params"):
+        params = value.get_params(deep=False)
+        yield from ((name, child) for name, child in params.items() if hasattr(value, name))
+    elif isinstance(value, dict):
+        yield from value.items()
+    elif isinstance(value, list | tuple):
+        yield from enumerate(value)
+
+
+def _lacks_seed(part: Any) -> bool:
+    if not hasattr(part, "get_params"):
+        return is_unseeded(part)
+    unset = part.get_params(deep=False).get("random_state", 0) is None
+    return unset and not is_from(part, _BOOSTERS)
+
+
+def _takes_every_core(part: Any) -> bool:
+    return is_from(part, _BOOSTERS) and (getattr(part, "n_jobs", 1) or 0) <= 0

@@ -1,0 +1,61 @@
+"""One split's rows, sliced afresh for whoever asks."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from dcv.core.arrays import IntArray
+from dcv.core.dataset import Dataset
+from dcv.core.model import Model
+from dcv.core.rows import own_copy, take_columns, take_rows
+from dcv.core.target import Target
+from dcv.fitting.job import Job
+from dcv.fitting.workspace import Workspace
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Every slice is a copy, so a fit that writes to its input harms no other."""
+
+    number: int
+    train: IntArray
+    test: IntArray
+    data: Dataset
+    target: Target
+
+    @classmethod
+    def of(cls, workspace: Workspace, job: Job, position: int = 0) -> Self:
+        splits = job.splits
+        number = int(splits.numbers[position])
+        target = target_of(workspace, job)
+        return cls(number, splits.train(position), splits.test(position), workspace.data, target)
+
+    def X(self, model: Model, rows: IntArray) -> Any:
+        if model.is_pairwise:
+            _check_square(self.data.X)
+            return take_columns(take_rows(self.data.X, rows), self.train)
+        return take_rows(self.data.X, rows)
+
+    def y(self, rows: IntArray) -> Any:
+        return take_rows(self.target.y, rows)
+
+    def X_new(self, model: Model) -> Any:
+        X_new = self.data.X_new
+        return take_columns(X_new, self.train) if model.is_pairwise else own_copy(X_new)
+
+
+def target_of(workspace: Workspace, job: Job) -> Target:
+    """The target in this job's round."""
+    if job.round.target_order is None:
+        return workspace.data.target
+    key = "target", job.round.number
+    return workspace.remember(key, lambda: job.round.target(workspace.data))
+
+
+def _check_square(X: Any) -> None:
+    if not hasattr(X, "shape"):
+        raise ValueError(
+            "Precomputed kernels or affinity matrices have to be passed as arrays or sparse "
+            "matrices."
+        )
+    if len(X.shape) != 2 or X.shape[0] != X.shape[1]:
+        raise ValueError(f"X should be a square kernel matrix; it has shape {X.shape}.")

@@ -1,0 +1,107 @@
+"""The unit of planning: some models, one variant of the target, some splits, and what to return."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from dcv.core.arrays import IntArray
+from dcv.core.dataset import Dataset
+from dcv.core.outcome import Outcome
+from dcv.core.splits import Splits
+from dcv.core.target import Target
+from dcv.fitting.caught import Caught
+from dcv.fitting.workload import Workload
+from dcv.fitting.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What is wanted of each fit. The names are those of ``Outcome``."""
+
+    responses: bool = False
+    scores: bool = False
+    train_scores: bool = False
+    new: bool = False
+    extracts: bool = False
+    fitted: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """One pass of the models over a set of splits: the folds, a refit, one permutation."""
+
+    number: int
+    splits: Splits
+    outputs: Outputs
+    target_order: IntArray | None = None
+    """If given, sample ``i`` takes the target of sample ``target_order[i]``."""
+
+    def target(self, data: Dataset) -> Target:
+        return data.target if self.target_order is None else data.target.take(self.target_order)
+
+
+class Report:
+    """Something other than an outcome that a method has to tell the planner."""
+
+
+class Method(Hashable, Protocol):
+    """A way to get the outcomes of some models. Small, since it travels with every task."""
+
+    @property
+    def models(self) -> tuple[int, ...]: ...
+
+    @property
+    def stride(self) -> int:
+        """How many splits one call of ``run`` takes: 1 if it fits, a block if it is algebra."""
+
+    def run(self, workspace: Workspace, job: "Job") -> Sequence[Outcome | Report]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A method, and the part of a round that it is to cover."""
+
+    method: Method
+    round: Round
+    brief: bool = False
+    """Whether it takes less time than starting a local cluster would."""
+
+    @property
+    def splits(self) -> Splits:
+        return self.round.splits
+
+    @property
+    def outputs(self) -> Outputs:
+        return self.round.outputs
+
+    def part(self, positions: IntArray | slice) -> "Job":
+        part = replace(self.round, splits=self.splits.take(positions))
+        return Job(self.method, part, self.brief)
+
+    def strides(self) -> Iterator["Job"]:
+        stride = self.method.stride
+        return (self.part(slice(at, at + stride)) for at in range(0, len(self.splits), stride))
+
+
+@dataclass(frozen=True, eq=False)
+class Done:
+    """A finished job and all that came of it."""
+
+    job: Job
+    outcomes: Sequence[Outcome]
+    reports: Sequence[Report] = ()
+    warnings: Sequence[Caught] = field(default_factory=tuple)
+    seconds: float = 0.0
+
+
+def needs_fitted_model(workload: Workload, model: int, outputs: Outputs) -> str | None:
+    """What is wanted that predictions on the test rows cannot give, in words; or None."""
+    wanted = {
+        "fitted models": outputs.fitted,
+        "extract": outputs.extracts,
+        "X_new": outputs.new,
+        "train scores": outputs.train_scores,
+        "a scorer that takes the model": outputs.scores
+        and any(metric.needs_model for metric in workload.metrics_for(model)),
+    }
+    return next((what for what, is_wanted in wanted.items() if is_wanted), None)

@@ -1,0 +1,53 @@
+"""Classifiers that accept only the labels 0 to k-1, given the user's labels all the same."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
+
+from dcv.core.model import final_step
+from dcv.core.rows import dense
+from dcv.fitting.cloning import is_from
+
+
+class EncodedLabels(ClassifierMixin, BaseEstimator):
+    """Fits ``estimator``, in place, on label codes. Other attributes are the estimator's."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def fit(self, X: Any, y: Any, **params: Any) -> Self:
+        self.classes_, codes = np.unique(dense(y).ravel(), return_inverse=True)
+        self.estimator.fit(X, codes, **params)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        return self.classes_[self.estimator.predict(X)]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or "estimator" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self.estimator, name)
+
+    def __getitem__(self, step: Any) -> Any:
+        return self.estimator[step]
+
+
+def accepting_labels(estimator: Any, y: Any) -> Any:
+    """``estimator`` itself, unless it would refuse the labels in ``y``."""
+    if y is None or not _needs_codes(estimator):
+        return estimator
+    labels = dense(y)
+    if labels.size != len(labels):
+        return estimator
+    classes = np.unique(labels)
+    are_codes = classes.dtype.kind in "iuf" and np.array_equal(classes, np.arange(len(classes)))
+    return estimator if are_codes else EncodedLabels(estimator)
+
+
+def _needs_codes(estimator: Any) -> bool:
+    estimator = final_step(estimator)
+    if is_from(estimator, ("xgboost",)):
+        return bool(is_classifier(estimator))
+    is_search = hasattr(estimator, "refit") and hasattr(estimator, "estimator")
+    return is_search and _needs_codes(estimator.estimator)

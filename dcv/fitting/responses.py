@@ -1,0 +1,110 @@
+"""A fitted model's answers, as arrays whose class columns mean the same in every fold."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from dcv.core.arrays import Array
+from dcv.core.model import final_step
+from dcv.core.rows import dense, own_copy
+from dcv.core.tally import Tally
+from dcv.core.target import Target
+
+# What a model that never saw a class says of it.
+_OF_UNSEEN_CLASS = {"predict_proba": 0.0, "predict_log_proba": -np.inf, "decision_function": np.nan}
+
+
+def respond(fitted: Any, methods: Iterable[str], X: Any, target: Target) -> dict[str, Array]:
+    """Call each method once on ``X``, which may be written to."""
+    methods = list(methods)
+    if not methods:
+        return {}
+    # Transform once for all the methods.
+    while type(fitted) is Pipeline:
+        for _, step in fitted.steps[:-1]:
+            X = X if step is None or step == "passthrough" else step.transform(X)
+        fitted = fitted.steps[-1][1]
+    inputs = [*(own_copy(X) for _ in methods[1:]), X]
+    return {
+        method: aligned(getattr(fitted, method)(rows), method, fitted, target)
+        for method, rows in zip(methods, inputs, strict=True)
+    }
+
+
+def aligned(response: Any, method: str, fitted: Any, target: Target) -> Array:
+    """One response with a column for every class of the target, seen in training or not.
+
+    Several outputs, each with its classes, make an array of (rows, outputs, classes).
+    """
+    if method not in _OF_UNSEEN_CLASS or not target.has_classes:
+        return dense(response)
+    seen = getattr(fitted, "classes_", None)
+    if target.is_single_label:
+        if seen is None or np.array_equal(seen, target.classes):
+            return dense(response)
+        if method == "decision_function" and _scores_pairs_of_classes(fitted):
+            raise ValueError(
+                "A training fold lacks a class, so one-against-one decision values cannot be "
+                'lined up. Use decision_function_shape="ovr", or stratified folds.'
+            )
+        return _with_all_classes(dense(response), method, np.asarray(seen), target.classes)
+    if not isinstance(response, list):
+        return dense(response)
+    return _stacked_outputs(response, method, target.classes if seen is None else seen, target)
+
+
+def tallies(responses: dict[str, Array], target: Target) -> dict[str, Tally]:
+    """Responses in a form that can be averaged over folds: labels become votes."""
+    if target.has_classes and "predict" in responses:
+        responses = {**responses, "predict": votes(responses["predict"], target)}
+    return {method: Tally.of(response) for method, response in responses.items()}
+
+
+def votes(labels: Array, target: Target) -> Array:
+    """Predicted labels as indicators of (rows, outputs, classes)."""
+    by_output = target.classes_by_output
+    columns = labels.reshape(len(labels), len(by_output))
+    cast = np.zeros((*columns.shape, max(map(len, by_output))))
+    for output, classes in enumerate(by_output):
+        cast[:, output, : len(classes)] = columns[:, [output]] == classes
+    return cast
+
+
+def _scores_pairs_of_classes(fitted: Any) -> bool:
+    fitted = final_step(getattr(fitted, "best_estimator_", fitted))
+    return getattr(fitted, "decision_function_shape", None) == "ovo"
+
+
+def _stacked_outputs(response: list[Any], method: str, seen: Any, target: Target) -> Array:
+    by_output = target.classes_by_output
+    shape = len(response[0]), len(by_output), max(map(len, by_output))
+    stacked = np.full(shape, _OF_UNSEEN_CLASS[method])
+    for output, classes in enumerate(by_output):
+        columns = _with_all_classes(dense(response[output]), method, seen[output], classes)
+        stacked[:, output, : len(classes)] = columns
+    return stacked
+
+
+def _with_all_classes(response: Array, method: str, seen: Array, classes: Array) -> Array:
+    if not np.isin(seen, classes).all():
+        raise ValueError(f"The model's classes_ {seen} are not among the labels of y, {classes}.")
+    is_margin = response.ndim == 1 and method == "decision_function"
+    if is_margin and len(seen) == 2:
+        response = np.column_stack([-response, response])
+    elif is_margin:
+        response = np.full((len(response), len(seen)), np.nan)
+    if len(seen) < len(classes):
+        warnings.warn(
+            f"Number of classes in training fold ({len(seen)}) does not match total number of "
+            f"classes ({len(classes)}). An absent class gets probability 0 and no decision "
+            "value. Stratified folds avoid this unless a class has a single sample.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    full = np.full((len(response), len(classes)), _OF_UNSEEN_CLASS[method])
+    # Boosters give two probabilities even after seeing one class.
+    full[:, np.searchsorted(classes, seen)] = response[:, : len(seen)]
+    return full[:, 1] if is_margin and len(classes) == 2 else full

@@ -1,0 +1,71 @@
+"""Scores computed beside the fit: those that need the model, and those of scores-only runs."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dcv.core.arrays import FloatArray, IntArray
+from dcv.core.failure import Failure
+from dcv.core.model import Model
+from dcv.core.outcome import Outcome
+from dcv.fitting.fold import Fold, target_of
+from dcv.fitting.job import Job
+from dcv.fitting.workspace import Workspace
+from dcv.scoring.metric import Metric
+from dcv.scoring.predictions import Predictions
+from dcv.scoring.replay import as_number
+
+Scored = tuple[dict[str, FloatArray], list[Failure]]
+
+
+def score_predictions(
+    metrics: Iterable[Metric], predictions: Predictions, numbers: IntArray
+) -> Scored:
+    """Each metric on each of the splits with these numbers."""
+    scores, failures = {}, []
+    for metric in metrics:
+        scored = predictions.score(metric)
+        scores[metric.name] = scored.values
+        described: dict[int, Failure] = {}
+        for position, error in scored.errors.items():
+            if id(error) not in described:
+                described[id(error)] = Failure.of(error, 0, metric=metric.name)
+            failures.append(replace(described[id(error)], split=int(numbers[position])))
+    return scores, failures
+
+
+def score_model(
+    metrics: Iterable[Metric], model: Model, fitted: Any, fold: Fold, rows: IntArray
+) -> Scored:
+    """Call scorers that want the model itself. One that returns a dict gives several scores."""
+    scores: dict[str, FloatArray] = {}
+    failures = []
+    for metric in metrics:
+        truth = () if fold.target.y is None else (fold.y(rows),)
+        try:
+            value = metric.scorer(
+                fitted, fold.X(model, rows), *truth, **metric.params.for_rows(rows)
+            )
+            named = value if isinstance(value, Mapping) else {metric.name: value}
+            scores |= {name: np.array([as_number(v, metric)]) for name, v in named.items()}
+        except Exception as error:
+            failures.append(Failure.of(error, fold.number, metric=metric.name))
+    return scores, failures
+
+
+def finished(workspace: Workspace, job: Job, outcome: Outcome) -> Outcome:
+    """Add the test scores that follow from the responses, and drop the responses not wanted."""
+    if not len(outcome.splits):
+        return outcome
+    scores, failures = outcome.scores, outcome.failures
+    if job.outputs.scores:
+        metrics = [m for m in workspace.metrics_for(outcome.model) if not m.needs_model]
+        tests = job.splits.numbered(outcome.splits).tests
+        predictions = Predictions(target_of(workspace, job), tests, outcome.responses)
+        more_scores, more_failures = score_predictions(metrics, predictions, outcome.splits)
+        scores, failures = {**scores, **more_scores}, (*failures, *more_failures)
+    kept = workspace.models[outcome.model].methods if job.outputs.responses else ()
+    responses = {name: value for name, value in outcome.responses.items() if name in kept}
+    return replace(outcome, responses=responses, scores=scores, failures=failures)

@@ -1,0 +1,1 @@
+"""Scores computed from kept predictions, so that a new metric costs no fit."""

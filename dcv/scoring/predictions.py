@@ -1,0 +1,135 @@
+"""Predictions on many test sets, and their scores."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dcv.core.arrays import Array, FloatArray, IntArray, Ragged, segments_by_size
+from dcv.core.target import Target
+from dcv.scoring.formulas import FORMULAS, Formula, is_undefined_on_one_row
+from dcv.scoring.metric import Metric
+from dcv.scoring.replay import replay_score
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """A score per test set. Where the scorer raised, it is NaN and the exception is kept."""
+
+    values: FloatArray
+    errors: dict[int, Exception]
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """Responses with one row for each sample of each test set, set after set."""
+
+    target: Target
+    tests: Ragged
+    responses: Mapping[str, Array]
+
+    def pooled(self) -> "Predictions":
+        """The same rows as a single test set."""
+        return replace(self, tests=Ragged(self.tests.values, self.tests.offsets[[0, -1]]))
+
+    def score(self, metric: Metric) -> Scores:
+        """The metric on each test set: by formula where there is one, else by the scorer."""
+        values = self._by_formula(metric)
+        unknown = ~np.isfinite(values)
+        if is_undefined_on_one_row(metric.standard) and self.target.values.ndim == 1:
+            alone = self.tests.sizes == 1
+            values[alone], unknown[alone] = np.nan, False
+        errors: dict[int, Exception] = {}
+        for alike in self._alike(metric, np.flatnonzero(unknown)):
+            try:
+                values[alike] = self._by_scorer(metric, int(alike[0]))
+            except Exception as error:
+                values[alike] = np.nan
+                errors.update(dict.fromkeys(alike.tolist(), error))
+        return Scores(values, errors)
+
+    def formula_inputs(self, metric: Metric) -> tuple[Formula, Array, Array] | None:
+        """The metric's formula with the truth and response of every row, if it applies here."""
+        formula = FORMULAS.get(metric.standard or "")
+        method = metric.method_among(self.responses.__contains__)
+        other_params = metric.params.fixed or metric.params.per_row.keys() - {"sample_weight"}
+        if formula is None or method is None or other_params or self.target.y is None:
+            return None
+        arrays = _prepared(formula, self.target, self.tests.values, self.responses[method])
+        return None if arrays is None else (formula, *arrays)
+
+    def weights(self, metric: Metric) -> FloatArray | None:
+        weights = metric.params.per_row.get("sample_weight")
+        return None if weights is None else np.asarray(weights, np.float64)[self.tests.values]
+
+    def _by_formula(self, metric: Metric) -> FloatArray:
+        values = np.full(len(self.tests), np.nan)
+        inputs = self.formula_inputs(metric)
+        if inputs is None:
+            return values
+        formula, truth, response = inputs
+        weights = self.weights(metric)
+        with np.errstate(all="ignore"):
+            for sets, rows in segments_by_size(self.tests.offsets):
+                set_weights = None if weights is None else weights[rows]
+                values[sets] = formula.per_set(truth[rows], response[rows], set_weights)
+        return values
+
+    def _by_scorer(self, metric: Metric, position: int) -> float:
+        if metric.method_among(self.responses.__contains__) is None:
+            raise AttributeError(
+                f"{metric.name} needs {' or '.join(metric.methods)}, which the model does not have."
+            )
+        rows = slice(*self.tests.offsets[position : position + 2])
+        responses = {method: response[rows] for method, response in self.responses.items()}
+        return replay_score(metric, self.target, self.tests[position], responses)
+
+    def _alike(self, metric: Metric, positions: IntArray) -> list[IntArray]:
+        """These test sets, gathered where one call of the scorer serves for many.
+
+        One labelled row allows only as many cases as there are pairs of classes.
+        """
+        if not (
+            len(positions) > 1
+            and metric.standard
+            and metric.methods == ("predict",)
+            and "predict" in self.responses
+            and self.target.is_single_label
+            and not metric.params
+            and np.all(self.tests.sizes == 1)
+        ):
+            return list(positions[:, None])
+        said = np.unique(self.responses["predict"][positions], return_inverse=True)[1].ravel()
+        cases = said * len(self.target.classes) + self.target.codes[self.tests.values[positions]]
+        order = np.argsort(cases, kind="stable")
+        return np.split(positions[order], np.flatnonzero(np.diff(cases[order])) + 1)
+
+
+def _prepared(
+    formula: Formula, target: Target, rows: IntArray, response: Array
+) -> tuple[Array, Array] | None:
+    if formula.inputs == "numbers":
+        return _as_numbers(target.values[rows], response)
+    if not target.is_single_label:
+        return None
+    if formula.inputs == "labels":
+        truth = target.values[rows]
+        return (truth, response) if _are_comparable_labels(truth, response) else None
+    has_every_class = response.shape[1:] == (len(target.classes),) and len(target.classes) > 1
+    if has_every_class and response.dtype.kind == "f" and np.all((response >= 0) & (response <= 1)):
+        return target.codes[rows], response
+    return None
+
+
+def _as_numbers(truth: Array, response: Array) -> tuple[Array, Array] | None:
+    if not {truth.dtype.kind, response.dtype.kind} <= set("biuf") or truth.size != response.size:
+        return None
+    shape = len(truth), int(np.prod(truth.shape[1:]))
+    return truth.astype(np.float64).reshape(shape), response.astype(np.float64).reshape(shape)
+
+
+def _are_comparable_labels(truth: Array, predicted: Array) -> bool:
+    is_text = truth.dtype.kind in "OUST"
+    if truth.shape != predicted.shape or is_text != (predicted.dtype.kind in "OUST"):
+        return False
+    return predicted.dtype.kind != "f" or bool(np.all(predicted == np.round(predicted)))

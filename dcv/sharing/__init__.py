@@ -1,0 +1,1 @@
+"""Work that several models have in common on a split, done once."""

@@ -1,0 +1,1 @@
+"""What refitting would return, without refitting."""
