@@ -46,3 +46,11 @@ class RunOptions:
             raise ValueError(f"timeout must be a positive number of seconds; got {timeout!r}.")
         if not isinstance(self.store, str | os.PathLike | None):
             raise TypeError(f"store must be the path of a file; got {self.store!r}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "client": portable_client(self.client)}
+
+
+def portable_client(client: Any) -> Any:
+    """An address or a path can be pickled; a connection cannot."""
+    return client if isinstance(client, str | os.PathLike) else None

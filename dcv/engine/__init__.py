@@ -1,0 +1,1 @@
+"""The one path from a plan to outcomes, which every entry point takes."""

@@ -1,0 +1,26 @@
+"""What a run is to compute."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from dcv.fitting.job import Round
+from dcv.fitting.workload import Workload
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Every model of the workload on every split of every round. ``rounds`` may be lazy."""
+
+    workload: Workload
+    rounds: Iterable[Round]
+    n_splits: int
+    """Over all the rounds, for the progress bar."""
+
+    @classmethod
+    def of(cls, workload: Workload, *rounds: Round) -> Self:
+        return cls(workload, rounds, sum(len(round.splits) for round in rounds))
+
+    @property
+    def n_fits(self) -> int:
+        return self.n_splits * len(self.workload.models)

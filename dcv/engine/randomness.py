@@ -1,0 +1,38 @@
+"""The two things that a run leaves to chance, each drawn once: its splits, then its seed."""
+
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+from sklearn.utils import check_random_state
+
+from dcv.core.dataset import Dataset
+from dcv.core.model import Model
+from dcv.core.options import RunOptions
+from dcv.core.splits import Splits
+from dcv.core.splitting import is_unseeded, make_splits, seeded
+from dcv.fitting.cloning import Template
+
+
+class Chance:
+    """Without a ``random_state`` it draws from NumPy's global generator, as scikit-learn does."""
+
+    def __init__(self, data: Dataset, options: RunOptions, random_state: Any = None) -> None:
+        self._data, self._options, self._random_state = data, options, random_state
+        self._generator = check_random_state(random_state)
+
+    def splits(self, splitter: Any, params: Mapping[str, Any] | None = None) -> Splits:
+        """``params`` go to the splitter's ``split``, in place of the data's groups."""
+        if self._random_state is not None and is_unseeded(splitter):
+            splitter = seeded(splitter, self._draw())
+        return make_splits(splitter, self._data, params)
+
+    def seed(self, models: Iterable[Model]) -> int:
+        """The seed that unseeded estimators derive theirs from."""
+        is_needed = any(Template(model.estimator).unseeded for model in models)
+        return self._draw() if is_needed or self._random_state is not None else 0
+
+    def _draw(self) -> int:
+        if isinstance(self._random_state, Integral):
+            return int(self._random_state)
+        return int(self._generator.randint(2**31 - 1))

@@ -1,0 +1,109 @@
+"""Checking the arguments of ``evaluate``, before any cluster starts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.utils.multiclass import type_of_target
+
+from dcv.core.arrays import FloatArray
+from dcv.core.dataset import Dataset
+from dcv.core.errors import check_choice, counted
+from dcv.core.model import RESPONSE_METHODS, Model, Params, shared_task, task_of
+from dcv.core.target import Target, Task
+from dcv.engine.inner_groups import with_groups
+from dcv.scoring.metric import Metric, parse_scoring, score_method_of, standard_score_of
+
+_DEFAULT_METRICS = {"classification": "accuracy", "regression": "r2"}
+
+
+def common_task(estimators: Mapping[str, Any]) -> Task:
+    by_task = {task_of(estimator): name for name, estimator in estimators.items()}
+    if {"classification", "regression"} <= by_task.keys():
+        raise ValueError(
+            f"Model {by_task['classification']!r} is a classifier and {by_task['regression']!r} "
+            "is a regressor, so their scores cannot be compared. Evaluate them separately."
+        )
+    return shared_task(estimators.values())
+
+
+def check_target(target: Target) -> None:
+    if target.y is None:
+        if target.task != "other":
+            raise ValueError(f"y is missing; {target.task} needs a target.")
+        return
+    if target.task != "other" and (missing := int(np.sum(pd.isna(target.values)))):
+        raise ValueError(f"y has {counted(missing, 'missing value')} (NaN); leave those rows out.")
+    has_float_labels = target.has_classes and target.values.dtype.kind == "f"
+    if has_float_labels and type_of_target(target.values).startswith("continuous"):
+        raise ValueError("y is continuous, and classifiers need labels. Use regressors.")
+
+
+def choose_metrics(scoring: Any, estimators: Mapping[str, Any], task: Task) -> tuple[Metric, ...]:
+    """By default accuracy or r2, unless all the models share a ``score`` method of their own."""
+    if scoring is not None:
+        return parse_scoring(scoring)
+    methods = {score_method_of(estimator) for estimator in estimators.values()}
+    first = next(iter(estimators.values()))
+    is_shared = len(methods) == 1 and hasattr(first, "score")
+    module = getattr(methods.pop(), "__module__", None) or ""
+    # A search's or a wrapper's score only passes the question on, perhaps to another metric.
+    is_own = standard_score_of(first) is None and not module.startswith(("sklearn.", "dcv."))
+    if is_shared and (is_own or task == "other"):
+        return (Metric.of(None),)
+    if task == "other":
+        raise ValueError("These models have no score method in common; pass scoring=.")
+    return (Metric.of(_DEFAULT_METRICS[task]),)
+
+
+def checked_weights(weights: Any, n_samples: int) -> FloatArray | None:
+    if weights is None:
+        return None
+    values = np.array(weights, dtype=np.float64)
+    if values.shape != (n_samples,):
+        raise ValueError(f"score_weights needs {n_samples} numbers; got shape {values.shape}.")
+    if not (np.all(np.isfinite(values) & (values >= 0)) and values.any()):
+        raise ValueError("score_weights must be finite, not negative, and not all zero.")
+    return values
+
+
+def model_of(
+    name: str, estimator: Any, params: Params, wanted: Any, metrics: Sequence[Metric]
+) -> Model:
+    """It keeps the responses asked for, and those that its metrics need in order to be pooled."""
+    if wanted is None:
+        wanted = RESPONSE_METHODS
+    kept = [wanted] if isinstance(wanted, str) else list(wanted)
+    for metric in metrics:
+        needed = metric.method_among(lambda method: hasattr(estimator, method))
+        kept += [needed] if needed else []
+    # A clone, so that a later stack is not changed by what the caller does to the estimator.
+    return Model(str(name), clone(estimator), params, tuple(dict.fromkeys(kept)))
+
+
+def check_response_methods(wanted: Any, estimators: Iterable[Any]) -> None:
+    known = [*RESPONSE_METHODS, "predict_log_proba"]
+    for method in [wanted] if isinstance(wanted, str) else wanted or ():
+        if not any(hasattr(estimator, method) for estimator in estimators):
+            check_choice("response method", method, known)
+
+
+def fit_params(
+    estimators: Mapping[str, Any],
+    data: Dataset,
+    params: Mapping[str, Any] | None,
+    model_params: Mapping[str, Mapping[str, Any]] | None,
+) -> dict[str, Params]:
+    """For each model: the parameters of all, its own, and the groups if it splits by them."""
+    for what, given in (("params", params), ("model_params", model_params)):
+        if not isinstance(given, Mapping | None):
+            raise TypeError(f"{what} must be a dict; got {type(given).__name__}.")
+    for name in model_params or {}:
+        check_choice("model in model_params", name, estimators)
+    chosen = {}
+    for name, estimator in estimators.items():
+        merged = {**(params or {}), **(model_params or {}).get(name, {})}
+        chosen[name] = Params.of(with_groups(merged, estimator, data.groups), data.n_samples)
+    return chosen

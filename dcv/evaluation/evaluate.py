@@ -1,0 +1,185 @@
+"""Cross-validating some models on the same splits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dcv.core.arrays import FloatArray
+from dcv.core.dataset import Dataset
+from dcv.core.errors import ClusterError, check_choice
+from dcv.core.model import Model
+from dcv.core.options import RunOptions, ShortcutLevel, StorePath
+from dcv.core.rows import dense, index_of, own_copy
+from dcv.core.splits import Splits
+from dcv.core.splitting import choose_splitter
+from dcv.core.target import Target
+from dcv.engine.collecting import Collector, OnError
+from dcv.engine.complaints import complain
+from dcv.engine.plan import Plan
+from dcv.engine.randomness import Chance
+from dcv.evaluation import arguments
+from dcv.evaluation.candidates import GridName, named_estimators
+from dcv.fitting.job import Outputs, Round
+from dcv.fitting.workload import Extract, Workload
+from dcv.results.record import Record
+from dcv.results.result import Result
+from dcv.results.study import Source, Study, weighted
+from dcv.scoring.metric import Metric
+
+
+def evaluate(
+    models: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    scoring: Any = None,
+    score_weights: Any = None,
+    params: Mapping[str, Any] | None = None,
+    model_params: Mapping[str, Mapping[str, Any]] | None = None,
+    response_methods: str | Sequence[str] | None = None,
+    X_new: Any = None,
+    extract: Extract | None = None,
+    on_error: OnError = "record",
+    random_state: Any = None,
+    client: Any = None,
+    n_jobs: int | None = -1,
+    store: StorePath | None = None,
+    timeout: float | None = None,
+    shortcuts: ShortcutLevel = "exact",
+    progress: bool | None = None,
+) -> Result:
+    """Fit every model on every split, and keep the out-of-fold predictions.
+
+    Parameters
+    ----------
+    models : estimator, list of estimators, or dict of them by name
+        Unnamed ones are named after their class, a pipeline after its last step. See ``grid``.
+    X, y : anything the estimators take
+        Rows are matched by position.
+    cv : int, "loo", splitter, or iterable of (train, test)
+        A number means unshuffled folds, stratified for classifiers.
+    groups : array, optional
+        With a number of folds or "loo", each group stays in one fold. Estimators that split
+        by group inside, such as searches, get the groups of their training rows.
+    scoring : str, scorer, list or dict, optional
+        As in scikit-learn; by default accuracy or r2. The first is the main metric.
+    score_weights : array, optional
+        Each sample's weight in every score. A ``sample_weight`` in ``params`` weights only fits.
+    params : dict, optional
+        Arguments for each model's ``fit``. Those with an entry per sample are sliced, unless
+        wrapped in ``whole``.
+    model_params : dict, optional
+        Further arguments for the ``fit`` of single models: ``{name: {argument: value}}``.
+    response_methods : str or list, optional
+        What to keep. By default each of predict, predict_proba and decision_function that exists.
+    X_new : optional
+        Unlabelled rows that every fold's model also predicts; see ``Result.new``.
+    extract : callable, optional
+        ``extract(fitted, X_test, y_test)`` returns a dict of numbers or arrays. It runs beside
+        the fit, so the model need not travel; see ``Result.extracted``.
+    on_error : {"record", "raise"}
+        Whether a failed fit goes to ``Result.failures``, with a warning, or ends the run.
+    random_state : int, optional
+        Seeds the estimators and the splitter that have no seed of their own.
+    client : Client, Cluster, address or scheduler file, optional
+        The Dask cluster to run on. By default the active client, or else a local cluster.
+    n_jobs : int
+        The local cluster's workers: -1 is one per core, and 1 runs in this process.
+    store : path, optional
+        A file that saves outcomes as they arrive, and spares a later call those fits.
+    timeout : float, optional
+        Seconds after which a fit is ended, and counts as failed.
+    shortcuts : {"exact", "solver", "off"}
+        Whether to skip refits whose result can be had more cheaply: to rounding ("exact"), or
+        also to a solver's full convergence ("solver").
+    progress : bool, optional
+        By default a bar on a terminal or in a notebook, and elsewhere a line a minute.
+
+    Returns
+    -------
+    Result
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> result = evaluate(GaussianNB(), *load_iris(return_X_y=True), cv="loo", n_jobs=1)
+    >>> result.pooled().round(3).to_dict()
+    {'accuracy': {'gaussiannb': 0.953}}
+    """
+    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
+    check_choice("on_error", on_error, ("record", "raise"))
+    if not (extract is None or callable(extract)):
+        raise TypeError(f"extract must be a function of (fitted, X_test, y_test); got {extract!r}.")
+    estimators = named_estimators(models)
+    arguments.check_response_methods(response_methods, estimators.values())
+    data = Dataset.of(X, y, arguments.common_task(estimators), groups, X_new)
+    arguments.check_target(data.target)
+    weights = arguments.checked_weights(score_weights, data.n_samples)
+    chosen = arguments.choose_metrics(scoring, estimators, data.target.task)
+    metrics = tuple(weighted(metric, weights) for metric in chosen)
+    fit_params = arguments.fit_params(estimators, data, params, model_params)
+    candidates = tuple(
+        arguments.model_of(name, estimator, fit_params[name], response_methods, metrics)
+        for name, estimator in estimators.items()
+    )
+    chance = Chance(data, options, random_state)
+    splits = chance.splits(choose_splitter(cv, data, group_aware=True))
+    workload = Workload(data, candidates, chance.seed(candidates), metrics, extract)
+    settings = {str(name): name.settings for name in estimators if isinstance(name, GridName)}
+    study = _empty_study(Source(workload, options), splits, weights)
+    return run_study(replace(study, settings=settings), on_error)
+
+
+def run_study(study: Study, on_error: OnError) -> Result:
+    """Fill a study that has a source and no records yet."""
+    assert study.source is not None
+    workload = study.source.workload
+    has_new, has_extract = workload.data.X_new is not None, workload.extract is not None
+    outputs = Outputs(responses=True, scores=True, new=has_new, extracts=has_extract)
+    round = Round(0, study.splits, outputs)
+    plan = Plan.of(workload, round)
+    collector = Collector(plan, on_error)
+    records = _by_name(workload.models, collector.records(round))
+    try:
+        collector.run(study.source.options)
+    except ClusterError as error:
+        error.result = _result(study, records)
+        raise
+    failures = [(name, f) for name, record in records.items() for f in record.failures]
+    complain(failures, plan.n_fits, "See result.failures.")
+    return _result(study, records)
+
+
+def _empty_study(source: Source, splits: Splits, weights: FloatArray | None) -> Study:
+    data = source.workload.data
+    return Study(
+        # A copy, since later scores must not follow what the caller does to y.
+        Target(own_copy(data.y), data.target.task),
+        splits,
+        {},
+        source.workload.metrics,
+        groups=None if data.groups is None else dense(data.groups).copy(),
+        score_weights=weights,
+        index=data.index,
+        new_index=index_of(data.X_new),
+        source=source,
+    )
+
+
+def _by_name(models: Sequence[Model], records: Sequence[Record]) -> dict[str, Record]:
+    return {model.name: record for model, record in zip(models, records, strict=True)}
+
+
+def _result(study: Study, records: Mapping[str, Record]) -> Result:
+    return Result(replace(study, records=records, metrics=_as_scored(study.metrics, records)))
+
+
+def _as_scored(metrics: tuple[Metric, ...], records: Mapping[str, Record]) -> tuple[Metric, ...]:
+    """A scorer that returned a dict stands for one metric per key."""
+    scored = dict.fromkeys(name for record in records.values() for name in record.scores)
+    if len(metrics) > 1 or not scored or metrics[0].name in scored:
+        return metrics
+    return tuple(replace(metrics[0], name=name) for name in scored)

@@ -1,0 +1,99 @@
+"""Predictions by sample: out of fold, and for new rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dcv.core.arrays import Array, BoolArray, IntArray
+from dcv.core.errors import suggestion
+from dcv.core.tally import Tally
+from dcv.core.target import Target
+from dcv.results.study import Study
+from dcv.scoring.replay import as_estimator_returns
+
+
+def out_of_fold(study: Study, name: str, method: str) -> Array:
+    """Row ``i`` is sample ``i``: the mean or the vote of its predictions, or missing."""
+    predictions, n_samples = study.predictions(name), study.splits.n_samples
+    response = _answer(predictions.responses, name, method)
+    samples = predictions.tests.values
+    counts = np.bincount(samples, minlength=n_samples)
+    if counts.max() <= 1:
+        placed = np.zeros((n_samples, *response.shape[1:]), response.dtype)
+        placed[samples] = response
+    elif method == "predict" and study.target.task != "regression":
+        placed = vote(response, samples, n_samples)
+    else:
+        placed = average(response, samples, n_samples)
+    return _with_missing(placed, counts == 0)
+
+
+def for_new_rows(study: Study, name: str, method: str) -> Array:
+    """The mean or the vote of the folds' models on ``X_new``."""
+    record, target = study.records[name], study.target
+    if not record.new and record.done.any():
+        raise ValueError("There are no predictions for new rows; pass X_new= to evaluate.")
+    tally: Tally = _answer(record.new, name, method)
+    if method != "predict" or not target.has_classes:
+        return tally.mean
+    winners = tally.total.argmax(axis=-1)
+    labels = [classes[winners[:, at]] for at, classes in enumerate(target.classes_by_output)]
+    return labels[0] if target.is_single_label else np.column_stack(labels)
+
+
+def average(values: Array, owners: IntArray, n_owners: int) -> Array:
+    """The mean of each owner's rows, leaving out NaN."""
+    present = ~np.isnan(values)
+    totals, counts = np.zeros((2, n_owners, *values.shape[1:]))
+    np.add.at(totals, owners, np.where(present, values, 0))
+    np.add.at(counts, owners, present)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(totals / counts)
+
+
+def vote(labels: Array, owners: IntArray, n_owners: int) -> Array:
+    """The commonest label among each owner's rows; in a tie, the one that sorts first."""
+    if labels.ndim > 1:
+        return np.column_stack([vote(column, owners, n_owners) for column in labels.T])
+    classes, codes = np.unique(labels, return_inverse=True)
+    counts = np.zeros((n_owners, len(classes)), np.int32)
+    np.add.at(counts, (owners, codes), 1)
+    return np.asarray(classes[counts.argmax(axis=1)])
+
+
+def labelled(values: Array, method: str, target: Target, index: pd.Index | None) -> Any:
+    """As the estimator would return them, and as pandas if there is an index to give them."""
+    if values.ndim == 3 and target.has_classes:
+        parts = as_estimator_returns(values, target)
+        pairs = zip(parts, target.classes_by_output, strict=True)
+        return parts if index is None else [pd.DataFrame(p, index, classes) for p, classes in pairs]
+    if index is None or values.ndim > 2:
+        return values
+    if values.ndim == 1:
+        return pd.Series(values, index, name=getattr(target.y, "name", None))
+    is_by_class = target.is_single_label and method != "predict"
+    columns = target.classes if is_by_class else getattr(target.y, "columns", None)
+    fits = columns is not None and len(columns) == values.shape[1]
+    return pd.DataFrame(values, index, columns if fits else None)
+
+
+def _answer(answers: Any, name: str, method: str) -> Any:
+    if not answers:
+        raise ValueError(f"Model {name!r} has no predictions; see result.failures.")
+    if method not in answers:
+        raise ValueError(
+            f"No {method!r} was kept for model {name!r}; {suggestion(method, answers)}"
+        )
+    return answers[method]
+
+
+def _with_missing(values: Array, missing: BoolArray) -> Array:
+    if not missing.any():
+        return values
+    kind = values.dtype.kind
+    # Floats hold only so many digits of an integer label.
+    is_number = kind == "f" or (kind in "iu" and np.abs(values).max() < 2**53)
+    values = values if kind == "f" else values.astype(float if is_number else object)
+    values[missing] = np.nan if is_number else None
+    return values

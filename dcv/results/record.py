@@ -1,0 +1,87 @@
+"""One model's outcomes on one set of splits, each in its place whatever the order of arrival."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray
+from dcv.core.failure import Failure
+from dcv.core.outcome import Outcome
+from dcv.core.splits import Splits
+from dcv.core.tally import Tally
+from dcv.core.target import Target
+from dcv.scoring.predictions import Predictions
+
+
+class Record:
+    """Arrays have an entry per split, but ``responses`` a row per entry of ``splits.tests.values``.
+
+    Entries of splits that are not ``done`` mean nothing.
+    """
+
+    def __init__(self, splits: Splits) -> None:
+        self.splits = splits
+        self.origins = np.zeros(len(splits), np.int8)
+        self.fit_seconds = np.zeros(len(splits))
+        self.score_seconds = np.zeros(len(splits))
+        self.responses: dict[str, Array] = {}
+        self.scores: dict[str, FloatArray] = {}
+        self.train_scores: dict[str, FloatArray] = {}
+        self.new: dict[str, Tally] = {}
+        self.extracts: dict[int, Mapping[str, Array]] = {}
+        self.fitted: dict[int, Any] = {}
+        self.failures: list[Failure] = []
+        self.note = ""
+
+    @property
+    def done(self) -> BoolArray:
+        done: BoolArray = self.origins != 0
+        return done
+
+    @property
+    def n_failed(self) -> int:
+        return sum(failure.kind != "scoring" for failure in self.failures)
+
+    def add(self, outcome: Outcome) -> None:
+        self.failures += outcome.failures
+        positions = np.searchsorted(self.splits.numbers, outcome.splits)
+        self.origins[positions] = outcome.origin
+        self.fit_seconds[positions] = outcome.fit_seconds
+        self.score_seconds[positions] = outcome.score_seconds
+        tests = self.splits.tests
+        if outcome.responses:
+            _place(self.responses, outcome.responses, tests.places(positions), len(tests.values))
+        _place(self.scores, outcome.scores, positions, len(tests))
+        _place(self.train_scores, outcome.train_scores, positions, len(tests))
+        for method, tally in outcome.new.items():
+            self.new[method] = self.new[method] + tally if method in self.new else tally
+        self.extracts.update(zip(map(int, outcome.splits), outcome.extracts, strict=False))
+        self.fitted.update(zip(map(int, outcome.splits), outcome.fitted, strict=False))
+
+    def predictions(self, target: Target) -> Predictions:
+        """Those of the splits that are done."""
+        tests, done = self.splits.tests, self.done
+        if done.all():
+            return Predictions(target, tests, self.responses)
+        positions = np.flatnonzero(done)
+        rows = tests.places(positions)
+        responses = {method: response[rows] for method, response in self.responses.items()}
+        return Predictions(target, tests.take(positions), responses)
+
+
+def _place(into: dict[str, Array], parts: Mapping[str, Array], at: IntArray, length: int) -> None:
+    for name, part in parts.items():
+        if name not in into:
+            into[name] = np.zeros((length, *part.shape[1:]), part.dtype)
+            if part.dtype.kind == "f":
+                into[name].fill(np.nan)
+        whole = into[name]
+        if whole.shape[1:] != part.shape[1:]:
+            raise ValueError(
+                f"{name} gave rows of shape {whole.shape[1:]} on one split and {part.shape[1:]} "
+                "on another, so they cannot be lined up. Leave it out with response_methods."
+            )
+        if whole.dtype != part.dtype:
+            whole = into[name] = whole.astype(np.result_type(whole, part), copy=False)
+        whole[at] = part

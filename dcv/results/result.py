@@ -1,0 +1,107 @@
+"""What ``evaluate`` returns."""
+
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from dcv.core.arrays import IntArray
+from dcv.core.errors import counted
+from dcv.results import tables
+from dcv.results.oof import for_new_rows, labelled, out_of_fold
+from dcv.results.study import Study
+from dcv.results.summary import summary_table
+
+
+class Result:
+    """Out-of-fold predictions of some models on the same splits, and what follows from them.
+
+    Nothing here fits a model. ``model`` is a model's name, and may be left out when there is only
+    one. ``scoring`` is anything that ``evaluate`` takes, and defaults to what it was given.
+    """
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+
+    @property
+    def models(self) -> list[str]:
+        """The models' names."""
+        return list(self._study.records)
+
+    @property
+    def classes(self) -> Any:
+        """The sorted labels of y, which probability columns follow; None in regression."""
+        return self._study.target.classes
+
+    @property
+    def test_counts(self) -> IntArray:
+        """For each sample, how many splits tested it."""
+        return self._study.splits.test_counts
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """A row per failure: model, split, kind, message, traceback."""
+        return tables.failures_table(self._study)
+
+    @property
+    def work(self) -> pd.DataFrame:
+        """By model: splits fitted, shortcut, restored and failed; seconds; a note on the method."""
+        return tables.work_table(self._study)
+
+    def oof(self, model: str | None = None, method: str = "predict") -> Any:
+        """Out-of-fold predictions, where row ``i`` is sample ``i``.
+
+        A sample that was tested several times gets the mean, or for labels the vote. That is an
+        ensemble and flatters the model, so use ``pooled`` for a score. A sample that was never
+        tested, or whose fit failed, gets a missing value. If X or y was pandas, so is the answer.
+        """
+        study = self._study
+        values = out_of_fold(study, study.name_of(model), method)
+        return labelled(values, method, study.target, study.index)
+
+    def new(self, model: str | None = None, method: str = "predict") -> Any:
+        """Predictions for ``X_new``: the mean over the folds' models, or for labels their vote."""
+        study = self._study
+        values = for_new_rows(study, study.name_of(model), method)
+        return labelled(values, method, study.target, study.new_index)
+
+    def extracted(self, model: str | None = None) -> pd.DataFrame:
+        """What ``extract`` returned: a row per split and a column per name."""
+        return tables.extracts_table(self._study, self._study.name_of(model))
+
+    def predictions(self) -> pd.DataFrame:
+        """A row per prediction: model, split, sample (its position), group, truth, prediction."""
+        return tables.predictions_table(self._study)
+
+    def scores(self, scoring: Any = None) -> pd.DataFrame:
+        """A row per (model, split) and a column per metric."""
+        return tables.scores_table(self._study, self._study.metrics_for(scoring))
+
+    def pooled(self, scoring: Any = None) -> pd.DataFrame:
+        """A row per model: each metric, computed once over the predictions of all the splits."""
+        return tables.pooled_table(self._study, self._study.metrics_for(scoring))
+
+    def summary(self, scoring: Any = None) -> pd.DataFrame:
+        """A row per model, best first."""
+        return summary_table(self._study, self._study.metrics_for(scoring)[0])
+
+    def __repr__(self) -> str:
+        return f"{self._heading()}\n{self.summary().to_string(max_rows=20, float_format='%.4f')}"
+
+    def _repr_html_(self) -> str:
+        table = self.summary().to_html(max_rows=20, float_format="%.4f")
+        return f"<p>{escape(self._heading())}</p>{table}"
+
+    def _heading(self) -> str:
+        study = self._study
+        return (
+            f"{counted(len(study.records), 'model')}, {counted(len(study.splits), 'split')} of "
+            f"{counted(study.splits.n_samples, 'sample')}, scored by {study.metrics[0].name}"
+        )
+
+
+def study_of(result: Result) -> Study:
+    """The contents of a result, for the rest of dcv."""
+    if not isinstance(result, Result):
+        raise TypeError(f"Expected the Result of dcv.evaluate; got {type(result).__name__}.")
+    return result._study

@@ -1,0 +1,44 @@
+"""A model's score on each split, and over all its predictions."""
+
+import numpy as np
+
+from dcv.core.arrays import FloatArray
+from dcv.core.errors import counted, warn
+from dcv.results.study import Study
+from dcv.scoring.metric import Metric
+from dcv.scoring.predictions import Predictions
+
+
+def split_scores(study: Study, name: str, metric: Metric) -> FloatArray:
+    """NaN where the fit or the scorer failed."""
+    record = study.records[name]
+    scores = np.full(len(study.splits), np.nan)
+    if metric in study.metrics and (metric.name in record.scores or metric.needs_model):
+        return record.scores.get(metric.name, scores)
+    if record.done.any():
+        scores[record.done] = score_sets(study.predictions(name), name, metric)
+    return scores
+
+
+def pooled_score(study: Study, name: str, metric: Metric) -> float:
+    """One score over a row for each (split, sample)."""
+    if not study.records[name].done.any():
+        return np.nan
+    return float(score_sets(study.predictions(name).pooled(), name, metric)[0])
+
+
+def score_sets(predictions: Predictions, name: str, metric: Metric) -> FloatArray:
+    if metric.needs_model:
+        raise ValueError(
+            f"The scorer {metric.name!r} takes the fitted model, so it cannot be computed from "
+            "kept predictions. Name a metric or use make_scorer; for its score on each split, "
+            "pass it to evaluate."
+        )
+    scores = predictions.score(metric)
+    if scores.errors:
+        error = next(iter(scores.errors.values()))
+        warn(
+            f"{metric.name} is missing for model {name!r} on "
+            f"{counted(len(scores.errors), 'test set')}: {type(error).__name__}: {error}"
+        )
+    return scores.values

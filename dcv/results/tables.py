@@ -1,0 +1,96 @@
+"""A study as pandas tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dcv.core.arrays import Array
+from dcv.core.outcome import Origin
+from dcv.results.record import Record
+from dcv.results.scores import pooled_score, split_scores
+from dcv.results.study import Study
+from dcv.scoring.metric import Metric
+
+
+def scores_table(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
+    names = list(study.records)
+    index = pd.MultiIndex.from_product([names, study.splits.numbers], names=["model", "split"])
+    columns = {
+        metric.name: np.concatenate([split_scores(study, name, metric) for name in names])
+        for metric in metrics
+    }
+    return pd.DataFrame(columns, index)
+
+
+def pooled_table(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
+    columns = {m.name: [pooled_score(study, name, m) for name in study.records] for m in metrics}
+    return pd.DataFrame(columns, model_index(study))
+
+
+def predictions_table(study: Study) -> pd.DataFrame:
+    parts = [_predictions_of(study, name) for name in study.records]
+    return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
+
+
+def failures_table(study: Study) -> pd.DataFrame:
+    rows = [
+        (name, failure.split, failure.kind, failure.message, failure.traceback)
+        for name, record in study.records.items()
+        for failure in sorted(record.failures, key=lambda failure: failure.split)
+    ]
+    return pd.DataFrame(rows, columns=["model", "split", "kind", "message", "traceback"])
+
+
+def work_table(study: Study) -> pd.DataFrame:
+    return pd.DataFrame(list(map(_work_of, study.records.values())), model_index(study))
+
+
+def extracts_table(study: Study, name: str) -> pd.DataFrame:
+    record = study.records[name]
+    if not record.extracts and record.done.any():
+        raise ValueError("Nothing was extracted; pass extract= to evaluate.")
+    numbers = sorted(record.extracts)
+    rows = [
+        {key: value[()] if value.ndim == 0 else value for key, value in record.extracts[n].items()}
+        for n in numbers
+    ]
+    return pd.DataFrame(rows, pd.Index(numbers, name="split"))
+
+
+def model_index(study: Study) -> pd.Index:
+    return pd.Index(list(study.records), name="model")
+
+
+def _predictions_of(study: Study, name: str) -> pd.DataFrame:
+    predictions = study.predictions(name)
+    samples = predictions.tests.values.astype(np.intp)
+    numbers = study.splits.numbers[study.records[name].done]
+    columns: dict[str, Any] = {
+        "model": name,
+        "split": np.repeat(numbers, predictions.tests.sizes),
+        "sample": samples,
+        "group": None if study.groups is None else study.groups[samples],
+    }
+    if study.target.y is not None:
+        columns |= _by_output("truth", study.target.values[samples])
+    if "predict" in predictions.responses:
+        columns |= _by_output("prediction", predictions.responses["predict"])
+    return pd.DataFrame(columns)
+
+
+def _by_output(title: str, values: Array) -> dict[str, Array]:
+    if values.ndim == 1 or values.shape[1] == 1:
+        return {title: values.ravel()}
+    return {f"{title}_{output}": column for output, column in enumerate(values.T)}
+
+
+def _work_of(record: Record) -> dict[str, Any]:
+    counts = np.bincount(record.origins, minlength=max(Origin) + 1)
+    return {
+        **{origin.name.lower(): counts[origin] for origin in Origin},
+        "failed": record.n_failed,
+        "seconds": record.fit_seconds.sum() + record.score_seconds.sum(),
+        "note": record.note,
+    }

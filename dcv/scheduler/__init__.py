@@ -1,0 +1,1 @@
+"""Where jobs run: this process, a local cluster, or any Dask cluster."""

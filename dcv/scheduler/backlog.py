@@ -1,0 +1,105 @@
+"""Jobs that wait for a worker, cut into batches by how long their fits have taken so far."""
+
+import heapq
+import itertools
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from dcv.fitting.batch import Batch
+from dcv.fitting.job import Done, Job, Method
+
+# A task costs a few milliseconds. Long batches hide that; short ones keep the last workers even.
+_SHORTEST_BATCH = 0.1
+_LONGEST_BATCH = 1.0
+_OVERRUN = 1.5
+_LARGEST_PROBE = 64
+# Each round may hold arrays as long as the data, so only so many are drawn from a lazy plan.
+_ROWS_AHEAD = 5_000_000
+_JOBS_AHEAD = 4096
+
+
+@dataclass(order=True)
+class _Waiting:
+    """The rest of a job. Untimed methods go first, in turn; then the slowest, for a short tail."""
+
+    rank: float
+    turn: int
+    job: Job = field(compare=False)
+    start: int = field(default=0, compare=False)
+
+    @property
+    def strides(self) -> int:
+        return math.ceil((len(self.job.splits) - self.start) / self.job.method.stride)
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self._heap: list[_Waiting] = []
+        self._turns = itertools.count()
+        self._pace: dict[Method, float] = {}  # seconds per stride
+        self._strides: Counter[Method] = Counter()
+        self._timed_seconds = 0.0
+        self.n_strides = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._heap)
+
+    def wants_more(self, slots: int) -> bool:
+        jobs = len(self._heap)
+        if jobs < 4 * slots:
+            return True
+        return jobs < min(_JOBS_AHEAD, _ROWS_AHEAD // self._heap[0].job.splits.n_samples)
+
+    def add(self, job: Job) -> None:
+        waiting = _Waiting(-math.inf, next(self._turns), job)
+        self._count(job.method, waiting.strides)
+        heapq.heappush(self._heap, waiting)
+
+    def learn(self, done: Done) -> None:
+        """Take a finished job's time as the pace of its method, with half the weight."""
+        method = done.job.method
+        measured = max(done.seconds, 1e-6) / math.ceil(len(done.job.splits) / method.stride)
+        pace = (measured + self._pace.get(method, measured)) / 2
+        self._timed_seconds += self._strides[method] * (pace - self._pace.get(method, 0.0))
+        self._pace[method] = pace
+
+    def next_batch(self, slots: int, threads: int | None) -> Batch:
+        """A small share of what is left, so that batches shrink as the end comes near."""
+        seconds = min(max(self._timed_seconds / (2 * slots), _SHORTEST_BATCH), _LONGEST_BATCH)
+        probe = min(max(self.n_strides // (4 * slots), 1), _LARGEST_PROBE)
+        most = math.ceil(self.n_strides / slots)
+        jobs: list[Job] = []
+        room = 1.0
+        while self._heap:
+            pace = self._pace_of_first()
+            share = max(1 / probe if pace is None else pace / seconds, 1 / most)
+            strides = int(room / share + 1e-9)
+            if jobs and not strides:
+                break
+            strides = min(max(strides, 1), self._heap[0].strides)
+            jobs.append(self._cut_first(strides))
+            room = max(room - strides * share, 0.0)
+        return Batch(jobs, seconds * _OVERRUN, threads)
+
+    def _pace_of_first(self) -> float | None:
+        """Move jobs that have been timed since they were queued to their place."""
+        while (first := self._heap[0]).rank == -math.inf and first.job.method in self._pace:
+            first.rank = -self._pace[first.job.method]
+            heapq.heapreplace(self._heap, first)
+        return self._pace.get(first.job.method)
+
+    def _cut_first(self, strides: int) -> Job:
+        first = heapq.heappop(self._heap)
+        start, method = first.start, first.job.method
+        first.start += strides * method.stride
+        self._count(method, -strides)
+        if first.start < len(first.job.splits):
+            first.turn = first.turn if method in self._pace else next(self._turns)
+            heapq.heappush(self._heap, first)
+        return first.job.part(slice(start, first.start))
+
+    def _count(self, method: Method, strides: int) -> None:
+        self._strides[method] += strides
+        self.n_strides += strides
+        self._timed_seconds += strides * self._pace.get(method, 0.0)

@@ -1,0 +1,67 @@
+"""Telling the user how far a run has come: a bar where one can be drawn, else a line a minute."""
+
+import sys
+import time
+from datetime import timedelta
+from typing import Any
+
+_SECONDS_BEFORE_BAR = 1.0
+_SECONDS_BETWEEN_LINES = 60.0
+
+
+class Progress:
+    def __init__(self, total: int, wanted: bool | None, unit: str = "fit") -> None:
+        self._total, self._unit = total, unit
+        self._done = self._skipped = 0
+        self._started = time.monotonic()
+        self._bar = _bar(total, unit) if wanted or (wanted is None and _is_watched()) else None
+        has_lines = wanted is None and self._bar is None
+        self._next_line = self._started + _SECONDS_BETWEEN_LINES if has_lines else float("inf")
+
+    def advance(self, count: int = 0) -> None:
+        self._done += count
+        if self._bar is not None:
+            self._bar.update(count)
+        elif time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+            print(self._line(), file=sys.stderr, flush=True)
+
+    def skip(self, count: int) -> None:
+        """Count work that took no time, and so says nothing about the time left."""
+        self._skipped += count
+        if self._bar is not None:
+            self._bar.initial += count
+        self.advance(count)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _line(self) -> str:
+        elapsed, timed = time.monotonic() - self._started, self._done - self._skipped
+        line = f"dcv: {self._done:,} of {self._total:,} {self._unit}s in {_clock(elapsed)}"
+        if not timed:
+            return line
+        return f"{line}, about {_clock(elapsed / timed * (self._total - self._done))} left"
+
+
+def _bar(total: int, unit: str) -> Any:
+    from tqdm import tqdm
+
+    return tqdm(
+        total=total,
+        desc="dcv",
+        unit=unit,
+        delay=_SECONDS_BEFORE_BAR,
+        miniters=0,
+        smoothing=0,
+        dynamic_ncols=True,
+    )
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def _clock(seconds: float) -> timedelta:
+    return timedelta(seconds=round(seconds))

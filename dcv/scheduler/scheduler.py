@@ -1,0 +1,51 @@
+"""Takes jobs, and gives them back done, in parts and in any order."""
+
+from collections.abc import Iterable, Iterator
+
+from dcv.core.options import RunOptions
+from dcv.fitting.job import Done, Job
+from dcv.fitting.workload import Workload
+from dcv.scheduler.in_process import InProcess
+from dcv.scheduler.on_cluster import OnCluster
+from dcv.scheduler.progress import Progress
+from dcv.scheduler.runner import Runner
+from dcv.scheduler.site import choose_site
+
+_PATIENCE = 0.25
+
+
+class Scheduler:
+    def __init__(self, workload: Workload, options: RunOptions, progress: Progress) -> None:
+        site = choose_site(options)
+        self._progress = progress
+        self._here = InProcess(workload)
+        self._main: Runner = self._here if site is None else OnCluster(workload, site)
+        self._runners: list[Runner] = list(dict.fromkeys([self._main, self._here]))
+        # A caller who names a cluster may have no cores or memory to spare.
+        self._keeps_brief_jobs = options.client is None
+
+    @property
+    def slots(self) -> int:
+        return self._main.slots
+
+    def add(self, job: Job) -> None:
+        """Queue one more job, also while ``run`` is under way."""
+        if len(job.splits):
+            (self._here if job.brief and self._keeps_brief_jobs else self._main).add(job)
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Done]:
+        """``jobs`` is drawn from only as far ahead as planning needs."""
+        jobs = iter(jobs)
+        while True:
+            while all(r.wants_more for r in self._runners) and (job := next(jobs, None)):
+                self.add(job)
+            busy = [runner for runner in self._runners if runner.is_busy]
+            if not busy:
+                return
+            for runner in busy:
+                yield from runner.advance(_PATIENCE if len(busy) == 1 else 0.0)
+            self._progress.advance()
+
+    def close(self) -> None:
+        for runner in self._runners:
+            runner.close()
