@@ -1,0 +1,1 @@
+"""dcv beside its peers. Run `python -m benchmarks [NAME ...]`."""

@@ -1,0 +1,127 @@
+"""Timing contenders in turn, checking that they agree, and holding figures against targets.
+
+A benchmark is a module with ``run()``, which yields ``Row``s.
+"""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    measure: str
+    value: float
+    at_least: float | None = None
+    at_most: float | None = None
+    detail: str = ""
+
+    @property
+    def target(self) -> str:
+        if self.at_least is not None:
+            return f"≥ {self.at_least:g}"
+        return "" if self.at_most is None else f"≤ {self.at_most:g}"
+
+    @property
+    def is_missed(self) -> bool:
+        too_low = self.at_least is not None and not self.value >= self.at_least
+        return too_low or (self.at_most is not None and not self.value <= self.at_most)
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    run: Callable[[], Any]
+    at_least: float | None = None
+    """How many times faster than this peer dcv should be."""
+
+
+def timed(run: Callable[[], Any]) -> tuple[float, Any]:
+    started = time.perf_counter()
+    answer = run()
+    return time.perf_counter() - started, answer
+
+
+def assert_close(ours: Any, theirs: Any) -> None:
+    np.testing.assert_allclose(ours, theirs, rtol=1e-7, atol=1e-9)
+
+
+def race(
+    work: str,
+    ours: Callable[[], Any],
+    *peers: Peer,
+    agree: Callable[[Any, Any], None] = assert_close,
+    rounds: int = 3,
+) -> Iterator[Row]:
+    """For each peer, the median over rounds of its time divided by dcv's in the same round.
+
+    The contenders take turns, in an order that reverses each round, since a machine's speed drifts.
+    """
+    contenders = [ours, *(peer.run for peer in peers)]
+    seconds = np.empty((rounds, len(contenders)))
+    for round in range(rounds):
+        answers = {}
+        for at in range(len(contenders))[:: -1 if round % 2 else 1]:
+            seconds[round, at], answers[at] = timed(contenders[at])
+        for at in range(1, len(contenders)):
+            agree(answers[0], answers[at])
+    medians = np.median(seconds, axis=0)
+    for at, peer in enumerate(peers, start=1):
+        ratio = statistics.median(seconds[:, at] / seconds[:, 0])
+        detail = f"{medians[0]:.3g} s against {medians[at]:.3g} s"
+        yield Row(work, f"× {peer.name}", ratio, peer.at_least, detail=detail)
+
+
+def warm_up() -> None:
+    """Start dcv's two local workers and joblib's two, so that no contender pays for a start."""
+    from sklearn.datasets import load_iris
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.model_selection import cross_val_score
+
+    import dcv
+
+    X, y = load_iris(return_X_y=True)
+    dcv.evaluate(RandomForestClassifier(5), X, y, cv=10, n_jobs=2, progress=False)
+    cross_val_score(RandomForestClassifier(5), X, y, cv=10, n_jobs=2)
+
+
+@contextmanager
+def dask_client(workers: int = 2, threads: int = 1) -> Iterator[Any]:
+    """A warm cluster on loopback, with Dask's defaults. It is not made the default client."""
+    from distributed import Client, LocalCluster
+
+    with (
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            silence_logs=50,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        client.run(_import_libraries)
+        yield client
+
+
+def on_joblib_dask(client: Any, run: Callable[[], Any]) -> Callable[[], Any]:
+    """``run``, with joblib sending its work to this client."""
+    from joblib import parallel_config
+
+    def peer() -> Any:
+        with client.as_current(), parallel_config(backend="dask", client=client):
+            return run()
+
+    return peer
+
+
+def _import_libraries() -> None:
+    import sklearn.ensemble  # noqa: F401
+
+    import dcv.scheduler.worker  # noqa: F401

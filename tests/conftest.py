@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.clusters import CommandLineCluster
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def remote(tmp_path_factory):
+    """The address of a scheduler with two workers, each started as a command of its own."""
+    with CommandLineCluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.add_worker()
+        cluster.add_worker(threads=2)
+        cluster.wait_for_workers(2)
+        yield cluster.address
+
+
+@pytest.fixture(params=["in-process", "local", "remote"])
+def place(request):
+    """Run options for each of the three places where work can run."""
+    if request.param == "remote":
+        return {"client": request.getfixturevalue("remote")}
+    return {"n_jobs": 1 if request.param == "in-process" else 2}
+
+
+@pytest.fixture
+def X():
+    return np.random.default_rng(0).normal(size=(60, 3))
+
+
+@pytest.fixture
+def y_real(X):
+    return X @ [1.0, -2.0, 0.5] + np.random.default_rng(1).normal(size=len(X))
+
+
+@pytest.fixture
+def y_binary(y_real):
+    return (y_real > 0).astype(int)
