@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 
+from dcv.core.arrays import Array, IntArray
 from dcv.core.model import final_step
 from dcv.core.rows import dense
 from dcv.fitting.cloning import is_from
@@ -17,7 +18,7 @@ class EncodedLabels(ClassifierMixin, BaseEstimator):
         self.estimator = estimator
 
     def fit(self, X: Any, y: Any, **params: Any) -> Self:
-        self.classes_, codes = np.unique(dense(y).ravel(), return_inverse=True)
+        self.classes_, codes = encode_labels(y)
         self.estimator.fit(X, codes, **params)
         return self
 
@@ -31,6 +32,11 @@ class EncodedLabels(ClassifierMixin, BaseEstimator):
 
     def __getitem__(self, step: Any) -> Any:
         return self.estimator[step]
+
+
+def encode_labels(y: Any) -> tuple[Array, IntArray]:
+    """The sorted labels, and each sample's position among them."""
+    return np.unique(dense(y).ravel(), return_inverse=True)
 
 
 def accepting_labels(estimator: Any, y: Any) -> Any:
