@@ -1,0 +1,51 @@
+"""PCA: an exact solver finds every component, and ``n_components`` only says how many to keep."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from scipy import sparse
+
+from dcv.sharing.families.family import Family, Responses
+
+
+class PrincipalComponents(Family):
+    parameter = "n_components"
+    free = "copy iterated_power n_oversamples power_iteration_normalizer random_state tol whiten"
+    limited: ClassVar = {"svd_solver": ("auto", "full", "covariance_eigh")}
+    transforms = True
+
+    @staticmethod
+    def covers(estimator: Any, X: Any, y: Any) -> bool:
+        if sparse.issparse(X) or len(getattr(X, "shape", ())) != 2:
+            return False
+        return estimator.n_components <= min(X.shape) and _solver(estimator, X.shape) is not None
+
+    def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
+        # Each member repeats the arithmetic of its own fit: a later step, such as a tree, could
+        # make much of a difference in the last bit.
+        [method], lead = methods, self.lead
+        is_cut = method == "fit_transform" and _solver(lead.estimator, X.shape) == "full"
+        for count in self.values:
+            if is_cut:
+                yield {method: getattr(lead.output, "iloc", lead.output)[:, :count]}
+            else:
+                yield {method: _truncated(lead.estimator, count).transform(X)}
+
+
+def _solver(pca: Any, shape: tuple[int, int]) -> str | None:
+    """The solver by the documented rule for ``"auto"``, or None if it is the randomized one."""
+    rows, columns = shape
+    if pca.svd_solver != "auto":
+        return str(pca.svd_solver)
+    if columns <= 1000 and rows >= 10 * columns:
+        return "covariance_eigh"
+    return "full" if max(shape) <= 500 or pca.n_components >= 0.8 * min(shape) else None
+
+
+def _truncated(pca: Any, count: int) -> Any:
+    member = copy.copy(pca)
+    member.n_components = member.n_components_ = count
+    member.components_ = pca.components_[:count].copy(order="K")
+    member.explained_variance_ = pca.explained_variance_[:count]
+    return member

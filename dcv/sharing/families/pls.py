@@ -1,0 +1,72 @@
+"""PLS regression: components are found one by one, and each adds a term to the prediction.
+
+With weights W and loadings P, the rotations are ``W inv(P'W)``. ``P'W`` is upper triangular, so
+the rotations of fewer components are the first columns of those of more.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dcv.core.arrays import FloatArray
+from dcv.sharing.families.family import Family, Lead, Responses
+
+_OFF_TRIANGLE = 1e-11
+_GROWTH = 1e3
+
+
+class LatentComponents(Family):
+    parameter = "n_components"
+    free = "copy max_iter scale tol"
+
+    @staticmethod
+    def covers(estimator: Any, X: Any, y: Any) -> bool:
+        return bool(estimator.n_components <= min(np.shape(X)))
+
+    def __init__(self, lead: Lead, values: Sequence[Any]) -> None:
+        super().__init__(lead, values)
+        model = lead.estimator
+        self._x_mean, x_scale = _moments(lead.X, model.scale)
+        self._y_mean, y_scale = _moments(lead.y, model.scale)
+        inverse = _sound_inverse(model.x_loadings_.T @ model.x_weights_)
+        self._rotations = model.x_weights_[:, : len(inverse)] @ inverse / x_scale[:, None]
+        self._loadings = model.y_loadings_.T * y_scale
+
+    def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
+        X = np.asarray(X)
+        # Narrow floats are centred in their own precision, as by the estimator.
+        centred = X.astype(X.dtype if X.dtype.kind == "f" else np.float64)
+        centred -= self._x_mean
+        scores, is_flat = centred @ self._rotations, np.ndim(self.lead.y) == 1
+        for count in self.values:
+            if count > scores.shape[1]:
+                yield {}
+                continue
+            predicted = scores[:, :count] @ self._loadings[:count] + self._y_mean
+            yield {"predict": predicted[:, 0] if is_flat else predicted}
+
+
+def _moments(data: Any, is_scaled: bool) -> tuple[FloatArray, FloatArray]:
+    columns = np.array(data, dtype=np.float64).reshape(len(data), -1)
+    mean = columns.mean(axis=0)
+    columns -= mean
+    scale = columns.std(axis=0, ddof=1) if is_scaled else np.ones_like(mean)
+    return mean, np.where(scale == 0, 1, scale)
+
+
+def _sound_inverse(product: FloatArray) -> FloatArray:
+    """The inverse of as much of ``P'W`` as is triangular and well conditioned.
+
+    Once the rank of X or the residual of y is used up, further components are rounding noise.
+    """
+    errors = np.abs(np.tril(product) - np.eye(len(product))).max(axis=1)
+    count = _leading(errors < _OFF_TRIANGLE)
+    upper = np.triu(product[:count, :count])
+    inverse = np.linalg.inv(upper)
+    count = _leading(np.abs(upper).sum(axis=0) * np.abs(inverse).sum(axis=0) < _GROWTH)
+    return inverse[:count, :count]
+
+
+def _leading(flags: Any) -> int:
+    return int(np.logical_and.accumulate(flags).sum())

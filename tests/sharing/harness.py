@@ -1,0 +1,144 @@
+"""Runs one round of some models, with shared work or by the plain refit loop."""
+
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from math import inf
+from unittest.mock import patch
+
+import numpy as np
+from sklearn.model_selection import KFold
+
+from dcv.core.dataset import Dataset
+from dcv.core.model import Model, Params, shared_task
+from dcv.core.outcome import Origin
+from dcv.core.splits import Splits
+from dcv.fitting.batch import Batch, run_batch
+from dcv.fitting.job import Job, Outputs, Round
+from dcv.fitting.refit import Refit
+from dcv.fitting.workload import Workload
+from dcv.fitting.workspace import Workspace
+from dcv.scoring.metric import parse_scoring
+from dcv.sharing.grouping import fitting_methods
+
+RESPONSES = Outputs(responses=True)
+
+
+@dataclass
+class Run:
+    outcomes: list
+    warnings: set
+    notes: set
+
+    def of(self, model):
+        return [outcome for outcome in self.outcomes if outcome.model == model]
+
+    @property
+    def n_derived(self):
+        return sum(len(o.splits) for o in self.outcomes if o.origin == Origin.SHORTCUT)
+
+    @property
+    def failures(self):
+        return sorted(
+            (outcome.model, failure.split, failure.kind, failure.in_fit, failure.message)
+            for outcome in self.outcomes
+            for failure in outcome.failures
+        )
+
+
+class Case:
+    def __init__(
+        self, estimators, X, y, outputs=RESPONSES, *, cv=3, params=None, scoring=None, **extras
+    ):
+        data = Dataset.of(X, y, shared_task(estimators), X_new=extras.pop("X_new", None))
+        each = params if isinstance(params, list) else [params] * len(estimators)
+        models = tuple(
+            Model(str(index), estimator, Params.of(given, data.n_samples))
+            for index, (estimator, given) in enumerate(zip(estimators, each, strict=True))
+        )
+        self.workload = Workload(data, models, 7, parse_scoring(scoring), **extras)
+        splits = Splits.of(KFold(cv).split(X), data.n_samples) if isinstance(cv, int) else cv
+        self.round = Round(0, splits, outputs)
+
+    def methods(self, slots=1):
+        return fitting_methods(self.workload, self.round, range(len(self.workload.models)), slots)
+
+    def shared(self, slots=1):
+        return self._run(self.methods(slots))
+
+    def separate(self):
+        return self._run([(Refit(model), "") for model in range(len(self.workload.models))])
+
+    def checked(self, slots=1):
+        """The shared run, which has given all that separate fits give."""
+        shared, separate = self.shared(slots), self.separate()
+        assert shared.failures == separate.failures
+        assert shared.warnings == separate.warnings
+        found, expected = self._values(shared), self._values(separate)
+        assert found.keys() == expected.keys()
+        for key, value in expected.items():
+            _assert_equal_up_to_rounding(found[key], value, key)
+        return shared
+
+    def _run(self, methods):
+        jobs = [Job(method, self.round) for method, _ in methods]
+        replies = run_batch(Workspace(self.workload), Batch(jobs, inf))
+        return Run(
+            [outcome for reply in replies for outcome in reply.outcomes],
+            {caught.kind for reply in replies for caught in reply.warnings},
+            {note for _, note in methods},
+        )
+
+    def _values(self, run):
+        parts, new = {}, {}
+        for outcome in run.outcomes:
+            ends = np.cumsum(self.round.splits.numbered(outcome.splits).tests.sizes)
+            by_split = {name: np.split(r, ends[:-1]) for name, r in outcome.responses.items()}
+            by_split |= {("test", name): scores for name, scores in outcome.scores.items()}
+            by_split |= {("train", name): scores for name, scores in outcome.train_scores.items()}
+            for name in outcome.extracts[0] if outcome.extracts else ():
+                by_split["extract", name] = [extract[name] for extract in outcome.extracts]
+            for name, values in by_split.items():
+                for split, value in zip(outcome.splits, values, strict=True):
+                    assert (outcome.model, split, name) not in parts
+                    parts[outcome.model, split, name] = np.asarray(value)
+            for name, tally in outcome.new.items():
+                new[outcome.model, name] = new.get((outcome.model, name), 0) + tally.total
+        return parts | new
+
+
+def _assert_equal_up_to_rounding(found, expected, key):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype), key
+    if expected.dtype.kind != "f":
+        np.testing.assert_array_equal(found, expected, err_msg=str(key))
+        return
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1e-2)
+    tolerance = 1e-8 if expected.dtype == np.float64 else 1e-5
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale, err_msg=str(key))
+
+
+@contextmanager
+def counting(kind, method="fit"):
+    """Counts the calls of a method of a class, under the key "calls"."""
+    counter, original = Counter(), getattr(kind, method)
+
+    @wraps(original)
+    def counted(*args, **kwargs):
+        counter["calls"] += 1
+        return original(*args, **kwargs)
+
+    with patch.object(kind, method, counted):
+        yield counter
+
+
+def regression(rows=60, columns=5):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, columns))
+    return X, X @ rng.normal(size=columns) + rng.normal(size=rows)
+
+
+def classification(rows=60, columns=5, classes=3):
+    X, y = regression(rows, columns)
+    codes = np.argsort(np.argsort(y)) * classes // rows
+    return X, np.array(["ant", "beetle", "cicada"])[codes]
