@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.base import clone, is_classifier
@@ -140,9 +140,7 @@ def cases(draw):
     return Case(models, X, y, outputs, cv=splits, params=params, X_new=X[:7])
 
 
-@settings(
-    max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
-)
+@settings(max_examples=150)
 @given(cases())
 def test_shared_work_equals_separate_fits(case):
     case.checked()

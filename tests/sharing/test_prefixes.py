@@ -15,6 +15,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression
+from sklearn.model_selection import KFold
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -94,7 +95,7 @@ def test_prefixes_are_shared_as_far_as_they_agree():
 
 
 def test_training_rows_are_cross_fitted_by_fit_transform():
-    models = behind(TargetEncoder(target_type="continuous"))
+    models = behind(TargetEncoder(target_type="continuous", cv=KFold(4, shuffle=True)))
     case = Case(models, np.round(X), y, EVERY_RESPONSE, X_new=np.round(X[:4]))
     assert fits_of(TargetEncoder, case, "fit_transform") == 3
 

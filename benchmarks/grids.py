@@ -1,0 +1,93 @@
+"""Grids whose members share work, against the grid searches of scikit-learn and dask-ml."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.datasets import load_digits, make_classification
+from sklearn.decomposition import KernelPCA
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import dcv
+from benchmarks.harness import Peer, Row, dask_client, race, warm_up
+
+
+@dataclass(frozen=True)
+class Search:
+    """Each contender returns the mean test score of every candidate, and refits none."""
+
+    estimator: Any
+    grid: dict[str, Any]
+    X: Any
+    y: Any
+    cv: Any
+    scoring: str = "accuracy"
+
+    def by_dcv(self) -> Any:
+        models = dcv.grid(self.estimator, self.grid)
+        result = dcv.evaluate(
+            models, self.X, self.y, cv=self.cv, scoring=self.scoring, n_jobs=2, progress=False
+        )
+        return result.scores().to_numpy().reshape(len(models), -1).mean(axis=1)
+
+    def by_scikit_learn(self) -> Any:
+        return self._by(GridSearchCV, n_jobs=2)
+
+    def by_dask_ml(self, client: Any) -> Any:
+        from dask_ml.model_selection import GridSearchCV as DaskGridSearchCV
+
+        return self._by(DaskGridSearchCV, scheduler=client, iid=False)
+
+    def _by(self, search: Any, **options: Any) -> Any:
+        options |= {"cv": self.cv, "scoring": self.scoring, "refit": False}
+        fitted = search(self.estimator, self.grid, **options).fit(self.X, self.y)
+        return fitted.cv_results_["mean_test_score"]
+
+
+def kernel_pca_and_ridge() -> Search:
+    pipeline = make_pipeline(StandardScaler(), KernelPCA(40, kernel="rbf"), RidgeClassifier())
+    grid = {"ridgeclassifier__alpha": np.logspace(-3, 3, 12)}
+    return Search(pipeline, grid, *load_digits(return_X_y=True), KFold(5))
+
+
+def boosting() -> Search:
+    X, y = make_classification(1000, 20, random_state=0)
+    grid = {"n_estimators": list(range(25, 201, 25))}
+    return Search(GradientBoostingClassifier(random_state=0), grid, X, y, KFold(4))
+
+
+def spectra() -> Search:
+    """Mixtures of twelve overlapping bands, with noise; the target is the share of one."""
+    rng = np.random.default_rng(0)
+    bands = np.exp(-(((np.linspace(0, 1, 400) - rng.random((12, 1))) / 0.08) ** 2))
+    shares = rng.random((80, 12))
+    X = shares @ bands + rng.normal(scale=0.01, size=(80, 400))
+    grid = {"n_components": list(range(1, 16))}
+    return Search(PLSRegression(), grid, X, shares[:, 0], LeaveOneOut(), "neg_mean_squared_error")
+
+
+def run() -> Iterator[Row]:
+    warm_up()
+    with dask_client() as client:
+        for work, search, over_scikit_learn, over_dask_ml in (
+            (
+                "Digits, scaler + KernelPCA + 12 ridge alphas, 5-fold",
+                kernel_pca_and_ridge(),
+                None,
+                1,
+            ),
+            ("Gradient boosting, 1,000 × 20, 25 to 200 stages, 4-fold", boosting(), 3, 3),
+            ("PLS, 80 × 400, 1 to 15 components, leave-one-out", spectra(), 8, None),
+        ):
+            yield from race(
+                work,
+                search.by_dcv,
+                Peer("scikit-learn", search.by_scikit_learn, over_scikit_learn),
+                Peer("dask-ml", lambda search=search: search.by_dask_ml(client), over_dask_ml),
+            )
