@@ -1,16 +1,17 @@
 """What ``evaluate`` returns."""
 
-from html import escape
 from typing import Any
 
 import pandas as pd
 
 from dcv.core.arrays import IntArray
-from dcv.core.errors import counted
-from dcv.results import tables
+from dcv.results import display, tables
+from dcv.results.comparison import Comparison, compare
 from dcv.results.oof import for_new_rows, labelled, out_of_fold
+from dcv.results.selection import Best, best
 from dcv.results.study import Study
 from dcv.results.summary import summary_table
+from dcv.scoring.metric import Metric
 
 
 class Result:
@@ -81,23 +82,57 @@ class Result:
         """A row per model: each metric, computed once over the predictions of all the splits."""
         return tables.pooled_table(self._study, self._study.metrics_for(scoring))
 
-    def summary(self, scoring: Any = None) -> pd.DataFrame:
-        """A row per model, best first."""
-        return summary_table(self._study, self._study.metrics_for(scoring)[0])
+    def summary(self, scoring: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """A row per model, best first, for one metric: by default the main one.
+
+        A model that lacks scores which others have is ranked after them, whatever its score.
+
+        Returns
+        -------
+        DataFrame
+            score, low, high
+                The score and its confidence interval. It is the mean over the splits, or the
+                pooled score where ``method`` says so.
+            difference, difference_low, difference_high, p_value, distinguishable
+                The score less the best model's, on the splits where both have one, and whether
+                the two can be told apart. These allow for the number of models.
+            method
+                How the interval was made, which follows from the splits and the metric.
+            splits, failed
+                How many splits gave a score, and how many were run and gave none.
+            note
+                Any reason to doubt the row.
+            param_*
+                The values of the parameters, for models from ``grid``.
+        """
+        return summary_table(self._study, self._metric(scoring), level)
+
+    def compare(self, a: str, b: str, scoring: Any = None, level: float = 0.95) -> Comparison:
+        """The paired difference ``a - b``, with its confidence interval and p-value.
+
+        It is for a pair chosen before seeing the scores. ``summary`` allows for looking first.
+        """
+        study = self._study
+        return compare(study, study.name_of(a), study.name_of(b), self._metric(scoring), level)
+
+    def best(self, scoring: Any = None, level: float = 0.95) -> Best:
+        """The first model of ``summary``, with its score corrected for having been picked.
+
+        Raises ValueError if no model has a score.
+        """
+        return best(self._study, self._metric(scoring), level)
 
     def __repr__(self) -> str:
-        return f"{self._heading()}\n{self.summary().to_string(max_rows=20, float_format='%.4f')}"
+        return display.as_text(self._study)
 
     def _repr_html_(self) -> str:
-        table = self.summary().to_html(max_rows=20, float_format="%.4f")
-        return f"<p>{escape(self._heading())}</p>{table}"
+        return display.as_html(self._study)
 
-    def _heading(self) -> str:
-        study = self._study
-        return (
-            f"{counted(len(study.records), 'model')}, {counted(len(study.splits), 'split')} of "
-            f"{counted(study.splits.n_samples, 'sample')}, scored by {study.metrics[0].name}"
-        )
+    def _metric(self, scoring: Any) -> Metric:
+        first, *others = self._study.metrics_for(scoring)
+        if others and scoring is not None:
+            raise ValueError(f"Models are ranked by one metric at a time, such as {first.name!r}.")
+        return first
 
 
 def study_of(result: Result) -> Study:

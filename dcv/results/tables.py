@@ -8,6 +8,7 @@ import pandas as pd
 
 from dcv.core.arrays import Array
 from dcv.core.outcome import Origin
+from dcv.results.inference.layout import warn_of_pooled_ranks
 from dcv.results.record import Record
 from dcv.results.scores import pooled_score, split_scores
 from dcv.results.study import Study
@@ -25,6 +26,8 @@ def scores_table(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
 
 
 def pooled_table(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
+    for metric in metrics:
+        warn_of_pooled_ranks(study, metric)
     columns = {m.name: [pooled_score(study, name, m) for name in study.records] for m in metrics}
     return pd.DataFrame(columns, model_index(study))
 

@@ -135,3 +135,33 @@ def is_undefined_on_one_row(scorer_name: str | None) -> bool:
     """Whether the metric compares rows with each other, and so says nothing about one."""
     prefixes = ("r2", "d2_", "explained_variance", "roc_auc", "average_precision")
     return scorer_name is not None and scorer_name.startswith(prefixes)
+
+
+def is_mean_of_rows(scorer_name: str | None) -> bool:
+    formula = FORMULAS.get(scorer_name or "")
+    return formula is not None and formula.per_row is not None
+
+
+def ranks_rows(scorer_name: str | None) -> bool:
+    """Whether the metric goes by the order of the rows' scores."""
+    return (scorer_name or "").startswith(("roc_auc", "average_precision"))
+
+
+# The first prefix that fits a scorer's name decides.
+_RANGES: dict[tuple[str, ...], tuple[float, float]] = {
+    ("neg_",): (-np.inf, 0),
+    ("r2", "d2_", "explained_variance", "adjusted_mutual_info"): (-np.inf, 1),
+    ("matthews",): (-1, 1),
+    ("adjusted_rand",): (-0.5, 1),
+    ("positive_likelihood", "mutual_info"): (0, np.inf),
+    ("accuracy", "balanced_accuracy", "top_k", "f1", "precision", "recall", "jaccard"): (0, 1),
+    ("roc_auc", "average_precision"): (0, 1),
+    ("completeness", "homogeneity", "v_measure", "rand", "fowlkes", "normalized_mutual"): (0, 1),
+}
+
+
+def range_of(scorer_name: str | None) -> tuple[float, float]:
+    """The lowest and the highest score there can be."""
+    name = scorer_name or ""
+    fitting = (limits for prefixes, limits in _RANGES.items() if name.startswith(prefixes))
+    return next(fitting, (-np.inf, np.inf))

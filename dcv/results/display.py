@@ -1,0 +1,109 @@
+"""A result at a glance: quick, quiet, and no wider than a terminal."""
+
+import re
+import textwrap
+import warnings
+from dataclasses import replace
+from html import escape
+
+import pandas as pd
+
+from dcv.core.errors import counted
+from dcv.results.inference.caveats import caveats
+from dcv.results.inference.layout import must_pool
+from dcv.results.inference.methods import suitable_method
+from dcv.results.inference.ranking import ranked
+from dcv.results.study import Study
+from dcv.results.summary import gaps, summary_table
+from dcv.scoring.formulas import is_mean_of_rows
+
+_WIDTH = 100
+_NAME_WIDTH = 36
+_MOST_MODELS = 20
+_MOST_POOLED_PREDICTIONS = 2_000_000
+
+
+def as_text(study: Study) -> str:
+    table, remarks = _glance(study)
+    lines = textwrap.wrap(_heading(study), _WIDTH)
+    if table is not None:
+        lines.append(table.rename(index=_shortened).to_string())
+    lines += [textwrap.fill(remark, _WIDTH, subsequent_indent="  ") for remark in remarks]
+    return "\n".join(lines)
+
+
+def as_html(study: Study) -> str:
+    table, remarks = _glance(study)
+    heading, *rest = (f"<p>{escape(text)}</p>" for text in [_heading(study), *remarks])
+    return "".join([heading, "" if table is None else table.to_html(), *rest])
+
+
+def _heading(study: Study) -> str:
+    return (
+        f"{counted(len(study.records), 'model')}, {counted(len(study.splits), 'split')} of "
+        f"{counted(study.splits.n_samples, 'sample')}, scored by {study.metrics[0].name}"
+    )
+
+
+def _glance(study: Study) -> tuple[pd.DataFrame | None, list[str]]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            table, remarks = _quick_summary(replace(study, source=None))
+    except Exception as error:  # debuggers and notebooks call repr unasked
+        return None, [f"summary() fails with {type(error).__name__}: {error}"]
+    if table is None:
+        return None, remarks
+    shown = table.head(_MOST_MODELS)
+    if len(table) > len(shown):
+        remarks.insert(0, f"And {len(table) - len(shown):,} more: see summary().")
+    return _figures(shown), remarks + _notes(shown["note"])
+
+
+def _quick_summary(study: Study) -> tuple[pd.DataFrame | None, list[str]]:
+    metric = study.metrics[0]
+    if must_pool(study, metric):
+        if len(study.records) * len(study.splits.tests.values) > _MOST_POOLED_PREDICTIONS:
+            return None, ["summary() gives the pooled scores and their intervals."]
+        if not (is_mean_of_rows(metric.standard) and _has_formulas(study)):
+            return _scores_alone(study), ["Pooled scores; summary() adds bootstrap intervals."]
+    table = summary_table(study, metric, 0.95)
+    return table, [f"95% intervals: {'; '.join(table['method'].unique())}."]
+
+
+def _has_formulas(study: Study) -> bool:
+    return study.target.is_single_label or study.target.task == "regression"
+
+
+def _scores_alone(study: Study) -> pd.DataFrame:
+    with suitable_method(study, study.metrics[0]) as method:
+        models, rows, shared = ranked(method), [], caveats(method)
+        for model in models:
+            _, failed, notes = gaps(method, model)
+            score = method.score(model, method.scored(model))
+            rows.append({"score": score, "failed": failed, "note": " ".join(notes + shared)})
+    return pd.DataFrame(rows, pd.Index(models, name="model"))
+
+
+def _figures(table: pd.DataFrame) -> pd.DataFrame:
+    columns = ["score", "low", "high", *(["difference", "distinguishable"] * (len(table) > 1))]
+    figures = table.filter(columns).rename_axis(index=None)
+    for column in figures.select_dtypes(float):
+        is_plain = table["score"].abs().between(1e-2, 1e3).any()
+        figures[column] = figures[column].map(("{:.4f}" if is_plain else "{:.3e}").format)
+    return figures
+
+
+def _notes(notes: pd.Series) -> list[str]:
+    """Each sentence once, with the models it is about unless that is all of them."""
+    about: dict[str, list[str]] = {}
+    for model, note in notes.items():
+        for sentence in re.split(r"(?<=\.) (?=[A-Z])", note) if note else ():
+            about.setdefault(sentence, []).append(model)
+    general = " ".join(text for text, models in about.items() if len(models) == len(notes))
+    own = [f"{', '.join(m)}: {text}" for text, m in about.items() if len(m) < len(notes)]
+    return [general] * bool(general) + own
+
+
+def _shortened(name: str) -> str:
+    """Without its middle, since the names of a grid differ at the end."""
+    return name if len(name) <= _NAME_WIDTH else f"{name[:10]}…{name[11 - _NAME_WIDTH :]}"

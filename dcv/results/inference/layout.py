@@ -1,0 +1,110 @@
+"""What the structure of the splits says about the scores, whichever splitter made them."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from dcv.core.arrays import BoolArray, IntArray
+from dcv.core.errors import warn
+from dcv.core.splits import Splits
+from dcv.results.study import Study
+from dcv.scoring.formulas import is_mean_of_rows, is_undefined_on_one_row, ranks_rows
+from dcv.scoring.metric import Metric
+
+_FEWEST_ROWS_FOR_A_SCORE = 5
+
+POOLED_RANKS = (
+    "Pooled over small test sets, AUC and average precision are biased down: under leave-one-out "
+    "a model that predicts the training prior has an AUC of 0, not 0.5. Prefer repeated "
+    "stratified folds."
+)
+
+
+def done_by_any(study: Study) -> BoolArray:
+    return np.asarray(np.logical_or.reduce([record.done for record in study.records.values()]))
+
+
+def split_of_rows(splits: Splits) -> IntArray:
+    """For each entry of ``splits.tests.values``, the position of its split."""
+    return np.repeat(np.arange(len(splits)), splits.tests.sizes)
+
+
+def follows_time(splits: Splits) -> bool:
+    return len(splits) > 1 and splits.is_time_ordered
+
+
+def independent_units(study: Study) -> tuple[str, IntArray]:
+    """What counts as one observation, and the one that each sample belongs to."""
+    splits, groups = study.splits, _whole_groups(study)
+    if groups is not None:
+        return "group", groups
+    if follows_time(splits):
+        # Neighbours in time err alike. Blocks of √n rows are the usual balance.
+        is_tested = splits.test_counts > 0
+        earlier: IntArray = np.cumsum(is_tested) - is_tested
+        return "block", earlier // math.isqrt(int(is_tested.sum()))
+    return "sample", np.arange(splits.n_samples)
+
+
+def tests_whole(splits: Splits, codes: IntArray) -> bool:
+    """Whether each test set holds all of the samples with a code, or none."""
+    sizes = np.bincount(codes)
+    pairs = split_of_rows(splits) * len(sizes) + codes[splits.tests.values]
+    found, counts = np.unique(pairs, return_counts=True)
+    return bool(np.all(counts >= sizes[found % len(sizes)]))
+
+
+def must_pool(study: Study, metric: Metric) -> bool:
+    """Whether the splits' own scores are too few, or their test sets too small, to average."""
+    if metric.needs_model:
+        return False
+    return np.count_nonzero(done_by_any(study)) == 1 or _are_too_small(study, metric)
+
+
+def pools_ranks(study: Study, metric: Metric) -> bool:
+    """Whether pooling ranks the answers of models that were trained on different class shares."""
+    return ranks_rows(metric.standard) and len(study.splits) > 1 and _are_too_small(study, metric)
+
+
+def warn_of_pooled_ranks(study: Study, metric: Metric) -> None:
+    if pools_ranks(study, metric):
+        warn(POOLED_RANKS)
+
+
+def _whole_groups(study: Study) -> IntArray | None:
+    """The groups as codes, if the splits keep them whole."""
+    if study.groups is None or study.groups.size != study.splits.n_samples:
+        return None
+    codes: IntArray = pd.factorize(study.groups.ravel(), use_na_sentinel=False)[0]
+    return codes if tests_whole(study.splits, codes) else None
+
+
+def _are_too_small(study: Study, metric: Metric) -> bool:
+    splits, groups = study.splits, _whole_groups(study)
+    sizes = splits.tests.sizes
+    if sizes.max() == 1 or (groups is not None and _kinds_per_split(splits, groups).max() == 1):
+        return True
+    if is_mean_of_rows(metric.standard):
+        return False
+    is_tiny = sizes.min() == 1 or np.median(sizes) < _FEWEST_ROWS_FOR_A_SCORE
+    return bool(is_tiny) or _lack_variety(study, metric)
+
+
+def _lack_variety(study: Study, metric: Metric) -> bool:
+    """Whether a test set lacks the different values of y that the metric compares."""
+    target, splits = study.target, study.splits
+    if target.is_single_label and metric.standard:
+        needed = len(target.classes) if ranks_rows(metric.standard) else 2
+        return bool(_kinds_per_split(splits, target.codes).min() < needed)
+    if target.task != "regression" or not is_undefined_on_one_row(metric.standard):
+        return False
+    truth, starts = target.values[splits.tests.values], splits.tests.offsets[:-1]
+    is_constant = np.minimum.reduceat(truth, starts) == np.maximum.reduceat(truth, starts)
+    return bool(is_constant.any())
+
+
+def _kinds_per_split(splits: Splits, codes: IntArray) -> IntArray:
+    n_codes = int(codes.max()) + 1
+    pairs = pd.unique(split_of_rows(splits) * n_codes + codes[splits.tests.values])
+    return np.bincount(pairs // n_codes, minlength=len(splits))

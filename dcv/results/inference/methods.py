@@ -1,0 +1,277 @@
+"""The three ways to an interval, and the choice between them.
+
+A method's *items* are the splits, or the entries of a pool. ``kept`` is a mask over them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dcv.core.arrays import BoolArray, FloatArray, IntArray
+from dcv.results.inference import layout
+from dcv.results.inference.bootstrap import N_RESAMPLES, Bootstrap, shown_progress
+from dcv.results.inference.intervals import Estimate, percentile, spread, student, wilson
+from dcv.results.inference.pool import Pool
+from dcv.results.scores import score_sets, split_scores
+from dcv.results.study import Study
+from dcv.scheduler.progress import Progress
+from dcv.scoring.formulas import is_mean_of_rows, range_of
+from dcv.scoring.metric import Metric
+
+T = TypeVar("T")
+
+_NO_SPREAD = "The scores do not vary, so the interval has no width; the true uncertainty is larger."
+
+
+class Method(ABC):
+    name: str
+
+    def __init__(self, study: Study, metric: Metric, split_of: IntArray) -> None:
+        self.study, self.metric, self._split_of = study, metric, split_of
+        self._known: dict[tuple[Any, ...], Any] = {}
+
+    def scored(self, model: str) -> BoolArray:
+        """The items on which the model has a score."""
+        return self._remembered(self._scored, model)
+
+    def score(self, model: str, kept: BoolArray) -> float:
+        return self._remembered(self._score, model, kept) if kept.any() else np.nan
+
+    def count_splits(self, kept: BoolArray) -> int:
+        positions = self._split_of[kept]
+        return int(np.count_nonzero(np.diff(positions, prepend=-1)))
+
+    def interval(self, model: str, level: float) -> Estimate:
+        estimate = self._checked([model], self.scored(model), level)
+        if estimate.low == estimate.high:
+            estimate = self._widened(estimate, self.scored(model), level)
+        return estimate.within(*range_of(self.metric.standard))
+
+    def difference(self, a: str, b: str, level: float) -> Estimate:
+        """``a - b``, on the items where both have a score."""
+        estimate = self._checked([a, b], self.scored(a) & self.scored(b), level)
+        if estimate.low == estimate.high != 0:
+            estimate = estimate.noting(_NO_SPREAD)
+        lowest, highest = range_of(self.metric.standard)
+        return estimate.within(lowest - highest, highest - lowest)
+
+    @abstractmethod
+    def _scored(self, model: str) -> BoolArray: ...
+
+    @abstractmethod
+    def _score(self, model: str, kept: BoolArray) -> float: ...
+
+    @abstractmethod
+    def _estimate(
+        self, models: Sequence[str], kept: BoolArray, value: float, level: float
+    ) -> Estimate:
+        """The interval around ``value``: one model's score, or the difference of two."""
+
+    @abstractmethod
+    def _samples(self, kept: BoolArray) -> IntArray: ...
+
+    def _checked(self, models: Sequence[str], kept: BoolArray, level: float) -> Estimate:
+        scores = [self.score(model, kept) for model in models]
+        value = contrast(scores)
+        if np.isnan(value):
+            return Estimate(method=self.name)
+        # Equal scores can differ by the order in which they were summed.
+        value = 0.0 if abs(value) < 1e-13 * abs(scores[0]) else value
+        estimate = self._estimate(models, kept, value, level)
+        return replace(estimate, method=estimate.method or self.name)
+
+    def _widened(self, estimate: Estimate, kept: BoolArray, level: float) -> Estimate:
+        """A perfect AUC or F1 proves no more than a perfect record on the rarest class."""
+        target = self.study.target
+        is_share = target.is_single_label and range_of(self.metric.standard) == (0, 1)
+        if not (is_share and np.isclose(estimate.value, 1)):
+            return estimate.noting(_NO_SPREAD)
+        samples = np.unique(self._samples(kept))
+        units = layout.independent_units(self.study)[1][samples]
+        counts = np.bincount(np.unique([target.codes[samples], units], axis=1)[0])
+        rarest = int(counts[counts > 0].min())
+        low = wilson(1.0, rarest, max(len(samples) - 1, 1), level).low
+        return replace(estimate, low=low, method="Wilson, rarest class")
+
+    def _remembered(self, compute: Callable[..., T], model: str, *masks: BoolArray) -> T:
+        key = compute.__name__, model, *(np.packbits(mask).tobytes() for mask in masks)
+        if key not in self._known:
+            self._known[key] = compute(model, *masks)
+        answer: T = self._known[key]
+        return answer
+
+
+class OverSplits(Method):
+    """The mean of the splits' scores, with the corrected t of Nadeau and Bengio."""
+
+    name = "corrected t"
+
+    def __init__(self, study: Study, metric: Metric) -> None:
+        super().__init__(study, metric, np.arange(len(study.splits)))
+
+    def by_split(self, model: str) -> FloatArray:
+        return self._remembered(self._by_split, model)
+
+    def _by_split(self, model: str) -> FloatArray:
+        return split_scores(self.study, model, self.metric)
+
+    def _scored(self, model: str) -> BoolArray:
+        return np.asarray(np.isfinite(self.by_split(model)) & self.study.records[model].done)
+
+    def _score(self, model: str, kept: BoolArray) -> float:
+        return float(self.by_split(model)[kept].mean())
+
+    def _estimate(
+        self, models: Sequence[str], kept: BoolArray, value: float, level: float
+    ) -> Estimate:
+        scores = [self.by_split(model)[kept] for model in models]
+        count = len(scores[0])
+        deviation = spread(contrast(scores), np.abs(scores).max()) if count > 1 else 0
+        if not deviation and self._over_rows is not None:
+            # A few folds often tie by chance, while their rows still show the uncertainty.
+            rows = self._over_rows
+            return rows._checked(models, kept[rows.pool.split_of], level).moved_to(value)
+        if count == 1:
+            return Estimate(value).noting("One split's score gives no interval.")
+        splits = self.study.splits
+        ratio = splits.tests.sizes[kept].mean() / splits.train_sizes[kept].mean()
+        return student(value, deviation * float(np.sqrt(1 / count + ratio)), count - 1, level)
+
+    def _samples(self, kept: BoolArray) -> IntArray:
+        return self.study.splits.tests.take(np.flatnonzero(kept)).values
+
+    @cached_property
+    def _over_rows(self) -> "OverRows | None":
+        if self.metric.needs_model or not is_mean_of_rows(self.metric.standard):
+            return None
+        rows = OverRows(Pool.of(self.study), self.metric)
+        return rows if rows.applies else None
+
+
+class Pooled(Method):
+    """One score over all the predictions of a pool."""
+
+    def __init__(self, pool: Pool, metric: Metric) -> None:
+        super().__init__(pool.study, metric, pool.split_of)
+        self.pool = pool
+
+    def _scored(self, model: str) -> BoolArray:
+        kept = self.pool.answered(model, self.metric)
+        return np.asarray(kept & np.isfinite(self.score(model, kept)))
+
+    def _score(self, model: str, kept: BoolArray) -> float:
+        predictions = self.pool.predictions(model, self.metric, kept)
+        score = float(score_sets(predictions, model, self.metric)[0])
+        return score if np.isfinite(score) else np.nan
+
+    def _samples(self, kept: BoolArray) -> IntArray:
+        return self.pool.samples[kept]
+
+    def _weights(self, kept: BoolArray) -> FloatArray:
+        weights, samples = self.study.score_weights, self._samples(kept)
+        return np.ones(len(samples)) if weights is None else weights[samples]
+
+    def _named(self, method: str) -> str:
+        unit = self.pool.unit_name
+        return f"pooled, {method}" + ("" if unit == "sample" else f" by {unit}")
+
+    def _too_few(self, value: float) -> Estimate:
+        return Estimate(value).noting(f"There are too few {self.pool.unit_name}s for an interval.")
+
+
+class OverRows(Pooled):
+    """The mean of a loss for each row, with the variance of its sums within units."""
+
+    def __init__(self, pool: Pool, metric: Metric) -> None:
+        super().__init__(pool, metric)
+        self.name = self._named("corrected t")
+
+    @property
+    def applies(self) -> bool:
+        masks = {model: self.scored(model) for model in self.study.records}
+        return all(self._by_row(m, kept) is not None for m, kept in masks.items() if kept.any())
+
+    def _by_row(self, model: str, kept: BoolArray) -> FloatArray | None:
+        inputs = self.pool.predictions(model, self.metric, kept).formula_inputs(self.metric)
+        if inputs is None or inputs[0].per_row is None:
+            return None
+        return inputs[0].per_row(*inputs[1:])
+
+    def _estimate(
+        self, models: Sequence[str], kept: BoolArray, value: float, level: float
+    ) -> Estimate:
+        weights, units = self._weights(kept), self.pool.units[kept]
+        weights = weights / weights.sum()
+        shares = np.bincount(units, weights)
+        count = int(np.count_nonzero(shares))
+        if count < 2:
+            return self._too_few(value)
+        values = contrast([self._by_row(model, kept) for model in models])
+        sums = np.bincount(units, weights * (values - value))
+        variance = float(sums @ sums) * count / (count - 1) * self.pool.inflation
+        if self.metric.standard != "accuracy" or len(models) > 1:
+            return student(value, variance**0.5, count - 1, level)
+        share = min(value, 1.0)
+        is_mixed = variance > 1e-24 and 0 < share < 1
+        fewest = 1 / float(shares @ shares) / self.pool.inflation
+        trials = share * (1 - share) / variance if is_mixed else fewest
+        trials = min(trials, 1 / float(weights @ weights) / self.pool.inflation)
+        estimate = wilson(share, trials, count - 1, level)
+        return replace(estimate, method=self._named("corrected Wilson"))
+
+
+class OverResamples(Pooled):
+    """Any metric, with a bootstrap over the units."""
+
+    def __init__(self, pool: Pool, metric: Metric, progress: Progress) -> None:
+        super().__init__(pool, metric)
+        self.name = self._named("corrected bootstrap")
+        self._bootstrap = Bootstrap(pool, metric, progress)
+
+    def _resampled(self, model: str, kept: BoolArray) -> FloatArray:
+        counts = self._bootstrap.resamples.counts
+        return self._bootstrap.scores(model, kept, self.score(model, kept), counts)
+
+    def _estimate(
+        self, models: Sequence[str], kept: BoolArray, value: float, level: float
+    ) -> Estimate:
+        count = int(np.count_nonzero(np.bincount(self.pool.units[kept], self._weights(kept))))
+        if count < 2:
+            return self._too_few(value)
+        scores = [self._remembered(self._resampled, model, kept) for model in models]
+        values = contrast(scores)
+        values = values[~np.isnan(values)]
+        if len(values) < N_RESAMPLES / 4:
+            return self._too_few(value)
+        stretch = (self.pool.inflation * count / (count - 1)) ** 0.5
+        deviation = spread(values, np.nanmax(np.abs(scores)))
+        # A difference is tested far out in the tails, where percentiles are not to be had.
+        if len(models) > 1 or not deviation:
+            return student(value, deviation * stretch, count - 1, level)
+        return percentile(value, values, stretch, count - 1, level)
+
+
+def contrast(parts: Sequence[Any]) -> Any:
+    """The one part, or the first of two less the second."""
+    return parts[0] if len(parts) == 1 else parts[0] - parts[1]
+
+
+def pooled_method(pool: Pool, metric: Metric, progress: Progress) -> Pooled:
+    rows = OverRows(pool, metric)
+    has_rows = is_mean_of_rows(metric.standard) and rows.applies
+    return rows if has_rows else OverResamples(pool, metric, progress)
+
+
+@contextmanager
+def suitable_method(study: Study, metric: Metric) -> Iterator[Method]:
+    if not layout.must_pool(study, metric):
+        yield OverSplits(study, metric)
+        return
+    layout.warn_of_pooled_ranks(study, metric)
+    with shown_progress(study, len(study.records)) as progress:
+        yield pooled_method(Pool.of(study), metric, progress)

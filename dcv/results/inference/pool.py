@@ -1,0 +1,80 @@
+"""Predictions taken as one test set, and the units in it that count as independent."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from dcv.core.arrays import BoolArray, IntArray, Ragged
+from dcv.results.inference import layout
+from dcv.results.study import Study
+from dcv.scoring.metric import Metric
+from dcv.scoring.predictions import Predictions
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Arrays have an entry for each (split, sample) in the pool."""
+
+    study: Study
+    rows: IntArray
+    """Places in ``splits.tests.values``, and so in the responses."""
+    split_of: IntArray
+    units: IntArray
+    """Numbered from 0 without a gap. All the predictions for a sample share one."""
+    unit_name: str
+    inflation: float
+    """What the variance is multiplied by because the tested rows also trained the models."""
+
+    @classmethod
+    def of(cls, study: Study) -> Self:
+        """Every split that some model has done."""
+        splits, done = study.splits, layout.done_by_any(study)
+        rows = splits.tests.places(np.flatnonzero(done))
+        samples = splits.tests.values[rows]
+        unit_name, units = layout.independent_units(study)
+        n_tested = np.count_nonzero(np.bincount(samples))
+        inflation = float(1 + n_tested / splits.train_sizes.mean())
+        split_of = layout.split_of_rows(splits)[rows]
+        return cls(study, rows, split_of, _renumbered(units[samples]), unit_name, inflation)
+
+    @cached_property
+    def samples(self) -> IntArray:
+        return self.study.splits.tests.values[self.rows]
+
+    @cached_property
+    def n_units(self) -> int:
+        return int(self.units.max(initial=-1)) + 1
+
+    def part(self, places: IntArray) -> "Pool":
+        """Some of the entries. Within a single group, the samples become the units."""
+        units, unit_name = self.units[places], self.unit_name
+        if np.all(units == units[0]):
+            units, unit_name = self.samples[places], "sample"
+        return replace(
+            self,
+            rows=self.rows[places],
+            split_of=self.split_of[places],
+            units=np.unique(units, return_inverse=True)[1],
+            unit_name=unit_name,
+        )
+
+    def answered(self, name: str, metric: Metric) -> BoolArray:
+        """The entries of the splits on which the model gave numbers for the metric to use."""
+        record = self.study.records[name]
+        kept = record.done[self.split_of]
+        response = record.responses.get(metric.method_among(record.responses.__contains__) or "")
+        if response is not None and response.dtype.kind == "f":
+            is_blank = ~np.isfinite(response[self.rows]).all(axis=tuple(range(1, response.ndim)))
+            kept &= ~np.isin(self.split_of, self.split_of[is_blank])
+        return kept
+
+    def predictions(self, name: str, metric: Metric, kept: BoolArray) -> Predictions:
+        rows, responses = self.rows[kept], self.study.records[name].responses
+        needed = {key: responses[key][rows] for key in metric.methods if key in responses}
+        return Predictions(self.study.target, Ragged.of([self.samples[kept]]), needed)
+
+
+def _renumbered(codes: IntArray) -> IntArray:
+    return np.asarray(np.cumsum(np.bincount(codes) > 0) - 1)[codes]

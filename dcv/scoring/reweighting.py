@@ -1,0 +1,116 @@
+"""A metric on many resamples of the same predictions.
+
+Rows belong to units, and a resample is a count for each unit. An undefined score is NaN.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray, Ragged
+from dcv.core.rows import dense
+from dcv.scoring.metric import Metric
+from dcv.scoring.predictions import Predictions
+from dcv.scoring.sums import Sums, as_sums
+
+_CELLS_AT_ONCE = 500_000
+_SCORER_CALLS_AT_ONCE = 20
+
+OfCounts = Callable[[Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Reweighting:
+    predictions: Predictions
+    metric: Metric
+    units: IntArray
+    """Each row's unit."""
+    n_units: int
+    whole_score: float
+    """The metric on the rows as they are. A quick route is taken only if it arrives there too."""
+
+    def scores(self, counts: Array) -> Iterator[FloatArray]:
+        """The score for each row of ``counts``, a few at a time."""
+        score, step = self._route
+        for start in range(0, len(counts), step):
+            with np.errstate(all="ignore"):
+                scores = score(counts[start : start + step])
+            yield np.where(np.isfinite(scores), scores, np.nan)
+
+    @cached_property
+    def _route(self) -> tuple[OfCounts, int]:
+        step = max(1, _CELLS_AT_ONCE // len(self.units))
+        with np.errstate(all="ignore"):
+            sums = as_sums(self.predictions, self.metric)
+            quick = self._by_ranks() if sums is None else self._by_sums(sums)
+            if quick and np.isclose(quick(np.ones((1, self.n_units)))[0], self.whole_score, 1e-6):
+                return quick, step if sums is None else _CELLS_AT_ONCE // self.n_units
+        return self._by_repeating_rows, min(step, _SCORER_CALLS_AT_ONCE)
+
+    @cached_property
+    def _weights(self) -> FloatArray:
+        weights = self.predictions.weights(self.metric)
+        return np.ones(len(self.units)) if weights is None else weights
+
+    def _by_sums(self, sums: Sums) -> OfCounts:
+        rows = len(self.units)
+        members = sparse.csc_array(
+            (self._weights, self.units, np.arange(rows + 1)), (self.n_units, rows)
+        )
+        totals, sizes = dense(members @ sums.terms), members.sum(axis=1)
+        return lambda counts: sums.score(counts @ totals / (counts @ sizes)[:, None])
+
+    def _by_ranks(self) -> OfCounts | None:
+        name, target = self.metric.standard, self.predictions.target
+        method = self.metric.method_among(self.predictions.responses.__contains__)
+        areas = {"roc_auc": _roc_area, "roc_auc_ovr": _roc_area, "average_precision": _pr_area}
+        if name not in areas or method is None or not target.is_single_label:
+            return None
+        response = self.predictions.responses[method].reshape(len(self.units), -1)
+        codes, area = target.codes[self.predictions.tests.values], areas[name]
+        if len(target.classes) == 2:
+            return self._along_curve(area, response[:, -1], codes == 1)
+        curves = [self._along_curve(area, said, codes == at) for at, said in enumerate(response.T)]
+        return lambda counts: np.mean([curve(counts) for curve in curves], axis=0)
+
+    def _along_curve(
+        self, area: Callable[[Array, Array], Array], said: Array, is_positive: BoolArray
+    ) -> OfCounts:
+        """``area`` takes the weights of positives and negatives at each threshold, downwards."""
+        levels, at = np.unique(-said.astype(np.float64), return_inverse=True)
+
+        def by_level(rows: BoolArray) -> sparse.csr_array:
+            cells = self._weights[rows], (at[rows], self.units[rows])
+            return sparse.csr_array(cells, (len(levels), self.n_units))
+
+        positives, negatives = by_level(is_positive), by_level(~is_positive)
+        return lambda counts: area(positives @ counts.T, negatives @ counts.T)
+
+    def _by_repeating_rows(self, counts: Array) -> Array:
+        repeat = partial(np.repeat, np.arange(len(self.units)))
+        drawn = Ragged.of([repeat(row[self.units].astype(np.intp)) for row in counts])
+        tests = Ragged(self.predictions.tests.values[drawn.values], drawn.offsets)
+        responses = {key: said[drawn.values] for key, said in self.predictions.responses.items()}
+        scores, filled = np.full(len(counts), np.nan), drawn.sizes > 0
+        resamples = Predictions(
+            self.predictions.target, tests.take(np.flatnonzero(filled)), responses
+        )
+        with warnings.catch_warnings(action="ignore"):  # a resample may lack a class
+            scores[filled] = resamples.score(self.metric).values
+        return scores
+
+
+def _roc_area(positives: Array, negatives: Array) -> Array:
+    above = positives.cumsum(axis=0)
+    won = (negatives * (above - positives / 2)).sum(axis=0)
+    return np.asarray(won / (above[-1] * negatives.sum(axis=0)))
+
+
+def _pr_area(positives: Array, negatives: Array) -> Array:
+    found = positives.cumsum(axis=0)
+    precision = np.nan_to_num(found / (found + negatives.cumsum(axis=0)))
+    return np.asarray((positives * precision).sum(axis=0) / found[-1])
