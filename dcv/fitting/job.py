@@ -92,6 +92,10 @@ class Done:
     reports: Sequence[Report] = ()
     warnings: Sequence[Caught] = field(default_factory=tuple)
     seconds: float = 0.0
+    is_lost: bool = False
+    """The job crashed or overran and gave nothing, not even reports. The planner is to ``Refit``
+    each of its models on its splits, which finds the fit at fault. A ``Refit`` is never lost: its
+    crash comes back as a failed outcome."""
 
 
 def needs_fitted_model(workload: Workload, model: int, outputs: Outputs) -> str | None:

@@ -29,4 +29,6 @@ class Planner:
 
     def receive(self, done: Done) -> Iterator[Outcome | Job]:
         """The outcomes that can now be kept, and any further jobs that have become necessary."""
+        if done.is_lost:
+            yield from (Job(Refit(model), done.job.round) for model in done.job.method.models)
         yield from done.outcomes
