@@ -6,11 +6,14 @@ import pandas as pd
 
 from dcv.core.arrays import IntArray
 from dcv.results import display, tables
+from dcv.results.breakdown import breakdown_table
 from dcv.results.comparison import Comparison, compare
+from dcv.results.matrix import wide_table
 from dcv.results.oof import for_new_rows, labelled, out_of_fold
 from dcv.results.selection import Best, best
 from dcv.results.study import Study
 from dcv.results.summary import summary_table
+from dcv.results.units import per_unit
 from dcv.scoring.metric import Metric
 
 
@@ -65,6 +68,22 @@ class Result:
         study = self._study
         values = for_new_rows(study, study.name_of(model), method)
         return labelled(values, method, study.target, study.new_index)
+
+    def oof_matrix(self, method: str = "predict") -> pd.DataFrame:
+        """``oof`` of every model, side by side: a row per sample and a column per model.
+
+        With two classes a model's column is that of the second; with more, or with several
+        outputs, it has a column "model:label" for each.
+        """
+        study = self._study
+        by_model = {name: out_of_fold(study, name, method) for name in study.records}
+        return wide_table(by_model, study.target, study.index)
+
+    def new_matrix(self, method: str = "predict") -> pd.DataFrame:
+        """``new`` of every model, with the columns of ``oof_matrix``."""
+        study = self._study
+        by_model = {name: for_new_rows(study, name, method) for name in study.records}
+        return wide_table(by_model, study.target, study.new_index)
 
     def extracted(self, model: str | None = None) -> pd.DataFrame:
         """What ``extract`` returned: a row per split and a column per name."""
@@ -121,6 +140,25 @@ class Result:
         Raises ValueError if no model has a score.
         """
         return best(self._study, self._metric(scoring), level)
+
+    def summary_by(
+        self, labels: Any = None, scoring: Any = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The pooled score within each site, subject or other label, with its interval.
+
+        ``labels`` has an entry per sample, and defaults to the groups. The table has a row per
+        (model, label), and the columns score, low, high, method, samples and note.
+        """
+        return breakdown_table(self._study, labels, self._metric(scoring), level)
+
+    def per_unit(self, units: Any = None) -> "Result":
+        """A result with one sample for each unit, such as a subject with several recordings.
+
+        ``units`` has an entry per sample, and defaults to the groups. Predictions, and y in
+        regression, are averaged within each. A unit's class is its likeliest on average, or the
+        vote of its rows for a model whose predictions do not follow its probabilities.
+        """
+        return Result(per_unit(self._study, units))
 
     def __repr__(self) -> str:
         return display.as_text(self._study)

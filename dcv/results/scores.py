@@ -27,13 +27,17 @@ def pooled_score(study: Study, name: str, metric: Metric) -> float:
     return float(score_sets(study.predictions(name).pooled(), name, metric)[0])
 
 
-def score_sets(predictions: Predictions, name: str, metric: Metric) -> FloatArray:
+def check_replayable(metric: Metric) -> None:
     if metric.needs_model:
         raise ValueError(
             f"The scorer {metric.name!r} takes the fitted model, so it cannot be computed from "
             "kept predictions. Name a metric or use make_scorer; for its score on each split, "
             "pass it to evaluate."
         )
+
+
+def score_sets(predictions: Predictions, name: str, metric: Metric) -> FloatArray:
+    check_replayable(metric)
     scores = predictions.score(metric)
     if scores.errors:
         error = next(iter(scores.errors.values()))

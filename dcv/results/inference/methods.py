@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray
 from dcv.results.inference import layout
@@ -30,6 +31,7 @@ _NO_SPREAD = "The scores do not vary, so the interval has no width; the true unc
 
 class Method(ABC):
     name: str
+    pool: Pool
 
     def __init__(self, study: Study, metric: Metric, split_of: IntArray) -> None:
         self.study, self.metric, self._split_of = study, metric, split_of
@@ -73,7 +75,8 @@ class Method(ABC):
         """The interval around ``value``: one model's score, or the difference of two."""
 
     @abstractmethod
-    def _samples(self, kept: BoolArray) -> IntArray: ...
+    def _entries(self, kept: BoolArray) -> BoolArray:
+        """The same mask over the entries of the pool."""
 
     def _checked(self, models: Sequence[str], kept: BoolArray, level: float) -> Estimate:
         scores = [self.score(model, kept) for model in models]
@@ -91,11 +94,10 @@ class Method(ABC):
         is_share = target.is_single_label and range_of(self.metric.standard) == (0, 1)
         if not (is_share and np.isclose(estimate.value, 1)):
             return estimate.noting(_NO_SPREAD)
-        samples = np.unique(self._samples(kept))
-        units = layout.independent_units(self.study)[1][samples]
-        counts = np.bincount(np.unique([target.codes[samples], units], axis=1)[0])
-        rarest = int(counts[counts > 0].min())
-        low = wilson(1.0, rarest, max(len(samples) - 1, 1), level).low
+        entries = self._entries(kept)
+        units = pd.Series(self.pool.units[entries])
+        rarest = units.groupby(target.codes[self.pool.samples[entries]]).nunique().min()
+        low = wilson(1.0, float(rarest), max(units.nunique() - 1, 1), level).low
         return replace(estimate, low=low, method="Wilson, rarest class")
 
     def _remembered(self, compute: Callable[..., T], model: str, *masks: BoolArray) -> T:
@@ -134,22 +136,25 @@ class OverSplits(Method):
         deviation = spread(contrast(scores), np.abs(scores).max()) if count > 1 else 0
         if not deviation and self._over_rows is not None:
             # A few folds often tie by chance, while their rows still show the uncertainty.
-            rows = self._over_rows
-            return rows._checked(models, kept[rows.pool.split_of], level).moved_to(value)
+            return self._over_rows._checked(models, self._entries(kept), level).moved_to(value)
         if count == 1:
             return Estimate(value).noting("One split's score gives no interval.")
         splits = self.study.splits
         ratio = splits.tests.sizes[kept].mean() / splits.train_sizes[kept].mean()
         return student(value, deviation * float(np.sqrt(1 / count + ratio)), count - 1, level)
 
-    def _samples(self, kept: BoolArray) -> IntArray:
-        return self.study.splits.tests.take(np.flatnonzero(kept)).values
+    def _entries(self, kept: BoolArray) -> BoolArray:
+        return kept[self.pool.split_of]
+
+    @cached_property
+    def pool(self) -> Pool:  # type: ignore[override]
+        return Pool.of(self.study)
 
     @cached_property
     def _over_rows(self) -> "OverRows | None":
         if self.metric.needs_model or not is_mean_of_rows(self.metric.standard):
             return None
-        rows = OverRows(Pool.of(self.study), self.metric)
+        rows = OverRows(self.pool, self.metric)
         return rows if rows.applies else None
 
 
@@ -169,11 +174,11 @@ class Pooled(Method):
         score = float(score_sets(predictions, model, self.metric)[0])
         return score if np.isfinite(score) else np.nan
 
-    def _samples(self, kept: BoolArray) -> IntArray:
-        return self.pool.samples[kept]
+    def _entries(self, kept: BoolArray) -> BoolArray:
+        return kept
 
     def _weights(self, kept: BoolArray) -> FloatArray:
-        weights, samples = self.study.score_weights, self._samples(kept)
+        weights, samples = self.study.score_weights, self.pool.samples[kept]
         return np.ones(len(samples)) if weights is None else weights[samples]
 
     def _named(self, method: str) -> str:

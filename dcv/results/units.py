@@ -1,0 +1,129 @@
+"""A study whose samples are units, such as subjects, with predictions averaged within each."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dcv.core.arrays import Array, IntArray, Ragged, offsets_of
+from dcv.core.splits import Splits
+from dcv.core.target import Target
+from dcv.results.inference import layout
+from dcv.results.labels import coded
+from dcv.results.oof import vote
+from dcv.results.record import Record
+from dcv.results.study import Study, weighted
+from dcv.scoring.metric import Metric
+
+
+def per_unit(study: Study, units: Any) -> Study:
+    codes, index = coded(study, units, sort=not layout.follows_time(study.splits))
+    if not layout.tests_whole(study.splits, codes):
+        raise ValueError(
+            "A split tests only some rows of a unit, so its predictions cannot be averaged into "
+            "one made without it. Pass the units to evaluate as groups=, which keeps them whole."
+        )
+    splits, owners = _splits_of_units(study.splits, codes)
+    weights = None if study.score_weights is None else _means(study.score_weights, codes)
+    return replace(
+        study,
+        target=_target_of_units(study.target, codes, index),
+        splits=splits,
+        records={name: _averaged(study, name, splits, owners) for name in study.records},
+        metrics=tuple(weighted(metric, weights) for metric in _metrics(study)),
+        groups=_groups_of_units(study.groups, codes),
+        score_weights=weights,
+        index=index,
+        source=None,
+    )
+
+
+def _splits_of_units(splits: Splits, codes: IntArray) -> tuple[Splits, IntArray]:
+    """The same splits over units, and for each tested row the place of its (split, unit)."""
+    n_units = int(codes.max()) + 1
+    pairs = layout.split_of_rows(splits) * n_units + codes[splits.tests.values]
+    pairs, owners = np.unique(pairs, return_inverse=True)
+    tests = Ragged(pairs % n_units, offsets_of(np.bincount(pairs // n_units)))
+    if splits.trains_on_the_rest:
+        merged = Splits.leaving_out(tests, n_units)
+    else:
+        trains = (np.unique(codes[splits.train(at)]) for at in range(len(splits)))
+        merged = Splits.of(((train, tests[at]) for at, train in enumerate(trains)), n_units)
+    return replace(merged, numbers=splits.numbers), owners
+
+
+def _target_of_units(target: Target, codes: IntArray, index: pd.Index) -> Target:
+    if target.y is None:
+        return target
+    if target.task == "regression":
+        values = _means(target.values, codes)
+    else:
+        values = target.values[_first_rows(codes)]
+        is_mixed = (values[codes] != target.values).reshape(len(codes), -1).any(axis=1)
+        if is_mixed.any():
+            raise ValueError(
+                f"Unit {index[codes[is_mixed]].tolist()[0]!r} has rows of different classes, so "
+                "it has no one class to predict. For a score within each unit, use summary_by."
+            )
+    if values.ndim == 1:
+        return Target(pd.Series(values, index, name=getattr(target.y, "name", None)), target.task)
+    return Target(pd.DataFrame(values, index, getattr(target.y, "columns", None)), target.task)
+
+
+def _metrics(study: Study) -> list[Metric]:
+    """A scorer that takes the model has seen only rows."""
+    kept = [metric for metric in study.metrics if not metric.needs_model]
+    if not kept and study.target.task == "other":
+        raise ValueError("Scores per unit need a scorer that works from predictions.")
+    return kept or [Metric.of("accuracy" if study.target.has_classes else "r2")]
+
+
+def _groups_of_units(groups: Array | None, codes: IntArray) -> Array | None:
+    """Each unit's group, unless the units are the larger of the two."""
+    if groups is None:
+        return None
+    first, numbered = _first_rows(codes), pd.factorize(groups.ravel())[0].reshape(groups.shape)
+    return groups[first] if np.array_equal(numbered[first][codes], numbered) else None
+
+
+def _averaged(study: Study, name: str, splits: Splits, owners: IntArray) -> Record:
+    record = copy.copy(study.records[name])
+    done = owners[study.splits.tests.places(np.flatnonzero(record.done))]
+    places, owners = np.unique(done, return_inverse=True)
+    responses = study.predictions(name).responses
+    record.splits, record.responses, record.scores, record.train_scores = splits, {}, {}, {}
+    record.failures = [failure for failure in record.failures if failure.kind != "scoring"]
+    for method in responses:
+        merged = _merged(study.target, responses, method, owners)
+        record.responses[method] = np.zeros(
+            (len(splits.tests.values), *merged.shape[1:]), merged.dtype
+        )
+        record.responses[method][places] = merged
+    return record
+
+
+def _merged(target: Target, responses: Any, method: str, owners: IntArray) -> Array:
+    if method != "predict" or target.task == "regression":
+        return _means(responses[method], owners)
+    probabilities = responses.get("predict_proba") if target.is_single_label else None
+    # A model with a threshold of its own does not predict its likeliest class, and gets a vote.
+    if probabilities is not None and np.array_equal(
+        target.classes[probabilities.argmax(axis=1)], responses["predict"]
+    ):
+        return np.asarray(target.classes[_means(probabilities, owners).argmax(axis=1)])
+    return vote(responses["predict"], owners, int(owners.max()) + 1)
+
+
+def _means(values: Array, owners: IntArray) -> Array:
+    """A missing value spoils its owner's mean, so that the gap stays in sight."""
+    sizes = np.bincount(owners)
+    totals = np.zeros((len(sizes), *values.shape[1:]))
+    np.add.at(totals, owners, values.astype(np.float64))
+    means = (totals.T / sizes).T
+    return np.asarray(means, values.dtype if values.dtype.kind == "f" else np.float64)
+
+
+def _first_rows(codes: IntArray) -> IntArray:
+    return np.unique(codes, return_index=True)[1]
