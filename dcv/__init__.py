@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from dcv.core.model import whole as whole
     from dcv.evaluation.candidates import grid as grid
     from dcv.evaluation.evaluate import evaluate as evaluate
+    from dcv.results.combining import combine as combine
     from dcv.results.result import Result as Result
 
 # Imported on first use, which keeps `import dcv` and `dcv --help` instant.
 _HOMES = {
     "ClusterError": "core.errors",
     "Result": "results.result",
+    "combine": "results.combining",
     "evaluate": "evaluation.evaluate",
     "grid": "evaluation.candidates",
     "whole": "core.model",
