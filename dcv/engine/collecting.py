@@ -33,10 +33,15 @@ class Collector:
         return self._records[round.number]
 
     def _keep(self, round: Round, outcome: Outcome) -> None:
-        if outcome.failures and self._on_error == "raise":
-            failure, model = outcome.failures[0], self._plan.workload.models[outcome.model]
-            error = failure.exception()
-            where = f"split {failure.split}" if len(round.splits.tests.values) else "all the data"
-            error.add_note(f"Raised by model {model.name!r} on {where}.")
-            raise error
+        if self._on_error == "raise":
+            raise_any_failure(self._plan, round, outcome)
         self.records(round)[outcome.model].add(outcome)
+
+
+def raise_any_failure(plan: Plan, round: Round, outcome: Outcome) -> None:
+    if outcome.failures:
+        failure, model = outcome.failures[0], plan.workload.models[outcome.model]
+        error = failure.exception()
+        where = f"split {failure.split}" if len(round.splits.tests.values) else "all the data"
+        error.add_note(f"Raised by model {model.name!r} on {where}.")
+        raise error

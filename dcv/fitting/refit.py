@@ -1,5 +1,6 @@
 """The plain way to an outcome, and the oracle for every other: clone, fit, ask."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -41,6 +42,8 @@ def fit_on(workspace: Workspace, index: int, fold: Fold) -> Any:
     model, rows = workspace.models[index], fold.train
     X, y = fold.X(model, rows), fold.y(rows)
     estimator = workspace.template(index).fresh(workspace.workload.seed, fold.number)
-    estimator = accepting_labels(estimator, y)
-    estimator.fit(*((X,) if y is None else (X, y)), **model.params.for_rows(rows))
+    params, around = model.params.for_rows(rows), workspace.workload.around_fit
+    with around(index, fold.number, estimator, X, y, params) if around else nullcontext():
+        estimator = accepting_labels(estimator, y)
+        estimator.fit(*((X,) if y is None else (X, y)), **params)
     return estimator

@@ -61,7 +61,8 @@ def finished(workspace: Workspace, job: Job, outcome: Outcome) -> Outcome:
         return outcome
     scores, failures = outcome.scores, outcome.failures
     if job.outputs.scores:
-        metrics = [m for m in workspace.metrics_for(outcome.model) if not m.needs_model]
+        wanted = workspace.metrics_for(outcome.model)
+        metrics = [m for m in wanted if not (m.needs_model or m.is_pooled)]
         tests = job.splits.numbered(outcome.splits).tests
         predictions = Predictions(target_of(workspace, job), tests, outcome.responses)
         more_scores, more_failures = score_predictions(metrics, predictions, outcome.splits)

@@ -1,6 +1,7 @@
 """Everything about a run that travels to each worker once."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,8 @@ from dcv.fitting.caught import WarningFilter, current_filters
 from dcv.scoring.metric import Metric
 
 Extract = Callable[[Any, Any, Any], Mapping[str, Any]]
+AroundFit = Callable[[int, int, Any, Any, Any, Mapping[str, Any]], AbstractContextManager[None]]
+"""Takes the model's and the split's number, then the estimator, X, y and fit parameters."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,8 @@ class Workload:
     seed: int
     metrics: tuple[Metric, ...] = ()
     extract: Extract | None = None
+    around_fit: AroundFit | None = None
+    """Entered for each plain fit; a run that needs it for all turns shortcuts off."""
     sklearn_config: Mapping[str, Any] = field(default_factory=get_config)
     warning_filters: tuple[WarningFilter, ...] = field(default_factory=current_filters)
 

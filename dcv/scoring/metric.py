@@ -27,6 +27,10 @@ _STANDARD_SCORE = {
 }
 
 
+class NotPerSplit:
+    """A ``scoring`` value that stands for no score of a single split."""
+
+
 @dataclass(frozen=True, eq=False)
 class Metric:
     """A scorer under the name that its column carries."""
@@ -38,6 +42,8 @@ class Metric:
     methods: tuple[str, ...] = ()
     """The responses it can be computed from, preferred first; none if it needs the model."""
     params: Params = field(default_factory=Params)
+    is_pooled: bool = False
+    """Whether test rows are scored all together, on the driver, and not split by split."""
 
     @classmethod
     def of(cls, scoring: Any, name: str | None = None) -> "Metric":
@@ -57,9 +63,13 @@ class Metric:
     def needs_model(self) -> bool:
         return not self.methods
 
+    @property
+    def is_own_score(self) -> bool:
+        return self.scorer is _own_score
+
     def for_estimator(self, estimator: Any) -> "Metric":
         """An equivalent that works from predictions, if the model's ``score`` is a usual one."""
-        standard = standard_score_of(estimator) if self.scorer is _own_score else None
+        standard = standard_score_of(estimator) if self.is_own_score else None
         if standard is None or self.params.fixed or set(self.params.per_row) - {"sample_weight"}:
             return self
         return replace(_named_metric(standard), name=self.name, params=self.params)
@@ -102,6 +112,11 @@ def _own_score(estimator: Any, *data: Any, **params: Any) -> Any:
 
 
 def _check_is_scorer(scoring: Any) -> None:
+    if isinstance(scoring, NotPerSplit):
+        raise ValueError(
+            f"scoring={scoring!r} is for searches and permutation tests. For a pooled score of "
+            "anything else, give the metric itself to dcv.evaluate(...).pooled()."
+        )
     if not callable(scoring):
         raise TypeError(
             f"scoring must be a name, a scorer, or a list or dict of them; got {scoring!r}."

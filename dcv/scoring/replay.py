@@ -12,6 +12,8 @@ from dcv.core.rows import take_rows
 from dcv.core.target import Target
 from dcv.scoring.metric import Metric
 
+NOT_A_NUMBER = "scoring must return a number"
+
 # Left alone, these guess which class each column belongs to from the labels in the test set.
 _TAKE_LABELS = ("neg_log_loss", "neg_brier_score", "d2_log_loss", "d2_brier", "top_k", "roc_auc_ov")
 
@@ -72,7 +74,6 @@ def replay_score(
 def as_number(score: Any, metric: Metric) -> float:
     if np.size(score) != 1 or np.asarray(score).dtype.kind not in "biuf":
         raise ValueError(
-            f"scoring must return a number, got {score} ({type(score)}) instead. "
-            f"(scorer={metric.name})"
+            f"{NOT_A_NUMBER}, got {score} ({type(score)}) instead. (scorer={metric.name})"
         )
     return float(np.asarray(score).item())
