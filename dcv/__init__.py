@@ -7,20 +7,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dcv.compat.curves import learning_curve as learning_curve
+    from dcv.compat.curves import validation_curve as validation_curve
+    from dcv.compat.permutation import permutation_test_score as permutation_test_score
+    from dcv.compat.prediction import cross_val_predict as cross_val_predict
+    from dcv.compat.searches import GridSearchCV as GridSearchCV
+    from dcv.compat.searches import RandomizedSearchCV as RandomizedSearchCV
+    from dcv.compat.validation import cross_val_score as cross_val_score
+    from dcv.compat.validation import cross_validate as cross_validate
     from dcv.core.errors import ClusterError as ClusterError
     from dcv.core.model import whole as whole
     from dcv.evaluation.candidates import grid as grid
     from dcv.evaluation.evaluate import evaluate as evaluate
     from dcv.results.combining import combine as combine
     from dcv.results.result import Result as Result
+    from dcv.scoring.pooling import pooled as pooled
 
 # Imported on first use, which keeps `import dcv` and `dcv --help` instant.
 _HOMES = {
     "ClusterError": "core.errors",
+    "GridSearchCV": "compat.searches",
+    "RandomizedSearchCV": "compat.searches",
     "Result": "results.result",
     "combine": "results.combining",
+    "cross_val_predict": "compat.prediction",
+    "cross_val_score": "compat.validation",
+    "cross_validate": "compat.validation",
     "evaluate": "evaluation.evaluate",
     "grid": "evaluation.candidates",
+    "learning_curve": "compat.curves",
+    "permutation_test_score": "compat.permutation",
+    "pooled": "scoring.pooling",
+    "validation_curve": "compat.curves",
     "whole": "core.model",
 }
 

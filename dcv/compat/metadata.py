@@ -1,0 +1,100 @@
+"""Which of a call's extra arguments go to the fit, to the splitter and to each scorer."""
+
+import copy
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from sklearn import get_config
+from sklearn.metrics import check_scoring
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+
+from dcv.compat.scorers import Scorers
+from dcv.core.errors import warn
+from dcv.scoring.metric import Metric
+
+
+def is_routing() -> bool:
+    return bool(get_config()["enable_metadata_routing"])
+
+
+def router_of(owner: Any, estimator: Any, cv: Any, scorers: Scorers | None) -> Any:
+    router = MetadataRouter(owner=owner)
+    router.add(estimator=estimator, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
+    router.add(splitter=cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+    if scorers is not None:
+        mapping = MethodMapping().add(caller="fit", callee="score")
+        mapping.add(caller="score", callee="score")
+        router.add(scorer=scorers.combined, method_mapping=mapping)
+    return router
+
+
+@dataclass(frozen=True, eq=False)
+class Metadata:
+    fit: Mapping[str, Any]
+    groups: Any = None
+    """For the splitter and for estimators that split again, when routing is off."""
+    split: Mapping[str, Any] | None = None
+    """For the splitter, when routing is on."""
+    score: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By metric."""
+
+    @classmethod
+    def of_function(
+        cls, caller: str, estimator: Any, cv: Any, scorers: Scorers | None, groups: Any, params: Any
+    ) -> Self:
+        if not is_routing():
+            return cls(params or {}, groups)
+        if groups is not None:
+            raise ValueError(
+                "`groups` can only be passed if metadata routing is off. While it is on, pass "
+                "params={'groups': groups}."
+            )
+        return cls._routed(router_of(caller, estimator, cv, scorers), scorers, params or {})
+
+    @classmethod
+    def of_search(cls, search: Any, scorers: Scorers, params: Mapping[str, Any]) -> Self:
+        """Without routing a search, unlike the functions, weights its scores as its fits."""
+        if is_routing():
+            return cls._routed(search, scorers, params)
+        fit = {name: value for name, value in params.items() if name != "groups"}
+        if (weights := params.get("sample_weight")) is None:
+            return cls(fit, params.get("groups"))
+        weighted = [m.name for m in scorers.metrics if _takes_weights(m, search, scorers)]
+        score = {name: {"sample_weight": weights} for name in weighted}
+        return cls(fit, params.get("groups"), score=score)
+
+    @classmethod
+    def _routed(cls, router: Any, scorers: Scorers | None, params: Mapping[str, Any]) -> Self:
+        routed = process_routing(router, "fit", **params)
+        score = {} if scorers is None else _by_metric(scorers, routed.scorer.score)
+        return cls(routed.estimator.fit, split=routed.splitter.split, score=score)
+
+
+def _by_metric(scorers: Scorers, params: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    if not scorers.are_several:
+        return {"score": params}
+    routed = process_routing(scorers.combined, "score", **params)
+    return {metric.name: routed[metric.name]["score"] for metric in scorers.metrics}
+
+
+def _takes_weights(metric: Metric, search: Any, scorers: Scorers) -> bool:
+    scorer = scorer_of(metric, search.estimator)
+    if metric.is_own_score:
+        takes = "sample_weight" in inspect.signature(search.estimator.score).parameters
+    elif hasattr(scorer, "set_score_request"):  # from make_scorer, whose call takes anything
+        takes = "sample_weight" in scorer.get_metadata_routing().score.requests
+    else:
+        takes = "sample_weight" in inspect.signature(scorer).parameters
+    if not takes:
+        label = f"{metric.name}={scorer}" if scorers.are_several else scorer
+        warn(f"The scoring {label} does not support sample_weight, so only the fits are weighted.")
+    return takes
+
+
+def scorer_of(metric: Metric, estimator: Any) -> Any:
+    """The scorer as scikit-learn would hold it. A copy, where the engine shares one."""
+    if metric.is_own_score:
+        return check_scoring(estimator)
+    return metric.scorer if metric.needs_model else copy.copy(metric.scorer)

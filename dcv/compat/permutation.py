@@ -1,0 +1,191 @@
+"""``permutation_test_score``."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+from sklearn import model_selection
+from sklearn.utils import check_random_state
+
+from dcv.compat.arguments import check_arguments, with_verbosity
+from dcv.compat.metadata import Metadata
+from dcv.compat.score_sheet import check_no_dict, pooled_score
+from dcv.compat.scorers import Scorers
+from dcv.compat.shuffles import Shuffle, choose_shuffle
+from dcv.compat.trial import Trial
+from dcv.core.arrays import FloatArray, IntArray
+from dcv.core.errors import warn
+from dcv.core.options import RunOptions, ShortcutLevel, StorePath
+from dcv.core.outcome import Outcome
+from dcv.core.splits import Splits
+from dcv.core.splitting import make_splits
+from dcv.engine.collecting import raise_any_failure
+from dcv.engine.plan import Plan
+from dcv.engine.running import run_plan
+from dcv.fitting.job import Round
+from dcv.results.record import Record
+
+_BLIND_TO_Y = (
+    model_selection.GroupKFold,
+    model_selection.GroupShuffleSplit,
+    model_selection.KFold,
+    model_selection.LeaveOneGroupOut,
+    model_selection.LeaveOneOut,
+    model_selection.LeavePGroupsOut,
+    model_selection.LeavePOut,
+    model_selection.PredefinedSplit,
+    model_selection.RepeatedKFold,
+    model_selection.ShuffleSplit,
+    model_selection.TimeSeriesSplit,
+)
+
+
+def permutation_test_score(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    cv: Any = None,
+    n_permutations: int = 100,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+    verbose: int = 0,
+    scoring: Any = None,
+    params: dict[str, Any] | None = None,
+    permute: Literal["auto", "rows", "within_groups", "groups"] = "auto",
+    client: Any = None,
+    store: StorePath | None = None,
+    timeout: float | None = None,
+    shortcuts: ShortcutLevel = "exact",
+    progress: bool | None = None,
+) -> tuple[float, FloatArray, float]:
+    """How often a permuted target gives a cross-validated score as good as the true one's.
+
+    The arguments are those of ``sklearn.model_selection.permutation_test_score``, and the run
+    options of ``evaluate``: ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+
+    Parameters
+    ----------
+    scoring : str, scorer or the result of ``pooled``, optional
+    permute : {"auto", "rows", "within_groups", "groups"}
+        What exchanges targets: any two rows, the rows of one group, or whole groups. The last is
+        for a target that belongs to the group, such as a subject's diagnosis; one that varies
+        needs groups of one size. "auto" is "within_groups" if ``groups`` is given, else "rows".
+
+    Returns
+    -------
+    score : float
+    permutation_scores : ndarray of shape (n_permutations,)
+    pvalue : float
+        NaN if ``score`` is. Permutations whose score is NaN are left out of it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_iris(return_X_y=True)
+    >>> score, null, pvalue = permutation_test_score(GaussianNB(), X, y, n_permutations=19)
+    >>> float(pvalue)
+    0.05
+    """
+    check_arguments("permutation_test_score", locals())
+    options = with_verbosity(
+        RunOptions(client, n_jobs, store, timeout, shortcuts, progress), verbose
+    )
+    if y is None:
+        raise ValueError("y is missing, and a permutation test permutes it.")
+    caller, generator = "permutation_test_score", check_random_state(random_state)
+    scorers = Scorers.single(caller, estimator, scoring, poolable=True)
+    metadata = Metadata.of_function(caller, estimator, cv, scorers, groups, params)
+    trial = Trial.of(estimator, X, y, cv, scorers, metadata, options)
+    if permute == "auto":
+        permute = "rows" if groups is None else "within_groups"
+    data = trial.workload.data
+    labels = (params or {}).get("groups") if groups is None else data.groups
+    shuffle = choose_shuffle(permute, data.target, labels)
+    scores = _Permutations(trial, metadata, n_permutations).run(shuffle, generator)
+    return scores[0], scores[1:], _p_value(scores[0], scores[1:], trial)
+
+
+class _Permutations:
+    """Round 0 has the true target. Of a finished round only its score is kept."""
+
+    def __init__(self, trial: Trial, metadata: Metadata, count: int) -> None:
+        self._trial, self._metadata, self._data = trial, metadata, trial.workload.data
+        self._scores = np.full(count + 1, np.nan)
+        self._open: dict[int, Record] = {}
+        self._unchanged: list[int] = []
+
+    def run(self, shuffle: Shuffle, generator: np.random.RandomState) -> FloatArray:
+        trial = self._trial
+        rounds = self._rounds(shuffle, generator)
+        plan = Plan(trial.workload, rounds, len(self._scores) * len(trial.splits))
+
+        def keep(round: Round, outcome: Outcome) -> None:
+            raise_any_failure(plan, round, outcome)
+            self._keep(round, outcome)
+
+        run_plan(plan, trial.options, keep)
+        self._scores[self._unchanged] = self._scores[0]
+        return self._scores
+
+    def _rounds(self, shuffle: Shuffle, generator: np.random.RandomState) -> Iterator[Round]:
+        outputs = self._trial.outputs()
+        yield Round(0, self._trial.splits, outputs)
+        for number in range(1, len(self._scores)):
+            order = shuffle(generator)
+            splits = self._splits_for(order)
+            if self._changes_nothing(order, splits):
+                self._unchanged.append(number)  # an exact tie, whatever rounding would say
+            else:
+                yield Round(number, splits, outputs, order)
+
+    def _splits_for(self, order: IntArray) -> Splits:
+        splitter = self._trial.splitter
+        if _always_splits_alike(splitter):
+            return self._trial.splits
+        permuted = replace(self._data, target=self._data.target.take(order))
+        return make_splits(splitter, permuted, self._metadata.split)
+
+    def _changes_nothing(self, order: IntArray, splits: Splits) -> bool:
+        values, first = self._data.target.values, self._trial.splits
+        return np.array_equal(values[order], values) and splits.fingerprint == first.fingerprint
+
+    def _keep(self, round: Round, outcome: Outcome) -> None:
+        if round.number not in self._open:
+            self._open[round.number] = Record(round.splits)
+        record = self._open[round.number]
+        record.add(outcome)
+        if record.done.all():
+            self._scores[round.number] = self._score(self._open.pop(round.number), round)
+
+    def _score(self, record: Record, round: Round) -> float:
+        (metric,) = self._trial.workload.metrics
+        if metric.is_pooled:
+            return pooled_score(record, metric, round.target(self._data))
+        check_no_dict(list(record.scores))
+        return float(record.scores["score"].mean())
+
+
+def _always_splits_alike(splitter: Any) -> bool:
+    if not hasattr(splitter, "split"):
+        return True
+    shuffles = getattr(splitter, "shuffle", hasattr(splitter, "random_state"))
+    is_repeatable = not shuffles or isinstance(splitter.random_state, int)
+    return type(splitter) in _BLIND_TO_Y and is_repeatable
+
+
+def _p_value(score: float, null: FloatArray, trial: Trial) -> float:
+    known = null[~np.isnan(null)]
+    if np.isnan(score) or not len(known):
+        whose = "The score" if np.isnan(score) else "Every permutation's score"
+        warn(f"{whose} is NaN, and so is the p-value: {trial.why_undefined()}")
+        return np.float64(np.nan)
+    if len(known) < len(null):
+        warn(
+            f"The p-value leaves out {len(null) - len(known):,} of {len(null):,} permutations, "
+            f"whose score is NaN: {trial.why_undefined()}"
+        )
+    return np.float64((np.count_nonzero(known >= score) + 1) / (len(known) + 1))

@@ -1,0 +1,110 @@
+"""A ``scoring`` argument, read by scikit-learn's rules, as the engine's metrics."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.metrics import check_scoring
+
+from dcv.compat.arguments import InvalidArgument
+from dcv.core.dataset import Dataset
+from dcv.core.errors import counted, warn
+from dcv.core.model import Params
+from dcv.core.splits import Splits
+from dcv.scoring.formulas import is_undefined_on_one_row
+from dcv.scoring.metric import Metric
+from dcv.scoring.pooling import Pooled
+
+# On one row these have a value, but the mean of those values is another metric.
+_ALTERED_BY_ONE_ROW = (
+    *("neg_root_mean", "neg_median", "neg_max", "balanced_accuracy", "matthews"),
+    *("f1", "precision", "recall", "jaccard"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Scorers:
+    """A lone scorer goes by the name "score"."""
+
+    metrics: tuple[Metric, ...]
+    combined: Any
+    """scikit-learn's one callable for them all, which knows what metadata each asks for."""
+    are_several: bool
+
+    @classmethod
+    def of(cls, estimator: Any, scoring: Any, *, poolable: bool = False) -> Self:
+        metric_of = _poolable_metric if poolable else Metric.of
+        if isinstance(scoring, list | tuple | set):
+            combined = check_scoring(estimator, scoring)
+            return cls(tuple(Metric.of(name) for name in scoring), combined, True)
+        if isinstance(scoring, dict):
+            combined = check_scoring(estimator, {k: _plain(v) for k, v in scoring.items()})
+            return cls(tuple(metric_of(v, name) for name, v in scoring.items()), combined, True)
+        combined = check_scoring(estimator, _plain(scoring))
+        return cls((metric_of(scoring, "score"),), combined, False)
+
+    @classmethod
+    def single(cls, caller: str, estimator: Any, scoring: Any, *, poolable: bool = False) -> Self:
+        if isinstance(scoring, list | tuple | set | dict):
+            raise InvalidArgument(
+                f"The 'scoring' parameter of {caller} must be one metric's name, a scorer or None. "
+                f"Got {scoring!r} instead; cross_validate takes several."
+            )
+        return cls.of(estimator, scoring, poolable=poolable)
+
+    def metrics_on(self, data: Dataset, params: Mapping[str, Any]) -> tuple[Metric, ...]:
+        """Each metric with its own entry of ``params``."""
+        metrics = (
+            replace(metric, params=Params.of(params.get(metric.name), data.n_samples))
+            for metric in self.metrics
+        )
+        return tuple(metrics if data.target.has_classes else map(_without_classes, metrics))
+
+
+def _plain(scoring: Any) -> Any:
+    return scoring.scoring if isinstance(scoring, Pooled) else scoring
+
+
+def _poolable_metric(scoring: Any, name: str) -> Metric:
+    return replace(Metric.of(_plain(scoring), name), is_pooled=isinstance(scoring, Pooled))
+
+
+def _without_classes(metric: Metric) -> Metric:
+    """Only its model can say what the columns of a non-classifier's probabilities mean."""
+    is_replayable = metric.is_pooled or metric.methods == ("predict",)
+    return metric if is_replayable else replace(metric, methods=())
+
+
+def warn_of_single_rows(metrics: Iterable[Metric], splits: Splits, data: Dataset) -> None:
+    """Say once per metric what test sets of one row do to it."""
+    n_single = int((splits.tests.sizes == 1).sum())
+    if not n_single or data.y is None:
+        return
+    for metric in metrics:
+        name = metric.standard or ""
+        if metric.is_pooled:
+            _warn_of_pooled_ranking(name, n_single == len(splits))
+        elif effect := _effect_of_one_row(name, data, n_single == len(splits)):
+            warn(
+                f"{name} {effect} on {counted(n_single, 'test set')} of one sample. Score all the "
+                f"predictions at once: dcv.evaluate(...).pooled({name!r}), or in a search or a "
+                f"permutation test scoring=dcv.pooled({name!r}).",
+                UndefinedMetricWarning,
+            )
+
+
+def _effect_of_one_row(name: str, data: Dataset, are_all_single: bool) -> str | None:
+    has_one_output = data.target.values.ndim == 1
+    if is_undefined_on_one_row(name) and (has_one_output or not data.target.has_classes):
+        return "is not defined"
+    is_altered = name.startswith(_ALTERED_BY_ONE_ROW) and not name.endswith(("micro", "samples"))
+    return "loses its meaning" if is_altered and are_all_single else None
+
+
+def _warn_of_pooled_ranking(name: str, are_all_single: bool) -> None:
+    if are_all_single and name.startswith(("roc_auc", "average_precision")):
+        warn(
+            f"Pooled leave-one-out {name} is biased downwards, since leaving a sample out makes "
+            "its class rarer. Repeated stratified folds do not have this bias."
+        )

@@ -1,0 +1,71 @@
+"""A search's ``cv_results_``."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from dcv.compat.score_sheet import ScoreSheet
+from dcv.compat.trial import Settings
+from dcv.core.arrays import Array, FloatArray
+from dcv.core.errors import warn
+from dcv.fitting.workload import Workload
+
+
+def search_results(
+    sheet: ScoreSheet, candidates: Sequence[Settings], workload: Workload, with_train: bool
+) -> dict[str, Any]:
+    results = _spread("fit_time", sheet.fit_seconds) | _spread("score_time", sheet.score_seconds)
+    for name in dict.fromkeys(name for settings in candidates for name in settings):
+        results[f"param_{name}"] = _param_column(name, candidates)
+    results["params"] = candidates
+    pooled = {metric.name: metric for metric in workload.metrics if metric.is_pooled}
+    for name in sheet.names:
+        if name in pooled:
+            results[f"mean_test_{name}"] = sheet.pooled(pooled[name], workload)
+            results[f"std_test_{name}"] = np.full(len(candidates), np.nan)
+        else:
+            results |= _by_split(f"test_{name}", sheet.test(name))
+        _warn_unless_finite("test", results[f"mean_test_{name}"])
+        results[f"rank_test_{name}"] = _ranks(results[f"mean_test_{name}"])
+        if with_train:
+            results |= _by_split(f"train_{name}", sheet.train(name))
+            _warn_unless_finite("train", results[f"mean_train_{name}"])
+    return results
+
+
+def _spread(key: str, values: FloatArray) -> dict[str, Any]:
+    with np.errstate(invalid="ignore"):
+        return {f"mean_{key}": values.mean(axis=1), f"std_{key}": values.std(axis=1)}
+
+
+def _by_split(key: str, scores: FloatArray) -> dict[str, Any]:
+    columns = {f"split{split}_{key}": column for split, column in enumerate(scores.T)}
+    return columns | _spread(key, scores)
+
+
+def _warn_unless_finite(rows: str, means: FloatArray) -> None:
+    if not np.isfinite(means).all():
+        warn(f"One or more of the {rows} scores are non-finite: {means}")
+
+
+def _ranks(means: FloatArray) -> Array:
+    """From 1; equal scores share a rank, and NaN comes after every number."""
+    known = ~np.isnan(means)
+    ranks = np.full(len(means), known.sum() + 1, np.int32)
+    ranks[known] = rankdata(-means[known], method="min")
+    return ranks
+
+
+def _param_column(name: str, candidates: Sequence[Settings]) -> Any:
+    """Masked where a candidate does not set the parameter."""
+    given = {at: settings[name] for at, settings in enumerate(candidates) if name in settings}
+    are_numbers = all(
+        isinstance(value, int | float | np.number | np.bool_) for value in given.values()
+    )
+    dtype = np.array(list(given.values())).dtype if are_numbers else object
+    column = np.ma.masked_array(np.zeros(len(candidates), dtype), mask=True)
+    for at, value in given.items():
+        column[at] = value
+    return column

@@ -1,0 +1,138 @@
+"""``cross_validate`` and ``cross_val_score``."""
+
+from typing import Any
+
+import numpy as np
+
+from dcv.compat.arguments import check_arguments, with_verbosity
+from dcv.compat.failures import ErrorScore, on_error
+from dcv.compat.metadata import Metadata
+from dcv.compat.score_sheet import ScoreSheet, check_no_dict
+from dcv.compat.scorers import Scorers
+from dcv.compat.trial import Trial, configured
+from dcv.core.arrays import FloatArray
+from dcv.core.options import RunOptions, ShortcutLevel, StorePath
+from dcv.results.record import Record
+
+
+def cross_validate(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    scoring: Any = None,
+    cv: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    params: dict[str, Any] | None = None,
+    pre_dispatch: int | str = "2*n_jobs",
+    return_train_score: bool = False,
+    return_estimator: bool = False,
+    return_indices: bool = False,
+    error_score: ErrorScore = np.nan,
+    client: Any = None,
+    store: StorePath | None = None,
+    timeout: float | None = None,
+    shortcuts: ShortcutLevel = "exact",
+    progress: bool | None = None,
+) -> dict[str, Any]:
+    """One or several scores on each split, with the times that they took.
+
+    The arguments are those of ``sklearn.model_selection.cross_validate``, and the run
+    options of ``evaluate``: ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+
+    Returns
+    -------
+    dict
+        ``fit_time``, ``score_time`` and ``test_<metric>``, each with an entry per split; on
+        request ``train_<metric>``, ``estimator`` and ``indices``. A lone metric is named "score".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_iris(return_X_y=True)
+    >>> list(cross_validate(GaussianNB(), X, y, scoring=["accuracy", "neg_log_loss"]))
+    ['fit_time', 'score_time', 'test_accuracy', 'test_neg_log_loss']
+    """
+    check_arguments("cross_validate", locals())
+    options = with_verbosity(
+        RunOptions(client, n_jobs, store, timeout, shortcuts, progress), verbose
+    )
+    scorers = Scorers.of(estimator, scoring)
+    metadata = Metadata.of_function("cross_validate", estimator, cv, scorers, groups, params)
+    trial = Trial.of(estimator, X, y, cv, scorers, metadata, options)
+    outputs = trial.outputs(train_scores=return_train_score, fitted=return_estimator)
+    sheet = ScoreSheet.of(trial.run(outputs, on_error(error_score)), scorers, error_score)
+    results: dict[str, Any] = {
+        "fit_time": sheet.fit_seconds[0],
+        "score_time": sheet.score_seconds[0],
+    }
+    if return_estimator:
+        results["estimator"] = _estimators(trial, sheet.records[0])
+    if return_indices:
+        trains, tests = zip(*trial.splits, strict=True)
+        results["indices"] = {"train": trains, "test": tests}
+    for name in sheet.names:
+        results[f"test_{name}"] = sheet.test(name)[0]
+        if return_train_score:
+            results[f"train_{name}"] = sheet.train(name)[0]
+    return results
+
+
+def cross_val_score(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    scoring: Any = None,
+    cv: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    params: dict[str, Any] | None = None,
+    pre_dispatch: int | str = "2*n_jobs",
+    error_score: ErrorScore = np.nan,
+    client: Any = None,
+    store: StorePath | None = None,
+    timeout: float | None = None,
+    shortcuts: ShortcutLevel = "exact",
+    progress: bool | None = None,
+) -> FloatArray:
+    """The score on each split.
+
+    The arguments are those of ``sklearn.model_selection.cross_val_score``, and the run
+    options of ``evaluate``: ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+
+    Returns
+    -------
+    ndarray of shape (n_splits,)
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> cross_val_score(GaussianNB(), *load_iris(return_X_y=True), cv=3).round(2)
+    array([0.92, 0.94, 0.96])
+    """
+    check_arguments("cross_val_score", locals())
+    options = with_verbosity(
+        RunOptions(client, n_jobs, store, timeout, shortcuts, progress), verbose
+    )
+    scorers = Scorers.single("cross_val_score", estimator, scoring)
+    metadata = Metadata.of_function("cross_val_score", estimator, cv, scorers, groups, params)
+    trial = Trial.of(estimator, X, y, cv, scorers, metadata, options)
+    sheet = ScoreSheet.of(trial.run(trial.outputs(), on_error(error_score)), scorers, error_score)
+    check_no_dict(sheet.names)
+    scores: FloatArray = sheet.test()[0]
+    return scores
+
+
+def _estimators(trial: Trial, record: Record) -> list[Any]:
+    """Where a split failed, an unfitted one keeps its place."""
+    estimator = trial.workload.models[0].estimator
+    return [
+        trial.handed_back(record.fitted[split]) if is_done else configured(estimator, {})
+        for split, is_done in enumerate(record.done)
+    ]
