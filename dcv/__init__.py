@@ -19,16 +19,31 @@ if TYPE_CHECKING:
     from dcv.core.model import whole as whole
     from dcv.evaluation.candidates import grid as grid
     from dcv.evaluation.evaluate import evaluate as evaluate
+    from dcv.fitting.early_stopping import EarlyStopping as EarlyStopping
     from dcv.results.combining import combine as combine
     from dcv.results.result import Result as Result
     from dcv.scoring.pooling import pooled as pooled
+    from dcv.stacking.assessing import assess_stack as assess_stack
+    from dcv.stacking.estimators import StackingClassifier as StackingClassifier
+    from dcv.stacking.estimators import StackingRegressor as StackingRegressor
+    from dcv.stacking.from_result import blend as blend
+    from dcv.stacking.from_result import stack as stack
+    from dcv.stacking.weights import ConvexWeights as ConvexWeights
+    from dcv.stacking.weights import GreedyWeights as GreedyWeights
 
 # Imported on first use, which keeps `import dcv` and `dcv --help` instant.
 _HOMES = {
     "ClusterError": "core.errors",
+    "ConvexWeights": "stacking.weights",
+    "EarlyStopping": "fitting.early_stopping",
+    "GreedyWeights": "stacking.weights",
     "GridSearchCV": "compat.searches",
     "RandomizedSearchCV": "compat.searches",
     "Result": "results.result",
+    "StackingClassifier": "stacking.estimators",
+    "StackingRegressor": "stacking.estimators",
+    "assess_stack": "stacking.assessing",
+    "blend": "stacking.from_result",
     "combine": "results.combining",
     "cross_val_predict": "compat.prediction",
     "cross_val_score": "compat.validation",
@@ -38,6 +53,7 @@ _HOMES = {
     "learning_curve": "compat.curves",
     "permutation_test_score": "compat.permutation",
     "pooled": "scoring.pooling",
+    "stack": "stacking.from_result",
     "validation_curve": "compat.curves",
     "whole": "core.model",
 }

@@ -1,9 +1,9 @@
 """Where and how a run happens, as one value."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, Unpack
 
 from dcv.core.errors import check_choice
 
@@ -46,6 +46,10 @@ class RunOptions:
             raise ValueError(f"timeout must be a positive number of seconds; got {timeout!r}.")
         if not isinstance(self.store, str | os.PathLike | None):
             raise TypeError(f"store must be the path of a file; got {self.store!r}.")
+
+    def updated(self, **changes: Unpack[RunKeywords]) -> "RunOptions":
+        """A new ``n_jobs`` is a new place to run, so it sets the old client aside."""
+        return replace(replace(self, client=None) if "n_jobs" in changes else self, **changes)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "client": portable_client(self.client)}

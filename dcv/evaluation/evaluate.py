@@ -19,6 +19,7 @@ from dcv.engine.plan import Plan
 from dcv.engine.randomness import Chance
 from dcv.evaluation import arguments
 from dcv.evaluation.candidates import GridName, named_estimators
+from dcv.fitting.early_stopping import follow_time_order
 from dcv.fitting.job import Outputs, Round
 from dcv.fitting.workload import Extract, Workload
 from dcv.results.record import Record
@@ -126,10 +127,13 @@ def evaluate(
         for name, estimator in estimators.items()
     )
     chance = Chance(data, options, random_state)
-    splits = chance.splits(choose_splitter(cv, data, group_aware=True))
+    splitter = choose_splitter(cv, data, group_aware=True)
+    splits = chance.splits(splitter)
+    follow_time_order([model.estimator for model in candidates], splits)
     workload = Workload(data, candidates, chance.seed(candidates), metrics, extract)
     settings = {str(name): name.settings for name in estimators if isinstance(name, GridName)}
-    study = _empty_study(Source(workload, options), splits, weights)
+    source = Source(workload, options, splitter if hasattr(splitter, "split") else None)
+    study = _empty_study(source, splits, weights)
     return run_study(replace(study, settings=settings), on_error)
 
 

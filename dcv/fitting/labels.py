@@ -25,6 +25,10 @@ class EncodedLabels(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> Any:
         return self.classes_[self.estimator.predict(X)]
 
+    def set_params(self, **params: Any) -> Self:
+        self.estimator.set_params(**params)
+        return self
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or "estimator" not in vars(self):
             raise AttributeError(name)

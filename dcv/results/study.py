@@ -24,6 +24,8 @@ class Source:
 
     workload: Workload
     options: RunOptions
+    splitter: Any = None
+    """None if the splits were listed, and so belong to these rows alone."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""Meta-models over out-of-fold predictions, fitted in the caller's process."""

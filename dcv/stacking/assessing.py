@@ -1,0 +1,151 @@
+"""An honest estimate of how well a stack predicts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any, Unpack
+
+import numpy as np
+
+from dcv.core.arrays import IntArray
+from dcv.core.errors import counted, warn
+from dcv.core.failure import Failure
+from dcv.core.model import RESPONSE_METHODS, Model
+from dcv.core.options import RunKeywords
+from dcv.core.outcome import Outcome
+from dcv.core.rows import take_rows
+from dcv.engine.collecting import Collector
+from dcv.engine.complaints import complain
+from dcv.engine.plan import Plan
+from dcv.evaluation.evaluate import run_study
+from dcv.fitting.caught import catching, current_filters
+from dcv.fitting.job import Outputs, Round
+from dcv.fitting.responses import respond
+from dcv.results.record import Record
+from dcv.results.result import Result, study_of
+from dcv.results.study import Source, Study
+from dcv.stacking.features import Column
+from dcv.stacking.meta import Recipe
+from dcv.stacking.nesting import Nesting, fewer_folds, nest
+from dcv.stacking.pool import Pool, columns_for, recipe_for, source_of
+from dcv.stacking.refitting import narrowed
+from dcv.stacking.weights import Truth
+
+STACK = "stack"
+
+
+def assess_stack(
+    result: Result,
+    final_estimator: Any = None,
+    *,
+    passthrough: bool = False,
+    models: Sequence[str] | None = None,
+    **run_options: Unpack[RunKeywords],
+) -> Result:
+    """Cross-validate the stack that ``stack`` would fit with the same arguments.
+
+    Scoring a meta-model on the out-of-fold predictions leaks, since the models that made its
+    training features saw its test rows. This gives what nested cross-validation gives; on K folds
+    it takes K(K-1)/2 further fits of each base model.
+
+    Returns
+    -------
+    Result
+        The result's models, and one named ``"stack"``, on the same splits. Leave-one-out, or more
+        than 50 folds, has too many pairs: then all are assessed on 10 folds, with a warning.
+    """
+    study = study_of(result)
+    recipe = recipe_for(study, final_estimator, passthrough)
+    columns = columns_for(study, recipe, models)
+    source, members = source_of(study, columns)
+    _check_assessable(study, source)
+    source = replace(source, options=source.options.updated(**run_options))
+    study, remark = _on_few_enough_splits(replace(study, source=source))
+    nesting = nest(study)
+    inner = _inner_records(source, members, columns, nesting)
+    record = _Assessment(study, recipe, columns, source.workload.data.X).record(nesting, inner)
+    record.note = f"{nesting.description}: {counted(len(nesting.inner), 'further fit')} per model"
+    record.note += remark
+    complain([(STACK, f) for f in record.failures], len(study.splits), "See result.failures.")
+    return Result(replace(study, records={**study.records, STACK: record}))
+
+
+def _check_assessable(study: Study, source: Source) -> None:
+    if any(model.name == STACK for model in source.workload.models):
+        raise ValueError(f"A model is already named {STACK!r}; give it another name in evaluate.")
+    if study.metrics[0].needs_model:
+        raise ValueError(
+            f"The scorer {study.metrics[0].name!r} takes the fitted model, and an assessed stack "
+            "has only predictions. Give evaluate a metric's name or a make_scorer as its first."
+        )
+
+
+def _on_few_enough_splits(study: Study) -> tuple[Study, str]:
+    folds = fewer_folds(study)
+    if folds is None:
+        return study, ""
+    remark = f"on {len(folds)} folds, since {len(study.splits):,} splits have too many pairs"
+    warn(f"The stack and its base models are assessed {remark}.")
+    return study_of(run_study(replace(study, splits=folds, records={}), "record")), f"; {remark}"
+
+
+def _inner_records(
+    source: Source, members: Sequence[Model], columns: Sequence[Column], nesting: Nesting
+) -> dict[str, Record]:
+    models = [replace(m, methods=(c.method,)) for m, c in zip(members, columns, strict=True)]
+    round = Round(0, nesting.inner, Outputs(responses=True))
+    collector = Collector(Plan.of(narrowed(source.workload, models), round), "record")
+    records = collector.run(source.options).records(round)
+    for model, record in zip(models, records, strict=True):
+        if not record.done.any():
+            message = (
+                f"Model {model.name!r} failed on every inner split; leave it out with models=."
+            )
+            raise ValueError(message) from record.failures[0].exception()
+    return {model.name: record for model, record in zip(models, records, strict=True)}
+
+
+@dataclass(frozen=True, eq=False)
+class _Assessment:
+    study: Study
+    recipe: Recipe
+    columns: Sequence[Column]
+    X: Any
+
+    def record(self, nesting: Nesting, inner: Mapping[str, Record]) -> Record:
+        splits = self.study.splits
+        outer = Pool.of(self.study.records, self.columns)
+        pool = Pool.of(inner, self.columns) + outer
+        causes = [f for record in inner.values() for f in record.failures]
+        record = Record(splits)
+        with catching(current_filters()) as log:
+            for position, number in enumerate(splits.numbers.tolist()):
+                train = pool.take(nesting.training_rows(position))
+                test = outer.take(splits.tests.places(np.array([position])))
+                try:
+                    _check_answered(train, test, causes)
+                    record.add(self._outcome(train.for_training(), test, np.array([number])))
+                except Exception as error:
+                    record.add(Outcome.failed(0, 0, [Failure.of(error, number)]))
+        log.repeat()
+        further = sum(r.fit_seconds.sum() + r.score_seconds.sum() for r in inner.values())
+        record.fit_seconds += further / len(splits)
+        return record
+
+    def _outcome(self, train: Pool, test: Pool, number: IntArray) -> Outcome:
+        started, target = perf_counter(), self.study.target
+        truth = Truth(target, train.samples, self.study.score_weights)
+        meta = self.recipe.fit(self.columns, train.responses, truth, self.X)
+        rows = take_rows(self.X, test.samples) if meta.passthrough else None
+        methods = [method for method in RESPONSE_METHODS if hasattr(meta.estimator, method)]
+        responses = respond(meta.estimator, methods, meta.features(test.responses, rows), target)
+        seconds = np.array([perf_counter() - started])
+        return Outcome(0, 0, number, seconds, np.zeros(1), responses=responses)
+
+
+def _check_answered(train: Pool, test: Pool, inner_failures: Sequence[Failure]) -> None:
+    if not test.answered.all():
+        raise RuntimeError("A base model has no predictions for this split.")
+    if not train.answered.all():
+        cause = f" The first failure was {inner_failures[0].message}" if inner_failures else ""
+        raise RuntimeError(f"A base model lacks predictions to train the meta-model on.{cause}")

@@ -1,0 +1,196 @@
+"""What the stacking classifier and regressor have in common."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import TransformerMixin, is_classifier, is_regressor
+from sklearn.utils import Bunch
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from dcv.core.arrays import Array
+from dcv.core.dataset import Dataset
+from dcv.core.errors import check_choice
+from dcv.core.model import Model, Params
+from dcv.core.splitting import choose_splitter
+from dcv.engine.estimator_options import RunOptionsMixin
+from dcv.engine.inner_groups import with_groups
+from dcv.engine.randomness import Chance
+from dcv.stacking.features import choose_method
+from dcv.stacking.members import WithMembers
+from dcv.stacking.meta import MetaModel, Recipe, default_estimator, explain_refused_weights
+from dcv.stacking.training import Trained, Training
+from dcv.stacking.weights import Weighting
+
+
+def final_has(method: str) -> Callable[[Any], bool]:
+    def check(stack: Any) -> bool:
+        final = getattr(stack, "final_estimator_", None)
+        if final is None:
+            final = stack._final_estimator()
+        if isinstance(final, Weighting):
+            return method != "decision_function"
+        getattr(final, method)  # its AttributeError becomes the cause of the stack's
+        return True
+
+    return check
+
+
+class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
+    final_estimator: Any
+    cv: Any
+    passthrough: bool
+
+    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+        """Fit the base models on the folds and on all the data, and the meta-model.
+
+        ``sample_weight`` goes to every model, and ``groups`` to the splitter and to base models
+        that split by group. Other arguments need scikit-learn's metadata routing.
+        """
+        self._check_fit_params(fit_params)
+        members, options = self._checked_members(), self._run_options()
+        recipe = Recipe(self._final_estimator(), is_classifier(self), self.passthrough)
+        check_choice("passthrough", self.passthrough, (True, False))
+        task: Any = "classification" if recipe.is_classifier else "regression"
+        data = Dataset.of(X, self._checked_target(y), task, fit_params.get("groups"))
+        training = self._training(data, members, recipe, fit_params)
+        if isinstance(self.cv, str) and self.cv == "prefit":
+            return self._adopt(training.on_prefit(X), data)
+        chance = Chance(data, options)
+        splits = chance.splits(choose_splitter(self.cv, data, group_aware=True))
+        seed = chance.seed([*training.models, Model("final_estimator", recipe.estimator)])
+        training = replace(training, recipe=replace(training.recipe, seed=seed))
+        try:
+            return self._adopt(training.on_folds(splits, options), data)
+        except TypeError as error:
+            explain_refused_weights(error, " or ".join(members))
+            raise
+
+    def transform(self, X: Any) -> Any:
+        """What the meta-model reads for these rows."""
+        return self._features(X)
+
+    @available_if(final_has("predict"))  # type: ignore[untyped-decorator]
+    def predict(self, X: Any, **predict_params: Any) -> Any:
+        """The meta-model's predictions. It is given ``predict_params``."""
+        features = self._features(X)
+        if predict_params and get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, "predict", **predict_params)
+            predict_params = routed.final_estimator_["predict"]
+        return self.final_estimator_.predict(features, **predict_params)
+
+    @property
+    def n_features_in_(self) -> int:
+        if not hasattr(self, "estimators_"):
+            raise AttributeError(f"{type(self).__name__} object has no attribute n_features_in_")
+        return int(self.estimators_[0].n_features_in_)
+
+    @property
+    def weights_(self) -> Any:
+        """Each base model's weight, if the meta-model is a weighted mean."""
+        if (weights := self._meta.weights) is None:
+            raise AttributeError("Only ConvexWeights and GreedyWeights give a stack weights_.")
+        return weights
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the columns of ``transform``."""
+        check_is_fitted(self)
+        known = getattr(self, "feature_names_in_", None)
+        if input_features is not None:
+            if known is not None and not np.array_equal(known, input_features):
+                raise ValueError("input_features is not equal to feature_names_in_")
+            if len(input_features) != self.n_features_in_:
+                raise ValueError(
+                    f"input_features should have length equal to {self.n_features_in_}"
+                )
+            known = input_features
+        if self.passthrough and known is None:
+            known = [f"x{column}" for column in range(self.n_features_in_)]
+        passed = list(known if known is not None and self.passthrough else ())
+        return np.array([*self._meta.names, *passed], dtype=object)
+
+    def get_metadata_routing(self) -> Any:
+        """Where ``fit`` and ``predict`` send metadata."""
+        router = MetadataRouter(owner=self)
+        for name, member in self._members().items():
+            router.add(**{name: member}, method_mapping=_calling("fit", "fit"))
+        if hasattr(self.cv, "get_n_splits"):
+            router.add(cv=self.cv, method_mapping=_calling("fit", "split"))
+        final = getattr(self, "final_estimator_", self.final_estimator)
+        return router.add(final_estimator_=final, method_mapping=_calling("predict", "predict"))
+
+    def _final_estimator(self) -> Any:
+        given = self.final_estimator
+        return default_estimator(is_classifier(self)) if given is None else given
+
+    def _checked_target(self, y: Any) -> Any:
+        raise NotImplementedError
+
+    def _wanted_methods(self, recipe: Recipe) -> tuple[str, ...]:
+        return recipe.methods
+
+    def _check_fit_params(self, fit_params: Mapping[str, Any]) -> None:
+        others = fit_params.keys() - {"sample_weight", "groups"}
+        if others and not get_config()["enable_metadata_routing"]:
+            raise ValueError(
+                f"Passing {sorted(others)} to {type(self).__name__}.fit is only supported if "
+                "enable_metadata_routing=True; see sklearn.set_config."
+            )
+
+    def _training(
+        self, data: Dataset, members: Mapping[str, Any], recipe: Recipe, given: Mapping[str, Any]
+    ) -> Training:
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, "fit", **given)
+            params = {name: routed[name]["fit"] for name in members}
+        else:
+            shared = {name: given[name] for name in given.keys() & {"sample_weight"}}
+            params = {name: with_groups(shared, m, data.groups) for name, m in members.items()}
+        models = [
+            Model(name, member, Params.of(params[name], data.n_samples), (method,))
+            for name, member in members.items()
+            for method in [self._method_of(name, member, recipe)]
+        ]
+        weights = given.get("sample_weight")
+        if weights is not None:
+            weights = np.broadcast_to(np.asarray(weights, np.float64), data.n_samples)
+        others = {k: v for k, v in given.items() if k not in ("sample_weight", "groups")}
+        recipe = replace(recipe, params=Params.of(others, data.n_samples))
+        return Training(data, models, recipe, weights)
+
+    def _method_of(self, name: str, member: Any, recipe: Recipe) -> str:
+        must_match = recipe.is_mean or not recipe.is_classifier
+        if not hasattr(member, "fit") or (
+            must_match and is_regressor(member) == is_classifier(self)
+        ):
+            kind = "classifier" if recipe.is_classifier else "regressor"
+            raise ValueError(f"The estimator {type(member).__name__} should be a {kind}.")
+        return choose_method(name, lambda m: hasattr(member, m), self._wanted_methods(recipe))
+
+    def _adopt(self, trained: Trained, data: Dataset) -> Self:
+        self._meta: MetaModel = trained[0]
+        fitted = {column.name: trained[1][column.name] for column in self._meta.columns}
+        self.final_estimator_ = self._meta.estimator
+        self.estimators_ = list(fitted.values())
+        self.named_estimators_ = Bunch(**{n: fitted.get(n, "drop") for n in self._members()})
+        self.stack_method_ = [column.method for column in self._meta.columns]
+        self.__dict__.pop("feature_names_in_", None)
+        for estimator in self.estimators_:
+            if hasattr(estimator, "feature_names_in_"):
+                self.feature_names_in_ = estimator.feature_names_in_
+        if data.target.has_classes:
+            self.classes_ = data.target.classes
+        return self
+
+    def _features(self, X: Any) -> Any:
+        check_is_fitted(self)
+        members = zip(self._meta.columns, self.estimators_, strict=True)
+        return self._meta.features({c.name: getattr(m, c.method)(X) for c, m in members}, X)
+
+
+def _calling(caller: str, callee: str) -> Any:
+    return MethodMapping().add(caller=caller, callee=callee)

@@ -1,0 +1,149 @@
+"""Fitting a meta-model on base models' responses, and feeding it afterwards."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier, is_regressor
+from sklearn.linear_model import LogisticRegression, RidgeCV
+
+from dcv.core.arrays import Array
+from dcv.core.errors import warn
+from dcv.core.model import Params
+from dcv.core.rows import take_rows
+from dcv.core.splits import Splits
+from dcv.fitting.cloning import Template
+from dcv.fitting.labels import accepting_labels
+from dcv.stacking.features import Column, beside, column_names
+from dcv.stacking.weights import Truth, WeightedMean, Weighting
+
+
+@dataclass(frozen=True, eq=False)
+class MetaModel:
+    """A fitted meta-model, and the base models that it reads."""
+
+    estimator: Any
+    columns: Sequence[Column]
+    passthrough: bool = False
+    names: Sequence[str] = ()
+    """Of the matrix's columns, but for those passed through."""
+    weights: pd.Series | None = None
+
+    def features(self, responses: Mapping[str, Any], X: Any = None) -> Any:
+        """``responses`` is by model; ``X`` has the same rows."""
+        is_mean = self.weights is not None
+        matrix = np.hstack(_blocks(self.columns, responses, is_mean))
+        return beside(matrix, self.names, X) if self.passthrough else matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """An unfitted meta-model."""
+
+    estimator: Any
+    is_classifier: bool
+    passthrough: bool = False
+    seed: int = 0
+    params: Params = field(default_factory=Params)
+
+    def __post_init__(self) -> None:
+        kind = "classifier" if self.is_classifier else "regressor"
+        if self.is_mean and self.passthrough:
+            raise ValueError(
+                f"{self.estimator} only weighs the base models, so it cannot use passthrough. "
+                f"Pass a {kind} as final_estimator."
+            )
+        is_kind = is_classifier if self.is_classifier else is_regressor
+        if not self.is_mean and not (hasattr(self.estimator, "fit") and is_kind(self.estimator)):
+            raise ValueError(
+                f"'final_estimator' parameter should be a {kind}. Got {self.estimator}"
+            )
+
+    @property
+    def is_mean(self) -> bool:
+        return isinstance(self.estimator, Weighting)
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The responses that it would like from a base model, best first."""
+        if not self.is_classifier:
+            return ("predict",)
+        decisions = () if self.is_mean else ("decision_function",)
+        return ("predict_proba", *decisions, "predict")
+
+    def warn_of_leak(self, splits: Splits) -> None:
+        if splits.is_leave_one_out and not self.is_mean:
+            warn(
+                "Under leave-one-out, a prediction near the training mean falls as the held-out "
+                f"target rises. {type(self.estimator).__name__} can learn to read the target from "
+                "that, and then predict new rows badly. Use k folds, or dcv.ConvexWeights()."
+            )
+
+    def fit(
+        self, columns: Sequence[Column], responses: Mapping[str, Any], truth: Truth, X: Any = None
+    ) -> MetaModel:
+        """``responses`` has a row for each of ``truth.samples``; ``X`` is the whole data."""
+        blocks = _blocks(columns, responses, self.is_mean)
+        widths = [block.shape[1] for block in blocks]
+        if self.is_mean:
+            weights = self.estimator._weigh(_stacked(columns, blocks), truth)
+            return _weighted_mean(columns, weights, widths[0], truth)
+        names = column_names(self._prefix, [column.name for column in columns], widths)
+        meta = MetaModel(None, columns, self.passthrough, names)
+        rows = take_rows(X, truth.samples) if self.passthrough else None
+        return replace(meta, estimator=self._fitted(meta.features(responses, rows), truth))
+
+    @property
+    def _prefix(self) -> str:
+        return "stackingclassifier" if self.is_classifier else "stackingregressor"
+
+    def _fitted(self, features: Any, truth: Truth) -> Any:
+        y = truth.target.values[truth.samples]
+        estimator = accepting_labels(Template(self.estimator).fresh(self.seed, -1), y)
+        params = self.params.for_rows(truth.samples)
+        if truth.sample_weight is not None:
+            params["sample_weight"] = truth.shares
+        try:
+            estimator.fit(features, y, **params)
+        except TypeError as error:
+            explain_refused_weights(error, estimator)
+            raise
+        return estimator
+
+
+def default_estimator(is_classifier: bool) -> Any:
+    """scikit-learn's default meta-model."""
+    return LogisticRegression() if is_classifier else RidgeCV()
+
+
+def explain_refused_weights(error: TypeError, estimator: Any) -> None:
+    if "unexpected keyword argument 'sample_weight'" in str(error):
+        name = estimator if isinstance(estimator, str) else type(estimator).__name__
+        raise TypeError(f"Underlying estimator {name} does not support sample weights.") from error
+
+
+def _blocks(columns: Sequence[Column], responses: Mapping[str, Any], is_mean: bool) -> list[Array]:
+    lay_out = Column.for_weights if is_mean else Column.for_estimator
+    return [lay_out(column, responses[column.name]) for column in columns]
+
+
+def _stacked(columns: Sequence[Column], blocks: Sequence[Array]) -> Array:
+    for column, block in zip(columns, blocks, strict=True):
+        if not np.isfinite(block).all():
+            raise ValueError(
+                f"Model {column.name!r} predicted NaN or infinity; leave it out of the stack."
+            )
+    return np.array(blocks, dtype=np.float64)
+
+
+def _weighted_mean(
+    columns: Sequence[Column], weights: Array, width: int, truth: Truth
+) -> MetaModel:
+    kept = [column for column, weight in zip(columns, weights, strict=True) if weight]
+    prefix = "stackingregressor" if truth.classes is None else "stackingclassifier"
+    names = column_names(prefix, [column.name for column in kept], [width] * len(kept))
+    index = pd.Index([column.name for column in columns], name="model")
+    mean = WeightedMean(weights[weights > 0], truth.classes)
+    return MetaModel(mean, kept, False, names, pd.Series(weights, index, name="weight"))

@@ -1,0 +1,129 @@
+"""Inner splits whose predictions can train a meta-model that has not seen an outer test set."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dcv.core.arrays import Array, IntArray, Ragged
+from dcv.core.splits import Splits
+from dcv.results.study import Study
+
+_MOST_FOLDS_TO_PAIR = 50
+_MERGED_FOLDS = 10
+_INNER_FOLDS = 5
+_HELD_OUT_SHARE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Nesting:
+    inner: Splits
+    training_rows: Callable[[int], IntArray]
+    """For an outer split: places among the inner test rows, followed by the outer test rows."""
+    description: str
+
+
+def nest(study: Study) -> Nesting:
+    """The cheapest honest scheme for the study's splits."""
+    splits = study.splits
+    partitions = _partitions(splits)
+    if partitions and all(3 <= len(folds) <= _MOST_FOLDS_TO_PAIR for folds in partitions):
+        return _pairs_of_folds(splits, partitions)
+    return _earlier_folds(splits) if splits.is_time_ordered else _plain(study)
+
+
+def fewer_folds(study: Study) -> Splits | None:
+    """Ten folds made of the study's test sets, if there are too many of those to pair."""
+    splits = study.splits
+    most = _MERGED_FOLDS if splits.is_leave_one_out else _MOST_FOLDS_TO_PAIR
+    if len(splits) <= most or not splits.trains_on_the_rest or np.any(splits.test_counts != 1):
+        return None
+    units = np.empty(splits.n_samples, np.intp)
+    units[splits.tests.values] = np.repeat(np.arange(len(splits)), splits.tests.sizes)
+    return Splits.leave_one_label_out(_dealt(units, _strata(study), _MERGED_FOLDS))
+
+
+def _partitions(splits: Splits) -> list[range]:
+    """Runs of splits that each test every sample once, if the splits consist of such runs."""
+    ends = np.flatnonzero(splits.tests.offsets % splits.n_samples == 0)
+    if not splits.trains_on_the_rest or ends[-1] != len(splits):
+        return []
+    runs = [range(start, stop) for start, stop in itertools.pairwise(ends)]
+    is_partition = (np.all(splits.take(slice(r.start, r.stop)).test_counts == 1) for r in runs)
+    return runs if all(is_partition) else []
+
+
+def _pairs_of_folds(splits: Splits, partitions: list[range]) -> Nesting:
+    """A fit without folds j and k predicts j for the stack tested on k, and k for the other."""
+    pairs = np.array([pair for folds in partitions for pair in itertools.combinations(folds, 2)])
+    halves = splits.tests.take(pairs.ravel())
+    inner = Splits.leaving_out(Ragged(halves.values, halves.offsets[::2]), splits.n_samples)
+    partners = pairs[:, ::-1].ravel()
+    return Nesting(
+        inner, lambda outer: halves.places(np.flatnonzero(partners == outer)), "pairs of folds"
+    )
+
+
+def _plain(study: Study) -> Nesting:
+    splits, strata = study.splits, _strata(study)
+    units = np.arange(splits.n_samples)
+    if study.groups is not None:
+        units = np.unique(study.groups, return_inverse=True)[1].ravel()
+    owners = []
+
+    def pairs() -> Iterator[tuple[IntArray, IntArray]]:
+        for outer, (train, _) in enumerate(splits):
+            folds = _dealt(units[train], strata[train], _INNER_FOLDS)
+            if not folds.any():
+                raise ValueError(f"Split {outer} trains on one group, too few to nest a stack in.")
+            for fold in np.unique(folds):
+                owners.append(outer)
+                yield train[folds != fold], train[folds == fold]
+
+    inner = Splits.of(pairs(), splits.n_samples)
+    return Nesting(
+        inner,
+        lambda outer: inner.tests.places(np.flatnonzero(np.equal(owners, outer))),
+        f"{_INNER_FOLDS} inner folds",
+    )
+
+
+def _earlier_folds(splits: Splits) -> Nesting:
+    """Outer predictions for rows up to the end of training; a split with none holds some out."""
+    tested = splits.tests.values
+    last_rows = [train.max() for train, _ in splits]
+    first = [outer for outer, last in enumerate(last_rows) if last < tested.min()]
+    inner = Splits.of(
+        (_held_out(*splits_of) for splits_of in splits.take(np.array(first))), splits.n_samples
+    )
+
+    def training_rows(outer: int) -> IntArray:
+        if outer in first:
+            return inner.tests.places(np.array([first.index(outer)]))
+        return len(inner.tests.values) + np.flatnonzero(tested <= last_rows[outer])
+
+    return Nesting(inner, training_rows, "earlier folds")
+
+
+def _held_out(train: IntArray, test: IntArray) -> tuple[IntArray, IntArray]:
+    """The last training rows, after as long a gap as the outer split leaves."""
+    train = np.sort(train)
+    held = train[-max(int(len(train) * _HELD_OUT_SHARE), 1) :]
+    kept = train[train <= held[0] - (test.min() - train[-1])]
+    if not len(kept):
+        raise ValueError("The first split trains on too few rows to nest a stack in; start later.")
+    return kept, held
+
+
+def _strata(study: Study) -> Array:
+    target = study.target
+    return target.codes if target.is_single_label else np.zeros(study.splits.n_samples, int)
+
+
+def _dealt(units: Array, strata: Array, n_folds: int) -> IntArray:
+    """A fold for each row: units are shuffled, sorted by class and dealt out like cards."""
+    _, first_rows, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
+    order = np.lexsort((np.random.default_rng(0).random(len(first_rows)), strata[first_rows]))
+    folds: IntArray = (np.argsort(order) % n_folds)[unit_of_row]
+    return folds

@@ -1,0 +1,164 @@
+"""Meta-models that are a weighted mean of the base models."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.metaestimators import available_if
+
+from dcv.core.arrays import Array, FloatArray, IntArray, Ragged
+from dcv.core.model import Params
+from dcv.core.target import Target
+from dcv.fitting.responses import aligned
+from dcv.scoring.metric import Metric
+from dcv.scoring.predictions import Predictions
+from dcv.stacking import simplex
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """What the rows of a meta-model's training matrix should have predicted."""
+
+    target: Target
+    samples: IntArray
+    sample_weight: FloatArray | None = None
+    """Like the target, it has an entry for every sample of the data."""
+
+    @property
+    def classes(self) -> list[Array] | None:
+        return self.target.classes_by_output if self.target.has_classes else None
+
+    @property
+    def shares(self) -> FloatArray:
+        weights = self.sample_weight
+        return np.ones(len(self.samples)) if weights is None else weights[self.samples]
+
+    @property
+    def ideal(self) -> Array:
+        """The columns of a base model that is always right."""
+        values = self.target.values[self.samples].reshape(len(self.samples), -1)
+        if self.classes is None:
+            return values.astype(np.float64)
+        return np.hstack([values[:, [at]] == known for at, known in enumerate(self.classes)])
+
+
+class WeightedMean(BaseEstimator):
+    """A fitted meta-model. Its input has equally many columns for each weight."""
+
+    def __init__(self, weights: Array, classes: list[Array] | None) -> None:
+        self.weights = weights
+        self.classes = classes
+
+    def predict(self, X: Array) -> Array:
+        if self.classes is None:
+            mean = self._mean(X)
+            return mean[:, 0] if mean.shape[1] == 1 else mean
+        parts = zip(self.classes, self._probabilities(X), strict=True)
+        labels = [known[probabilities.argmax(axis=1)] for known, probabilities in parts]
+        return labels[0] if len(labels) == 1 else np.column_stack(labels)
+
+    @available_if(lambda self: self.classes is not None)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Array) -> Any:
+        parts = self._probabilities(X)
+        return parts[0] if len(parts) == 1 else parts
+
+    def _probabilities(self, X: Array) -> list[Array]:
+        ends = np.cumsum([len(known) for known in self.classes or ()])
+        # Rounding can take a mean of ones past 1, which log loss refuses.
+        return np.split(np.minimum(self._mean(X), 1.0), ends[:-1], axis=1)
+
+    def _mean(self, X: Array) -> Array:
+        return np.asarray(self.weights @ X.reshape(len(X), len(self.weights), -1))
+
+
+class Weighting(BaseEstimator, ABC):
+    """A way to choose the weights of a ``WeightedMean``."""
+
+    @abstractmethod
+    def _weigh(self, blocks: Array, truth: Truth) -> Array:
+        """``blocks`` has the axes (base model, row, column)."""
+
+
+class ConvexWeights(Weighting):
+    """The weighted mean of the base models with the least squared error or log loss.
+
+    The weights are not negative and sum to 1: the super learner. Pass it as ``final_estimator``;
+    it is the default of ``stack``, ``blend`` and ``assess_stack``. Classifiers are mixed as
+    probabilities, and one without ``predict_proba`` gives its predicted class probability 1.
+    """
+
+    def _weigh(self, blocks: Array, truth: Truth) -> Array:
+        ideal, shares = truth.ideal, truth.shares
+        if truth.classes is None:
+            residuals = (blocks - ideal) * np.sqrt(shares)[:, None]
+            return simplex.least_squares(residuals.reshape(len(blocks), -1).T)
+        return simplex.most_likely(blocks[:, ideal].T, np.repeat(shares, len(truth.classes)))
+
+
+class GreedyWeights(Weighting):
+    """Ensemble selection (Caruana and others, 2004), for any metric and very many models.
+
+    Each step adds to the mean the base model that improves its score most, which may be one that
+    it already has. The best mean on the way is kept. Pass it as ``final_estimator``.
+
+    Parameters
+    ----------
+    scoring : str or scorer, optional
+        By default the result's main metric; in a Stacking estimator, log loss or squared error.
+    n_steps : int
+        How many additions to try, so that no more models than this get a weight.
+    """
+
+    def __init__(self, scoring: Any = None, n_steps: int = 50) -> None:
+        self.scoring = scoring
+        self.n_steps = n_steps
+
+    def _weigh(self, blocks: Array, truth: Truth) -> Array:
+        if not isinstance(self.n_steps, Integral) or self.n_steps < 1:
+            raise ValueError(f"n_steps must be a positive integer; got {self.n_steps!r}.")
+        judge = _Judge(self._metric(truth), truth)
+        counts, total = np.zeros(len(blocks)), np.zeros(blocks.shape[1:])
+        steps = []
+        for size in range(1, self.n_steps + 1):
+            merits = [judge.merit((total + block) / size) for block in blocks]
+            chosen = max(range(len(blocks)), key=merits.__getitem__)
+            counts[chosen] += 1
+            total += blocks[chosen]
+            steps.append((merits[chosen], counts / size))
+        merit, weights = max(steps, key=lambda step: step[0])
+        if merit[0] == -np.inf:
+            raise ValueError(
+                f"{judge.metric.name} is undefined for every model; use another metric."
+            )
+        return np.asarray(weights)
+
+    def _metric(self, truth: Truth) -> Metric:
+        default = "neg_log_loss" if truth.target.is_single_label else "neg_mean_squared_error"
+        metric = Metric.of(default if self.scoring is None else self.scoring)
+        if metric.needs_model:
+            raise ValueError("GreedyWeights needs a metric's name, or a scorer from make_scorer.")
+        if truth.sample_weight is None:
+            return metric
+        return replace(metric, params=Params({"sample_weight": truth.sample_weight}))
+
+
+class _Judge:
+    def __init__(self, metric: Metric, truth: Truth) -> None:
+        self.metric, self._target = metric, truth.target
+        self._ideal, self._shares = truth.ideal, truth.shares
+        self._rows = Ragged.of([truth.samples])
+        self._model = WeightedMean(np.ones(1), truth.classes)
+        self._method = metric.method_among(lambda name: hasattr(self._model, name)) or "predict"
+
+    def merit(self, mean: Array) -> tuple[float, float]:
+        """The score, and then squared error to break the ties that metrics of labels abound in."""
+        answer = getattr(self._model, self._method)(mean)
+        response = aligned(answer, self._method, None, self._target)
+        scores = Predictions(self._target, self._rows, {self._method: response}).score(self.metric)
+        if scores.errors:
+            raise scores.errors[0]
+        score = -np.inf if np.isnan(scores.values[0]) else float(scores.values[0])
+        return score, -float((self._shares @ (mean - self._ideal) ** 2).sum())
