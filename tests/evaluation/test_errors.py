@@ -1,0 +1,96 @@
+"""Failed fits, and arguments that are refused before any fit."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.exceptions import FitFailedWarning
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import r2_score
+from sklearn.model_selection import KFold
+
+import dcv
+from tests.learners import Mean, numbered_rows
+
+
+def test_a_failed_fit_is_recorded_and_the_rest_finish(place):
+    models = {"fragile": Mean(fail_without=3), "sound": Mean()}
+    with pytest.warns(FitFailedWarning, match="1 fit failed out of a total of 20") as caught:
+        result = dcv.evaluate(models, *numbered_rows(10), cv="loo", **place)
+    assert len(caught) == 1
+    (failure,) = result.failures.itertuples()
+    assert (failure.model, failure.split, failure.kind) == ("fragile", 3, "error")
+    assert "learners.py" in failure.traceback
+    assert np.flatnonzero(np.isnan(result.oof("fragile"))).tolist() == [3]
+    assert result.work.failed.tolist() == [1, 0]
+
+
+def test_raising_gives_the_original_exception(place):
+    with pytest.raises(ArithmeticError, match="(?s)no row 3.*'mean' on split 1"):
+        dcv.evaluate(Mean(fail_without=3), *numbered_rows(10), on_error="raise", **place)
+
+
+def test_if_every_fit_fails_the_cause_is_raised():
+    with pytest.raises(ValueError, match="(?s)All the 5 fits failed.*no row -1") as raised:
+        dcv.evaluate(Mean(fail_without=-1), *numbered_rows(10), n_jobs=1)
+    assert isinstance(raised.value.__cause__, ArithmeticError)
+
+
+def test_a_failed_score_keeps_the_predictions(X, y_real):
+    with pytest.warns(UserWarning, match="Scoring failed 5 times"):
+        result = dcv.evaluate(Ridge(), X, y_real, scoring=["r2", "neg_log_loss"], n_jobs=1)
+    assert result.scores().isna().sum().tolist() == [0, 5]
+
+
+ROWS = np.arange(60)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"models": Ridge}, "is a class"),
+        ({"models": []}, "models is empty"),
+        ({"models": [Ridge(), LogisticRegression()]}, "Evaluate them separately"),
+        ({"models": LogisticRegression()}, "y is continuous"),
+        ({"y": None}, "y is missing"),
+        ({"y": np.where(ROWS < 2, np.nan, 1.0)}, "2 missing values"),
+        ({"y": ROWS[:59]}, "inconsistent numbers of samples"),
+        ({"cv": "leave-one-out"}, '"loo"'),
+        ({"cv": KFold}, "pass an instance"),
+        ({"cv": iter([])}, "used only once"),
+        ({"cv": [(ROWS[:30], ROWS[30:] + 1)]}, "row 60, out of range"),
+        ({"cv": [(ROWS, ROWS[:0])]}, "test set of split 0 is empty"),
+        ({"scoring": "acuracy"}, "did you mean 'accuracy'"),
+        ({"scoring": r2_score}, "make_scorer"),
+        ({"score_weights": -ROWS}, "not negative"),
+        ({"model_params": {"rigde": {}}}, "did you mean 'ridge'"),
+        ({"response_methods": "predict_prob"}, "did you mean 'predict_proba'"),
+        ({"X_new": np.zeros((2, 9))}, "same columns"),
+        ({"on_error": "ignore"}, "Unknown on_error"),
+        ({"n_jobs": 0}, "n_jobs must be"),
+        ({"timeout": -1}, "positive number"),
+    ],
+)
+def test_bad_arguments_name_the_remedy(arguments, message, X, y_real):
+    with pytest.raises((TypeError, ValueError), match=message):
+        dcv.evaluate(**{"models": Ridge(), "X": X, "y": y_real, **arguments})
+
+
+def test_overlapping_train_and_test_rows_warn(X, y_real):
+    with pytest.warns(UserWarning, match="overlap in 1 split"):
+        dcv.evaluate(Ridge(), X, y_real, cv=[(ROWS[:40], ROWS[30:])], n_jobs=1)
+
+
+def test_neither_importing_nor_a_bad_argument_loads_dask():
+    script = """
+import sys, dcv
+assert "sklearn" not in sys.modules
+from sklearn.linear_model import Ridge
+try:
+    dcv.evaluate(Ridge(), [[1], [2]], [1, 2], cv=5)
+except ValueError:
+    print("distributed" in sys.modules)
+"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert ran.stdout == "False\n"
