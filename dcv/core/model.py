@@ -56,7 +56,9 @@ class Params:
     def for_rows(self, rows: IntArray) -> dict[str, Any]:
         """Copies, since a fit may write to an array or keep state in a callback."""
         sliced = {name: take_rows(value, rows) for name, value in self.per_row.items()}
-        return {**copy.deepcopy(self.fixed), **sliced} if self.fixed else sliced
+        # A sentinel has no state, and a copy of it would no longer be it.
+        sentinels = {id(value): value for value in self.fixed.values() if type(value) is object}
+        return {**copy.deepcopy(self.fixed, sentinels), **sliced} if self.fixed else sliced
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,7 +29,7 @@ def sliceable(data: Any) -> Any:
         data = data.compute()
     if sparse.issparse(data):
         return data.tocsr()
-    if hasattr(data, "__array__") and not hasattr(data, "__getitem__"):
+    if hasattr(data, "__array__") and not (hasattr(data, "__getitem__") or hasattr(data, "iloc")):
         return np.asarray(data)
     return data
 

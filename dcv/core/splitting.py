@@ -80,8 +80,8 @@ def make_splits(splitter: Any, data: Dataset, params: Mapping[str, Any] | None =
     splits = Splits.of(_checked(pairs, data.n_samples), data.n_samples)
     if not len(splits):
         raise ValueError(
-            "No fits were performed: cv gave no splits. Was the CV iterator empty? A generator "
-            "can be used only once; pass the splitter itself, or a list of its splits."
+            "No fits were performed. Was the CV iterator empty? Were there no candidates? cv gave "
+            "no splits. A generator can be used only once; pass the splitter, or a list of splits."
         )
     return splits
 

@@ -84,7 +84,8 @@ def _stacked_outputs(response: list[Any], method: str, seen: Any, target: Target
     stacked = np.full(shape, _OF_UNSEEN_CLASS[method])
     for output, classes in enumerate(by_output):
         columns = _with_all_classes(dense(response[output]), method, seen[output], classes)
-        stacked[:, output, : len(classes)] = columns
+        is_margin = columns.ndim == 1
+        stacked[:, output, : len(classes)] = np.c_[-columns, columns] if is_margin else columns
     return stacked
 
 
@@ -99,8 +100,9 @@ def _with_all_classes(response: Array, method: str, seen: Array, classes: Array)
     if len(seen) < len(classes):
         warnings.warn(
             f"Number of classes in training fold ({len(seen)}) does not match total number of "
-            f"classes ({len(classes)}). An absent class gets probability 0 and no decision "
-            "value. Stratified folds avoid this unless a class has a single sample.",
+            f"classes ({len(classes)}). Results may not be appropriate for your use case. An "
+            "absent class gets probability 0 and no decision value. Stratified folds avoid this "
+            "unless a class has a single sample.",
             RuntimeWarning,
             stacklevel=1,
         )
