@@ -1,13 +1,10 @@
 """Checking the arguments that scikit-learn checks, before anything is split or fitted."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-
-from dcv.core.options import RunOptions
 
 _Rule = tuple[str, Callable[[Any], bool]]
 
@@ -73,8 +70,3 @@ def check_arguments(caller: str, arguments: dict[str, Any]) -> None:
                 f"The {name!r} parameter of {caller} must be {_RULES[name][0]}. "
                 f"Got {value!r} instead."
             )
-
-
-def with_verbosity(options: RunOptions, verbose: int) -> RunOptions:
-    """``verbose`` asks for the progress bar, which stands in for a line per fit."""
-    return replace(options, progress=True) if verbose and options.progress is None else options

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+from sklearn.pipeline import FeatureUnion
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -65,6 +66,12 @@ class ActsAsBestEstimator:
     def feature_names_in_(self) -> Any:
         """The names of the features that ``best_estimator_`` was fitted on."""
         return self.best_estimator_.feature_names_in_
+
+    def _sk_visual_block_(self) -> Any:
+        """In a notebook, draw the best estimator once there is one."""
+        role = "best_estimator_" if hasattr(self, "best_estimator_") else "estimator"
+        shown = getattr(self, role)
+        return FeatureUnion([(f"{role}: {type(shown).__name__}", shown)])._sk_visual_block_()
 
     def __sklearn_tags__(self) -> Any:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)  # type: ignore[misc]

@@ -61,4 +61,5 @@ def _has_callbacks(search: Any) -> bool:
 def _observed(trial: Trial, tasks: _FitTasks) -> Trial:
     """Callbacks expect every fit to take place, so none is spared or shared."""
     workload = replace(trial.workload, around_fit=tasks)
-    return replace(trial, workload=workload, options=replace(trial.options, shortcuts="off"))
+    options = replace(trial.conduct.options, shortcuts="off")
+    return replace(trial, workload=workload, conduct=replace(trial.conduct, options=options))

@@ -6,8 +6,9 @@ import numpy as np
 from sklearn.model_selection import learning_curve as scikit_learn_curve
 from sklearn.utils import check_random_state
 
-from dcv.compat.arguments import check_arguments, with_verbosity
-from dcv.compat.failures import ErrorScore, on_error
+from dcv.compat.arguments import check_arguments
+from dcv.compat.conduct import Conduct
+from dcv.compat.failures import ErrorScore
 from dcv.compat.metadata import Metadata
 from dcv.compat.score_sheet import ScoreSheet, check_no_dict
 from dcv.compat.scorers import Scorers
@@ -71,18 +72,18 @@ def learning_curve(
     """
     arguments = dict(locals())
     check_arguments("learning_curve", arguments)
-    options = with_verbosity(
-        RunOptions(client, n_jobs, store, timeout, shortcuts, progress), verbose
-    )
+    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     if exploit_incremental_learning:
         return _incrementally(arguments)
     scorers = Scorers.single("learning_curve", estimator, scoring)
     metadata = Metadata.of_function("learning_curve", estimator, cv, scorers, groups, params)
-    trial = Trial.of(estimator, X, y, cv, scorers, metadata, options)
+    trial = Trial.of(estimator, X, y, cv, scorers, metadata, Conduct(options, verbose, error_score))
     sizes = _row_counts(np.asarray(train_sizes), int(trial.splits.train_sizes[0]))
+    if verbose:
+        print(f"[learning_curve] Training set sizes: {sizes}")
     splits = _shuffled(trial.splits, random_state) if shuffle else trial.splits
     parts = [splits.shortened(size) for size in sizes.tolist()]
-    records = trial.run(trial.outputs(train_scores=True), on_error(error_score), *parts)
+    records = trial.run(trial.outputs(train_scores=True), *parts)
     sheet = ScoreSheet.of(records, scorers, error_score)
     check_no_dict(sheet.names)
     times = (sheet.fit_seconds, sheet.score_seconds) if return_times else ()
@@ -129,14 +130,14 @@ def validation_curve(
     array([0.48, 0.14])
     """
     check_arguments("validation_curve", locals())
-    options = with_verbosity(
-        RunOptions(client, n_jobs, store, timeout, shortcuts, progress), verbose
-    )
+    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     scorers = Scorers.single("validation_curve", estimator, scoring)
     metadata = Metadata.of_function("validation_curve", estimator, cv, scorers, groups, params)
     candidates = [{param_name: value} for value in param_range]
-    trial = Trial.of(estimator, X, y, cv, scorers, metadata, options, candidates)
-    records = trial.run(trial.outputs(train_scores=True), on_error(error_score))
+    trial = Trial.of(
+        estimator, X, y, cv, scorers, metadata, Conduct(options, verbose, error_score), candidates
+    )
+    records = trial.run(trial.outputs(train_scores=True))
     sheet = ScoreSheet.of(records, scorers, error_score)
     check_no_dict(sheet.names)
     return sheet.train(), sheet.test()
@@ -154,7 +155,8 @@ def _row_counts(sizes: Array, most: int) -> IntArray:
     counts: IntArray = np.unique(np.maximum((sizes * most).astype(int), 1) if are_shares else sizes)
     if len(counts) < len(sizes):
         warn(
-            f"Removed duplicate entries from 'train_sizes', leaving {len(counts)} of {len(sizes)}.",
+            "Removed duplicate entries from 'train_sizes'. Number of ticks will be less than the "
+            f"size of 'train_sizes': {len(counts)} instead of {len(sizes)}.",
             RuntimeWarning,
         )
     return counts

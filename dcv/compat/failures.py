@@ -7,7 +7,6 @@ from sklearn.exceptions import FitFailedWarning
 
 from dcv.core.errors import warn
 from dcv.core.failure import Failure
-from dcv.engine.collecting import OnError
 from dcv.results.record import Record
 from dcv.scoring.replay import NOT_A_NUMBER
 
@@ -15,10 +14,6 @@ ErrorScore = float | str
 
 _CAUSES_SHOWN = 5
 _REMEDY = "Pass error_score='raise' to stop at the first failure."
-
-
-def on_error(error_score: ErrorScore) -> OnError:
-    return "raise" if error_score == "raise" else "record"
 
 
 def report_failures(records: Sequence[Record], error_score: ErrorScore) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 from sklearn import model_selection
 from sklearn.utils import check_random_state
 
-from dcv.compat.arguments import check_arguments, with_verbosity
+from dcv.compat.arguments import check_arguments
+from dcv.compat.conduct import Conduct
 from dcv.compat.metadata import Metadata
 from dcv.compat.score_sheet import check_no_dict, pooled_score
 from dcv.compat.scorers import Scorers
@@ -91,15 +92,13 @@ def permutation_test_score(
     0.05
     """
     check_arguments("permutation_test_score", locals())
-    options = with_verbosity(
-        RunOptions(client, n_jobs, store, timeout, shortcuts, progress), verbose
-    )
+    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     if y is None:
         raise ValueError("y is missing, and a permutation test permutes it.")
     caller, generator = "permutation_test_score", check_random_state(random_state)
     scorers = Scorers.single(caller, estimator, scoring, poolable=True)
     metadata = Metadata.of_function(caller, estimator, cv, scorers, groups, params)
-    trial = Trial.of(estimator, X, y, cv, scorers, metadata, options)
+    trial = Trial.of(estimator, X, y, cv, scorers, metadata, Conduct(options, verbose))
     if permute == "auto":
         permute = "rows" if groups is None else "within_groups"
     data = trial.workload.data
@@ -126,8 +125,9 @@ class _Permutations:
         def keep(round: Round, outcome: Outcome) -> None:
             raise_any_failure(plan, round, outcome)
             self._keep(round, outcome)
+            trial.conduct.tell(plan, round, outcome)
 
-        run_plan(plan, trial.options, keep)
+        run_plan(plan, trial.conduct.run_options, keep)
         self._scores[self._unchanged] = self._scores[0]
         return self._scores
 

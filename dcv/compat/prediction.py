@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dcv.compat.arguments import check_arguments, with_verbosity
+from dcv.compat.arguments import check_arguments
+from dcv.compat.conduct import Conduct
 from dcv.compat.metadata import Metadata
 from dcv.compat.trial import Trial
+from dcv.core.arrays import Array
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.target import Target
 from dcv.fitting.job import Outputs
@@ -52,25 +54,31 @@ def cross_val_predict(
     (150, 3)
     """
     check_arguments("cross_val_predict", locals())
-    options = with_verbosity(
-        RunOptions(client, n_jobs, store, timeout, shortcuts, progress), verbose
-    )
+    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     metadata = Metadata.of_function("cross_val_predict", estimator, cv, None, groups, params)
-    trial = _asking_for(method, Trial.of(estimator, X, y, cv, None, metadata, options))
+    trial = _asking_for(
+        method, Trial.of(estimator, X, y, cv, None, metadata, Conduct(options, verbose))
+    )
     if np.any(trial.splits.test_counts != 1):
         raise ValueError(
             "cross_val_predict only works for partitions, which test every sample exactly once. "
             "dcv.evaluate(...).oof() takes any splits."
         )
-    (record,) = trial.run(Outputs(responses=True), "raise")
+    (record,) = trial.run(Outputs(responses=True))
     if method not in record.responses:
         raise AttributeError(f"This {type(estimator).__name__!r} has no attribute {method!r}.")
     by_sample = np.empty_like(record.responses[method])
     by_sample[trial.splits.tests.values] = record.responses[method]
-    target = trial.workload.data.target
-    if method != "predict":
-        return as_estimator_returns(by_sample, target)
-    return type(target.y)(by_sample) if sparse.issparse(target.y) else by_sample
+    return _in_original_shape(by_sample, method, trial.workload.data.target)
+
+
+def _in_original_shape(response: Array, method: str, target: Target) -> Any:
+    if method == "predict":
+        return type(target.y)(response) if sparse.issparse(target.y) else response
+    returned = as_estimator_returns(response, target)
+    if method == "decision_function" and isinstance(returned, list):
+        return [part[:, 1] if part.shape[1] == 2 else part for part in returned]
+    return returned
 
 
 def _asking_for(method: str, trial: Trial) -> Trial:

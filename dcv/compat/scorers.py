@@ -12,7 +12,8 @@ from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
 from dcv.core.model import Params
 from dcv.core.splits import Splits
-from dcv.scoring.formulas import is_undefined_on_one_row
+from dcv.results.inference.layout import POOLED_RANKS
+from dcv.scoring.formulas import is_undefined_on_one_row, ranks_rows
 from dcv.scoring.metric import Metric
 from dcv.scoring.pooling import Pooled
 
@@ -84,7 +85,8 @@ def warn_of_single_rows(metrics: Iterable[Metric], splits: Splits, data: Dataset
     for metric in metrics:
         name = metric.standard or ""
         if metric.is_pooled:
-            _warn_of_pooled_ranking(name, n_single == len(splits))
+            if ranks_rows(name):
+                warn(POOLED_RANKS)
         elif effect := _effect_of_one_row(name, data, n_single == len(splits)):
             warn(
                 f"{name} {effect} on {counted(n_single, 'test set')} of one sample. Score all the "
@@ -100,11 +102,3 @@ def _effect_of_one_row(name: str, data: Dataset, are_all_single: bool) -> str | 
         return "is not defined"
     is_altered = name.startswith(_ALTERED_BY_ONE_ROW) and not name.endswith(("micro", "samples"))
     return "loses its meaning" if is_altered and are_all_single else None
-
-
-def _warn_of_pooled_ranking(name: str, are_all_single: bool) -> None:
-    if are_all_single and name.startswith(("roc_auc", "average_precision")):
-        warn(
-            f"Pooled leave-one-out {name} is biased downwards, since leaving a sample out makes "
-            "its class rarer. Repeated stratified folds do not have this bias."
-        )

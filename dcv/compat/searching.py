@@ -12,10 +12,11 @@ from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import check_is_fitted
 
-from dcv.compat.arguments import check_arguments, with_verbosity
+from dcv.compat.arguments import check_arguments
 from dcv.compat.best_estimator import ActsAsBestEstimator, check_refits
 from dcv.compat.callbacks import reporting_refit, reporting_search, task_data
-from dcv.compat.failures import ErrorScore, on_error
+from dcv.compat.conduct import Conduct
+from dcv.compat.failures import ErrorScore
 from dcv.compat.metadata import Metadata, is_routing, router_of, scorer_of
 from dcv.compat.score_sheet import ScoreSheet
 from dcv.compat.scorers import Scorers
@@ -62,7 +63,7 @@ class Search(
         root.call_on_fit_task_begin(estimator=self, **task_data(X, y, params))
         with reporting_search(self, root, trial) as observed:
             outputs = trial.outputs(train_scores=self.return_train_score)
-            records = observed.run(outputs, on_error(self.error_score))
+            records = observed.run(outputs)
         sheet = ScoreSheet.of(records, scorers, self.error_score)
         self._conclude(sheet, scorers, candidates, trial)
         if self.refit:
@@ -105,8 +106,8 @@ class Search(
     ) -> Trial:
         if not candidates:
             raise ValueError("No fits were performed: there are no candidates to search.")
-        options = with_verbosity(self._run_options(), self.verbose)
-        trial = Trial.of(self.estimator, X, y, self.cv, scorers, metadata, options, candidates)
+        conduct = Conduct(self._run_options(), self.verbose, self.error_score)
+        trial = Trial.of(self.estimator, X, y, self.cv, scorers, metadata, conduct, candidates)
         _check_number_of_splits(trial, metadata)
         if self.verbose:
             n_splits, n_candidates = len(trial.splits), len(candidates)
@@ -143,16 +144,21 @@ class Search(
         if not (self.refit is False or callable(self.refit) or self.refit in names):
             raise ValueError(
                 "For multi-metric scoring, the parameter refit must be set to a scorer key or a "
-                f"callable, or else to False. {self.refit!r} was passed; keys: {list(names)}."
+                f"callable to refit the best, or else to False. {self.refit!r} was passed, and "
+                f"the keys are {list(names)}."
             )
 
     def _refit(self, trial: Trial, root: Any) -> None:
         """Here, with every core, unless a cluster was named for the work."""
         best = trial.workload.models[self.best_index_]
         workload = replace(trial.workload, models=(best,), metrics=())
-        options = replace(trial.options, n_jobs=1, store=None, shortcuts="off", progress=False)
-        trial = reporting_refit(self, root, replace(trial, workload=workload, options=options))
-        (record,) = trial.run(Outputs(fitted=True), "raise", Splits.refit(trial.splits.n_samples))
+        options = replace(
+            self._run_options(), n_jobs=1, store=None, shortcuts="off", progress=False
+        )
+        trial = reporting_refit(
+            self, root, replace(trial, workload=workload, conduct=Conduct(options))
+        )
+        (record,) = trial.run(Outputs(fitted=True), Splits.refit(trial.splits.n_samples))
         self.best_estimator_ = trial.handed_back(record.fitted[0])
         self.refit_time_ = float(record.fit_seconds[0])
 

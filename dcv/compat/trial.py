@@ -6,16 +6,15 @@ from typing import Any, Self
 
 from sklearn.base import clone
 
+from dcv.compat.conduct import Conduct
 from dcv.compat.metadata import Metadata
 from dcv.compat.scorers import Scorers, warn_of_single_rows
 from dcv.core.dataset import Dataset
 from dcv.core.errors import counted
 from dcv.core.model import RESPONSE_METHODS, Model, Params, shared_task, task_of
-from dcv.core.options import RunOptions
 from dcv.core.splits import Splits
 from dcv.core.splitting import choose_splitter
 from dcv.core.target import Target
-from dcv.engine.collecting import Collector, OnError
 from dcv.engine.inner_groups import with_groups
 from dcv.engine.plan import Plan
 from dcv.engine.randomness import Chance
@@ -34,7 +33,7 @@ class Trial:
     workload: Workload
     splitter: Any
     splits: Splits
-    options: RunOptions
+    conduct: Conduct
 
     @classmethod
     def of(
@@ -45,7 +44,7 @@ class Trial:
         cv: Any,
         scorers: Scorers | None,
         metadata: Metadata,
-        options: RunOptions,
+        conduct: Conduct,
         candidates: Sequence[Settings] = ({},),
     ) -> Self:
         """One model for each of the ``candidates``, which are values of parameters."""
@@ -59,21 +58,21 @@ class Trial:
         # Whether folds are stratified goes by the estimator as given, as in scikit-learn.
         as_given = replace(data, target=Target(data.y, task_of(estimator)))
         splitter = choose_splitter(cv, as_given, group_aware=False)
-        chance = Chance(data, options)
+        chance = Chance(data, conduct.options)
         splits = chance.splits(splitter, metadata.split)
         workload = Workload(data, models, chance.seed(models), metrics)
         warn_of_single_rows(workload.metrics_for(0), splits, data)
-        return cls(workload, splitter, splits, options)
+        return cls(workload, splitter, splits, conduct)
 
     def outputs(self, *, train_scores: bool = False, fitted: bool = False) -> Outputs:
         """Test scores; predictions come back only if they are to be pooled."""
         pooled = [metric.is_pooled for metric in self.workload.metrics]
         return Outputs(any(pooled), not all(pooled), train_scores, fitted=fitted)
 
-    def run(self, outputs: Outputs, on_error: OnError, *splits: Splits) -> list[Record]:
+    def run(self, outputs: Outputs, *splits: Splits) -> list[Record]:
         """A record for each set of ``splits`` (by default the trial's own) and each model."""
         rounds = [Round(at, part, outputs) for at, part in enumerate(splits or [self.splits])]
-        collector = Collector(Plan.of(self.workload, *rounds), on_error).run(self.options)
+        collector = self.conduct.collect(Plan.of(self.workload, *rounds))
         return [record for round in rounds for record in collector.records(round)]
 
     def why_undefined(self) -> str:

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from dcv.compat.arguments import check_arguments, with_verbosity
-from dcv.compat.failures import ErrorScore, on_error
+from dcv.compat.arguments import check_arguments
+from dcv.compat.conduct import Conduct
+from dcv.compat.failures import ErrorScore
 from dcv.compat.metadata import Metadata
 from dcv.compat.score_sheet import ScoreSheet, check_no_dict
 from dcv.compat.scorers import Scorers
@@ -57,14 +58,12 @@ def cross_validate(
     ['fit_time', 'score_time', 'test_accuracy', 'test_neg_log_loss']
     """
     check_arguments("cross_validate", locals())
-    options = with_verbosity(
-        RunOptions(client, n_jobs, store, timeout, shortcuts, progress), verbose
-    )
+    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     scorers = Scorers.of(estimator, scoring)
     metadata = Metadata.of_function("cross_validate", estimator, cv, scorers, groups, params)
-    trial = Trial.of(estimator, X, y, cv, scorers, metadata, options)
+    trial = Trial.of(estimator, X, y, cv, scorers, metadata, Conduct(options, verbose, error_score))
     outputs = trial.outputs(train_scores=return_train_score, fitted=return_estimator)
-    sheet = ScoreSheet.of(trial.run(outputs, on_error(error_score)), scorers, error_score)
+    sheet = ScoreSheet.of(trial.run(outputs), scorers, error_score)
     results: dict[str, Any] = {
         "fit_time": sheet.fit_seconds[0],
         "score_time": sheet.score_seconds[0],
@@ -117,13 +116,11 @@ def cross_val_score(
     array([0.92, 0.94, 0.96])
     """
     check_arguments("cross_val_score", locals())
-    options = with_verbosity(
-        RunOptions(client, n_jobs, store, timeout, shortcuts, progress), verbose
-    )
+    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     scorers = Scorers.single("cross_val_score", estimator, scoring)
     metadata = Metadata.of_function("cross_val_score", estimator, cv, scorers, groups, params)
-    trial = Trial.of(estimator, X, y, cv, scorers, metadata, options)
-    sheet = ScoreSheet.of(trial.run(trial.outputs(), on_error(error_score)), scorers, error_score)
+    trial = Trial.of(estimator, X, y, cv, scorers, metadata, Conduct(options, verbose, error_score))
+    sheet = ScoreSheet.of(trial.run(trial.outputs()), scorers, error_score)
     check_no_dict(sheet.names)
     scores: FloatArray = sheet.test()[0]
     return scores

@@ -5,7 +5,7 @@ from typing import Literal
 from dcv.core.options import RunOptions
 from dcv.core.outcome import Outcome
 from dcv.engine.plan import Plan
-from dcv.engine.running import run_plan
+from dcv.engine.running import Keep, run_plan
 from dcv.fitting.job import Round
 from dcv.results.record import Record
 
@@ -19,8 +19,14 @@ class Collector:
         self._plan, self._on_error = plan, on_error
         self._records: dict[int, list[Record]] = {}
 
-    def run(self, options: RunOptions) -> "Collector":
-        notes = run_plan(self._plan, options, self._keep)
+    def run(self, options: RunOptions, tell: Keep = lambda round, outcome: None) -> "Collector":
+        """``tell`` is shown each outcome once it is kept."""
+
+        def keep(round: Round, outcome: Outcome) -> None:
+            self._keep(round, outcome)
+            tell(round, outcome)
+
+        notes = run_plan(self._plan, options, keep)
         for records in self._records.values():
             for model, note in notes.items():
                 records[model].note = note
