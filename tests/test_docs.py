@@ -1,24 +1,20 @@
 """Each page's Python examples run, top to bottom, and its links lead somewhere."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.pages import ROOT, examples, run_examples
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("cluster/**/*.md")]
+# test_worked_examples.py runs that page, and checks its numbers too.
+RUNNABLE = [page for page in PAGES if examples(page) and page.name != "examples.md"]
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-@pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "__main__"}
-    for example in examples(page):
-        exec(compile(example, str(page), "exec"), namespace)
+    run_examples(page)
 
 
 def test_links_lead_to_files():
