@@ -1,0 +1,18 @@
+# Dask's settings for every recipe. DASK_* environment variables override them.
+distributed:
+  comm:
+    require-encryption: true
+  scheduler:
+    http:
+      routes: []  # HTTP has no authentication, so its servers get nothing to serve
+  worker:
+    http:
+      routes: []
+    daemon: false  # a fit may start processes of its own
+    memory:  # every fit needs the data, so spilling frees nothing and a pause would never end
+      target: false
+      spill: false
+      pause: false
+  nanny:
+    pre-spawn-environ:
+      MALLOC_TRIM_THRESHOLD_: null  # Dask's default slows small fits
