@@ -42,7 +42,8 @@ class Search:
     def by_dask_ml(self, client: Any) -> Any:
         from dask_ml.model_selection import GridSearchCV as DaskGridSearchCV
 
-        return self._by(DaskGridSearchCV, scheduler=client, iid=False)
+        with client.as_current():
+            return self._by(DaskGridSearchCV, scheduler=client, iid=False)
 
     def _by(self, search: Any, **options: Any) -> Any:
         options |= {"cv": self.cv, "scoring": self.scoring, "refit": False}

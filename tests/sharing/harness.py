@@ -77,8 +77,11 @@ class Case:
         assert shared.warnings == separate.warnings
         found, expected = self._values(shared), self._values(separate)
         assert found.keys() == expected.keys()
+        # Small predictions from a huge target carry the target's rounding, in any fit.
+        target = self.workload.data.target
+        least = 1e-2 + (1e-6 * np.abs(target.values).max() if target.task == "regression" else 0)
         for key, value in expected.items():
-            _assert_equal_up_to_rounding(found[key], value, key)
+            _assert_equal_up_to_rounding(found[key], value, least, key)
         return shared
 
     def _run(self, methods):
@@ -108,12 +111,12 @@ class Case:
         return parts | new
 
 
-def _assert_equal_up_to_rounding(found, expected, key):
+def _assert_equal_up_to_rounding(found, expected, least_scale, key):
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype), key
     if expected.dtype.kind != "f":
         np.testing.assert_array_equal(found, expected, err_msg=str(key))
         return
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1e-2)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=least_scale)
     tolerance = 1e-8 if expected.dtype == np.float64 else 1e-5
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale, err_msg=str(key))
 

@@ -117,7 +117,10 @@ def _models(draw):
             Ridge(),
         ]
         after = [draw(st.sampled_from(finals))]
-    for value in draw(st.lists(st.sampled_from(values), min_size=3, max_size=5, unique_by=repr)):
+    chosen = draw(st.lists(st.sampled_from(values), min_size=3, max_size=5, unique_by=repr))
+    if parameter == "alpha" and draw(st.booleans()):
+        chosen += list(np.logspace(-6, 3, 10))  # enough for an eigendecomposition to pay
+    for value in chosen:
         steps = [*before, clone(base).set_params(**{parameter: value}), *after]
         named = [*((f"step{i}", step) for i, step in enumerate(steps[:-1])), ("last", steps[-1])]
         yield Pipeline(named) if len(steps) > 1 else steps[0]

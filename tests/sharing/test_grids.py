@@ -73,9 +73,10 @@ def test_each_setting_of_the_other_parameters_is_a_grid_of_its_own():
     assert fits_of(Ridge, Case(models, X, y)) == 2 * (3 + 1)
 
 
-def test_weighted_and_wide_ridge_is_shared():
+@pytest.mark.parametrize("alphas", [VALUES, np.logspace(-1, 3, 12)])
+def test_weighted_and_wide_ridge_is_shared(alphas):
     X, y = classification(30, 50)
-    models = grid(RidgeClassifier(class_weight="balanced"))
+    models = grid(RidgeClassifier(class_weight="balanced"), alphas)
     case = Case(models, X, y, params={"sample_weight": np.arange(30.0)})
     assert fits_of(RidgeClassifier, case) == 3 + 1
 

@@ -17,6 +17,7 @@ _EPS = np.finfo(np.float64).eps
 _WORST_CONDITION = 1e6
 _WORST_ROUNDING = 1e-10
 _CLOSEST_MARGIN = 1e-7
+_SOLVES_PER_SPECTRUM = 10
 
 
 class Penalties(Family):
@@ -52,9 +53,11 @@ class Penalties(Family):
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
         X = np.asarray(X, np.float64)
         reach, centred = np.abs(X).max(axis=0) + np.abs(self._x_mean), X - self._x_mean
+        # Far from the origin, the estimator's prediction is a difference of large numbers; far
+        # from the training rows, it magnifies the rounding in every coefficient.
+        rounding = _EPS * (reach + np.abs(centred).max())
         for coef in self._coefs:
-            # Far from the origin, the estimator's prediction is a difference of large numbers.
-            if coef is None or (_EPS * reach @ np.abs(coef) > _WORST_ROUNDING * self._scale).any():
+            if coef is None or (rounding @ np.abs(coef) > _WORST_ROUNDING * self._scale).any():
                 yield {}
                 continue
             values = centred @ coef + self._y_mean
@@ -80,9 +83,25 @@ class Penalties(Family):
 def _solutions(X: FloatArray, Y: FloatArray, alphas: Sequence[Any]) -> Iterator[FloatArray | None]:
     is_wide = X.shape[1] > X.shape[0]
     gram, right = (X @ X.T, Y) if is_wide else (X.T @ X, X.T @ Y)
+    by_spectrum = _spectral_solutions(gram, alphas, right)
     for alpha in alphas:
-        solution = _solve(gram, float(alpha), right)
+        solution = by_spectrum[alpha] if alpha in by_spectrum else _solve(gram, float(alpha), right)
         yield X.T @ solution if is_wide and solution is not None else solution
+
+
+def _spectral_solutions(
+    gram: FloatArray, alphas: Sequence[Any], right: FloatArray
+) -> dict[Any, FloatArray]:
+    """Solutions from one eigendecomposition, where it pays and is accurate."""
+    if len(alphas) < _SOLVES_PER_SPECTRUM:
+        return {}
+    spectrum, vectors = np.linalg.eigh(gram)
+    rotated = vectors.T @ right
+    return {
+        alpha: vectors @ (rotated / (spectrum[:, None] + alpha))
+        for alpha in alphas
+        if spectrum[-1] + alpha < _WORST_CONDITION * (spectrum[0] + alpha)
+    }
 
 
 def _solve(gram: FloatArray, alpha: float, right: FloatArray) -> FloatArray | None:
