@@ -18,6 +18,7 @@ _WORST_CONDITION = 1e6
 _WORST_ROUNDING = 1e-10
 _CLOSEST_MARGIN = 1e-7
 _SOLVES_PER_SPECTRUM = 10
+_SMALLEST_PENALTY = 1e-18  # below it, the cut-off of the "svd" solver could show
 
 
 class Penalties(Family):
@@ -27,7 +28,8 @@ class Penalties(Family):
 
     @staticmethod
     def is_value(value: Any) -> bool:
-        return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < inf
+        is_number = isinstance(value, Real) and not isinstance(value, bool)
+        return is_number and _SMALLEST_PENALTY < float(value) < inf
 
     @staticmethod
     def covers(estimator: Any, X: Any, y: Any) -> bool:
