@@ -18,7 +18,7 @@ from dcv.core.target import Target
 from dcv.engine.inner_groups import with_groups
 from dcv.engine.plan import Plan
 from dcv.engine.randomness import Chance
-from dcv.fitting.cloning import Template, follow
+from dcv.fitting.cloning import Template
 from dcv.fitting.job import Outputs, Round
 from dcv.fitting.labels import EncodedLabels
 from dcv.fitting.workload import Workload
@@ -87,8 +87,7 @@ class Trial:
     def handed_back(self, fitted: Any, model: int = 0) -> Any:
         """A fitted model, with None again wherever the run filled in a seed."""
         inner = fitted.estimator if isinstance(fitted, EncodedLabels) else fitted
-        for path in Template(self.workload.models[model].estimator).unseeded:
-            follow(inner, path).random_state = None
+        Template(self.workload.models[model].estimator).unseed(inner)
         return fitted
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import (
+    BaseCrossValidator,
     GroupKFold,
     LeaveOneGroupOut,
     LeaveOneOut,
@@ -20,6 +21,20 @@ from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
 from dcv.core.splits import Splits
+
+
+class ShuffledFolds(BaseCrossValidator):
+    """What a number of folds means to scikit-learn, shuffled with a seed."""
+
+    def __init__(self, n_splits: int, stratify: bool, random_state: int) -> None:
+        self.n_splits, self.stratify, self.random_state = n_splits, stratify, random_state
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Any:
+        shuffled = {"shuffle": True, "random_state": self.random_state}
+        return check_cv(self.n_splits, y, classifier=self.stratify, **shuffled).split(X, y)
 
 
 def choose_splitter(cv: Any, data: Dataset, *, group_aware: bool) -> Any:

@@ -8,8 +8,9 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import TargetEncoder
 
-from dcv.core.splitting import is_unseeded
+from dcv.core.splitting import ShuffledFolds, is_unseeded
 
 Path = tuple[str | int, ...]
 
@@ -33,11 +34,18 @@ class Template:
         """An unfitted copy for one split."""
         estimator = clone(self.estimator)
         for path in self.unseeded:
-            follow(estimator, path).random_state = seed_for(seed, split, path)
+            _give_seed(follow(estimator, path), seed_for(seed, split, path))
         if (threads := thread_budget.get()) is not None:
             for path in self._greedy:
                 follow(estimator, path).n_jobs = threads
         return estimator
+
+    def unseed(self, fitted: Any) -> None:
+        """Take back the seeds that ``fresh`` filled in."""
+        for path in self.unseeded:
+            original = follow(self.estimator, path)
+            name = "cv" if _shuffles_without_seed(original) else "random_state"
+            setattr(follow(fitted, path), name, getattr(original, name))
 
     def release(self, fitted: Any) -> None:
         """Give a model that leaves the worker its own thread settings back."""
@@ -88,8 +96,27 @@ def _children(value: Any) -> Iterator[tuple[Any, Any]]:
 def _lacks_seed(part: Any) -> bool:
     if not hasattr(part, "get_params"):
         return is_unseeded(part)
+    if _shuffles_without_seed(part):
+        return True
     unset = part.get_params(deep=False).get("random_state", 0) is None
     return unset and not is_from(part, _BOOSTERS)
+
+
+def _shuffles_without_seed(part: Any) -> bool:
+    """A TargetEncoder's own seed is deprecated, so it takes one only through its ``cv``."""
+    return (
+        isinstance(part, TargetEncoder)
+        and isinstance(part.cv, int)
+        and getattr(part, "random_state", "deprecated") == "deprecated"
+        and bool(getattr(part, "shuffle", True))
+    )
+
+
+def _give_seed(part: Any, seed: int) -> None:
+    if _shuffles_without_seed(part):
+        part.cv = ShuffledFolds(part.cv, part.target_type != "continuous", seed)
+    else:
+        part.random_state = seed
 
 
 def _takes_every_core(part: Any) -> bool:
