@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from dcv.core.model import whole as whole
     from dcv.evaluation.candidates import grid as grid
     from dcv.evaluation.evaluate import evaluate as evaluate
+    from dcv.evaluation.loading import load as load
     from dcv.fitting.early_stopping import EarlyStopping as EarlyStopping
     from dcv.results.combining import combine as combine
     from dcv.results.result import Result as Result
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from dcv.stacking.from_result import stack as stack
     from dcv.stacking.weights import ConvexWeights as ConvexWeights
     from dcv.stacking.weights import GreedyWeights as GreedyWeights
+    from dcv.store.catalogue import drop_run as drop_run
+    from dcv.store.catalogue import runs as runs
 
 # Imported on first use, which keeps `import dcv` and `dcv --help` instant.
 _HOMES = {
@@ -48,11 +51,14 @@ _HOMES = {
     "cross_val_predict": "compat.prediction",
     "cross_val_score": "compat.validation",
     "cross_validate": "compat.validation",
+    "drop_run": "store.catalogue",
     "evaluate": "evaluation.evaluate",
     "grid": "evaluation.candidates",
     "learning_curve": "compat.curves",
+    "load": "evaluation.loading",
     "permutation_test_score": "compat.permutation",
     "pooled": "scoring.pooling",
+    "runs": "store.catalogue",
     "stack": "stacking.from_result",
     "validation_curve": "compat.curves",
     "whole": "core.model",

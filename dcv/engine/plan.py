@@ -1,11 +1,12 @@
 """What a run is to compute."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from dcv.fitting.job import Round
 from dcv.fitting.workload import Workload
+from dcv.store.heading import Label
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +17,7 @@ class Plan:
     rounds: Iterable[Round]
     n_splits: int
     """Over all the rounds, for the progress bar."""
+    label: Label = field(default_factory=Label)
 
     @classmethod
     def of(cls, workload: Workload, *rounds: Round) -> Self:

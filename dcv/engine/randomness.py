@@ -1,6 +1,7 @@
 """The two things that a run leaves to chance, each drawn once: its splits, then its seed."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -11,25 +12,37 @@ from dcv.core.model import Model
 from dcv.core.options import RunOptions
 from dcv.core.splits import Splits
 from dcv.core.splitting import is_unseeded, make_splits, seeded
+from dcv.engine.storing import store_of
 from dcv.fitting.cloning import Template
+from dcv.store.draws import Draws
 
 
 class Chance:
-    """Without a ``random_state`` it draws from NumPy's global generator, as scikit-learn does."""
+    """Without a ``random_state`` it draws from NumPy's global generator, as scikit-learn does.
+
+    A store keeps those draws, and gives later calls on the same target the same.
+    """
 
     def __init__(self, data: Dataset, options: RunOptions, random_state: Any = None) -> None:
-        self._data, self._options, self._random_state = data, options, random_state
+        self._data, self._random_state = data, random_state
         self._generator = check_random_state(random_state)
+        store = store_of(options) if random_state is None else None
+        self._draws = None if store is None else Draws(store, data)
 
     def splits(self, splitter: Any, params: Mapping[str, Any] | None = None) -> Splits:
         """``params`` go to the splitter's ``split``, in place of the data's groups."""
         if self._random_state is not None and is_unseeded(splitter):
             splitter = seeded(splitter, self._draw())
-        return make_splits(splitter, self._data, params)
+        draw = partial(make_splits, splitter, self._data, params)
+        if self._draws is not None and is_unseeded(splitter):
+            return self._draws.splits(splitter, params, draw)
+        return draw()
 
     def seed(self, models: Iterable[Model]) -> int:
         """The seed that unseeded estimators derive theirs from."""
         is_needed = any(Template(model.estimator).unseeded for model in models)
+        if is_needed and self._draws is not None:
+            return self._draws.seed(self._draw)
         return self._draw() if is_needed or self._random_state is not None else 0
 
     def _draw(self) -> int:

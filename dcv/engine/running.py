@@ -1,11 +1,13 @@
 """Running a plan."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
+from itertools import chain
 
 from dcv.core.options import RunOptions
 from dcv.core.outcome import Outcome
 from dcv.engine.plan import Plan
+from dcv.engine.storing import NoStore, Share, open_store
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.caught import WarningLog
 from dcv.fitting.job import Job, Round
@@ -18,24 +20,54 @@ Keep = Callable[[Round, Outcome], None]
 
 def run_plan(plan: Plan, options: RunOptions, keep: Keep) -> dict[int, str]:
     """Hand each outcome to ``keep`` as it arrives. Returns a note on how each model was run."""
-    rounds, warnings = _OpenRounds(plan), WarningLog()
-    with ExitStack() as stack:
-        shown = False if inside_fit.get() else options.progress
-        progress = stack.enter_context(closing(Progress(plan.n_fits, shown)))
-        scheduler = stack.enter_context(closing(Scheduler(plan.workload, options, progress)))
-        planner = Planner(plan.workload, options.shortcuts, scheduler.slots)
-        models = range(len(plan.workload.models))
-        for done in scheduler.run(job for r in rounds for job in planner.jobs(r, models)):
-            warnings.add(done.warnings)
-            for item in planner.receive(done):
-                if isinstance(item, Job):
-                    scheduler.add(item)
+    shown = False if inside_fit.get() else options.progress
+    with (
+        closing(open_store(plan, options)) as store,
+        closing(Progress(plan.n_fits, shown)) as progress,
+    ):
+        run = _Run(plan, keep, store, progress)
+        notes = store.finish(run.complete(options))
+    run.warnings.repeat()
+    return notes
+
+
+class _Run:
+    def __init__(self, plan: Plan, keep: Keep, store: NoStore, progress: Progress) -> None:
+        self._workload, self._rounds = plan.workload, _OpenRounds(plan)
+        self._keep, self._store, self._progress = keep, store, progress
+        self.warnings = WarningLog()
+
+    def complete(self, options: RunOptions) -> dict[int, str]:
+        shares = self._shares_to_fit()
+        # No cluster is started or reached until there is something to fit.
+        first = next(shares, None)
+        notes = {} if first is None else self._fit(chain([first], shares), options)
+        self._rounds.check_all_settled()
+        return notes
+
+    def _shares_to_fit(self) -> Iterator[Share]:
+        for round in self._rounds:
+            for part in self._store.divide(round, self.warnings):
+                if isinstance(part, Outcome):
+                    self._keep(self._rounds.settle(part), part)
+                    self._progress.skip(part.n_settled)
                 else:
-                    keep(rounds.settle(item), item)
-                    progress.advance(item.n_settled)
-    rounds.check_all_settled()
-    warnings.repeat()
-    return planner.notes
+                    yield part
+
+    def _fit(self, shares: Iterator[Share], options: RunOptions) -> dict[int, str]:
+        with closing(Scheduler(self._workload, options, self._progress)) as scheduler:
+            planner = Planner(self._workload, options.shortcuts, scheduler.slots)
+            for done in scheduler.run(job for share in shares for job in planner.jobs(*share)):
+                self.warnings.add(done.warnings)
+                self._store.hear(done)
+                for item in planner.receive(done):
+                    if isinstance(item, Job):
+                        scheduler.add(item)
+                    else:
+                        self._keep(self._rounds.settle(item), self._store.save(item))
+                        self._progress.advance(item.n_settled)
+                self._store.commit_if_due()
+        return planner.notes
 
 
 class _OpenRounds:

@@ -90,6 +90,15 @@ def check_response_methods(wanted: Any, estimators: Iterable[Any]) -> None:
             check_choice("response method", method, known)
 
 
+def check_run_name(name: object, store: object) -> None:
+    if name is None:
+        return
+    if not isinstance(name, str) or not name.strip() or name.isdigit():
+        raise ValueError(f"run_name must be text that is not a number; got {name!r}.")
+    if store is None:
+        raise ValueError("run_name names a run in a store; pass store= as well.")
+
+
 def fit_params(
     estimators: Mapping[str, Any],
     data: Dataset,

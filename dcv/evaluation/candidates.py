@@ -38,7 +38,7 @@ def grid(estimator: Any, param_grid: Any) -> dict[str, Any]:
     """
     _check_estimator("estimator", estimator)
     combinations = list(ParameterGrid(param_grid))
-    titles = _numbered([f"{_default_name(estimator)}({_spelled(c)})" for c in combinations])
+    titles = numbered([f"{_default_name(estimator)}({_spelled(c)})" for c in combinations])
     models: dict[str, Any] = {}
     for title, settings in zip(titles, combinations, strict=True):
         name = GridName(title)
@@ -55,7 +55,7 @@ def named_estimators(models: Any) -> dict[str, Any]:
         pairs = [(_default_name(models), models)]
     else:
         entries = [m if isinstance(m, tuple) else (_default_name(m), m) for m in models]
-        names = _numbered([name for name, _ in entries])
+        names = numbered([name for name, _ in entries])
         pairs = [(name, entry[1]) for name, entry in zip(names, entries, strict=True)]
     if not pairs:
         raise ValueError("models is empty; pass an estimator, or a list or dict of them.")
@@ -95,9 +95,9 @@ def _brief(value: Any) -> str:
     return getattr(value, "__name__", None) or " ".join(str(value).split())
 
 
-def _numbered(names: list[str]) -> list[str]:
+def numbered(names: list[str]) -> list[str]:
     """Repeated names get -1, -2 and so on, as the steps of ``make_pipeline`` do."""
-    counts, taken, numbered = Counter(names), set(names), []
+    counts, taken, distinct = Counter(names), set(names), []
     last: Counter[str] = Counter()
     for name in names:
         unique = name
@@ -105,5 +105,5 @@ def _numbered(names: list[str]) -> list[str]:
             last[name] += 1
             unique = f"{name}-{last[name]}"
         taken.add(unique)
-        numbered.append(unique)
-    return numbered
+        distinct.append(unique)
+    return distinct

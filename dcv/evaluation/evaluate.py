@@ -19,6 +19,7 @@ from dcv.engine.plan import Plan
 from dcv.engine.randomness import Chance
 from dcv.evaluation import arguments
 from dcv.evaluation.candidates import GridName, named_estimators
+from dcv.evaluation.pilot import as_pilot, check_pilot
 from dcv.fitting.early_stopping import follow_time_order
 from dcv.fitting.job import Outputs, Round
 from dcv.fitting.workload import Extract, Workload
@@ -26,6 +27,7 @@ from dcv.results.record import Record
 from dcv.results.result import Result
 from dcv.results.study import Source, Study, weighted
 from dcv.scoring.metric import Metric
+from dcv.store.heading import Label
 
 
 def evaluate(
@@ -44,6 +46,8 @@ def evaluate(
     extract: Extract | None = None,
     on_error: OnError = "record",
     random_state: Any = None,
+    pilot: int | None = None,
+    run_name: str | None = None,
     client: Any = None,
     n_jobs: int | None = -1,
     store: StorePath | None = None,
@@ -84,6 +88,11 @@ def evaluate(
         Whether a failed fit goes to ``Result.failures``, with a warning, or ends the run.
     random_state : int, optional
         Seeds the estimators and the splitter that have no seed of their own.
+    pilot : int, optional
+        Run only a seeded sample of this many splits, and project the cost of them all; see
+        ``Result.pilot``. With a store, the full run reuses these fits.
+    run_name : str, optional
+        A name for this run in the store, by which ``load`` finds it.
     client : Client, Cluster, address or scheduler file, optional
         The Dask cluster to run on. By default the active client, or else a local cluster.
     n_jobs : int
@@ -112,6 +121,8 @@ def evaluate(
     """
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     check_choice("on_error", on_error, ("record", "raise"))
+    check_pilot(pilot)
+    arguments.check_run_name(run_name, store)
     if not (extract is None or callable(extract)):
         raise TypeError(f"extract must be a function of (fitted, X_test, y_test); got {extract!r}.")
     estimators = named_estimators(models)
@@ -134,27 +145,28 @@ def evaluate(
     settings = {str(name): name.settings for name in estimators if isinstance(name, GridName)}
     source = Source(workload, options, splitter if hasattr(splitter, "split") else None)
     study = _empty_study(source, splits, weights)
-    return run_study(replace(study, settings=settings), on_error)
+    study = replace(study, settings=settings)
+    return run_study(study if pilot is None else as_pilot(study, pilot), on_error, run_name)
 
 
-def run_study(study: Study, on_error: OnError) -> Result:
+def run_study(study: Study, on_error: OnError, name: str | None = None) -> Result:
     """Fill a study that has a source and no records yet."""
     assert study.source is not None
     workload = study.source.workload
     has_new, has_extract = workload.data.X_new is not None, workload.extract is not None
     outputs = Outputs(responses=True, scores=True, new=has_new, extracts=has_extract)
     round = Round(0, study.splits, outputs)
-    plan = Plan.of(workload, round)
+    plan = replace(Plan.of(workload, round), label=Label(name, study.settings, study.pilot_of))
     collector = Collector(plan, on_error)
     records = _by_name(workload.models, collector.records(round))
     try:
         collector.run(study.source.options)
     except ClusterError as error:
-        error.result = _result(study, records)
+        error.result = filled(study, records)
         raise
     failures = [(name, f) for name, record in records.items() for f in record.failures]
     complain(failures, plan.n_fits, "See result.failures.")
-    return _result(study, records)
+    return filled(study, records)
 
 
 def _empty_study(source: Source, splits: Splits, weights: FloatArray | None) -> Study:
@@ -177,7 +189,7 @@ def _by_name(models: Sequence[Model], records: Sequence[Record]) -> dict[str, Re
     return {model.name: record for model, record in zip(models, records, strict=True)}
 
 
-def _result(study: Study, records: Mapping[str, Record]) -> Result:
+def filled(study: Study, records: Mapping[str, Record]) -> Result:
     return Result(replace(study, records=records, metrics=_as_scored(study.metrics, records)))
 
 

@@ -24,6 +24,8 @@ class Outputs:
     new: bool = False
     extracts: bool = False
     fitted: bool = False
+    spare: bool = False
+    """Whether ``responses`` are wanted only in case of later use, so must not fail a fit."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Everything that is asked of one fitted model."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
@@ -45,8 +45,7 @@ class Observation:
         """Give ``responses`` on the test rows if there is a cheaper way to them than the model."""
         started, outputs = perf_counter(), self.job.outputs
         if responses is None:
-            methods = methods_to_call(self.workspace, self.index, outputs, self.fitted)
-            responses = self._respond(methods, self.fold.test)
+            responses = self._test_responses(outputs)
         scores, failures = self._model_scores(self.fold.test) if outputs.scores else ({}, [])
         score_seconds = perf_counter() - started
         train_scores, train_failures = self._train_scores() if outputs.train_scores else ({}, [])
@@ -64,6 +63,15 @@ class Observation:
             fitted=(self._released(),) if outputs.fitted else (),
             failures=(*failures, *train_failures),
         )
+
+    def _test_responses(self, outputs: Outputs) -> dict[str, Array]:
+        methods = methods_to_call(self.workspace, self.index, outputs, self.fitted)
+        try:
+            return self._respond(methods, self.fold.test)
+        except Exception:
+            if not outputs.spare:
+                raise
+        return self._test_responses(replace(outputs, responses=False, spare=False))
 
     def _respond(self, methods: list[str], rows: IntArray) -> dict[str, Array]:
         if not methods:

@@ -15,6 +15,7 @@ from dcv.results.inference.methods import suitable_method
 from dcv.results.inference.ranking import ranked
 from dcv.results.study import Study
 from dcv.results.summary import gaps, summary_table
+from dcv.results.tables import pilot_table
 from dcv.scoring.formulas import is_mean_of_rows
 
 _WIDTH = 100
@@ -39,10 +40,18 @@ def as_html(study: Study) -> str:
 
 
 def _heading(study: Study) -> str:
-    return (
+    return _of_pilot(study) + (
         f"{counted(len(study.records), 'model')}, {counted(len(study.splits), 'split')} of "
         f"{counted(study.splits.n_samples, 'sample')}, scored by {study.metrics[0].name}"
     )
+
+
+def _of_pilot(study: Study) -> str:
+    if study.pilot_of is None:
+        return ""
+    hours = pilot_table(study)["core_hours"].sum(min_count=1)
+    figure = f"{hours:,.0f}" if hours >= 100 else f"{hours:.2g}"
+    return f"PILOT of a job of {counted(study.pilot_of, 'split')}, about {figure} core-hours. Ran "
 
 
 def _glance(study: Study) -> tuple[pd.DataFrame | None, list[str]]:

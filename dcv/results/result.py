@@ -52,6 +52,15 @@ class Result:
         """By model: splits fitted, shortcut, restored and failed; seconds; a note on the method."""
         return tables.work_table(self._study)
 
+    @property
+    def pilot(self) -> pd.DataFrame | None:
+        """None, unless this result is a pilot's and covers only a sample of the splits.
+
+        Then by model: the splits ``sampled``, the ``splits`` of the whole job, and the
+        ``core_hours`` projected for it.
+        """
+        return None if self._study.pilot_of is None else tables.pilot_table(self._study)
+
     def oof(self, model: str | None = None, method: str = "predict") -> Any:
         """Out-of-fold predictions, where row ``i`` is sample ``i``.
 

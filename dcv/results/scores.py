@@ -28,6 +28,12 @@ def pooled_score(study: Study, name: str, metric: Metric) -> float:
 
 
 def check_replayable(metric: Metric) -> None:
+    if metric.lacks_code:
+        raise ValueError(
+            f"The scorer {metric.name!r} is your own, and a store holds no code: only its score on "
+            "each split is known, which scores() gives. Pass the scorer as scoring=, or name "
+            "another metric."
+        )
     if metric.needs_model:
         raise ValueError(
             f"The scorer {metric.name!r} takes the fitted model, so it cannot be computed from "

@@ -77,6 +77,8 @@ def _optimism(method: Method, rivals: list[str]) -> tuple[float, list[str]]:
         return 0.0, []
     notes = []
     if isinstance(method, OverSplits) and method.metric.needs_model:
+        if method.metric.lacks_code:
+            notes.append("The store lacks the scorer's code, so splits were resampled, not rows.")
         optimism = _over_splits(method, rivals)
         if method.study.splits.test_counts.max() > 1:
             notes.append(

@@ -44,6 +44,8 @@ class Study:
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """For the models that came from a grid, the values of its parameters."""
     source: Source | None = None
+    pilot_of: int | None = None
+    """If ``splits`` are a sample: of how many."""
 
     def name_of(self, model: str | None) -> str:
         """A model's name, which the user may leave out if there is only one."""

@@ -50,6 +50,16 @@ def work_table(study: Study) -> pd.DataFrame:
     return pd.DataFrame(list(map(_work_of, study.records.values())), model_index(study))
 
 
+def pilot_table(study: Study) -> pd.DataFrame:
+    """The mean time of the fits that succeeded, for every split of the whole job."""
+    records = study.records.values()
+    seconds = [pd.Series(r.fit_seconds + r.score_seconds)[r.done].mean() for r in records]
+    table = pd.DataFrame(
+        {"sampled": len(study.splits), "splits": study.pilot_of}, model_index(study)
+    )
+    return table.assign(core_hours=table["splits"] * seconds / 3600)
+
+
 def extracts_table(study: Study, name: str) -> pd.DataFrame:
     record = study.records[name]
     if not record.extracts and record.done.any():

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -29,6 +29,18 @@ _STANDARD_SCORE = {
 
 class NotPerSplit:
     """A ``scoring`` value that stands for no score of a single split."""
+
+
+@dataclass(frozen=True)
+class AbsentScorer:
+    """Stands for a user's scorer in a result from a store, which holds no code."""
+
+    fingerprint: str
+    methods: tuple[str, ...]
+    """As ``Metric.methods`` were while the code was there."""
+
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        raise ValueError("A store does not hold the code of a scorer; pass the scorer again.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +78,11 @@ class Metric:
     @property
     def is_own_score(self) -> bool:
         return self.scorer is _own_score
+
+    @property
+    def lacks_code(self) -> bool:
+        """Whether it would work from predictions, had it not come from a store."""
+        return isinstance(self.scorer, AbsentScorer) and bool(self.scorer.methods)
 
     def for_estimator(self, estimator: Any) -> "Metric":
         """An equivalent that works from predictions, if the model's ``score`` is a usual one."""

@@ -7,6 +7,8 @@ from dcv.results.inference.methods import Method, Pooled
 def caveats(method: Method) -> list[str]:
     """Those that hold for every model."""
     study, metric, notes = method.study, method.metric, []
+    if study.pilot_of is not None:
+        notes.append(f"A pilot, on {len(study.splits):,} of {study.pilot_of:,} splits.")
     if layout.follows_time(study.splits):
         notes.append("With time-ordered splits the interval is approximate: it assumes no drift.")
     if isinstance(method, Pooled) and layout.pools_ranks(study, metric):

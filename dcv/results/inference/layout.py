@@ -57,7 +57,7 @@ def tests_whole(splits: Splits, codes: IntArray) -> bool:
 
 def must_pool(study: Study, metric: Metric) -> bool:
     """Whether the splits' own scores are too few, or their test sets too small, to average."""
-    if metric.needs_model:
+    if metric.needs_model and not metric.lacks_code:
         return False
     return np.count_nonzero(done_by_any(study)) == 1 or _are_too_small(study, metric)
 

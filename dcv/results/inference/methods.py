@@ -18,7 +18,7 @@ from dcv.results.inference import layout
 from dcv.results.inference.bootstrap import N_RESAMPLES, Bootstrap, shown_progress
 from dcv.results.inference.intervals import Estimate, percentile, spread, student, wilson
 from dcv.results.inference.pool import Pool
-from dcv.results.scores import score_sets, split_scores
+from dcv.results.scores import check_replayable, score_sets, split_scores
 from dcv.results.study import Study
 from dcv.scheduler.progress import Progress
 from dcv.scoring.formulas import is_mean_of_rows, range_of
@@ -277,6 +277,7 @@ def suitable_method(study: Study, metric: Metric) -> Iterator[Method]:
     if not layout.must_pool(study, metric):
         yield OverSplits(study, metric)
         return
+    check_replayable(metric)
     layout.warn_of_pooled_ranks(study, metric)
     with shown_progress(study, len(study.records)) as progress:
         yield pooled_method(Pool.of(study), metric, progress)

@@ -1,0 +1,93 @@
+"""A run's result from its store, without its data or its code."""
+
+from contextlib import closing
+from typing import Any
+from uuid import uuid4
+
+from sklearn.metrics import get_scorer_names
+
+from dcv.core.errors import counted, warn
+from dcv.core.options import StorePath
+from dcv.core.target import Target
+from dcv.evaluation.candidates import numbered
+from dcv.evaluation.evaluate import filled
+from dcv.results.record import Record
+from dcv.results.result import Result
+from dcv.results.study import Study, weighted
+from dcv.scoring.metric import AbsentScorer, Metric
+from dcv.store.catalogue import StoredRun, read_run
+from dcv.store.database import Database
+
+
+def load(store: StorePath, run: int | str | None = None) -> Result:
+    """The result of a run in a store. It needs neither X nor the models' code, and runs none.
+
+    Parameters
+    ----------
+    store : path
+    run : int or str, optional
+        A number from ``runs``, or a ``run_name``, which stands for the latest run of that name.
+        By default the latest run that has a result. An unfinished run gives what it has so far,
+        with a warning.
+
+    Returns
+    -------
+    Result
+        Of a scorer of your own it has the score on each split; to pool, pass the scorer again.
+        Nothing can be refitted from it.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from dcv import evaluate
+    >>> with TemporaryDirectory() as folder:
+    ...     store = f"{folder}/runs.dcv"
+    ...     _ = evaluate(GaussianNB(), *load_iris(return_X_y=True), store=store, n_jobs=1)
+    ...     load(store).pooled("f1_macro").round(3).to_dict()
+    {'f1_macro': {'gaussiannb': 0.953}}
+    """
+    with closing(Database(store)) as database:
+        stored = read_run(database, run)
+        records = _records(stored)
+    if not stored.is_finished:
+        settled = sum(int(record.done.sum()) + record.n_failed for record in records.values())
+        warn(
+            f"Run {stored.number} is unfinished, with {settled:,} of "
+            f"{counted(len(records) * len(stored.splits), 'fit')}: it is still going, or was cut "
+            "short. Repeating its call completes it."
+        )
+    return filled(_empty_study(stored), records)
+
+
+def _records(stored: StoredRun) -> dict[str, Record]:
+    records = [Record(stored.splits) for _ in stored.models]
+    for record, (_, note) in zip(records, stored.models, strict=True):
+        record.note = note
+    for outcome in stored.outcomes:
+        records[outcome.model].add(outcome)
+    return dict(zip(numbered([name for name, _ in stored.models]), records, strict=True))
+
+
+def _empty_study(stored: StoredRun) -> Study:
+    samples, weights = stored.samples, stored.samples["score_weights"]
+    return Study(
+        Target(samples["y"], samples["task"]),
+        stored.splits,
+        {},
+        tuple(weighted(_metric(metric), weights) for metric in stored.setup["metrics"]),
+        groups=samples["groups"],
+        score_weights=weights,
+        index=samples["index"],
+        new_index=samples["new_index"],
+        settings=stored.setup["settings"],
+        pilot_of=stored.pilot_of,
+    )
+
+
+def _metric(stored: dict[str, Any]) -> Metric:
+    if stored["standard"] in get_scorer_names():
+        return Metric.of(stored["standard"], stored["name"])
+    scorer = AbsentScorer(stored["fingerprint"] or uuid4().hex, tuple(stored["methods"]))
+    return Metric(stored["name"], scorer)

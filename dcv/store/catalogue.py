@@ -1,0 +1,176 @@
+"""A store's runs: listing them, reading one, dropping one."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from numbers import Integral
+
+import pandas as pd
+
+from dcv.core.errors import suggestion
+from dcv.core.options import StorePath
+from dcv.core.outcome import Outcome
+from dcv.core.splits import Splits
+from dcv.store.database import Database
+from dcv.store.documents import Document, Saved, splits_from
+
+_COLUMNS = {
+    "run": "int64",
+    "name": object,
+    "started": "datetime64[ms, UTC]",
+    "finished": "datetime64[ms, UTC]",
+    "models": object,
+    "metric": object,
+    "samples": "int64",
+    "splits": "int64",
+    "pilot_of": "Int64",
+    "done": "int64",
+    "failed": "int64",
+    "has_result": bool,
+}
+_LISTING = """
+    SELECT runs.id, name, started, finished, setup, n_samples, n_splits, pilot_of,
+        coalesce(sum(n_done), 0), coalesce(sum(n_failed), 0), samples IS NOT NULL
+    FROM runs LEFT JOIN entries ON run = runs.id GROUP BY runs.id ORDER BY runs.id
+"""
+_FORGETTING = (
+    "DELETE FROM draws WHERE target = :target AND :target NOT IN"
+    " (SELECT target FROM runs WHERE target IS NOT NULL)",
+    "DELETE FROM outcomes WHERE id NOT IN (SELECT outcome FROM entries)",
+    """DELETE FROM documents WHERE sha256 NOT IN (
+        SELECT setup FROM runs
+        UNION SELECT samples FROM runs WHERE samples IS NOT NULL
+        UNION SELECT splits FROM runs WHERE splits IS NOT NULL
+        UNION SELECT splits FROM outcomes
+        UNION SELECT document FROM outcomes
+        UNION SELECT revision FROM entries WHERE revision IS NOT NULL
+        UNION SELECT document FROM draws
+    )""",
+)
+
+
+def runs(store: StorePath) -> pd.DataFrame:
+    """The runs in a store, oldest first. Each call with ``store=`` is one.
+
+    Parameters
+    ----------
+    store : path
+
+    Returns
+    -------
+    DataFrame
+        Indexed by the run's number, with the columns ``name``; ``started`` and ``finished`` (UTC;
+        missing while it runs, or if it was cut short); ``models`` (a list of names); ``metric``;
+        ``samples``; ``splits``; ``pilot_of`` (for a pilot, the splits of the whole job); ``done``
+        and ``failed`` (counts of fits); and ``has_result`` (whether ``load`` can open it).
+    """
+    with closing(Database(store)) as database, database.reading() as has_tables:
+        found = database.execute(_LISTING).fetchall() if has_tables else []
+        rows = [(*row[:4], *_subjects(database, row[0], row[4]), *row[5:]) for row in found]
+    return (
+        pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS).set_index("run")
+    )
+
+
+def drop_run(store: StorePath, run: int | str) -> None:
+    """Delete a run from a store, with the outcomes and the data that no other run uses.
+
+    Parameters
+    ----------
+    store : path
+    run : int or str
+        Its number, or a name that no other run has.
+    """
+    if run is None:
+        raise TypeError("run must be a run's number or name; got None.")
+    with closing(Database(store)) as database:
+        with database.reading() as has_tables:
+            number, *others = _numbers_of(database, run, has_tables)
+        if others:
+            listed = ", ".join(map(str, sorted([number, *others])))
+            raise ValueError(f"Runs {listed} are all named {run!r}; drop one by its number.")
+        with database.writing():
+            target = database.value("SELECT target FROM runs WHERE id = ?", number)
+            database.execute("DELETE FROM runs WHERE id = ?", (number,))
+            for statement in _FORGETTING:
+                database.execute(statement, {"target": target})
+        database.shrink()
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRun:
+    number: int
+    is_finished: bool
+    pilot_of: int | None
+    setup: Document
+    samples: Document
+    splits: Splits
+    models: list[tuple[str, str]]
+    """Each one's name and note."""
+    outcomes: Iterator[Outcome]
+    """Read as they are drawn, each in a transaction of its own, so that no writer is held up."""
+
+
+def read_run(database: Database, run: int | str | None) -> StoredRun:
+    """By default the latest run that has a result."""
+    with database.reading() as has_tables:
+        number = _choose(database, run, has_tables)
+        query = "SELECT finished, pilot_of, setup, samples, splits FROM runs WHERE id = ?"
+        finished, pilot_of, *addresses = database.execute(query, (number,)).fetchone()
+        setup, samples, splits = map(database.get, addresses)
+        models = _models(database, number)
+        query = """SELECT model, document, revision FROM entries
+            LEFT JOIN outcomes ON outcome = outcomes.id WHERE run = ? ORDER BY entries.id"""
+        entries = database.execute(query, (number,)).fetchall()
+    outcomes = (_outcome(database, number, *entry) for entry in entries)
+    return StoredRun(
+        number, bool(finished), pilot_of, setup, samples, splits_from(splits), models, outcomes
+    )
+
+
+def _outcome(
+    database: Database, run: int, model: int, address: str, revision: str | None
+) -> Outcome:
+    with database.reading():
+        if not database.value("SELECT 1 FROM runs WHERE id = ?", run):
+            raise ValueError(f"Run {run} was dropped from {database.path} while it was being read.")
+        saved = Saved.of(database.get(address), model, 0)
+        return saved.outcome if revision is None else saved.revised(database.get(revision))
+
+
+def _choose(database: Database, run: int | str | None, has_tables: bool) -> int:
+    numbers = _numbers_of(database, run, has_tables)
+    for number in numbers:
+        if database.value("SELECT samples FROM runs WHERE id = ?", number):
+            return number
+    raise ValueError(
+        f"{'No run' if run is None else f'Run {run!r}'} in {database.path} has "
+        f"{'a' if run is None else 'no'} Result. One comes of scoring one pass over the splits, "
+        "as evaluate, cross_validate and the searches do. To get back the answer of any other "
+        "call, repeat it with this store."
+    )
+
+
+def _numbers_of(database: Database, run: int | str | None, has_tables: bool) -> list[int]:
+    """The runs that ``run`` can mean, latest first."""
+    if isinstance(run, bool) or not isinstance(run, Integral | str | None):
+        raise TypeError(f"run must be a run's number or name; got {run!r}.")
+    query = "SELECT id, name FROM runs ORDER BY id DESC"
+    names = dict(database.execute(query)) if has_tables else {}
+    if not names:
+        raise ValueError(f"The store {database.path} holds no runs.")
+    if numbers := [number for number, name in names.items() if run in (None, number, name)]:
+        return numbers
+    named = [name for name in names.values() if name]
+    hint = suggestion(run, named if named and isinstance(run, str) else sorted(names))
+    raise ValueError(f"There is no run {run!r} in {database.path}; {hint}")
+
+
+def _models(database: Database, run: int) -> list[tuple[str, str]]:
+    query = "SELECT name, note FROM models WHERE run = ? ORDER BY position"
+    return database.execute(query, (run,)).fetchall()
+
+
+def _subjects(database: Database, run: int, setup: str) -> tuple[list[str], str | None]:
+    metrics = database.get(setup)["metrics"]
+    return [name for name, _ in _models(database, run)], metrics[0]["name"] if metrics else None

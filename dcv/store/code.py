@@ -1,0 +1,149 @@
+"""What a function, a class or a module consists of, for its fingerprint.
+
+A library's code is named with its version. The user's own is taken apart: its bytecode, and all
+that it refers to. File names and line numbers are left out, so moving it changes nothing.
+"""
+
+import dis
+import sys
+from collections.abc import Iterator
+from functools import lru_cache, reduce
+from importlib import import_module
+from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.util import resolve_name
+from pathlib import Path
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+from dcv.store.libraries import release_of
+
+# What Python records about a class or a module, some of it only once it has been used.
+_BOOKKEEPING = frozenset(
+    {
+        *("__annotate__", "__annotate_func__", "__annotations__", "__annotations_cache__"),
+        *("__builtins__", "__cached__", "__dict__", "__doc__", "__file__", "__firstlineno__"),
+        *("__loader__", "__module__", "__orig_bases__", "__parameters__", "__path__"),
+        *("__slotnames__", "__spec__", "__warningregistry__", "__weakref__", "_abc_impl"),
+    }
+)
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_HEAP_TYPE = 1 << 9
+
+
+def function_parts(function: FunctionType) -> Any:
+    scope = function.__globals__
+    release = release_of(scope.get("__name__"))
+    if release and _is_known_by_name(function) and release_of(function.__module__):
+        return function.__module__, function.__qualname__, release
+    cells = [_content(cell) for cell in function.__closure__ or ()]
+    own = function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), cells
+    return own, (scope["__name__"], release) if release else _outside(function.__code__, scope)
+
+
+def class_parts(kind: type) -> Any:
+    release = release_of(kind.__module__)
+    if release and (_is_known_by_name(kind) or not kind.__flags__ & _HEAP_TYPE):
+        return kind.__module__, kind.__qualname__, release
+    binary = _binary_of(kind.__module__)
+    return kind.__qualname__, type(kind), kind.__bases__, binary or _namespace(kind)
+
+
+def module_parts(module: ModuleType) -> Any:
+    name = module.__name__
+    return name, release_of(name) or _binary_of(name) or _namespace(module)
+
+
+def code_parts(code: CodeType) -> Any:
+    names = code.co_name, code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    return code.co_code, code.co_consts, code.co_exceptiontable, code.co_flags, names, arguments
+
+
+def global_parts(value: Any, name: str) -> Any:
+    """For what pickle knows by name alone: compiled functions, wrappers and singletons."""
+    module = getattr(value, "__module__", None) or type(value).__module__
+    content = release_of(module) or _binary_of(module) or getattr(value, "__wrapped__", None)
+    if content is None:
+        raise TypeError(f"the code of {name} cannot be read")
+    return module, name, content
+
+
+def _is_known_by_name(value: Any) -> bool:
+    module = sys.modules.get(value.__module__)
+    path = value.__qualname__.split(".")
+    return reduce(lambda owner, name: getattr(owner, name, None), path, module) is value
+
+
+def _content(cell: CellType) -> tuple[Any, ...]:
+    try:
+        return (cell.cell_contents,)
+    except ValueError:  # not yet assigned
+        return ()
+
+
+def _namespace(owner: Any) -> list[tuple[str, Any]]:
+    return [(name, vars(owner)[name]) for name in sorted(vars(owner).keys() - _BOOKKEEPING)]
+
+
+def _binary_of(module: str) -> bytes | None:
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_compiled = file.endswith(tuple(EXTENSION_SUFFIXES)) and not release_of(module)
+    return Path(file).read_bytes() if is_compiled else None
+
+
+def _outside(code: CodeType, scope: dict[str, Any]) -> list[Any]:
+    """The globals that the code reads, and the modules that it imports as it runs."""
+    chains, imports = _references(code)
+    if any(chain[0] in ("globals", "eval", "exec", "__import__") for chain in chains):
+        raise TypeError(f"{code.co_qualname} looks up names as it runs")
+    read = [(chain, _resolved(chain, scope)) for chain in chains if chain[0] in scope]
+    return [read, [_imported(name, scope) for name in imports]]
+
+
+def _resolved(chain: tuple[str, ...], scope: dict[str, Any]) -> Any:
+    """Of the user's module, only the attribute that is used."""
+    value = scope[chain[0]]
+    for name in chain[1:]:
+        if not isinstance(value, ModuleType) or release_of(value.__name__):
+            break
+        value = getattr(value, name, value)
+    return value
+
+
+def _imported(statement: tuple[str, tuple[str, ...]], scope: dict[str, Any]) -> Any:
+    name = resolve_name(statement[0], scope.get("__package__"))
+    if release := release_of(name):
+        return release
+    import_module(name)
+    module = __import__(name, fromlist=statement[1])
+    return [getattr(module, member) for member in statement[1]] or module
+
+
+@lru_cache(maxsize=4096)
+def _references(
+    code: CodeType,
+) -> tuple[list[tuple[str, ...]], list[tuple[str, tuple[str, ...]]]]:
+    """Each global with the attributes taken of it, and each import with the names it takes."""
+    chains: list[tuple[str, ...]] = []
+    imports = []
+    steps = list(_instructions(code))
+    is_in_chain = False
+    for at, step in enumerate(steps):
+        if step.opname in _GLOBAL_LOADS:
+            chains.append((step.argval,))
+        elif is_in_chain and step.opname in _ATTRIBUTE_LOADS:
+            chains[-1] += (step.argval,)
+            continue
+        elif step.opname == "IMPORT_NAME":
+            level, members = steps[at - 2].argval, steps[at - 1].argval
+            imports.append(("." * level + step.argval, members or ()))
+        is_in_chain = step.opname in _GLOBAL_LOADS
+    return sorted(set(chains)), imports
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)

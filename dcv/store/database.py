@@ -1,0 +1,191 @@
+"""The SQLite file: recognising it, transactions on it, and its checksummed documents."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from dcv.core.options import StorePath
+from dcv.store.packing import Packed, pack
+from dcv.store.unpacking import unpack
+
+FORMAT = 1
+_APPLICATION_ID = int.from_bytes(b"dcv\0")
+_BLOB_BYTES = 2**24
+_SECONDS_FOR_A_LOCK = 60.0
+_UNTOUCHED = "It was left as it is."
+
+
+class Unavailable(OSError):
+    """The file cannot be used just now, as on a full disk."""
+
+
+class Locked(Unavailable):
+    """Another process holds the file."""
+
+
+class Database:
+    """A connection for one thread at a time. Statements run inside ``reading`` or ``writing``.
+
+    It uses a rollback journal rather than a write-ahead log, which would need memory shared by
+    all readers, and after a crash would keep finished transactions in a second file.
+    """
+
+    def __init__(self, path: StorePath, *, create: bool = False) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._is_checked = False
+        _check_place(self.path, create)
+        with self._translating():
+            self._refuse_strangers()
+            self._connection = _connect(self.path, "mode=rwc" if create else "mode=rw")
+            self.execute = self._connection.execute
+            self.execute("PRAGMA foreign_keys = ON")
+            self.execute("PRAGMA trusted_schema = OFF")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def reading(self) -> Iterator[bool]:
+        """A consistent view. Yields whether the file has its tables yet."""
+        with self._translating(), self._connection:
+            self.execute("BEGIN")
+            yield self._has_tables()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """All or nothing. The first time, it makes sure not to write to a damaged file."""
+        if not self._is_checked:
+            with self.reading():
+                if (verdict := self.value("PRAGMA quick_check(1)")) != "ok":
+                    raise self.damaged(" ".join(verdict.split()))
+            self._is_checked = True
+        with self._translating(), self._connection:
+            self.execute("BEGIN IMMEDIATE")
+            if not self._has_tables():
+                self._create_tables()
+            yield
+
+    def value(self, query: str, *values: Any) -> Any:
+        """The first column of the first row, or None."""
+        row = self.execute(query, values).fetchone()
+        return None if row is None else row[0]
+
+    def insert(self, table: str, **row: Any) -> Any:
+        """Returns the new row's id."""
+        query = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+        return self.execute(query, [*row.values()]).lastrowid
+
+    def put(self, value: Any) -> str:
+        """Keep a value as a document, once however often it is put. Returns its address."""
+        packed = value if isinstance(value, Packed) else pack(value)
+        address, content = address_of(packed), memoryview(packed.content)
+        query = "INSERT OR IGNORE INTO documents (sha256, json) VALUES (?, ?)"
+        if self.execute(query, (address, packed.json)).rowcount:
+            for position, start in enumerate(range(0, len(content), _BLOB_BYTES)):
+                piece = content[start : start + _BLOB_BYTES]
+                self.insert("blobs", document=address, position=position, bytes=piece)
+        return address
+
+    def get(self, address: str) -> Any:
+        text = self.value("SELECT json FROM documents WHERE sha256 = ?", address)
+        query = "SELECT CAST(bytes AS BLOB) FROM blobs WHERE document = ? ORDER BY position"
+        packed = Packed(text, bytearray().join(row[0] for row in self.execute(query, (address,))))
+        if not isinstance(text, str) or address_of(packed) != address:
+            raise self.damaged("a document is missing or fails its checksum")
+        try:
+            return unpack(packed)
+        except (LookupError, TypeError, ValueError) as error:
+            raise self.damaged(f"a document cannot be read: {error!r}") from error
+
+    def shrink(self) -> None:
+        """Give free pages back to the disk. If that fails, later runs fill them."""
+        with suppress(Unavailable), self._translating():
+            self.execute("VACUUM")
+
+    def damaged(self, cause: object) -> ValueError:
+        return ValueError(
+            f"The run store {self.path} is damaged ({cause}). {_UNTOUCHED} Restore it from a "
+            "copy, or name a new file."
+        )
+
+    def _refuse_strangers(self) -> None:
+        """Merely opening another program's database can make SQLite write to it."""
+        with (
+            suppress(sqlite3.Error),  # absent, or in mid-write: a proper look will tell
+            closing(_connect(self.path, "mode=ro&immutable=1")) as glance,
+        ):
+            if glance.execute("PRAGMA page_count").fetchone()[0]:
+                self._check_identity(glance)
+
+    def _has_tables(self) -> bool:
+        is_blank = not self.value("PRAGMA application_id") and not self.value(
+            "SELECT count(*) FROM sqlite_master"
+        )
+        # SQLite takes a file of one byte for an empty one.
+        if is_blank and self.path.stat().st_size != 1:
+            return False
+        self._check_identity(self._connection)
+        return True
+
+    def _check_identity(self, connection: sqlite3.Connection) -> None:
+        if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise self._foreign()
+        if (found := connection.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+            raise ValueError(
+                f"The run store {self.path} has format {found}, which is newer than this "
+                f"release's format {FORMAT}. {_UNTOUCHED} Upgrade dcv to open it."
+            )
+
+    def _foreign(self) -> ValueError:
+        return ValueError(f"{self.path} is not a dcv run store. {_UNTOUCHED} Name another file.")
+
+    def _create_tables(self) -> None:
+        # One by one, since executescript would end the transaction.
+        for statement in (files("dcv.store") / "schema.sql").read_text("utf-8").split(";"):
+            self.execute(statement)
+        self.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        self.execute(f"PRAGMA user_version = {FORMAT}")
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.IntegrityError as error:
+            raise Unavailable(f"A run in use was dropped from the store {self.path}.") from error
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+            if code == sqlite3.SQLITE_NOTADB:
+                raise self._foreign() from error
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR):
+                raise self.damaged(error) from error
+            kind = Locked if code == sqlite3.SQLITE_BUSY else Unavailable
+            raise kind(f"The run store {self.path} cannot be used: {error}.") from error
+
+
+def _check_place(path: Path, create: bool) -> None:
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a directory; a run store is a file, such as runs.dcv.")
+    if create and not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no directory {path.parent} for the run store.")
+    if not create and not path.exists():
+        raise FileNotFoundError(f"There is no run store at {path}.")
+
+
+def _connect(path: Path, how: str) -> sqlite3.Connection:
+    return sqlite3.connect(
+        f"{path.as_uri()}?{how}",
+        timeout=_SECONDS_FOR_A_LOCK,
+        isolation_level=None,
+        check_same_thread=False,
+        uri=True,
+    )
+
+
+def address_of(packed: Packed) -> str:
+    digest = hashlib.sha256(packed.json.encode() + b"\0")
+    digest.update(packed.content)
+    return digest.hexdigest()

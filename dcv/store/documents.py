@@ -1,0 +1,133 @@
+"""Splits and outcomes as documents. The names and codes here belong to the file format."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from dcv.core.arrays import IntArray, Ragged, offsets_of
+from dcv.core.failure import Failure
+from dcv.core.outcome import Origin, Outcome
+from dcv.core.splits import Splits
+from dcv.core.tally import Tally
+from dcv.fitting.caught import Caught
+from dcv.store.database import Database, address_of
+from dcv.store.packing import pack
+
+Document = dict[str, Any]
+
+_FAILURE_FIELDS = ("split", "kind", "message", "traceback", "metric", "in_fit")
+_WARNING_FIELDS = ("message", "lineage", "filename", "lineno", "module", "count")
+_addresses: WeakKeyDictionary[Splits, str] = WeakKeyDictionary()
+
+
+def splits_document(splits: Splits) -> Document:
+    return {
+        "n_samples": splits.n_samples,
+        "numbers": splits.numbers,
+        "tests": {"values": splits.tests.values, "offsets": splits.tests.offsets},
+        "trains": {"values": splits.trains.values, "offsets": splits.trains.offsets},
+        "forms": splits.forms,
+        "train_limit": splits.train_limit,
+    }
+
+
+def splits_from(document: Document) -> Splits:
+    tests, trains = Ragged(**document["tests"]), Ragged(**document["trains"])
+    numbers, forms = document["numbers"], document["forms"]
+    return Splits(document["n_samples"], numbers, tests, trains, forms, document["train_limit"])
+
+
+def splits_address(splits: Splits) -> str:
+    if splits not in _addresses:
+        _addresses[splits] = address_of(pack(splits_document(splits)))
+    return _addresses[splits]
+
+
+def put_splits(database: Database, splits: Splits) -> str:
+    address = splits_address(splits)
+    is_there = database.value("SELECT 1 FROM documents WHERE sha256 = ?", address)
+    return address if is_there else database.put(splits_document(splits))
+
+
+@dataclass(frozen=True, eq=False)
+class Saved:
+    """An outcome, and what else a later run has to know of its fits."""
+
+    outcome: Outcome
+    sizes: IntArray
+    """How many rows each of its splits tested."""
+    metrics: list[str]
+    """The names of the metrics that were asked for."""
+    warnings: list[Caught]
+
+    def document(self) -> Document:
+        outcome = self.outcome
+        return {
+            "splits": outcome.splits,
+            "sizes": self.sizes,
+            "origin": outcome.origin.name.lower(),
+            "fit_seconds": outcome.fit_seconds,
+            "score_seconds": outcome.score_seconds,
+            "responses": dict(outcome.responses),
+            "metrics": self.metrics,
+            "scores": dict(outcome.scores),
+            "train_scores": dict(outcome.train_scores),
+            "new": {
+                method: {"total": tally.total, "error": tally.error, "count": tally.count}
+                for method, tally in outcome.new.items()
+            },
+            "extracts": [dict(extract) for extract in outcome.extracts],
+            "failures": failure_documents(outcome.failures),
+            "warnings": [_fields(caught, _WARNING_FIELDS) for caught in self.warnings],
+        }
+
+    @classmethod
+    def of(cls, document: Document, model: int, round: int) -> Self:
+        outcome = Outcome(
+            model,
+            round,
+            document["splits"],
+            document["fit_seconds"],
+            document["score_seconds"],
+            Origin[document["origin"].upper()],
+            responses=document["responses"],
+            scores=document["scores"],
+            train_scores=document["train_scores"],
+            new={method: Tally(**tally) for method, tally in document["new"].items()},
+            extracts=tuple(document["extracts"]),
+            failures=tuple(Failure(**failure) for failure in document["failures"]),
+        )
+        warnings = [Caught(**caught) for caught in document["warnings"]]
+        return cls(outcome, document["sizes"], document["metrics"], warnings)
+
+    def revised(self, revision: Document) -> Outcome:
+        """The part of the outcome that a later run took, with the scores that it added."""
+        whole, at = self.outcome, revision["positions"]
+        offsets = offsets_of(self.sizes)
+        is_whole = len(at) == len(whole.splits)
+        rows = slice(None) if is_whole else Ragged(np.empty(0, np.intp), offsets).places(at)
+        return replace(
+            whole,
+            splits=whole.splits[at],
+            fit_seconds=whole.fit_seconds[at],
+            score_seconds=whole.score_seconds[at],
+            origin=Origin.RESTORED,
+            responses={method: whole.responses[method][rows] for method in revision["responses"]},
+            scores={n: whole.scores[n][at] for n in revision["scores"]} | revision["added_scores"],
+            train_scores={name: whole.train_scores[name][at] for name in revision["train_scores"]},
+            new=whole.new if revision["new"] else {},
+            extracts=tuple(whole.extracts[i] for i in at) if revision["extracts"] else (),
+            failures=tuple(Failure(**failure) for failure in revision["failures"]),
+        )
+
+
+def failure_documents(failures: Iterable[Failure]) -> list[Document]:
+    """Without their exceptions, which only a pickle could keep."""
+    return [_fields(failure, _FAILURE_FIELDS) for failure in failures]
+
+
+def _fields(record: object, names: tuple[str, ...]) -> Document:
+    return {name: getattr(record, name) for name in names}

@@ -1,0 +1,103 @@
+"""The fingerprints under which a run's outcomes are kept and looked up."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from dcv.core.dataset import Dataset
+from dcv.core.model import Params
+from dcv.core.options import ShortcutLevel
+from dcv.core.rows import dense
+from dcv.fitting.cloning import Template
+from dcv.fitting.job import Round
+from dcv.fitting.workload import Workload
+from dcv.scoring.metric import Metric
+from dcv.store.fingerprint import Fingerprinter, NoFingerprint
+from dcv.store.libraries import core_versions
+
+_DISPLAY_SETTINGS = ("display", "print_changed_only")
+
+
+@dataclass(frozen=True)
+class Print:
+    """A fingerprint, or why there is none."""
+
+    digest: str | None
+    obstacle: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class ModelKeys:
+    """``fit`` stands for the model's fits, and the others for what is asked of them."""
+
+    fit: Print
+    metrics: Sequence[tuple[Metric, Print]]
+    new: Print
+    extract: Print
+
+    def in_round(self, variant: str) -> str | None:
+        digest = self.fit.digest
+        return digest and hashlib.sha256(f"{digest} {variant}".encode()).hexdigest()
+
+
+def keys_of(workload: Workload, level: ShortcutLevel) -> list[ModelKeys]:
+    """One for each model. Its name and its place among the others do not count."""
+    data, fingerprint = workload.data, Fingerprinter()
+
+    def of(what: str, *values: Any, within: Print | None = None) -> Print:
+        if within and not within.digest:
+            return within
+        try:
+            return Print(fingerprint(within and within.digest, *values))
+        except NoFingerprint as error:
+            return Print(None, f"{what} has no fingerprint ({error})")
+
+    config = {k: v for k, v in workload.sklearn_config.items() if k not in _DISPLAY_SETTINGS}
+    setting = core_versions(), sorted(config.items()), level
+    shared = of("the data", data.X, data.y, data.target.task, setting)
+    extract = of("extract", workload.extract)
+    keys = []
+    for index, model in enumerate(workload.models):
+        seed = workload.seed if Template(model.estimator).unseeded else None
+        recipe = _cloned(model.estimator), _sorted(model.params), seed, workload.around_fit
+        fit = of("the model", *recipe, within=shared)
+        metrics = [
+            (m, of(f"the scorer {m.name!r}", m.name, m.standard or m.scorer, _sorted(m.params)))
+            for m in workload.metrics_for(index)
+            if not m.is_pooled
+        ]
+        new = of("X_new", data.X_new, sorted(model.methods))
+        keys.append(ModelKeys(fit, metrics, new, extract))
+    return keys
+
+
+def target_key(data: Dataset) -> str | None:
+    """What runs have in common whose splits and seed can be the same."""
+    try:
+        return Fingerprinter()(data.n_samples, None if data.y is None else dense(data.y))
+    except NoFingerprint:
+        return None
+
+
+def variant_of(round: Round) -> str:
+    """What sets a round's fits apart, other than the rows of its splits."""
+    order = round.target_order
+    order = None if order is None else np.asarray(order, np.int64)
+    limit = round.splits.train_limit
+    return Fingerprinter()(order, None if limit is None else int(limit))
+
+
+def _cloned(estimator: Any) -> Any:
+    """A clone, which has lost whatever an earlier fit left on the caller's estimator."""
+    try:
+        return clone(estimator)
+    except Exception:  # every fit will fail and say why
+        return estimator
+
+
+def _sorted(params: Params) -> Any:
+    return sorted(params.per_row.items()), sorted(params.fixed.items())
