@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from dcv.evaluation.evaluate import evaluate as evaluate
     from dcv.evaluation.loading import load as load
     from dcv.fitting.early_stopping import EarlyStopping as EarlyStopping
+    from dcv.reporting.report import report as report
     from dcv.results.combining import combine as combine
     from dcv.results.result import Result as Result
     from dcv.scoring.pooling import pooled as pooled
@@ -59,6 +60,7 @@ _HOMES = {
     "permutation_test_score": "compat.permutation",
     "pooled": "scoring.pooling",
     "runs": "store.catalogue",
+    "report": "reporting.report",
     "stack": "stacking.from_result",
     "validation_curve": "compat.curves",
     "whole": "core.model",
