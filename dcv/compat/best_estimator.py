@@ -79,4 +79,5 @@ class ActsAsBestEstimator:
             setattr(tags, name, copy.deepcopy(getattr(inner, name)))
         tags.input_tags.pairwise = inner.input_tags.pairwise
         tags.input_tags.sparse = inner.input_tags.sparse
+        tags.target_tags.multi_output = inner.target_tags.multi_output
         return tags
