@@ -49,6 +49,8 @@ def start_cluster(certificates):
 
 
 def main(command):
+    if not command:
+        sys.exit("usage: sbatch cluster/slurm/driver.sbatch COMMAND...")
     # scancel and the time limit send SIGTERM; unwinding cancels the workers and removes the key.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with tempfile.TemporaryDirectory(prefix=".dcv-certificates-", dir=".") as directory:
