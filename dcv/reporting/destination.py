@@ -12,12 +12,18 @@ from typing import TextIO
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[TextIO]:
     """A file that takes the place of ``path`` if nothing goes wrong."""
+    with drafting(path) as draft, draft.open("w", encoding="utf-8", errors="replace") as file:
+        yield file
+
+
+@contextmanager
+def drafting(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Likewise, for writers that open the file themselves."""
     real = _checked(path)
     with _scratch_beside(real) as scratch:
         draft = Path(scratch, real.name)
-        with draft.open("w", encoding="utf-8", errors="replace") as file:
-            yield file
-            file.flush()
+        yield draft
+        with draft.open("rb+") as file:
             os.fsync(file.fileno())
         if real.exists():
             shutil.copymode(real, draft)
