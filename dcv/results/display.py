@@ -19,7 +19,7 @@ from dcv.results.tables import pilot_table
 from dcv.scoring.formulas import is_mean_of_rows
 
 _WIDTH = 100
-_NAME_WIDTH = 36
+_NAME_WIDTH = 34
 _MOST_MODELS = 20
 _MOST_POOLED_PREDICTIONS = 2_000_000
 
@@ -115,4 +115,4 @@ def _notes(notes: pd.Series) -> list[str]:
 
 def _shortened(name: str) -> str:
     """Without its middle, since the names of a grid differ at the end."""
-    return name if len(name) <= _NAME_WIDTH else f"{name[:10]}…{name[11 - _NAME_WIDTH :]}"
+    return name if len(name) <= _NAME_WIDTH else f"{name[:8]}…{name[9 - _NAME_WIDTH :]}"

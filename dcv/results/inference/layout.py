@@ -21,8 +21,11 @@ POOLED_RANKS = (
 )
 
 
-def done_by_any(study: Study) -> BoolArray:
-    return np.asarray(np.logical_or.reduce([record.done for record in study.records.values()]))
+def tried(study: Study) -> BoolArray:
+    """The splits that some model was run on. A pilot or an interrupted run has others."""
+    records = study.records.values()
+    failed = np.isin(study.splits.numbers, [f.split for record in records for f in record.failures])
+    return np.asarray(failed | np.logical_or.reduce([record.done for record in records]))
 
 
 def split_of_rows(splits: Splits) -> IntArray:
@@ -59,7 +62,7 @@ def must_pool(study: Study, metric: Metric) -> bool:
     """Whether the splits' own scores are too few, or their test sets too small, to average."""
     if metric.needs_model and not metric.lacks_code:
         return False
-    return np.count_nonzero(done_by_any(study)) == 1 or _are_too_small(study, metric)
+    return np.count_nonzero(tried(study)) == 1 or _are_too_small(study, metric)
 
 
 def pools_ranks(study: Study, metric: Metric) -> bool:

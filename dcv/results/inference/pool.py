@@ -29,9 +29,9 @@ class Pool:
 
     @classmethod
     def of(cls, study: Study) -> Self:
-        """Every split that some model has done."""
-        splits, done = study.splits, layout.done_by_any(study)
-        rows = splits.tests.places(np.flatnonzero(done))
+        """Every split that some model was run on."""
+        splits = study.splits
+        rows = splits.tests.places(np.flatnonzero(layout.tried(study)))
         samples = splits.tests.values[rows]
         unit_name, units = layout.independent_units(study)
         n_tested = np.count_nonzero(np.bincount(samples))

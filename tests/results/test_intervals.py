@@ -1,0 +1,214 @@
+"""Each interval against its formula, written out with SciPy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.metrics import get_scorer, make_scorer, r2_score, roc_auc_score
+from sklearn.model_selection import (
+    KFold,
+    LeaveOneOut,
+    RepeatedKFold,
+    ShuffleSplit,
+    TimeSeriesSplit,
+    cross_val_predict,
+    cross_val_score,
+)
+from sklearn.neighbors import KernelDensity
+
+import dcv
+from tests.results.runs import Believes, Says, beliefs, noisy, run
+
+MSE = "neg_mean_squared_error"
+
+
+def interval(row):
+    return row[["low", "high"]].to_numpy(float)
+
+
+@pytest.mark.parametrize("level", [0.8, 0.95])
+@pytest.mark.parametrize(
+    ("cv", "ratio"),
+    [
+        (KFold(5), 1 / 4),
+        (RepeatedKFold(n_splits=3, n_repeats=4, random_state=0), 1 / 2),
+        (ShuffleSplit(8, test_size=10, train_size=30, random_state=0), 1 / 3),
+        (TimeSeriesSplit(5), 10 / 30),
+    ],
+)
+def test_folds_get_the_corrected_t(X, y_real, cv, ratio, level):
+    scores = cross_val_score(Ridge(), X, y_real, cv=cv, scoring=MSE)
+    error = scores.std(ddof=1) * np.sqrt(1 / len(scores) + ratio)
+    expected = stats.t.interval(level, len(scores) - 1, scores.mean(), error)
+    row = dcv.evaluate(Ridge(), X, y_real, cv=cv, n_jobs=1).summary(MSE, level).iloc[0]
+    assert row.score == pytest.approx(scores.mean())
+    assert_allclose(interval(row), np.minimum(expected, 0))
+    assert row.method == "corrected t"
+    assert ("approximate" in row.note) == isinstance(cv, TimeSeriesSplit)
+
+
+def test_leave_one_out_goes_by_each_rows_loss(y_real):
+    said = noisy(y_real, 1, seed=0)
+    losses = -((said - y_real) ** 2)
+    error = losses.std(ddof=1) * np.sqrt(1 / 60 + 1 / 59)
+    row = run(Says(said), y_real, cv="loo", scoring=MSE).summary().iloc[0]
+    assert_allclose(interval(row), stats.t.interval(0.95, 59, losses.mean(), error), rtol=1e-3)
+
+
+def test_a_single_split_has_an_interval(y_real):
+    said, split = noisy(y_real, 1, seed=0), (np.arange(20, 60), np.arange(20))
+    losses = -np.abs(said - y_real)[:20]
+    error = losses.std(ddof=1) * np.sqrt(1 / 20 + 1 / 40)
+    row = run(Says(said), y_real, cv=[split]).summary("neg_mean_absolute_error").iloc[0]
+    assert_allclose(interval(row), stats.t.interval(0.95, 19, losses.mean(), error))
+
+
+def test_left_out_groups_are_the_independent_units(y_real):
+    groups = np.repeat(np.arange(8), [2, 4, 6, 8, 10, 10, 10, 10])
+    said = noisy(y_real, 1, seed=0) + groups / 4
+    losses = -np.abs(said - y_real)
+    sums = np.bincount(groups, losses - losses.mean())
+    error = np.sqrt(8 / 7 * np.sum(sums**2) * (1 + 8 / 7)) / 60
+    result = run(Says(said), y_real, cv="loo", groups=groups.astype(str))
+    row = result.summary("neg_mean_absolute_error").iloc[0]
+    assert_allclose(interval(row), stats.t.interval(0.95, 7, losses.mean(), error))
+    assert row.method.endswith("by group")
+
+
+def test_copies_of_a_row_in_its_group_add_no_certainty(y_real):
+    said, groups = noisy(y_real, 1, seed=0), np.arange(60).repeat(5)
+    once = run(Says(said), y_real, cv="loo")
+    copied = run(Says(said.repeat(5)), y_real.repeat(5), cv="loo", groups=groups)
+    for scoring in (MSE, "r2"):
+        ours, theirs = (result.summary(scoring).iloc[0] for result in (once, copied))
+        assert_allclose(interval(ours), interval(theirs))
+
+
+@pytest.mark.parametrize("cv", [5, "loo"])
+@pytest.mark.parametrize("scoring", ["accuracy", "f1", "balanced_accuracy"])
+def test_a_perfect_score_is_not_certain(y_binary, cv, scoring):
+    row = run(Believes(y_binary * 1.0), y_binary, cv=cv).summary(scoring).iloc[0]
+    assert 0.8 < row.low < 0.95
+    assert row.score == row.high == 1
+
+
+def test_folds_that_tie_by_chance_do_not_give_certainty():
+    y = np.arange(50) % 2
+    wrong_once_a_fold = np.where(np.arange(50) % 10 == 0, 1.0 - y, y)
+    result = run({"a": Believes(y * 1.0), "b": Believes(wrong_once_a_fold)}, y, cv=KFold(5))
+    row = result.summary().loc["b"]
+    assert row.low < 0.8 and row.high > 0.95
+    assert result.compare("a", "b").p_value > 0.05
+
+
+def test_an_interval_without_width_says_so(X, y_binary):
+    row = dcv.evaluate(DummyClassifier(), X, y_binary, n_jobs=1).summary("roc_auc").iloc[0]
+    assert row.low == row.high == 0.5
+    assert "no width" in row.note
+
+
+def test_intervals_stay_in_the_range_of_the_metric(y_binary):
+    result = run(Believes(beliefs(y_binary, 2, seed=1)), y_binary, cv=3)
+    row = result.summary(level=0.9999).iloc[0]
+    assert row.score < row.high == 1
+
+
+@pytest.mark.parametrize("scoring", ["r2", "explained_variance", "neg_root_mean_squared_error"])
+def test_leave_one_out_pools_what_one_row_cannot_give(X, y_real, scoring):
+    said = cross_val_predict(LinearRegression(), X, y_real, cv=LeaveOneOut())
+    expected = get_scorer(scoring)(Says(said), np.arange(60)[:, None], y_real)
+    result = dcv.evaluate(LinearRegression(), X, y_real, cv="loo", scoring=scoring, n_jobs=1)
+    row = result.summary().iloc[0]
+    assert row.low < row.score == pytest.approx(expected) and row.score < row.high
+    assert row.method == "pooled, corrected bootstrap"
+    assert (row.splits, row.failed) == (60, 0)
+
+
+def test_pooled_auc_comes_with_a_warning(y_binary):
+    said = beliefs(y_binary, 0.5, seed=0)
+    result = run(Believes(said), y_binary, cv="loo", scoring="roc_auc")
+    for ask in (result.pooled, result.best, result.summary):
+        with pytest.warns(UserWarning, match="biased down.*repeated stratified folds"):
+            answer = ask()
+    assert answer.score.item() == pytest.approx(roc_auc_score(y_binary, said))
+    assert "biased down" in answer.note.item()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_fold_with_one_class_leads_to_pooling():
+    y = np.r_[np.zeros(15, int), np.arange(45) % 2]
+    said = beliefs(y, 0.5, seed=0)
+    row = run(Believes(said), y, cv=KFold(4), scoring="roc_auc").summary().iloc[0]
+    assert row.score == pytest.approx(roc_auc_score(y, said))
+    assert row.failed == 0
+
+
+def test_a_scorer_of_ones_own_gets_the_same_bootstrap(y_real):
+    result = run(Says(noisy(y_real, 1, seed=0)), y_real, cv="loo")
+    own = make_scorer(lambda y, said: 1 - np.mean((y - said) ** 2) / np.var(y))
+    assert_allclose(interval(result.summary(own).iloc[0]), interval(result.summary().iloc[0]))
+
+
+def test_the_bootstrap_of_many_rows_has_the_right_width():
+    y = np.random.default_rng(0).normal(size=30_000)
+    result = run(Says(noisy(y, 1, seed=1)), y, cv=[(np.arange(10_000), np.arange(10_000, 30_000))])
+    of_squares = interval(result.summary(MSE).iloc[0])
+    of_root = interval(result.summary("neg_root_mean_squared_error").iloc[0])
+    assert np.ptp(of_root) == pytest.approx(np.ptp(np.sqrt(-of_squares)), rel=0.1)
+
+
+def test_bootstraps_repeat_and_leave_the_global_generator_alone(y_real):
+    result = run({k: Says(noisy(y_real, 1, seed=i)) for i, k in enumerate("ab")}, y_real, cv="loo")
+    np.random.seed(1)
+    first, winner = result.summary(), result.best()
+    assert np.random.random() == np.random.RandomState(1).random()
+    assert first.equals(result.summary()) and winner == result.best()
+
+
+@pytest.mark.parametrize("scoring", [MSE, "r2"])
+def test_rows_of_no_weight_do_not_count(y_real, scoring):
+    weights = np.r_[np.zeros(20), np.linspace(1, 3, 40)]
+    said = noisy(y_real, 1, seed=0)
+    models = {"a": Says(said), "b": Says(said + 100 * (weights == 0))}
+    with pytest.warns(UserWarning, match="Scoring failed"):
+        table = run(models, y_real, cv="loo", scoring=MSE, score_weights=weights).summary(scoring)
+    expected = get_scorer(scoring)(
+        Says(said), np.arange(60)[:, None], y_real, sample_weight=weights
+    )
+    assert_allclose(table.score, expected)
+    assert_allclose(interval(table.loc["a"]), interval(table.loc["b"]))
+    assert list(table.failed) == [0, 0]
+
+
+def test_several_outputs(y_real):
+    y = np.column_stack([y_real, noisy(y_real, 3, seed=5)])
+    said = noisy(y, 1, seed=0)
+    row = run(Says(said), y, cv="loo", scoring=MSE).summary("r2").iloc[0]
+    assert row.low < row.score == pytest.approx(r2_score(y, said)) and row.score < row.high
+
+
+@pytest.mark.parametrize("cv", [KFold(4), LeaveOneOut()])
+def test_models_without_y_go_by_their_own_score(X, cv):
+    models = dcv.grid(KernelDensity(), {"bandwidth": [0.1, 0.7]})
+    result = dcv.evaluate(models, X, cv=cv, n_jobs=1)
+    row = result.summary().iloc[0]
+    assert row.score == pytest.approx(
+        cross_val_score(KernelDensity(bandwidth=0.7), X, cv=cv).mean()
+    )
+    assert row.low < row.score < row.high
+    assert result.best().model == row.name
+
+
+def test_one_split_of_a_scorer_that_takes_the_model_has_no_interval(X):
+    result = dcv.evaluate(KernelDensity(), X, cv=ShuffleSplit(1, random_state=0), n_jobs=1)
+    row = result.summary().iloc[0]
+    assert np.isfinite(row.score) and np.isnan(interval(row)).all()
+    assert "no interval" in row.note
+
+
+@pytest.mark.parametrize("level", [95, 0, 1, "0.9", np.nan])
+def test_a_level_is_a_share(y_real, level):
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        run(Says(y_real), y_real).summary(level=level)

@@ -1,0 +1,68 @@
+"""The quick routes to a resample's score, against scikit-learn on the rows written out."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.metrics import get_scorer_names
+
+from dcv.core.arrays import Ragged
+from dcv.core.target import Target
+from dcv.results.study import weighted
+from dcv.scoring.formulas import FORMULAS, range_of
+from dcv.scoring.metric import Metric
+from dcv.scoring.predictions import Predictions
+from dcv.scoring.replay import replay_score
+from dcv.scoring.reweighting import Reweighting
+
+N, N_UNITS = 90, 30
+AVERAGED = [
+    f"{family}_{average}"
+    for family in ("f1", "precision", "recall", "jaccard")
+    for average in ("macro", "micro", "weighted")
+]
+OF_ANY_CLASSES = [*AVERAGED, "balanced_accuracy", "matthews_corrcoef", "accuracy", "neg_log_loss"]
+OF_TWO_CLASSES = ["f1", "precision", "recall", "jaccard", "roc_auc", "average_precision"]
+OF_NUMBERS = [name for name, formula in FORMULAS.items() if formula.inputs == "numbers"]
+
+
+def classified(classes):
+    rng, classes = np.random.default_rng(0), np.array(classes)
+    votes = rng.integers(1, 5, (N, len(classes)))  # few values, so that they tie
+    said = {"predict": classes[votes.argmax(1)], "predict_proba": votes / votes.sum(1)[:, None]}
+    target = Target(rng.choice(classes, N), "classification")
+    return Predictions(target, Ragged.of([rng.permutation(N)]), said)
+
+
+def regressed(shape):
+    rng = np.random.default_rng(0)
+    target = Target(1e6 + rng.random(shape), "regression")
+    return Predictions(target, Ragged.of([np.arange(N)]), {"predict": 1e6 + rng.random(shape)})
+
+
+CASES = [
+    *((classified([0, 1]), name) for name in OF_TWO_CLASSES + OF_ANY_CLASSES),
+    *((classified(["a", "b", "c"]), name) for name in [*OF_ANY_CLASSES, "roc_auc_ovr"]),
+    *((classified([1, 2]), name) for name in OF_TWO_CLASSES),
+    *((regressed(N), name) for name in OF_NUMBERS if name != "neg_max_error"),
+    *((regressed((N, 2)), name) for name in ("r2", "neg_root_mean_squared_error")),
+]
+
+
+@pytest.mark.parametrize("weights", [None, np.linspace(0, 2, N)], ids=["plain", "weighted"])
+@pytest.mark.parametrize(("predictions", "name"), CASES)
+def test_a_resample_scores_as_its_rows_do(predictions, name, weights):
+    metric, units = weighted(Metric.of(name), weights), np.arange(N) % N_UNITS
+
+    def by_scorer(counts):
+        rows = np.repeat(np.arange(N), counts[units])
+        said = {method: response[rows] for method, response in predictions.responses.items()}
+        return replay_score(metric, predictions.target, predictions.tests.values[rows], said)
+
+    counts = np.random.default_rng(1).poisson(size=(3, N_UNITS))
+    whole = by_scorer(np.ones(N_UNITS, int))
+    found = Reweighting(predictions, metric, units, N_UNITS, whole).scores(counts.astype(float))
+    assert_allclose(np.concatenate(list(found)), list(map(by_scorer, counts)), rtol=1e-6)
+
+
+def test_every_named_scorer_has_a_range():
+    assert [name for name in get_scorer_names() if np.isinf(range_of(name)).all()] == []
