@@ -8,8 +8,6 @@ from scipy.spatial.distance import cdist
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-N_SAMPLES = 100
-
 
 @dataclass(frozen=True)
 class World:
@@ -24,7 +22,7 @@ class World:
     n_features: int = 5
     signal: float = 1.5
 
-    def draw(self, rng, n=N_SAMPLES):
+    def draw(self, rng, n=60):
         """X, y and groups."""
         values, groups = rng.normal(size=(n, self.n_features + 1)), None
         if self.structure == "grouped":

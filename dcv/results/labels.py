@@ -34,4 +34,6 @@ def _checked(study: Study, labels: Any) -> pd.Series:
             "The labels and the result have different indexes, and rows are matched by position. "
             "To match them by index, reindex the labels; to keep their order, pass .to_numpy()."
         )
-    return pd.Series(labels if index is not None or isinstance(labels, list) else np.asarray(labels))
+    return pd.Series(
+        labels if index is not None or isinstance(labels, list) else np.asarray(labels)
+    )

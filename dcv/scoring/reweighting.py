@@ -17,10 +17,14 @@ from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 from dcv.scoring.sums import Sums, as_sums
 
-_CELLS_AT_ONCE = 500_000
+_QUICK_AT_ONCE = 250
 _SCORER_CALLS_AT_ONCE = 20
+_ROWS_AT_ONCE = 500_000
+_THRESHOLDS_PER_CLASS = 512
 
 OfCounts = Callable[[Array], Array]
+Area = Callable[[Array, Array], Array]
+"""From the weights of positives and of negatives at each threshold, highest first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +47,13 @@ class Reweighting:
 
     @cached_property
     def _route(self) -> tuple[OfCounts, int]:
-        step = max(1, _CELLS_AT_ONCE // len(self.units))
         with np.errstate(all="ignore"):
             sums = as_sums(self.predictions, self.metric)
             quick = self._by_ranks() if sums is None else self._by_sums(sums)
             if quick and np.isclose(quick(np.ones((1, self.n_units)))[0], self.whole_score, 1e-6):
-                return quick, step if sums is None else _CELLS_AT_ONCE // self.n_units
-        return self._by_repeating_rows, min(step, _SCORER_CALLS_AT_ONCE)
+                return quick, _QUICK_AT_ONCE
+        step = min(_SCORER_CALLS_AT_ONCE, _ROWS_AT_ONCE // len(self.units))
+        return self._by_repeating_rows, max(step, 1)
 
     @cached_property
     def _weights(self) -> FloatArray:
@@ -77,15 +81,21 @@ class Reweighting:
         curves = [self._along_curve(area, said, codes == at) for at, said in enumerate(response.T)]
         return lambda counts: np.mean([curve(counts) for curve in curves], axis=0)
 
-    def _along_curve(
-        self, area: Callable[[Array, Array], Array], said: Array, is_positive: BoolArray
-    ) -> OfCounts:
-        """``area`` takes the weights of positives and negatives at each threshold, downwards."""
-        levels, at = np.unique(-said.astype(np.float64), return_inverse=True)
+    def _along_curve(self, area: Area, said: Array, is_positive: BoolArray) -> OfCounts:
+        levels = np.unique(-said.astype(np.float64), return_inverse=True)[1]
+        exact = self._at_levels(area, levels, is_positive)
+        if levels.max() < 2 * _THRESHOLDS_PER_CLASS:
+            return exact
+        # A coarser curve varies as the exact one does, and is moved to where that one lies.
+        coarse = self._at_levels(area, _coarsened(levels, is_positive), is_positive)
+        once = np.ones((1, self.n_units))
+        shift = exact(once) - coarse(once)
+        return lambda counts: coarse(counts) + shift
 
+    def _at_levels(self, area: Area, levels: IntArray, is_positive: BoolArray) -> OfCounts:
         def by_level(rows: BoolArray) -> sparse.csr_array:
-            cells = self._weights[rows], (at[rows], self.units[rows])
-            return sparse.csr_array(cells, (len(levels), self.n_units))
+            cells = self._weights[rows], (levels[rows], self.units[rows])
+            return sparse.csr_array(cells, (levels.max() + 1, self.n_units))
 
         positives, negatives = by_level(is_positive), by_level(~is_positive)
         return lambda counts: area(positives @ counts.T, negatives @ counts.T)
@@ -102,6 +112,14 @@ class Reweighting:
         with warnings.catch_warnings(action="ignore"):  # a resample may lack a class
             scores[filled] = resamples.score(self.metric).values
         return scores
+
+
+def _coarsened(levels: IntArray, is_positive: BoolArray) -> IntArray:
+    """Merge neighbouring levels, keeping them fine wherever either class is dense."""
+    classes = (np.sort(levels[rows]) for rows in (is_positive, ~is_positive))
+    edges = [ranks[:: 1 + len(ranks) // _THRESHOLDS_PER_CLASS] for ranks in classes]
+    # Each edge is a level of its own, so that a class with few rows is ranked exactly.
+    return np.searchsorted(np.union1d(np.concatenate(edges), np.concatenate(edges) - 1), levels)
 
 
 def _roc_area(positives: Array, negatives: Array) -> Array:

@@ -28,6 +28,12 @@ def interval(row):
     return row[["low", "high"]].to_numpy(float)
 
 
+def of_a_loss(mean, error, dof):
+    """Student's interval, with its far end as on the log scale to second order."""
+    reach = stats.t.ppf(0.975, dof) * error / -mean
+    return mean * (1 + reach + reach**2 / 2), mean * (1 - reach)
+
+
 @pytest.mark.parametrize("level", [0.8, 0.95])
 @pytest.mark.parametrize(
     ("cv", "ratio"),
@@ -54,7 +60,14 @@ def test_leave_one_out_goes_by_each_rows_loss(y_real):
     losses = -((said - y_real) ** 2)
     error = losses.std(ddof=1) * np.sqrt(1 / 60 + 1 / 59)
     row = run(Says(said), y_real, cv="loo", scoring=MSE).summary().iloc[0]
-    assert_allclose(interval(row), stats.t.interval(0.95, 59, losses.mean(), error), rtol=1e-3)
+    assert_allclose(interval(row), of_a_loss(losses.mean(), error, 59))
+
+
+def test_leave_one_out_accuracy_gets_wilsons_interval():
+    y = np.arange(2000) % 2
+    result = run(Believes(np.where(np.arange(2000) < 20, 1.0 - y, y)), y, cv="loo")
+    of_half_the_rows = stats.binomtest(990, 1000).proportion_ci(method="wilson")
+    assert_allclose(interval(result.summary().iloc[0]), of_half_the_rows, atol=2e-5)
 
 
 def test_a_single_split_has_an_interval(y_real):
@@ -62,7 +75,7 @@ def test_a_single_split_has_an_interval(y_real):
     losses = -np.abs(said - y_real)[:20]
     error = losses.std(ddof=1) * np.sqrt(1 / 20 + 1 / 40)
     row = run(Says(said), y_real, cv=[split]).summary("neg_mean_absolute_error").iloc[0]
-    assert_allclose(interval(row), stats.t.interval(0.95, 19, losses.mean(), error))
+    assert_allclose(interval(row), of_a_loss(losses.mean(), error, 19))
 
 
 def test_left_out_groups_are_the_independent_units(y_real):
@@ -70,10 +83,11 @@ def test_left_out_groups_are_the_independent_units(y_real):
     said = noisy(y_real, 1, seed=0) + groups / 4
     losses = -np.abs(said - y_real)
     sums = np.bincount(groups, losses - losses.mean())
-    error = np.sqrt(8 / 7 * np.sum(sums**2) * (1 + 8 / 7)) / 60
+    count = 60**2 / np.sum(np.bincount(groups) ** 2)
+    error = np.sqrt(count / (count - 1) * np.sum(sums**2) * (1 + 8 / 7)) / 60
     result = run(Says(said), y_real, cv="loo", groups=groups.astype(str))
     row = result.summary("neg_mean_absolute_error").iloc[0]
-    assert_allclose(interval(row), stats.t.interval(0.95, 7, losses.mean(), error))
+    assert_allclose(interval(row), of_a_loss(losses.mean(), error, count - 1))
     assert row.method.endswith("by group")
 
 
@@ -148,7 +162,7 @@ def test_a_fold_with_one_class_leads_to_pooling():
 def test_a_scorer_of_ones_own_gets_the_same_bootstrap(y_real):
     result = run(Says(noisy(y_real, 1, seed=0)), y_real, cv="loo")
     own = make_scorer(lambda y, said: 1 - np.mean((y - said) ** 2) / np.var(y))
-    assert_allclose(interval(result.summary(own).iloc[0]), interval(result.summary().iloc[0]))
+    assert result.summary(own).high.item() == pytest.approx(result.summary().high.item())
 
 
 def test_the_bootstrap_of_many_rows_has_the_right_width():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.metrics import get_scorer_names
+from sklearn.metrics import average_precision_score, get_scorer_names, roc_auc_score
 
 from dcv.core.arrays import Ragged
 from dcv.core.target import Target
@@ -62,6 +62,22 @@ def test_a_resample_scores_as_its_rows_do(predictions, name, weights):
     whole = by_scorer(np.ones(N_UNITS, int))
     found = Reweighting(predictions, metric, units, N_UNITS, whole).scores(counts.astype(float))
     assert_allclose(np.concatenate(list(found)), list(map(by_scorer, counts)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("share", [0.001, 0.05, 0.5])
+@pytest.mark.parametrize(
+    ("name", "exact"), [("roc_auc", roc_auc_score), ("average_precision", average_precision_score)]
+)
+def test_a_long_curve_is_coarsened_without_changing_its_spread(name, exact, share):
+    rng, rows = np.random.default_rng(0), np.arange(20_000)
+    y = (rng.random(len(rows)) < share).astype(int)
+    said, counts = 3 * y + rng.normal(size=len(y)), rng.poisson(size=(12, 500))
+    target = Target(y, "classification")
+    predictions = Predictions(target, Ragged.of([rows]), {"decision_function": said})
+    resampled = Reweighting(predictions, Metric.of(name), rows % 500, 500, exact(y, said))
+    expected = [exact(y, said, sample_weight=drawn[rows % 500]) for drawn in counts]
+    (found,) = resampled.scores(counts.astype(float))
+    assert_allclose(found, expected, atol=0.05 * np.std(expected))
 
 
 def test_every_named_scorer_has_a_range():

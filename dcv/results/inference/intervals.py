@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
+from scipy.special import stdtr, stdtrit
 
-from dcv.core.arrays import FloatArray
+from dcv.core.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,14 @@ def check_level(level: object) -> None:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
 
 
-def student(value: float, error: float, dof: int, level: float) -> Estimate:
+def student(value: float, error: float, dof: float, level: float) -> Estimate:
     """From a standard error with ``dof`` degrees of freedom."""
     reach = _t_quantile(level, dof) * error
     p_value = 2 * stdtr(dof, -abs(value) / error) if error else value == 0
     return Estimate(value, value - reach, value + reach, float(p_value))
 
 
-def wilson(share: float, trials: float, dof: int, level: float) -> Estimate:
+def wilson(share: float, trials: float, dof: float, level: float) -> Estimate:
     """For a proportion. Unlike ``student``, it has a width at 0 and at 1."""
     prior = _t_quantile(level, dof) ** 2 / trials
     centre = (share + prior / 2) / (1 + prior)
@@ -53,22 +53,40 @@ def wilson(share: float, trials: float, dof: int, level: float) -> Estimate:
     return Estimate(share, min(centre - reach, share), max(centre + reach, share))
 
 
-def percentile(
-    value: float, resampled: FloatArray, stretch: float, dof: int, level: float
+def shaped(
+    value: float, error: float, dof: float, level: float, limits: tuple[float, float]
 ) -> Estimate:
-    """The bootstrap's percentiles, moved away from ``value`` by ``stretch`` and by t over z."""
-    # Further out, too few resamples are left to place a percentile.
-    z = min(float(ndtri((1 + level) / 2)), 2.5)
-    reaches = np.quantile(resampled, ndtr([-z, z])) - value
-    below, above = (reaches * stretch * _t_quantile(level, dof) / z).tolist()
-    return Estimate(value, value + min(below, 0), value + max(above, 0))
+    """As ``student``, but leaning away from the limits of the metric, as its errors do."""
+    lowest, highest = limits
+    if limits == (0, 1) and (trials := trials_of(value, error)):
+        return wilson(value, trials, dof, level)
+    estimate = student(value, error, dof, level)
+    return _with_long_tail(estimate, highest) if lowest == -np.inf else estimate
 
 
-def spread(values: FloatArray, scale: float) -> float:
-    """The standard deviation, or zero if it is only the rounding of numbers of this size."""
-    deviation = float(values.std(ddof=1))
-    return deviation if deviation > 1e-13 * scale else 0.0
+def trials_of(share: float, error: float) -> float | None:
+    """How many independent trials would leave a proportion this uncertain."""
+    return share * (1 - share) / error**2 if error and 0 < share < 1 else None
 
 
-def _t_quantile(level: float, dof: int) -> float:
+def effective_count(shares: Array) -> float:
+    """Units with unequal shares of the whole tell as much as this many equal ones."""
+    return 1 / float(shares @ shares)
+
+
+def _with_long_tail(estimate: Estimate, highest: float) -> Estimate:
+    """For a loss, whose estimate looks the more certain the luckier the sample was.
+
+    The lower end goes where it would be on the log scale of the loss, to second order.
+    """
+    loss, reach = highest - estimate.value, estimate.value - estimate.low
+    return replace(estimate, low=estimate.low - reach**2 / (2 * loss)) if loss > 0 else estimate
+
+
+def beyond_rounding(amount: float, scale: float) -> float:
+    """The amount, or zero if it may come from summing numbers of this size in another order."""
+    return float(amount) if abs(amount) > 1e-13 * abs(scale) else 0.0
+
+
+def _t_quantile(level: float, dof: float) -> float:
     return -float(stdtrit(dof, (1 - level) / 2))

@@ -15,8 +15,8 @@ from dcv.scoring.metric import Metric
 _FEWEST_ROWS_FOR_A_SCORE = 5
 
 POOLED_RANKS = (
-    "Pooled over small test sets, AUC and average precision are biased down: under leave-one-out "
-    "a model that predicts the training prior has an AUC of 0, not 0.5. Prefer repeated "
+    "Pooled over splits, AUC and average precision are biased down: under leave-one-out, a "
+    "model that predicts the training prior has an AUC of 0, not 0.5. Prefer repeated "
     "stratified folds."
 )
 

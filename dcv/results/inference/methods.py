@@ -4,7 +4,7 @@ A method's *items* are the splits, or the entries of a pool. ``kept`` is a mask 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +16,15 @@ import pandas as pd
 from dcv.core.arrays import BoolArray, FloatArray, IntArray
 from dcv.results.inference import layout
 from dcv.results.inference.bootstrap import N_RESAMPLES, Bootstrap, shown_progress
-from dcv.results.inference.intervals import Estimate, percentile, spread, student, wilson
+from dcv.results.inference.intervals import (
+    Estimate,
+    beyond_rounding,
+    effective_count,
+    shaped,
+    student,
+    trials_of,
+    wilson,
+)
 from dcv.results.inference.pool import Pool
 from dcv.results.scores import check_replayable, score_sets, split_scores
 from dcv.results.study import Study
@@ -83,9 +91,7 @@ class Method(ABC):
         value = contrast(scores)
         if np.isnan(value):
             return Estimate(method=self.name)
-        # Equal scores can differ by the order in which they were summed.
-        value = 0.0 if abs(value) < 1e-13 * abs(scores[0]) else value
-        estimate = self._estimate(models, kept, value, level)
+        estimate = self._estimate(models, kept, beyond_rounding(value, scores[0]), level)
         return replace(estimate, method=estimate.method or self.name)
 
     def _widened(self, estimate: Estimate, kept: BoolArray, level: float) -> Estimate:
@@ -133,8 +139,10 @@ class OverSplits(Method):
     ) -> Estimate:
         scores = [self.by_split(model)[kept] for model in models]
         count = len(scores[0])
-        deviation = spread(contrast(scores), np.abs(scores).max()) if count > 1 else 0
-        if not deviation and self._over_rows is not None:
+        deviation = (
+            beyond_rounding(contrast(scores).std(ddof=1), scores[0].mean()) if count > 1 else 0
+        )
+        if not deviation and self._over_rows.applies_to(models):
             # A few folds often tie by chance, while their rows still show the uncertainty.
             return self._over_rows._checked(models, self._entries(kept), level).moved_to(value)
         if count == 1:
@@ -151,19 +159,23 @@ class OverSplits(Method):
         return Pool.of(self.study)
 
     @cached_property
-    def _over_rows(self) -> "OverRows | None":
-        if self.metric.needs_model or not is_mean_of_rows(self.metric.standard):
-            return None
-        rows = OverRows(self.pool, self.metric)
-        return rows if rows.applies else None
+    def _over_rows(self) -> "OverRows":
+        return OverRows(self.pool, self.metric)
 
 
 class Pooled(Method):
-    """One score over all the predictions of a pool."""
+    """One score over all the predictions of a pool. Subclasses give its standard error."""
+
+    _error_from: str
 
     def __init__(self, pool: Pool, metric: Metric) -> None:
         super().__init__(pool.study, metric, pool.split_of)
         self.pool = pool
+        self.name = self._named(self._error_from)
+
+    @abstractmethod
+    def _error(self, models: Sequence[str], kept: BoolArray, value: float) -> float:
+        """As if the units were many, and had no part in training."""
 
     def _scored(self, model: str) -> BoolArray:
         kept = self.pool.answered(model, self.metric)
@@ -174,31 +186,47 @@ class Pooled(Method):
         score = float(score_sets(predictions, model, self.metric)[0])
         return score if np.isfinite(score) else np.nan
 
+    def _estimate(
+        self, models: Sequence[str], kept: BoolArray, value: float, level: float
+    ) -> Estimate:
+        shares = np.bincount(self.pool.units[kept], self._weights(kept))
+        error = self._error(models, kept, value) if np.count_nonzero(shares) > 1 else np.nan
+        if np.isnan(error):
+            return Estimate(value).noting(f"Too few {self.pool.unit_name}s for an interval.")
+        n_units = effective_count(shares)
+        dof = max(n_units - 1, 1)
+        error *= (self.pool.inflation * (dof + 1) / dof) ** 0.5
+        if len(models) > 1:
+            return student(value, error, dof, level)
+        if self.metric.standard != "accuracy":
+            return shaped(value, error, dof, level, range_of(self.metric.standard))
+        most = effective_count(self._weights(kept)) / self.pool.inflation
+        trials = min(trials_of(value, error) or n_units / self.pool.inflation, most)
+        return replace(wilson(min(value, 1), trials, dof, level), method=self._named("Wilson"))
+
     def _entries(self, kept: BoolArray) -> BoolArray:
         return kept
 
     def _weights(self, kept: BoolArray) -> FloatArray:
+        """They sum to 1."""
         weights, samples = self.study.score_weights, self.pool.samples[kept]
-        return np.ones(len(samples)) if weights is None else weights[samples]
+        weights = np.ones(len(samples)) if weights is None else weights[samples]
+        return np.asarray(weights / weights.sum())
 
     def _named(self, method: str) -> str:
         unit = self.pool.unit_name
-        return f"pooled, {method}" + ("" if unit == "sample" else f" by {unit}")
-
-    def _too_few(self, value: float) -> Estimate:
-        return Estimate(value).noting(f"There are too few {self.pool.unit_name}s for an interval.")
+        return f"pooled, corrected {method}" + ("" if unit == "sample" else f" by {unit}")
 
 
 class OverRows(Pooled):
     """The mean of a loss for each row, with the variance of its sums within units."""
 
-    def __init__(self, pool: Pool, metric: Metric) -> None:
-        super().__init__(pool, metric)
-        self.name = self._named("corrected t")
+    _error_from = "t"
 
-    @property
-    def applies(self) -> bool:
-        masks = {model: self.scored(model) for model in self.study.records}
+    def applies_to(self, models: Iterable[str]) -> bool:
+        if not is_mean_of_rows(self.metric.standard):
+            return False
+        masks = {model: self.scored(model) for model in models}
         return all(self._by_row(m, kept) is not None for m, kept in masks.items() if kept.any())
 
     def _by_row(self, model: str, kept: BoolArray) -> FloatArray | None:
@@ -207,58 +235,31 @@ class OverRows(Pooled):
             return None
         return inputs[0].per_row(*inputs[1:])
 
-    def _estimate(
-        self, models: Sequence[str], kept: BoolArray, value: float, level: float
-    ) -> Estimate:
-        weights, units = self._weights(kept), self.pool.units[kept]
-        weights = weights / weights.sum()
-        shares = np.bincount(units, weights)
-        count = int(np.count_nonzero(shares))
-        if count < 2:
-            return self._too_few(value)
+    def _error(self, models: Sequence[str], kept: BoolArray, value: float) -> float:
         values = contrast([self._by_row(model, kept) for model in models])
-        sums = np.bincount(units, weights * (values - value))
-        variance = float(sums @ sums) * count / (count - 1) * self.pool.inflation
-        if self.metric.standard != "accuracy" or len(models) > 1:
-            return student(value, variance**0.5, count - 1, level)
-        share = min(value, 1.0)
-        is_mixed = variance > 1e-24 and 0 < share < 1
-        fewest = 1 / float(shares @ shares) / self.pool.inflation
-        trials = share * (1 - share) / variance if is_mixed else fewest
-        trials = min(trials, 1 / float(weights @ weights) / self.pool.inflation)
-        estimate = wilson(share, trials, count - 1, level)
-        return replace(estimate, method=self._named("corrected Wilson"))
+        sums = np.bincount(self.pool.units[kept], self._weights(kept) * (values - value))
+        return beyond_rounding(float(np.linalg.norm(sums)), self.score(models[0], kept))
 
 
 class OverResamples(Pooled):
     """Any metric, with a bootstrap over the units."""
 
+    _error_from = "bootstrap"
+
     def __init__(self, pool: Pool, metric: Metric, progress: Progress) -> None:
         super().__init__(pool, metric)
-        self.name = self._named("corrected bootstrap")
         self._bootstrap = Bootstrap(pool, metric, progress)
 
     def _resampled(self, model: str, kept: BoolArray) -> FloatArray:
         counts = self._bootstrap.resamples.counts
         return self._bootstrap.scores(model, kept, self.score(model, kept), counts)
 
-    def _estimate(
-        self, models: Sequence[str], kept: BoolArray, value: float, level: float
-    ) -> Estimate:
-        count = int(np.count_nonzero(np.bincount(self.pool.units[kept], self._weights(kept))))
-        if count < 2:
-            return self._too_few(value)
-        scores = [self._remembered(self._resampled, model, kept) for model in models]
-        values = contrast(scores)
+    def _error(self, models: Sequence[str], kept: BoolArray, value: float) -> float:
+        values = contrast([self._remembered(self._resampled, model, kept) for model in models])
         values = values[~np.isnan(values)]
         if len(values) < N_RESAMPLES / 4:
-            return self._too_few(value)
-        stretch = (self.pool.inflation * count / (count - 1)) ** 0.5
-        deviation = spread(values, np.nanmax(np.abs(scores)))
-        # A difference is tested far out in the tails, where percentiles are not to be had.
-        if len(models) > 1 or not deviation:
-            return student(value, deviation * stretch, count - 1, level)
-        return percentile(value, values, stretch, count - 1, level)
+            return np.nan
+        return beyond_rounding(float(values.std(ddof=1)), self.score(models[0], kept))
 
 
 def contrast(parts: Sequence[Any]) -> Any:
@@ -268,8 +269,7 @@ def contrast(parts: Sequence[Any]) -> Any:
 
 def pooled_method(pool: Pool, metric: Metric, progress: Progress) -> Pooled:
     rows = OverRows(pool, metric)
-    has_rows = is_mean_of_rows(metric.standard) and rows.applies
-    return rows if has_rows else OverResamples(pool, metric, progress)
+    return rows if rows.applies_to(pool.study.records) else OverResamples(pool, metric, progress)
 
 
 @contextmanager
