@@ -42,6 +42,8 @@ def function_parts(function: FunctionType) -> Any:
 
 
 def class_parts(kind: type) -> Any:
+    if not isinstance(kind.__module__, str):  # the type of a function compiled by Cython
+        return repr(kind)
     release = release_of(kind.__module__)
     if release and (_is_known_by_name(kind) or not kind.__flags__ & _HEAP_TYPE):
         return kind.__module__, kind.__qualname__, release
