@@ -5,6 +5,8 @@ that it refers to. File names and line numbers are left out, so moving it change
 """
 
 import dis
+import os
+import pickle
 import sys
 from collections.abc import Iterator
 from functools import lru_cache, reduce
@@ -14,6 +16,8 @@ from importlib.util import resolve_name
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from dcv.store.libraries import release_of
 
@@ -28,6 +32,9 @@ _BOOKKEEPING = frozenset(
 )
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_LOOKUPS = {"globals", "eval", "exec", "__import__", "import_module"}
+_MODULE_LOOKUPS = {("sys", "modules"), ("importlib", "import_module")}
+_ENVIRONMENT = {"environ", "getenv"}
 _HEAP_TYPE = 1 << 9
 
 
@@ -42,11 +49,11 @@ def function_parts(function: FunctionType) -> Any:
 
 
 def class_parts(kind: type) -> Any:
-    if not isinstance(kind.__module__, str):  # the type of a function compiled by Cython
+    if repr(kind).startswith("<class '_cython_"):  # shared by Cython's modules, and in no file
         return repr(kind)
     release = release_of(kind.__module__)
     if release and (_is_known_by_name(kind) or not kind.__flags__ & _HEAP_TYPE):
-        return kind.__module__, kind.__qualname__, release
+        return kind.__module__, kind.__qualname__, release, _patches(kind)
     binary = _binary_of(kind.__module__)
     return kind.__qualname__, type(kind), kind.__bases__, binary or _namespace(kind)
 
@@ -66,6 +73,10 @@ def global_parts(value: Any, name: str) -> Any:
     """For what pickle knows by name alone: compiled functions, wrappers and singletons."""
     module = getattr(value, "__module__", None) or type(value).__module__
     content = release_of(module) or _binary_of(module) or getattr(value, "__wrapped__", None)
+    if isinstance(value, np.ufunc):
+        home = pickle.whichmodule(value, name)  # type: ignore[attr-defined]
+        is_made_by_user = getattr(sys.modules.get(home), name, None) is not value
+        content = None if is_made_by_user else release_of(home) or _binary_of(home)
     if content is None:
         raise TypeError(f"the code of {name} cannot be read")
     return module, name, content
@@ -75,6 +86,16 @@ def _is_known_by_name(value: Any) -> bool:
     module = sys.modules.get(value.__module__)
     path = value.__qualname__.split(".")
     return reduce(lambda owner, name: getattr(owner, name, None), path, module) is value
+
+
+def _patches(kind: type) -> list[tuple[str, FunctionType]]:
+    """The methods of a library's estimator that the user has replaced."""
+    return [
+        (name, member)
+        for base in (kind.__mro__ if hasattr(kind, "get_params") else ())
+        for name, member in vars(base).items()
+        if type(member) is FunctionType and not release_of(member.__globals__.get("__name__"))
+    ]
 
 
 def _content(cell: CellType) -> tuple[Any, ...]:
@@ -97,10 +118,18 @@ def _binary_of(module: str) -> bytes | None:
 def _outside(code: CodeType, scope: dict[str, Any]) -> list[Any]:
     """The globals that the code reads, and the modules that it imports as it runs."""
     chains, imports = _references(code)
-    if any(chain[0] in ("globals", "eval", "exec", "__import__") for chain in chains):
+    if any(chain[0] in _LOOKUPS or chain[:2] in _MODULE_LOOKUPS for chain in chains):
         raise TypeError(f"{code.co_qualname} looks up names as it runs")
     read = [(chain, _resolved(chain, scope)) for chain in chains if chain[0] in scope]
-    return [read, [_imported(name, scope) for name in imports]]
+    return [read, [_imported(name, scope) for name in imports], _process_state(code)]
+
+
+def _process_state(code: CodeType) -> list[Any]:
+    """The environment variables that the code names, and the command line if it reads that."""
+    words = {*code.co_names, *(text for text in code.co_consts if isinstance(text, str))}
+    variables = sorted(words & os.environ.keys()) if words & _ENVIRONMENT else []
+    inner = [_process_state(c) for c in code.co_consts if isinstance(c, CodeType)]
+    return [{name: os.environ[name] for name in variables}, "argv" in words and sys.argv[1:], inner]
 
 
 def _resolved(chain: tuple[str, ...], scope: dict[str, Any]) -> Any:

@@ -86,6 +86,8 @@ def _extension_parts(array: Any) -> Any:
         return array.codes, array.categories, array.ordered
     if isinstance(array, pd.arrays.DatetimeArray):
         return repr(array.dtype), array.asi8
+    if str(array.dtype).startswith("dictionary"):  # Arrow's categories, which have an order too
+        return _reduced(array)
     missing = np.asarray(array.isna())
     return repr(array.dtype), missing, np.asarray(array[~missing])
 

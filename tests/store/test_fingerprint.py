@@ -2,6 +2,8 @@
 
 import collections
 import functools
+import importlib
+import os
 import sys
 from decimal import Decimal
 from importlib import import_module, invalidate_caches
@@ -11,9 +13,10 @@ from textwrap import dedent
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from lightgbm import LGBMRegressor
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.gaussian_process.kernels import RBF
@@ -33,6 +36,10 @@ def adder(amount):
     return lambda x: x + amount
 
 
+def arrow_categories(codes, categories):
+    return pd.arrays.ArrowExtensionArray(pa.DictionaryArray.from_arrays(codes, categories))
+
+
 def distinct_values():
     square, days = np.arange(4).reshape(2, 2), pd.date_range("2020", periods=2)
     rows = np.arange(2000.0)
@@ -43,6 +50,7 @@ def distinct_values():
         *(pd.array([2**60, None]), pd.array([2**60 + 1, None]), pd.array([1, 2], "int64[pyarrow]")),
         *(pd.Categorical(["a", "b"], order) for order in (["a", "b"], ["b", "a"], list("abc"))),
         *(pd.Categorical(["a", "b"], ordered=True), pd.arrays.SparseArray([1, 2])),
+        *(arrow_categories([0, 1], ["a", "b"]), arrow_categories([1, 0], ["b", "a"])),
     ]
     return [
         *(None, 0, False, 0.0, -0.0, "", b"", "0", (), [], {}, set(), np.int64(0), np.int32(0)),
@@ -58,6 +66,7 @@ def distinct_values():
         *(pl.DataFrame({name: [1, last]}) for name in "ab" for last in (2, 3)),
         *(pl.Series(["a", last], dtype=pl.Categorical) for last in "bc"),
         *(np.log, np.log1p, np.mean, np.median, len, "a".join, "b".join, float, np.float64),
+        *(special.expit, special.logit, np.vectorize(adder(1)), np.vectorize(adder(2))),
         *(adder(1), adder(2), lambda x: x + 1, lambda x: x - 1, lambda x, y=1: x, lambda x, y=2: x),
         *(functools.partial(max, 1), functools.partial(max, 2), Path("a"), Path("b")),
         *(np.random.RandomState(0), np.random.RandomState(1), np.random.default_rng(0)),
@@ -101,7 +110,11 @@ def test_cycles_end_and_count():
 
 @pytest.mark.parametrize(
     "value",
-    [(x for x in ()), sys.__stdin__, lambda name: globals()[name], lambda: __import__("os")],
+    [
+        *((x for x in ()), sys.__stdin__, np.frompyfunc(adder(1), 1, 1)),
+        *(lambda name: globals()[name], lambda: __import__("os"), lambda: sys.modules[__name__]),
+        *(lambda name: import_module(name), lambda name: importlib.import_module(name)),
+    ],
 )
 def test_what_cannot_be_read_has_none(value):
     with pytest.raises(NoFingerprint):
@@ -216,6 +229,32 @@ def test_a_library_counts_by_its_version(monkeypatch):
     before = Fingerprinter()(LGBMRegressor())
     monkeypatch.setattr("lightgbm.__version__", "99")
     assert Fingerprinter()(LGBMRegressor()) != before
+
+
+def test_a_patch_to_a_librarys_estimator_counts(monkeypatch):
+    found = {Fingerprinter()(Ridge())}
+    for amount in (1, 2):
+        monkeypatch.setattr(Ridge.__base__, "predict", adder(amount), raising=False)
+        found.add(Fingerprinter()(Ridge()))
+    assert len(found) == 3
+
+
+@pytest.mark.parametrize(
+    "function", [lambda: os.environ["DEPTH"], lambda: [os.getenv("DEPTH", 3) for _ in "ab"]]
+)
+def test_an_environment_variable_counts_if_it_is_named(monkeypatch, function):
+    before = Fingerprinter()(function)
+    monkeypatch.setenv("ANOTHER", "1")
+    assert Fingerprinter()(function) == before
+    monkeypatch.setenv("DEPTH", "5")
+    assert Fingerprinter()(function) != before
+
+
+def test_the_command_line_counts_if_it_is_read(monkeypatch):
+    functions = lambda: sys.argv[1], lambda: sys.maxsize
+    before = list(map(Fingerprinter(), functions))
+    monkeypatch.setattr(sys, "argv", ["script.py", "5"])
+    assert np.equal(before, list(map(Fingerprinter(), functions))).tolist() == [False, True]
 
 
 def test_a_script_resumes_until_its_class_is_edited(tmp_path, store):
