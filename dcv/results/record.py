@@ -33,6 +33,8 @@ class Record:
         self.fitted: dict[int, Any] = {}
         self.failures: list[Failure] = []
         self.note = ""
+        self.stack_weights: dict[int, Mapping[str, float]] | None = None
+        """Only for an assessed stack: by split, its members' weights, if it has weights."""
 
     @property
     def done(self) -> BoolArray:

@@ -7,7 +7,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from dcv.core.arrays import IntArray
 from dcv.core.errors import counted, warn
 from dcv.core.failure import Failure
 from dcv.core.model import RESPONSE_METHODS, Model
@@ -118,13 +117,14 @@ class _Assessment:
         pool = Pool.of(inner, self.columns) + outer
         causes = [f for record in inner.values() for f in record.failures]
         record = Record(splits)
+        record.stack_weights = {}
         with catching(current_filters()) as log:
             for position, number in enumerate(splits.numbers.tolist()):
                 train = pool.take(nesting.training_rows(position))
                 test = outer.take(splits.tests.places(np.array([position])))
                 try:
                     _check_answered(train, test, causes)
-                    record.add(self._outcome(train.for_training(), test, np.array([number])))
+                    self._add_split(record, train.for_training(), test, number)
                 except Exception as error:
                     record.add(Outcome.failed(0, 0, [Failure.of(error, number)]))
         log.repeat()
@@ -132,7 +132,7 @@ class _Assessment:
         record.fit_seconds += further / len(splits)
         return record
 
-    def _outcome(self, train: Pool, test: Pool, number: IntArray) -> Outcome:
+    def _add_split(self, record: Record, train: Pool, test: Pool, number: int) -> None:
         started, target = perf_counter(), self.study.target
         truth = Truth(target, train.samples, self.study.score_weights)
         meta = self.recipe.fit(self.columns, train.responses, truth, self.X)
@@ -140,7 +140,9 @@ class _Assessment:
         methods = [method for method in RESPONSE_METHODS if hasattr(meta.estimator, method)]
         responses = respond(meta.estimator, methods, meta.features(test.responses, rows), target)
         seconds = np.array([perf_counter() - started])
-        return Outcome(0, 0, number, seconds, np.zeros(1), responses=responses)
+        record.add(Outcome(0, 0, np.array([number]), seconds, np.zeros(1), responses=responses))
+        if record.stack_weights is not None and meta.weights is not None:
+            record.stack_weights[number] = meta.weights.to_dict()
 
 
 def _check_answered(train: Pool, test: Pool, inner_failures: Sequence[Failure]) -> None:
