@@ -9,6 +9,16 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[test,lint]'
 	touch $@
 
+# The data is Breast Cancer Wisconsin (Diagnostic), by Wolberg, Street and Mangasarian.
+demo: $(INSTALLED)
+	mkdir -p build/demo
+	$(BIN)/python -c "from sklearn.datasets import load_breast_cancer as load; \
+		data = load(as_frame=True); \
+		table = data.data.assign(diagnosis=data.target_names[data.target]); \
+		table.to_csv('build/demo/cancer.csv', index=False)"
+	$(BIN)/python -m dcv run build/demo/cancer.csv --target diagnosis --cv loo --stack --jobs 2 \
+		--models baseline,linear,ridge,knn,tree --report build/demo/report.html
+
 test: $(INSTALLED)
 	$(BIN)/pytest -q
 

@@ -1,0 +1,36 @@
+"""The ``dcv`` command. Only a command that runs imports the numerical libraries."""
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from dcv.cli.commands import app
+from dcv.cli.messages import Exit, Mistake, say, show_warning
+from dcv.core.errors import ClusterError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, by default that of ``sys.argv``, and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            return int(app(arguments or ["--help"], prog_name="dcv", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        return _fail(error.format_message(), Exit.MISTAKE)
+    except Mistake as error:
+        return _fail(error, Exit.MISTAKE)
+    except ClusterError as error:
+        return _fail(error, Exit.CLUSTER)
+    except OSError as error:
+        return _fail(error, Exit.OTHER)
+
+
+def _fail(cause: object, code: Exit) -> int:
+    say("error: " + " ".join(line.strip() for line in str(cause).splitlines()))
+    return int(code)

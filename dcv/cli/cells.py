@@ -1,0 +1,233 @@
+"""One column's cells, as numbers, dates or labels."""
+
+import math
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from dcv.cli.messages import Mistake, caution
+from dcv.cli.request import Spelling
+from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray
+from dcv.core.errors import counted
+
+TEXT = np.dtypes.StringDType()
+
+_NO_VALUE = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?"})
+# These can be labels, but stand for no number or date.
+_NO_QUANTITY = frozenset({*map(str.lower, _NO_VALUE), "none", "nat", "-", "--", "–", "—", "."})
+_AS_ASCII = str.maketrans("−－．，", "--.,")  # float() knows the digits of every script
+_TRUTH = {"true": 1.0, "false": 0.0}
+_FORMATTED_NUMBER = re.compile(
+    r"[-+−(<>~$€£¥\s]*\d+([.,'’\s]\d{2,3})*([.,]\d+)?([eE][-+]?\d+)?\s?[^\d\s]{0,8}[23]?"
+)
+_SHORT_YEAR_FORMATS = ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%y")
+_SAMPLE_SIZE = 200
+_LONGEST_CODE = 2
+_FEW_VALUES = 5
+
+
+@dataclass(frozen=True)
+class Cells:
+    name: str
+    values: Array
+    """Text, or floats from a file that declares them."""
+    rows: IntArray
+    """The cells' places among the file's data rows, from 0."""
+    spelling: Spelling
+
+    def take(self, chosen: Array) -> Self:
+        return replace(self, values=self.values[chosen], rows=self.rows[chosen])
+
+    @cached_property
+    def is_missing(self) -> BoolArray:
+        if self.values.dtype != TEXT:
+            return np.asarray(np.isnan(self.values))
+        return np.array([text in _NO_VALUE for text in self.values.tolist()], bool)
+
+    # Numbers
+
+    @property
+    def are_numbers(self) -> bool:
+        """Whether most cells are numbers, or nearly all different ones, as beside many ``<LOD``."""
+        numbers, strays = self._numbers[np.isfinite(self._numbers)], self._strays(self._numbers)
+        if len(numbers) > len(strays) or not len(numbers):
+            return bool(len(numbers))
+        return len(set(numbers)) > _FEW_VALUES * len(set(self.values[strays].tolist()))
+
+    @property
+    def has_words(self) -> bool:
+        return bool(self._strays(self._numbers))
+
+    @property
+    def are_truths(self) -> bool:
+        return all(text.lower() in _TRUTH for text in self._sample())
+
+    def numbers(self, remedy: str) -> FloatArray:
+        self._check_strays(self._numbers, "number", self._decimal_advice() or remedy)
+        return self._numbers
+
+    def check_not_formatted(self, alternative: str) -> None:
+        """Numbers must not become labels because of a decimal comma, a symbol or a unit."""
+        sample = self._sample()
+        formatted = list(filter(_FORMATTED_NUMBER.fullmatch, sample))
+        if 2 * len(formatted) <= len(sample):
+            return
+        if len(set(formatted)) > _FEW_VALUES or self._decimal_advice():
+            self.numbers(f"write numbers without units, symbols or separators, or {alternative}")
+        caution(
+            f"column {self.name!r} is read as labels, though it has the like of {formatted[0]!r}"
+        )
+
+    @cached_property
+    def _numbers(self) -> FloatArray:
+        if self.values.dtype != TEXT:
+            return np.where(np.isinf(self.values), np.nan, self.values)
+        decimal = self.spelling.decimal
+        return np.array([_number(text, decimal) for text in self.values.tolist()], float)
+
+    def _decimal_advice(self) -> str | None:
+        other = "," if self.spelling.decimal == "." else "."
+        strays = self._strays(self._numbers)[:_SAMPLE_SIZE]
+        if any(math.isnan(_number(str(self.values[at]), other)) for at in strays):
+            return None
+        mark = "comma" if other == "," else "point"
+        return f"remove the {mark} if it marks thousands, or else pass --decimal {other}"
+
+    # Dates
+
+    def date_format(self, known: str | None = None) -> str | None:
+        """The format that reads most cells, if any does. Two that disagree are refused."""
+        sample = self._sample()
+        for given in filter(None, (self.spelling.date_format, known)):
+            if _reads_most(sample, given):
+                return given
+        likely = [form for form in _date_formats(sample) if _reads_most(sample, form)]
+        readings = {form: _days(self.values, form) for form in likely}
+        fewest = min((np.isnan(days).sum() for days in readings.values()), default=0)
+        best = [form for form, days in readings.items() if np.isnan(days).sum() == fewest]
+        for rival in best[1:]:
+            differing = np.flatnonzero(np.abs(readings[rival] - readings[best[0]]) > 0)
+            if len(differing):
+                raise Mistake(
+                    f"{self._describe(differing[0])}, which is an ambiguous date; "
+                    f"pass --date-format '{best[0]}' or --date-format '{rival}'"
+                )
+        return best[0] if best else None
+
+    def days(self, date_format: str) -> FloatArray:
+        """Days since 1970 in UTC, with the time as their fraction."""
+        days = _days(self.values, date_format)
+        self._check_strays(days, f"date like the others ({date_format})", "correct or empty it")
+        return days
+
+    # Labels
+
+    def labels(self, known: Iterable[str] = (), exact: bool = False) -> Array:
+        """Strings, with NaN where missing. Unless ``exact``, near spellings become one label."""
+        codes, texts = pd.factorize(self.values.astype(TEXT).astype(object))
+        texts = np.array([_tidy(text) for text in texts], object)
+        if not exact:
+            texts = self._respelled(texts, np.bincount(codes), known)
+        return np.where(self.is_missing, np.nan, texts[codes])
+
+    def _respelled(self, texts: Array, counts: IntArray, known: Iterable[str]) -> Array:
+        """Each label in its known spelling, or else in its commonest one."""
+        known, usual = set(known), dict[str, str]()
+        for text in [*sorted(known), *texts[np.argsort(-counts, kind="stable")]]:
+            usual.setdefault(_folded(text), text)
+        odd = {t: usual[_folded(t)] for t in texts if t not in known and t not in _NO_VALUE}
+        odd = {text: label for text, label in odd.items() if text != label}
+        # In a short code the case may be the meaning, as in the genotypes AA and Aa.
+        merged = {text: label for text, label in odd.items() if len(label) > _LONGEST_CODE}
+        self._remark(merged, "is read as")
+        self._remark(
+            {t: label for t, label in odd.items() if t not in merged}, "is kept apart from"
+        )
+        return np.array([merged.get(text, text) for text in texts], object)
+
+    def _remark(self, pairs: dict[str, str], verb: str) -> None:
+        if pairs:
+            text, label = next(iter(pairs.items()))
+            others = f", and likewise {len(pairs) - 1:,} more" if len(pairs) > 1 else ""
+            caution(f"in column {self.name!r}, {text!r} {verb} {label!r}{others}")
+
+    # Cells that do not fit
+
+    def _sample(self) -> list[str]:
+        present = self.values[~self.is_missing].astype(TEXT)
+        spread = present[:: len(present) // _SAMPLE_SIZE + 1].tolist()
+        return [text for text in spread if text.lower() not in _NO_QUANTITY]
+
+    def _strays(self, parsed: FloatArray) -> list[int]:
+        unread = np.flatnonzero(np.isnan(parsed)).tolist()
+        texts = self.values[unread].astype(TEXT).tolist()
+        return [at for at, t in zip(unread, texts, strict=True) if t.lower() not in _NO_QUANTITY]
+
+    def _check_strays(self, parsed: FloatArray, what: str, remedy: str) -> None:
+        if strays := self._strays(parsed):
+            others = f" (nor are {counted(len(strays) - 1, 'other')})" if len(strays) > 1 else ""
+            raise Mistake(f"{self._describe(strays[0])}, which is no {what}{others}; {remedy}")
+
+    def _describe(self, at: int) -> str:
+        text = str(self.values[at])[:40]
+        return f"column {self.name!r} has {text!r} in data row {self.rows[at] + 1:,}"
+
+
+def _number(text: str, decimal: str) -> float:
+    """NaN for all but a finite number, or true or false."""
+    if not text.isascii():
+        text = text.translate(_AS_ASCII)
+    if "_" in text or (decimal == "," and "." in text):  # float() would misread both
+        return math.nan
+    try:
+        number = float(text.replace(decimal, "."))
+    except ValueError:
+        return _TRUTH.get(text.lower(), math.nan)
+    return number if math.isfinite(number) else math.nan
+
+
+def _date_formats(sample: list[str]) -> list[str]:
+    dated = [text for text in sample if len(text) < 40 and re.search(r"\d", text)]
+    if 2 * len(dated) <= len(sample):
+        return []
+    with warnings.catch_warnings(action="ignore"):  # pandas warns when dayfirst cannot hold
+        guesses = [
+            guess_datetime_format(text, dayfirst)
+            for text in dated[:: len(dated) // 5 + 1]
+            for dayfirst in (True, False)
+        ]
+    # Nobody writes the year, then the day, then the month.
+    sound = [f for f in guesses if f and "%Y" in f and not re.match(r"%Y\W?%d", f)]
+    return list(dict.fromkeys(["ISO8601", *sound, *_SHORT_YEAR_FORMATS]))
+
+
+def _reads_most(sample: list[str], date_format: str) -> bool:
+    return bool(2 * np.isfinite(_days(np.array(sample, TEXT), date_format)).sum() > len(sample))
+
+
+def _days(values: Array, date_format: str) -> FloatArray:
+    texts = values.astype(TEXT).astype(object)
+    texts[(texts == "now") | (texts == "today")] = ""  # pandas would look at the clock
+    try:
+        moments = pd.to_datetime(texts, format=date_format, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise Mistake(f"{date_format!r} is no date format: {error}") from error
+    return np.asarray((moments - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1))
+
+
+def _tidy(text: str) -> str:
+    """Without what cannot be seen, and with 1.0 as 1, as another program would save it."""
+    text = " ".join(unicodedata.normalize("NFC", text).replace("\x00", "").split())
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text)
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")

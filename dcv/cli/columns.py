@@ -1,0 +1,78 @@
+"""What kind of values a column holds, and the values that models get for it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from dcv.cli.cells import Cells
+from dcv.cli.messages import caution, listed
+from dcv.core.arrays import Array
+
+Kind = Literal["number", "category", "date", "text"]
+
+MOST_CATEGORIES = 50
+_WORDS_OF_TEXT = 3
+_REMEDY = "correct or empty it, or name the column in --drop or --categorical"
+
+
+@dataclass(frozen=True)
+class Column:
+    """All it takes to read the column again from another file. Saved models hold these fields."""
+
+    name: str
+    kind: Kind
+    has_gaps: bool = False
+    date_format: str | None = None
+    categories: tuple[str, ...] = ()
+
+    def read(self, cells: Cells) -> Array:
+        """The values in a file other than the one that this column was inferred from."""
+        if self.kind == "number":
+            return cells.numbers("correct or empty it")
+        if self.kind == "date":
+            return cells.days(cells.date_format(self.date_format) or str(self.date_format))
+        if self.kind == "text":
+            return _as_text(cells.labels(exact=True))
+        labels = cells.labels(self.categories)
+        if new := sorted(set(_distinct(labels)) - set(self.categories)):
+            caution(f"column {cells.name!r} has new categories: {listed(map(repr, new))}")
+        return labels
+
+
+def infer_column(cells: Cells) -> tuple[Column, Array]:
+    if cells.are_numbers:
+        numbers = cells.numbers(_REMEDY)
+        return Column(cells.name, "number", bool(np.isnan(numbers).any())), numbers
+    if date_format := cells.date_format():
+        days = cells.days(date_format)
+        return Column(cells.name, "date", bool(np.isnan(days).any()), date_format), days
+    cells.check_not_formatted("name the column in --drop or --categorical")
+    labels = cells.labels(exact=True)
+    if _is_prose(_distinct(labels)):
+        return Column(cells.name, "text"), _as_text(labels)
+    return category_column(cells.name, cells.labels())
+
+
+def category_column(name: str, labels: Array) -> tuple[Column, Array]:
+    return Column(name, "category", categories=tuple(sorted(_distinct(labels)))), labels
+
+
+def frame_of(values: dict[str, Array], rows: Array) -> pd.DataFrame:
+    """Labels stay Python objects, whatever type of string this pandas would choose."""
+    columns = {name: pd.Series(v, rows, v.dtype, copy=False) for name, v in values.items()}
+    return pd.DataFrame(columns)
+
+
+def _distinct(labels: Array) -> list[str]:
+    return list(pd.unique(labels[pd.notna(labels)]))
+
+
+def _is_prose(texts: list[str]) -> bool:
+    n_words = sum(len(text.split()) for text in texts)
+    return len(texts) > MOST_CATEGORIES and n_words >= _WORDS_OF_TEXT * len(texts)
+
+
+def _as_text(labels: Array) -> Array:
+    return np.where(pd.isna(labels), "", labels)

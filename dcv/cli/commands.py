@@ -1,0 +1,182 @@
+"""The commands and their flags. Each imports its work when it runs, so help is instant."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import dcv
+from dcv.cli.messages import Mistake
+from dcv.cli.request import Destinations, Experiment, Roles, Spelling, entries
+from dcv.core.options import RunKeywords
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+class Task(StrEnum):
+    classification = "classification"
+    regression = "regression"
+
+
+class Shortcuts(StrEnum):
+    exact = "exact"
+    solver = "solver"
+    off = "off"
+
+
+def _flag(metavar: str, help: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, metavar=metavar, help=help, **settings)
+
+
+File = Annotated[Path, Argument(metavar="FILE", help="A CSV, TSV, Parquet or xlsx file.")]
+Store = Annotated[Path, Argument(metavar="STORE", help="What --store or store= wrote.")]
+Encoding = Annotated[str, _flag("NAME", "Of a CSV file, such as cp1252 or utf-16.")]
+Decimal = Annotated[str, _flag("MARK", "The decimal mark: . or ,")]
+Separator = Annotated[str | None, _flag("CHARACTER", "Between fields, if it is sniffed wrongly.")]
+DateFormat = Annotated[str | None, _flag("FORMAT", "For ambiguous dates, such as %d/%m/%Y.")]
+Sheet = Annotated[str | None, _flag("NAME", "Of a workbook; by default the first.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"dcv {dcv.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def about(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Cross-validate and stack models on a data file, on every core or on a Dask cluster.
+
+    Start with: dcv run penguins.csv --target species
+    """
+
+
+@app.command()
+def run(
+    file: File,
+    target: Annotated[str, _flag("COLUMN", "What to predict.")],
+    models: Annotated[
+        list[str] | None,
+        _flag(
+            "NAMES",
+            "Of baseline, linear, ridge, knn, tree, forest, boosting and FILE.py:NAME, between "
+            "commas. By default baseline,linear,knn,forest,boosting.",
+        ),
+    ] = None,
+    cv: Annotated[
+        str,
+        _flag(
+            "FORM",
+            "10 (shuffled folds), 5x3 (repeated), loo, shuffle:20[:0.2], or time:5[:COLUMN].",
+            "--cv",
+        ),
+    ] = "5",
+    group: Annotated[str | None, _flag("COLUMN", "Keep each of its values in one fold.")] = None,
+    drop: Annotated[list[str] | None, _flag("COLUMNS", "Not to predict from.")] = None,
+    categorical: Annotated[list[str] | None, _flag("COLUMNS", "To take as categories.")] = None,
+    scoring: Annotated[
+        list[str] | None,
+        _flag("METRICS", "scikit-learn's names; the first ranks. By default accuracy or r2."),
+    ] = None,
+    positive: Annotated[
+        str | None, _flag("CLASS", "For f1, recall and the like; by default the last in order.")
+    ] = None,
+    task: Annotated[Task | None, Option(help="By default inferred from the target.")] = None,
+    seed: Annotated[int, _flag("N", "Of the splits and the models.", min=0, max=2**32 - 1)] = 0,
+    stack: Annotated[bool, Option("--stack", help="Also assess a stack of the models.")] = False,
+    jobs: Annotated[int, _flag("N", "Local workers: -1 is one per core, 1 this process.")] = -1,
+    scheduler: Annotated[
+        str | None, _flag("ADDRESS", "Of a Dask cluster to run on, or its scheduler file.")
+    ] = None,
+    store: Annotated[Path | None, _flag("PATH", "Keep outcomes here, and resume from it.")] = None,
+    timeout: Annotated[float | None, _flag("SECONDS", "End a fit that takes longer.")] = None,
+    shortcuts: Annotated[Shortcuts, Option(help="Which refits to skip.")] = Shortcuts.exact,
+    oof: Annotated[Path | None, _flag("PATH", "Write the out-of-fold predictions.")] = None,
+    report: Annotated[Path | None, _flag("PATH", "Write an HTML report.")] = None,
+    save: Annotated[
+        Path | None, _flag("PATH", "Write the stack, or else the best model, as a pickle.")
+    ] = None,
+    json: Json = False,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = ".",
+    separator: Separator = None,
+    date_format: DateFormat = None,
+    sheet: Sheet = None,
+) -> int:
+    """Compare models on a data file."""
+    if scheduler is not None and jobs != -1:
+        raise Mistake("--jobs sizes the local cluster, which --scheduler replaces; pass only one")
+    from dcv.cli.run import run
+
+    return run(
+        file,
+        Spelling(encoding, decimal, separator, date_format, sheet),
+        Roles(target, task.value if task else None, group, drop or [], categorical or []),
+        Experiment(entries(models), cv, entries(scoring), positive, seed, stack),
+        RunKeywords(
+            client=scheduler, n_jobs=jobs, store=store, timeout=timeout, shortcuts=shortcuts.value
+        ),
+        Destinations(oof, report, save, json),
+    )
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="What 'dcv run --save' wrote.")],
+    file: File,
+    output: Annotated[Path | None, _flag("PATH", "Write here instead of to stdout.")] = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = ".",
+    separator: Separator = None,
+    date_format: DateFormat = None,
+    sheet: Sheet = None,
+) -> None:
+    """Predict the rows of a file with a saved model.
+
+    MODEL is a pickle, and opening one runs code: use only files that you trust.
+    """
+    from dcv.cli.predict import predict
+
+    predict(model, file, Spelling(encoding, decimal, separator, date_format, sheet), output)
+
+
+@app.command()
+def runs(store: Store, json: Json = False) -> None:
+    """List the runs in a store."""
+    from dcv.cli.stores import list_runs
+
+    list_runs(store, json)
+
+
+@app.command()
+def report(
+    store: Store,
+    run: Annotated[
+        str | None, _flag("RUN", "Its number or name; by default the latest.", "--run")
+    ] = None,
+    output: Annotated[Path | None, _flag("PATH", "By default the store's, with .html.")] = None,
+    json: Json = False,
+) -> None:
+    """Summarise a run in a store, and write its HTML report."""
+    from dcv.cli.stores import report_run
+
+    report_run(store, run, output or Path(store.parent, f"{store.stem}.html"), json)
+
+
+@app.command()
+def check(
+    address: Annotated[str, Argument(metavar="ADDRESS", help="Or the path of a scheduler file.")],
+    timeout: Annotated[float, _flag("SECONDS", "How long to wait for each answer.", min=1)] = 30,
+    json: Json = False,
+) -> int:
+    """Say whether a Dask cluster is fit for a run."""
+    from dcv.cli.check import check
+
+    return check(address, timeout, json)

@@ -1,0 +1,120 @@
+"""What a run found, as the object that ``--json`` prints and as the table of ``--oof``."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+import dcv
+from dcv.cli.problem import Problem
+from dcv.results.result import Result, study_of
+
+Row = dict[str, Any]
+
+_STACK = "stack"
+_FIGURES = ["score", "low", "high", "difference", "p_value", "distinguishable"]
+_REMARKS = ["method", "splits", "failed", "note"]
+
+
+@dataclass(frozen=True)
+class Findings:
+    result: Result
+    assessed: Result | None
+    """With the stack; on fewer splits than ``result`` if that has very many."""
+
+    @property
+    def has_failures(self) -> bool:
+        return any(len(result.failures) for result in (self.result, self.assessed) if result)
+
+    def verdict(self) -> dict[str, Any]:
+        models, stack = _rows(self._main), None
+        if self.assessed is not None:
+            rivals = models if self._main is self.assessed else _rows(self.assessed)
+            weights = self._weights.sort_values(ascending=False, kind="stable").to_dict()
+            stack = {"weights": weights, "splits": _n_splits(self.assessed), "models": rivals}
+            models = _with_stack(models, rivals)
+        best = _best(self._main) if any(pd.notna(row["score"]) for row in models) else None
+        return {"splits": _n_splits(self.result), "models": models, "best": best, "stack": stack}
+
+    def refitted(self) -> tuple[str, Any]:
+        """The stack, or else the best model as a stack of one."""
+        if self.assessed is not None:
+            return "the stack", dcv.stack(self.result)
+        best = self.result.best().model
+        return best, dcv.stack(self.result, models=[best])
+
+    def out_of_fold(self, problem: Problem) -> pd.DataFrame:
+        """A row for each of the file's, in its order."""
+        columns = {} if problem.groups is None else {"group": problem.groups}
+        columns["truth"] = problem.y
+        for model in self.result.models:
+            columns |= _predictions(self.result, model, problem)
+        if self.assessed is not None:
+            columns |= _predictions(self.assessed, _STACK, problem)
+        return in_file_order(columns, problem.n_file_rows)
+
+    @property
+    def _main(self) -> Result:
+        """All the models that were tested on the splits that the user asked for."""
+        if self.assessed is not None and _n_splits(self.assessed) == _n_splits(self.result):
+            return self.assessed
+        return self.result
+
+    @cached_property
+    def _weights(self) -> pd.Series:
+        with warnings.catch_warnings(action="ignore"):  # assessing has said the same
+            return dcv.blend(self.result).weights
+
+
+def in_file_order(columns: dict[str, pd.Series], n_rows: int) -> pd.DataFrame:
+    """Numbered from 1, and empty where a column has no entry for the row."""
+    # Whole labels would become floats beside a gap.
+    kept = {name: c.astype("Int64") if c.dtype.kind in "iu" else c for name, c in columns.items()}
+    table = pd.DataFrame({name: c.reindex(range(n_rows)) for name, c in kept.items()})
+    table.insert(0, "row", table.index + 1)
+    return table
+
+
+def _predictions(result: Result, model: str, problem: Problem) -> dict[str, pd.Series]:
+    kept = study_of(result).records[model].responses
+    if "predict" not in kept:  # every fit failed
+        return {model: pd.Series(dtype=float)}
+    labels = result.oof(model)
+    columns = {model: labels.astype("Int64") if problem.y.dtype.kind == "i" else labels}
+    if "predict_proba" in kept:
+        probabilities = result.oof(model, "predict_proba")
+        columns |= {f"{model}:{label}": probabilities[label] for label in probabilities}
+    return columns
+
+
+def _rows(result: Result) -> list[Row]:
+    summary, study = result.summary(), study_of(result)
+    scores = {m.name: result.summary(m.name)["score"] for m in study.metrics[1:]}
+    table = summary[_FIGURES + _REMARKS].assign(shortcut=result.work["shortcut"])
+    rows: list[Row] = table.reset_index().to_dict("records")
+    for row in rows:
+        others = {name: float(column[row["model"]]) for name, column in scores.items()}
+        row["scores"] = {study.metrics[0].name: row["score"], **others}
+    return rows
+
+
+def _with_stack(models: list[Row], rivals: list[Row]) -> list[Row]:
+    """A stack from other splits is ranked by its score, but has no paired difference here."""
+    if models is rivals:
+        return models
+    stack = next(row for row in rivals if row["model"] == _STACK)
+    stack = stack | dict.fromkeys(["difference", "p_value", "distinguishable"])
+    better = [row for row in models if not row["failed"] and not row["score"] < stack["score"]]
+    at = len(models) if stack["failed"] else len(better)
+    return [*models[:at], stack, *models[at:]]
+
+
+def _best(result: Result) -> Row:
+    best = result.best()
+    return {"model": best.model, "score": best.score, "low": best.low, "high": best.high}
+
+
+def _n_splits(result: Result) -> int:
+    return len(study_of(result).splits)

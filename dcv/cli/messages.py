@@ -1,0 +1,64 @@
+"""What the command says on stderr, and how it ends."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+_NAMES_SHOWN = 8
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+# The library's advice names its own arguments and attributes.
+_IN_SHELL_TERMS = {
+    " See result.failures.": "",
+    "n_jobs=": "--jobs ",
+    "timeout=": "--timeout ",
+    'shortcuts="solver"': "--shortcuts solver",
+}
+
+
+class Exit(IntEnum):
+    OK = 0
+    OTHER = 1
+    MISTAKE = 2
+    FAILED_FITS = 3
+    CLUSTER = 4
+
+
+class Mistake(Exception):
+    """Something in the command or its files that the user can put right."""
+
+
+@contextmanager
+def refusals_as_mistakes() -> Iterator[None]:
+    """Around calls of the library, which refuses what it cannot use with a ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise Mistake(str(error)) from error
+
+
+def say(message: str) -> None:
+    for library_term, shell_term in _IN_SHELL_TERMS.items():
+        message = message.replace(library_term, shell_term)
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def caution(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    caution(str(message))
+
+
+def printable(text: str) -> str:
+    """A file's text must not steer the terminal."""
+    return _CONTROL_CHARACTER.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def listed(names: Iterable[object]) -> str:
+    names = list(names)
+    shown = ", ".join(map(str, names[:_NAMES_SHOWN]))
+    rest = len(names) - _NAMES_SHOWN
+    return f"{shown} and {rest:,} more" if rest > 0 else shown

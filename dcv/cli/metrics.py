@@ -1,0 +1,90 @@
+"""The metrics that ``--scoring`` names."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn import metrics
+from sklearn.dummy import DummyClassifier, DummyRegressor
+
+from dcv.cli.messages import Mistake
+from dcv.cli.problem import Problem
+from dcv.core.errors import suggestion
+
+_DEFAULT = {"classification": "accuracy", "regression": "r2"}
+_USUALLY_MEANT = {
+    "auc": "roc_auc",
+    "mae": "neg_mean_absolute_error",
+    "mse": "neg_mean_squared_error",
+    "rmse": "neg_root_mean_squared_error",
+}
+_OF_ONE_CLASS = {
+    "average_precision": (metrics.average_precision_score, ("decision_function", "predict_proba")),
+    "f1": (metrics.f1_score, "predict"),
+    "jaccard": (metrics.jaccard_score, "predict"),
+    "precision": (metrics.precision_score, "predict"),
+    "recall": (metrics.recall_score, "predict"),
+    "neg_brier_score": (metrics.brier_score_loss, "predict_proba"),
+}
+
+
+@dataclass(frozen=True)
+class Scoring:
+    scorers: dict[str, Any]
+    """By name, the main one first."""
+    positive: object = None
+    """The class that precision, recall and the like are about, if one of them is asked for."""
+
+
+def choose_scoring(names: list[str], positive: str | None, problem: Problem) -> Scoring:
+    names = [_known(name) for name in names] or [_DEFAULT[problem.task]]
+    classes = problem.classes or []
+    about_one = [name for name in names if name in _OF_ONE_CLASS] if len(classes) == 2 else []
+    if positive is not None and not about_one:
+        raise Mistake("--positive needs two classes and a metric of one, such as --scoring f1")
+    label = _positive(positive, classes) if about_one else None
+    scorers = {name: _scorer(name, label) if name in about_one else name for name in names}
+    for name, scorer in scorers.items():
+        _check_suits(name, metrics.get_scorer(scorer), problem)
+    return Scoring(scorers, label)
+
+
+def _known(name: str) -> str:
+    known = metrics.get_scorer_names()
+    if name.lower() not in known:
+        meant = _USUALLY_MEANT.get(name.lower(), name)
+        raise Mistake(f"no metric {name!r}; {suggestion(meant, known)}")
+    return name.lower()
+
+
+def _positive(typed: str | None, classes: list[object]) -> object:
+    by_text = {str(label): label for label in classes}
+    if typed is not None and typed not in by_text:
+        raise Mistake(f"no class {typed!r}; {suggestion(typed, by_text)}")
+    return classes[-1] if typed is None else by_text[typed]
+
+
+def _scorer(name: str, positive: object) -> Any:
+    if positive == 1:
+        return name
+    function, method = _OF_ONE_CLASS[name]
+    is_gain = not name.startswith("neg_")
+    return metrics.make_scorer(
+        function, response_method=method, greater_is_better=is_gain, pos_label=positive
+    )
+
+
+def _check_suits(name: str, scorer: Any, problem: Problem) -> None:
+    """Score the baseline, so that a metric of another task is refused before any real fit."""
+    y = problem.y.drop_duplicates().to_numpy()[:10_000]
+    X = np.zeros((len(y), 1))
+    baseline = DummyClassifier() if problem.classes else DummyRegressor()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            scorer(baseline.fit(X, y), X, y)
+    except (AttributeError, TypeError, ValueError) as error:
+        task = f"{len(y)} classes" if problem.classes else "regression"
+        variants = [n for n in (f"{name}_macro", f"{name}_ovr") if n in metrics.get_scorer_names()]
+        hint = f"did you mean {variants[0]!r}?" if variants and problem.classes else error
+        raise Mistake(f"metric {name!r} does not suit {task}; {hint}") from error

@@ -1,0 +1,125 @@
+"""The models that ``--models`` names: built-in ones, and the user's own."""
+
+import importlib.util
+import sys
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import cloudpickle
+from sklearn import dummy, ensemble, linear_model, neighbors, tree
+from sklearn.compose import ColumnTransformer
+
+from dcv.cli.messages import Mistake
+from dcv.cli.preparing import prepared
+from dcv.cli.problem import Problem
+from dcv.cli.table import check_is_file
+from dcv.core.errors import suggestion
+from dcv.core.model import task_of
+from dcv.fitting.cloning import walk
+
+
+class _Family(NamedTuple):
+    classifier: Any
+    regressor: Any
+    needs_scaling: bool = False
+
+
+_BUILT_IN = {
+    "baseline": _Family(dummy.DummyClassifier, dummy.DummyRegressor),
+    "linear": _Family(
+        partial(linear_model.LogisticRegression, max_iter=1000), linear_model.LinearRegression, True
+    ),
+    "ridge": _Family(linear_model.RidgeClassifier, linear_model.Ridge, True),
+    "knn": _Family(neighbors.KNeighborsClassifier, neighbors.KNeighborsRegressor, True),
+    "tree": _Family(tree.DecisionTreeClassifier, tree.DecisionTreeRegressor),
+    "forest": _Family(ensemble.RandomForestClassifier, ensemble.RandomForestRegressor),
+    "boosting": _Family(
+        ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor
+    ),
+}
+_DEFAULT = ["baseline", "linear", "knn", "forest", "boosting"]
+_RESERVED = ("stack", "row", "group", "truth")  # the other columns of --oof
+
+
+def build_models(names: list[str], problem: Problem) -> dict[str, Any]:
+    models: dict[str, Any] = {}
+    for entry in names or _DEFAULT:
+        named = _own(entry, problem) if ".py" in entry else {entry: _built_in(entry, problem)}
+        for name, model in named.items():
+            if name in models or name in _RESERVED:
+                raise Mistake(f"the name {name!r} is taken; give the model in {entry} another")
+            models[name] = model
+    return models
+
+
+def source_files(names: list[str]) -> list[Path]:
+    return [Path(entry.rpartition(":")[0]) for entry in names if ".py:" in entry]
+
+
+def _built_in(name: str, problem: Problem) -> Any:
+    if name.lower() not in _BUILT_IN:
+        raise Mistake(f"no model {name!r}; {suggestion(name, [*_BUILT_IN, 'FILE.py:NAME'])}")
+    family = _BUILT_IN[name.lower()]
+    model = family.classifier() if problem.task == "classification" else family.regressor()
+    return model if name.lower() == "baseline" else prepared(model, problem, family.needs_scaling)
+
+
+def _own(entry: str, problem: Problem) -> dict[str, Any]:
+    """``file.py:name`` is an estimator, a dict of them, or a function that returns either."""
+    file, _, name = entry.rpartition(":")
+    if not file.endswith(".py"):
+        raise Mistake(f"name the model in the file, as in --models {entry}:model")
+    check_is_file(Path(file))
+    try:
+        value = _attribute(_imported(Path(file).resolve()), name)
+        value = value() if callable(value) and not _is_estimator(value) else value
+    except Mistake:
+        raise
+    except Exception as error:
+        raise Mistake(f"{entry} raised {type(error).__name__}: {error}") from error
+    named = value if isinstance(value, Mapping) and value else {name: value}
+    return {key: _suited(key, model, problem) for key, model in named.items()}
+
+
+def _imported(path: Path) -> ModuleType:
+    """Its classes travel by value, so workers and saved models do without the file."""
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("__file__") == str(path):
+            return module
+    name = f"{path.stem.replace('.', '_')}_for_dcv"
+    while name in sys.modules:
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))  # for the modules beside it
+    spec.loader.exec_module(module)
+    cloudpickle.register_pickle_by_value(module)
+    return module
+
+
+def _attribute(module: ModuleType, name: str) -> Any:
+    if not hasattr(module, name):
+        public = [other for other in vars(module) if not other.startswith("_")]
+        raise Mistake(f"no {name!r} in {module.__file__}; {suggestion(name, public)}")
+    return getattr(module, name)
+
+
+def _is_estimator(value: Any) -> bool:
+    return hasattr(value, "fit") and hasattr(value, "get_params") and not isinstance(value, type)
+
+
+def _suited(name: object, model: Any, problem: Problem) -> Any:
+    """A model with a ColumnTransformer picks and prepares its columns itself."""
+    if not isinstance(name, str) or not _is_estimator(model):
+        raise Mistake(f"{name!r} must name a scikit-learn estimator; it is {type(model).__name__}")
+    if task_of(model) not in (problem.task, "other"):
+        raise Mistake(
+            f"model {name!r} is for {task_of(model)}, and the task is {problem.task}; "
+            f"pass another model, or --task {task_of(model)}"
+        )
+    prepares = any(isinstance(part, ColumnTransformer) for _, part in walk(model))
+    return model if prepares else prepared(model, problem, scaled=False)

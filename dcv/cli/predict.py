@@ -1,0 +1,46 @@
+"""``dcv predict``: a saved model's predictions for the rows of a file."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dcv.cli.columns import Column, frame_of
+from dcv.cli.findings import in_file_order
+from dcv.cli.messages import Mistake, caution, listed, refusals_as_mistakes
+from dcv.cli.preparing import are_plain_numbers
+from dcv.cli.request import Spelling
+from dcv.cli.saved import SavedModel
+from dcv.cli.table import read_table
+from dcv.cli.writing import check_outputs, check_table_name, write_csv, write_table
+from dcv.core.errors import counted
+
+
+def predict(model_file: Path, file: Path, spelling: Spelling, output: Path | None) -> None:
+    check_table_name("--output", output)
+    check_outputs({"--output": output}, [model_file, file])
+    with redirect_stdout(sys.stderr), refusals_as_mistakes():  # the user's code may print
+        model = SavedModel.load(model_file)
+        table = read_table(file, spelling, [column.name for column in model.columns])
+        values = {column.name: column.read(table.cells(column.name)) for column in model.columns}
+        X = _predictable(frame_of(values, np.arange(table.n_rows)), model.columns)
+        predictions = in_file_order(dict(model.predict(X).items()), table.n_rows)
+    if output is None:
+        write_csv(predictions, sys.stdout)
+    else:
+        write_table(predictions, output)
+
+
+def _predictable(X: pd.DataFrame, columns: list[Column]) -> pd.DataFrame:
+    """Without empty rows; nor any with a gap, if the model was never taught to fill one."""
+    gaps = X.isna()
+    is_unusable = gaps.any(axis=1) if are_plain_numbers(columns) else gaps.all(axis=1)
+    if is_unusable.any():
+        first = is_unusable.idxmax()
+        cause = f"data row {first + 1:,} has no {listed(map(repr, X.columns[gaps.loc[first]]))}"
+        if is_unusable.all():
+            raise Mistake(f"no row has the values that the model needs: {cause}")
+        caution(f"no prediction for {counted(is_unusable.sum(), 'row')} with gaps: {cause}")
+    return X[~is_unusable]

@@ -1,0 +1,137 @@
+"""From a table to features, a target and groups."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dcv.cli.cells import Cells
+from dcv.cli.columns import Column, category_column, frame_of, infer_column
+from dcv.cli.messages import Mistake, caution, listed
+from dcv.cli.request import Roles, TaskName
+from dcv.cli.table import Table
+from dcv.core.arrays import Array, FloatArray, IntArray
+from dcv.core.errors import counted
+
+_MOST_NUMBERED_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The rows that have a target. X and y are indexed by their place among the file's rows."""
+
+    X: pd.DataFrame
+    y: pd.Series
+    task: TaskName
+    columns: list[Column]
+    groups: pd.Series | None
+    times: FloatArray | None
+    """What the rows have been sorted by, if they have."""
+    n_file_rows: int
+
+    @property
+    def classes(self) -> list[object] | None:
+        return np.unique(self.y).tolist() if self.task == "classification" else None
+
+
+def pose(table: Table, roles: Roles, time_column: str | None) -> Problem:
+    target = table.cells(roles.target)
+    task, y = _target(target, roles.task)
+    rows = y.index.to_numpy()
+    times = None
+    if time_column is not None:
+        times = _times(table.cells(time_column).take(rows))
+        order = np.argsort(times, kind="stable")
+        rows, times = rows[order], times[order]
+    groups = None if roles.group is None else _groups(table.cells(roles.group).take(rows))
+    if groups is not None and groups.name == y.name:
+        raise Mistake(f"column {y.name!r} cannot be both the target and the group")
+    unused = {y.name, None if groups is None else groups.name, *table.names_of(roles.drop)}
+    names = [name for name in table.columns if name not in unused]
+    columns, X = _features(table, names, rows, table.names_of(roles.categorical))
+    return Problem(X, y.loc[rows], task, columns, groups, times, table.n_rows)
+
+
+def _target(cells: Cells, task: TaskName | None) -> tuple[TaskName, pd.Series]:
+    values = _target_values(cells, task)
+    y = pd.Series(values, cells.rows, values.dtype, cells.name).dropna()
+    if y.nunique() < 2:
+        holds = f"only the value {y.tolist()[0]!r}" if len(y) else "no values"
+        raise Mistake(f"the target {cells.name!r} has {holds}, so there is nothing to predict")
+    if len(absent := np.setdiff1d(cells.rows, y.index)):
+        caution(
+            f"leaving out {counted(len(absent), 'row')} without a target "
+            f"(data row {listed(absent + 1)})"
+        )
+    task = task or ("classification" if _looks_like_classes(y) else "regression")
+    return task, _as_classes(y) if task == "classification" else y
+
+
+def _target_values(cells: Cells, task: TaskName | None) -> Array:
+    """Classes keep the file's words, also true and false, and a 3a among numbers if told so."""
+    are_words = cells.are_truths or (task == "classification" and cells.has_words)
+    if task == "regression" or (cells.are_numbers and not are_words):
+        return cells.numbers("correct or empty it, or pass --task classification")
+    if task is None:
+        cells.check_not_formatted("pass --task classification")
+    return cells.labels()
+
+
+def _looks_like_classes(y: pd.Series) -> bool:
+    if y.dtype == object or y.nunique() == 2:
+        return True
+    return bool((y % 1 == 0).all() and y.nunique() <= min(_MOST_NUMBERED_CLASSES, len(y) / 3))
+
+
+def _as_classes(y: pd.Series) -> pd.Series:
+    if y.nunique() > max(len(y) / 2, 2):
+        raise Mistake(
+            f"the target {y.name!r} has {y.nunique():,} different values in {len(y):,} rows, "
+            "too many for classes; choose another column, or numbers and --task regression"
+        )
+    if y.dtype == object:
+        return y
+    # scikit-learn takes fractions for a regression target.
+    return y.astype(np.int64) if (y % 1 == 0).all() else y.map(str).astype(object)
+
+
+def _times(cells: Cells) -> FloatArray:
+    column, values = infer_column(cells)
+    if column.kind not in ("date", "number"):
+        raise Mistake(f"column {cells.name!r} holds no dates or numbers to order the rows by")
+    _check_complete(cells, values, "time")
+    return values
+
+
+def _groups(cells: Cells) -> pd.Series:
+    labels = cells.labels()
+    _check_complete(cells, labels, "group")
+    return pd.Series(labels, cells.rows, object, cells.name)
+
+
+def _check_complete(cells: Cells, values: Array, what: str) -> None:
+    if len(absent := cells.rows[pd.isna(values)]):
+        raise Mistake(
+            f"column {cells.name!r} has no {what} in data row {listed(np.sort(absent) + 1)}; "
+            "fill those cells, or remove the rows"
+        )
+
+
+def _features(
+    table: Table, names: list[str], rows: IntArray, categorical: Collection[str]
+) -> tuple[list[Column], pd.DataFrame]:
+    columns, values = [], {}
+    for name in names:
+        cells = table.cells(name).take(rows)
+        if cells.is_missing.all():
+            caution(f"column {name!r} is empty, and is left out")
+            continue
+        is_told = name in categorical
+        column, values[name] = (
+            category_column(name, cells.labels(exact=True)) if is_told else infer_column(cells)
+        )
+        columns.append(column)
+    if not columns:
+        raise Mistake("no column is left to predict from")
+    return columns, frame_of(values, rows)

@@ -1,0 +1,188 @@
+"""From a file to its cells: DuckDB reads CSV and Parquet, and openpyxl workbooks."""
+
+import glob
+import re
+import warnings
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import psutil
+from dask.utils import format_bytes, parse_bytes
+
+from dcv.cli.cells import TEXT
+from dcv.cli.messages import Mistake, caution
+from dcv.cli.request import Spelling
+from dcv.core.arrays import Array, IntArray
+from dcv.core.errors import suggestion
+
+_CELLS_PER_BLOCK = 1_000_000
+_BYTES_PER_TEXT_CELL = 48
+_BYTES_PER_NUMBER = 32
+_NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE")
+_NESTED_TYPES = re.compile(r".*\]|(STRUCT|MAP|UNION)\(.*|BLOB")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The cells of a CSV file or a sheet as text, header and all."""
+
+    cells: Array
+    widths: IntArray
+    """How many fields each row had before it was padded."""
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """A database in memory that neither downloads extensions nor spills to the disk."""
+    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    database = duckdb.connect(config={**offline, "temp_directory": ""})
+    database.execute("SET enable_progress_bar = false")
+    return database
+
+
+def read_csv(path: Path, spelling: Spelling) -> Grid:
+    _check_memory(path, _memory_for_csv(path))
+    try:
+        # Python decodes, since DuckDB knows few encodings and takes a path for a pattern.
+        with connect() as database, path.open(encoding=spelling.encoding) as text:
+            rows = database.read_csv(
+                text,
+                sep=spelling.separator,
+                quotechar='"',
+                header=False,
+                all_varchar=True,
+                # Otherwise the sniffer may drop lines: as comments, or for their length.
+                comment="",
+                null_padding=True,
+                parallel=False,
+                na_values=["\x1f"],  # so that only padding is null
+            )
+            rows.create_view("cells")
+            return _grid_of(database.execute("FROM cells"), len(rows.columns))
+    except (UnicodeError, LookupError) as error:
+        raise Mistake(
+            f"cannot read {path} as {spelling.encoding} ({error}); name its encoding, as in "
+            "--encoding cp1252 or --encoding utf-16"
+        ) from error
+    except duckdb.Error as error:
+        raise Mistake(f"cannot read {path} as CSV: {_gist(error)}") from error
+
+
+def read_parquet(path: Path) -> dict[str, Array]:
+    """Columns by name, as floats or else as text."""
+    literal = glob.escape(str(path.resolve()))
+    try:
+        with connect() as database:
+            rows = database.read_parquet(literal, hive_partitioning=False)
+            _check_memory(path, _memory_for_parquet(database, literal))
+            columns = rows.select(*_plain_columns(rows)).fetchnumpy()
+            return {name: _filled(columns.pop(name)) for name in list(columns)}
+    except duckdb.Error as error:
+        raise Mistake(f"cannot read {path} as Parquet: {_gist(error)}") from error
+
+
+def read_workbook(path: Path, spelling: Spelling) -> Grid:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_memory(path, 4 * sum(member.file_size for member in archive.infolist()))
+        # Its warnings are of styles and drawings.
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            sheet = _sheet_of(book, spelling.sheet)
+            sheet.reset_dimensions()  # some programs record a wrong size
+            rows = [[_typed(cell, spelling) for cell in row] for row in sheet.values]
+    except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError) as error:
+        raise Mistake(f"cannot read {path} as an xlsx workbook: {error}") from error
+    width = max(map(len, rows), default=0)
+    _check_memory(path, len(rows) * width * _BYTES_PER_TEXT_CELL)
+    cells = np.array([row + [""] * (width - len(row)) for row in rows], TEXT)
+    return Grid(np.strings.strip(cells).reshape(len(rows), width), np.full(len(rows), width))
+
+
+def _grid_of(rows: duckdb.DuckDBPyConnection, width: int) -> Grid:
+    """In blocks, because Python's strings take several times the memory of NumPy's."""
+    cells, widths = [np.empty((0, width), TEXT)], [np.empty(0, np.intp)]
+    while fetched := rows.fetchmany(_CELLS_PER_BLOCK // width + 1):
+        block = np.array(fetched, object)
+        is_padding = np.equal(block, np.array(None))
+        block[is_padding] = ""
+        cells.append(np.strings.strip(block.astype(TEXT)))
+        widths.append(width - is_padding.sum(axis=1))
+    return Grid(np.concatenate(cells), np.concatenate(widths))
+
+
+def _plain_columns(rows: duckdb.DuckDBPyRelation) -> list[duckdb.Expression]:
+    chosen = []
+    for name, kind in zip(rows.columns, map(str, rows.types), strict=True):
+        column = duckdb.SQLExpression('"{}"'.format(name.replace('"', '""')))
+        if _NESTED_TYPES.fullmatch(kind):
+            caution(f"column {name!r} is left out, since it holds {kind}")
+        elif _NUMBER_TYPES.fullmatch(kind):
+            chosen.append(column)
+        else:
+            plain = duckdb.dtype("DOUBLE" if kind.startswith("DECIMAL") else "VARCHAR")
+            chosen.append(column.cast(plain).alias(name))
+    return chosen
+
+
+def _filled(column: Any) -> Array:
+    values, kind = np.ma.getdata(column), column.dtype.kind
+    # As floats, long ids would merge.
+    is_exact = kind == "f" or (kind in "iu" and (np.abs(values.astype(float)) < 2**53).all())
+    plain = values.astype(float) if is_exact else np.strings.strip(values.astype(TEXT))
+    plain[np.ma.getmaskarray(column)] = np.nan if is_exact else ""
+    return np.asarray(plain)
+
+
+def _sheet_of(book: Any, name: str | None) -> Any:
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if name is None:
+        visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
+        name = (visible or list(sheets))[0]
+        if len(visible) > 1:
+            caution(f"reading sheet {name!r}, the first of {len(visible)}; --sheet picks another")
+    if name not in sheets:
+        raise Mistake(f"no sheet {name!r}; {suggestion(name, sheets)}")
+    return sheets[name]
+
+
+def _typed(cell: object, spelling: Spelling) -> str:
+    """As one would type it, so that numbers stored as text and true ones read alike."""
+    if isinstance(cell, float):
+        return repr(cell).replace(".", spelling.decimal)
+    return "" if cell is None else str(cell)
+
+
+def _memory_for_csv(path: Path) -> float:
+    with path.open("rb") as file:
+        start = file.read(2**16)
+    cells_per_byte = sum(map(start.count, b",;\t|\n")) / max(len(start), 1)
+    return path.stat().st_size * (4 + cells_per_byte * _BYTES_PER_TEXT_CELL)
+
+
+def _memory_for_parquet(database: duckdb.DuckDBPyConnection, literal: str) -> float:
+    query = "SELECT sum(num_values * ? + total_uncompressed_size) FROM parquet_metadata(?)"
+    return float(database.execute(query, [_BYTES_PER_NUMBER, literal]).fetchall()[0][0] or 0)
+
+
+def _check_memory(path: Path, needed: float) -> None:
+    with connect() as database:  # its own limit heeds that of a container or a batch job
+        limit = database.sql("SELECT current_setting('memory_limit')").fetchall()[0][0]
+    available = min(parse_bytes(limit), psutil.virtual_memory().available)
+    if needed > available:
+        raise Mistake(
+            f"{path} would need about {format_bytes(int(needed))} of memory, and "
+            f"{format_bytes(available)} is available; use a sample of its rows or fewer columns"
+        )
+
+
+def _gist(error: duckdb.Error) -> str:
+    """DuckDB's message without its advice, which is about its own options."""
+    cause = re.split(r"Possible (?:fixes|Solution)|The search space", str(error))[0]
+    cause = re.sub(r'Invalid Input Error: | "DUCKDB_INTERNAL[^"]*"', "", cause)
+    return "; ".join(line.rstrip(".")[:200] for line in cause.splitlines() if line.strip())

@@ -1,0 +1,59 @@
+"""What the user asked for, as values."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from dcv.cli.messages import Mistake
+
+TaskName = Literal["classification", "regression"]
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a file is written, where the file cannot tell."""
+
+    encoding: str = "utf-8"
+    decimal: str = "."
+    separator: str | None = None
+    date_format: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (".", ","):
+            raise Mistake(f"--decimal is . or , and not {self.decimal!r}")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the columns are for, under the names that the user typed."""
+
+    target: str
+    task: TaskName | None
+    group: str | None
+    drop: list[str]
+    categorical: list[str]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    models: list[str]
+    cv: str
+    scoring: list[str]
+    positive: str | None
+    seed: int
+    stack: bool
+
+
+@dataclass(frozen=True)
+class Destinations:
+    oof: Path | None
+    report: Path | None
+    save: Path | None
+    json: bool
+
+
+def entries(values: list[str] | None) -> list[str]:
+    """The entries of a flag that may be repeated, and may hold several between commas."""
+    parts = (part.strip() for value in values or () for part in value.split(","))
+    return list(dict.fromkeys(part for part in parts if part))

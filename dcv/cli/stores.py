@@ -1,0 +1,53 @@
+"""``dcv runs`` and ``dcv report``, which read a store."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import dcv
+from dcv.cli.findings import Findings
+from dcv.cli.messages import listed, refusals_as_mistakes, say
+from dcv.cli.printing import as_json, as_table, verdict_as_text
+from dcv.cli.table import check_is_file
+from dcv.cli.writing import check_outputs
+
+_PLAIN = ["run", "name", "models", "metric", "samples", "splits", "done", "failed", "has_result"]
+
+
+def list_runs(store: Path, wants_json: bool) -> None:
+    check_is_file(store)
+    with refusals_as_mistakes():
+        runs = [_plain(run) for run in dcv.runs(store).reset_index().to_dict("records")]
+    print(as_json({"runs": runs}) if wants_json else _runs_table(runs))
+
+
+def report_run(store: Path, run: str | None, output: Path, wants_json: bool) -> None:
+    check_is_file(store)
+    check_outputs({"--output": output}, [store])
+    with refusals_as_mistakes():
+        result = dcv.load(store, int(run) if run and run.isdecimal() else run)
+        verdict = Findings(result, None).verdict()
+        dcv.report(result, output)
+    print(as_json(verdict) if wants_json else verdict_as_text(verdict))
+    say(f"wrote {output}")
+
+
+def _plain(run: dict[str, Any]) -> dict[str, Any]:
+    times = {
+        key: None if pd.isna(run[key]) else run[key].isoformat(timespec="seconds")
+        for key in ("started", "finished")
+    }
+    return {key: run[key] for key in _PLAIN} | times
+
+
+def _runs_table(runs: list[dict[str, Any]]) -> str:
+    rows = [["run", "started (UTC)", "state", "rows", "splits", "metric", "models", "name"]]
+    for run in runs:
+        state = "finished" if run["finished"] else "unfinished"
+        state += f", {run['failed']:,} failed" if run["failed"] else ""
+        started = run["started"][:16].replace("T", " ")
+        sizes = [f"{run['samples']:,}", f"{run['splits']:,}"]
+        subjects = [run["metric"] or "", listed(run["models"]), run["name"] or ""]
+        rows.append([run["run"], started, state, *sizes, *subjects])
+    return as_table(rows, left=(1, 2, 5, 6, 7))

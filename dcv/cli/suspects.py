@@ -1,0 +1,89 @@
+"""Warnings about columns and rows that make a score look better or worse than it is."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from dcv.cli.columns import Column
+from dcv.cli.messages import caution, listed
+from dcv.cli.problem import Problem
+from dcv.core.arrays import FloatArray
+
+_FEWEST_ROWS = 10
+_ROWS_COMPARED = 5_000
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|no|nr|row)$)|[a-z]I[dD]$")
+
+
+def warn_of_suspects(problem: Problem) -> None:
+    _warn_of_lone_classes(problem)
+    if len(problem.y) < _FEWEST_ROWS:  # anything can happen by chance
+        return
+    some = np.random.default_rng(0).permutation(len(problem.y))[:_ROWS_COMPARED]
+    X, y = problem.X.iloc[some], problem.y.iloc[some]
+    for column in problem.columns:
+        if _is_copy(X[column.name], y, problem.task):
+            _advise_dropping(column, "a copy of the target, which makes every score too good")
+        elif X[column.name].is_unique and _is_id(column, problem.X[column.name]):
+            _advise_dropping(column, "a row id, which can give away the order of the file")
+    _warn_of_totals(problem)
+
+
+def _warn_of_lone_classes(problem: Problem) -> None:
+    """Often a slip of the pen, or a footer."""
+    if problem.task == "classification":
+        lone = problem.y.drop_duplicates(keep=False).items()
+        if named := [f"{label!r} (data row {row + 1:,})" for row, label in lone]:
+            caution(f"a class of one row cannot be both learnt and tested: {listed(named)}")
+
+
+def _advise_dropping(column: Column, what: str) -> None:
+    caution(f"column {column.name!r} looks like {what}; leave it out with --drop {column.name!r}")
+
+
+def _is_copy(values: pd.Series, y: pd.Series, task: str) -> bool:
+    """Whether it is the target under other labels, or on another scale."""
+    present = values.notna().to_numpy()
+    ours, theirs = values.to_numpy()[present], y.to_numpy()[present]
+    if len(ours) < _FEWEST_ROWS:
+        return False
+    if task == "regression":
+        return values.dtype != object and abs(_rank_correlation(ours, theirs)) > 0.9999
+    codes, distinct = pd.factorize(ours)
+    if not 2 <= len(distinct) <= len(ours) / 5:
+        return False
+    classes, labels = pd.factorize(theirs)
+    n_pairs = len(pd.unique(codes * len(labels) + classes))
+    return len(labels) >= 2 and n_pairs == len(distinct) <= 2 * len(labels)
+
+
+def _rank_correlation(a: FloatArray, b: FloatArray) -> float:
+    with np.errstate(invalid="ignore"):  # a constant column
+        return float(np.corrcoef(pd.Series(a).rank(), pd.Series(b).rank())[0, 1])
+
+
+def _is_id(column: Column, values: pd.Series) -> bool:
+    if column.kind == "category":
+        return bool(values.is_unique)
+    if column.kind != "number" or not (values % 1 == 0).all() or not values.is_unique:
+        return False
+    is_count = values.max() - values.min() < 1.1 * len(values)
+    is_sorted = values.sort_index().is_monotonic_increasing
+    return bool(is_count or is_sorted or _ID_NAME.search(column.name))
+
+
+def _warn_of_totals(problem: Problem) -> None:
+    last = int(problem.y.index.argmax())
+    for values in (problem.y, *(problem.X[column.name] for column in problem.columns)):
+        if values.dtype == float and _is_total(values.to_numpy(), last):
+            caution(
+                f"data row {problem.y.index[last] + 1:,} looks like a row of totals, since its "
+                f"{values.name!r} is the sum of the others; if it is, remove it"
+            )
+            return
+
+
+def _is_total(values: FloatArray, at: int) -> bool:
+    """Sparse counts add up to one of themselves too often to tell."""
+    is_sum = values[at] != 0 and abs(np.nansum(values) / values[at] - 2) < 1e-6
+    return bool(is_sum and np.count_nonzero(np.nan_to_num(values)) >= _FEWEST_ROWS)

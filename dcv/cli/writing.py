@@ -1,0 +1,76 @@
+"""Output files: their paths checked before the work, and tables written as data."""
+
+import csv
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import pandas as pd
+
+from dcv.cli.messages import Mistake, say
+from dcv.cli.reading import connect
+from dcv.reporting.destination import drafting
+
+_FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)\s*[-+=@]|[\t\r]")
+
+
+def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) -> None:
+    """``outputs`` are by flag."""
+    taken = {path.resolve(): "an input" for path in inputs}
+    for flag, path in outputs.items():
+        if path is None:
+            continue
+        for other, owner in taken.items():
+            if _are_same(path.resolve(), other):
+                raise Mistake(f"{flag} {path} would overwrite {owner}; choose another path")
+        taken[path.resolve()] = f"the file of {flag}"
+        _check_writable(flag, path)
+
+
+def check_table_name(flag: str, path: Path | None) -> None:
+    if path is not None and path.suffix.lower() not in (".csv", ".tsv", ".parquet"):
+        raise Mistake(f"{flag} {path} must end in .csv, .tsv or .parquet")
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    suffix = path.suffix.lower()
+    with drafting(path) as draft:
+        if suffix == ".parquet":
+            with connect() as database:
+                database.from_df(table).write_parquet(str(draft))
+        else:
+            write_csv(table, draft, "\t" if suffix == ".tsv" else ",")
+    say(f"wrote {path}")
+
+
+def write_csv(table: pd.DataFrame, to: Path | IO[str], separator: str = ",") -> None:
+    """Text is in quotes, so a spreadsheet that splits at another separator finds no formula."""
+    texts = table.select_dtypes(exclude="number")
+    safe = table.assign(**{name: texts[name].map(_as_text) for name in texts})
+    safe.rename(columns=_as_text).to_csv(
+        to, sep=separator, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
+    )
+
+
+def _as_text(cell: Any) -> Any:
+    """The apostrophe keeps a spreadsheet from running a label as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _are_same(path: Path, other: Path) -> bool:
+    return path == other or (path.exists() and other.exists() and path.samefile(other))
+
+
+def _check_writable(flag: str, path: Path) -> None:
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise Mistake(f"no folder {str(path.parent)!r} for {flag}; create it first")
+    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+        raise Mistake(f"{flag} {path} is not a file that can be written; choose another path")
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise Mistake(f"cannot write {flag} {path}: {error.strerror}") from error

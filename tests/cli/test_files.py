@@ -1,0 +1,237 @@
+"""A file as people save it gives the clean file's result, or a message that names the cause."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import psutil
+import pytest
+
+from dcv.cli.reading import connect
+
+
+def csv(table, **options):
+    return table.to_csv(index=False, lineterminator="\n", **options)
+
+
+def with_line(text, at, line):
+    lines = text.split("\n")
+    return "\n".join([*lines[:at], line, *lines[at:]])
+
+
+def with_cell(table, column, value, row=4):
+    table = table.astype({column: object})
+    table.loc[row, column] = value
+    return table
+
+
+def written(text, name="other.csv", encoding="utf-8"):
+    Path(name).write_bytes(text.encode(encoding))
+    return name
+
+
+SAME = {
+    "semicolons": lambda t: csv(t, sep=";"),
+    "tabs": lambda t: csv(t, sep="\t"),
+    "quotes everywhere": lambda t: csv(t, quoting=1),
+    "spaces after separators": lambda t: csv(t).replace(",", ", "),
+    "byte-order mark": lambda t: "\ufeff" + csv(t),
+    "mixed line ends": lambda t: csv(t).replace("\n", "\r\n", 9),
+    "old Mac line ends": lambda t: csv(t).replace("\n", "\r"),
+    "blank lines": lambda t: with_line(csv(t), 5, "\n  \n") + "\n\n",
+    "bare separators": lambda t: with_line(csv(t), 5, ",,,,") + ",,,,\n",
+    "trailing separator": lambda t: csv(t).replace("\n", ",\n"),
+    "title": lambda t: "Kind\n\n" + csv(t),
+    "title from a spreadsheet": lambda t: "Birds,2021,,,\n,,,,\n" + csv(t),
+    "export details": lambda t: "# by: me\n# on: Monday\n" + csv(t),
+    "row of units": lambda t: with_line(csv(t), 1, ",cm,g,,"),
+    "header in capitals": lambda t: csv(t.rename(columns=str.upper)),
+    "columns reversed": lambda t: csv(t[t.columns[::-1]]),
+    "row labels": lambda t: t.to_csv(),
+    "NA for gaps": lambda t: csv(t, na_rep="NA"),
+    "a label in capitals": lambda t: csv(with_cell(t, "kind", "FINCH")),
+    "accents apart": lambda t: csv(t).replace("ü", "u\u0308", 3),
+    "day first": lambda t: csv(t, date_format="%d/%m/%Y"),
+    "month first": lambda t: csv(t, date_format="%m/%d/%y"),
+    "month's name": lambda t: csv(t, date_format="%d %b %Y"),
+}
+
+
+@pytest.fixture
+def outcome(run):
+    def of(file, *flags):
+        ended = run(file, *flags, "--scoring", "neg_log_loss", models="linear")
+        return pytest.approx(ended.scores), sorted(ended.json["columns"].values())
+
+    return of
+
+
+@pytest.fixture(scope="module")
+def remembered():
+    return {}
+
+
+@pytest.fixture
+def clean(birds, outcome, remembered):
+    if not remembered:
+        remembered["scores"], remembered["kinds"] = outcome("birds.csv")
+    return remembered["scores"].expected, remembered["kinds"]
+
+
+@pytest.mark.parametrize("variant", SAME)
+def test_a_variant_gives_the_clean_result(birds, outcome, clean, variant):
+    assert outcome(written(SAME[variant](birds))) == clean
+
+
+def test_parquet_gives_the_clean_result(birds, outcome, clean):
+    birds.astype({"site": "category"}).assign(tags=[[1]] * 60).to_parquet("birds.parquet")
+    assert outcome("birds.parquet") == clean
+
+
+def test_a_workbook_with_a_title_gives_the_clean_result(birds, outcome, clean, run):
+    with pd.ExcelWriter("birds.xlsx") as book:
+        pd.DataFrame(["Read me"]).to_excel(book, sheet_name="notes", index=False)
+        birds.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1)
+        book.sheets["data"]["A1"] = "Birds"
+    assert outcome("birds.xlsx", "--sheet", "data") == clean
+    assert "reading sheet 'notes', the first of 2; --sheet" in run("birds.xlsx").err
+    assert run("birds.xlsx", "--sheet", "Dta").mistake == "no sheet 'Dta'; did you mean 'data'?"
+
+
+def test_an_error_in_a_workbook_is_named(birds, run):
+    birds.to_excel("birds.xlsx", index=False)
+    book = openpyxl.load_workbook("birds.xlsx")
+    book.active["C3"] = "#DIV/0!"
+    book.save("birds.xlsx")
+    assert "'mass' has '#DIV/0!' in data row 2" in run("birds.xlsx").mistake
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_asked_for(birds, run, outcome, clean, encoding):
+    file = written(csv(birds), encoding=encoding)
+    assert "--encoding" in run(file).mistake
+    assert outcome(file, "--encoding", encoding) == clean
+
+
+def test_a_decimal_comma_is_asked_for(birds, run, outcome, clean):
+    file = written(csv(birds, sep=";", decimal=","))
+    assert run(file).mistake.endswith("pass --decimal ,")
+    assert outcome(file, "--decimal", ",") == clean
+    assert run("birds.csv", "--decimal", ",").mistake.endswith("pass --decimal .")
+
+
+def test_a_separator_that_is_sniffed_wrongly_is_asked_for(numbers, run):
+    file = written(csv(numbers, sep=";", decimal=","))
+    assert "pass --separator" in run(file, "--decimal", ",", target="y").mistake
+    told = run(file, "--decimal", ",", "--separator", ";", target="y")
+    assert told.scores == run("numbers.csv", target="y").scores
+
+
+def test_ambiguous_dates_are_asked_for(birds, run, outcome):
+    birds["seen"] = pd.date_range("2015-01-01", periods=60, freq="MS")
+    file = written(csv(birds, date_format="%d/%m/%Y"))
+    assert "'01/02/2015' in data row 2, which is an ambiguous date" in run(file).mistake
+    scores, kinds = outcome(written(csv(birds), "iso.csv"))
+    assert outcome(file, "--date-format", "%d/%m/%Y") == (scores.expected, kinds)
+
+
+REFUSED = {
+    "stray word": (lambda t: csv(with_cell(t, "mass", "heavy")), "'heavy' in data row 5"),
+    "infinity": (lambda t: csv(with_cell(t, "mass", "inf")), "'inf' in data row 5"),
+    "underscore": (lambda t: csv(with_cell(t, "mass", "1_2")), "'1_2' in data row 5"),
+    "stray date": (lambda t: csv(with_cell(t, "seen", "today")), "'today' in data row 5"),
+    "units": (lambda t: csv(t.assign(mass=t.mass.map("{} g".format))), "without units"),
+    "thousands": (lambda t: csv(t.assign(mass=t.mass.map("{:,}".format))), "no number"),
+    "trailing minus": (lambda t: csv(t.assign(mass=t.mass.map("{}-".format))), "no number"),
+    "mostly below a limit": (
+        lambda t: csv(t.assign(mass=t.mass.astype(object).where(t.index > 40, "<LOD"))),
+        "'<LOD' in data row 1",
+    ),
+    "a field too many": (
+        lambda t: csv(t) + "wren,1,2,north,2021-01-01,x\n",
+        "data row 61 has 'x' in column 6, which has no name",
+    ),
+    "one name twice": (lambda t: csv(t).replace("mass", "wing"), "2 columns are named 'wing'"),
+    "no header": (lambda t: csv(t, header=False), "no column 'kind'"),
+    "only a header": (lambda t: csv(t[:0]), "no rows of data"),
+    "nothing": (lambda t: "", "no rows of data"),
+}
+
+
+@pytest.mark.parametrize("variant", REFUSED)
+def test_a_doubtful_file_is_refused_with_the_cause(birds, run, variant):
+    make, cause = REFUSED[variant]
+    assert cause in run(written(make(birds))).mistake
+
+
+REMARKED = {
+    "short row": (lambda t: csv(t) + "wren,12\n", "more fields than 1 row (first data row 61"),
+    "footer": (lambda t: csv(t) + "Source: me,,,,\n", "'Source: me' (data row 61)"),
+    "totals": (lambda t: csv(t) + f"wren,,{t.mass.sum()},,\n", "row 61 looks like a row of totals"),
+    "short codes": (
+        lambda t: csv(t.assign(gene=["AA", "Aa", "AA"] * 20)),
+        "'Aa' is kept apart from 'AA'",
+    ),
+    "few numbers with units": (
+        lambda t: csv(t.assign(term=["36 months", "60 months"] * 30)),
+        "'term' is read as labels",
+    ),
+}
+
+
+@pytest.mark.parametrize("variant", REMARKED)
+def test_an_oddity_gets_a_warning(birds, run, variant):
+    make, remark = REMARKED[variant]
+    ended = run(written(make(birds)))
+    assert ended.code == 0
+    assert remark in ended.err
+
+
+def test_no_line_is_taken_for_a_comment_or_quoted_by_an_apostrophe(birds, run):
+    birds.loc[[0, 1, 2], "site"] = ["#1", "'t Zand", "Smiths'"]
+    assert run(written(csv(birds[["site", "kind", "mass"]]))).json["rows"] == 60
+
+
+def test_categorical_takes_a_column_as_it_is_written(birds, run):
+    file = written(csv(birds.assign(rooms=["1", "2", "3+"] * 20)))
+    assert "--categorical" in run(file).mistake
+    assert run(file, "--categorical", "rooms").json["columns"]["rooms"] == "category"
+
+
+def test_long_ids_in_parquet_stay_apart(birds, run):
+    birds.assign(nest=2**60 + np.arange(60) % 6).to_parquet("birds.parquet")
+    assert run("birds.parquet", "--group", "nest", "--cv", "loo").json["splits"] == 6
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_path_is_no_pattern_and_no_partition(birds, run, suffix):
+    Path("year=1").mkdir()
+    for name, rows in {"a[1]": birds, "a1": birds[::2]}.items():
+        getattr(rows, f"to_{suffix}")(f"year=1/{name}.{suffix}", index=False)
+    found = run(f"year=1/a[1].{suffix}").json
+    assert (found["rows"], list(found["columns"])) == (60, ["wing", "mass", "site", "seen"])
+    assert run(f"year=1/*.{suffix}").mistake.startswith("no file")
+
+
+def test_a_url_is_no_path(run):
+    assert "not URLs" in run("file:///birds.csv").mistake
+
+
+def test_duckdb_fetches_no_extensions():
+    query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
+    assert connect().execute(query).fetchall() == [("false",), ("false",)]
+
+
+@pytest.mark.parametrize("name", ["birds.parquet", "birds.xlsx", "birds.json"])
+def test_a_file_of_another_format_is_refused(birds, run, name):
+    assert name in run(written(csv(birds), name)).mistake
+
+
+@pytest.mark.parametrize("name", ["birds.csv", "birds.parquet", "birds.xlsx"])
+def test_a_file_too_large_for_memory_is_refused(birds, run, monkeypatch, name):
+    birds.to_parquet("birds.parquet")
+    birds.to_excel("birds.xlsx", index=False)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=5_000))
+    assert "would need about" in run(name).mistake

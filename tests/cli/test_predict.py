@@ -1,0 +1,114 @@
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.model_selection import StratifiedKFold
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import dcv
+
+SAVED = Path(__file__).parent / "saved"
+
+
+def test_the_best_model_is_refitted_on_all_rows(numbers, run, command):
+    run("numbers.csv", "--save", "model.pkl", models="baseline,linear", target="y")
+    design = numbers[["a", "b", "c"]].assign(one=1)
+    expected = design @ np.linalg.lstsq(design, numbers.y)[0]
+    found = command("predict", "model.pkl", "numbers.csv").table
+    assert list(found) == ["row", "prediction"]
+    np.testing.assert_allclose(found.prediction, expected)
+
+
+def test_a_saved_stack_predicts_as_the_library_stack_does(numbers, run, command):
+    X = numbers[["a", "b", "c"]]
+    y = np.where(numbers.y + 3 * X.c**2 > 2, "yes", "no")
+    X.assign(kind=y).to_csv("votes.csv", index=False)
+    run("votes.csv", "--stack", "--save", "model.pkl", models="linear,ridge,knn")
+    models = [LogisticRegression(), RidgeClassifier(), KNeighborsClassifier()]
+    models = [make_pipeline(StandardScaler(), model) for model in models]
+    cv = StratifiedKFold(3, shuffle=True, random_state=0)
+    stack = dcv.stack(dcv.evaluate(models, X, y, cv=cv, n_jobs=1))
+    assert (stack.weights_ > 0).sum() > 1
+    found = command("predict", "model.pkl", "votes.csv").table
+    assert found.prediction.tolist() == stack.predict(X).tolist()
+    np.testing.assert_allclose(found[["probability:no", "probability:yes"]], stack.predict_proba(X))
+
+
+def test_a_model_that_needs_codes_predicts_labels(birds, run, command):
+    Path("boosters.py").write_text("import xgboost\nx = xgboost.XGBClassifier(n_estimators=9)")
+    run("birds.csv", "--save", "model.pkl", models="boosters.py:x")
+    assert b"dcv.fitting" not in Path("model.pkl").read_bytes()
+    assert (
+        command("predict", "model.pkl", "birds.csv").table.prediction == birds.kind
+    ).mean() > 0.8
+
+
+def test_new_rows_are_read_as_the_training_file_was(birds, run, command):
+    birds.to_csv("birds.csv", index=False, date_format="%d/%m/%Y")
+    run("birds.csv", "--save", "model.pkl", models="linear")
+    at = birds.index[(birds.seen.dt.day <= 12) & (birds.seen.dt.day != birds.seen.dt.month)][:1]
+    expected = command("predict", "model.pkl", "birds.csv").table.loc[at].drop(columns="row")
+    new = birds.loc[at, ["seen", "site", "mass", "wing"]].assign(site=birds.site.str.upper())
+    new.rename(columns=str.title).to_csv("new.csv", index=False, date_format="%d/%m/%Y")
+    new.to_parquet("new.parquet", index=False)
+    for file in ("new.csv", "new.parquet"):
+        found = command("predict", "model.pkl", file).table.drop(columns="row")
+        pd.testing.assert_frame_equal(found, expected.reset_index(drop=True))
+
+
+def test_what_is_wrong_with_new_rows_is_named(birds, run, command):
+    run("birds.csv", "--save", "model.pkl")
+
+    def predict(table):
+        table.to_csv("new.csv", index=False)
+        return command("predict", "model.pkl", "new.csv")
+
+    assert "new categories: 'east'" in predict(birds.assign(site="east")).err
+    assert "'mass' has 'heavy' in data row 1" in predict(birds.assign(mass="heavy")).mistake
+    assert predict(birds.rename(columns={"mass": "mas"})).mistake.endswith("did you mean 'mas'?")
+
+
+def test_a_gap_that_the_model_cannot_fill_leaves_its_row_empty(numbers, run, command):
+    run("numbers.csv", "--save", "model.pkl", target="y")
+    numbers.loc[2, "b"] = np.nan
+    numbers.to_csv("new.csv", index=False)
+    ended = command("predict", "model.pkl", "new.csv")
+    assert ended.table.prediction.isna().tolist() == [at == 2 for at in range(60)]
+    assert "data row 3 has no 'b'" in ended.err
+
+
+def test_the_file_holds_no_class_of_dcv(birds, run):
+    run("birds.csv", "--stack", "--save", "model.pkl", models="ridge,linear,tree")
+    content = pickle.loads(Path("model.pkl").read_bytes())
+    assert (content["format"], content["version"]) == ("dcv model", 1)
+    assert not any(b"dcv" in member["estimator"] for member in content["members"])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_file_of_format_1_still_predicts_the_same(command):
+    """Never write these files again: they stand for those that users have."""
+    found = command("predict", SAVED / "format-1.pkl", SAVED / "rows.csv").table
+    pd.testing.assert_frame_equal(found, pd.read_csv(SAVED / "format-1.csv"))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda content: content | {"version": 2}, "has format 2, and this dcv reads up to 1"),
+        (lambda content: content | {"members": [{"estimator": b"cgone\nModel\n."}]}, "saved with"),
+        (lambda content: LogisticRegression(), "no model that 'dcv run --save' wrote"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_refused(command, change, cause):
+    content = pickle.loads((SAVED / "format-1.pkl").read_bytes())
+    Path("model.pkl").write_bytes(pickle.dumps(change(content)))
+    assert cause in command("predict", "model.pkl", SAVED / "rows.csv").mistake
+
+
+def test_arguments_in_the_wrong_order_are_refused(command):
+    assert "is no model" in command("predict", SAVED / "rows.csv", SAVED / "format-1.pkl").mistake
