@@ -7,8 +7,18 @@ from typing import Any
 
 from dcv.compat.trial import Trial
 
+try:
+    from sklearn.callback import CallbackSupportMixin as CallbackSupportMixin
+    from sklearn.callback import with_callbacks as with_callbacks
+except ImportError:  # they came with scikit-learn 1.9
 
-def task_data(X: Any, y: Any, params: Mapping[str, Any]) -> dict[str, Any]:
+    class CallbackSupportMixin: ...  # type: ignore[no-redef]
+
+    def with_callbacks(fit: Any) -> Any:
+        return fit
+
+
+def _task_data(X: Any, y: Any, params: Mapping[str, Any]) -> dict[str, Any]:
     """What a callback is shown of a fit."""
     weights = params.get("sample_weight")
     return {"X": X, "y": y, "metadata": None if weights is None else {"sample_weight": weights}}
@@ -26,7 +36,7 @@ class _FitTasks:
     def __call__(
         self, model: int, split: int, estimator: Any, X: Any, y: Any, params: Mapping[str, Any]
     ) -> Iterator[None]:
-        context, data = self.contexts[model * self.n_splits + split], task_data(X, y, params)
+        context, data = self.contexts[model * self.n_splits + split], _task_data(X, y, params)
         try:
             with context.propagate_callback_context(estimator):
                 context.call_on_fit_task_begin(estimator=self.search, **data)
@@ -36,8 +46,20 @@ class _FitTasks:
 
 
 @contextmanager
+def reporting_fit(search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Iterator[Any]:
+    """Gives the root of the callbacks' contexts, or None if the search has no callbacks."""
+    if not getattr(search, "_skl_callbacks", None):  # set_callbacks has no getter
+        yield None
+        return
+    root = search._init_callback_context(max_subtasks=1 + bool(search.refit))
+    root.call_on_fit_task_begin(estimator=search, **_task_data(X, y, params))
+    yield root
+    root.call_on_fit_task_end(estimator=search, **_task_data(X, y, params))
+
+
+@contextmanager
 def reporting_search(search: Any, root: Any, trial: Trial) -> Iterator[Trial]:
-    if not _has_callbacks(search):
+    if root is None:
         yield trial
         return
     n_fits = len(trial.workload.models) * len(trial.splits)
@@ -49,13 +71,9 @@ def reporting_search(search: Any, root: Any, trial: Trial) -> Iterator[Trial]:
 
 
 def reporting_refit(search: Any, root: Any, trial: Trial) -> Trial:
-    if not _has_callbacks(search):
+    if root is None:
         return trial
     return _observed(trial, _FitTasks(search, [root.subcontext("refit-with-best-params")], 1))
-
-
-def _has_callbacks(search: Any) -> bool:
-    return bool(getattr(search, "_skl_callbacks", None))  # set_callbacks has no getter
 
 
 def _observed(trial: Trial, tasks: _FitTasks) -> Trial:

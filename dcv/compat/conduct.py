@@ -1,6 +1,6 @@
 """How a call is to be run: where, how talkatively, and what a failure does."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from dcv.compat.failures import ErrorScore
@@ -20,8 +20,7 @@ class Conduct:
 
     @property
     def run_options(self) -> RunOptions:
-        wants_bar = self.verbose == 1 and self.options.progress is None
-        return replace(self.options, progress=True) if wants_bar else self.options
+        return self.options.with_bar_if(self.verbose == 1)
 
     def collect(self, plan: Plan) -> Collector:
         collector = Collector(plan, "raise" if self.error_score == "raise" else "record")

@@ -8,13 +8,18 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
-from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import check_is_fitted
 
 from dcv.compat.arguments import check_arguments
 from dcv.compat.best_estimator import ActsAsBestEstimator, check_refits
-from dcv.compat.callbacks import reporting_refit, reporting_search, task_data
+from dcv.compat.callbacks import (
+    CallbackSupportMixin,
+    reporting_fit,
+    reporting_refit,
+    reporting_search,
+    with_callbacks,
+)
 from dcv.compat.conduct import Conduct
 from dcv.compat.failures import ErrorScore
 from dcv.compat.metadata import Metadata, is_routing, router_of, scorer_of
@@ -59,16 +64,13 @@ class Search(
             self._check_refit_names_one([metric.name for metric in scorers.metrics])
         candidates = self._candidates()
         trial = self._trial(X, y, scorers, Metadata.of_search(self, scorers, params), candidates)
-        root = self._init_callback_context(max_subtasks=1 + bool(self.refit))
-        root.call_on_fit_task_begin(estimator=self, **task_data(X, y, params))
-        with reporting_search(self, root, trial) as observed:
-            outputs = trial.outputs(train_scores=self.return_train_score)
-            records = observed.run(outputs)
-        sheet = ScoreSheet.of(records, scorers, self.error_score)
-        self._conclude(sheet, scorers, candidates, trial)
-        if self.refit:
-            self._refit(trial, root)
-        root.call_on_fit_task_end(estimator=self, **task_data(X, y, params))
+        with reporting_fit(self, X, y, params) as root:
+            with reporting_search(self, root, trial) as observed:
+                records = observed.run(trial.outputs(train_scores=self.return_train_score))
+            sheet = ScoreSheet.of(records, scorers, self.error_score)
+            self._conclude(sheet, scorers, candidates, trial)
+            if self.refit:
+                self._refit(trial, root)
         return self
 
     def score(self, X: Any, y: Any = None, **params: Any) -> Any:
@@ -134,11 +136,8 @@ class Search(
             self.best_params_ = candidates[self.best_index_]
         named = {metric.name: scorer_of(metric, self.estimator) for metric in scorers.metrics}
         self.scorer_ = named if scorers.are_several else named["score"]
-        self.cv_results_, self.multimetric_, self.n_splits_ = (
-            results,
-            are_several,
-            len(trial.splits),
-        )
+        self.cv_results_, self.multimetric_ = results, are_several
+        self.n_splits_ = len(trial.splits)
 
     def _check_refit_names_one(self, names: Sequence[str]) -> None:
         if not (self.refit is False or callable(self.refit) or self.refit in names):

@@ -51,6 +51,10 @@ class RunOptions:
         """A new ``n_jobs`` is a new place to run, so it sets the old client aside."""
         return replace(replace(self, client=None) if "n_jobs" in changes else self, **changes)
 
+    def with_bar_if(self, is_wanted: bool) -> "RunOptions":
+        """An explicit ``progress`` has the last word."""
+        return replace(self, progress=True) if is_wanted and self.progress is None else self
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "client": portable_client(self.client)}
 

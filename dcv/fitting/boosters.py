@@ -63,6 +63,11 @@ def _xgboost(booster: Any, train: Rows, valid: Rows, patience: int, params: dict
 def _histogram(
     booster: Any, train: Rows, valid: Rows, patience: int, params: dict[str, Any]
 ) -> int:
+    if not has_fit_parameter(booster, "X_val"):
+        raise TypeError(
+            "HistGradientBoosting takes validation rows from scikit-learn 1.7 on. Upgrade it, or "
+            "give EarlyStopping a LightGBM or XGBoost model."
+        )
     params |= {"X_val": valid.X, "y_val": valid.y, "sample_weight_val": valid.sample_weight}
     booster.set_params(early_stopping=True, n_iter_no_change=patience)
     booster.fit(train.X, train.y, sample_weight=train.sample_weight, **params)

@@ -44,6 +44,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
     final_estimator: Any
     cv: Any
     passthrough: bool
+    verbose: int
 
     def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
         """Fit the base models on the folds and on all the data, and the meta-model.
@@ -52,7 +53,8 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         that split by group. Other arguments need scikit-learn's metadata routing.
         """
         self._check_fit_params(fit_params)
-        members, options = self._checked_members(), self._run_options()
+        members = self._checked_members()
+        options = self._run_options().with_bar_if(bool(self.verbose))
         recipe = Recipe(self._final_estimator(), is_classifier(self), self.passthrough)
         check_choice("passthrough", self.passthrough, (True, False))
         task: Any = "classification" if recipe.is_classifier else "regression"

@@ -32,7 +32,7 @@ class StackingClassifier(ClassifierMixin, BaseStacking):
     passthrough : bool
         Whether the meta-model also reads X.
     verbose : int
-        Accepted for scikit-learn's sake; see ``progress``.
+        Above 0, shows the progress bar.
     n_jobs, client, store, timeout, shortcuts, progress
         As for ``evaluate``, but by default ``n_jobs`` means what it does to scikit-learn.
 

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.clusters import ROOT
+from tests.versions import needs_scikit_learn
 
 MODULES = (
     "sklearn.model_selection.tests.test_validation",
@@ -66,6 +67,7 @@ def outcomes_on_dcv(directory):
     return json.loads(outcomes.read_text())
 
 
+@needs_scikit_learn("1.9")  # the list of differences is of that release
 def test_all_pass_but_the_listed_differences(tmp_path):
     outcomes = outcomes_on_dcv(tmp_path)
     failed = {case: report for case, report in outcomes.items() if report}

@@ -23,6 +23,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dcv
 from tests.learners import Mean, logged_fits, numbered_rows
+from tests.versions import needs_scikit_learn
 
 
 def assert_same_search(ours, theirs):
@@ -156,6 +157,7 @@ class Diary:
     on_fit_task_end = on_fit_task_begin
 
 
+@needs_scikit_learn("1.9")
 def test_callbacks_follow_every_fit(place, X, y_binary, tmp_path):
     def diary_of(home, **options):
         diary = Diary(tmp_path / home.__name__)

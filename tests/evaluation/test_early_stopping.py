@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from xgboost import XGBClassifier
 
 import dcv
+from tests.versions import has_scikit_learn, needs_scikit_learn
 
 LIGHTGBM = lightgbm.LGBMClassifier(n_estimators=300, class_weight={"no": 2}, verbose=-1, n_jobs=1)
 
@@ -51,7 +52,11 @@ def by_histogram(X, y, weights, X_val, y_val, val_weights):
     [
         (LIGHTGBM, by_lightgbm),
         (XGBClassifier(n_estimators=300, n_jobs=1), by_xgboost),
-        (HistGradientBoostingClassifier(max_iter=300), by_histogram),
+        pytest.param(
+            HistGradientBoostingClassifier(max_iter=300),
+            by_histogram,
+            marks=needs_scikit_learn("1.7"),
+        ),
     ],
     ids=["lightgbm", "xgboost", "histogram"],
 )
@@ -88,7 +93,8 @@ def rows_by_split(**arguments):
         return {"learnt": spy.learnt_, "validated": spy.validated_, "tested": X_test["row"]}
 
     X = pd.DataFrame({"row": np.arange(200)})
-    model = dcv.EarlyStopping(make_pipeline(RowSpy(), HistGradientBoostingRegressor(max_iter=2)))
+    booster = lightgbm.LGBMRegressor(n_estimators=2, verbose=-1, n_jobs=1)
+    model = dcv.EarlyStopping(make_pipeline(RowSpy(), booster))
     result = dcv.evaluate(model, X, np.sin(X.row), extract=extract, n_jobs=1, **arguments)
     assert result.failures.empty
     return result.extracted().itertuples(index=False)
@@ -116,6 +122,12 @@ def test_a_class_of_one_sample_does_not_stop_the_fit(X, y_binary):
         booster = XGBClassifier(n_estimators=2, n_jobs=1)
         model = dcv.EarlyStopping(booster, validation_fraction=0.5, random_state=seed)
         assert model.fit(X, y_binary).predict_proba(X).shape == (60, len(model.classes_))
+
+
+@pytest.mark.skipif(has_scikit_learn("1.7"), reason="it takes validation rows")
+def test_an_old_histogram_booster_is_refused(X, y_real):
+    with pytest.raises(TypeError, match="from scikit-learn 1.7 on"):
+        dcv.EarlyStopping(HistGradientBoostingRegressor()).fit(X, y_real)
 
 
 def test_refusals(X, y_real):
