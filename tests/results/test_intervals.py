@@ -108,6 +108,14 @@ def test_a_perfect_score_is_not_certain(y_binary, cv, scoring):
     assert row.score == row.high == 1
 
 
+@pytest.mark.parametrize("cv", [5, "loo"])
+def test_a_score_of_zero_on_a_rare_class_is_not_certain(cv):
+    y = (np.arange(60) % 10 == 0).astype(int)
+    row = run(Believes(np.zeros(60)), y, cv=cv).summary("f1").iloc[0]
+    assert row.score == row.low == 0
+    assert row.high == pytest.approx(stats.binomtest(0, 6).proportion_ci(0.95, "wilson").high, 0.03)
+
+
 def test_folds_that_tie_by_chance_do_not_give_certainty():
     y = np.arange(50) % 2
     wrong_once_a_fold = np.where(np.arange(50) % 10 == 0, 1.0 - y, y)

@@ -95,16 +95,16 @@ class Method(ABC):
         return replace(estimate, method=estimate.method or self.name)
 
     def _widened(self, estimate: Estimate, kept: BoolArray, level: float) -> Estimate:
-        """A perfect AUC or F1 proves no more than a perfect record on the rarest class."""
+        """An AUC or F1 of 1, or of 0, proves no more than that record on the rarest class."""
         target = self.study.target
         is_share = target.is_single_label and range_of(self.metric.standard) == (0, 1)
-        if not (is_share and np.isclose(estimate.value, 1)):
+        if not (is_share and np.isclose(estimate.value, [0, 1]).any()):
             return estimate.noting(_NO_SPREAD)
         entries = self._entries(kept)
         units = pd.Series(self.pool.units[entries])
         rarest = units.groupby(target.codes[self.pool.samples[entries]]).nunique().min()
-        low = wilson(1.0, float(rarest), max(units.nunique() - 1, 1), level).low
-        return replace(estimate, low=low, method="Wilson, rarest class")
+        found = wilson(min(estimate.value, 1), float(rarest), max(units.nunique() - 1, 1), level)
+        return replace(estimate, low=found.low, high=found.high, method="Wilson, rarest class")
 
     def _remembered(self, compute: Callable[..., T], model: str, *masks: BoolArray) -> T:
         key = compute.__name__, model, *(np.packbits(mask).tobytes() for mask in masks)
