@@ -9,7 +9,7 @@ import pandas as pd
 from dcv.core.arrays import offsets_of
 from dcv.results.inference import layout
 from dcv.results.inference.bootstrap import shown_progress
-from dcv.results.inference.caveats import caveats
+from dcv.results.inference.caveats import caveats, caveats_of
 from dcv.results.inference.intervals import Estimate, check_level
 from dcv.results.inference.methods import Pooled, pooled_method
 from dcv.results.inference.pool import Pool
@@ -58,7 +58,7 @@ def _row(method: Pooled, model: str, level: float, notes: list[str]) -> tuple[An
     if answered.any() and np.isnan(found.value):
         found = found.noting(f"{method.metric.name} cannot be computed on these rows.")
     samples = len(np.unique(method.pool.samples[answered]))
-    note = " ".join([*found.notes, *notes])
+    note = " ".join([*found.notes, *caveats_of(method, model), *notes])
     return found.value, found.low, found.high, found.method, samples, note
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from dcv.core.arrays import BoolArray, FloatArray
 from dcv.core.errors import counted
 from dcv.results.inference.bootstrap import Bootstrap, Resamples, shown_progress
-from dcv.results.inference.caveats import caveats
+from dcv.results.inference.caveats import caveats, caveats_of
 from dcv.results.inference.intervals import check_level
 from dcv.results.inference.methods import Method, OverSplits, pooled_method, suitable_method
 from dcv.results.inference.pool import Pool
@@ -52,7 +52,7 @@ def best(study: Study, metric: Metric, level: float) -> Best:
         models = [model for model in ranked(method) if method.scored(model).any()]
         if not models:
             raise ValueError(_why_no_winner(study, metric))
-        raw = method.interval(models[0], level)
+        raw = method.interval(models[0], level).noting(*caveats_of(method, models[0]))
     rivals = complete_models(method) or models
     notes = [*gaps(method, models[0])[2], *raw.notes, *caveats(method)]
     if left_out := len(study.records) - len(rivals):

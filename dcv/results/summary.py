@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.errors import counted
-from dcv.results.inference.caveats import caveats
+from dcv.results.inference.caveats import caveats, caveats_of
 from dcv.results.inference.intervals import Estimate, check_level
 from dcv.results.inference.methods import Method, suitable_method
 from dcv.results.inference.ranking import ranked
@@ -42,7 +42,7 @@ def gaps(method: Method, model: str) -> tuple[int, int, list[str]]:
 def _row(
     method: Method, model: str, best: str, level: float, n_pairs: int, shared: Sequence[str]
 ) -> dict[str, Any]:
-    own = method.interval(model, level)
+    own = method.interval(model, level).noting(*caveats_of(method, model))
     if model == best and not np.isnan(own.value):
         behind = Estimate(0.0, 0.0, 0.0, p_value=1.0)
     else:

@@ -1,7 +1,17 @@
 """What a reader must know of an interval before trusting it."""
 
+import numpy as np
+
+from dcv.core.arrays import BoolArray
 from dcv.results.inference import layout
 from dcv.results.inference.methods import Method, Pooled
+from dcv.scoring.formulas import is_mean_of_rows, range_of
+from dcv.scoring.sums import as_sums
+
+# Rules of thumb that flag the cases in which benchmarks/coverage.py finds too little coverage.
+_FEWEST_OF_A_CLASS = 20
+_FEWEST_FOR_A_LOSS = 100
+_MOST_SKEW = 0.3
 
 
 def caveats(method: Method) -> list[str]:
@@ -18,4 +28,44 @@ def caveats(method: Method) -> list[str]:
             "This scorer takes the model, so it cannot be pooled, and on one row it may mean "
             "little. Name a metric or use make_scorer."
         )
-    return notes
+    return notes + _of_rare_class(method)
+
+
+def caveats_of(method: Method, model: str) -> list[str]:
+    """Those that hold for one model's own score."""
+    if range_of(method.metric.standard) != (-np.inf, 0) or not method.scored(model).any():
+        return []
+    kept = method.pool.answered(model, method.metric)
+    # A small sample has most likely missed the rare large errors, so it cannot show them.
+    if np.count_nonzero(np.bincount(method.pool.samples[kept])) < _FEWEST_FOR_A_LOSS:
+        cause = f"With under {_FEWEST_FOR_A_LOSS} samples, rare large errors may have been missed"
+    elif _skew_of_loss(method, model, kept) > _MOST_SKEW:
+        cause = "A few large errors dominate this loss"
+    else:
+        return []
+    return [f"{cause}: the true score may lie below the interval."]
+
+
+def _of_rare_class(method: Method) -> list[str]:
+    target, name = method.study.target, method.metric.standard
+    if not (target.is_single_label and name) or is_mean_of_rows(name):
+        return []
+    sizes = np.bincount(target.codes[np.flatnonzero(np.bincount(method.pool.samples))])
+    if np.all((sizes == 0) | (sizes >= _FEWEST_OF_A_CLASS)):
+        return []
+    return [f"A class has under {_FEWEST_OF_A_CLASS} tested samples: intervals may be too narrow."]
+
+
+def _skew_of_loss(method: Method, model: str, kept: BoolArray) -> float:
+    """The skewness of the mean loss: 0 if it is normal, 1 if it all comes from one sample."""
+    predictions = method.pool.predictions(model, method.metric, kept)
+    sums = as_sums(predictions, method.metric)
+    if sums is None:
+        return np.nan
+    losses, weights = np.abs(sums.terms).sum(axis=1), predictions.weights(method.metric)
+    with np.errstate(all="ignore"):
+        deviations = losses - np.average(losses, weights=weights)
+        parts = np.bincount(
+            predictions.tests.values, deviations if weights is None else deviations * weights
+        )
+        return float(np.sum(parts * parts * parts) / np.sum(parts * parts) ** 1.5)
