@@ -14,25 +14,34 @@ class World:
     """y depends equally on each of some normal features. Classes are the sign of that y.
 
     Groups of 2 to 8 rows share half the variance of the features and of the noise. In a time
-    series, both follow their last value with a correlation of 0.5.
+    series, both follow their last value with a correlation of 0.5. Heavy-tailed noise is
+    Student's t with 3 degrees of freedom. A rare class is the top eighth or so of y.
     """
 
     is_classification: bool
     structure: str = "independent"
     n_features: int = 5
     signal: float = 1.5
+    n_rows: int = 60
 
-    def draw(self, rng, n=60):
+    def draw(self, rng, n=None):
         """X, y and groups."""
+        n = n or self.n_rows
         values, groups = rng.normal(size=(n, self.n_features + 1)), None
         if self.structure == "grouped":
             groups = np.repeat(np.arange(n), rng.integers(2, 9, n))[:n]
             values = (values + rng.normal(size=values.shape)[groups]) / np.sqrt(2)
         elif self.structure == "time series":
             values = lfilter([np.sqrt(0.75)], [1, -0.5], values, axis=0)
+        elif self.structure == "heavy tails":
+            values[:, 0] = rng.standard_t(3, n)
         X, noise = values[:, 1:], values[:, 0]
         y = self.signal * X.sum(axis=1) / np.sqrt(self.n_features) + noise
-        return X, (y > 0).astype(int) if self.is_classification else y, groups
+        if not self.is_classification:
+            return X, y, groups
+        classes = (y > (2 if self.structure == "rare class" else 0)).astype(int)
+        # With fewer than two of a class there is nothing to cross-validate.
+        return (X, classes, groups) if classes.sum() > 1 else self.draw(rng, n)
 
     def learner(self, method, columns=None):
         return (Classifier if self.is_classification else Regressor)(method, columns)
@@ -44,6 +53,13 @@ class _Learner(BaseEstimator):
     def __init__(self, method="linear", columns=None):
         self.method = method
         self.columns = columns
+
+    def get_params(self, deep=True):
+        # Inspecting the signature, as the inherited one does, takes longer than a fit.
+        return {"method": self.method, "columns": self.columns}
+
+    def __sklearn_clone__(self):
+        return type(self)(self.method, self.columns)
 
     def fit(self, X, y):
         self.X_, self.y_ = self._features(X), y

@@ -1,7 +1,7 @@
 """Whether the intervals, the tests and the corrected scores hold up, in seeded simulations.
 
 The true risk is the score, on fresh rows, of the model fitted on a whole data set. Data sets have
-60 rows, since small ones are the hard case.
+60 rows unless stated, since small ones are the hard case.
 """
 
 import warnings
@@ -10,14 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
-from sklearn.dummy import DummyRegressor
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import RepeatedKFold, ShuffleSplit, TimeSeriesSplit
 
 import dcv
 from benchmarks._worlds import World
-from benchmarks.harness import Row, timed
+from benchmarks.harness import Row
 
 N_DATA_SETS = 500
 MSE = "neg_mean_squared_error"
@@ -25,7 +23,8 @@ SHORT = {MSE: "MSE", "r2": "R²", "roc_auc": "AUC", "f1": "F1", "neg_log_loss": 
 
 SPLITTERS = {
     "5-fold": 5,
-    "3 × 5-fold": RepeatedKFold(n_splits=5, n_repeats=3),
+    "10-fold": 10,
+    "10 × 10-fold": RepeatedKFold(n_splits=10, n_repeats=10),
     "15 shuffles": ShuffleSplit(15, test_size=0.1),
     "one split": ShuffleSplit(1, test_size=0.25),
     "leave-one-out": "loo",
@@ -34,20 +33,25 @@ SPLITTERS = {
     "time series": TimeSeriesSplit(5),
 }
 REGRESSION, CLASSIFICATION = World(False), World(True)
-OF_ROWS = ["5-fold", "3 × 5-fold", "15 shuffles", "one split", "leave-one-out"]
+OF_ROWS = ["5-fold", "10 × 10-fold", "15 shuffles", "one split", "leave-one-out"]
 OF_GROUPS = ["group 5-fold", "leave-one-group-out"]
 _NUMBERS, _CLASSES = [MSE, "r2"], ["accuracy", "neg_log_loss", "roc_auc", "f1"]
 
 COVERAGE = {
     REGRESSION: dict.fromkeys(OF_ROWS, _NUMBERS),
     CLASSIFICATION: dict.fromkeys(OF_ROWS, _CLASSES)
-    | dict.fromkeys(["3 × 5-fold", "15 shuffles"], _CLASSES[:2]),
+    | dict.fromkeys(["10 × 10-fold", "15 shuffles"], _CLASSES[:2]),
     World(False, "grouped"): dict.fromkeys(OF_GROUPS, _NUMBERS),
     World(True, "grouped"): dict.fromkeys(OF_GROUPS, _CLASSES),
     World(False, "time series"): {"time series": _NUMBERS},
     World(True, "time series"): {"time series": ["accuracy"]},
     World(False, signal=0): {"leave-one-out": _NUMBERS},
     World(True, signal=0): {"leave-one-out": ["accuracy", "roc_auc"]},
+    World(False, "heavy tails"): dict.fromkeys(["5-fold", "leave-one-out"], _NUMBERS),
+    World(True, "rare class"): dict.fromkeys(["5-fold", "leave-one-out"], _CLASSES),
+    World(False, n_rows=300): dict.fromkeys(["10-fold", "10 × 10-fold"], _NUMBERS),
+    World(True, n_rows=300): {"10-fold": _CLASSES[:2], "10 × 10-fold": _CLASSES[:2]},
+    World(False, "heavy tails", n_rows=300): {"10-fold": _NUMBERS},
 }
 
 
@@ -61,63 +65,49 @@ def run() -> Iterator[Row]:
     ]:
         yield from false_rejections(world, splitters, n_models=2)
     yield from false_rejections(World(True, signal=0), ["5-fold"], n_models=20)
-    yield from false_rejections(REGRESSION, ["5-fold", "one split"], n_models=20)
-    yield from false_rejections(REGRESSION, ["leave-one-out"], n_models=20, count=200)
+    yield from false_rejections(REGRESSION, ["5-fold", "one split", "leave-one-out"], n_models=20)
+    yield from power()
     yield from selection()
-    yield from speed()
 
 
-def coverage(world, metrics, count=N_DATA_SETS, n_jobs=2) -> Iterator[Row]:
+def coverage(world, metrics, count=N_DATA_SETS) -> Iterator[Row]:
     """``metrics`` lists those to check for each splitter. The figure is the worse learner's."""
-    means = _means(count, n_jobs, _covered, world, metrics)
+    means = _means(count, _covered, world, metrics)
     for splitter, metric in means.index.droplevel([2, 3]).unique():
         of = means.xs((splitter, metric), level=[0, 1])
         detail = ", ".join(f"{name} {share:.3f}" for name, share in of["covers"].items())
         if noted := of["noted"].max():
             detail += f"; a note in {noted:.0%} of summaries"
-        work = f"{splitter}, {SHORT.get(metric, metric)}{_of_noise(world)}"
+        work = f"{splitter}, {SHORT.get(metric, metric)}{_unusual(world)}"
         yield Row(work, "coverage", of["covers"].min(), at_least=0.9, detail=detail)
 
 
-def false_rejections(world, splitters, n_models, count=N_DATA_SETS, n_jobs=2) -> Iterator[Row]:
+def false_rejections(world, splitters, n_models, count=N_DATA_SETS) -> Iterator[Row]:
     """Each model has two features of its own, and all the features are equally useful."""
     world = replace(world, n_features=2 * n_models)
     asked = "compare" if n_models == 2 else f"summary of {n_models}"
-    for (splitter, metric), share in _means(count, n_jobs, _rejected, world, splitters).items():
-        work = f"{asked}, {splitter}, {SHORT.get(metric, metric)}{_of_noise(world)}"
-        yield Row(work, "false rejections", share, at_most=0.07, detail=f"{count} data sets")
+    for (splitter, metric), share in _means(count, _rejected, world, splitters).items():
+        work = f"{asked}, {splitter}, {SHORT.get(metric, metric)}{_unusual(world)}"
+        yield Row(work, "false rejections", share, at_most=0.07)
 
 
-def selection(count=200, n_jobs=2) -> Iterator[Row]:
-    means = _means(count, n_jobs, _picked_from_noise)
+def power(count=N_DATA_SETS) -> Iterator[Row]:
+    """Without it, a test that never rejects would pass."""
+    for splitter, share in _means(count, _told_apart).items():
+        yield Row(f"compare, 5 useful features against 2, {splitter}, MSE", "rejections", share)
+
+
+def selection(count=N_DATA_SETS) -> Iterator[Row]:
+    means = _means(count, _picked_from_noise)
     work, detail = "best of 50 on noise, accuracy", f"the raw best is {means['raw']:.3f}"
     yield Row(work, "distance from chance", abs(means["score"] - 0.5), at_most=0.02, detail=detail)
-    yield Row(work, "coverage", means["covers"], at_least=0.9, detail=f"{count} data sets")
+    yield Row(work, "coverage", means["covers"], at_least=0.9)
 
 
-def speed() -> Iterator[Row]:
-    y = np.random.default_rng(0).normal(size=100_000)
-    models = dcv.grid(DummyRegressor(strategy="constant"), {"constant": np.linspace(0, 1, 100)})
-    for splitter, cv in (
-        ("10-fold", 10),
-        ("one split", ShuffleSplit(1, train_size=100, test_size=99_900)),
-    ):
-        result = dcv.evaluate(models, y[:, None], y, cv=cv, n_jobs=1, progress=False)
-        for metric in _NUMBERS:
-            work = f"summary of 100 models × 100,000 rows, {splitter}, {SHORT[metric]}"
-            yield Row(
-                work, "seconds", timed(lambda r=result, m=metric: r.summary(m))[0], at_most=10
-            )
-
-
-def _means(count, n_jobs, trial, *arguments):
-    outcomes = Parallel(n_jobs)(delayed(_quietly)(trial, seed, *arguments) for seed in range(count))
-    return pd.Series({key: np.mean([one[key] for one in outcomes]) for key in outcomes[0]})
-
-
-def _quietly(trial, seed, *arguments):
+def _means(count, trial, *arguments):
     with warnings.catch_warnings(action="ignore"):
-        return trial(np.random.default_rng(seed), *arguments)
+        outcomes = [trial(np.random.default_rng(seed), *arguments) for seed in range(count)]
+    return pd.Series({key: np.mean([one[key] for one in outcomes]) for key in outcomes[0]})
 
 
 def _evaluate(models, data, splitter, rng):
@@ -127,7 +117,8 @@ def _evaluate(models, data, splitter, rng):
 
 
 def _covered(rng, world, metrics):
-    data, fresh = world.draw(rng), world.draw(rng, 3000)
+    n_fresh = 20_000 if world.structure == "heavy tails" else 5000
+    data, fresh = world.draw(rng), world.draw(rng, n_fresh)
     models = {name: world.learner(name).fit(*data[:2]) for name in ("linear", "neighbours")}
     truths = {
         metric: {name: get_scorer(metric)(model, *fresh[:2]) for name, model in models.items()}
@@ -175,6 +166,15 @@ def _rejected(rng, world, splitters):
     return found
 
 
+def _told_apart(rng):
+    data = REGRESSION.draw(rng)
+    models = {"all": REGRESSION.learner("linear"), "two": REGRESSION.learner("linear", [0, 1])}
+    return {
+        splitter: _evaluate(models, data, splitter, rng).compare(*models, MSE).distinguishable
+        for splitter in ("5-fold", "15 shuffles", "leave-one-out")
+    }
+
+
 def _picked_from_noise(rng):
     world = World(True, n_features=100, signal=0)
     X, y = world.draw(rng, 100)[0], rng.permutation(100) % 2
@@ -182,5 +182,11 @@ def _picked_from_noise(rng):
     return {"score": best.score, "raw": best.raw_score, "covers": best.low <= 0.5 <= best.high}
 
 
-def _of_noise(world):
-    return "" if world.signal else ", pure noise"
+def _unusual(world):
+    """What the splitter's name does not already say of the data."""
+    remarks = {
+        "pure noise": not world.signal,
+        world.structure: world.structure in ("heavy tails", "rare class"),
+        f"{world.n_rows} rows": world.n_rows != REGRESSION.n_rows,
+    }
+    return "".join(f", {remark}" for remark, holds in remarks.items() if holds)

@@ -15,17 +15,17 @@ from benchmarks._worlds import World
     ids=["regression", "grouped classification"],
 )
 def test_intervals_cover_the_true_risk(world, metrics):
-    shares = {row.work: row.value for row in coverage.coverage(world, metrics, 50, n_jobs=1)}
+    shares = {row.work: row.value for row in coverage.coverage(world, metrics, 50)}
     assert min(shares.values()) >= 0.88, shares
 
 
 @pytest.mark.parametrize(("n_models", "count"), [(2, 100), (20, 30)])
 def test_equal_models_are_seldom_told_apart(n_models, count):
-    (row,) = coverage.false_rejections(World(True, signal=0), ["5-fold"], n_models, count, n_jobs=1)
+    (row,) = coverage.false_rejections(World(True, signal=0), ["5-fold"], n_models, count)
     assert row.value <= 0.07
 
 
 def test_the_best_of_noise_is_corrected_to_chance():
-    distance, covered = coverage.selection(20, n_jobs=1)
+    distance, covered = coverage.selection(20)
     assert distance.value < 0.03 and covered.value >= 0.9
     assert float(distance.detail.split()[-1]) > 0.58
