@@ -1,13 +1,41 @@
 """Turns a round into jobs, and finished jobs into outcomes to keep."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
+import numpy as np
+
+from dcv.core.errors import warn
 from dcv.core.options import ShortcutLevel
 from dcv.core.outcome import Outcome
 from dcv.fitting.job import Done, Job, Round
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import Workload
 from dcv.sharing.grouping import fitting_methods
+from dcv.shortcuts.audit import Audit, Verdict
+from dcv.shortcuts.converged import ConvergedRefit
+from dcv.shortcuts.costs import FEWEST_SPLITS, Cost
+from dcv.shortcuts.custody import Custody
+from dcv.shortcuts.groups import Group, gather
+from dcv.shortcuts.hint import SOLVER_LEVEL, SolverHint
+from dcv.shortcuts.method import Refusal, Shortcut
+from dcv.shortcuts.parameters import NoShortcut
+from dcv.shortcuts.recipe import family_of
+
+# About what starting a local cluster takes; and how much brief work adds up to a long run.
+_BRIEF_SECONDS = 3.0
+_BRIEF_SECONDS_IN_ALL = 10.0
+
+
+@dataclass(eq=False)
+class _Attempt:
+    """A group's shortcut, from the first round that takes it."""
+
+    group: Group
+    cost: Cost
+    custody: Custody = field(default_factory=Custody)
+    answered: set[int] = field(default_factory=set)
 
 
 class Planner:
@@ -15,6 +43,10 @@ class Planner:
 
     def __init__(self, workload: Workload, level: ShortcutLevel, slots: int) -> None:
         self._workload, self._level, self._slots = workload, level, slots
+        self._gather = cache(partial(gather, workload))
+        self._attempts: dict[tuple[int, ...], _Attempt] = {}
+        self._hint = SolverHint(slots)
+        self._brief_seconds = 0.0
         self.notes: dict[int, str] = {}
         """For each model: which shortcut it took, or why none."""
 
@@ -23,12 +55,103 @@ class Planner:
         if self._level == "off":
             yield from (Job(Refit(model), round) for model in models)
             return
-        for method, note in fitting_methods(self._workload, round, models, self._slots):
-            self.notes.update(dict.fromkeys(method.models, note))
-            yield Job(method, round)
+        if len(round.splits) < FEWEST_SPLITS:
+            reasons = {model: self._why_not_on_few_splits(model) for model in models}
+        else:
+            groups, refused = self._gather(tuple(models), round.outputs)
+            reasons = dict(refused)
+            for group in groups:
+                try:
+                    yield self._shortcut(group, round)
+                except NoShortcut as reason:
+                    reasons |= dict.fromkeys(group.models, str(reason))
+        yield from self._refits(round, dict(sorted(reasons.items())))
 
     def receive(self, done: Done) -> Iterator[Outcome | Job]:
         """The outcomes that can now be kept, and any further jobs that have become necessary."""
-        if done.is_lost:
-            yield from (Job(Refit(model), done.job.round) for model in done.job.method.models)
-        yield from done.outcomes
+        method = done.job.method
+        if not isinstance(method, Shortcut | Audit):
+            self._hint.observe(done)
+            yield from done.outcomes
+            if done.is_lost:
+                yield from (Job(Refit(model), done.job.round) for model in method.models)
+            return
+        attempt = self._attempts[method.models if isinstance(method, Shortcut) else method.group]
+        had_objection = attempt.custody.objection is not None
+        yield from attempt.custody.receive(done)
+        objection = attempt.custody.objection
+        if isinstance(objection, Verdict) and not had_objection:
+            self._warn_of_mismatch(attempt.group, objection)
+        for part in attempt.custody.release():
+            yield from self._keep(attempt, part) if objection is None else self._redo(attempt, part)
+
+    def _why_not_on_few_splits(self, model: int) -> str:
+        try:
+            family_of(self._workload.models[model])
+        except NoShortcut as reason:
+            return str(reason)
+        return "too few splits to gain from one"
+
+    def _shortcut(self, group: Group, round: Round) -> Job:
+        cost, n_splits = group.cost(self._workload.data, round.splits), len(round.splits)
+        if not cost.pays(n_splits, len(group.models), self._slots):
+            raise NoShortcut("refitting is about as quick")
+        if group.recipe.family.converged is not None and self._level != "solver":
+            self._hint.expect(group.models, n_splits)
+            raise NoShortcut(f"{SOLVER_LEVEL} has one")
+        attempt = self._attempts.setdefault(group.models, _Attempt(group, cost))
+        if attempt.custody.objection is not None:
+            raise NoShortcut(_reason(attempt.custody.objection))
+        is_brief = cost.refit < _BRIEF_SECONDS and self._is_brief(cost.seconds(n_splits))
+        job = Job(Shortcut(group.models, cost.stride), round, is_brief)
+        attempt.custody.expect(job)
+        return job
+
+    def _refits(self, round: Round, reasons: dict[int, str]) -> Iterator[Job]:
+        is_tested = len(round.splits.tests.values) > 0
+        for method, shared in fitting_methods(self._workload, round, list(reasons), self._slots):
+            for model in method.models:
+                if is_tested or model not in self.notes:
+                    parts = shared, f"no shortcut: {reasons[model]}"
+                    self.notes[model] = "; ".join(filter(None, parts))
+            yield Job(method, round)
+
+    def _keep(self, attempt: _Attempt, part: Done) -> Iterator[Outcome | Job]:
+        """What the shortcut stands by, and refits of the rest."""
+        yield from part.outcomes
+        family, numbers = attempt.group.recipe.family, part.job.splits.numbers
+        for model in attempt.group.models:
+            answered = [outcome.splits for outcome in part.outcomes if outcome.model == model]
+            if answered:
+                attempt.answered.add(model)
+            is_used = model in attempt.answered
+            self.notes[model] = family.name if is_used else "no shortcut: unsure of every split"
+            if sum(map(len, answered)) < len(numbers):
+                rest = np.setdiff1d(numbers, np.concatenate([numbers[:0], *answered]))
+                round = replace(part.job.round, splits=part.job.splits.numbered(rest))
+                method = Refit(model) if family.converged is None else ConvergedRefit(model)
+                yield Job(method, round, self._is_brief(attempt.cost.refit * len(rest)))
+
+    def _redo(self, attempt: _Attempt, part: Done) -> Iterator[Job]:
+        assert attempt.custody.objection is not None
+        models, round = sorted(attempt.group.models), part.job.round
+        is_brief = self._is_brief(attempt.cost.refit * len(round.splits) * len(models))
+        for job in self._refits(round, dict.fromkeys(models, _reason(attempt.custody.objection))):
+            yield replace(job, brief=is_brief)
+
+    def _is_brief(self, seconds: float) -> bool:
+        self._brief_seconds += seconds
+        return seconds < _BRIEF_SECONDS and self._brief_seconds < _BRIEF_SECONDS_IN_ALL
+
+    def _warn_of_mismatch(self, group: Group, verdict: Verdict) -> None:
+        name = self._workload.models[group.models[0]].name
+        warn(
+            f"The shortcut for {name!r} failed its audit ({verdict.mismatch}), so the model is "
+            "refitted instead. The results are right, but take longer."
+        )
+
+
+def _reason(objection: Refusal | Verdict) -> str:
+    if isinstance(objection, Refusal):
+        return objection.reason
+    return f"it failed its audit ({objection.mismatch})"

@@ -1,0 +1,85 @@
+"""Responses, each split's with the risk that a refit's would differ."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from dcv.core.arrays import Array
+from dcv.shortcuts.problem import Problem
+
+TOLERANCE = 1e-8
+"""How far from a refit's a number may be, as a share of the output's scale."""
+SINGLE_TOLERANCE = 1e-5
+"""The same in float32, where a refit's own numbers have no more digits than that."""
+# In float32 the order of the rows moves a fit further still. The audit measures how far.
+_SINGLE_ALLOWANCE = 1e-2
+_MARGIN = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """Responses of shape (splits, rows, ...), and a risk for each split.
+
+    A risk is an estimate of the rounding error, the shortcut's and a refit's together, over what
+    is allowed. A split is refitted unless its risk is below 1, so NaN means refit.
+    """
+
+    responses: Mapping[str, Array]
+    risk: Array
+
+
+def worst(values: Array) -> Array:
+    """For each split, the largest of its values; NaN if there is one."""
+    return np.asarray(values.reshape(len(values), -1).max(axis=1))
+
+
+def allowance(problem: Problem) -> float:
+    """The relative error allowed of a model whose rounding depends on the order of the rows."""
+    return _SINGLE_ALLOWANCE if problem.features.dtype is np.float32 else TOLERANCE
+
+
+def number_risk(problem: Problem, values: Array, errors: Array, allowed: float) -> Array:
+    """The risk in (splits, rows, outputs), given their absolute errors."""
+    risks = errors / (allowed * np.maximum(np.abs(values), problem.scale))
+    return worst(np.where(np.isfinite(values), risks, np.nan))
+
+
+def margin_risk(margins: Array, errors: Array) -> Array:
+    """The risk that errors turn decisions that were taken by these margins."""
+    return worst(_MARGIN * errors / np.abs(margins))
+
+
+def winners(problem: Problem, scores: Array, errors: Array) -> tuple[Array, Array]:
+    """The labels with the highest of (splits, rows, classes), and the risk that others win.
+
+    A single score stands for the second of two classes.
+    """
+    if scores.shape[2] == 1:
+        codes = (scores[..., 0] > 0).astype(np.intp)
+        return problem.target.classes[codes], margin_risk(scores, errors)
+    best = scores.argmax(axis=2, keepdims=True)
+    margins = np.take_along_axis(scores, best, axis=2) - scores
+    np.put_along_axis(margins, best, np.inf, axis=2)
+    errors = np.broadcast_to(errors, scores.shape)
+    risk = margin_risk(margins, errors + np.take_along_axis(errors, best, axis=2))
+    return problem.target.classes[best[..., 0]], risk
+
+
+def from_log_odds(problem: Problem, scores: Array, errors: Array, allowed: float) -> Answer:
+    """The answer of a classifier whose decision function is the logarithm of its odds."""
+    labels, risk = winners(problem, scores, errors)
+    if scores.shape[2] == 1:
+        decisions, chances = scores[..., 0], expit(np.concatenate([-scores, scores], axis=2))
+    else:
+        decisions, chances = scores, softmax(scores, axis=2)
+    responses = {
+        "predict": labels,
+        "predict_proba": chances.astype(problem.features.dtype, copy=False),
+        "decision_function": decisions.astype(problem.features.dtype, copy=False),
+    }
+    # A change in the log-odds moves a probability only as far as the outcome is open.
+    openness = 1 - chances.max(axis=2, keepdims=True)
+    risks = risk, number_risk(problem, scores, errors, allowed), worst(errors * openness) / allowed
+    return Answer(responses, np.max(risks, axis=0))

@@ -1,0 +1,90 @@
+"""Checking what a shortcut claims against a real refit."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from dcv.core.arrays import Array
+from dcv.core.model import task_of
+from dcv.fitting.caught import catching
+from dcv.fitting.fold import Fold
+from dcv.fitting.job import Job, Report
+from dcv.fitting.refit import fit_on
+from dcv.fitting.responses import respond
+from dcv.fitting.workspace import Workspace
+from dcv.shortcuts.converged import converged_responses
+from dcv.shortcuts.method import Claim, Refusal
+from dcv.shortcuts.recipe import family_of
+
+_REORDERINGS = 5
+
+
+@dataclass(frozen=True)
+class Verdict(Report):
+    mismatch: str | None
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Refits the split of one claim. The fit's warnings reach the caller as any fit's do."""
+
+    claim: Claim
+    group: tuple[int, ...]
+    """The models for which the verdict stands."""
+    stride = 1
+
+    @property
+    def models(self) -> tuple[int, ...]:
+        return (self.claim.model,)
+
+    def run(self, workspace: Workspace, job: Job) -> list[Report]:
+        fold = Fold.of(workspace, job)
+        try:
+            return [Verdict(self._mismatch(workspace, fold))]
+        except (Exception, SystemExit) as error:
+            return [Refusal(f"a refit raised {type(error).__name__}")]
+
+    def _mismatch(self, workspace: Workspace, fold: Fold) -> str | None:
+        refitted = self._refit(workspace, fold)
+        classifies = task_of(workspace.models[self.claim.model].estimator) == "classification"
+        for method, real in refitted.items():
+            claimed, where = self.claim.responses[method], f"{method} on split {fold.number}"
+            if claimed.shape != real.shape:
+                return f"{where} has shape {claimed.shape}, and a refit's {real.shape}"
+            if classifies and method == "predict":
+                if not np.array_equal(claimed, real):
+                    return f"{where} gives another label than a refit"
+            elif not self._is_close(claimed, real, self._reordered(workspace, fold, method)):
+                return f"{where} is {_distance(claimed, real).max():.2g} from a refit's"
+        return None
+
+    def _is_close(self, claimed: Array, real: Array, reordered: Iterator[Array]) -> bool:
+        """Within the tolerance, or else within ten times what the order of the rows does."""
+        distance = _distance(claimed, real)
+        allowed = self.claim.tolerance * np.maximum(self.claim.scale, np.abs(real).max(axis=0))
+        if np.all(distance <= allowed):
+            return True
+        moves = (_distance(other, real).max() for other in islice(reordered, _REORDERINGS))
+        return any(np.all(distance <= np.maximum(allowed, 10 * move)) for move in moves)
+
+    def _reordered(self, workspace: Workspace, fold: Fold, method: str) -> Iterator[Array]:
+        generator = np.random.default_rng(fold.number)
+        while True:
+            with catching(()):
+                shuffled = replace(fold, train=generator.permutation(fold.train))
+                response = self._refit(workspace, shuffled)[method]
+            yield response
+
+    def _refit(self, workspace: Workspace, fold: Fold) -> Mapping[str, Array]:
+        index, methods = self.claim.model, list(self.claim.responses)
+        model = workspace.models[index]
+        if family_of(model).converged is not None:
+            return converged_responses(workspace, index, fold, methods)
+        fitted = fit_on(workspace, index, fold)
+        return respond(fitted, methods, fold.X(model, fold.test), fold.target)
+
+
+def _distance(ours: Array, theirs: Array) -> Array:
+    return np.asarray(np.abs(ours.astype(np.float64) - theirs))

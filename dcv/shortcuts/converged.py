@@ -1,0 +1,51 @@
+"""Refits of an iterative model that go on until it has converged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+from sklearn.utils import check_array
+
+from dcv.core.arrays import Array
+from dcv.core.model import final_step
+from dcv.core.outcome import Outcome
+from dcv.fitting.fold import Fold
+from dcv.fitting.job import Job
+from dcv.fitting.observing import methods_to_call
+from dcv.fitting.refit import Refit
+from dcv.fitting.responses import respond
+from dcv.fitting.workspace import Workspace
+from dcv.shortcuts.recipe import family_of
+
+
+@dataclass(frozen=True)
+class ConvergedRefit(Refit):
+    """For the splits that a shortcut of the solver level leaves open."""
+
+    def run(self, workspace: Workspace, job: Job) -> list[Outcome]:
+        started, fold = perf_counter(), Fold.of(workspace, job)
+        estimator = workspace.models[self.model].estimator
+        methods = methods_to_call(workspace, self.model, job.outputs, estimator)
+        try:
+            responses = converged_responses(workspace, self.model, fold, methods)
+        except Exception:
+            return super().run(workspace, job)  # so that the failure is the user's model's own
+        times = np.array([perf_counter() - started]), np.zeros(1)
+        splits = np.array([fold.number])
+        return [Outcome(self.model, job.round.number, splits, *times, responses=responses)]
+
+
+def converged_responses(
+    workspace: Workspace, index: int, fold: Fold, methods: Sequence[str]
+) -> dict[str, Array]:
+    """Fitted in double precision, since no solver converges in less."""
+    model = workspace.models[index]
+    estimator = workspace.template(index).fresh(workspace.workload.seed, fold.number)
+    final_step(estimator).set_params(**family_of(model).converged or {})
+    X, X_test = (np.asarray(fold.X(model, rows), np.float64) for rows in (fold.train, fold.test))
+    estimator.fit(X, fold.y(fold.train), **model.params.for_rows(fold.train))
+    responses = respond(estimator, methods, X_test, fold.target)
+    if check_array(fold.X(model, fold.test)).dtype != np.float32:
+        return responses
+    return {m: r if m == "predict" else r.astype(np.float32) for m, r in responses.items()}

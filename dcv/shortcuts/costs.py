@@ -1,0 +1,56 @@
+"""Rough times, good to a factor of a few, that decide whether a shortcut is worth taking."""
+
+import math
+from dataclasses import dataclass
+
+# Seconds, on one core.
+CALL = 1e-3  # cloning an estimator, its checks of the input, and asking it
+ELEMENT = 1.5e-9  # one pass over one number
+FLOP = 4e-11  # one operation in a matrix product
+
+N_AUDITED = 3
+FEWEST_SPLITS = 8
+"""With fewer, the audit alone would eat the gain."""
+
+_BLOCK_FLOATS = 2**17
+_STRIDE_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Size:
+    """The dimensions of a job. ``left_out`` is a mean over the splits."""
+
+    rows: int
+    columns: int
+    outputs: int
+    left_out: float
+    models: int
+    scaled: bool
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Seconds for one refit of one model; and, for all the models, the shortcut's two stages."""
+
+    refit: float
+    setup: float
+    split: float
+
+    def seconds(self, n_splits: int) -> float:
+        return self.setup + n_splits * self.split
+
+    def pays(self, n_splits: int, n_models: int, slots: int) -> bool:
+        """Every worker repeats the setup, and the audit starts only after the shortcut."""
+        shortcut = self.setup + self.split * math.ceil(n_splits / slots)
+        audit = self.refit * math.ceil(N_AUDITED / slots)
+        return 1.5 * (shortcut + audit) < self.refit * math.ceil(n_splits * n_models / slots)
+
+    @property
+    def stride(self) -> int:
+        """A power of two, so that rounds of nearly one size share a method and its timings."""
+        return 1 << max(0, round(math.log2(_STRIDE_SECONDS / self.split)))
+
+
+def per_block(floats_each: int) -> int:
+    """How many items to take at once, so that the arrays stay in the processor's cache."""
+    return max(1, _BLOCK_FLOATS // max(1, floats_each))

@@ -1,0 +1,95 @@
+"""Kernel ridge regression: one eigendecomposition serves every split and every penalty."""
+
+import numpy as np
+from scipy import linalg
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics.pairwise import PAIRWISE_KERNEL_FUNCTIONS, pairwise_kernels
+
+from dcv.core.arrays import Array, IntArray
+from dcv.shortcuts.answers import TOLERANCE, Answer, number_risk
+from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
+from dcv.shortcuts.downdate import lengths
+from dcv.shortcuts.dual import DualFits, DualRidge
+from dcv.shortcuts.family import Family
+from dcv.shortcuts.moments import EPS
+from dcv.shortcuts.parameters import NoShortcut, anything, at_least, one_of
+from dcv.shortcuts.problem import Features, Problem
+
+_ROUNDINGS = 4
+
+
+class _Solver:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._roots = problem, np.sqrt(problem.weights)
+        if not np.all(self._roots > 0):
+            raise NoShortcut("a weight is zero")
+        values, vectors, noise = problem.features.once(_decompose, problem.estimator, self._roots)
+        projected = (problem.numbers * self._roots[:, None]).T @ vectors
+        self._ridges = []
+        for estimator in problem.estimators:
+            penalised = values + estimator.alpha
+            # Unless this is clearly positive, a refit may warn and turn to another method.
+            is_definite = penalised[0] > len(values) * EPS * penalised[-1]
+            doubt = np.asarray(noise + estimator.alpha if is_definite else np.nan)
+            self._ridges.append(DualRidge(np.abs(penalised), vectors, projected, doubt))
+
+    def block_size(self, n_left_out: int) -> int:
+        return per_block(max(n_left_out, self._problem.numbers.shape[1]) * len(self._roots))
+
+    def answer(self, left_out: IntArray) -> list[Answer]:
+        return [self._answer(DualFits(ridge, left_out), left_out) for ridge in self._ridges]
+
+    def _answer(self, fits: DualFits, left_out: IntArray) -> Answer:
+        problem, roots = self._problem, self._roots[left_out][..., None]
+        values = problem.numbers[left_out] - fits.errors / roots
+        risk = number_risk(problem, values, _ROUNDINGS * EPS * fits.sensitivity / roots, TOLERANCE)
+        return Answer({"predict": problem.shaped(values, keeps_column=True)}, risk)
+
+
+def _decompose(
+    features: Features, estimator: KernelRidge, roots: Array
+) -> tuple[Array, Array, float]:
+    """The weighted kernel's eigenvalues and eigenvectors, and the size of its rounding errors."""
+    X = features.X
+    if features.dtype is np.float32:
+        raise NoShortcut("a kernel in float32 is too coarse to reproduce")
+    parameters = {name: getattr(estimator, name) for name in ("gamma", "degree", "coef0")}
+    kernel = pairwise_kernels(X, metric=estimator.kernel, filter_params=True, **parameters)
+    largest = np.abs(kernel).max()
+    if not linalg.issymmetric(kernel, atol=16 * EPS * largest * _cancellation(X, estimator)):
+        raise NoShortcut("the kernel is not symmetric")
+    values, vectors = linalg.eigh(kernel * roots * roots[:, None], overwrite_a=True, driver="evd")
+    of_entries = largest * roots.max() ** 2 * _cancellation(X, estimator)
+    return values, np.ascontiguousarray(vectors), values[-1] / np.sqrt(len(X)) + of_entries
+
+
+def _cancellation(X: Array, estimator: KernelRidge) -> float:
+    """Squared distances are computed from squared lengths, which can be far larger."""
+    if estimator.kernel != "rbf":
+        return 1.0
+    gamma = 1 / X.shape[1] if estimator.gamma is None else estimator.gamma
+    return float(1 + gamma * lengths(X.astype(np.float64)).max() ** 2)
+
+
+def _cost(size: Size) -> Cost:
+    n, m = size.rows, size.left_out
+    per_entry = 8 * ELEMENT + 2 * size.columns * FLOP
+    refit = CALL + (n - m) ** 2 * per_entry + (n - m) ** 3 * FLOP / 2
+    setup = CALL + n**2 * (per_entry + 30 * ELEMENT) + 5 * n**3 * FLOP
+    return Cost(refit, setup, size.models * m * (n * 8 * ELEMENT + 4 * m * (n + m) * FLOP))
+
+
+FAMILY = Family(
+    "downdated kernel inverse",
+    {
+        KernelRidge: {
+            "alpha": at_least(0),
+            "kernel": one_of(*PAIRWISE_KERNEL_FUNCTIONS, "precomputed"),
+            **dict.fromkeys(["gamma", "degree", "coef0", "kernel_params"], anything),
+        }
+    },
+    _Solver,
+    _cost,
+    varies="alpha",
+    takes_scaler=False,
+)

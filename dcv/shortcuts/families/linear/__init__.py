@@ -1,0 +1,51 @@
+"""Least squares, plain or with a ridge penalty, for regression and classification."""
+
+from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
+
+from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size
+from dcv.shortcuts.families.linear.solver import LeastSquares
+from dcv.shortcuts.family import Family
+from dcv.shortcuts.parameters import (
+    Understood,
+    anything,
+    at_least,
+    either,
+    flag,
+    instance_of,
+    one_of,
+    unset,
+)
+
+
+def _cost(size: Size) -> Cost:
+    n, p, m = size.rows, size.columns, size.left_out
+    rank = min(n, p)
+    passes = 16 if size.scaled else 6
+    refit = CALL + (n - m) * p * (passes * ELEMENT + rank * FLOP) + rank**3 * FLOP
+    setup = CALL + n * p * (6 * ELEMENT + (1 if n > p else 30) * rank * FLOP) + 60 * rank**3 * FLOP
+    side = min(m, rank)
+    each = m * rank * (ELEMENT + 2 * side * FLOP) + (m > 1) * (side**2 * 1e-7 + 20 * side**3 * FLOP)
+    if size.scaled:
+        each += 8 * size.outputs * p * (8 * ELEMENT + 4 * rank * FLOP)
+    return Cost(refit, setup, m * p * (3 * ELEMENT + 2 * rank * FLOP) + size.models * each)
+
+
+_COMMON: Understood = {"fit_intercept": flag, "copy_X": flag, "positive": one_of(False)}
+_RIDGE: Understood = {
+    **_COMMON,
+    "alpha": at_least(0),
+    "solver": one_of("auto", "cholesky", "svd"),  # the others iterate, and stop short
+    **dict.fromkeys(["max_iter", "tol", "random_state"], anything),
+}
+
+FAMILY = Family(
+    "downdated least squares",
+    {
+        LinearRegression: {**_COMMON, "tol": at_least(0), "n_jobs": anything},
+        Ridge: _RIDGE,
+        RidgeClassifier: {**_RIDGE, "class_weight": either(unset, instance_of(dict))},
+    },
+    LeastSquares,
+    _cost,
+    varies="alpha",
+)

@@ -1,0 +1,146 @@
+"""Nearest neighbours: one search among all the rows, skipping those that a split leaves out."""
+
+import numpy as np
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+
+from dcv.core.arrays import Array, IntArray
+from dcv.shortcuts.answers import SINGLE_TOLERANCE, TOLERANCE, Answer, number_risk, winners, worst
+from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
+from dcv.shortcuts.downdate import lengths
+from dcv.shortcuts.families.neighbors.search import POWERS, Nearest, Search
+from dcv.shortcuts.family import Family
+from dcv.shortcuts.moments import EPS
+from dcv.shortcuts.parameters import Understood, anything, at_least, count, one_of, unset
+from dcv.shortcuts.problem import Problem
+
+_ROUNDINGS = 4
+_MOST_COLUMNS_FOR_A_TREE = 15
+_TIED_VOTE_RISK = 0.5
+"""The first class wins a tie of whole votes. That is exact, but it is what to audit."""
+
+
+class _Solver:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, features = problem, problem.features
+        self._y = problem.codes[:, None] if problem.classifies else problem.numbers
+        self._search = features.once(Search, problem.estimator)
+        self._most = max(estimator.n_neighbors for estimator in problem.estimators)
+        self._allowed = SINGLE_TOLERANCE if features.dtype is np.float32 else TOLERANCE
+
+    def block_size(self, n_left_out: int) -> int:
+        width = self._problem.n_classes if self._problem.classifies else self._y.shape[1]
+        columns = self._problem.features.X.shape[1]
+        return per_block(n_left_out * max(self._most + 16, width, columns // 8))
+
+    def answer(self, left_out: IntArray) -> list[Answer]:
+        nearest = self._search.nearest(left_out, self._most)
+        n_train = len(self._y) - left_out.shape[1]
+        errors = self._errors(left_out.ravel(), nearest.distances, n_train)
+        return [
+            self._answer(nearest, errors, estimator.n_neighbors, left_out.shape)
+            for estimator in self._problem.estimators
+        ]
+
+    def _errors(self, queries: IntArray, distances: Array, n_train: int) -> Array:
+        """How far a refit's distances may be from these."""
+        features = self._problem.features
+        points = features.X[queries].astype(np.float64)
+        if features.steps.centre:
+            points = features.scaler_moments.deviations(points)
+        if features.scaling is not None:
+            points /= features.scaling.scale
+        distances = np.where(np.isfinite(distances), distances, 0)
+        size = np.linalg.norm(points, self._search.power, axis=1)[:, None] + distances
+        # Scaling rounds every coordinate, but equal rows stay equal.
+        rounded = distances if features.steps.scaler is None else size * (distances > 0)
+        errors = _ROUNDINGS * features.eps * rounded
+        if self._takes_distances_from_lengths(n_train):
+            squared = _ROUNDINGS * EPS * (lengths(points)[:, None] + size) ** 2
+            errors += np.minimum(squared / distances, np.sqrt(squared))
+        return np.asarray(errors)
+
+    def _takes_distances_from_lengths(self, n_train: int) -> bool:
+        """Whether a refit may search by brute force, with its quick form of Euclid's distance."""
+        algorithm, columns = self._problem.estimator.algorithm, self._problem.features.X.shape[1]
+        suits_a_tree = columns <= _MOST_COLUMNS_FOR_A_TREE and self._most < n_train // 2
+        is_brute = algorithm == "brute" or (algorithm == "auto" and not suits_a_tree)
+        return is_brute and self._search.power == 2
+
+    def _answer(self, nearest: Nearest, errors: Array, k: int, shape: tuple[int, ...]) -> Answer:
+        problem = self._problem
+        weights, spread = self._weights(nearest.distances[:, :k], errors[:, :k])
+        y = self._y[nearest.rows[:, :k]]
+        vote = self._vote if problem.classifies else self._average
+        answer = vote(
+            y.reshape(*shape, k, -1), weights.reshape(*shape, k), spread.reshape(*shape, 1)
+        )
+        risk = worst(self._boundary_risk(nearest, errors, k).reshape(shape))
+        return Answer(answer.responses, np.maximum(answer.risk, risk))
+
+    def _boundary_risk(self, nearest: Nearest, errors: Array, k: int) -> Array:
+        """The risk that a refit picks other neighbours, unless they would say the same."""
+        last, margin = nearest.distances[:, k - 1 : k], 2 * (errors + errors[:, k - 1 : k])
+        closeness = np.nan_to_num(margin / np.abs(nearest.distances - last), nan=np.inf)
+        y = self._y[nearest.rows]
+        differs = np.any(y != y[:, k - 1 : k], axis=2)
+        is_contested = closeness[:, k:].max(axis=1, keepdims=True) >= 1
+        matters = differs & (is_contested | (np.arange(differs.shape[1]) >= k))
+        beyond = 2 * margin[:, k - 1] / np.maximum(nearest.horizon - last[:, 0], 0)
+        beyond = np.where(np.isfinite(last[:, 0]), beyond, np.nan)
+        return np.asarray(np.maximum(np.where(matters, closeness, 0).max(axis=1), beyond))
+
+    def _weights(self, distances: Array, errors: Array) -> tuple[Array, Array]:
+        """Weights that add up to 1 or are all 1, and the error in the weights of each query."""
+        if self._problem.estimator.weights != "distance":
+            return np.ones_like(distances), np.zeros(len(distances))
+        is_twin = distances == 0
+        weights = np.where(is_twin[:, :1], is_twin, 1 / distances)
+        weights /= weights.sum(axis=1, keepdims=True)
+        relative = np.where(errors > 0, errors / distances, 0)
+        return weights, 2 * (weights * relative).sum(axis=1) + _ROUNDINGS * EPS
+
+    def _vote(self, codes: Array, weights: Array, spread: Array) -> Answer:
+        problem, n_queries = self._problem, spread.size
+        cells = codes.reshape(n_queries, -1) + problem.n_classes * np.arange(n_queries)[:, None]
+        votes = np.bincount(cells.ravel(), weights.ravel(), n_queries * problem.n_classes)
+        votes = votes.reshape(*codes.shape[:2], -1)
+        labels, risk = winners(problem, votes, spread)
+        if problem.estimator.weights != "distance":
+            risk = np.where(np.isnan(risk), _TIED_VOTE_RISK, 0)
+        responses = {"predict": labels, "predict_proba": votes / votes.sum(axis=2, keepdims=True)}
+        return Answer(responses, np.maximum(risk, worst(spread) / self._allowed))
+
+    def _average(self, y: Array, weights: Array, spread: Array) -> Answer:
+        problem = self._problem
+        values = np.einsum("srko,srk->sro", y, weights) / weights.sum(axis=2, keepdims=True)
+        errors = spread * np.ptp(y, axis=2) + EPS * np.abs(y).max(axis=2)
+        risk = number_risk(problem, values, errors, self._allowed)
+        if problem.estimator.weights != "distance" and problem.target.values.dtype == np.float32:
+            values = values.astype(np.float32)
+        return Answer({"predict": problem.shaped(values, keeps_column=True)}, risk)
+
+
+def _cost(size: Size) -> Cost:
+    n, p, m = size.rows, size.columns, size.left_out
+    query = n * (ELEMENT + 2 * p * FLOP) if p > 8 else 2e-5
+    fit = n * p * ELEMENT * ((10 if size.scaled else 0) + (4 if p > 15 else 100))
+    measure = 20 * (p + 30 * size.models) * 4 * ELEMENT
+    return Cost(2 * CALL + fit + m * query, 2 * CALL + 2 * fit, m * (1.5 * query + measure))
+
+
+_UNDERSTOOD: Understood = {
+    "n_neighbors": count,
+    "weights": one_of("uniform", "distance", None),
+    "metric": one_of("minkowski", *POWERS),
+    "p": at_least(1),
+    "metric_params": unset,
+    **dict.fromkeys(["algorithm", "leaf_size", "n_jobs"], anything),
+}
+
+FAMILY = Family(
+    "one neighbour search",
+    {KNeighborsClassifier: _UNDERSTOOD, KNeighborsRegressor: _UNDERSTOOD},
+    _Solver,
+    _cost,
+    varies="n_neighbors",
+)

@@ -1,0 +1,168 @@
+"""Models of every family, and data and splits chosen to break their shortcuts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
+from sklearn.model_selection import KFold, LeaveOneGroupOut, LeaveOneOut, ShuffleSplit
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import Normalizer, PolynomialFeatures, StandardScaler
+from sklearn.utils.validation import has_fit_parameter
+
+_RIDGE = {
+    "alpha": [1.0, 1.0, 1e-3, 1e-8, 0, 1e3],
+    "fit_intercept": [True, True, False],
+    "solver": ["auto", "auto", "svd"],
+}
+_NEIGHBORS = {
+    "n_neighbors": [1, 2, 5, 8],
+    "weights": ["uniform", "distance"],
+    "algorithm": ["auto", "auto", "brute", "ball_tree"],
+    "p": [2, 2, 1, 3],
+    "metric": ["minkowski", "minkowski", "chebyshev"],
+}
+PARAMETERS = {
+    LinearRegression: {"fit_intercept": [True, True, False], "tol": [1e-6, 1e-6, 1e-2, 0]},
+    Ridge: _RIDGE,
+    RidgeClassifier: {**_RIDGE, "class_weight": [None, None, {1: 5.0}]},
+    KernelRidge: {
+        "alpha": [1.0, 1e-2, 1e-7, 0],
+        "kernel": ["linear", "rbf", "rbf", "poly", "laplacian", "sigmoid", "cosine"],
+        "gamma": [None, 0.01, 3.0],
+    },
+    KNeighborsClassifier: _NEIGHBORS,
+    KNeighborsRegressor: _NEIGHBORS,
+    GaussianNB: {"var_smoothing": [1e-9, 1e-9, 0.1, 0], "priors": [None, None, [0.2, 0.8]]},
+    LinearDiscriminantAnalysis: {"tol": [1e-4, 1e-4, 0.2], "priors": [None, None, [0.2, 0.8]]},
+    DummyClassifier: {"strategy": ["prior", "most_frequent", "constant"], "constant": [1]},
+    DummyRegressor: {
+        "strategy": ["mean", "median", "quantile", "constant"],
+        "quantile": [0.0, 0.3, 1.0],
+        "constant": [2, 0.5],
+    },
+    LogisticRegression: {
+        "C": [1.0, 0.01, 100.0],
+        "fit_intercept": [True, True, False],
+        "class_weight": [None, "balanced", {1: 5.0}],
+    },
+}
+_PREFIXES = [
+    [],
+    [],
+    [],
+    [StandardScaler()],
+    [StandardScaler()],
+    [StandardScaler(with_mean=False)],
+    [StandardScaler(with_std=False)],
+    [Normalizer()],
+    [PolynomialFeatures(), StandardScaler()],
+    [PolynomialFeatures(interaction_only=True)],
+]
+
+
+def _column(make):
+    def damage(X, rng):
+        X[:, rng.integers(X.shape[1])] = make(X, rng)
+        return X
+
+    return damage
+
+
+def _one_hot(X, rng):
+    return np.column_stack([X, np.eye(3)[rng.integers(3, size=len(X))]])
+
+
+def _one_cell(value):
+    def damage(X, rng):
+        X[rng.integers(len(X)), rng.integers(X.shape[1])] = value
+        return X
+
+    return damage
+
+
+DAMAGES = {
+    "duplicate rows": lambda X, rng: X[rng.integers(len(X) // 2, size=len(X))],
+    "ties": lambda X, rng: np.round(X),
+    "constant": _column(lambda X, rng: rng.choice([0, 1, 0.1, 1e9 + 0.1])),
+    "near-constant": _column(lambda X, rng: 1 + 10.0 ** -rng.integers(4, 17) * X[:, 0]),
+    "collinear": _column(lambda X, rng: X[:, 0] - 2 * X[:, -1]),
+    "nearly collinear": _column(
+        lambda X, rng: X[:, 0] + 10.0 ** -rng.integers(2, 12) * rng.normal(size=len(X))
+    ),
+    "one-hot": _one_hot,
+    "non-zero in one row": _column(lambda X, rng: np.arange(len(X)) == rng.integers(len(X))),
+    "offset": lambda X, rng: X + rng.choice([10, 1e4, 1e6, 1e9]),
+    "scales": lambda X, rng: X * 10.0 ** rng.integers(-4, 5, X.shape[1]),
+    "outlier": _one_cell(1e5),
+    "NaN": _one_cell(np.nan),
+}
+
+
+@dataclass
+class Case:
+    estimator: object
+    X: object
+    y: object
+    pairs: list
+    params: dict
+
+
+def make_case(kind, damages, rng):
+    def pick(choices):
+        return choices[rng.integers(len(choices))]
+
+    final = kind(**{name: pick(values) for name, values in PARAMETERS[kind].items()})
+    steps = [(f"step{at}", step) for at, step in enumerate(pick(_PREFIXES))]
+    estimator = Pipeline([*steps, ("final", final)]) if steps else final
+    X = rng.normal(size=(pick([12, 20, 31]), pick([1, 2, 3, 4, 6, 17, 40])))
+    y = _labels(X, rng, pick) if is_classifier(final) else _numbers(X, rng, pick)
+    for damage in damages:
+        X = DAMAGES[damage](X, rng)
+    params = {}
+    if has_fit_parameter(final, "sample_weight") and rng.random() < 0.3:
+        weights = rng.choice(pick([[0.5, 1, 3], [0, 1, 2], [1e-4, 1, 1e4]]), len(X))
+        params["final__sample_weight" if steps else "sample_weight"] = weights
+        if steps and isinstance(steps[-1][1], StandardScaler) and rng.random() < 0.5:
+            params[f"{steps[-1][0]}__sample_weight"] = weights
+    forms = [*[np.asarray] * 3, pd.DataFrame, np.float32, _as_integers]
+    return Case(estimator, pick(forms)(X), y, _pairs(X, rng, pick), params)
+
+
+def _as_integers(X):
+    return X if np.isnan(X).any() else np.clip(3 * X, -(2**50), 2**50).astype(np.int64)
+
+
+def _labels(X, rng, pick):
+    signal = X[:, 0] + pick([0, 1, 1]) * rng.normal(size=len(X))
+    labels = np.digitize(signal, pick([[0], [0], [-0.5, 0.5], [-0.7, 0, 0.7]]))
+    if rng.random() < 0.15:
+        labels[rng.integers(len(X))] = 7  # a class of one sample
+    return pick([labels, labels, labels, pd.Series(labels).map("abcdefgh".__getitem__)])
+
+
+def _numbers(X, rng, pick):
+    y = X[:, :1] + rng.normal(size=(len(X), 2))
+    first, spike = y[:, 0], np.where(np.arange(len(X)) == 3, 1e12, y[:, 0])
+    integers, single = np.round(first).astype(int), np.float32(first)
+    return pick([first, first, first, y, y[:, :1], first + 1e9, spike, integers, single])
+
+
+def _pairs(X, rng, pick):
+    groups = rng.permutation(np.maximum(np.arange(len(X)) % 11, 2))
+    splitters = [
+        (LeaveOneOut(), None),
+        (LeaveOneOut(), None),
+        (KFold(8), None),
+        (LeaveOneGroupOut(), groups),
+        (ShuffleSplit(9, test_size=0.25, random_state=0), None),
+        (ShuffleSplit(9, test_size=2, train_size=0.7, random_state=0), None),
+    ]
+    splitter, groups = pick(splitters)
+    return list(splitter.split(X, groups=groups))
