@@ -17,6 +17,7 @@ from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.errors import warn
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.splits import Splits
+from dcv.engine.randomness import resumable
 
 _FIVE_SHARES = np.linspace(0.1, 1.0, 5)
 
@@ -81,7 +82,9 @@ def learning_curve(
     sizes = _row_counts(np.asarray(train_sizes), int(trial.splits.train_sizes[0]))
     if verbose:
         print(f"[learning_curve] Training set sizes: {sizes}")
-    splits = _shuffled(trial.splits, random_state) if shuffle else trial.splits
+    splits = trial.splits
+    if shuffle:
+        splits = _shuffled(splits, resumable(random_state, y, options))
     parts = [splits.shortened(size) for size in sizes.tolist()]
     records = trial.run(trial.outputs(train_scores=True), *parts)
     sheet = ScoreSheet.of(records, scorers, error_score)

@@ -23,6 +23,7 @@ from dcv.core.splits import Splits
 from dcv.core.splitting import make_splits
 from dcv.engine.collecting import raise_any_failure
 from dcv.engine.plan import Plan
+from dcv.engine.randomness import resumable
 from dcv.engine.running import run_plan
 from dcv.fitting.job import Round
 from dcv.results.record import Record
@@ -95,7 +96,8 @@ def permutation_test_score(
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     if y is None:
         raise ValueError("y is missing, and a permutation test permutes it.")
-    caller, generator = "permutation_test_score", check_random_state(random_state)
+    caller = "permutation_test_score"
+    generator = check_random_state(resumable(random_state, y, options))
     scorers = Scorers.single(caller, estimator, scoring, poolable=True)
     metadata = Metadata.of_function(caller, estimator, cv, scorers, groups, params)
     trial = Trial.of(estimator, X, y, cv, scorers, metadata, Conduct(options, verbose))

@@ -9,6 +9,7 @@ from dcv.compat.failures import ErrorScore
 from dcv.compat.searching import Search
 from dcv.compat.trial import Settings
 from dcv.core.options import ShortcutLevel, StorePath
+from dcv.engine.randomness import resumable
 
 
 class GridSearchCV(Search):
@@ -63,7 +64,7 @@ refit_time_, multimetric_, classes_, n_features_in_, feature_names_in_
         self.client, self.n_jobs, self.store = client, n_jobs, store
         self.timeout, self.shortcuts, self.progress = timeout, shortcuts, progress
 
-    def _candidates(self) -> list[Settings]:
+    def _candidates(self, y: Any) -> list[Settings]:
         return list(ParameterGrid(self.param_grid))
 
 
@@ -113,7 +114,6 @@ class RandomizedSearchCV(Search):
         self.client, self.n_jobs, self.store = client, n_jobs, store
         self.timeout, self.shortcuts, self.progress = timeout, shortcuts, progress
 
-    def _candidates(self) -> list[Settings]:
-        return list(
-            ParameterSampler(self.param_distributions, self.n_iter, random_state=self.random_state)
-        )
+    def _candidates(self, y: Any) -> list[Settings]:
+        seed = resumable(self.random_state, y, self._run_options())
+        return list(ParameterSampler(self.param_distributions, self.n_iter, random_state=seed))

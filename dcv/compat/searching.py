@@ -49,7 +49,7 @@ class Search(
     return_train_score: bool
 
     @abstractmethod
-    def _candidates(self) -> list[Settings]: ...
+    def _candidates(self, y: Any) -> list[Settings]: ...
 
     @with_callbacks  # type: ignore[untyped-decorator]
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
@@ -62,7 +62,7 @@ class Search(
         scorers = self._scorers()
         if scorers.are_several:
             self._check_refit_names_one([metric.name for metric in scorers.metrics])
-        candidates = self._candidates()
+        candidates = self._candidates(y)
         trial = self._trial(X, y, scorers, Metadata.of_search(self, scorers, params), candidates)
         with reporting_fit(self, X, y, params) as root:
             with reporting_search(self, root, trial) as observed:

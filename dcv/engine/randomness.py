@@ -27,7 +27,7 @@ class Chance:
         self._data, self._random_state = data, random_state
         self._generator = check_random_state(random_state)
         store = store_of(options) if random_state is None else None
-        self._draws = None if store is None else Draws(store, data)
+        self._draws = None if store is None else Draws(store, data.y)
 
     def splits(self, splitter: Any, params: Mapping[str, Any] | None = None) -> Splits:
         """``params`` go to the splitter's ``split``, in place of the data's groups."""
@@ -35,7 +35,7 @@ class Chance:
             splitter = seeded(splitter, self._draw())
         draw = partial(make_splits, splitter, self._data, params)
         if self._draws is not None and is_unseeded(splitter):
-            return self._draws.splits(splitter, params, draw)
+            return self._draws.splits(splitter, self._data, params, draw)
         return draw()
 
     def seed(self, models: Iterable[Model]) -> int:
@@ -49,3 +49,11 @@ class Chance:
         if isinstance(self._random_state, Integral):
             return int(self._random_state)
         return int(self._generator.randint(2**31 - 1))
+
+
+def resumable(random_state: Any, y: Any, options: RunOptions) -> Any:
+    """For a ``random_state`` of None, the seed that the store has for this target, if any."""
+    store = store_of(options)
+    if random_state is not None or store is None:
+        return random_state
+    return Draws(store, y).seed(lambda: int(check_random_state(None).randint(2**31 - 1)))

@@ -33,7 +33,7 @@ def run_plan(plan: Plan, options: RunOptions, keep: Keep) -> dict[int, str]:
 
 class _Run:
     def __init__(self, plan: Plan, keep: Keep, store: NoStore, progress: Progress) -> None:
-        self._workload, self._rounds = plan.workload, _OpenRounds(plan)
+        self._workload, self._rounds = store.workload, _OpenRounds(plan)
         self._keep, self._store, self._progress = keep, store, progress
         self.warnings = WarningLog()
 

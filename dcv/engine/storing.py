@@ -17,10 +17,12 @@ from dcv.fitting.batch import inside_fit
 from dcv.fitting.caught import WarningLog, catching
 from dcv.fitting.job import Done, Round
 from dcv.store.database import Database, Unavailable
+from dcv.store.fingerprint import Fingerprinter
 from dcv.store.heading import Heading
 from dcv.store.keys import keys_of, variant_of
 from dcv.store.questions import Question
 from dcv.store.restoring import Finder
+from dcv.store.witness import Witness, is_testimony
 from dcv.store.writer import Destination, Writer
 
 Share = tuple[Round, list[int]]
@@ -36,6 +38,7 @@ class NoStore:
     """Everything is fitted, and nothing saved."""
 
     def __init__(self, plan: Plan) -> None:
+        self.workload = plan.workload
         self._models = list(range(len(plan.workload.models)))
 
     def divide(self, round: Round, warnings: WarningLog) -> Iterator[Outcome | Share]:
@@ -72,11 +75,12 @@ def open_store(plan: Plan, options: RunOptions) -> NoStore:
 class _WithStore(NoStore):
     def __init__(self, plan: Plan, options: RunOptions, path: StorePath) -> None:
         super().__init__(plan)
-        self._workload = plan.workload
+        fingerprint = Fingerprinter()
         with ExitStack() as stack:
             self._reader = stack.enter_context(closing(Database(path, create=True)))
             writing = stack.enter_context(closing(Database(path, create=True)))
-            self._keys = keys_of(plan.workload, options.shortcuts)
+            self._keys = keys_of(plan.workload, options.shortcuts, fingerprint)
+            self.workload = replace(plan.workload, on_arrival=Witness.of(fingerprint))
             self._writer = Writer(writing, _heading(plan, options))
             self._connections = stack.pop_all()
         self._destinations: dict[tuple[int, int], Destination] = {}
@@ -88,11 +92,11 @@ class _WithStore(NoStore):
         if not _is_storable(round):
             yield from super().divide(round, warnings)
             return
-        finder = Finder(self._reader, round, round.target(self._workload.data))
+        finder = Finder(self._reader, round, round.target(self.workload.data))
         variant = variant_of(round)
         alike: dict[bytes, tuple[BoolArray, list[int]]] = {}
         for model, keys in enumerate(self._keys):
-            question = Question(self._workload.models[model], keys, round.outputs)
+            question = Question(self.workload.models[model], keys, round.outputs)
             destination = Destination(keys.in_round(variant), round.splits, question)
             missing = np.ones(len(round.splits), bool)
             yield from self._restore(finder, model, destination, missing, warnings)
@@ -105,8 +109,10 @@ class _WithStore(NoStore):
         yield from ((_remainder(round, missing), models) for missing, models in alike.values())
 
     def hear(self, done: Done) -> None:
-        # Models that are fitted together share their warnings, and between them the count.
         models, round = done.job.method.models, done.job.round.number
+        if any(map(is_testimony, done.warnings)):
+            self._writer.distrust(models)
+        # Models that are fitted together share their warnings, and between them the count.
         for at, model in enumerate(models if done.warnings else ()):
             if (round, model) in self._destinations:
                 self._warnings.setdefault((round, model), WarningLog()).add(
@@ -134,7 +140,7 @@ class _WithStore(NoStore):
         self._writer.close(notes)
         self.commit_if_due()
         if own := self._writer.notes:
-            names = ", ".join(repr(self._workload.models[model].name) for model in list(own)[:5])
+            names = ", ".join(repr(self.workload.models[model].name) for model in list(own)[:5])
             warn(f"The store cannot spare a later call the fits of {names}: {own[min(own)]}.")
         return self._writer.with_own(notes)
 
@@ -149,13 +155,16 @@ class _WithStore(NoStore):
         if to.key is None or to.question.obstacle:
             self._writer.notes[model] = to.question.obstacle
             return []
-        outcomes, workload = [], self._workload
+        outcomes, workload = [], self.workload
         # New metrics are computed here, under the settings that a worker would have.
         with config_context(**workload.sklearn_config), catching(workload.warning_filters) as log:
-            for restored in finder.restore(model, to.key, to.question, missing):
-                self._writer.add_restored(restored)
-                warnings.add(restored.warnings)
-                outcomes.append(_as_wanted(restored.outcome, to.question))
+            try:
+                for restored in finder.restore(model, to.key, to.question, missing):
+                    self._writer.add_restored(restored)
+                    warnings.add(restored.warnings)
+                    outcomes.append(_as_wanted(restored.outcome, to.question))
+            except Unavailable as error:
+                warn(f"{error} What could not be read from it is fitted again.")
         warnings.add(log)
         return outcomes
 

@@ -57,6 +57,7 @@ def _run_job(workspace: Workspace, job: Job, deadline: float) -> Reply:
     outcomes: list[Outcome] = []
     reports: list[Report] = []
     with catching(workspace.workload.warning_filters) as log:
+        log.add(workspace.warnings)
         for stride in job.strides():
             for item in job.method.run(workspace, stride):
                 if isinstance(item, Outcome):

@@ -1,6 +1,6 @@
 """Everything about a run that travels to each worker once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,7 @@ from sklearn import get_config
 
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
-from dcv.fitting.caught import WarningFilter, current_filters
+from dcv.fitting.caught import Caught, WarningFilter, current_filters
 from dcv.scoring.metric import Metric
 
 Extract = Callable[[Any, Any, Any], Mapping[str, Any]]
@@ -30,6 +30,8 @@ class Workload:
     """Entered for each plain fit; a run that needs it for all turns shortcuts off."""
     sklearn_config: Mapping[str, Any] = field(default_factory=get_config)
     warning_filters: tuple[WarningFilter, ...] = field(default_factory=current_filters)
+    on_arrival: Callable[[], Sequence[Caught]] = tuple
+    """Called before a process's first fit. Its warnings go back with each job run there."""
 
     def metrics_for(self, model: int) -> list[Metric]:
         return [metric.for_estimator(self.models[model].estimator) for metric in self.metrics]

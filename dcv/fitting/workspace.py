@@ -20,6 +20,7 @@ class Workspace:
         self.workload = workload
         self.data = workload.data
         self.models = workload.models
+        self.warnings = workload.on_arrival()
         self.metrics_for = cache(workload.metrics_for)
         self.template = cache(lambda model: Template(workload.models[model].estimator))
         self._remembered: OrderedDict[Hashable, Any] = OrderedDict()

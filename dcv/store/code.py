@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache, reduce
 from importlib import import_module
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -36,6 +37,34 @@ _LOOKUPS = {"globals", "eval", "exec", "__import__", "import_module"}
 _MODULE_LOOKUPS = {("sys", "modules"), ("importlib", "import_module")}
 _ENVIRONMENT = {"environ", "getenv"}
 _HEAP_TYPE = 1 << 9
+
+
+Name = tuple[str, str]
+"""A module and one of its members, or "" for all of it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """What code takes from one of the user's modules."""
+
+    name: Name
+    value: Any
+
+
+def importable_name(value: Any) -> Name | None:
+    """For the user's code, the name under which a worker imports its own copy."""
+    if isinstance(value, Member):
+        name = value.name
+    elif isinstance(value, ModuleType):
+        name = value.__name__, ""
+    elif isinstance(value, type | FunctionType) and "<" not in value.__qualname__:
+        name = str(value.__module__), value.__qualname__.partition(".")[0]
+    else:
+        return None
+    if name[0] == "__main__" or name[0] not in sys.modules:
+        return None
+    is_patched = isinstance(value, type) and _patches(value)
+    return name if is_patched or not release_of(name[0]) else None
 
 
 def function_parts(function: FunctionType) -> Any:
@@ -134,12 +163,19 @@ def _process_state(code: CodeType) -> list[Any]:
 
 def _resolved(chain: tuple[str, ...], scope: dict[str, Any]) -> Any:
     """Of the user's module, only the attribute that is used."""
-    value = scope[chain[0]]
+    value = found = scope[chain[0]]
     for name in chain[1:]:
         if not isinstance(value, ModuleType) or release_of(value.__name__):
             break
-        value = getattr(value, name, value)
-    return value
+        if not hasattr(value, name):
+            return value
+        found = _member(value, name)
+        value = found.value
+    return found
+
+
+def _member(module: ModuleType, name: str) -> Member:
+    return Member((module.__name__, name), getattr(module, name))
 
 
 def _imported(statement: tuple[str, tuple[str, ...]], scope: dict[str, Any]) -> Any:
@@ -148,7 +184,7 @@ def _imported(statement: tuple[str, tuple[str, ...]], scope: dict[str, Any]) -> 
         return release
     import_module(name)
     module = __import__(name, fromlist=statement[1])
-    return [getattr(module, member) for member in statement[1]] or module
+    return [_member(module, member) for member in statement[1]] or module
 
 
 @lru_cache(maxsize=4096)

@@ -20,6 +20,7 @@ from scipy import sparse
 
 from dcv.core.arrays import Array
 from dcv.store import code
+from dcv.store.libraries import release_of
 
 
 def parts_of(value: Any) -> Any:
@@ -49,7 +50,9 @@ def _reduced(value: Any) -> Any:
         return value.py_func, getattr(value, "targetoptions", None)
     # __getstate__ may drop a parameter that a fit in this process would still see.
     params = value.get_params(deep=False) if hasattr(type(value), "get_params") else None
-    return reduced[:3], [list(items or ()) for items in reduced[3:5]], params
+    # Nor need it keep every attribute of the user's own object.
+    own = None if release_of(str(type(value).__module__)) else getattr(value, "__dict__", None)
+    return reduced[:3], [list(items or ()) for items in reduced[3:5]], params, own
 
 
 def _builtin_parts(function: BuiltinFunctionType) -> Any:
@@ -98,6 +101,7 @@ _BY_TYPE: dict[type, Callable[[Any], Any]] = {
     FunctionType: code.function_parts,
     MappingProxyType: dict,
     MethodType: lambda method: (method.__func__, method.__self__),
+    code.Member: lambda member: member.value,
     cached_property: lambda attribute: attribute.func,
     classmethod: lambda method: method.__func__,
     dict: lambda mapping: list(mapping.items()),

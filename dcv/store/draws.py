@@ -16,22 +16,26 @@ from dcv.store.keys import target_key
 class Draws:
     """Whatever cannot be fingerprinted or saved is drawn afresh; the run says if saving fails."""
 
-    def __init__(self, path: StorePath, data: Dataset) -> None:
-        self._path, self._data = path, data
+    def __init__(self, path: StorePath, y: Any) -> None:
+        self._path, self._y = path, y
 
     def seed(self, draw: Callable[[], int]) -> int:
         return int(self._first("seed", lambda: {"seed": draw()})["seed"])
 
     def splits(
-        self, splitter: Any, params: Mapping[str, Any] | None, draw: Callable[[], Splits]
+        self,
+        splitter: Any,
+        data: Dataset,
+        params: Mapping[str, Any] | None,
+        draw: Callable[[], Splits],
     ) -> Splits:
         # scikit-learn's splitters only count the rows of X, so feature sets can share splits.
-        X = None if type(splitter).__module__.startswith("sklearn.") else self._data.X
-        inputs = splitter, X, self._data.groups, sorted((params or {}).items())
+        X = None if type(splitter).__module__.startswith("sklearn.") else data.X
+        inputs = splitter, data.n_samples, X, data.groups, sorted((params or {}).items())
         return splits_from(self._first(inputs, lambda: splits_document(draw())))
 
     def _first(self, inputs: Any, draw: Callable[[], Document]) -> Document:
-        target, drawn = target_key(self._data), None
+        target, drawn = target_key(self._y), None
         with (
             suppress(NoFingerprint, Unavailable),
             closing(Database(self._path, create=True)) as database,

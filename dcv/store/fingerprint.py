@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dcv.store.code import Name, importable_name
 from dcv.store.contents import parts_of
 
 _ATOMS: dict[type, Callable[[Any], bytes]] = {
@@ -34,6 +35,8 @@ class Fingerprinter:
         self._in_cycles: dict[int, tuple[Any, bytes]] = {}
         self._depths: dict[int, int] = {}
         self._cycles_met = 0
+        self.names: set[Name] = set()
+        """Of the code in the user's modules that it has met."""
 
     def __call__(self, *values: Any) -> str:
         try:
@@ -81,6 +84,8 @@ class Fingerprinter:
             return [self._framed(kind.__name__), *sorted(map(self._framed, value))]
         if kind in (list, tuple):
             return [self._framed(kind.__name__), *map(self._framed, _packed(value))]
+        if name := importable_name(value):
+            self.names.add(name)
         label = "class" if isinstance(value, type) else kind
         return [self._framed("object"), self._framed(label), self._framed(parts_of(value))]
 

@@ -49,7 +49,7 @@ class Heading:
             n_samples=data.n_samples,
             n_splits=self.n_splits,
             pilot_of=self.label.pilot_of,
-            target=target_key(data),
+            target=target_key(data.y),
             setup=database.put(self._setup()),
             samples=None if splits is None else database.put(self._samples()),
             splits=None if splits is None else put_splits(database, splits),

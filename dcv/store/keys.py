@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from dcv.core.dataset import Dataset
 from dcv.core.model import Params
 from dcv.core.options import ShortcutLevel
 from dcv.core.rows import dense
@@ -44,9 +43,11 @@ class ModelKeys:
         return digest and hashlib.sha256(f"{digest} {variant}".encode()).hexdigest()
 
 
-def keys_of(workload: Workload, level: ShortcutLevel) -> list[ModelKeys]:
+def keys_of(
+    workload: Workload, level: ShortcutLevel, fingerprint: Fingerprinter
+) -> list[ModelKeys]:
     """One for each model. Its name and its place among the others do not count."""
-    data, fingerprint = workload.data, Fingerprinter()
+    data = workload.data
 
     def of(what: str, *values: Any, within: Print | None = None) -> Print:
         if within and not within.digest:
@@ -75,10 +76,10 @@ def keys_of(workload: Workload, level: ShortcutLevel) -> list[ModelKeys]:
     return keys
 
 
-def target_key(data: Dataset) -> str | None:
+def target_key(y: Any) -> str | None:
     """What runs have in common whose splits and seed can be the same."""
     try:
-        return Fingerprinter()(data.n_samples, None if data.y is None else dense(data.y))
+        return Fingerprinter()(None if y is None else dense(y))
     except NoFingerprint:
         return None
 

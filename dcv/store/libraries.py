@@ -21,7 +21,7 @@ def release_of(module: str | None) -> str | None:
     """What identifies the code of a library's module; None for the user's own."""
     top = (module or "__main__").partition(".")[0]
     if top in _ALWAYS_INVOLVED:
-        return str(core_versions()[top])
+        return str(__import__(top).__version__)
     places = _places_of(top)
     if top in sys.stdlib_module_names and all(map(_is_in_python, places)):
         return _PYTHON

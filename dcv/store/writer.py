@@ -1,6 +1,7 @@
 """Saving a run's outcomes soon after they arrive, many to a transaction."""
 
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from time import monotonic
@@ -60,6 +61,7 @@ class Writer:
         self._watch = threading.Thread(target=self._keep_watch, name="dcv-store", daemon=True)
         self.notes: dict[int, str] = {}
         """For each model, why its outcomes will not serve again."""
+        self._distrusted: set[int] = set()
         self.trouble = ""
 
     def begin(self) -> None:
@@ -79,6 +81,13 @@ class Writer:
         with self._lock:
             if self._expect_commit():
                 self._pending.restored.append(restored)
+
+    def distrust(self, models: Iterable[int]) -> None:
+        """From now on, their outcomes serve this run alone."""
+        with self._lock:
+            for model in models:
+                self._distrusted.add(model)
+                self.notes[model] = "a worker's code differs from the caller's"
 
     def commit_if_due(self) -> None:
         now, since = monotonic(), self._pending.since
@@ -140,9 +149,10 @@ class Writer:
         for outcome in sorted(merge_outcomes(waiting.outcomes), key=lambda o: not len(o.splits)):
             at, offsets = np.searchsorted(splits.numbers, outcome.splits), splits.tests.offsets
             packed = pack(Saved(outcome, offsets[at + 1] - offsets[at], names, warnings).document())
+            is_reusable = len(at) and not packed.lost and outcome.model not in self._distrusted
             id = database.insert(
                 "outcomes",
-                key=destination.key if len(at) and not packed.lost else None,
+                key=destination.key if is_reusable else None,
                 splits=put_splits(database, splits),
                 answers=" ".join(question.answers_in(outcome)),
                 document=database.put(packed),

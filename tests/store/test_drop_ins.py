@@ -1,7 +1,10 @@
 """Every entry point resumes, and answers as it does without a store."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+from scipy.stats import uniform
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
@@ -123,3 +126,22 @@ def test_more_permutations_extend_the_earlier_ones(store, log, X, y_real):
     more = permuted(120, cv=2, store=store, scoring="neg_max_error")
     assert len(logged_fits(log)) == 2 * 121
     np.testing.assert_equal(more, permuted(120, cv=2, scoring="neg_max_error"))
+
+
+UNSEEDED = {
+    "search": lambda model, *data, **more: scores_of(
+        dcv.RandomizedSearchCV(model, {"C": uniform()}, n_iter=2, refit=False, **more)
+        .fit(*data)
+        .cv_results_
+    ),
+    "learning_curve": partial(dcv.learning_curve, train_sizes=[20], shuffle=True),
+    "permutations": partial(dcv.permutation_test_score, n_permutations=2, random_state=None),
+}
+
+
+@pytest.mark.parametrize("call", UNSEEDED.values(), ids=UNSEEDED)
+def test_a_call_without_a_seed_draws_the_same_again(call, store, log, X, y_binary):
+    first = call(Logged(log), X, y_binary, cv=2, store=store)
+    log.unlink()
+    np.testing.assert_equal(call(Logged(log), X, y_binary, cv=2, store=store), first)
+    assert logged_fits(log) == []

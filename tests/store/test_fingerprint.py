@@ -40,6 +40,14 @@ def arrow_categories(codes, categories):
     return pd.arrays.ArrowExtensionArray(pa.DictionaryArray.from_arrays(codes, categories))
 
 
+class Tagged(np.ndarray):
+    """Its attributes are not pickled."""
+
+    def tagged(self, tag):
+        self.tag = tag
+        return self
+
+
 def distinct_values():
     square, days = np.arange(4).reshape(2, 2), pd.date_range("2020", periods=2)
     rows = np.arange(2000.0)
@@ -67,6 +75,7 @@ def distinct_values():
         *(pl.Series(["a", last], dtype=pl.Categorical) for last in "bc"),
         *(np.log, np.log1p, np.mean, np.median, len, "a".join, "b".join, float, np.float64),
         *(special.expit, special.logit, np.vectorize(adder(1)), np.vectorize(adder(2))),
+        *(square.view(Tagged).tagged(tag) for tag in "ab"),
         *(adder(1), adder(2), lambda x: x + 1, lambda x: x - 1, lambda x, y=1: x, lambda x, y=2: x),
         *(functools.partial(max, 1), functools.partial(max, 2), Path("a"), Path("b")),
         *(np.random.RandomState(0), np.random.RandomState(1), np.random.default_rng(0)),
