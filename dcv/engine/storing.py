@@ -179,7 +179,7 @@ def _heading(plan: Plan, options: RunOptions) -> Heading:
         rounds = list(filter(_is_storable, plan.rounds))
         n_splits = sum(len(round.splits) for round in rounds)
         has_scores = any(metric.standard or not metric.is_pooled for metric in workload.metrics)
-        splits = _splits_of_result(rounds) if has_scores else None
+        splits = _splits_of_result(rounds) if has_scores and not plan.label.is_aside else None
     return Heading(workload, options.shortcuts, plan.label, n_splits, splits)
 
 

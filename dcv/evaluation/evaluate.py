@@ -149,14 +149,17 @@ def evaluate(
     return run_study(study if pilot is None else as_pilot(study, pilot), on_error, run_name)
 
 
-def run_study(study: Study, on_error: OnError, name: str | None = None) -> Result:
-    """Fill a study that has a source and no records yet."""
+def run_study(
+    study: Study, on_error: OnError, name: str | None = None, *, is_aside: bool = False
+) -> Result:
+    """Fill a study that has a source and no records yet. See ``Label`` for the rest."""
     assert study.source is not None
     workload = study.source.workload
     has_new, has_extract = workload.data.X_new is not None, workload.extract is not None
     outputs = Outputs(responses=True, scores=True, new=has_new, extracts=has_extract)
     round = Round(0, study.splits, outputs)
-    plan = replace(Plan.of(workload, round), label=Label(name, study.settings, study.pilot_of))
+    label = Label(name, study.settings, study.pilot_of, is_aside)
+    plan = replace(Plan.of(workload, round), label=label)
     collector = Collector(plan, on_error)
     records = _by_name(workload.models, collector.records(round))
     try:
@@ -182,6 +185,7 @@ def _empty_study(source: Source, splits: Splits, weights: FloatArray | None) -> 
         index=data.index,
         new_index=index_of(data.X_new),
         source=source,
+        seed=source.workload.seed,
     )
 
 

@@ -83,6 +83,7 @@ def _empty_study(stored: StoredRun) -> Study:
         new_index=samples["new_index"],
         settings=stored.setup["settings"],
         pilot_of=stored.pilot_of,
+        seed=stored.setup["seed"],
     )
 
 

@@ -46,6 +46,8 @@ class Study:
     source: Source | None = None
     pilot_of: int | None = None
     """If ``splits`` are a sample: of how many."""
+    seed: int = 0
+    """The run's, which also seeds a meta-model."""
 
     def name_of(self, model: str | None) -> str:
         """A model's name, which the user may leave out if there is only one."""

@@ -27,7 +27,7 @@ from dcv.stacking.features import Column
 from dcv.stacking.meta import Recipe
 from dcv.stacking.nesting import Nesting, fewer_folds, nest
 from dcv.stacking.pool import Pool, columns_for, recipe_for, source_of
-from dcv.stacking.refitting import narrowed
+from dcv.stacking.refitting import for_any_meta_model, narrowed
 from dcv.stacking.weights import Truth
 
 STACK = "stack"
@@ -85,13 +85,15 @@ def _on_few_enough_splits(study: Study) -> tuple[Study, str]:
         return study, ""
     remark = f"on {len(folds)} folds, since {len(study.splits):,} splits have too many pairs"
     warn(f"The stack and its base models are assessed {remark}.")
-    return study_of(run_study(replace(study, splits=folds, records={}), "record")), f"; {remark}"
+    merged = run_study(replace(study, splits=folds, records={}), "record", is_aside=True)
+    return study_of(merged), f"; {remark}"
 
 
 def _inner_records(
     source: Source, members: Sequence[Model], columns: Sequence[Column], nesting: Nesting
 ) -> dict[str, Record]:
     models = [replace(m, methods=(c.method,)) for m, c in zip(members, columns, strict=True)]
+    models = [for_any_meta_model(model, source.options) for model in models]
     round = Round(0, nesting.inner, Outputs(responses=True))
     collector = Collector(Plan.of(narrowed(source.workload, models), round), "record")
     records = collector.run(source.options).records(round)

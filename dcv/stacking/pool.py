@@ -66,9 +66,13 @@ def recipe_for(study: Study, final_estimator: Any, passthrough: bool) -> Recipe:
         final_estimator = default_estimator(is_classifier) if passthrough else ConvexWeights()
     if isinstance(final_estimator, GreedyWeights) and final_estimator.scoring is None:
         main = study.metrics[0]
+        if main.lacks_code:
+            raise ValueError(
+                f"The scorer {main.name!r} is your own, and a store holds no code. Pass it again, "
+                "as GreedyWeights(scorer)."
+            )
         final_estimator = clone(final_estimator).set_params(scoring=main.standard or main.scorer)
-    seed = study.source.workload.seed if study.source else 0
-    return Recipe(final_estimator, is_classifier, passthrough, seed)
+    return Recipe(final_estimator, is_classifier, passthrough, study.seed)
 
 
 def columns_for(study: Study, recipe: Recipe, models: str | Sequence[str] | None) -> list[Column]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from dcv.core.model import Model
+from dcv.core.model import Model, task_of
 from dcv.core.options import RunOptions
 from dcv.core.splits import Splits
 from dcv.engine.collecting import Collector
@@ -17,6 +17,16 @@ def narrowed(workload: Workload, models: Sequence[Model]) -> Workload:
     """Only what fitting and predicting with these models takes."""
     data = replace(workload.data, X_new=None)
     return replace(workload, data=data, models=tuple(models), metrics=(), extract=None)
+
+
+def for_any_meta_model(model: Model, options: RunOptions) -> Model:
+    """With a store, it also keeps the response that another kind of meta-model would read."""
+    if options.store is None or task_of(model.estimator) != "classification":
+        return model
+    others: tuple[str, ...] = ("decision_function", "predict")
+    if hasattr(model.estimator, "predict_proba"):
+        others = ("predict_proba",)
+    return replace(model, methods=tuple(dict.fromkeys([*model.methods, *others])))
 
 
 def refit_round(workload: Workload, number: int = 0) -> Round:

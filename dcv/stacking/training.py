@@ -22,7 +22,7 @@ from dcv.fitting.workload import Workload
 from dcv.stacking.features import Column
 from dcv.stacking.meta import MetaModel, Recipe
 from dcv.stacking.pool import Pool
-from dcv.stacking.refitting import fitted_models, narrowed, refit, refit_round
+from dcv.stacking.refitting import fitted_models, for_any_meta_model, narrowed, refit, refit_round
 from dcv.stacking.weights import Truth
 
 Trained = tuple[MetaModel, Mapping[str, Any]]
@@ -40,7 +40,8 @@ class Training:
 
     def on_folds(self, splits: Splits, options: RunOptions) -> Trained:
         self.recipe.warn_of_leak(splits)
-        workload = Workload(self.data, tuple(map(self._on_codes, self.models)), self.recipe.seed)
+        models = tuple(for_any_meta_model(self._on_codes(model), options) for model in self.models)
+        workload = Workload(self.data, models, self.recipe.seed)
         folds, whole = Round(0, splits, Outputs(responses=True)), refit_round(workload, 1)
         # Weights may spare some models their refit. Otherwise refits run beside the folds.
         rounds = [folds] if self.recipe.is_mean else [whole, folds]

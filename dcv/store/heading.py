@@ -28,6 +28,8 @@ class Label:
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     pilot_of: int | None = None
     """If the run's splits are a sample: of how many."""
+    is_aside: bool = False
+    """Whether the run is only a step of another call, so that ``load`` should pass it over."""
 
 
 @dataclass(frozen=True, eq=False)
