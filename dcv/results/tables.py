@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.arrays import Array
+from dcv.core.errors import warn
 from dcv.core.outcome import Origin
-from dcv.results.inference.layout import warn_of_pooled_ranks
+from dcv.results.inference.layout import tried, warn_of_pooled_ranks
 from dcv.results.record import Record
 from dcv.results.scores import pooled_score, split_scores
 from dcv.results.study import Study
@@ -28,8 +29,19 @@ def scores_table(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
 def pooled_table(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
     for metric in metrics:
         warn_of_pooled_ranks(study, metric)
+    _warn_of_gaps(study)
     columns = {m.name: [pooled_score(study, name, m) for name in study.records] for m in metrics}
     return pd.DataFrame(columns, model_index(study))
+
+
+def _warn_of_gaps(study: Study) -> None:
+    wanted = tried(study)
+    lacking = [name for name, r in study.records.items() if 0 < r.done.sum() < wanted.sum()]
+    if lacking:
+        warn(
+            f"The pooled score of {', '.join(map(repr, lacking))} leaves out splits that failed or "
+            "were not run, which may be the hard ones. summary() allows for that."
+        )
 
 
 def predictions_table(study: Study) -> pd.DataFrame:

@@ -79,6 +79,13 @@ def test_a_model_cannot_win_by_skipping_the_hard_fold(y_real, cv, scoring, how):
     assert "only" in result.compare("skips", "honest").note
 
 
+def test_a_pooled_score_with_gaps_comes_with_a_warning(y_real):
+    with pytest.warns(FitFailedWarning):
+        result = run({"whole": Says(y_real), "skips": Says(y_real, needs=7)}, y_real)
+    with pytest.warns(UserWarning, match="of 'skips' leaves out splits"):
+        result.pooled()
+
+
 def test_models_that_all_have_gaps_are_ranked_on_what_they_share(y_real):
     hard = 100 * (np.arange(60) == 7)
     models = {
