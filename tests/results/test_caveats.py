@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import RepeatedKFold
 
 from tests.results.runs import Believes, Says, beliefs, noisy, run
@@ -38,3 +39,12 @@ def test_a_metric_that_rests_on_a_rare_class(count, is_noted):
     assert ("A class has under 20" in result.summary().note.iloc[0]) == is_noted
     assert ("A class has under 20" in result.compare(*result.models).note) == is_noted
     assert result.summary("accuracy").note.iloc[0] == ""
+
+
+@pytest.mark.parametrize("scoring", ["accuracy", "f1_macro"])
+def test_a_baseline_that_leave_one_out_makes_always_wrong(scoring):
+    y = np.arange(60) % 2
+    models = {"majority": DummyClassifier(), "skilled": Believes(beliefs(y, 1, seed=0))}
+    table = run(models, y, cv="loo").summary(scoring)
+    assert table.score["majority"] == 0 and "Worse than guessing" in table.note["majority"]
+    assert table.note["skilled"] == ""

@@ -6,12 +6,15 @@ from dcv.core.arrays import BoolArray
 from dcv.results.inference import layout
 from dcv.results.inference.methods import Method, Pooled
 from dcv.scoring.formulas import is_mean_of_rows, range_of
+from dcv.scoring.metric import Metric
 from dcv.scoring.sums import as_sums
 
 # Rules of thumb that flag the cases in which benchmarks/coverage.py finds too little coverage.
 _FEWEST_OF_A_CLASS = 20
 _FEWEST_FOR_A_LOSS = 100
 _MOST_SKEW = 0.3
+
+_ACCURACY = Metric.of("accuracy")
 
 
 def caveats(method: Method) -> list[str]:
@@ -33,7 +36,27 @@ def caveats(method: Method) -> list[str]:
 
 def caveats_of(method: Method, model: str) -> list[str]:
     """Those that hold for one model's own score."""
-    if range_of(method.metric.standard) != (-np.inf, 0) or not method.scored(model).any():
+    if not method.scored(model).any():
+        return []
+    return _of_long_tail(method, model) + _of_tilted_classes(method, model)
+
+
+def _of_tilted_classes(method: Method, model: str) -> list[str]:
+    study = method.study
+    is_pooled = isinstance(method, Pooled) and len(study.splits) > 1
+    if not (is_pooled and study.target.is_single_label):
+        return []
+    predictions = method.pool.predictions(model, _ACCURACY, method.scored(model))
+    if not predictions.score(_ACCURACY).values[0] < 1 / len(study.target.classes):
+        return []
+    return [
+        "Worse than guessing, perhaps only because leaving rows out makes their class rarer in "
+        "training: prefer stratified folds."
+    ]
+
+
+def _of_long_tail(method: Method, model: str) -> list[str]:
+    if range_of(method.metric.standard) != (-np.inf, 0):
         return []
     kept = method.pool.answered(model, method.metric)
     # A small sample has most likely missed the rare large errors, so it cannot show them.
