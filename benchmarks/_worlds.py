@@ -13,9 +13,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 class World:
     """y depends equally on each of some normal features. Classes are the sign of that y.
 
-    Groups of 2 to 8 rows share half the variance of the features and of the noise. In a time
-    series, both follow their last value with a correlation of 0.5. Heavy-tailed noise is
-    Student's t with 3 degrees of freedom. A rare class is the top eighth or so of y.
+    Groups of 2 to 8 rows, or sites of 15, share half the variance of the features and of the
+    noise. In a time series, both follow their last value with a correlation of 0.5. Heavy-tailed
+    noise is Student's t with 3 degrees of freedom. A rare class is the top eighth or so of y.
     """
 
     is_classification: bool
@@ -28,8 +28,9 @@ class World:
         """X, y and groups."""
         n = n or self.n_rows
         values, groups = rng.normal(size=(n, self.n_features + 1)), None
-        if self.structure == "grouped":
-            groups = np.repeat(np.arange(n), rng.integers(2, 9, n))[:n]
+        if self.structure in ("grouped", "four sites"):
+            sizes = rng.integers(2, 9, n) if self.structure == "grouped" else 15
+            groups = np.repeat(np.arange(n), sizes)[:n]
             values = (values + rng.normal(size=values.shape)[groups]) / np.sqrt(2)
         elif self.structure == "time series":
             values = lfilter([np.sqrt(0.75)], [1, -0.5], values, axis=0)

@@ -30,6 +30,7 @@ SPLITTERS = {
     "leave-one-out": "loo",
     "group 5-fold": 5,
     "leave-one-group-out": "loo",
+    "leave one of 4 sites out": "loo",
     "time series": TimeSeriesSplit(5),
 }
 REGRESSION, CLASSIFICATION = World(False), World(True)
@@ -43,6 +44,8 @@ COVERAGE = {
     | dict.fromkeys(["10 × 10-fold", "15 shuffles"], _CLASSES[:2]),
     World(False, "grouped"): dict.fromkeys(OF_GROUPS, _NUMBERS),
     World(True, "grouped"): dict.fromkeys(OF_GROUPS, _CLASSES),
+    World(False, "four sites"): {"leave one of 4 sites out": _NUMBERS},
+    World(True, "four sites"): {"leave one of 4 sites out": ["accuracy", "roc_auc"]},
     World(False, "time series"): {"time series": _NUMBERS},
     World(True, "time series"): {"time series": ["accuracy"]},
     World(False, signal=0): {"leave-one-out": _NUMBERS},
@@ -76,8 +79,9 @@ def coverage(world, metrics, count=N_DATA_SETS) -> Iterator[Row]:
     for splitter, metric in means.index.droplevel([2, 3]).unique():
         of = means.xs((splitter, metric), level=[0, 1])
         detail = ", ".join(f"{name} {share:.3f}" for name, share in of["covers"].items())
-        if noted := of["noted"].max():
-            detail += f"; a note in {noted:.0%} of summaries"
+        if of["covers"].min() < 0.9:
+            noted = of["misses with a note"].sum() / (1 - of["covers"]).sum()
+            detail += f"; {noted:.0%} of the misses had a note"
         work = f"{splitter}, {SHORT.get(metric, metric)}{_unusual(world)}"
         yield Row(work, "coverage", of["covers"].min(), at_least=0.9, detail=detail)
 
@@ -131,18 +135,19 @@ def _covered(rng, world, metrics):
             found |= _checked(splitter, metric, result.summary(metric), truths[metric])
         if splitter == "leave-one-group-out":
             site = result.summary_by(data[2] % 2, wanted[0]).xs(0, level=1)
-            found |= _checked("one of two sites", wanted[0], site, truths[wanted[0]])
+            found |= _checked("summary_by, half of the groups", wanted[0], site, truths[wanted[0]])
         if splitter == "leave-one-group-out" and MSE in wanted:
             of_units = {name: _mse_of_units(model, *fresh) for name, model in models.items()}
-            found |= _checked("per unit", MSE, result.per_unit().summary(MSE), of_units)
+            found |= _checked("per_unit", MSE, result.per_unit().summary(MSE), of_units)
     return found
 
 
 def _checked(splitter, metric, table, truths):
     found = {}
     for name, truth in truths.items():
-        found[splitter, metric, "covers", name] = table.low[name] <= truth <= table.high[name]
-        found[splitter, metric, "noted", name] = bool(table.note[name])
+        covers = table.low[name] <= truth <= table.high[name]
+        found[splitter, metric, "covers", name] = covers
+        found[splitter, metric, "misses with a note", name] = not covers and bool(table.note[name])
     return found
 
 
