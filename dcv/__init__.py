@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dcv import plot as plot
     from dcv.compat.curves import learning_curve as learning_curve
     from dcv.compat.curves import validation_curve as validation_curve
     from dcv.compat.permutation import permutation_test_score as permutation_test_score
@@ -67,10 +68,12 @@ _HOMES = {
 }
 
 __version__ = "0.1.0"
-__all__ = list(_HOMES)
+__all__ = [*_HOMES, "plot"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("dcv.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'dcv' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"dcv.{_HOMES[name]}"), name)

@@ -1,11 +1,16 @@
 """One HTML file that says which model to choose, and shows why."""
 
 import os
+from collections.abc import Callable, Iterator
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from dcv import __version__
+from dcv.reporting.blocks import Block, Section, aside
 from dcv.reporting.destination import replacing
-from dcv.results.result import Result, study_of
+from dcv.reporting.sections import design, diagnostics, models, running, verdict, worst
+from dcv.reporting.subject import NothingToShow, Subject
+from dcv.results.result import Result
 
 _TEMPLATES = Environment(
     loader=PackageLoader("dcv.reporting"),
@@ -14,6 +19,17 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_SECTIONS: dict[str, tuple[str, Callable[[Subject], list[Block]]]] = {
+    "models": ("Models", models.models),
+    "scores": ("Scores per split", design.scores),
+    "splits": ("Splits", design.splits),
+    "predictions": ("Out-of-fold predictions", diagnostics.diagnostics),
+    "worst": ("Worst-predicted samples", worst.worst),
+    "errors": ("Shared errors", diagnostics.correlation),
+    "stack": ("Stack weights", diagnostics.weights),
+    "time": ("Time", running.time),
+    "failures": ("Failures", running.failures),
+}
 
 
 def report(result: Result, path: str | os.PathLike[str]) -> None:
@@ -22,10 +38,27 @@ def report(result: Result, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     result : Result
+        From ``evaluate``, ``load``, ``combine`` or, to include a stack, ``assess_stack``.
     path : path
         Its folder must exist. A file that is already there is replaced once the report is whole.
     """
-    study_of(result)
+    subject = Subject.of(result)
     with replacing(path) as file:
-        tables = {"Models": result.summary(), "Time": result.work, "Failures": result.failures}
-        file.write(_TEMPLATES.get_template("report.html").render(tables=tables))
+        page = _TEMPLATES.get_template("report.html").render(
+            target=design.target_name(subject.study),
+            facts=design.facts(subject.study),
+            verdict=verdict.verdict(subject),
+            sections=list(_sections(subject)),
+            version=__version__,
+        )
+        file.write(page)
+
+
+def _sections(subject: Subject) -> Iterator[Section]:
+    for anchor, (title, blocks_of) in _SECTIONS.items():
+        try:
+            blocks = blocks_of(subject)
+        except NothingToShow as reason:
+            blocks = [aside(reason)]
+        if blocks:
+            yield Section(anchor, title, blocks)

@@ -1,0 +1,143 @@
+"""The plots of the report, one at a time.
+
+Each function takes a ``Result``, draws on ``ax`` or else on a new pyplot figure, and returns the
+axes. ``model`` is a model's name, by default the best. ``models`` is a list of names, by default
+the best few. ``output`` is the name or position of a column of y, if y has several.
+
+Predictions are taken one per (split, sample), and weighted by the result's ``score_weights``.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from dcv.core.errors import warn
+from dcv.reporting import charts
+from dcv.reporting.answers import Answers, output_position
+from dcv.reporting.subject import Subject
+from dcv.results.result import Result, study_of
+
+__all__ = [
+    "calibration",
+    "confusion",
+    "error_correlation",
+    "predictions",
+    "residuals",
+    "roc",
+    "scores",
+    "splits",
+    "summary",
+    "weights",
+    "work",
+]
+
+
+def summary(
+    result: Result,
+    scoring: Any = None,
+    level: float = 0.95,
+    *,
+    models: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The scores and intervals of ``result.summary``. A model that is clearly worse is grey."""
+    return _drawn(charts.summary(Subject.of(result, scoring, level), models), ax)
+
+
+def scores(
+    result: Result,
+    scoring: Any = None,
+    *,
+    models: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The score on each split: as dots, as boxes past 100 splits, or as lines over time."""
+    return _drawn(charts.scores(Subject.of(result, scoring), models), ax)
+
+
+def splits(result: Result, *, ax: Axes | None = None) -> Axes:
+    """The samples that each split trains on and tests, above their targets and groups."""
+    return _drawn(charts.splits(study_of(result)), ax)
+
+
+def confusion(
+    result: Result, model: str | None = None, *, output: Any = None, ax: Axes | None = None
+) -> Axes:
+    """The confusion matrix, coloured by row. Of many classes, the most confused are shown."""
+    return _of_model(charts.confusion, result, model, output, ax)
+
+
+def roc(
+    result: Result, model: str | None = None, *, output: Any = None, ax: Axes | None = None
+) -> Axes:
+    """The pooled ROC curve of the second class, or of each large class against the rest.
+
+    To compare models, call it again with the same axes.
+    """
+    return _of_model(charts.roc, result, model, output, ax)
+
+
+def calibration(
+    result: Result, model: str | None = None, *, output: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Frequency against probability in ten bins, for the second class or else the likeliest.
+
+    To compare models, call it again with the same axes.
+    """
+    return _of_model(charts.calibration, result, model, output, ax)
+
+
+def predictions(
+    result: Result, model: str | None = None, *, output: Any = None, ax: Axes | None = None
+) -> Axes:
+    """The truth against a regressor's predictions."""
+    return _of_model(charts.predictions, result, model, output, ax)
+
+
+def residuals(
+    result: Result, model: str | None = None, *, output: Any = None, ax: Axes | None = None
+) -> Axes:
+    """The truth less a regressor's prediction, against the prediction, with a running mean."""
+    return _of_model(charts.residuals, result, model, output, ax)
+
+
+def error_correlation(
+    result: Result, *, models: Sequence[str] | None = None, ax: Axes | None = None
+) -> Axes:
+    """The correlation between models of their residuals, or for classifiers of being wrong."""
+    return _drawn(charts.error_correlation(Subject.of(result), models), ax)
+
+
+def weights(result: Result, model: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """The weights that the stack in a result of ``assess_stack`` had on each split."""
+    return _drawn(charts.weights(Subject.of(result), model), ax)
+
+
+def work(result: Result, *, ax: Axes | None = None) -> Axes:
+    """The seconds that the slowest models spent on fitting, and on predicting and scoring."""
+    return _drawn(charts.work(Subject.of(result)), ax)
+
+
+def _of_model(
+    chart_of: Callable[[Answers, str], charts.Chart],
+    result: Result,
+    model: str | None,
+    output: Any,
+    ax: Axes | None,
+) -> Axes:
+    subject = Subject.of(result)
+    position, name = output_position(subject.study, output), subject.model(model)
+    return _drawn(chart_of(Answers.of(subject.study, name, position), subject.label(name)), ax)
+
+
+def _drawn(chart: charts.Chart, ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot  # only here, since it picks a backend
+
+        ax = pyplot.figure(figsize=chart.inches, layout="constrained").add_subplot()
+    elif not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one Matplotlib Axes; got {type(ax).__name__}.")
+    if chart.caveat:
+        warn(chart.caveat)
+    return chart.on(ax)

@@ -1,0 +1,127 @@
+"""A model's predictions beside the truth.
+
+There is a row for each (split, sample). A mean over the splits would be an ensemble, and flatter.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from dcv.core.arrays import Array, FloatArray, IntArray
+from dcv.core.errors import check_choice
+from dcv.reporting.subject import NothingToShow
+from dcv.reporting.wording import shortened
+from dcv.results.study import Study
+
+
+def output_names(study: Study) -> list[Any]:
+    """The columns of y, by name if they have names."""
+    target = study.target
+    if target.y is None or target.task == "other":
+        raise NothingToShow("Only classifiers and regressors have predictions to set against y.")
+    width = len(target.values[0].ravel()) if target.values.ndim > 1 else 1
+    return list(getattr(target.y, "columns", range(width)))
+
+
+def output_position(study: Study, output: Any) -> int:
+    names = output_names(study)
+    if output is None:
+        if len(names) > 1:
+            raise ValueError(f"y has {len(names)} columns; choose one, as in output={names[0]!r}.")
+        return 0
+    if output not in names and isinstance(output, Integral) and 0 <= int(output) < len(names):
+        return int(output)
+    check_choice("output", output, names)
+    return names.index(output)
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """One model on one column of y."""
+
+    study: Study
+    model: str
+    output: int
+    rows: IntArray
+    """Places in the responses: those of the splits that are done, unless they weigh nothing."""
+
+    @classmethod
+    def of(cls, study: Study, model: str, output: int) -> Self:
+        tests = study.splits.tests
+        kept = np.repeat(study.records[model].done, tests.sizes)
+        if study.score_weights is not None:
+            kept &= study.score_weights[tests.values] > 0
+        if not kept.any():
+            raise NothingToShow(f"Model {model!r} has no predictions; see the failures.")
+        return cls(study, model, output, np.flatnonzero(kept))
+
+    @cached_property
+    def samples(self) -> IntArray:
+        return self.study.splits.tests.values[self.rows]
+
+    @cached_property
+    def weights(self) -> FloatArray:
+        weights = self.study.score_weights
+        return np.ones(len(self.rows)) if weights is None else weights[self.samples]
+
+    @cached_property
+    def truth(self) -> Array:
+        return self._column(self.study.target.values)[self.samples]
+
+    @cached_property
+    def predicted(self) -> Array:
+        return self._column(self._response("predict"))[self.rows]
+
+    @cached_property
+    def residuals(self) -> FloatArray:
+        """The truth less the prediction."""
+        return self.truth.astype(np.float64) - self.predicted.astype(np.float64)
+
+    @property
+    def classes(self) -> Array:
+        if not self.study.target.has_classes:
+            raise NothingToShow("This plot is for classifiers; for regressors, plot residuals.")
+        return self.study.target.classes_by_output[self.output]
+
+    @cached_property
+    def true_codes(self) -> IntArray:
+        return np.asarray(pd.Index(self.classes).get_indexer(self.truth))
+
+    @cached_property
+    def predicted_codes(self) -> IntArray:
+        """-1 for a label that y does not have."""
+        return np.asarray(pd.Index(self.classes).get_indexer(self.predicted))
+
+    def has(self, method: str) -> bool:
+        return method in self.study.records[self.model].responses
+
+    def by_class(self, method: str) -> FloatArray:
+        """Probabilities or decision values, with a column for each class."""
+        n_classes, response = len(self.classes), self._response(method)
+        if response.ndim == 3:
+            return response[self.rows, self.output, :n_classes]
+        if response.ndim == 1 or not self.study.target.is_single_label:
+            second = self._column(response)[self.rows]
+            response = np.column_stack([(method == "predict_proba") - second, second])
+        elif len(self.rows) < len(response):
+            response = response[self.rows]
+        if response.shape[1] != n_classes:
+            raise NothingToShow(f"The {method} of model {self.model!r} is not one for each class.")
+        return response
+
+    def titled(self, label: str) -> str:
+        """``label``, with the output if there are several."""
+        names = output_names(self.study)
+        return label if len(names) == 1 else f"{label}, output {shortened(names[self.output], 20)}"
+
+    def _column(self, values: Array) -> Array:
+        return values.reshape(len(values), -1)[:, self.output]
+
+    def _response(self, method: str) -> Array:
+        if not self.has(method):
+            raise NothingToShow(f"Model {self.model!r} has no {method}, or it was not kept.")
+        return self.study.records[self.model].responses[method]

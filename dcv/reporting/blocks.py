@@ -1,0 +1,108 @@
+"""What a page is made of. The template lays out each kind, and escapes its text."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dcv.reporting.charts import Chart
+from dcv.reporting.pictures import as_data_uri
+from dcv.reporting.subject import NothingToShow
+from dcv.reporting.wording import shortened
+
+_LONGEST_CELL = 160
+
+
+class Block:
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.lower()
+
+
+@dataclass(frozen=True)
+class Text(Block):
+    text: str
+    role: str = "plain"
+    """Or "lead", "aside", "caution" or "code"."""
+
+
+@dataclass(frozen=True)
+class Table(Block):
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    numeric: Sequence[bool]
+    caption: str = ""
+
+    @classmethod
+    def of(cls, columns: Sequence["Column"], caption: str = "") -> "Table":
+        cells = [[shortened(cell, _LONGEST_CELL) for cell in column.cells] for column in columns]
+        headings = [shortened(column.heading, 40) for column in columns]
+        rows = list(zip(*cells, strict=True))
+        return cls(headings, rows, [column.is_numeric for column in columns], caption)
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    cells: Sequence[Any]
+    is_numeric: bool = True
+
+
+@dataclass(frozen=True)
+class Picture(Block):
+    chart: Chart
+    source: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Row(Block):
+    """Side by side where there is room."""
+
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Fold(Block):
+    title: str
+    blocks: Sequence[Block]
+    is_open: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    anchor: str
+    title: str
+    blocks: Sequence[Block]
+
+
+def picture(
+    chart_of: Callable[..., Chart], *arguments: Any, inches: tuple[float, float] | None = None
+) -> Block:
+    """The chart, or the reason why there is none."""
+    try:
+        chart = chart_of(*arguments)
+    except NothingToShow as reason:
+        return aside(reason)
+    chart = replace(chart, inches=inches or chart.inches)
+    return Picture(chart, as_data_uri(chart))
+
+
+def aside(text: object) -> Text:
+    return Text(shortened(text, 1000), "aside")
+
+
+def caution(text: object) -> Text:
+    return Text(shortened(text, 1000), "caution")
+
+
+def long_table(columns: Sequence[Column], shown: int, most: int, noun: str) -> list[Block]:
+    """The first rows in sight, more in a fold, and a count of those that are left out."""
+
+    def part(rows: slice) -> Table:
+        return Table.of([Column(c.heading, c.cells[rows], c.is_numeric) for c in columns])
+
+    total = len(columns[0].cells)
+    if total <= shown:
+        return [part(slice(None))]
+    rest = min(total, most) - shown
+    title = f"The next {rest:,} of {total:,} {noun}" if total > most else f"The other {rest:,}"
+    return [part(slice(shown)), Fold(title, [part(slice(shown, most))])]

@@ -1,0 +1,105 @@
+"""How well a classifier ranks, and whether its probabilities can be taken at their word."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from sklearn.metrics import auc, roc_curve
+
+from dcv.core.arrays import Array, BoolArray, FloatArray
+from dcv.reporting.answers import Answers
+from dcv.reporting.charts.chart import COLOURS, GREY, SQUARE, Chart, literal, next_colour
+from dcv.reporting.subject import NothingToShow
+from dcv.reporting.wording import distinct, shortened
+from dcv.results.inference import layout
+from dcv.scoring.metric import Metric
+
+_STEPS_OF_A_CURVE = 400
+_BINS = 10
+
+
+def roc(answers: Answers, label: str) -> Chart:
+    classes = answers.classes
+    has_margins = answers.has("decision_function") and not answers.has("predict_proba")
+    said = answers.by_class("decision_function" if has_margins else "predict_proba")
+    if len(classes) == 2:
+        codes, names, part = [1], [label], f"{shortened(classes[1], 20)} as positive"
+    else:
+        sizes = np.bincount(answers.true_codes, answers.weights)
+        codes = sorted(np.argsort(-sizes, kind="stable")[: len(COLOURS)].tolist())
+        names, part = distinct(classes[codes], 20), label
+        part += f"\n(the {len(codes)} largest of {len(classes):,} classes)" * (
+            len(codes) < len(classes)
+        )
+    found = {
+        name: _curve(answers.true_codes == code, said[:, code], answers.weights)
+        for name, code in zip(names, codes, strict=True)
+    }
+    curves = {name: curve for name, curve in found.items() if curve is not None}
+    if not curves:
+        raise NothingToShow("A ROC curve needs predictions for samples of two classes.")
+
+    def draw(ax: Axes) -> None:
+        _diagonal(ax, "False positive rate", "True positive rate")
+        for name, (false, true, area) in curves.items():
+            ax.plot(false, true, color=next_colour(ax), label=literal(f"{name} (AUC {area:.3f})"))
+        ax.legend(loc="lower right", fontsize="small")
+
+    caption = "Each class against the rest. " * (len(classes) > 2)
+    caption += "The splits are pooled, so the area can differ from the mean of theirs."
+    caveat = layout.POOLED_RANKS * layout.pools_ranks(answers.study, Metric.of("roc_auc"))
+    return Chart(f"ROC: {answers.titled(part)}", draw, SQUARE, caption, caveat)
+
+
+def calibration(answers: Answers, label: str) -> Chart:
+    classes, probabilities = answers.classes, answers.by_class("predict_proba")
+    if len(classes) == 2:
+        said, happened = probabilities[:, 1], answers.true_codes == 1
+        event = shortened(classes[1], 20)
+    else:
+        said = probabilities.max(axis=1)
+        happened, event = probabilities.argmax(axis=1) == answers.true_codes, "the likeliest class"
+    known = np.isfinite(said)
+    if not known.any():
+        raise NothingToShow(f"The probabilities of model {answers.model!r} are all missing.")
+    promised, observed, shares = _binned(said[known], happened[known], answers.weights[known])
+
+    def draw(ax: Axes) -> None:
+        _diagonal(ax, "Predicted probability", "Observed frequency")
+        colour = next_colour(ax)
+        ax.plot(promised, observed, color=colour, linewidth=1, label=literal(label))
+        ax.scatter(promised, observed, s=6 + 300 * shares, color=colour, zorder=3, clip_on=False)
+        ax.legend(loc="best", fontsize="small")
+
+    caption = (
+        "On the diagonal, probabilities mean what they say. A dot's area shows how many "
+        "predictions it holds; small dots are noisy."
+    )
+    return Chart(f"Calibration: {answers.titled(event)}", draw, SQUARE, caption)
+
+
+def _curve(
+    is_positive: BoolArray, said: FloatArray, weights: FloatArray
+) -> tuple[Array, Array, float] | None:
+    """The area is that of the whole curve, of which only as much is kept as the eye can see."""
+    # A model that never saw a class has no decision value for it, and so ranks it last.
+    said = np.nan_to_num(said.astype(np.float64), nan=-1e300, neginf=-1e300, posinf=1e300)
+    if is_positive.all() or not is_positive.any():
+        return None
+    false, true, _ = roc_curve(is_positive, said, sample_weight=weights)
+    steps = np.floor((false + true) * _STEPS_OF_A_CURVE / 2)
+    moves_on = np.diff(steps) > 0
+    kept = np.r_[True, moves_on] | np.r_[moves_on, True]
+    return false[kept], true[kept], float(auc(false, true))
+
+
+def _binned(said: FloatArray, happened: BoolArray, weights: FloatArray) -> tuple[Array, ...]:
+    """For each bin that has any: the mean probability, the frequency, and its share of the rows."""
+    bins = np.searchsorted(np.linspace(0, 1, _BINS + 1)[1:-1], said)
+    sizes, promised, observed = (np.bincount(bins, weights * x) for x in (1, said, happened))
+    filled = sizes > 0
+    sizes = sizes[filled]
+    return promised[filled] / sizes, observed[filled] / sizes, sizes / sizes.sum()
+
+
+def _diagonal(ax: Axes, across: str, upwards: str) -> None:
+    ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle="--")
+    ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), xlabel=across, ylabel=upwards)

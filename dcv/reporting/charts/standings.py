@@ -1,0 +1,156 @@
+"""The models' scores: overall with intervals, and split by split."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from dcv.core.arrays import BoolArray, FloatArray
+from dcv.reporting.charts.chart import (
+    BLUE,
+    COLOURS,
+    GREY,
+    WIDE,
+    Chart,
+    literal,
+    name_rows,
+    tall_enough_for,
+)
+from dcv.reporting.subject import NothingToShow, Subject
+from dcv.results.inference.layout import follows_time, must_pool
+from dcv.results.scores import split_scores
+
+_MOST_MODELS = 20
+_MOST_DOTS = 100
+_MOST_STEPS = 500
+_FAR_BEHIND = 50
+
+
+def summary(subject: Subject, models: Sequence[str] | None = None) -> Chart:
+    table = subject.summary.loc[subject.models(models, _MOST_MODELS)]
+    if table["score"].isna().all():
+        raise NothingToShow(f"No model has a score for {subject.metric.name}; see the failures.")
+    score, low, high = table[["score", "low", "high"]].to_numpy(float).T
+    is_whole = table["splits"].to_numpy() == subject.summary["splits"].max()
+    is_far = _far_behind(np.fmin(low, score), np.fmax(high, score))
+    colours = np.where(table["distinguishable"] | ~is_whole, GREY, BLUE)
+    labels = [
+        subject.label(name) + ("" if whole else " (incomplete)")
+        for name, whole in zip(table.index, is_whole, strict=True)
+    ]
+
+    def draw(ax: Axes) -> None:
+        near = np.flatnonzero(~is_far)
+        ax.hlines(near, low[near], high[near], colors=list(colours[near]), linewidth=2)
+        ax.scatter(score[near], near, c=colours[near], s=40, zorder=3)
+        _point_off_the_axis(ax, np.where(is_far, score, np.nan))
+        name_rows(ax, labels)
+        ax.set_xlabel(literal(f"{subject.metric.name} (higher is better)"))
+
+    caption = "Blue: the best model, and the complete ones that cannot be told apart from it."
+    caption += " The comparison is paired, so it can separate models whose intervals overlap."
+    title = f"Score and {subject.level * 100:g}% interval{subject.among(labels)}"
+    is_alone = len(subject.study.records) == 1
+    return Chart(title, draw, tall_enough_for(len(table)), "" if is_alone else caption)
+
+
+def scores(subject: Subject, models: Sequence[str] | None = None) -> Chart:
+    study, metric = subject.study, subject.metric
+    if study.splits.tests.sizes.max() == 1:
+        raise NothingToShow(
+            "Each split tests a single sample, so its score says little or is undefined. The "
+            "summary and the plots of the predictions cover all the splits together."
+        )
+    in_time = follows_time(study.splits)
+    names = subject.models(models, len(COLOURS) if in_time else _MOST_MODELS)
+    values = np.array([split_scores(study, name, metric) for name in names])
+    values = np.where(np.isfinite(values), values, np.nan)
+    if np.isnan(values).all():
+        raise NothingToShow(f"No split has a score for {metric.name}.")
+    caveat = (
+        "These test sets are too small, too few or too alike within for their scores to be "
+        "averaged; the summary pools the predictions instead."
+    ) * (len(study.splits) > 1 and must_pool(study, metric))
+    title = f"Score on each split{subject.among(names)}"
+    return (_over_time if in_time else _by_model)(subject, names, values, title, caveat)
+
+
+def _by_model(
+    subject: Subject, names: list[str], values: FloatArray, title: str, caveat: str
+) -> Chart:
+    n_splits = values.shape[1]
+    lowest, highest = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+    is_far = _far_behind(lowest, highest)
+    near = np.flatnonzero(~is_far)
+
+    def draw(ax: Axes) -> None:
+        (_dots if n_splits <= _MOST_DOTS else _boxes)(ax, values[near], near.astype(float))
+        for row in range(0, len(names), 2):
+            ax.axhspan(row - 0.5, row + 0.5, color=GREY, alpha=0.1, linewidth=0)
+        _point_off_the_axis(ax, np.where(is_far, highest, np.nan), "at most ")
+        name_rows(ax, [subject.label(name) for name in names])
+        ax.set_xlabel(literal(subject.metric.name))
+
+    caption = (
+        "A dot for each split, the first split uppermost in each row."
+        if n_splits <= _MOST_DOTS
+        else "Each box holds the middle half of the splits, and its whiskers all of them."
+    )
+    return Chart(title, draw, tall_enough_for(len(names)), caption, caveat)
+
+
+def _dots(ax: Axes, values: FloatArray, rows: FloatArray) -> None:
+    n_splits = values.shape[1]
+    offsets = np.linspace(-0.25, 0.25, n_splits) * (n_splits > 1)
+    ax.scatter(values.ravel(), (rows[:, None] + offsets).ravel(), s=18, c=BLUE, alpha=0.6, lw=0)
+
+
+def _boxes(ax: Axes, values: FloatArray, rows: FloatArray) -> None:
+    quartiles = [
+        np.quantile(row[~np.isnan(row)], np.linspace(0, 1, 5))
+        if np.isfinite(row).any()
+        else row[:5]
+        for row in values
+    ]
+    lowest, lower, median, upper, highest = np.transpose(quartiles)
+    ax.hlines(rows, lowest, highest, colors=BLUE, linewidth=1)
+    ax.hlines(rows, lower, upper, colors=BLUE, linewidth=9, alpha=0.45)
+    ax.scatter(median, rows, marker="|", c=BLUE, s=110)
+
+
+def _over_time(
+    subject: Subject, names: list[str], values: FloatArray, title: str, caveat: str
+) -> Chart:
+    numbers = subject.study.splits.numbers
+    is_far = _far_behind(np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1))
+
+    def draw(ax: Axes) -> None:
+        marker = "o" if len(numbers) <= _MOST_DOTS else ""
+        for at, (name, row) in enumerate(zip(names, values, strict=True)):
+            label = subject.label(name) + (" (far below)" if is_far[at] else "")
+            heights = np.where(is_far[at], np.nan, row)
+            (line,) = ax.plot(numbers, heights, marker=marker, ms=4, label=literal(label))
+            line.set(color=COLOURS[at % len(COLOURS)], rasterized=len(row) > _MOST_STEPS)
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.set(xlabel="Split", ylabel=literal(subject.metric.name))
+        ax.grid(axis="y", alpha=0.3)
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+    caption = "The splits follow time. A trend means that the data drifts, or that more data helps."
+    return Chart(title, draw, (WIDE, 3.2), caption, caveat)
+
+
+def _far_behind(low: FloatArray, high: FloatArray) -> BoolArray:
+    """Models, such as one that diverged, beside which the better half would be a single dot."""
+    is_known = ~np.isnan(high)
+    better = is_known & (high >= np.median(high[is_known]))
+    floor = low[better].min()
+    span = high[better].max() - floor
+    return np.asarray((span > 0) & (high < floor - _FAR_BEHIND * span))
+
+
+def _point_off_the_axis(ax: Axes, values: FloatArray, bound: str = "") -> None:
+    for row in np.flatnonzero(~np.isnan(values)).tolist():
+        text = f"← {bound}{values[row]:.4g}".replace("-", "−")
+        ax.text(0.005, row, text, transform=ax.get_yaxis_transform(), va="center", color=GREY)

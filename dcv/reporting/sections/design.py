@@ -1,0 +1,71 @@
+"""What was run: the data, and how it was split."""
+
+import numpy as np
+import pandas as pd
+
+from dcv.core.arrays import IntArray
+from dcv.core.errors import counted
+from dcv.reporting import charts
+from dcv.reporting.blocks import Block, Text, picture
+from dcv.reporting.subject import Subject
+from dcv.reporting.wording import listed
+from dcv.results.inference.layout import follows_time, independent_units
+from dcv.results.study import Study
+
+
+def target_name(study: Study) -> str:
+    y = study.target.y
+    names = list(getattr(y, "columns", [getattr(y, "name", None)]))
+    return "" if names == [None] else listed(names, 3)
+
+
+def facts(study: Study) -> list[str]:
+    target = study.target
+    task = [] if target.task == "other" else [target.task.capitalize()]
+    if target.is_single_label:
+        task.append(f"{len(target.classes):,} classes")
+    elif task and target.y is not None and target.values.ndim > 1:
+        task.append(counted(target.values.shape[1], "output"))
+    return [
+        *task,
+        counted(study.splits.n_samples, "sample"),
+        counted(len(study.records), "model"),
+        counted(len(study.splits), "split"),
+        *["Weighted samples"] * (study.score_weights is not None),
+    ]
+
+
+def scores(subject: Subject) -> list[Block]:
+    return [picture(charts.scores, subject)]
+
+
+def splits(subject: Subject) -> list[Block]:
+    study = subject.study
+    return [Text(f"{_sizes(study)} {_coverage(study)}"), picture(charts.splits, study)]
+
+
+def _sizes(study: Study) -> str:
+    splits = study.splits
+    text = (
+        f"{'Each' if len(splits) > 1 else 'The one'} split trains on {_span(splits.train_sizes)} "
+        f"samples and tests {_span(splits.tests.sizes)}"
+        f"{', which all come later in the data' * follows_time(splits)}."
+    )
+    if study.groups is not None and independent_units(study)[0] == "group":
+        n_groups = len(pd.unique(study.groups.ravel()))
+        text += f" Each of the {n_groups:,} groups is tested whole."
+    return text
+
+
+def _coverage(study: Study) -> str:
+    counts = study.splits.test_counts
+    tested, never = counts[counts > 0], int(np.sum(counts == 0))
+    times = "once" if tested.max() == 1 else f"{_span(tested)} times"
+    if never:
+        return f"Never tested: {counted(never, 'sample')}. The rest are tested {times}."
+    return f"Every sample is tested {times}."
+
+
+def _span(values: IntArray) -> str:
+    low, high = values.min(), values.max()
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"

@@ -1,0 +1,117 @@
+"""The samples that the best model predicts worst."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dcv.core.arrays import Array, FloatArray, IntArray
+from dcv.reporting.answers import Answers, output_names
+from dcv.reporting.blocks import Block, Column, Table, Text, aside
+from dcv.reporting.subject import Subject
+from dcv.reporting.wording import figures, shortened
+from dcv.results.study import Study
+
+_MOST_SAMPLES = 15
+
+
+def worst(subject: Subject) -> list[Block]:
+    study, outputs = subject.study, output_names(subject.study)
+    model = subject.model(None)
+    everything, name = Answers.of(study, model, 0), shortened(model, 120)
+    places, columns = _worst_predictions(everything, len(outputs))
+    if not len(places):
+        return [aside(f"{name} predicted every tested sample correctly.")]
+    rows = everything.rows[places]
+    cells = [Answers(study, model, c, np.array([r])) for r, c in zip(rows, columns, strict=True)]
+    table = [
+        *_whereabouts(study, everything.samples[places]),
+        *[Column("Output", [outputs[at] for at in columns], False)] * (len(outputs) > 1),
+        *(_of_classes(cells) if study.target.has_classes else _of_numbers(cells)),
+    ]
+    return [Text(f"By {name}. {_explanation(study, len(outputs))}"), Table.of(table)]
+
+
+def _worst_predictions(answers: Answers, n_outputs: int) -> tuple[IntArray, IntArray]:
+    """For the samples of the highest mean loss: the place and output of their worst prediction."""
+    total, highest = np.zeros((2, len(answers.rows)))
+    columns = np.zeros(len(answers.rows), np.intp)
+    for output in range(n_outputs):
+        loss = _loss(Answers(answers.study, answers.model, output, answers.rows), n_outputs > 1)
+        columns[loss > highest] = output
+        total, highest = total + loss, np.maximum(highest, loss)
+    means = np.bincount(answers.samples, total) / np.maximum(np.bincount(answers.samples), 1)
+    samples = np.argsort(-means, kind="stable")[:_MOST_SAMPLES]
+    tests = (np.flatnonzero(answers.samples == sample) for sample in samples[means[samples] > 0])
+    places = np.array([among[highest[among].argmax()] for among in tests], np.intp)
+    return places, columns[places]
+
+
+def _loss(answers: Answers, needs_scale: bool) -> FloatArray:
+    """Zero if right. A wrong class costs 1, and more the less the true one was believed in."""
+    if not answers.study.target.has_classes:
+        scale = (answers.truth.astype(np.float64).std() or 1) if needs_scale else 1
+        return np.where(np.isnan(answers.residuals), np.inf, np.abs(answers.residuals) / scale)
+    is_wrong = answers.true_codes != answers.predicted_codes
+    if answers.has("predict_proba"):
+        return np.asarray(is_wrong * (2 - np.nan_to_num(_belief_in_truth(answers))))
+    return np.asarray(is_wrong, np.float64)
+
+
+def _belief_in_truth(answers: Answers) -> FloatArray:
+    return answers.by_class("predict_proba")[np.arange(len(answers.rows)), answers.true_codes]
+
+
+def _whereabouts(study: Study, samples: IntArray) -> list[Column]:
+    columns = [Column("Position", samples.tolist())]
+    if study.index is not None and list(study.index[samples]) != samples.tolist():
+        columns.append(Column(str(study.index.name or "Index"), list(study.index[samples]), False))
+    if study.groups is not None:
+        columns.append(Column("Group", list(study.groups[samples]), False))
+    return columns
+
+
+def _of_classes(cells: Sequence[Answers]) -> list[Column]:
+    columns = [
+        Column("True", [cell.truth[0] for cell in cells], False),
+        Column("Predicted", [cell.predicted[0] for cell in cells], False),
+    ]
+    if cells[0].has("predict_proba"):
+        beliefs = [f"{_belief_in_truth(cell)[0]:.3f}" for cell in cells]
+        columns.append(Column("Probability of the truth", beliefs))
+    if len(cells[0].study.records) > 1:
+        columns.append(Column("Models wrong", [_models_wrong(cell) for cell in cells]))
+    return columns
+
+
+def _models_wrong(cell: Answers) -> str:
+    """Of those that have a prediction for this sample on this split."""
+    study = cell.study
+    position = np.searchsorted(study.splits.tests.offsets, cell.rows[0], side="right") - 1
+    said = [
+        Answers(study, name, cell.output, cell.rows).predicted[0]
+        for name, record in study.records.items()
+        if record.done[position] and "predict" in record.responses
+    ]
+    return f"{sum(label != cell.truth[0] for label in said):,} of {len(said):,}"
+
+
+def _of_numbers(cells: Sequence[Answers]) -> list[Column]:
+    lines: list[Any] = []
+    for cell in cells:
+        values: Array = np.concatenate([cell.truth, cell.predicted, cell.residuals]).astype(float)
+        lines.append(
+            list(map(figures(max(abs(values[0]), abs(values[2])), abs(values[2])), values))
+        )
+    headings = "True", "Predicted", "True − predicted"
+    return [Column(heading, [line[at] for line in lines]) for at, heading in enumerate(headings)]
+
+
+def _explanation(study: Study, n_outputs: int) -> str:
+    text = "Positions count from 0. Look here first for mistakes in the data."
+    if n_outputs > 1:
+        scaled = "" if study.target.has_classes else ", each in units of its own spread"
+        text += f" Errors are summed over the outputs{scaled}, and the worst output is shown."
+    if study.splits.test_counts.max() > 1:
+        text += " A sample is ranked by the mean of its errors, and shown with the worst of them."
+    return text

@@ -1,0 +1,58 @@
+"""Users' labels and dcv's numbers, as text fit to show."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+# XML has no way to write these, and no font draws them.
+_UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+MISSING = "–"
+
+
+def shortened(label: object, width: int) -> str:
+    """Without its middle if it is too long, since the names of a grid differ at the end."""
+    text = str(label)
+    if len(text) > width:
+        head = width // 3
+        text = f"{text[:head]}…{text[head + 1 - width :]}"
+    return _UNWRITABLE.sub("\ufffd", text)
+
+
+def distinct(labels: Iterable[object], width: int) -> list[str]:
+    """Each on one short line. Those that then look alike get their place in the list."""
+    lines = [re.sub(r"\s", " ", shortened(label, width)) for label in labels]
+    counts = Counter(lines)
+    return [line if counts[line] == 1 else f"{line} #{at}" for at, line in enumerate(lines, 1)]
+
+
+def listed(labels: Sequence[object], most: int = 5) -> str:
+    names = [shortened(label, 60) for label in labels[:most]]
+    if len(labels) > most:
+        names.append(f"{len(labels) - most:,} more")
+    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
+
+
+def figures(size: float, uncertainty: float = math.nan) -> Callable[[float], str]:
+    """A format that shows three digits of ``size``, or more if ``uncertainty`` needs them."""
+    power = math.floor(math.log10(abs(size))) if 0 < abs(size) < math.inf else -1
+    digits = 3
+    if 0 < uncertainty < math.inf:
+        digits = min(max(digits, power + 2 - math.floor(math.log10(uncertainty))), 6)
+    decimals = max(digits - 1 - power, 0)
+
+    def written(value: float) -> str:
+        if math.isnan(value):
+            return MISSING
+        is_plain = -5 < power < 9 and abs(value) < 1e9
+        text = f"{value:z,.{decimals}f}" if is_plain else f"{value:z.{digits - 1}e}"
+        return text.replace("-", "−")
+
+    return written
+
+
+def duration(seconds: float) -> str:
+    for unit, length in ("h", 3600), ("min", 60), ("s", 1):
+        if seconds >= length:
+            return f"{seconds / length:,.1f} {unit}"
+    return "<1 ms" if 0 < seconds < 0.001 else f"{seconds * 1000:.0f} ms"
