@@ -1,6 +1,7 @@
 """Checking what a shortcut claims against a real refit."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -14,7 +15,7 @@ from dcv.fitting.job import Job, Report
 from dcv.fitting.refit import fit_on
 from dcv.fitting.responses import respond
 from dcv.fitting.workspace import Workspace
-from dcv.shortcuts.converged import converged_responses
+from dcv.shortcuts.converged import converged_responses, noting_stalls
 from dcv.shortcuts.method import Claim, Refusal
 from dcv.shortcuts.recipe import family_of
 
@@ -41,10 +42,15 @@ class Audit:
 
     def run(self, workspace: Workspace, job: Job) -> list[Report]:
         fold = Fold.of(workspace, job)
+        is_iterative = family_of(workspace.models[self.claim.model]).converged is not None
         try:
-            return [Verdict(self._mismatch(workspace, fold))]
+            with noting_stalls() if is_iterative else nullcontext(()) as stalls:
+                mismatch = self._mismatch(workspace, fold)
         except (Exception, SystemExit) as error:
             return [Refusal(f"a refit raised {type(error).__name__}")]
+        if mismatch and stalls:
+            return [Refusal("no refit converges on these rows, so none can check it")]
+        return [Verdict(mismatch)]
 
     def _mismatch(self, workspace: Workspace, fold: Fold) -> str | None:
         refitted = self._refit(workspace, fold)

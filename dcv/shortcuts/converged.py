@@ -1,15 +1,19 @@
 """Refits of an iterative model that go on until it has converged."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
+from scipy.linalg import LinAlgWarning
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
 from dcv.core.arrays import Array
 from dcv.core.model import final_step
 from dcv.core.outcome import Outcome
+from dcv.fitting.caught import Caught, WarningLog, catching
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job
 from dcv.fitting.observing import methods_to_call
@@ -49,3 +53,15 @@ def converged_responses(
     if check_array(fold.X(model, fold.test)).dtype != np.float32:
         return responses
     return {m: r if m == "predict" else r.astype(np.float32) for m, r in responses.items()}
+
+
+@contextmanager
+def noting_stalls() -> Iterator[list[Caught]]:
+    """Keep back the solver's complaints, which are about settings that the user did not choose."""
+    stalls: list[Caught] = []
+    with catching(()) as log:
+        yield stalls
+    stalls += (c for c in log if issubclass(c.category, ConvergenceWarning | LinAlgWarning))
+    others = WarningLog()
+    others.add(caught for caught in log if caught not in stalls)
+    others.repeat()

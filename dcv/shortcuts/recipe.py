@@ -1,7 +1,7 @@
 """Taking a model apart, to see whether a shortcut covers all of it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from sklearn.preprocessing import (
 
 from dcv.core.model import Model, final_step
 from dcv.fitting.workload import Workload
+from dcv.sharing.identity import Same, key_of
 from dcv.shortcuts.families import FAMILY_OF
 from dcv.shortcuts.family import Family
 from dcv.shortcuts.parameters import (
@@ -82,7 +83,7 @@ class Recipe:
     family: Family
     steps: Steps
     estimator: Any
-    key: tuple[Any, ...]
+    key: Hashable
     """Equal for models that can share a solver."""
 
     @classmethod
@@ -99,9 +100,9 @@ class Recipe:
         steps = _steps(workload, model, parts)
         if steps.scaler is not None and not family.takes_scaler:
             raise NoShortcut("the scaler changes the kernel in every split")
-        names = [name for name, _ in parts]
-        key = type(estimator), repr((names, described, parameters)), id(steps.weights)
-        return cls(family, steps, estimator, (*key, id(steps.scaler_weights), model.methods))
+        weights = Same(steps.weights), Same(steps.scaler_weights)
+        key = key_of([type(estimator), described, parameters, model.methods]), *weights
+        return cls(family, steps, estimator, key)
 
     @property
     def setting(self) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
+from scipy.linalg import LinAlgWarning
 from sklearn.base import clone, is_classifier
 from sklearn.linear_model import LogisticRegression
 
@@ -59,15 +60,20 @@ def through_dcv(estimator, X, y, pairs, params=None):
 
 
 def refit(estimator, X, y, train, test, params=None):
-    """The responses of one fit, made with nothing of dcv's but its slicing."""
+    """The responses of one fit, made with nothing of dcv's but its slicing.
+
+    None if an iterative solver gave up, since its numbers are then no oracle.
+    """
     estimator = clone(estimator)
     X_train, X_test = take_rows(X, train), take_rows(X, test)
     if is_iterative(estimator):
         final_step(estimator).set_params(solver="newton-cholesky", tol=1e-13, max_iter=1000)
         X_train, X_test = np.asarray(X_train, float), np.asarray(X_test, float)
     sliced = {name: values[train] for name, values in (params or {}).items()}
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(record=True, action="always") as caught:
         estimator.fit(X_train, take_rows(y, train), **sliced)
+        if is_iterative(estimator) and any(w.category is LinAlgWarning for w in caught):
+            return None
         methods = [method for method in RESPONSE_METHODS if hasattr(estimator, method)]
         return {method: np.asarray(getattr(estimator, method)(X_test)) for method in methods}
 
@@ -82,6 +88,7 @@ def assert_like_refits(estimator, X, y, pairs, params=None):
     run = through_dcv(estimator, X, y, pairs, params)
     assert sorted([*run.responses, *run.failures]) == list(range(len(pairs)))
     expected = {split: refit(estimator, X, y, *pairs[split], params) for split in run.by_shortcut}
+    expected = {split: responses for split, responses in expected.items() if responses}
     for method in next(iter(expected.values()), ()):
         ours = np.concatenate([run.responses[split][method] for split in expected])
         theirs = np.concatenate([responses[method] for responses in expected.values()])

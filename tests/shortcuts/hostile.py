@@ -16,6 +16,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import Normalizer, PolynomialFeatures, StandardScaler
 from sklearn.utils.validation import has_fit_parameter
 
+from dcv.shortcuts.families import FAMILY_OF
+
 _RIDGE = {
     "alpha": [1.0, 1.0, 1e-3, 1e-8, 0, 1e3],
     "fit_intercept": [True, True, False],
@@ -119,7 +121,9 @@ def make_case(kind, damages, rng):
         return choices[rng.integers(len(choices))]
 
     final = kind(**{name: pick(values) for name, values in PARAMETERS[kind].items()})
-    steps = [(f"step{at}", step) for at, step in enumerate(pick(_PREFIXES))]
+    prefixes = [p for p in _PREFIXES if FAMILY_OF[kind].takes_scaler or not _ends_in_scaler(p)]
+    prefix = pick(prefixes)
+    steps = [(f"step{at}", step) for at, step in enumerate(prefix)]
     estimator = Pipeline([*steps, ("final", final)]) if steps else final
     X = rng.normal(size=(pick([12, 20, 31]), pick([1, 2, 3, 4, 6, 17, 40])))
     y = _labels(X, rng, pick) if is_classifier(final) else _numbers(X, rng, pick)
@@ -129,10 +133,14 @@ def make_case(kind, damages, rng):
     if has_fit_parameter(final, "sample_weight") and rng.random() < 0.3:
         weights = rng.choice(pick([[0.5, 1, 3], [0, 1, 2], [1e-4, 1, 1e4]]), len(X))
         params["final__sample_weight" if steps else "sample_weight"] = weights
-        if steps and isinstance(steps[-1][1], StandardScaler) and rng.random() < 0.5:
+        if _ends_in_scaler(prefix) and rng.random() < 0.5:
             params[f"{steps[-1][0]}__sample_weight"] = weights
     forms = [*[np.asarray] * 3, pd.DataFrame, np.float32, _as_integers]
     return Case(estimator, pick(forms)(X), y, _pairs(X, rng, pick), params)
+
+
+def _ends_in_scaler(prefix):
+    return bool(prefix) and isinstance(prefix[-1], StandardScaler)
 
 
 def _as_integers(X):

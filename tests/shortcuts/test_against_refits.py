@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from dcv.shortcuts.families import FAMILY_OF
 from tests.shortcuts.harness import assert_like_refits, refit
@@ -14,23 +12,21 @@ def test_every_estimator_with_a_shortcut_is_tried():
     assert set(PARAMETERS) == set(FAMILY_OF)
 
 
+def check(kind, damage, seed):
+    """Odd seeds add a second damage. Returns whether the shortcut answered for any split."""
+    rng = np.random.default_rng([seed, *f"{kind.__name__} {damage}".encode()])
+    case = make_case(kind, [damage, *rng.choice(list(DAMAGES), seed % 2)], rng)
+    run = assert_like_refits(case.estimator, case.X, case.y, case.pairs, case.params)
+    # The audit would hide a wrong formula behind right refits.
+    assert "failed its audit" not in run.note
+    for split in list(run.failures)[:1]:
+        with pytest.raises(Exception, match=".") as raised:
+            refit(case.estimator, case.X, case.y, *case.pairs[split], case.params)
+        assert run.failures[split].startswith(raised.type.__name__)
+    return bool(run.by_shortcut)
+
+
 @pytest.mark.parametrize("kind", PARAMETERS, ids=lambda kind: kind.__name__)
 def test_a_shortcut_gives_what_refits_give(kind):
-    runs = []
-
-    @settings(max_examples=30)
-    @given(st.lists(st.sampled_from(list(DAMAGES)), max_size=2), st.integers(0, 2**32))
-    def check(damages, seed):
-        case = make_case(kind, damages, np.random.default_rng(seed))
-        run = assert_like_refits(case.estimator, case.X, case.y, case.pairs, case.params)
-        # The audit would hide a wrong formula behind right refits.
-        assert "audit" not in run.note
-        if run.failures and run.by_shortcut:
-            split = min(run.failures)
-            with pytest.raises(Exception, match=".") as raised:
-                refit(case.estimator, case.X, case.y, *case.pairs[split], case.params)
-            assert run.failures[split].startswith(raised.type.__name__)
-        runs.append(run)
-
-    check()
-    assert sum(bool(run.by_shortcut) for run in runs) >= 4
+    answered = [check(kind, damage, seed) for damage in DAMAGES for seed in range(2)]
+    assert sum(answered) >= len(answered) // 5
