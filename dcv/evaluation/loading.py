@@ -15,6 +15,7 @@ from dcv.results.record import Record
 from dcv.results.result import Result
 from dcv.results.study import Study, weighted
 from dcv.scoring.metric import AbsentScorer, Metric
+from dcv.scoring.one_class import name_and_class
 from dcv.store.catalogue import StoredRun, read_run
 from dcv.store.database import Database
 
@@ -88,7 +89,8 @@ def _empty_study(stored: StoredRun) -> Study:
 
 
 def _metric(stored: dict[str, Any]) -> Metric:
-    if stored["standard"] in get_scorer_names():
-        return Metric.of(stored["standard"], stored["name"])
+    name, positive = name_and_class(stored["standard"])
+    if name in get_scorer_names():
+        return Metric.of(Metric.of_class(name, positive), stored["name"])
     scorer = AbsentScorer(stored["fingerprint"] or uuid4().hex, tuple(stored["methods"]))
     return Metric(stored["name"], scorer)

@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline
 
 from dcv.core.errors import check_choice
 from dcv.core.model import RESPONSE_METHODS, Params
+from dcv.scoring import one_class
 
 _REPLAYABLE = (*RESPONSE_METHODS, "predict_log_proba")
 _STANDARD_SCORE = {
@@ -50,7 +51,7 @@ class Metric:
     name: str
     scorer: Callable[..., Any]
     standard: str | None = None
-    """scikit-learn's name for this scorer, if it is one of the named ones."""
+    """scikit-learn's name for this scorer, if it is one of the named ones; see ``one_class``."""
     methods: tuple[str, ...] = ()
     """The responses it can be computed from, preferred first; none if it needs the model."""
     params: Params = field(default_factory=Params)
@@ -62,6 +63,8 @@ class Metric:
         """From a scorer, its name, or None for each model's own ``score`` method."""
         if scoring is None:
             return cls(name or "score", _own_score)
+        if isinstance(scoring, Metric):
+            return replace(scoring, name=name or scoring.name)
         if isinstance(scoring, str):
             check_choice("scoring", scoring, _named_scorers())
             return replace(_named_metric(scoring), name=name or scoring)
@@ -70,6 +73,15 @@ class Metric:
             return cls(name or "score", scoring)
         standard = _standard_name(scoring)
         return cls(name or standard or "score", scoring, standard, _methods_asked_by(scoring))
+
+    @classmethod
+    def of_class(cls, name: str, positive: object) -> "Metric":
+        """A named metric such as ``f1``, about the class ``positive``."""
+        named = cls.of(name)
+        if positive == 1:
+            return named
+        standard = one_class.standard_name(name, positive)
+        return replace(named, scorer=one_class.scorer_of(name, positive), standard=standard)
 
     @property
     def needs_model(self) -> bool:

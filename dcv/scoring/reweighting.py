@@ -14,6 +14,7 @@ from scipy import sparse
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray, Ragged
 from dcv.core.rows import dense
 from dcv.scoring.metric import Metric
+from dcv.scoring.one_class import name_and_class
 from dcv.scoring.predictions import Predictions
 from dcv.scoring.sums import Sums, as_sums
 
@@ -69,7 +70,7 @@ class Reweighting:
         return lambda counts: sums.score(counts @ totals / (counts @ sizes)[:, None])
 
     def _by_ranks(self) -> OfCounts | None:
-        name, target = self.metric.standard, self.predictions.target
+        (name, positive), target = name_and_class(self.metric.standard), self.predictions.target
         method = self.metric.method_among(self.predictions.responses.__contains__)
         areas = {"roc_auc": _roc_area, "roc_auc_ovr": _roc_area, "average_precision": _pr_area}
         if name not in areas or method is None or not target.is_single_label:
@@ -77,6 +78,8 @@ class Reweighting:
         response = self.predictions.responses[method].reshape(len(self.units), -1)
         codes, area = target.codes[self.predictions.tests.values], areas[name]
         if len(target.classes) == 2:
+            if name == "average_precision" and target.classes[0] == positive:
+                return self._along_curve(area, -response[:, -1], codes == 0)
             return self._along_curve(area, response[:, -1], codes == 1)
         curves = [self._along_curve(area, said, codes == at) for at, said in enumerate(response.T)]
         return lambda counts: np.mean([curve(counts) for curve in curves], axis=0)

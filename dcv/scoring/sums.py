@@ -10,6 +10,7 @@ from scipy import sparse
 
 from dcv.core.arrays import Array
 from dcv.scoring.metric import Metric
+from dcv.scoring.one_class import name_and_class
 from dcv.scoring.predictions import Predictions
 
 
@@ -22,10 +23,10 @@ class Sums:
 
 
 def as_sums(predictions: Predictions, metric: Metric) -> Sums | None:
-    name = metric.standard or ""
+    name, positive = name_and_class(metric.standard)
     inputs = predictions.formula_inputs(metric)
     if inputs is None:
-        return _from_counts(predictions, name)
+        return _from_counts(predictions, name, positive)
     formula, truth, said = inputs
     if formula.per_row is not None:
         return Sums(formula.per_row(truth, said)[:, None], lambda means: means[:, 0])
@@ -61,12 +62,12 @@ _OF_CLASS: dict[str, Callable[[Array, Array, Array], Array]] = {
 }
 
 
-def _from_counts(predictions: Predictions, name: str) -> Sums | None:
+def _from_counts(predictions: Predictions, name: str, positive: object) -> Sums | None:
     target, labels = predictions.target, predictions.responses.get("predict")
     if labels is None or labels.ndim > 1 or not target.is_single_label:
         return None
     classes = target.classes
-    score = _score_of_shares(name, classes)
+    score = _score_of_shares(name, classes == positive)
     if score is None or not np.isin(labels, classes).all():
         return None
     true, said = target.codes[predictions.tests.values], np.searchsorted(classes, labels)
@@ -75,13 +76,13 @@ def _from_counts(predictions: Predictions, name: str) -> Sums | None:
     return Sums(sparse.hstack(parts, "csr"), lambda means: score(*np.split(means, 3, axis=1)))
 
 
-def _score_of_shares(name: str, classes: Array) -> Callable[..., Array] | None:
+def _score_of_shares(name: str, is_positive: Array) -> Callable[..., Array] | None:
     if name == "balanced_accuracy":
         return _balanced_accuracy
     if name == "matthews_corrcoef":
         return _matthews
     family, _, average = name.partition("_")
-    return partial(_averaged, family, average, classes == 1) if family in _OF_CLASS else None
+    return partial(_averaged, family, average, is_positive) if family in _OF_CLASS else None
 
 
 def _averaged(family: str, average: str, is_positive: Array, *shares: Array) -> Array:

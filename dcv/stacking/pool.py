@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.metrics import get_scorer_names
 
 from dcv.core.arrays import Array, BoolArray, IntArray
 from dcv.core.errors import check_choice, counted, warn
@@ -71,7 +72,8 @@ def recipe_for(study: Study, final_estimator: Any, passthrough: bool) -> Recipe:
                 f"The scorer {main.name!r} is your own, and a store holds no code. Pass it again, "
                 "as GreedyWeights(scorer)."
             )
-        final_estimator = clone(final_estimator).set_params(scoring=main.standard or main.scorer)
+        scoring = main.standard if main.standard in get_scorer_names() else main.scorer
+        final_estimator = clone(final_estimator).set_params(scoring=scoring)
     return Recipe(final_estimator, is_classifier, passthrough, study.seed)
 
 

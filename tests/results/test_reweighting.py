@@ -43,6 +43,11 @@ CASES = [
     *((classified([0, 1]), name) for name in OF_TWO_CLASSES + OF_ANY_CLASSES),
     *((classified(["a", "b", "c"]), name) for name in [*OF_ANY_CLASSES, "roc_auc_ovr"]),
     *((classified([1, 2]), name) for name in OF_TWO_CLASSES),
+    *(
+        (classified(["a", "b"]), Metric.of_class(name, positive))
+        for name in ("f1", "average_precision")
+        for positive in "ab"
+    ),
     *((regressed(N), name) for name in OF_NUMBERS if name != "neg_max_error"),
     *((regressed((N, 2)), name) for name in ("r2", "neg_root_mean_squared_error")),
 ]
