@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from dcv.cli.commands import app
-from dcv.cli.messages import Exit, Mistake, say, show_warning
+from dcv.cli.messages import Exit, Mistake, each_warning_once, say
 from dcv.core.errors import ClusterError
 
 
@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = show_warning
+            warnings.showwarning = each_warning_once()
             return int(app(arguments or ["--help"], prog_name="dcv", standalone_mode=False) or 0)
     except typer.TyperException as error:
         return _fail(error.format_message(), Exit.MISTAKE)

@@ -1,5 +1,6 @@
 """One column's cells, as numbers, dates or labels."""
 
+import contextlib
 import math
 import re
 import unicodedata
@@ -28,6 +29,8 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 _FORMATTED_NUMBER = re.compile(
     r"[-+−(<>~$€£¥\s]*\d+([.,'’\s]\d{2,3})*([.,]\d+)?([eE][-+]?\d+)?\s?[^\d\s]{0,8}[23]?"
 )
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_BELOW_A_THOUSAND = re.compile(r"-?\d{1,3}")
 _SHORT_YEAR_FORMATS = ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%y")
 _SAMPLE_SIZE = 200
 _LONGEST_CODE = 2
@@ -50,7 +53,9 @@ class Cells:
     def is_missing(self) -> BoolArray:
         if self.values.dtype != TEXT:
             return np.asarray(np.isnan(self.values))
-        return np.array([text in _NO_VALUE for text in self.values.tolist()], bool)
+        is_missing = np.strings.str_len(self.values) <= max(map(len, _NO_VALUE))
+        is_missing[is_missing] = [text in _NO_VALUE for text in self.values[is_missing].tolist()]
+        return np.asarray(is_missing)
 
     # Numbers
 
@@ -60,7 +65,7 @@ class Cells:
         numbers, strays = self._numbers[np.isfinite(self._numbers)], self._strays(self._numbers)
         if len(numbers) > len(strays) or not len(numbers):
             return bool(len(numbers))
-        return len(set(numbers)) > _FEW_VALUES * len(set(self.values[strays].tolist()))
+        return len(pd.unique(numbers)) > _FEW_VALUES * len(set(self.values[strays].tolist()))
 
     @property
     def has_words(self) -> bool:
@@ -72,6 +77,7 @@ class Cells:
 
     def numbers(self, remedy: str) -> FloatArray:
         self._check_strays(self._numbers, "number", self._decimal_advice() or remedy)
+        self._remark_on_thousands()
         return self._numbers
 
     def check_not_formatted(self, alternative: str) -> None:
@@ -90,8 +96,25 @@ class Cells:
     def _numbers(self) -> FloatArray:
         if self.values.dtype != TEXT:
             return np.where(np.isinf(self.values), np.nan, self.values)
-        decimal = self.spelling.decimal
-        return np.array([_number(text, decimal) for text in self.values.tolist()], float)
+        numbers = np.full(len(self.values), np.nan)
+        numbers[~self.is_missing] = _numbers_in(
+            self.values[~self.is_missing], self.spelling.decimal
+        )
+        return numbers
+
+    def _remark_on_thousands(self) -> None:
+        """No program writes both 950 and 3.750 for fractions, but many do for thousands."""
+        if self.values.dtype != TEXT:
+            return
+        sample = self._sample()
+        grouped = list(filter(_THOUSANDS.fullmatch, sample))
+        small = list(filter(_BELOW_A_THOUSAND.fullmatch, sample))
+        is_padded = any(text.endswith("0") for text in grouped)
+        if is_padded and any(map(int, small)) and len(grouped) + len(small) == len(sample):
+            caution(
+                f"column {self.name!r} has {grouped[0]!r}, which is read as a fraction; "
+                f"if the {self.spelling.decimal!r} marks thousands, remove it"
+            )
 
     def _decimal_advice(self) -> str | None:
         other = "," if self.spelling.decimal == "." else "."
@@ -162,8 +185,8 @@ class Cells:
     # Cells that do not fit
 
     def _sample(self) -> list[str]:
-        present = self.values[~self.is_missing].astype(TEXT)
-        spread = present[:: len(present) // _SAMPLE_SIZE + 1].tolist()
+        present = np.flatnonzero(~self.is_missing)
+        spread = self.values[present[:: len(present) // _SAMPLE_SIZE + 1]].astype(TEXT).tolist()
         return [text for text in spread if text.lower() not in _NO_QUANTITY]
 
     def _strays(self, parsed: FloatArray) -> list[int]:
@@ -179,6 +202,16 @@ class Cells:
     def _describe(self, at: int) -> str:
         text = str(self.values[at])[:40]
         return f"column {self.name!r} has {text!r} in data row {self.rows[at] + 1:,}"
+
+
+def _numbers_in(texts: Array, decimal: str) -> FloatArray:
+    """``_number`` of each: at once if all are plain, and else once for each different text."""
+    if decimal == "." and not np.strings.count(texts, "_").any():
+        with contextlib.suppress(ValueError):
+            numbers = texts.astype(float)
+            return np.where(np.isinf(numbers), np.nan, numbers)
+    codes, distinct = pd.factorize(texts.astype(object))
+    return np.asarray(np.take([_number(text, decimal) for text in distinct], codes), float)
 
 
 def _number(text: str, decimal: str) -> float:

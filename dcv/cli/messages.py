@@ -2,9 +2,10 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from functools import cache
 
 _NAMES_SHOWN = 8
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -48,8 +49,10 @@ def caution(message: str) -> None:
     say(f"warning: {message}")
 
 
-def show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    caution(str(message))
+def each_warning_once() -> Callable[..., None]:
+    """For ``warnings.showwarning``. A run, its stack and its report may each give the same one."""
+    once = cache(caution)
+    return lambda message, *_, **__: once(str(message))
 
 
 def printable(text: str) -> str:

@@ -11,6 +11,8 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from dcv.cli.messages import Mistake
 from dcv.cli.problem import Problem
 from dcv.core.errors import suggestion
+from dcv.scoring import one_class
+from dcv.scoring.metric import Metric
 
 _DEFAULT = {"classification": "accuracy", "regression": "r2"}
 _USUALLY_MEANT = {
@@ -19,19 +21,11 @@ _USUALLY_MEANT = {
     "mse": "neg_mean_squared_error",
     "rmse": "neg_root_mean_squared_error",
 }
-_OF_ONE_CLASS = {
-    "average_precision": (metrics.average_precision_score, ("decision_function", "predict_proba")),
-    "f1": (metrics.f1_score, "predict"),
-    "jaccard": (metrics.jaccard_score, "predict"),
-    "precision": (metrics.precision_score, "predict"),
-    "recall": (metrics.recall_score, "predict"),
-    "neg_brier_score": (metrics.brier_score_loss, "predict_proba"),
-}
 
 
 @dataclass(frozen=True)
 class Scoring:
-    scorers: dict[str, Any]
+    scorers: dict[str, Metric]
     """By name, the main one first."""
     positive: object = None
     """The class that precision, recall and the like are about, if one of them is asked for."""
@@ -40,13 +34,13 @@ class Scoring:
 def choose_scoring(names: list[str], positive: str | None, problem: Problem) -> Scoring:
     names = [_known(name) for name in names] or [_DEFAULT[problem.task]]
     classes = problem.classes or []
-    about_one = [name for name in names if name in _OF_ONE_CLASS] if len(classes) == 2 else []
+    about_one = [name for name in names if name in one_class.FUNCTIONS] if len(classes) == 2 else []
     if positive is not None and not about_one:
         raise Mistake("--positive needs two classes and a metric of one, such as --scoring f1")
     label = _positive(positive, classes) if about_one else None
-    scorers = {name: _scorer(name, label) if name in about_one else name for name in names}
-    for name, scorer in scorers.items():
-        _check_suits(name, metrics.get_scorer(scorer), problem)
+    scorers = {n: Metric.of_class(n, label) if n in about_one else Metric.of(n) for n in names}
+    for name, metric in scorers.items():
+        _check_suits(name, metric.scorer, problem)
     return Scoring(scorers, label)
 
 
@@ -63,16 +57,6 @@ def _positive(typed: str | None, classes: list[object]) -> object:
     if typed is not None and typed not in by_text:
         raise Mistake(f"no class {typed!r}; {suggestion(typed, by_text)}")
     return classes[-1] if typed is None else by_text[typed]
-
-
-def _scorer(name: str, positive: object) -> Any:
-    if positive == 1:
-        return name
-    function, method = _OF_ONE_CLASS[name]
-    is_gain = not name.startswith("neg_")
-    return metrics.make_scorer(
-        function, response_method=method, greater_is_better=is_gain, pos_label=positive
-    )
 
 
 def _check_suits(name: str, scorer: Any, problem: Problem) -> None:

@@ -119,6 +119,8 @@ def _stack(stack: Row) -> str:
 
 
 def _interval(row: Row, spec: str) -> str:
+    if math.isnan(row["low"]) and math.isnan(row["high"]):
+        return "none"
     return f"{_figure(row['low'], spec)} to {_figure(row['high'], spec)}"
 
 

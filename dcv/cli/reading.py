@@ -19,7 +19,7 @@ from dcv.cli.request import Spelling
 from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import suggestion
 
-_CELLS_PER_BLOCK = 1_000_000
+_CELLS_PER_BLOCK = 20_000
 _BYTES_PER_TEXT_CELL = 48
 _BYTES_PER_NUMBER = 32
 _NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE")

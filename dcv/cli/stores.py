@@ -46,6 +46,7 @@ def _runs_table(runs: list[dict[str, Any]]) -> str:
     for run in runs:
         state = "finished" if run["finished"] else "unfinished"
         state += f", {run['failed']:,} failed" if run["failed"] else ""
+        state += "" if run["has_result"] else ", fits only"
         started = run["started"][:16].replace("T", " ")
         sizes = [f"{run['samples']:,}", f"{run['splits']:,}"]
         subjects = [run["metric"] or "", listed(run["models"]), run["name"] or ""]

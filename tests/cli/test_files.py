@@ -170,6 +170,10 @@ REMARKED = {
     "short row": (lambda t: csv(t) + "wren,12\n", "more fields than 1 row (first data row 61"),
     "footer": (lambda t: csv(t) + "Source: me,,,,\n", "'Source: me' (data row 61)"),
     "totals": (lambda t: csv(t) + f"wren,,{t.mass.sum()},,\n", "row 61 looks like a row of totals"),
+    "points for thousands": (
+        lambda t: csv(t.assign(mass=t.mass.map("{:,.0f}".format).str.replace(",", "."))),
+        "which is read as a fraction; if the '.' marks thousands",
+    ),
     "short codes": (
         lambda t: csv(t.assign(gene=["AA", "Aa", "AA"] * 20)),
         "'Aa' is kept apart from 'AA'",

@@ -159,6 +159,22 @@ def test_a_metric_of_one_class_is_told_which(numbers, run):
         assert found["models"][0]["scores"]["recall"] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("metric", ["f1", "average_precision", "neg_brier_score"])
+def test_named_classes_get_the_intervals_of_zeros_and_ones(numbers, run, command, metric):
+    X, flags = numbers[["a", "b", "c"]], ["--cv", "shuffle:1:0.5", "--scoring", metric]
+    X.assign(kind=np.where(numbers.y > 1, "fraud", "ok")).to_csv("cards.csv", index=False)
+    X.assign(kind=np.where(numbers.y > 1, 1, 2)).to_csv("coded.csv", index=False)
+
+    def figures(ended):
+        return [ended.json["models"][0][key] for key in ("score", "low", "high")]
+
+    stored = [*flags, "--store", "runs.dcv"]
+    run("cards.csv", *stored, "--positive", "ok", models="knn")
+    named = figures(run("cards.csv", *stored, "--positive", "fraud", models="knn"))
+    assert named == pytest.approx(figures(run("coded.csv", *flags, "--positive", 1, models="knn")))
+    assert figures(command("report", "runs.dcv", "--json")) == named
+
+
 def test_ids_and_copies_of_the_target_get_a_warning(birds, run):
     assert "warning" not in run("birds.csv").err
     extra = {"n": range(60), "tag": [f"b{at}" for at in range(60)], "code": birds.kind.str[0]}
