@@ -17,7 +17,7 @@ from dcv.results.study import Study
 from dcv.results.summary import summary_table
 from dcv.scoring.metric import Metric
 
-_LABEL_WIDTH = 40
+_LABEL_WIDTH = 44
 
 
 class NothingToShow(ValueError):

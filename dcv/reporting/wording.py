@@ -19,15 +19,24 @@ def shortened(label: object, width: int) -> str:
     return _UNWRITABLE.sub("\ufffd", text)
 
 
+def abbreviated(label: object, width: int) -> str:
+    """Long words give way first, which keeps the values in the names of a grid."""
+    text = shortened(label, 10 * width)
+    for kept in range(16, 4, -1):
+        if len(text) > width:
+            text = re.sub(rf"([A-Za-z_]{{{kept}}})(?:[A-Za-z_]+…|[A-Za-z_]{{2,}})", r"\1…", text)
+    return shortened(text, width)
+
+
 def distinct(labels: Iterable[object], width: int) -> list[str]:
     """Each on one short line. Those that then look alike get their place in the list."""
-    lines = [re.sub(r"\s", " ", shortened(label, width)) for label in labels]
+    lines = [re.sub(r"\s", " ", abbreviated(label, width)) for label in labels]
     counts = Counter(lines)
     return [line if counts[line] == 1 else f"{line} #{at}" for at, line in enumerate(lines, 1)]
 
 
 def listed(labels: Sequence[object], most: int = 5) -> str:
-    names = [shortened(label, 60) for label in labels[:most]]
+    names = [abbreviated(label, 60) for label in labels[:most]]
     if len(labels) > most:
         names.append(f"{len(labels) - most:,} more")
     return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)

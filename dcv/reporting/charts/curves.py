@@ -84,7 +84,8 @@ def _curve(
     said = np.nan_to_num(said.astype(np.float64), nan=-1e300, neginf=-1e300, posinf=1e300)
     if is_positive.all() or not is_positive.any():
         return None
-    false, true, _ = roc_curve(is_positive, said, sample_weight=weights)
+    order = np.argsort(said)  # which makes the stable sort in roc_curve several times quicker
+    false, true, _ = roc_curve(is_positive[order], said[order], sample_weight=weights[order])
     steps = np.floor((false + true) * _STEPS_OF_A_CURVE / 2)
     moves_on = np.diff(steps) > 0
     kept = np.r_[True, moves_on] | np.r_[moves_on, True]

@@ -9,6 +9,8 @@ from matplotlib.image import AxesImage
 from dcv.core.arrays import FloatArray
 from dcv.reporting.charts.chart import literal
 
+_LETTERS_PER_INCH = 10
+
 
 def label_cells(
     image: AxesImage, texts: Sequence[Sequence[str]], rows: Sequence[str], columns: Sequence[str]
@@ -25,7 +27,7 @@ def label_cells(
                 cell.set_in_layout(False)
     ax.set_yticks(range(len(rows)), [literal(label) for label in rows])
     ax.set_xticks(range(len(columns)), [literal(label) for label in columns])
-    if max(map(len, columns)) * len(columns) > 32:
+    if max(map(len, columns)) * len(columns) > _LETTERS_PER_INCH * ax.bbox.width / ax.figure.dpi:
         for label in ax.get_xticklabels():
             label.set(rotation=35, ha="right", rotation_mode="anchor")
     ax.tick_params(length=0)

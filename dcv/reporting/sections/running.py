@@ -10,7 +10,7 @@ from dcv.reporting.subject import Subject
 from dcv.reporting.wording import duration, listed, shortened
 from dcv.results.tables import work_table
 
-_SHOWN, _MOST_MODELS = 20, 500
+_SHOWN, _MOST_MODELS = 10, 500
 _MOST_CAUSES = 20
 _LONGEST_TRACEBACK = 6000
 

@@ -46,7 +46,10 @@ def _rivals(scored: pd.DataFrame) -> str:
     others = scored.iloc[1:]
     is_tested = others["p_value"].notna()
     if close := list(others.index[is_tested & ~others["distinguishable"]]):
-        return f"The evidence does not separate it from {listed(close)}."
+        text = f"The evidence does not separate it from {listed(close)}."
+        if (others.loc[close, "high"] < scored["low"].iloc[0]).any():
+            text += " With so many comparisons, even wide gaps need more splits to be confirmed."
+        return text
     if is_tested.all() and (others["difference"] < 0).all():
         return "It is clearly ahead of every other model with a score."
     return "The table below says how far the others can be compared with it."
@@ -72,7 +75,12 @@ def _is_quick_to_correct(subject: Subject, model: str) -> bool:
         return not metric.lacks_code and study.splits.test_counts.max() <= 1
     if ranks_rows(metric.standard):
         return size <= _QUICK_BY_RANKS and metric.standard in ("roc_auc", "average_precision")
-    return size <= _QUICK_BY_SUMS and as_sums(study.predictions(model), metric) is not None
+    sums = as_sums(study.predictions(model), metric) if size <= _QUICK_BY_SUMS else None
+    if sums is None:
+        return False
+    # Where the sums give no number, as for R² on a constant output, every resample is rescored.
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(sums.score(np.reshape(sums.terms.mean(axis=0), (1, -1)))).all())
 
 
 def _alerts(subject: Subject) -> list[Block]:
