@@ -9,6 +9,7 @@ from html import escape
 import pandas as pd
 
 from dcv.core.errors import counted
+from dcv.core.outcome import Origin
 from dcv.results.inference.caveats import caveats
 from dcv.results.inference.layout import must_pool
 from dcv.results.inference.methods import suitable_method
@@ -51,7 +52,10 @@ def _of_pilot(study: Study) -> str:
         return ""
     hours = pilot_table(study)["core_hours"].sum(min_count=1)
     figure = f"{hours:,.0f}" if hours >= 100 else f"{hours:.2g}"
-    return f"PILOT of a job of {counted(study.pilot_of, 'split')}, about {figure} core-hours. Ran "
+    # A shortcut does most of its work once, so its time grows far more slowly than the splits.
+    is_bound = any(Origin.SHORTCUT in record.origins for record in study.records.values())
+    cost = f"{'at most' if is_bound else 'about'} {figure} core-hours"
+    return f"PILOT of a job of {counted(study.pilot_of, 'split')}, {cost}. Ran "
 
 
 def _glance(study: Study) -> tuple[pd.DataFrame | None, list[str]]:

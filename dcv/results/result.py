@@ -57,7 +57,7 @@ class Result:
         """None, unless this result is a pilot's and covers only a sample of the splits.
 
         Then by model: the splits ``sampled``, the ``splits`` of the whole job, and the
-        ``core_hours`` projected for it.
+        ``core_hours`` projected for it: an upper bound for a model that can take a shortcut.
         """
         return None if self._study.pilot_of is None else tables.pilot_table(self._study)
 

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from sklearn.model_selection import ShuffleSplit
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import LeaveOneOut, ShuffleSplit
 from sklearn.tree import ExtraTreeRegressor
 
 import dcv
-from tests.learners import Mean, numbered_rows
+from tests.learners import Mean, numbered_rows, refit_loop
 from tests.store.checks import assert_same, assert_same_numbers, assert_same_result, computed
 
 
@@ -36,6 +37,15 @@ def test_the_projection_scales_the_measured_time_and_shows(run):
     for shown in (repr(result), result._repr_html_()):
         assert f"PILOT of a job of 1,000 splits, about {row.core_hours:.2g} core-hours" in shown
     assert "A pilot, on 4 of 1,000 splits" in result.summary()["note"].item()
+
+
+def test_a_shortcut_completes_its_pilot_whose_projection_is_a_bound(run):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    job = Ridge(), X, X[:, 0] ** 3
+    assert "at most" in repr(run(*job, cv="loo", pilot=100))
+    full = run(*job, cv="loo")
+    assert full.work[["shortcut", "restored"]].to_numpy().tolist() == [[200, 100]]
+    np.testing.assert_allclose(full.oof(), refit_loop(*job, LeaveOneOut().split(X)), atol=1e-9)
 
 
 def test_a_pilot_larger_than_the_job_is_the_job(run, X, y_real):
