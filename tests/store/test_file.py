@@ -7,6 +7,7 @@ import sqlite3
 import threading
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from sklearn.tree import ExtraTreeRegressor
 
 import dcv
 from tests.learners import Mean, logged_fits, numbered_rows
-from tests.store.checks import assert_same_numbers, computed, output_of, python
+from tests.store.checks import assert_same, assert_same_numbers, computed, output_of, python
 
 X, Y = numbered_rows(1500)
 EXPECTED = (Y.sum() - Y) / (len(Y) - 1)
@@ -142,7 +143,7 @@ def test_a_lock_delays_saving_and_loses_nothing(store, monkeypatch):
     assert dcv.runs(store)["done"].tolist() == [5, 5]
 
 
-@pytest.mark.parametrize("pages", [0, 30])
+@pytest.mark.parametrize("pages", [0, 22])
 def test_a_full_disk_warns_and_leaves_the_result_whole(store, monkeypatch, pages):
     connect = sqlite3.connect
 
@@ -159,6 +160,48 @@ def test_a_full_disk_warns_and_leaves_the_result_whole(store, monkeypatch, pages
     np.testing.assert_allclose(result.oof(), EXPECTED)
     assert len(dcv.runs(store)) == bool(pages)
     assert_same_numbers(leave_one_out(store), result)
+
+
+def test_a_write_that_the_system_refuses_halfway_damages_nothing(store):
+    resource = pytest.importorskip("resource")
+    earlier = dcv.evaluate(Mean(), X, Y, store=store, n_jobs=1)
+    limits, wide = resource.getrlimit(resource.RLIMIT_FSIZE), {"wide": np.ones(2**18)}
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.warns(UserWarning, match="cannot be used.* its result is whole"):
+            result = dcv.evaluate(Mean(), X, Y, extract=lambda *_: wide, store=store, n_jobs=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_same(result.oof(), earlier.oof())
+    assert sql(store, "PRAGMA integrity_check") == [("ok",)]
+    assert_same_numbers(dcv.load(store, 1), earlier)
+
+
+def test_a_store_that_stays_locked_costs_fits_and_not_the_run(store, monkeypatch):
+    monkeypatch.setattr("dcv.store.database._SECONDS_FOR_A_LOCK", 0.01)
+    earlier = dcv.evaluate(Mean(), X, Y, store=store, n_jobs=1)
+    with closing(sqlite3.connect(store, isolation_level=None)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        with pytest.warns(UserWarning, match="database is locked"):
+            assert_same_numbers(dcv.evaluate(Mean(), X, Y, store=store, n_jobs=1), earlier)
+
+
+def test_each_load_during_a_run_is_a_true_part_of_it(store, monkeypatch):
+    monkeypatch.setattr("dcv.store.writer._SHARE_OF_TIME", 1.0)
+    monkeypatch.setattr("dcv.scheduler.in_process._SECONDS_BETWEEN_REPORTS", 0.02)
+    store.touch()
+    counts = []
+    with ThreadPoolExecutor(1) as pool, warnings.catch_warnings(action="ignore"):
+        running = pool.submit(leave_one_out, store, seconds=0.0005)
+        wait_until(lambda: len(dcv.runs(store)) and dcv.runs(store)["done"].item())
+        while not running.done():
+            found = dcv.load(store).oof()
+            counts.append(np.count_nonzero(~np.isnan(found)))
+            np.testing.assert_allclose(found[: counts[-1]], EXPECTED[: counts[-1]])
+            time.sleep(0.05)
+    assert counts == sorted(counts)
+    assert len(set(counts)) > 1
+    assert_same_numbers(dcv.load(store), running.result())
 
 
 def test_a_run_that_is_dropped_while_it_writes_goes_on(store):

@@ -286,7 +286,7 @@ def test_a_script_resumes_until_its_class_is_edited(tmp_path, store):
         print(result.work["fitted"].item(), result.oof()[0])
     """
     printed = []
-    for text in (source, "\n" + source, source.replace("1.5", "2.5")):
+    for text in (source, "\n" + source + source.replace("1.5", "2.5")):
         script.write_text(dedent(text))
-        printed.append(output_of(python(script)).strip())
+        printed += output_of(python(script)).splitlines()
     assert printed == ["3 1.5", "0 1.5", "3 2.5"]
