@@ -36,7 +36,8 @@ class Predictions:
         """The metric on each test set: by formula where there is one, else by the scorer."""
         values = self._by_formula(metric)
         unknown = ~np.isfinite(values)
-        if is_undefined_on_one_row(metric.standard) and self.target.values.ndim == 1:
+        is_multilabel = self.target.has_classes and not self.target.is_single_label
+        if is_undefined_on_one_row(metric.standard) and not is_multilabel:
             alone = self.tests.sizes == 1
             values[alone], unknown[alone] = np.nan, False
         errors: dict[int, Exception] = {}
