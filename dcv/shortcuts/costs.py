@@ -45,6 +45,10 @@ class Cost:
         audit = self.refit * math.ceil(N_AUDITED / slots)
         return 1.5 * (shortcut + audit) < self.refit * math.ceil(n_splits * n_models / slots)
 
+    def pays_when_permuted(self, n_splits: int, n_models: int) -> bool:
+        """Permutations are many: they keep every worker busy, and a few audits stand for all."""
+        return 1.5 * self.seconds(n_splits) < self.refit * n_splits * n_models
+
     @property
     def stride(self) -> int:
         """A power of two, so that rounds of nearly one size share a method and its timings."""

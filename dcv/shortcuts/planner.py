@@ -55,7 +55,7 @@ class Planner:
         if self._level == "off":
             yield from (Job(Refit(model), round) for model in models)
             return
-        if len(round.splits) < FEWEST_SPLITS:
+        if len(round.splits) < FEWEST_SPLITS and round.target_order is None:
             reasons = {model: self._why_not_on_few_splits(model) for model in models}
         else:
             groups, refused = self._gather(tuple(models), round.outputs)
@@ -94,7 +94,11 @@ class Planner:
 
     def _shortcut(self, group: Group, round: Round) -> Job:
         cost, n_splits = group.cost(self._workload.data, round.splits), len(round.splits)
-        if not cost.pays(n_splits, len(group.models), self._slots):
+        if round.target_order is None:
+            pays = cost.pays(n_splits, len(group.models), self._slots)
+        else:
+            pays = cost.pays_when_permuted(n_splits, len(group.models))
+        if not pays:
             raise NoShortcut("refitting is about as quick")
         if group.recipe.family.converged is not None and self._level != "solver":
             self._hint.expect(group.models, n_splits)
