@@ -43,11 +43,14 @@ class Cells:
     values: Array
     """Text, or floats from a file that declares them."""
     rows: IntArray
-    """The cells' places among the file's data rows, from 0."""
+    """The cells' places among the file's data rows, from 1."""
     spelling: Spelling
 
-    def take(self, chosen: Array) -> Self:
-        return replace(self, values=self.values[chosen], rows=self.rows[chosen])
+    def take(self, rows: IntArray) -> Self:
+        """These rows of a whole column."""
+        if np.array_equal(rows, self.rows):
+            return self
+        return replace(self, values=self.values[rows - 1], rows=rows)
 
     @cached_property
     def is_missing(self) -> BoolArray:
@@ -201,7 +204,7 @@ class Cells:
 
     def _describe(self, at: int) -> str:
         text = str(self.values[at])[:40]
-        return f"column {self.name!r} has {text!r} in data row {self.rows[at] + 1:,}"
+        return f"column {self.name!r} has {text!r} in data row {self.rows[at]:,}"
 
 
 def _numbers_in(texts: Array, decimal: str) -> FloatArray:

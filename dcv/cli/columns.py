@@ -62,7 +62,7 @@ def category_column(name: str, labels: Array) -> tuple[Column, Array]:
 def frame_of(values: dict[str, Array], rows: Array) -> pd.DataFrame:
     """Labels stay Python objects, whatever type of string this pandas would choose."""
     columns = {name: pd.Series(v, rows, v.dtype, copy=False) for name, v in values.items()}
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns).rename_axis("Data row")
 
 
 def _distinct(labels: Array) -> list[str]:

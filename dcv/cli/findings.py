@@ -56,11 +56,13 @@ class Findings:
         return in_file_order(columns, problem.n_file_rows)
 
     @property
+    def is_stack_apart(self) -> bool:
+        return self.assessed is not None and _n_splits(self.assessed) != _n_splits(self.result)
+
+    @property
     def _main(self) -> Result:
         """All the models that were tested on the splits that the user asked for."""
-        if self.assessed is not None and _n_splits(self.assessed) == _n_splits(self.result):
-            return self.assessed
-        return self.result
+        return self.result if self.assessed is None or self.is_stack_apart else self.assessed
 
     @cached_property
     def _weights(self) -> pd.Series:
@@ -72,8 +74,8 @@ def in_file_order(columns: dict[str, pd.Series], n_rows: int) -> pd.DataFrame:
     """Numbered from 1, and empty where a column has no entry for the row."""
     # Whole labels would become floats beside a gap.
     kept = {name: c.astype("Int64") if c.dtype.kind in "iu" else c for name, c in columns.items()}
-    table = pd.DataFrame({name: c.reindex(range(n_rows)) for name, c in kept.items()})
-    table.insert(0, "row", table.index + 1)
+    table = pd.DataFrame({name: c.reindex(range(1, n_rows + 1)) for name, c in kept.items()})
+    table.insert(0, "row", table.index)
     return table
 
 

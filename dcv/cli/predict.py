@@ -4,7 +4,6 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from dcv.cli.columns import Column, frame_of
@@ -25,7 +24,7 @@ def predict(model_file: Path, file: Path, spelling: Spelling, output: Path | Non
         model = SavedModel.load(model_file)
         table = read_table(file, spelling, [column.name for column in model.columns])
         values = {column.name: column.read(table.cells(column.name)) for column in model.columns}
-        X = _predictable(frame_of(values, np.arange(table.n_rows)), model.columns)
+        X = _predictable(frame_of(values, table.rows), model.columns)
         predictions = in_file_order(dict(model.predict(X).items()), table.n_rows)
     if output is None:
         write_csv(predictions, sys.stdout)
@@ -39,7 +38,7 @@ def _predictable(X: pd.DataFrame, columns: list[Column]) -> pd.DataFrame:
     is_unusable = gaps.any(axis=1) if are_plain_numbers(columns) else gaps.all(axis=1)
     if is_unusable.any():
         first = is_unusable.idxmax()
-        cause = f"data row {first + 1:,} has no {listed(map(repr, X.columns[gaps.loc[first]]))}"
+        cause = f"data row {first:,} has no {listed(map(repr, X.columns[gaps.loc[first]]))}"
         if is_unusable.all():
             raise Mistake(f"no row has the values that the model needs: {cause}")
         caution(f"no prediction for {counted(is_unusable.sum(), 'row')} with gaps: {cause}")

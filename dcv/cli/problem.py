@@ -19,7 +19,7 @@ _MOST_NUMBERED_CLASSES = 20
 
 @dataclass(frozen=True)
 class Problem:
-    """The rows that have a target. X and y are indexed by their place among the file's rows."""
+    """The rows that have a target. X and y are indexed by their numbers in the file."""
 
     X: pd.DataFrame
     y: pd.Series
@@ -50,7 +50,7 @@ def pose(table: Table, roles: Roles, time_column: str | None) -> Problem:
     unused = {y.name, None if groups is None else groups.name, *table.names_of(roles.drop)}
     names = [name for name in table.columns if name not in unused]
     columns, X = _features(table, names, rows, table.names_of(roles.categorical))
-    return Problem(X, y.loc[rows], task, columns, groups, times, table.n_rows)
+    return Problem(X, y.loc[rows].set_axis(X.index), task, columns, groups, times, table.n_rows)
 
 
 def _target(cells: Cells, task: TaskName | None) -> tuple[TaskName, pd.Series]:
@@ -62,7 +62,7 @@ def _target(cells: Cells, task: TaskName | None) -> tuple[TaskName, pd.Series]:
     if len(absent := np.setdiff1d(cells.rows, y.index)):
         caution(
             f"leaving out {counted(len(absent), 'row')} without a target "
-            f"(data row {listed(absent + 1)})"
+            f"(data row {listed(absent)})"
         )
     task = task or ("classification" if _looks_like_classes(y) else "regression")
     return task, _as_classes(y) if task == "classification" else y
@@ -113,7 +113,7 @@ def _groups(cells: Cells) -> pd.Series:
 def _check_complete(cells: Cells, values: Array, what: str) -> None:
     if len(absent := cells.rows[pd.isna(values)]):
         raise Mistake(
-            f"column {cells.name!r} has no {what} in data row {listed(np.sort(absent) + 1)}; "
+            f"column {cells.name!r} has no {what} in data row {listed(np.sort(absent))}; "
             "fill those cells, or remove the rows"
         )
 

@@ -105,7 +105,7 @@ def _write_files(findings: Findings, problem: Problem, to: Destinations) -> None
         write_table(findings.out_of_fold(problem), to.oof)
     if to.report is not None:
         dcv.report(findings.assessed or findings.result, to.report)
-        say(f"wrote {to.report}")
+        say(f"wrote {to.report}" + (", of the stack's folds" if findings.is_stack_apart else ""))
     if to.save is not None:
         with redirect_stdout(sys.stderr), refusals_as_mistakes():
             name, fitted = findings.refitted()

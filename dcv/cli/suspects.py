@@ -33,7 +33,7 @@ def _warn_of_lone_classes(problem: Problem) -> None:
     """Often a slip of the pen, or a footer."""
     if problem.task == "classification":
         lone = problem.y.drop_duplicates(keep=False).items()
-        if named := [f"{label!r} (data row {row + 1:,})" for row, label in lone]:
+        if named := [f"{label!r} (data row {row:,})" for row, label in lone]:
             caution(f"a class of one row cannot be both learnt and tested: {listed(named)}")
 
 
@@ -77,7 +77,7 @@ def _warn_of_totals(problem: Problem) -> None:
     for values in (problem.y, *(problem.X[column.name] for column in problem.columns)):
         if values.dtype == float and _is_total(values.to_numpy(), last):
             caution(
-                f"data row {problem.y.index[last] + 1:,} looks like a row of totals, since its "
+                f"data row {problem.y.index[last]:,} looks like a row of totals, since its "
                 f"{values.name!r} is the sum of the others; if it is, remove it"
             )
             return

@@ -14,7 +14,7 @@ from dcv.cli.cells import Cells
 from dcv.cli.messages import Mistake, caution
 from dcv.cli.reading import Grid
 from dcv.cli.request import Spelling, entries
-from dcv.core.arrays import Array
+from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import counted, suggestion
 
 _GRID_READERS = {
@@ -36,9 +36,14 @@ class Table:
     def n_rows(self) -> int:
         return len(next(iter(self.columns.values())))
 
+    @property
+    def rows(self) -> IntArray:
+        """The data rows' numbers, as messages and outputs give them."""
+        return np.arange(1, self.n_rows + 1)
+
     def cells(self, typed: str) -> Cells:
         name = self.name_of(typed)
-        return Cells(name, self.columns[name], np.arange(self.n_rows), self.spelling)
+        return Cells(name, self.columns[name], self.rows, self.spelling)
 
     def name_of(self, typed: str) -> str:
         """The column meant: the one of this name, or else the one spelled much like it."""

@@ -1,4 +1,5 @@
 import csv
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -55,8 +56,12 @@ def test_columns_are_prepared_inside_each_fold(birds, run):
     np.testing.assert_allclose(pd.read_csv("oof.csv").ridge, expected)
 
 
-def test_leave_one_out_on_plain_numbers_equals_refitting(numbers, run):
-    run("numbers.csv", "--cv", "loo", "--oof", "oof.csv", target="y")
+def test_leave_one_out_on_plain_numbers_takes_shortcuts_and_equals_refitting(numbers, run):
+    flags, models = ["numbers.csv", "--cv", "loo"], "baseline,linear,ridge,knn"
+    found = run(*flags, "--oof", "oof.csv", models=models, target="y").json
+    assert [row["shortcut"] for row in found["models"]] == [60] * 4
+    found = run(*flags, "--shortcuts", "off", models="baseline", target="y").json
+    assert found["models"][0]["shortcut"] == 0
     expected = cross_val_predict(RIDGE, numbers[["a", "b", "c"]], numbers.y, cv=LeaveOneOut())
     np.testing.assert_allclose(pd.read_csv("oof.csv").ridge, expected)
 
@@ -223,6 +228,15 @@ def test_oof_has_a_row_for_each_row_of_the_file(numbers, run, suffix):
     X, y = kept[["a", "b", "c"]], kept.y.astype(int)
     expected = cross_val_predict(model, X, y, cv=STRATIFIED, method="predict_proba")
     np.testing.assert_allclose(oof["linear:1"][kept.index], expected[:, 1])
+
+
+def test_the_report_numbers_rows_as_the_file_does(numbers, run):
+    numbers.loc[[0, 1, 56], "y"] = [np.nan, np.nan, 1000]
+    numbers.rename(columns={"y": "<b>y"}).to_csv("odd.csv", index=False)
+    run("odd.csv", "--report", "report.html", target="<b>y")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert re.search(r"Data row.*?>57<", page, re.DOTALL)
+    assert "<b>y" not in page and "&lt;b&gt;y" in page
 
 
 def test_labels_stay_text_in_a_spreadsheet(birds, run):
