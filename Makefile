@@ -1,16 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 
 .PHONY: demo test lint benchmark
 
-$(INSTALLED): pyproject.toml
+$(RUNNABLE): pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(INSTALLED): $(RUNNABLE)
 	$(BIN)/pip install --quiet --editable '.[test,lint]'
 	touch $@
 
 # The data is Breast Cancer Wisconsin (Diagnostic), by Wolberg, Street and Mangasarian.
-demo: $(INSTALLED)
+demo: $(RUNNABLE)
 	mkdir -p build/demo
 	$(BIN)/python -c "from sklearn.datasets import load_breast_cancer as load; \
 		data = load(as_frame=True); \

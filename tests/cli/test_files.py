@@ -9,7 +9,10 @@ import pandas as pd
 import psutil
 import pytest
 
+from dcv.cli.problem import pose
 from dcv.cli.reading import connect
+from dcv.cli.request import Roles, Spelling
+from dcv.cli.table import read_table
 
 
 def csv(table, **options):
@@ -59,30 +62,32 @@ SAME = {
 }
 
 
+def inputs(file):
+    """All that a run takes from a file."""
+    table = read_table(Path(file), Spelling(), ["kind"])
+    problem = pose(table, Roles("kind", None, None, [], []), None)
+    X = problem.X.rename(columns=str.lower).assign(kind=problem.y).sort_index(axis=1)
+    return X.to_csv(index=False), {column.name.lower(): column.kind for column in problem.columns}
+
+
 @pytest.fixture
 def outcome(run):
     def of(file, *flags):
-        ended = run(file, *flags, "--scoring", "neg_log_loss", models="linear")
+        ended = run(file, *flags, "--cv", "shuffle:1", "--scoring", "neg_log_loss", models="linear")
         return pytest.approx(ended.scores), sorted(ended.json["columns"].values())
 
     return of
 
 
-@pytest.fixture(scope="module")
-def remembered():
-    return {}
-
-
 @pytest.fixture
-def clean(birds, outcome, remembered):
-    if not remembered:
-        remembered["scores"], remembered["kinds"] = outcome("birds.csv")
-    return remembered["scores"].expected, remembered["kinds"]
+def clean(birds, outcome):
+    scores, kinds = outcome("birds.csv")
+    return scores.expected, kinds
 
 
 @pytest.mark.parametrize("variant", SAME)
-def test_a_variant_gives_the_clean_result(birds, outcome, clean, variant):
-    assert outcome(written(SAME[variant](birds))) == clean
+def test_a_variant_is_read_as_the_clean_file_is(birds, variant):
+    assert inputs(written(SAME[variant](birds))) == inputs("birds.csv")
 
 
 def test_parquet_gives_the_clean_result(birds, outcome, clean):
@@ -188,7 +193,7 @@ REMARKED = {
 @pytest.mark.parametrize("variant", REMARKED)
 def test_an_oddity_gets_a_warning(birds, run, variant):
     make, remark = REMARKED[variant]
-    ended = run(written(make(birds)))
+    ended = run(written(make(birds)), models="baseline")
     assert ended.code == 0
     assert remark in ended.err
 

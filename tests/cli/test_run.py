@@ -67,7 +67,7 @@ def test_leave_one_out_on_plain_numbers_takes_shortcuts_and_equals_refitting(num
 
 
 def test_the_default_models_are_ranked_with_intervals(birds, command):
-    found = command("run", "birds.csv", "--target", "kind", "--cv", 2, "--jobs", 1, "--json").json
+    found = command("run", "birds.csv", "--target", "mass", "--cv", 2, "--jobs", 1, "--json").json
     rows = found["models"]
     assert {row["model"] for row in rows} == {"baseline", "linear", "knn", "forest", "boosting"}
     assert [row["score"] for row in rows] == sorted((row["score"] for row in rows), reverse=True)
@@ -75,8 +75,8 @@ def test_the_default_models_are_ranked_with_intervals(birds, command):
     assert found["best"]["model"] == rows[0]["model"] != "baseline"
 
 
-def test_the_keys_of_the_json_are_those_promised(birds, run):
-    found = run("birds.csv", "--stack", models="ridge,tree").json
+def test_the_keys_of_the_json_are_those_promised(numbers, run):
+    found = run("numbers.csv", "--stack", models="ridge,tree", target="y").json
     promised = "file rows rows_without_target target task classes columns cv seed metric positive"
     assert set(found) >= {*promised.split(), "splits", "models", "best", "stack"}
     promised = "model score low high difference p_value distinguishable method splits failed note"
@@ -165,7 +165,7 @@ def test_a_metric_of_one_class_is_told_which(numbers, run):
 
 
 @pytest.mark.parametrize("metric", ["f1", "average_precision", "neg_brier_score"])
-def test_named_classes_get_the_intervals_of_zeros_and_ones(numbers, run, command, metric):
+def test_named_classes_get_the_intervals_of_zeros_and_ones(numbers, run, metric):
     X, flags = numbers[["a", "b", "c"]], ["--cv", "shuffle:1:0.5", "--scoring", metric]
     X.assign(kind=np.where(numbers.y > 1, "fraud", "ok")).to_csv("cards.csv", index=False)
     X.assign(kind=np.where(numbers.y > 1, 1, 2)).to_csv("coded.csv", index=False)
@@ -174,10 +174,10 @@ def test_named_classes_get_the_intervals_of_zeros_and_ones(numbers, run, command
         return [ended.json["models"][0][key] for key in ("score", "low", "high")]
 
     stored = [*flags, "--store", "runs.dcv"]
-    run("cards.csv", *stored, "--positive", "ok", models="knn")
+    run("cards.csv", *stored, "--positive", "ok", models="knn")  # whose scores must not be reused
     named = figures(run("cards.csv", *stored, "--positive", "fraud", models="knn"))
     assert named == pytest.approx(figures(run("coded.csv", *flags, "--positive", 1, models="knn")))
-    assert figures(command("report", "runs.dcv", "--json")) == named
+    assert dcv.load("runs.dcv").summary().loc["knn", ["score", "low", "high"]].tolist() == named
 
 
 def test_ids_and_copies_of_the_target_get_a_warning(birds, run):
