@@ -138,7 +138,14 @@ def test_hundreds_of_models_are_all_listed_and_the_best_drawn(X, y_real, tmp_pat
     assert (tmp_path / "report.html").stat().st_size < 2_000_000
 
 
-def test_a_report_that_fails_leaves_the_old_one(X, y_real, tmp_path):
+def test_a_slow_correction_is_left_to_the_reader(tmp_path):
+    y = np.random.default_rng(0).normal(size=(2000, 200))
+    page = page_of(dcv.evaluate([Ridge(), DummyRegressor()], y[:, :3], y, cv=2, n_jobs=1), tmp_path)
+    assert "result.best() corrects for that" in page.text["verdict"]
+    assert "Correlation of errors, in the first 20 of 200 outputs" in page.pictures["errors"]
+
+
+def test_a_refused_report_leaves_the_old_one(X, y_real, tmp_path):
     path = tmp_path / "report.html"
     path.write_text("old")
     with pytest.raises(TypeError, match="Result of dcv.evaluate"):

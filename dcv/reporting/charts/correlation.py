@@ -15,6 +15,7 @@ from dcv.reporting.wording import MISSING
 from dcv.results.study import Study
 
 _MOST_MODELS = 12
+_MOST_OUTPUTS = 20
 
 
 def error_correlation(subject: Subject, models: Sequence[str] | None = None) -> Chart:
@@ -25,7 +26,9 @@ def error_correlation(subject: Subject, models: Sequence[str] | None = None) -> 
         names = [n for n in names if "predict" in study.records[n].responses][:_MOST_MODELS]
     if len(names) < 2:
         raise NothingToShow("Errors can be compared only between two models with predictions.")
-    by_output = np.array([_correlations(study, names, output) for output in range(n_outputs)])
+    by_output = np.array(
+        [_correlations(study, names, output) for output in range(min(n_outputs, _MOST_OUTPUTS))]
+    )
     matrix = np.ma.masked_invalid(by_output).mean(axis=0).filled(np.nan)
     labels = [subject.label(name) for name in names]
     texts = [[MISSING if np.isnan(r) else f"{r:z.2f}" for r in row] for row in matrix]
@@ -49,6 +52,8 @@ def error_correlation(subject: Subject, models: Sequence[str] | None = None) -> 
     )
     width = min(WIDE, 2.5 + 0.07 * max(map(len, labels)) + 0.6 * len(names))
     title = f"Correlation of errors{subject.among(names)}"
+    if n_outputs > _MOST_OUTPUTS:
+        title += f", in the first {_MOST_OUTPUTS} of {n_outputs:,} outputs"
     return Chart(title, draw, (width, 1.2 + 0.36 * len(names)), caption)
 
 

@@ -9,6 +9,7 @@ from dcv.reporting.charts.stacks import stacks
 from dcv.reporting.sections.models import score_format
 from dcv.reporting.subject import Subject
 from dcv.reporting.wording import duration, listed, shortened
+from dcv.results.inference.bootstrap import Resamples
 from dcv.results.selection import best
 from dcv.results.tables import pilot_table
 from dcv.scoring.formulas import ranks_rows
@@ -16,6 +17,8 @@ from dcv.scoring.sums import as_sums
 
 # Predictions, over all the models, that a bootstrap gets through in a second or two.
 _QUICK_BY_SUMS, _QUICK_BY_RANKS = 10_000_000, 50_000
+# Likewise, models × bundles × sums; each model costs about as much as 50 sums before its first.
+_QUICK_TO_RESAMPLE, _SUMS_TO_START = 3_000_000, 50
 
 
 def verdict(subject: Subject) -> list[Block]:
@@ -71,12 +74,16 @@ def _correction(subject: Subject, scored: pd.DataFrame) -> str:
 def _is_quick_to_correct(subject: Subject, model: str) -> bool:
     study, metric = subject.study, subject.metric
     size = len(study.records) * len(study.splits.tests.values)
-    if metric.needs_model:
-        return not metric.lacks_code and study.splits.test_counts.max() <= 1
+    if metric.needs_model or study.target.y is None:
+        is_partition = study.splits.test_counts.max() <= 1
+        return bool(metric.needs_model and not metric.lacks_code and is_partition)
     if ranks_rows(metric.standard):
         return size <= _QUICK_BY_RANKS and metric.standard in ("roc_auc", "average_precision")
-    sums = as_sums(study.predictions(model), metric) if size <= _QUICK_BY_SUMS else None
-    if sums is None:
+    if size * study.target.values[:1].size > _QUICK_BY_SUMS:
+        return False
+    sums = as_sums(study.predictions(model), metric)
+    n_bundles = len(study.records) * Resamples(study.splits.n_samples).n_bundles
+    if sums is None or n_bundles * (sums.terms.shape[1] + _SUMS_TO_START) > _QUICK_TO_RESAMPLE:
         return False
     # Where the sums give no number, as for R² on a constant output, every resample is rescored.
     with np.errstate(all="ignore"):
