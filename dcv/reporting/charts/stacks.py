@@ -44,7 +44,7 @@ def weights(subject: Subject, model: str | None = None) -> Chart:
     caption = (
         "The weights were fitted anew for each split, without its test samples. A bar is their "
         f"mean, and a dot is one split{f' of the first {len(dots)}' * (len(dots) < len(table))}."
-        " Members that predict alike trade weight from split to split."
+        " The final stack is fitted on all the predictions, so its weights differ from these."
     )
     title = f"Weights of {subject.label(name)}{part}"
     return Chart(title, draw, tall_enough_for(len(means)), caption)

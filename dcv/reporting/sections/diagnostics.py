@@ -40,7 +40,7 @@ def weights(subject: Subject) -> list[Block]:
 
 
 def _introduction(subject: Subject) -> str:
-    study, text = subject.study, "Each prediction was made by a model fitted without that sample."
+    study, text = subject.study, "A sample's prediction comes from the split that tested it."
     if study.splits.test_counts.max() > 1:
         text += " A sample counts once for each split that tested it."
     if study.score_weights is not None:

@@ -91,7 +91,7 @@ def _standing(row: pd.Series) -> str:
     if np.isnan(row.p_value):
         return "no score" if np.isnan(row.score) else "unknown"
     if not row.distinguishable:
-        return "not separated"
+        return "within the noise"
     return "worse" if row.difference < 0 else "better, where scored"
 
 
