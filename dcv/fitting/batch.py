@@ -28,6 +28,9 @@ class Batch:
     """After this long the rest is handed back, so that a wrong estimate holds nothing up."""
     threads: int | None = None
 
+    def strides(self) -> Iterator[Job]:
+        return (stride for job in self.jobs for stride in job.strides())
+
 
 @dataclass(frozen=True, eq=False)
 class Reply:

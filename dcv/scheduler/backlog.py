@@ -45,6 +45,12 @@ class Backlog:
     def __bool__(self) -> bool:
         return bool(self._heap)
 
+    @property
+    def seconds(self) -> float:
+        """How long one slot would take over all that waits, guessing where nothing is timed."""
+        untimed = sum(n for method, n in self._strides.items() if method not in self._pace)
+        return self._timed_seconds + untimed * _LONGEST_BATCH
+
     def wants_more(self, slots: int) -> bool:
         jobs = len(self._heap)
         if jobs < 4 * slots:

@@ -26,6 +26,10 @@ _SETTINGS = {
     "distributed.worker.daemon": False,
     "distributed.scheduler.worker-ttl": None,
     "distributed.scheduler.idle-timeout": None,
+    # A lost task comes straight back to be isolated, and does not take further workers down.
+    "distributed.scheduler.allowed-failures": 0,
+    # After this long Dask would close the nanny of a worker that is still restarting.
+    "distributed.deploy.lost-worker-timeout": "1000 days",
     # Dask's default makes the allocator return memory so eagerly that small fits slow by a third.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     # Nothing here can be spilled, and a paused worker would never resume.

@@ -31,9 +31,12 @@ class InProcess:
         self._jobs.append(job)
 
     def advance(self, patience: float) -> list[Done]:
-        jobs = [self._jobs.popleft() for _ in range(min(len(self._jobs), _JOBS_AHEAD))]
-        batch = Batch(jobs, _SECONDS_BETWEEN_REPORTS)
+        batch = self._next_batch()
         return settle(batch, run_batch(self._workspace, batch), self._jobs.appendleft)
 
     def close(self) -> None:
         self._jobs.clear()
+
+    def _next_batch(self) -> Batch:
+        jobs = [self._jobs.popleft() for _ in range(min(len(self._jobs), _JOBS_AHEAD))]
+        return Batch(jobs, _SECONDS_BETWEEN_REPORTS)

@@ -15,16 +15,28 @@ from typing import Any
 import joblib
 
 from dcv.core.errors import ClusterError
-from dcv.scheduler.worker import Surroundings
+from dcv.scheduler.census import Census
+from dcv.scheduler.environment import Surroundings
+from dcv.scheduler.isolation import start_module
 
 _THREAD_LIMITS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR")
+_LONGEST_RESTART = 300.0
 
 
 class LocalSite:
     """One run's hold on the local cluster."""
 
-    def __init__(self, n_workers: int) -> None:
-        self._n_workers = n_workers
+    may_grow = False
+
+    def __init__(self, n_workers: int, wait: float) -> None:
+        from dask.base import get_annotations
+
+        if resources := get_annotations().get("resources"):
+            raise ValueError(
+                f"The fits ask for resources {resources}, and dcv's local workers have none. "
+                "Pass a cluster whose workers have them as client."
+            )
+        self._n_workers, self._wait = n_workers, min(wait, _LONGEST_RESTART)
         self._cluster: _Cluster | None = None
         self.surroundings = Surroundings.here()
 
@@ -32,6 +44,14 @@ class LocalSite:
     def client(self) -> Any:
         self._cluster = _clusters.acquire(self._n_workers)
         return self._cluster.client
+
+    @cached_property
+    def census(self) -> Census:
+        return Census(self.client, self._wait)
+
+    def check(self) -> None:
+        if self._cluster is not None and not self._cluster.has_host:
+            raise ClusterError("The process that held the local cluster has died.")
 
     def slots(self) -> int:
         return self._n_workers
@@ -59,11 +79,15 @@ class _Cluster:
             self._stop_host()
             raise
 
+    @property
+    def has_host(self) -> bool:
+        return self._host.poll() is None
+
     def is_usable(self) -> bool:
         """Workers keep the modules that they have imported, so an edit needs new workers."""
         sources = _user_sources()
         unedited = all(self._sources.setdefault(path, at) == at for path, at in sources.items())
-        is_alive = self._host.poll() is None and self.client.status == "running"
+        is_alive = self.has_host and self.client.status == "running"
         return unedited and is_alive and not self.is_spoilt
 
     def close(self) -> None:
@@ -124,21 +148,9 @@ class _Clusters:
 
 def _start_host(n_workers: int) -> subprocess.Popen[bytes]:
     in_use = [name for name in list(sys.modules) if name.rpartition(".")[0] == "sklearn"]
-    quietly = ["-W", "ignore:resource_tracker"]
-    return subprocess.Popen(
-        [sys.executable, "-P", *quietly, "-m", "dcv.scheduler.host", str(n_workers), *in_use],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env={
-            **os.environ,
-            **{f"{library}_NUM_THREADS": "1" for library in _THREAD_LIMITS},
-            "VECLIB_MAXIMUM_THREADS": "1",
-            "PYTHONPATH": os.pathsep.join(Surroundings.here().path),
-        },
-        # Out of reach of the terminal's Ctrl-C, which is the caller's to handle.
-        start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-    )
+    one_thread = {f"{library}_NUM_THREADS": "1" for library in _THREAD_LIMITS}
+    env = {**one_thread, "VECLIB_MAXIMUM_THREADS": "1"}
+    return start_module("dcv.scheduler.host", str(n_workers), *in_use, env=env)
 
 
 def _connect(host: subprocess.Popen[bytes]) -> Any:

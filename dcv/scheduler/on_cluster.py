@@ -1,45 +1,55 @@
 """Running jobs on a Dask cluster, with a bounded number of batches in flight."""
 
-import itertools
 import pickle
-import queue
 import time
-import uuid
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import Any
 
-from dcv.core.errors import ClusterError
-from dcv.fitting.batch import Batch
+from dcv.core.errors import ClusterError, warn
 from dcv.fitting.job import Done, Job
 from dcv.fitting.workload import Workload
 from dcv.scheduler.backlog import Backlog
-from dcv.scheduler.parcel import fitting_task, send_workload
-from dcv.scheduler.runner import settle
+from dcv.scheduler.demand import Demand
+from dcv.scheduler.messages import Lost, Order, Remarks
+from dcv.scheduler.parcel import Parcel
+from dcv.scheduler.settings import Settings
 from dcv.scheduler.site import Site
+from dcv.scheduler.tasks import Tasks
+from dcv.scheduler.triage import Triage
 
-_SECONDS_BETWEEN_CENSUSES = 1.0
+_SECONDS_BEFORE_DEMAND = 2.0
+_MOST_RESTARTS = 10
 
 
 class OnCluster:
     """Touches the cluster only once it has a job for it."""
 
-    def __init__(self, workload: Workload, site: Site) -> None:
-        self._workload, self._site = workload, site
-        self._run = uuid.uuid4().hex
-        self._numbers = itertools.count()
+    def __init__(
+        self,
+        workload: Workload,
+        site: Site,
+        settings: Settings,
+        timeout: float | None,
+        say: Callable[[str | None], None],
+    ) -> None:
+        self._workload, self._site, self._say = workload, site, say
         self._backlog = Backlog()
-        self._in_flight: dict[Any, Batch] = {}
-        self._arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._parcel: Any = None
-        self._wave_size = 0
-        self._workers: dict[str, int] = {}
-        self._next_census = 0.0
-        self.slots = site.slots()
+        self._triage = Triage(settings, timeout, self.add)
+        self._link: tuple[Tasks, Demand] | None = None
+        self._threads = 1
+        self._started = time.monotonic()
+        self._restarts = self._losses = 0  # since the last answer
+        self._remarks: set[str] = set()
+        self._has_withdrawn = False
+
+    @property
+    def slots(self) -> int:
+        return self._site.slots()
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._backlog or self._in_flight)
+        return bool(self._backlog or self._triage.retries or (self._link and self._link[0]))
 
     @property
     def wants_more(self) -> bool:
@@ -49,91 +59,145 @@ class OnCluster:
         self._backlog.add(job)
 
     def advance(self, patience: float) -> list[Done]:
-        self._dispatch()
-        finished = self._receive(self._arrivals(patience))
-        for done in finished:
-            self._backlog.learn(done)
-        self._dispatch()  # before the caller turns to the outcomes, so that no worker idles
-        return finished
+        tasks, demand = self._link = self._link or self._connect()
+        finished = self._watch(tasks, demand) + self._dispatch(tasks)
+        finished += self._receive(tasks, tasks.arrivals(0.0 if finished else patience))
+        # Before the caller turns to the outcomes, so that no worker idles.
+        return finished + self._dispatch(tasks)
 
     def close(self) -> None:
-        abandoned = bool(self._in_flight)
-        if abandoned:
-            with suppress(Exception):  # the scheduler may be what went wrong
-                self._site.client.cancel([*self._in_flight, self._parcel])
-        self._in_flight.clear()
-        if self._parcel is not None:
-            self._parcel.release()
+        abandoned = self._has_withdrawn
+        if self._link is not None:
+            tasks, demand = self._link
+            demand.close()
+            abandoned |= bool(tasks.withdraw_all())
         self._site.leave(abandoned)
 
-    @cached_property
-    def _threads(self) -> int:
-        """Fixed for the run, since the number of threads can change a result's last digits."""
-        return self._site.threads_per_fit(self._backlog.n_strides)
+    @property
+    def _window(self) -> int:
+        return 2 * self.slots + 1
 
-    def _dispatch(self) -> None:
-        if not self._backlog:
-            return
-        if self._parcel is None:
-            site = self._site
-            self._parcel = send_workload(site.client, self._workload, self._run, site.surroundings)
-        self._take_census()
-        batches: list[Batch] = []
-        while self._backlog and len(self._in_flight) + len(batches) <= 2 * self.slots:
-            batches.append(self._backlog.next_batch(self.slots, self._threads))
-        for future, batch in zip(self._submit(batches), batches, strict=True):
-            self._in_flight[future] = batch
-            future.add_done_callback(self._arrived.put)
+    def _connect(self) -> tuple[Tasks, Demand]:
+        site = self._site
+        parcel = Parcel(self._workload, site.surroundings)
+        # Fixed for the run, since the number of threads can change a result's last digits.
+        self._threads = site.threads_per_fit(self._backlog.n_strides)
+        tasks = Tasks(site.client, parcel, site.census)
+        return tasks, Demand(site.client, tasks.run)
 
-    def _take_census(self) -> None:
-        if time.monotonic() >= self._next_census:
-            self._workers = self._site.client.nthreads()
-            self.slots = max(sum(self._workers.values()), 1)
-            self._next_census = time.monotonic() + _SECONDS_BETWEEN_CENSUSES
-
-    def _submit(self, batches: list[Batch]) -> list[Any]:
-        client, task = self._site.client, fitting_task()
-        keys = [(f"dcv-fit-{self._run}", next(self._numbers)) for _ in batches]
-        pickled = [pickle.dumps(batch) for batch in batches]
-        earlier = self._wave_size if self._in_flight else 0
-        self._wave_size = earlier + len(batches)
-        if not batches:
+    def _watch(self, tasks: Tasks, demand: Demand) -> list[Done]:
+        census, backlog = self._site.census, self._backlog
+        self._site.check()
+        if not census.update():
             return []
-        if self._wave_size > 2 * self.slots or not self._workers:
-            return list(client.map(task, [self._parcel] * len(keys), pickled, key=keys))
-        # Dask spreads a group of tasks only once it outnumbers the threads twice over. Until
-        # then it would pile them on the worker that holds the data.
-        homes = itertools.islice(itertools.cycle(_by_turns(self._workers)), earlier, None)
-        return [
-            client.submit(
-                task, self._parcel, batch, key=key, workers=home, allow_other_workers=True
-            )
-            for batch, key, home in zip(pickled, keys, homes, strict=False)
-        ]
+        self._say(census.notice())
+        is_long = time.monotonic() > self._started + _SECONDS_BEFORE_DEMAND
+        if self._site.may_grow and (is_long or not census.workers) and self._is_connected:
+            demand.show(backlog.seconds, backlog.n_strides, census.slots)
+        gone = Lost("Its worker went away.")
+        return [done for order in tasks.withdraw_stranded() for done in self._settle(order, gone)]
 
-    def _arrivals(self, patience: float) -> list[Any]:
-        futures = []
-        with suppress(queue.Empty):
-            futures.append(self._arrived.get(timeout=patience))
-            while True:
-                futures.append(self._arrived.get_nowait())
-        return futures
+    @property
+    def _is_connected(self) -> bool:
+        return bool(self._site.client.status == "running")
 
-    def _receive(self, futures: list[Any]) -> list[Done]:
-        if not futures:
-            return []
+    def _dispatch(self, tasks: Tasks) -> list[Done]:
+        triage, orders, given_up = self._triage, list[Order](), []
+        room = self._window - len(tasks) if self._is_connected else 0
+        while len(orders) < room and (triage.retries or self._backlog):
+            if triage.retries:
+                order = triage.retries.popleft()
+            else:
+                order = triage.order(self._backlog.next_batch(self.slots, self._threads))
+            if triage.is_hopeless(order):
+                given_up += triage.give_up(order)
+            else:
+                orders.append(order)
         try:
-            answers = self._site.client.gather(futures)
+            tasks.submit(orders)
         except Exception as error:
-            raise ClusterError(f"A task failed on the cluster: {error!r}") from error
-        finished = []
-        for future, answer in zip(futures, answers, strict=True):
-            finished += settle(self._in_flight.pop(future), pickle.loads(answer), self.add)
-            future.release()
+            raise ClusterError(f"The Dask scheduler cannot be given tasks: {error}") from error
+        return given_up
+
+    def _receive(self, tasks: Tasks, arrivals: list[tuple[Order, Any]]) -> list[Done]:
+        finished, interruption = [], None
+        for order, sent in arrivals:
+            if _needs_new_parcel(sent):
+                self._triage.hand_back(order)
+                interruption = sent
+            else:
+                finished += self._settle(order, _opened(sent))
+        if interruption is not None:
+            self._restart(tasks, interruption)
+        for order in tasks.withdraw(self._triage.is_hopeless) if finished else ():
+            self._has_withdrawn |= not order.is_isolated
+            finished += self._triage.give_up(order)
         return finished
 
+    def _settle(self, order: Order, answer: Any) -> list[Done]:
+        if isinstance(answer, str):
+            raise ClusterError(answer)
+        if isinstance(answer, Remarks):
+            self._warn(answer)
+            self._triage.hand_back(order)
+            return []
+        if isinstance(answer, Lost):
+            self._count_loss(answer)
+        else:
+            self._restarts = self._losses = 0
+        finished = self._triage.receive(order, answer)
+        for done in finished:
+            if done.seconds:
+                self._backlog.learn(done)
+        return finished
 
-def _by_turns(workers: dict[str, int]) -> list[str]:
-    """One entry per thread, alternating between the workers."""
-    turns = range(max(workers.values()))
-    return [address for turn in turns for address, threads in workers.items() if turn < threads]
+    def _warn(self, remarks: Remarks) -> None:
+        for warning in remarks.warnings:
+            if (difference := warning.partition(" has ")[2]) not in self._remarks:
+                self._remarks.add(difference)
+                warn(warning, RuntimeWarning)
+
+    def _count_loss(self, lost: Lost) -> None:
+        self._losses += 1
+        if self._losses > 20 + 5 * self._window:
+            raise ClusterError(
+                f"{self._losses} tasks in a row were lost, and none finished. {lost.cause} See the "
+                "workers' logs; they may have too little memory for the data."
+            )
+
+    def _restart(self, tasks: Tasks, cause: BaseException) -> None:
+        self._restarts += 1
+        if self._restarts > _MOST_RESTARTS:
+            raise ClusterError(
+                f"The data was sent {self._restarts} times, and no fit finished. The workers may "
+                f"have too little memory for it. Last time: {cause}"
+            ) from cause
+        for order in tasks.withdraw_all():
+            self._triage.hand_back(order)
+
+
+def _needs_new_parcel(sent: Any) -> bool:
+    """Whether Dask has dropped the run's tasks, or given up on the task that delivers the data."""
+    if isinstance(sent, bytes):
+        return False
+    from distributed import KilledWorker
+
+    if isinstance(sent, KilledWorker):
+        return "dcv-fit" not in str(sent.task)
+    return isinstance(sent, CancelledError)
+
+
+def _opened(sent: Any) -> Any:
+    if isinstance(sent, bytes):
+        try:
+            return pickle.loads(sent)
+        except Exception as error:
+            return Lost(f"Its result could not be unpickled: {error!r}.")
+    from distributed import KilledWorker
+
+    if isinstance(sent, KilledWorker):
+        return Lost(f"Worker {sent.last_worker.address} died while it had the task.")
+    if isinstance(sent, OSError):
+        return Lost(f"Its result could not be fetched: {sent}.")
+    remedy = " Install dcv on the workers." if isinstance(sent, ImportError) else ""
+    raise ClusterError(f"A task failed on the cluster: {sent!r}.{remedy}") from sent

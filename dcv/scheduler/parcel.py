@@ -1,68 +1,95 @@
-"""Sending a run's workload to the cluster once, as bytes that only a running task unpickles.
-
-The bytes are arguments of tasks rather than scattered data, so they reach workers that join late
-and survive the loss of every worker. The task functions are closures, which are pickled by
-value, so the Dask scheduler imports nothing of dcv or of the user's code.
-"""
+"""A run's workload as bytes, which only the process that fits unpickles."""
 
 import itertools
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
 
+from dcv.core.arrays import Array
 from dcv.fitting.workload import Workload
+from dcv.scheduler.environment import Surroundings, modules_of, versions_of
 
 _CHUNK_BYTES = 8_000_000  # Dask warns of a graph over 10 MB
 _ALIGNMENT = 64
 
 
-def send_workload(client: Any, workload: Workload, run: str, surroundings: Any) -> Any:
-    """A future of the parcel that ``dcv.scheduler.worker`` opens."""
-    frames = _frames(workload)
-    starts = itertools.accumulate((_padded(frame.nbytes) for frame in frames), initial=0)
-    spans = [(start, start + frame.nbytes) for start, frame in zip(starts, frames, strict=False)]
-    chunks: list[Any] = []
-    for number, chunk in enumerate(_chunks(frames)):
-        if spans[-1][1] > _CHUNK_BYTES:
-            chunk = client.submit(bytes, chunk, key=(f"dcv-chunk-{run}", number))
-        chunks.append(chunk)
-    layout = pickle.dumps((spans, surroundings))
-    return client.submit(_joining_task(), layout, *chunks, key=f"dcv-data-{run}")
+@dataclass(frozen=True)
+class Label:
+    """What a process must know of a parcel before it unpickles the content."""
+
+    spans: list[tuple[int, int]]
+    modules: list[str]
+    surroundings: Surroundings | None
+    """Given on the caller's own machine. Elsewhere ``versions`` are checked."""
+    versions: dict[str, str]
+
+    def unpack(self, content: Array) -> Workload:
+        header, *buffers = (content[start:stop].data for start, stop in self.spans)
+        workload: Workload = pickle.loads(header, buffers=buffers)
+        return workload
 
 
-def fitting_task() -> Callable[[Any, bytes], bytes]:
-    def fit(parcel: Any, batch: bytes) -> bytes:
-        from dcv.scheduler.worker import serve
+class Parcel:
+    """The pickle of a workload, then its arrays, which are not copied until they are sent."""
 
-        return serve(parcel, batch)
+    def __init__(self, workload: Workload, surroundings: Surroundings | None) -> None:
+        self._frames = _frames(workload)
+        sizes = [frame.nbytes for frame in self._frames]
+        *starts, self.size = itertools.accumulate(map(_padded, sizes), initial=0)
+        spans = [(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+        modules = modules_of(workload)
+        self.label = Label(
+            spans, modules, surroundings, {} if surroundings else versions_of(modules)
+        )
 
-    return fit
+    @property
+    def is_small(self) -> bool:
+        return self.size <= _CHUNK_BYTES
+
+    def chunks(self) -> Iterator[bytes]:
+        chunk = bytearray()
+        for frame in self._frames:
+            for start in range(0, frame.nbytes, _CHUNK_BYTES):
+                piece = frame[start : start + _CHUNK_BYTES]
+                if chunk and len(chunk) + piece.nbytes > _CHUNK_BYTES:
+                    yield bytes(chunk)
+                    chunk.clear()
+                chunk += piece
+            chunk += bytes(_padded(frame.nbytes) - frame.nbytes)
+        yield bytes(chunk)
 
 
-def _joining_task() -> Callable[..., Any]:
-    def join(layout: bytes, *chunks: bytes) -> Any:
+def joiner(label: Label, size: int) -> Callable[[Iterable[bytes]], Any]:
+    """A function that puts the chunks together. As a closure, it is pickled without any of dcv."""
+    pickled_label = pickle.dumps(label)
+
+    def join(chunks: Iterable[bytes]) -> Any:
         from types import SimpleNamespace
 
         import numpy as np
 
         # An array moves between workers without being copied into a pickle.
-        content = np.concatenate([np.frombuffer(chunk, np.uint8) for chunk in chunks])
-        return SimpleNamespace(layout=layout, content=content, opened=None)
+        content, at = np.empty(size, np.uint8), 0
+        for chunk in chunks:
+            content[at : at + len(chunk)] = np.frombuffer(chunk, np.uint8)
+            at += len(chunk)
+        return SimpleNamespace(label=pickled_label, content=content, opened=None)
 
     return join
 
 
 def _frames(workload: Workload) -> list[memoryview]:
-    """The pickle, then views of the arrays that it leaves out."""
     buffers: list[pickle.PickleBuffer] = []
     try:
         header = cloudpickle.dumps(workload, protocol=5, buffer_callback=buffers.append)
     except Exception as error:
         raise pickle.PicklingError(
-            f"{_unpicklable_part(workload)} cannot be pickled, so it cannot reach a worker: "
-            f"{error}. Create locks, files and connections inside fit, or pass n_jobs=1."
+            f"{_unpicklable_part(workload)} cannot be pickled, so it cannot reach another process: "
+            f"{error}. Create locks, files and connections inside fit, or pass n_jobs=1 and no "
+            "timeout."
         ) from error
     return [memoryview(header), *(buffer.raw() for buffer in buffers)]
 
@@ -80,16 +107,3 @@ def _unpicklable_part(workload: Workload) -> str:
 
 def _padded(size: int) -> int:
     return size + -size % _ALIGNMENT
-
-
-def _chunks(frames: list[memoryview]) -> Iterator[bytes]:
-    chunk = bytearray()
-    for frame in frames:
-        for start in range(0, frame.nbytes, _CHUNK_BYTES):
-            piece = frame[start : start + _CHUNK_BYTES]
-            if chunk and len(chunk) + piece.nbytes > _CHUNK_BYTES:
-                yield bytes(chunk)
-                chunk.clear()
-            chunk += piece
-        chunk += bytes(_padded(frame.nbytes) - frame.nbytes)
-    yield bytes(chunk)

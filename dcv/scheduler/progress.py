@@ -13,6 +13,8 @@ class Progress:
     def __init__(self, total: int, wanted: bool | None, unit: str = "fit") -> None:
         self._total, self._unit = total, unit
         self._done = self._skipped = 0
+        self._is_silent = wanted is False
+        self._notice: str | None = None
         self._started = time.monotonic()
         self._bar = _bar(total, unit) if wanted or (wanted is None and _is_watched()) else None
         has_lines = wanted is None and self._bar is None
@@ -32,6 +34,13 @@ class Progress:
         if self._bar is not None:
             self._bar.initial += count
         self.advance(count)
+
+    def say(self, notice: str | None) -> None:
+        """Tell what holds the run up, each time that changes. None means that nothing does."""
+        if notice and notice != self._notice and not self._is_silent:
+            write = print if self._bar is None else self._bar.write
+            write(f"dcv: {notice}", file=sys.stderr)
+        self._notice = notice
 
     def close(self) -> None:
         if self._bar is not None:

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from dcv.core.options import RunOptions
+from dcv.fitting.batch import inside_fit
 from dcv.fitting.job import Done, Job
 from dcv.fitting.workload import Workload
+from dcv.scheduler.in_child import InChild
 from dcv.scheduler.in_process import InProcess
 from dcv.scheduler.on_cluster import OnCluster
 from dcv.scheduler.progress import Progress
 from dcv.scheduler.runner import Runner
+from dcv.scheduler.settings import Settings
 from dcv.scheduler.site import choose_site
 
 _PATIENCE = 0.25
@@ -16,10 +19,14 @@ _PATIENCE = 0.25
 
 class Scheduler:
     def __init__(self, workload: Workload, options: RunOptions, progress: Progress) -> None:
-        site = choose_site(options)
+        settings, timeout = Settings.read(), options.timeout
+        site = choose_site(options, settings.wait)
         self._progress = progress
-        self._here = InProcess(workload)
-        self._main: Runner = self._here if site is None else OnCluster(workload, site)
+        is_isolated = timeout is not None or (settings.isolate and not inside_fit.get())
+        self._here = InChild(workload, settings, timeout) if is_isolated else InProcess(workload)
+        self._main: Runner = self._here
+        if site is not None:
+            self._main = OnCluster(workload, site, settings, timeout, progress.say)
         self._runners: list[Runner] = list(dict.fromkeys([self._main, self._here]))
         # A caller who names a cluster may have no cores or memory to spare.
         self._keeps_brief_jobs = options.client is None

@@ -1,64 +1,90 @@
-"""The worker's end of a task: open the parcel, run the batch, pickle the replies."""
+"""The worker's end of a task: open the parcel, run the order, pickle the answer."""
 
-import os
+import math
 import pickle
-import sys
 import threading
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass
-from typing import Any, Self
+import weakref
+from functools import cached_property, partial
+from typing import Any
 
 import cloudpickle
-from threadpoolctl import threadpool_limits
+import dask
+from distributed import get_worker
 
-from dcv.fitting.batch import Batch, run_batch
+from dcv.core.arrays import Array
+from dcv.core.errors import ClusterError
+from dcv.fitting.batch import Reply, run_batch
 from dcv.fitting.workspace import Workspace
+from dcv.scheduler.environment import differences, why_unusable
+from dcv.scheduler.fitter import spare_cores
+from dcv.scheduler.isolation import Isolation
+from dcv.scheduler.messages import Answer, Lost, Order, Remarks
+from dcv.scheduler.parcel import Label
 
 _opening = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Surroundings:
-    """Where the caller finds modules and files, for workers on its own machine."""
-
-    path: list[str]
-    directory: str
-
-    @classmethod
-    def here(cls) -> Self:
-        return cls([os.path.abspath(entry) for entry in sys.path], os.getcwd())  # noqa: PTH100, PTH109
-
-    def adopt(self) -> None:
-        sys.path[:] = self.path
-        with suppress(OSError):
-            os.chdir(self.directory)
-
-
-@dataclass(frozen=True)
 class _Opened:
     """Lives as long as the parcel does, and stays behind when Dask copies the parcel."""
 
-    workspace: Workspace
+    def __init__(self, label: Label, content: Array) -> None:
+        self._label, self._content = label, content
+        if label.surroundings is not None:
+            label.surroundings.adopt()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
 
+    @cached_property
+    def workspace(self) -> Workspace:
+        try:
+            return Workspace(self._label.unpack(self._content))
+        except Exception as error:
+            raise ClusterError(f"{_this_worker()} {why_unusable(error)}") from error
 
-def serve(parcel: Any, pickled_batch: bytes) -> bytes:
-    workspace = _workspace_of(parcel)
-    batch: Batch = pickle.loads(pickled_batch)
-    has_spare_cores = (batch.threads or 1) > 1
-    with threadpool_limits(batch.threads) if has_spare_cores else nullcontext():
-        return bytes(cloudpickle.dumps(run_batch(workspace, batch)))
+    @cached_property
+    def isolation(self) -> Isolation:
+        isolation = Isolation(self._label, self._content, _memory_limit())
+        weakref.finalize(self, isolation.close)
+        return isolation
 
 
-def _workspace_of(parcel: Any) -> Workspace:
+def serve(parcel: Any, pickled_order: bytes) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(_answer(parcel, pickled_order)))
+    except ClusterError as error:
+        return pickle.dumps(str(error))
+    except BaseException as error:  # in isolation it will be traced to its fit
+        return pickle.dumps(Lost(f"The task raised {type(error).__name__}."))
+
+
+def _answer(parcel: Any, pickled_order: bytes) -> Answer | list[Reply]:
+    order: Order = pickle.loads(pickled_order)
     with _opening:
         if parcel.opened is None:
-            spans, surroundings = pickle.loads(parcel.layout)
-            if surroundings is not None:
-                surroundings.adopt()
-            header, *buffers = (parcel.content[start:stop].data for start, stop in spans)
-            parcel.opened = _Opened(Workspace(pickle.loads(header, buffers=buffers)))
-        workspace: Workspace = parcel.opened.workspace
-        return workspace
+            label: Label = pickle.loads(parcel.label)
+            warnings = list(differences(label.versions, _this_worker()))
+            parcel.opened = _Opened(label, parcel.content)
+            if warnings:
+                return Remarks(warnings)
+        place = parcel.opened.isolation if order.is_isolated else parcel.opened.workspace
+    if isinstance(place, Workspace):
+        with spare_cores(order.batch):
+            return run_batch(place, order.batch)
+    worker = get_worker()
+    answer: Answer = place.run(order, partial(_is_wanted, worker, worker.get_current_task()))
+    return f"{_this_worker()} {answer}" if isinstance(answer, str) else answer
+
+
+def _is_wanted(worker: Any, key: Any) -> bool:
+    return getattr(worker.state.tasks.get(key), "state", "cancelled") != "cancelled"
+
+
+def _memory_limit() -> float:
+    """What a nanny would allow the worker, though it does not look at the worker's children."""
+    share = dask.config.get("distributed.worker.memory.terminate")
+    return float((get_worker().memory_manager.memory_limit or 0) * (share or 0)) or math.inf
+
+
+def _this_worker() -> str:
+    return f"Worker {get_worker().address}"

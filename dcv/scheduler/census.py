@@ -1,0 +1,111 @@
+"""Which workers can take fits, asked now and then and never waited for."""
+
+import asyncio
+import time
+from collections.abc import Coroutine, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from dcv.core.errors import ClusterError
+
+_SECONDS_BETWEEN_CENSUSES = 1.0
+_WORKERS_COUNTED_PER_SECOND = 100
+_LONGEST_SILENCE = 300.0
+_SECONDS_BEFORE_NOTICE = 5.0
+
+
+class Census:
+    def __init__(self, client: Any, wait: float) -> None:
+        from dask.base import get_annotations
+
+        self._client, self._wait = client, wait
+        resources = get_annotations().get("resources")
+        self.resources: Mapping[str, float] = resources if isinstance(resources, Mapping) else {}
+        """What each fit asks of its worker."""
+        self.workers: dict[str, int] = {}
+        """How many fits each worker can run at once."""
+        self.has_lost_workers = False
+        self._answered = self._asked = self._staffed = time.monotonic()
+        self._pending: Future[Any] | None = None
+        self._ask()
+        if self._pending is not None:
+            with suppress(Exception):
+                self._pending.result(_SECONDS_BEFORE_NOTICE)
+        self.update()
+
+    @property
+    def slots(self) -> int:
+        return max(sum(self.workers.values()), 1)
+
+    def update(self) -> bool:
+        """Whether there is a new count. Raises once the scheduler or the workers are overdue."""
+        is_new = self._collect()
+        now = time.monotonic()
+        pause = max(_SECONDS_BETWEEN_CENSUSES, len(self.workers) / _WORKERS_COUNTED_PER_SECOND)
+        if self._client.status in ("closing", "closed"):
+            raise ClusterError("The connection to the Dask scheduler was lost, or closed.")
+        if self._pending is None and now >= self._answered + pause:
+            self._ask()
+        if self._pending is not None and now - self._asked > min(self._wait, _LONGEST_SILENCE):
+            raise ClusterError(f"The Dask scheduler was silent for {_clock(now - self._asked)}.")
+        if not self.workers and self._answered - self._staffed > self._wait:
+            raise ClusterError(
+                f"There has been no {self._wanted} for {_clock(self._wait)}. Start workers, or "
+                f"raise dcv.wait in Dask's configuration.{self._hint}"
+            )
+        return is_new
+
+    def notice(self) -> str | None:
+        """What the run is waiting for, once that is worth saying."""
+        if self.workers or self._answered - self._staffed < _SECONDS_BEFORE_NOTICE:
+            return None
+        limit = f", for up to {_clock(self._wait)} (dcv.wait)" if self._wait < float("inf") else ""
+        return f"waiting for a {self._wanted}{limit}.{self._hint}"
+
+    @property
+    def _wanted(self) -> str:
+        return f"worker with resources {dict(self.resources)}" if self.resources else "worker"
+
+    @property
+    def _hint(self) -> str:
+        hint = " If fits kill the workers or fill their memory, set dcv.isolate."
+        return hint if self.has_lost_workers else ""
+
+    def _ask(self) -> None:
+        async def identity() -> Any:
+            return await self._client.scheduler.identity(n_workers=-1)
+
+        self._asked, self._pending = time.monotonic(), in_background(self._client, identity())
+
+    def _collect(self) -> bool:
+        if self._pending is None or not self._pending.done():
+            return False
+        pending, self._pending, self._answered = self._pending, None, time.monotonic()
+        if pending.cancelled() or pending.exception():  # the client reconnects, or closes
+            return False
+        found = {at: self._slots_of(info) for at, info in pending.result()["workers"].items()}
+        workers = {address: slots for address, slots in found.items() if slots}
+        self.has_lost_workers |= not self.workers.keys() <= workers.keys()
+        if workers or self.workers:
+            self._staffed = self._answered
+        self.workers = workers
+        return True
+
+    def _slots_of(self, worker: Mapping[str, Any]) -> int:
+        is_executing = worker["metrics"].get("task_counts", {}).get("executing")
+        if worker["status"] == "paused" and not is_executing:  # out of memory, perhaps for good
+            return 0
+        has = worker["resources"]
+        shares = (has.get(name, 0) / need for name, need in self.resources.items() if need)
+        return int(min([worker["nthreads"], *shares]))
+
+
+def in_background(client: Any, coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
+    """Run on the client's event loop. A blocking call could wait for ever on a broken cluster."""
+    return asyncio.run_coroutine_threadsafe(coroutine, client.loop.asyncio_loop)
+
+
+def _clock(seconds: float) -> timedelta:
+    return timedelta(seconds=round(seconds))

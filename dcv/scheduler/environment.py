@@ -1,0 +1,97 @@
+"""What a process needs in order to fit as the caller would: its modules, at their versions."""
+
+import hashlib
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import cloudpickle
+
+from dcv.core.errors import ClusterError
+from dcv.fitting.cloning import walk
+from dcv.fitting.workload import Workload
+
+_ALWAYS_USED = ("sklearn", "numpy", "scipy", "pandas")
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Where the caller finds modules and files, for processes on its own machine."""
+
+    path: list[str]
+    directory: str
+
+    @classmethod
+    def here(cls) -> Self:
+        return cls([os.path.abspath(entry) for entry in sys.path], os.getcwd())  # noqa: PTH100, PTH109
+
+    def adopt(self) -> None:
+        sys.path[:] = self.path
+        importlib.invalidate_caches()
+        with suppress(OSError):
+            os.chdir(self.directory)
+
+
+def modules_of(workload: Workload) -> list[str]:
+    """The modules that define the models and their parts."""
+    parts = (part for model in workload.models for _, part in walk(model.estimator))
+    return sorted({type(part).__module__ for part in parts})
+
+
+def versions_of(modules: list[str]) -> dict[str, str]:
+    """Each package's version here. A module of a package that has none stands for itself."""
+
+    by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    versions = {}
+    for module in [*_ALWAYS_USED, *modules]:
+        package = module.partition(".")[0]
+        if by_value.isdisjoint((module, package)):
+            name = package if hasattr(sys.modules.get(package), "__version__") else module
+            if name not in versions and (version := _version(name)):
+                versions[name] = version
+    return versions
+
+
+def differences(expected: dict[str, str], worker: str) -> Iterator[str]:
+    """Warnings of what differs here from the caller's versions. Raises if fits cannot be mixed."""
+    for name, theirs in expected.items():
+        with suppress(ImportError):  # unpickling the workload says so, if it matters
+            importlib.import_module(name)
+        ours = _version(name)
+        if ours in (theirs, None):
+            continue
+        package = "scikit-learn" if name == "sklearn" else name
+        found = f"{worker} has {package} {ours}, and the caller has {theirs}"
+        remedy = f"Install the caller's {package} on the workers, and restart them."
+        if name == "sklearn" and str(ours).split(".")[:2] != theirs.split(".")[:2]:
+            raise ClusterError(f"{found}, whose models and defaults differ. {remedy}")
+        yield f"{found}, so results may depend on where a fit ran. {remedy}"
+
+
+def why_unusable(error: BaseException) -> str:
+    """The end of a sentence about a process that could not unpickle the workload."""
+    if isinstance(error, ModuleNotFoundError):
+        return (
+            f"cannot import {error.name!r}. Install it on the workers, send its file with "
+            "Client.upload_file, or pass the module to cloudpickle.register_pickle_by_value."
+        )
+    return (
+        f"cannot load the models and data: {type(error).__name__}: {error}. They must survive "
+        "pickling, and the workers need the caller's version of every module."
+    )
+
+
+def _version(name: str) -> str | None:
+    module = sys.modules.get(name)
+    if hasattr(module, "__version__"):
+        return str(module.__version__)  # type: ignore[union-attr]
+    try:
+        lines = Path(getattr(module, "__file__", None) or "").read_bytes().splitlines()
+    except OSError:
+        return None
+    return "source " + hashlib.sha256(b"\n".join(lines)).hexdigest()[:8]
