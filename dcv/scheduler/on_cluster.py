@@ -94,6 +94,8 @@ class OnCluster:
         is_long = time.monotonic() > self._started + _SECONDS_BEFORE_DEMAND
         if self._site.may_grow and (is_long or not census.workers) and self._is_connected:
             demand.show(backlog.seconds, backlog.n_strides, census.slots)
+        if tasks.is_parcel_stranded:
+            self._restart(tasks, "The worker that had the data went away.")
         gone = Lost("Its worker went away.")
         return [done for order in tasks.withdraw_stranded() for done in self._settle(order, gone)]
 
@@ -165,13 +167,13 @@ class OnCluster:
                 "workers' logs; they may have too little memory for the data."
             )
 
-    def _restart(self, tasks: Tasks, cause: BaseException) -> None:
+    def _restart(self, tasks: Tasks, cause: object) -> None:
         self._restarts += 1
         if self._restarts > _MOST_RESTARTS:
             raise ClusterError(
                 f"The data was sent {self._restarts} times, and no fit finished. The workers may "
                 f"have too little memory for it. Last time: {cause}"
-            ) from cause
+            )
         for order in tasks.withdraw_all():
             self._triage.hand_back(order)
 

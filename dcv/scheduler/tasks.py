@@ -39,6 +39,7 @@ class Tasks:
         self._in_flight: set[Task] = set()
         self._arrived: queue.SimpleQueue[tuple[Task, Any]] = queue.SimpleQueue()
         self._data: Any = None
+        self._data_home: str | None = None
         self._wave_size = 0
 
     def __len__(self) -> int:
@@ -77,11 +78,17 @@ class Tasks:
         return [self._drop(task) for task in list(self._in_flight) if is_unwanted(task.order)]
 
     def withdraw_stranded(self) -> list[Order]:
-        """Those that are bound to a worker that has gone."""
-        if not self._census.resources:
-            return []
+        """Those sent to a worker that has gone.
+
+        Even a task that allows other workers waits for ever, if there is none at that moment.
+        """
         present = {None, *self._census.workers}
         return [self._drop(task) for task in list(self._in_flight) if task.home not in present]
+
+    @property
+    def is_parcel_stranded(self) -> bool:
+        is_awaited = self._data is not None and self._data.status != "finished"
+        return is_awaited and self._data_home not in {None, *self._census.workers}
 
     def withdraw_all(self) -> list[Order]:
         """Along with the parcel, which the next submission sends again."""
@@ -106,8 +113,9 @@ class Tasks:
     def _send_parcel(self) -> Any:
         """Through one worker, from which the others fetch it whole."""
         parcel, name = self._parcel, f"{self.run}-{next(self._numbers)}"
-        first = next(iter(self._census.workers), None)
-        place = self._near(first) if first and not self._is_restricted else {}
+        is_free = parcel.is_small or self._is_restricted
+        self._data_home = None if is_free else next(iter(self._census.workers), None)
+        place = self._near(self._data_home) if self._data_home else {}
         chunks = [
             chunk
             if parcel.is_small
