@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
@@ -94,8 +95,18 @@ def _check_listening(address: str) -> None:
 
     with ThreadPoolExecutor(1) as thread:  # a notebook has a running loop in this one
         error = thread.submit(asyncio.run, knock()).exception()
-    cause = repr(error and error.__cause__)
-    if "ConnectionRefusedError" in cause or "gaierror" in cause:
+    if error is not None and _is_unheard_of(address):
         raise ClusterError(
             f"No Dask scheduler listens at {address}. Check the address, and that it is running."
         ) from error
+
+
+def _is_unheard_of(address: str) -> bool:
+    """Whether the port is closed or the host has no such name, as opposed to being slow."""
+    from distributed.comm import get_address_host_port
+
+    try:
+        with socket.create_connection(get_address_host_port(address), _SECONDS_TO_START_LISTENING):
+            return False
+    except (OSError, ValueError) as error:
+        return isinstance(error, ConnectionRefusedError | socket.gaierror)

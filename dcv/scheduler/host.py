@@ -15,11 +15,13 @@ import tempfile
 import threading
 import traceback
 from contextlib import suppress
+from multiprocessing.util import get_temp_dir
 from typing import Any, NoReturn
 
 import psutil
 
 _START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"
+_LONGEST_TMPDIR = 75
 _SETTINGS = {
     "distributed.worker.multiprocessing-method": _START_METHOD,
     # A fit may start processes of its own, or hold the GIL for hours.
@@ -49,7 +51,7 @@ _SETTINGS = {
 def main(n_workers: int, modules: list[str]) -> NoReturn:
     to_caller = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what fits print must not fill a pipe that nobody reads
-    scratch = tempfile.mkdtemp(prefix="dcv-")
+    scratch = _scratch_directory()
     threading.Thread(target=_end_with_caller, args=(scratch,), daemon=True).start()
     try:
         _preload(modules)
@@ -60,6 +62,13 @@ def main(n_workers: int, modules: list[str]) -> NoReturn:
     except Exception:
         traceback.print_exc()
     _end(scratch)
+
+
+def _scratch_directory() -> str:
+    """The one in which multiprocessing puts the fork server's socket, whose path must be short."""
+    if _START_METHOD == "forkserver" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TMPDIR:
+        tempfile.tempdir = "/tmp"
+    return get_temp_dir()
 
 
 def _preload(modules: list[str]) -> None:

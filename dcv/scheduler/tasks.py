@@ -13,9 +13,9 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
-import dcv
 from dcv.scheduler.census import Census, in_background
 from dcv.scheduler.messages import Order
 from dcv.scheduler.parcel import Parcel, joiner
@@ -154,22 +154,22 @@ class Tasks:
 
 
 def _fitting_task() -> Callable[[Any, bytes], bytes]:
-    version = dcv.__version__
+    version = import_module("dcv").__version__
 
     def fit(parcel: Any, order: bytes) -> bytes:
         import pickle
+        from importlib import import_module
 
         from distributed import get_worker
 
         try:
-            from dcv import __version__
             from dcv.scheduler.worker import serve
         except ImportError as error:
             problem = f"cannot import dcv: {error}"
         else:
-            if __version__ == version:
+            if (installed := import_module("dcv").__version__) == version:
                 return serve(parcel, order)
-            problem = f"has dcv {__version__}"
+            problem = f"has dcv {installed}"
         remedy = f"Install dcv {version} on the workers, and restart them."
         return pickle.dumps(f"Worker {get_worker().address} {problem}. {remedy}")
 
