@@ -12,11 +12,12 @@ from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
+import psutil
 from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
 from sklearn.exceptions import FitFailedWarning
 
 import dcv
-from tests.learners import numbered_rows
+from tests.learners import logged_fits, numbered_rows
 
 
 class LockedError(Exception):
@@ -58,7 +59,7 @@ FAULTS = {
 class Faulty(RegressorMixin, BaseEstimator):
     """Predicts the mean of y. On numbered rows, it misbehaves if one of ``rows`` is held out.
 
-    While the file ``gate`` exists, a fit that holds out any row from ``gated`` on waits.
+    While the file ``gate`` exists, every fit waits but the first ``gated`` in the ``log``.
     """
 
     def __init__(self, fault=None, rows=(), seconds=0.0, log=None, gate=None, gated=0):
@@ -74,7 +75,8 @@ class Faulty(RegressorMixin, BaseEstimator):
         if self.log:
             with Path(self.log).open("a") as log:
                 log.write(f"{os.getpid()}\n")
-        while self.gate and min(held_out) >= self.gated and Path(self.gate).exists():
+        is_gated = self.gate and (not self.gated or len(logged_fits(self.log)) > self.gated)
+        while is_gated and Path(self.gate).exists():
             time.sleep(0.02)
         if held_out.intersection(self.rows):
             FAULTS[self.fault]()
@@ -131,3 +133,10 @@ def assert_undisturbed(result, model=None, but=()):
     expected = np.array([np.delete(rows, row).mean() for row in range(len(rows))])
     expected[list(but)] = np.nan
     np.testing.assert_array_equal(found, expected)
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
