@@ -75,7 +75,7 @@ class Census:
 
     def _ask(self) -> None:
         async def identity() -> Any:
-            return await self._client.scheduler.identity(n_workers=-1)
+            return await self._client.scheduler.identity()
 
         self._asked, self._pending = time.monotonic(), in_background(self._client, identity())
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from dcv.core.options import RunOptions
-from dcv.scheduler.site import choose_site
+from dcv.scheduler.given import GivenSite
+from dcv.scheduler.settings import Settings
 
 Versions = dict[str, str | None]
 """By package; None for one that cannot be imported."""
@@ -24,11 +24,9 @@ class WorkerFacts:
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
     """A client, made as a run would make it."""
-    site = choose_site(RunOptions(client=address))
-    assert site is not None
-    client = site.client
+    site = GivenSite(address, Settings.read().wait)
     try:
-        yield client
+        yield site.client
     finally:
         site.leave(abandoned=False)
 
