@@ -103,7 +103,7 @@ def _check_listening(address: str) -> None:
 
 def _is_unheard_of(address: str) -> bool:
     """Whether the port is closed or the host has no such name, as opposed to being slow."""
-    from distributed.comm import get_address_host_port
+    from distributed.comm.addressing import get_address_host_port
 
     try:
         with socket.create_connection(get_address_host_port(address), _SECONDS_TO_START_LISTENING):

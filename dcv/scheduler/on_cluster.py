@@ -93,7 +93,9 @@ class OnCluster:
         self._say(census.notice())
         is_long = time.monotonic() > self._started + _SECONDS_BEFORE_DEMAND
         if self._site.may_grow and (is_long or not census.workers) and self._is_connected:
-            demand.show(backlog.seconds, backlog.n_strides, census.slots)
+            unseen = tasks.n_strides - len(tasks)  # Dask takes a batch for one fit
+            seconds = backlog.seconds + (0 if census.workers else unseen)
+            demand.show(seconds, backlog.n_strides + unseen, census.slots)
         if tasks.is_parcel_stranded:
             self._restart(tasks, "The worker that had the data went away.")
         gone = Lost("Its worker went away.")

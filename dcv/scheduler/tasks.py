@@ -6,6 +6,7 @@ their arguments are bytes, so the Dask scheduler imports nothing of dcv or of th
 """
 
 import itertools
+import math
 import pickle
 import queue
 import uuid
@@ -44,6 +45,11 @@ class Tasks:
 
     def __len__(self) -> int:
         return len(self._in_flight)
+
+    @property
+    def n_strides(self) -> int:
+        jobs = (job for task in self._in_flight for job in task.order.batch.jobs)
+        return sum(math.ceil(len(job.splits) / job.method.stride) for job in jobs)
 
     def submit(self, orders: list[Order]) -> None:
         if not orders:
