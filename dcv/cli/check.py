@@ -20,7 +20,7 @@ from dcv.scheduler.inspection import WorkerFacts, connected, inspect_workers, ve
 
 T = TypeVar("T")
 
-_MUST_AGREE = ("python", "dcv", "scikit-learn")  # up to the minor version
+_MUST_AGREE = ("python", "scikit-learn")  # up to the minor version; dcv, in full
 _LITTLE_MEMORY_PER_THREAD = 500_000_000
 _TRIAL_SPLITS = 10
 
@@ -30,7 +30,7 @@ def check(address: str, patience: float, wants_json: bool) -> Exit:
     try:
         _examine(address, patience, found)
     except ClusterError as error:
-        found["problems"] = [" ".join(str(error).split())]
+        found["problems"] = [" ".join(str(error).removeprefix("client=").split())]
     print(as_json({"fit": not found["problems"], **found}) if wants_json else _as_text(found))
     return Exit.CLUSTER if found["problems"] else Exit.OK
 
@@ -59,7 +59,7 @@ def _differences(workers: list[WorkerFacts]) -> Iterator[tuple[bool, str]]:
             is_far = str(theirs).split(".")[:2] != str(ours).split(".")[:2]
             has = f"no {package}" if theirs is None else f"{package} {theirs}"
             yield (
-                theirs is None or (is_far and package in _MUST_AGREE),
+                theirs is None or package == "dcv" or (is_far and package in _MUST_AGREE),
                 f"There is {has} on {which}; install {ours}, as here.",
             )
 

@@ -12,6 +12,8 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 # The library's advice names its own arguments and attributes.
 _IN_SHELL_TERMS = {
     " See result.failures.": "",
+    "; see result.failures.": ".",
+    "client=": "--scheduler ",
     "n_jobs=": "--jobs ",
     "timeout=": "--timeout ",
     'shortcuts="solver"': "--shortcuts solver",

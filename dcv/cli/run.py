@@ -1,7 +1,8 @@
 """``dcv run``: from a file to a summary, and to the files that were asked for."""
 
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from dcv.cli.splitters import Splitter, choose_splitter, parse_scheme
 from dcv.cli.suspects import warn_of_suspects
 from dcv.cli.table import read_table
 from dcv.cli.writing import check_outputs, check_table_name, write_table
+from dcv.core.errors import ClusterError
 from dcv.core.options import RunKeywords, RunOptions
 from dcv.reporting.destination import drafting
 
@@ -42,7 +44,7 @@ def run(
         raise Mistake("--stack needs two models or more; name others in --models")
     setting = _setting(file, problem, splitter, scoring, experiment.seed)
     print(printing.setting_as_text(setting), file=sys.stderr if to.json else None, flush=True)
-    with redirect_stdout(sys.stderr), refusals_as_mistakes():
+    with redirect_stdout(sys.stderr), refusals_as_mistakes(), _resumable(options.get("store")):
         result = dcv.evaluate(
             models,
             problem.X,
@@ -62,6 +64,17 @@ def run(
         _write_files(findings, problem, to)
     lacks_stack = experiment.stack and findings.assessed is None
     return Exit.FAILED_FITS if findings.has_failures or lacks_stack else Exit.OK
+
+
+@contextmanager
+def _resumable(store: object) -> Iterator[None]:
+    """A run that is cut short says what is left of it."""
+    try:
+        yield
+    except (KeyboardInterrupt, ClusterError):
+        if store is not None:
+            say(f"interrupted; the same command goes on from what {store} holds")
+        raise
 
 
 def _check_flags(inputs: list[Path], options: RunKeywords, to: Destinations) -> None:

@@ -1,5 +1,9 @@
+import json
+import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -7,9 +11,11 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold, cross_val_score
 
+import dcv
 from tests.clusters import ROOT
 
 SOURCE = """
+import os
 import time
 
 import numpy as np
@@ -42,6 +48,20 @@ class Median(RegressorMixin, BaseEstimator):
 median, failing, slow = Median(), Median(fails=True), Median(seconds=600)
 stack = Ridge()
 picky = make_pipeline(make_column_transformer(("passthrough", ["mass"])), Ridge())
+
+
+class Stuck(Median):
+    # The last of its three fits waits for as long as there is a file named hold.
+
+    def fit(self, X, y):
+        with open("fits", "a") as fits:
+            fits.write("|")
+        while os.path.exists("hold") and os.path.getsize("fits") == 3:
+            time.sleep(0.05)
+        return super().fit(X, y)
+
+
+stuck = Stuck(seconds=0.3)  # long enough for each fit to be saved on its own
 
 
 def alphas():
@@ -92,6 +112,45 @@ def test_failed_fits_give_results_and_exit_code_3(numbers, run):
         ("ridge", True),
         ("failing", False),
     }
+
+
+def started(*flags):
+    """``dcv run`` as a shell starts it: a process of its own, which heeds Ctrl-C."""
+    arguments = ["-m", "dcv", "run", "numbers.csv", "--target", "y", "--jobs", "1", "--json"]
+    return subprocess.Popen(
+        [sys.executable, *arguments, *flags],
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+
+
+def test_a_fit_that_outlasts_the_timeout_fails_alone(numbers):
+    process = started("--models", "mine.py:slow,mine.py:median", "--cv", "shuffle:1", "--timeout=2")
+    out, err = process.communicate(timeout=300)
+    failed = {row["model"]: row["failed"] for row in json.loads(out)["models"]}
+    assert (process.returncode, failed) == (3, {"median": 0, "slow": 1})
+    assert "fitting" in err and "ended after 2 s" in err
+
+
+def test_ctrl_c_keeps_the_store_and_writes_nothing_else(numbers, run):
+    flags, fits = ["--cv", "3", "--store", "runs.dcv", "--oof", "oof.csv"], Path("fits")
+    fits.touch()
+    Path("hold").touch()
+    process = started("--models", "mine.py:stuck", *flags)
+    try:
+        while fits.stat().st_size < 3 and process.poll() is None:
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        out, err = process.communicate(timeout=300)
+    finally:
+        Path("hold").unlink()
+    assert (process.returncode, out, Path("oof.csv").exists()) == (130, "", False)
+    assert err.endswith("interrupted; the same command goes on from what runs.dcv holds\n")
+    assert run("numbers.csv", *flags, models="mine.py:stuck", target="y").code == 0
+    assert dcv.load("runs.dcv").work.restored["stuck"] == 2
 
 
 @pytest.mark.parametrize(
