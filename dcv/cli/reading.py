@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -170,10 +171,15 @@ def _memory_for_parquet(database: duckdb.DuckDBPyConnection, literal: str) -> fl
     return float(database.execute(query, [_BYTES_PER_NUMBER, literal]).fetchall()[0][0] or 0)
 
 
+@cache
+def _memory_limit() -> int:
+    """DuckDB's own, which heeds that of a container or a batch job."""
+    with connect() as database:
+        return parse_bytes(database.sql("SELECT current_setting('memory_limit')").fetchall()[0][0])
+
+
 def _check_memory(path: Path, needed: float) -> None:
-    with connect() as database:  # its own limit heeds that of a container or a batch job
-        limit = database.sql("SELECT current_setting('memory_limit')").fetchall()[0][0]
-    available = min(parse_bytes(limit), psutil.virtual_memory().available)
+    available = min(_memory_limit(), psutil.virtual_memory().available)
     if needed > available:
         raise Mistake(
             f"{path} would need about {format_bytes(int(needed))} of memory, and "
