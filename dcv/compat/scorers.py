@@ -10,7 +10,7 @@ from sklearn.metrics import check_scoring
 from dcv.compat.arguments import InvalidArgument
 from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
-from dcv.core.model import Params
+from dcv.core.model import Params, is_semi_supervised
 from dcv.core.splits import Splits
 from dcv.results.inference.layout import POOLED_RANKS
 from dcv.scoring.formulas import is_undefined_on_one_row, ranks_rows
@@ -54,13 +54,16 @@ class Scorers:
             )
         return cls.of(estimator, scoring, poolable=poolable)
 
-    def metrics_on(self, data: Dataset, params: Mapping[str, Any]) -> tuple[Metric, ...]:
+    def metrics_on(
+        self, data: Dataset, params: Mapping[str, Any], estimator: Any
+    ) -> tuple[Metric, ...]:
         """Each metric with its own entry of ``params``."""
         metrics = (
             replace(metric, params=Params.of(params.get(metric.name), data.n_samples))
             for metric in self.metrics
         )
-        return tuple(metrics if data.target.has_classes else map(_without_classes, metrics))
+        knows_classes = data.target.has_classes and not is_semi_supervised(estimator)
+        return tuple(metrics if knows_classes else map(_without_classes, metrics))
 
 
 def _plain(scoring: Any) -> Any:
@@ -72,7 +75,7 @@ def _poolable_metric(scoring: Any, name: str) -> Metric:
 
 
 def _without_classes(metric: Metric) -> Metric:
-    """Only its model can say what the columns of a non-classifier's probabilities mean."""
+    """Where y does not tell what the columns of probabilities mean, only the model can."""
     is_replayable = metric.is_pooled or metric.methods == ("predict",)
     return metric if is_replayable else replace(metric, methods=())
 

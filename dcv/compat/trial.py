@@ -50,7 +50,7 @@ class Trial:
         """One model for each of the ``candidates``, which are values of parameters."""
         estimators = [configured(estimator, settings) for settings in candidates]
         data = Dataset.of(X, y, shared_task(estimators), metadata.groups)
-        metrics = scorers.metrics_on(data, metadata.score) if scorers else ()
+        metrics = scorers.metrics_on(data, metadata.score, estimator) if scorers else ()
         models = tuple(
             _model(candidate, settings, data, metadata, metrics)
             for candidate, settings in zip(estimators, candidates, strict=True)

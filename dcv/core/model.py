@@ -98,6 +98,11 @@ def final_step(estimator: Any) -> Any:
     return estimator
 
 
+def is_semi_supervised(estimator: Any) -> bool:
+    """Whether -1 in y means "no label" to it."""
+    return type(final_step(estimator)).__module__.startswith("sklearn.semi_supervised")
+
+
 def _is_tagged(estimator: Any) -> bool:
     try:
         get_tags(estimator)

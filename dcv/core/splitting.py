@@ -114,7 +114,8 @@ def _left_out_codes(splitter: Any, n_samples: int, groups: Any) -> IntArray | No
         if groups is not None:
             warn("The groups parameter is ignored by LeaveOneOut")
         return np.arange(n_samples)
-    if type(splitter) is LeaveOneGroupOut and np.ndim(groups) == 1 and not np.any(pd.isna(groups)):
+    has_labels = np.shape(groups) == (n_samples,) and not np.any(pd.isna(groups))
+    if type(splitter) is LeaveOneGroupOut and has_labels:
         labels, codes = np.unique(np.asarray(groups), return_inverse=True)
         return codes if len(labels) > 1 else None
     return None

@@ -7,7 +7,10 @@ from sklearn import get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
+from dcv.core.errors import warn
 from dcv.core.splitting import needs_groups
+from dcv.fitting.cloning import holders, is_from, walk
+from dcv.fitting.early_stopping import EarlyStopping
 
 
 def with_groups(params: Mapping[str, Any], estimator: Any, groups: Any) -> Mapping[str, Any]:
@@ -18,7 +21,21 @@ def with_groups(params: Mapping[str, Any], estimator: Any, groups: Any) -> Mappi
         names = get_routing_for_object(estimator).consumes("fit", ["groups"])
     else:
         names = _group_parameters(estimator)
+        _warn_if_groups_stop_short(estimator)
     return {**dict.fromkeys(names, groups), **params}
+
+
+def _warn_if_groups_stop_short(estimator: Any) -> None:
+    """Without metadata routing, only pipelines and dcv's own estimators pass groups on."""
+    for path, part in walk(estimator):
+        if isinstance(part, EarlyStopping) and part.hold_out == "auto":
+            for holder in holders(estimator, path):
+                if not (isinstance(holder, Pipeline) or is_from(holder, ("dcv",))):
+                    warn(
+                        f"{type(holder).__name__} does not pass groups on to EarlyStopping, whose "
+                        "validation rows will share groups with its training rows. Use dcv's "
+                        "searches and stacks, or turn on scikit-learn's metadata routing."
+                    )
 
 
 def _group_parameters(estimator: Any) -> list[str]:

@@ -10,8 +10,8 @@ from sklearn.utils.multiclass import type_of_target
 
 from dcv.core.arrays import FloatArray
 from dcv.core.dataset import Dataset
-from dcv.core.errors import check_choice, counted
-from dcv.core.model import RESPONSE_METHODS, Model, Params, shared_task, task_of
+from dcv.core.errors import check_choice, counted, warn
+from dcv.core.model import RESPONSE_METHODS, Model, Params, is_semi_supervised, shared_task, task_of
 from dcv.core.target import Target, Task
 from dcv.engine.inner_groups import with_groups
 from dcv.scoring.metric import Metric, parse_scoring, score_method_of, standard_score_of
@@ -39,6 +39,15 @@ def check_target(target: Target) -> None:
     has_float_labels = target.has_classes and target.values.dtype.kind == "f"
     if has_float_labels and type_of_target(target.values).startswith("continuous"):
         raise ValueError("y is continuous, and classifiers need labels. Use regressors.")
+
+
+def warn_of_unlabelled(target: Target, estimators: Iterable[Any]) -> None:
+    if any(map(is_semi_supervised, estimators)) and np.any(target.values == -1):
+        warn(
+            "evaluate takes the -1 of unlabelled rows for a class, which distorts scores of "
+            "probabilities. Score a semi-supervised model with dcv.cross_validate, on splits that "
+            "test only labelled rows."
+        )
 
 
 def choose_metrics(scoring: Any, estimators: Mapping[str, Any], task: Task) -> tuple[Metric, ...]:

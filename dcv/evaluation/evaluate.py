@@ -67,7 +67,8 @@ def evaluate(
         A number means unshuffled folds, stratified for classifiers.
     groups : array, optional
         With a number of folds or "loo", each group stays in one fold. Estimators that split
-        by group inside, such as searches, get the groups of their training rows.
+        by group inside, such as a search with ``GroupKFold``, get the groups
+        of their training rows.
     scoring : str, scorer, list or dict, optional
         As in scikit-learn; by default accuracy or r2. The first is the main metric.
     score_weights : array, optional
@@ -129,6 +130,7 @@ def evaluate(
     arguments.check_response_methods(response_methods, estimators.values())
     data = Dataset.of(X, y, arguments.common_task(estimators), groups, X_new)
     arguments.check_target(data.target)
+    arguments.warn_of_unlabelled(data.target, estimators.values())
     weights = arguments.checked_weights(score_weights, data.n_samples)
     chosen = arguments.choose_metrics(scoring, estimators, data.target.task)
     metrics = tuple(weighted(metric, weights) for metric in chosen)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -27,14 +28,20 @@ class Template:
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
         parts = list(walk(estimator))
-        self.unseeded = [path for path, part in parts if _lacks_seed(part)]
+        unseeded = {path: part for path, part in parts if _lacks_seed(part)}
+        # An unknown wrapper may fit many clones of a part, which one number would make all alike.
+        self._cloned = {p for p in unseeded if not all(map(_is_known, holders(estimator, p)))}
+        self.unseeded = [
+            path for path, part in unseeded.items() if path not in self._cloned or _is_known(part)
+        ]
         self._greedy = [path for path, part in parts if _takes_every_core(part)]
 
     def fresh(self, seed: int, split: int) -> Any:
         """An unfitted copy for one split."""
         estimator = clone(self.estimator)
         for path in self.unseeded:
-            _give_seed(follow(estimator, path), seed_for(seed, split, path))
+            own = seed_for(seed, split, path)
+            _give_seed(follow(estimator, path), _Forking(own) if path in self._cloned else own)
         if (threads := thread_budget.get()) is not None:
             for path in self._greedy:
                 follow(estimator, path).n_jobs = threads
@@ -51,6 +58,16 @@ class Template:
         """Give a model that leaves the worker its own thread settings back."""
         for path in self._greedy:
             follow(fitted, path).set_params(n_jobs=follow(self.estimator, path).n_jobs)
+
+
+class _Forking(np.random.RandomState):
+    """Each copy draws other numbers, as each copy of an unseeded estimator does."""
+
+    def __deepcopy__(self, memo: Any) -> "_Forking":
+        return _Forking(self.randint(2**31))
+
+    def __reduce__(self) -> Any:
+        return np.random.RandomState, (self.randint(2**31),)
 
 
 def seed_for(seed: int, split: int, path: Path) -> int:
@@ -77,6 +94,12 @@ def follow(value: Any, path: Path) -> Any:
     return value
 
 
+def holders(value: Any, path: Path) -> list[Any]:
+    """The estimators that the part at ``path`` lies in."""
+    around = (follow(value, path[:depth]) for depth in range(len(path)))
+    return [holder for holder in around if hasattr(holder, "get_params")]
+
+
 def is_from(estimator: Any, libraries: tuple[str, ...]) -> bool:
     return any(base.__module__.partition(".")[0] in libraries for base in type(estimator).__mro__)
 
@@ -91,6 +114,11 @@ def _children(value: Any) -> Iterator[tuple[Any, Any]]:
         yield from value.items()
     elif isinstance(value, list | tuple):
         yield from enumerate(value)
+
+
+def _is_known(part: Any) -> bool:
+    library = type(part).__module__.partition(".")[0]
+    return library in ("sklearn", "dcv") or isinstance(part, Pipeline)
 
 
 def _lacks_seed(part: Any) -> bool:
@@ -112,7 +140,7 @@ def _shuffles_without_seed(part: Any) -> bool:
     )
 
 
-def _give_seed(part: Any, seed: int) -> None:
+def _give_seed(part: Any, seed: Any) -> None:
     if _shuffles_without_seed(part):
         part.cv = ShuffledFolds(part.cv, part.target_type != "continuous", seed)
     else:

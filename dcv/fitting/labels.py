@@ -19,6 +19,8 @@ class EncodedLabels(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, **params: Any) -> Self:
         self.classes_, codes = encode_labels(y)
+        for name in [name for name in params if name.endswith("eval_set") and params[name]]:
+            params[name] = [(rows, self._codes(labels)) for rows, labels in params[name]]
         self.estimator.fit(X, codes, **params)
         return self
 
@@ -36,6 +38,12 @@ class EncodedLabels(ClassifierMixin, BaseEstimator):
 
     def __getitem__(self, step: Any) -> Any:
         return self.estimator[step]
+
+    def _codes(self, y: Any) -> IntArray:
+        labels = dense(y).ravel()
+        if not np.isin(labels, self.classes_).all():
+            raise ValueError(f"eval_set has labels other than those in training, {self.classes_}.")
+        return np.searchsorted(self.classes_, labels)
 
 
 def encode_labels(y: Any) -> tuple[Array, IntArray]:
@@ -56,8 +64,6 @@ def accepting_labels(estimator: Any, y: Any) -> Any:
 
 
 def _needs_codes(estimator: Any) -> bool:
-    estimator = final_step(estimator)
-    if is_from(estimator, ("xgboost",)):
-        return bool(is_classifier(estimator))
-    is_search = hasattr(estimator, "refit") and hasattr(estimator, "estimator")
-    return is_search and _needs_codes(estimator.estimator)
+    """Not true of a search around such a model, whose scorers must see the user's labels."""
+    last = final_step(estimator)
+    return is_from(last, ("xgboost",)) and bool(is_classifier(last))

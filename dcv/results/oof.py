@@ -35,11 +35,27 @@ def for_new_rows(study: Study, name: str, method: str) -> Array:
     if not record.new and record.done.any():
         raise ValueError("There are no predictions for new rows; pass X_new= to evaluate.")
     tally: Tally = _answer(record.new, name, method)
-    if method != "predict" or not target.has_classes:
+    if method != "predict" or target.task == "regression":
         return tally.mean
-    winners = tally.total.argmax(axis=-1)
-    labels = [classes[winners[:, at]] for at, classes in enumerate(target.classes_by_output)]
-    return labels[0] if target.is_single_label else np.column_stack(labels)
+    if not target.has_classes:
+        return _without_target_classes(tally.mean, study.predictions(name).responses.get(method))
+    winners, shares = tally.total.argmax(axis=-1), tally.mean
+    by_output = [classes[winners[:, at]] for at, classes in enumerate(target.classes_by_output)]
+    labels = np.column_stack(by_output)
+    # Votes are counted for the classes of y. Some models give another label, such as for outliers.
+    labels = _with_missing(labels, 1 - shares.sum(axis=-1) > shares.max(axis=-1) + 1e-9)
+    return labels[:, 0] if target.is_single_label else labels
+
+
+def _without_target_classes(mean: Array, out_of_fold: Array | None) -> Array:
+    """The mean of numbers, or the vote of an outlier detector."""
+    if out_of_fold is None or out_of_fold.dtype.kind == "f":
+        return mean
+    if not np.isin(out_of_fold, (-1, 1)).all():
+        raise ValueError(
+            "Each fold's model numbers its clusters in its own way, so they cannot vote."
+        )
+    return np.where(mean > 0, 1, -1)
 
 
 def average(values: Array, owners: IntArray, n_owners: int) -> Array:

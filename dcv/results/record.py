@@ -1,7 +1,7 @@
 """One model's outcomes on one set of splits, each in its place whatever the order of arrival."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,11 +13,14 @@ from dcv.core.tally import Tally
 from dcv.core.target import Target
 from dcv.scoring.predictions import Predictions
 
+T = TypeVar("T")
+
 
 class Record:
     """Arrays have an entry per split, but ``responses`` a row per entry of ``splits.tests.values``.
 
-    Entries of splits that are not ``done`` mean nothing.
+    Entries of splits that are not ``done`` mean nothing. A response method is kept only if every
+    split's model has it, which a search's need not.
     """
 
     def __init__(self, splits: Splits) -> None:
@@ -32,6 +35,7 @@ class Record:
         self.extracts: dict[int, Mapping[str, Array]] = {}
         self.fitted: dict[int, Any] = {}
         self.failures: list[Failure] = []
+        self._is_begun = False
         self.note = ""
         self.stack_weights: dict[int, Mapping[str, float]] | None = None
         """Only for an assessed stack: by split, its members' weights, if it has weights."""
@@ -47,16 +51,25 @@ class Record:
 
     def add(self, outcome: Outcome) -> None:
         self.failures += outcome.failures
+        if not len(outcome.splits):
+            return
+        if self._is_begun:
+            responses, new = (
+                _common(self.responses, outcome.responses),
+                _common(self.new, outcome.new),
+            )
+        else:
+            responses, new, self._is_begun = outcome.responses, outcome.new, True
         positions = np.searchsorted(self.splits.numbers, outcome.splits)
         self.origins[positions] = outcome.origin
         self.fit_seconds[positions] = outcome.fit_seconds
         self.score_seconds[positions] = outcome.score_seconds
         tests = self.splits.tests
-        if outcome.responses:
-            _place(self.responses, outcome.responses, tests.places(positions), len(tests.values))
+        if responses:
+            _place(self.responses, responses, tests.places(positions), len(tests.values))
         _place(self.scores, outcome.scores, positions, len(tests))
         _place(self.train_scores, outcome.train_scores, positions, len(tests))
-        for method, tally in outcome.new.items():
+        for method, tally in new.items():
             self.new[method] = self.new[method] + tally if method in self.new else tally
         self.extracts.update(zip(map(int, outcome.splits), outcome.extracts, strict=False))
         self.fitted.update(zip(map(int, outcome.splits), outcome.fitted, strict=False))
@@ -70,6 +83,13 @@ class Record:
         rows = tests.places(positions)
         responses = {method: response[rows] for method, response in self.responses.items()}
         return Predictions(target, tests.take(positions), responses)
+
+
+def _common(kept: dict[str, T], arrived: Mapping[str, T]) -> Mapping[str, T]:
+    """Drops from ``kept`` what has not arrived, and gives what has arrived of the rest."""
+    for method in kept.keys() - arrived.keys():
+        del kept[method]
+    return {method: arrived[method] for method in kept}
 
 
 def _place(into: dict[str, Array], parts: Mapping[str, Array], at: IntArray, length: int) -> None:

@@ -56,6 +56,8 @@ class _Walk:
         if len(as_given) > 1:  # this fold lacks a class, and only some models mind
             return self._refitted(chains)
         if as_given == {False}:
+            if any(model.params for model in models):  # they may hold labels too
+                return self._refitted(chains)
             self._classes, codes = encode_labels(labels)
             y = codes.copy
         return self._below(chains, first_stage(fold, models[0], y))
