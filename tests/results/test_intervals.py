@@ -125,6 +125,15 @@ def test_folds_that_tie_by_chance_do_not_give_certainty():
     assert result.compare("a", "b").p_value > 0.05
 
 
+@pytest.mark.parametrize("metric", ["accuracy", "f1"])
+def test_folds_of_unequal_size_tie_on_equal_errors(metric):
+    y = np.arange(344) % 2
+    wrong_once_a_fold = np.where(np.isin(np.arange(344), [1, 117, 233]), 1.0 - y, y)
+    result = run({"a": Believes(y * 1.0), "b": Believes(wrong_once_a_fold)}, y, cv=KFold(3))
+    assert result.summary(metric).loc["b"].low < 0.98
+    assert result.compare("a", "b", metric).p_value > 0.05
+
+
 def test_an_interval_without_width_says_so(X, y_binary):
     row = dcv.evaluate(DummyClassifier(), X, y_binary, n_jobs=1).summary("roc_auc").iloc[0]
     assert row.low == row.high == 0.5

@@ -142,14 +142,32 @@ class OverSplits(Method):
         deviation = (
             beyond_rounding(contrast(scores).std(ddof=1), scores[0].mean()) if count > 1 else 0
         )
-        if not deviation and self._over_rows.applies_to(models):
+        if deviation <= self._half_a_row(kept) and (pooled := self._pooled_for(models)):
             # A few folds often tie by chance, while their rows still show the uncertainty.
-            return self._over_rows._checked(models, self._entries(kept), level).moved_to(value)
+            return pooled._checked(models, self._entries(kept), level).moved_to(value)
         if count == 1:
             return Estimate(value).noting("One split's score gives no interval.")
         splits = self.study.splits
         ratio = splits.tests.sizes[kept].mean() / splits.train_sizes[kept].mean()
         return student(value, deviation * float(np.sqrt(1 / count + ratio)), count - 1, level)
+
+    def _half_a_row(self, kept: BoolArray) -> float:
+        """Half the deviation that one more wrong label would give scores that are all equal.
+
+        Folds that differ in size by a row do not tie exactly, even on the same number of errors.
+        """
+        sizes = self.study.splits.tests.sizes[kept]
+        return 0.5 / float(sizes.mean() * np.sqrt(len(sizes))) if self._counts_labels else 0.0
+
+    def _pooled_for(self, models: Sequence[str]) -> "Pooled | None":
+        if self._over_rows.applies_to(models):
+            return self._over_rows
+        return self._over_resamples if self._counts_labels else None
+
+    @property
+    def _counts_labels(self) -> bool:
+        is_of_labels = self.metric.standard is not None and self.metric.methods == ("predict",)
+        return is_of_labels and self.study.target.is_single_label
 
     def _entries(self, kept: BoolArray) -> BoolArray:
         return kept[self.pool.split_of]
@@ -161,6 +179,10 @@ class OverSplits(Method):
     @cached_property
     def _over_rows(self) -> "OverRows":
         return OverRows(self.pool, self.metric)
+
+    @cached_property
+    def _over_resamples(self) -> "OverResamples":
+        return OverResamples(self.pool, self.metric, Progress(0, False))
 
 
 class Pooled(Method):
