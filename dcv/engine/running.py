@@ -6,8 +6,9 @@ from itertools import chain
 
 from dcv.core.options import RunOptions
 from dcv.core.outcome import Outcome
+from dcv.engine.commentary import Commentary
 from dcv.engine.plan import Plan
-from dcv.engine.storing import NoStore, Share, open_store
+from dcv.engine.storing import NoStore, Share, open_store, store_of
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.caught import WarningLog
 from dcv.fitting.job import Job, Round
@@ -26,7 +27,12 @@ def run_plan(plan: Plan, options: RunOptions, keep: Keep) -> dict[int, str]:
         closing(Progress(plan.n_fits, shown)) as progress,
     ):
         run = _Run(plan, keep, store, progress)
-        notes = store.finish(run.complete(options))
+        try:
+            notes = store.finish(run.complete(options))
+        except KeyboardInterrupt as interruption:
+            if store_of(options) is not None:
+                interruption.add_note("Finished fits are in the store; repeat the call to go on.")
+            raise
     run.warnings.repeat()
     return notes
 
@@ -35,6 +41,7 @@ class _Run:
     def __init__(self, plan: Plan, keep: Keep, store: NoStore, progress: Progress) -> None:
         self._workload, self._rounds = store.workload, _OpenRounds(plan)
         self._keep, self._store, self._progress = keep, store, progress
+        self._commentary = Commentary(plan, progress)
         self.warnings = WarningLog()
 
     def complete(self, options: RunOptions) -> dict[int, str]:
@@ -66,6 +73,8 @@ class _Run:
                     else:
                         self._keep(self._rounds.settle(item), self._store.save(item))
                         self._progress.advance(item.n_settled)
+                        self._commentary.observe(item)
+                self._commentary.speak(planner.notes)
                 self._store.commit_if_due()
         return planner.notes
 

@@ -12,9 +12,11 @@ from dcv.core.arrays import FloatArray
 from dcv.core.dataset import Dataset
 from dcv.core.errors import check_choice, counted, warn
 from dcv.core.model import RESPONSE_METHODS, Model, Params, is_semi_supervised, shared_task, task_of
+from dcv.core.rows import dense
 from dcv.core.target import Target, Task
 from dcv.engine.inner_groups import with_groups
 from dcv.scoring.metric import Metric, parse_scoring, score_method_of, standard_score_of
+from dcv.scoring.suitability import check_suits
 
 _DEFAULT_METRICS = {"classification": "accuracy", "regression": "r2"}
 
@@ -50,10 +52,23 @@ def warn_of_unlabelled(target: Target, estimators: Iterable[Any]) -> None:
         )
 
 
-def choose_metrics(scoring: Any, estimators: Mapping[str, Any], task: Task) -> tuple[Metric, ...]:
+def check_groups(groups: Any) -> None:
+    if groups is not None and (missing := int(np.sum(pd.isna(dense(groups))))):
+        raise ValueError(
+            f"groups has {counted(missing, 'missing value')}; label those rows or leave them out."
+        )
+
+
+def choose_metrics(
+    scoring: Any, estimators: Mapping[str, Any], target: Target
+) -> tuple[Metric, ...]:
     """By default accuracy or r2, unless all the models share a ``score`` method of their own."""
     if scoring is not None:
-        return parse_scoring(scoring)
+        metrics = parse_scoring(scoring)
+        for metric in metrics:
+            check_suits(metric, target)
+        return metrics
+    task = target.task
     methods = {score_method_of(estimator) for estimator in estimators.values()}
     first = next(iter(estimators.values()))
     is_shared = len(methods) == 1 and hasattr(first, "score")

@@ -130,9 +130,10 @@ def evaluate(
     arguments.check_response_methods(response_methods, estimators.values())
     data = Dataset.of(X, y, arguments.common_task(estimators), groups, X_new)
     arguments.check_target(data.target)
+    arguments.check_groups(data.groups)
     arguments.warn_of_unlabelled(data.target, estimators.values())
     weights = arguments.checked_weights(score_weights, data.n_samples)
-    chosen = arguments.choose_metrics(scoring, estimators, data.target.task)
+    chosen = arguments.choose_metrics(scoring, estimators, data.target)
     metrics = tuple(weighted(metric, weights) for metric in chosen)
     fit_params = arguments.fit_params(estimators, data, params, model_params)
     candidates = tuple(

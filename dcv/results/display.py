@@ -9,7 +9,6 @@ from html import escape
 import pandas as pd
 
 from dcv.core.errors import counted
-from dcv.core.outcome import Origin
 from dcv.results.inference.caveats import caveats
 from dcv.results.inference.layout import must_pool
 from dcv.results.inference.methods import suitable_method
@@ -50,10 +49,9 @@ def _heading(study: Study) -> str:
 def _of_pilot(study: Study) -> str:
     if study.pilot_of is None:
         return ""
-    hours = pilot_table(study)["core_hours"].sum(min_count=1)
+    table = pilot_table(study)
+    hours, is_bound = table["core_hours"].sum(min_count=1), table["upper_bound"].any()
     figure = f"{hours:,.0f}" if hours >= 100 else f"{hours:.2g}"
-    # A shortcut does most of its work once, so its time grows far more slowly than the splits.
-    is_bound = any(Origin.SHORTCUT in record.origins for record in study.records.values())
     cost = f"{'at most' if is_bound else 'about'} {figure} core-hours"
     return f"PILOT of a job of {counted(study.pilot_of, 'split')}, {cost}. Ran "
 
@@ -69,6 +67,8 @@ def _glance(study: Study) -> tuple[pd.DataFrame | None, list[str]]:
     shown = table.head(_MOST_MODELS)
     if len(table) > len(shown):
         remarks.insert(0, f"And {len(table) - len(shown):,} more: see summary().")
+    if others := ", ".join(metric.name for metric in study.metrics[1:]):
+        remarks.append(f"Also scored by {others}: name one in summary().")
     return _figures(shown), remarks + _notes(shown["note"])
 
 

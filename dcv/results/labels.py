@@ -27,7 +27,10 @@ def _checked(study: Study, labels: Any) -> pd.Series:
     n_samples = study.splits.n_samples
     if np.shape(labels) != (n_samples,):
         got = repr(labels) if np.ndim(labels) == 0 else f"shape {np.shape(labels)}"
-        raise ValueError(f"Expected a label for each of the {n_samples:,} samples; got {got}.")
+        raise ValueError(
+            f"Expected a label for each of the {n_samples:,} samples; got {got}. After "
+            "per_unit, give one for each unit: labels.groupby(units).first()."
+        )
     index = index_of(labels)
     if index is not None and study.index is not None and not index.equals(study.index):
         warn(

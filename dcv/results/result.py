@@ -56,8 +56,8 @@ class Result:
     def pilot(self) -> pd.DataFrame | None:
         """None, unless this result is a pilot's and covers only a sample of the splits.
 
-        Then by model: the splits ``sampled``, the ``splits`` of the whole job, and the
-        ``core_hours`` projected for it: an upper bound for a model that can take a shortcut.
+        Then by model: the splits ``sampled``, the ``splits`` of the whole job, the ``core_hours``
+        projected for it, and whether a shortcut makes that only an ``upper_bound``.
         """
         return None if self._study.pilot_of is None else tables.pilot_table(self._study)
 

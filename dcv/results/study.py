@@ -16,6 +16,7 @@ from dcv.fitting.workload import Workload
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric, parse_scoring
 from dcv.scoring.predictions import Predictions
+from dcv.scoring.suitability import check_suits
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +69,11 @@ class Study:
         own = {metric.name: metric for metric in self.metrics}
         entries = scoring if isinstance(scoring, list | tuple) else [scoring]
         if entries and all(isinstance(entry, str) for entry in entries):
-            return tuple(own.get(entry) or self._weighted(Metric.of(entry)) for entry in entries)
-        return tuple(self._weighted(metric) for metric in parse_scoring(scoring))
+            return tuple(own.get(entry) or self._adopted(Metric.of(entry)) for entry in entries)
+        return tuple(self._adopted(metric) for metric in parse_scoring(scoring))
 
-    def _weighted(self, metric: Metric) -> Metric:
+    def _adopted(self, metric: Metric) -> Metric:
+        check_suits(metric, self.target)
         return weighted(metric, self.score_weights)
 
 

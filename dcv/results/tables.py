@@ -14,6 +14,7 @@ from dcv.results.record import Record
 from dcv.results.scores import pooled_score, split_scores
 from dcv.results.study import Study
 from dcv.scoring.metric import Metric
+from dcv.shortcuts.planner import pays_on_more_splits
 
 
 def scores_table(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
@@ -69,7 +70,9 @@ def pilot_table(study: Study) -> pd.DataFrame:
     table = pd.DataFrame(
         {"sampled": len(study.splits), "splits": study.pilot_of}, model_index(study)
     )
-    return table.assign(core_hours=table["splits"] * seconds / 3600)
+    # A shortcut does most of its work once, so its time grows far more slowly than the splits.
+    is_bound = [Origin.SHORTCUT in r.origins or pays_on_more_splits(r.note) for r in records]
+    return table.assign(core_hours=table["splits"] * seconds / 3600, upper_bound=is_bound)
 
 
 def extracts_table(study: Study, name: str) -> pd.DataFrame:

@@ -7,6 +7,8 @@ from typing import Any
 
 _SECONDS_BEFORE_BAR = 1.0
 _SECONDS_BETWEEN_LINES = 60.0
+_SECONDS_TO_JUDGE_BY = 5.0
+_LONG_WAIT = 60.0
 
 
 class Progress:
@@ -37,21 +39,32 @@ class Progress:
 
     def say(self, notice: str | None) -> None:
         """Tell what holds the run up, each time that changes. None means that nothing does."""
-        if notice and notice != self._notice and not self._is_silent:
-            write = print if self._bar is None else self._bar.write
-            write(f"dcv: {notice}", file=sys.stderr)
+        if notice and notice != self._notice:
+            self.remark(notice)
         self._notice = notice
+
+    def remark(self, text: str) -> None:
+        if not self._is_silent:
+            write = print if self._bar is None else self._bar.write
+            write(f"dcv: {text}", file=sys.stderr)
+
+    @property
+    def has_long_to_go(self) -> bool:
+        is_judged = time.monotonic() - self._started >= _SECONDS_TO_JUDGE_BY
+        return is_judged and (self._seconds_left() or 0.0) > _LONG_WAIT
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
 
     def _line(self) -> str:
-        elapsed, timed = time.monotonic() - self._started, self._done - self._skipped
+        elapsed, left = time.monotonic() - self._started, self._seconds_left()
         line = f"dcv: {self._done:,} of {self._total:,} {self._unit}s in {_clock(elapsed)}"
-        if not timed:
-            return line
-        return f"{line}, about {_clock(elapsed / timed * (self._total - self._done))} left"
+        return line if left is None else f"{line}, about {_clock(left)} left"
+
+    def _seconds_left(self) -> float | None:
+        elapsed, timed = time.monotonic() - self._started, self._done - self._skipped
+        return elapsed / timed * (self._total - self._done) if timed else None
 
 
 def _bar(total: int, unit: str) -> Any:

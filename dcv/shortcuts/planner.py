@@ -21,11 +21,27 @@ from dcv.shortcuts.groups import Group, gather
 from dcv.shortcuts.hint import SOLVER_LEVEL, SolverHint
 from dcv.shortcuts.method import Refusal, Shortcut
 from dcv.shortcuts.parameters import NoShortcut
-from dcv.shortcuts.recipe import family_of
+from dcv.shortcuts.recipe import NONE_KNOWN, family_of
 
 # About what starting a local cluster takes; and how much brief work adds up to a long run.
 _BRIEF_SECONDS = 3.0
 _BRIEF_SECONDS_IN_ALL = 10.0
+
+_TOO_FEW_SPLITS = "too few splits to gain from one"
+_NO_QUICKER = "refitting is about as quick"
+
+
+def pays_on_more_splits(note: str) -> bool:
+    """Whether the model has a shortcut that the run was too small for."""
+    return note.endswith((_TOO_FEW_SPLITS, _NO_QUICKER))
+
+
+def is_near_miss(note: str) -> bool:
+    """Whether a change to the model or the call would give it a shortcut."""
+    is_hinted = SOLVER_LEVEL in note
+    return "no shortcut" in note and not (
+        NONE_KNOWN in note or is_hinted or pays_on_more_splits(note)
+    )
 
 
 @dataclass(eq=False)
@@ -90,7 +106,7 @@ class Planner:
             family_of(self._workload.models[model])
         except NoShortcut as reason:
             return str(reason)
-        return "too few splits to gain from one"
+        return _TOO_FEW_SPLITS
 
     def _shortcut(self, group: Group, round: Round) -> Job:
         cost, n_splits = group.cost(self._workload.data, round.splits), len(round.splits)
@@ -99,7 +115,7 @@ class Planner:
         else:
             pays = cost.pays_when_permuted(n_splits, len(group.models))
         if not pays:
-            raise NoShortcut("refitting is about as quick")
+            raise NoShortcut(_NO_QUICKER)
         if group.recipe.family.converged is not None and self._level != "solver":
             self._hint.expect(group.models, n_splits)
             raise NoShortcut(f"{SOLVER_LEVEL} has one")

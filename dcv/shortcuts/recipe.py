@@ -69,10 +69,13 @@ _PIPELINE: Understood = {
 }
 
 
+NONE_KNOWN = "none is known"
+
+
 def family_of(model: Model) -> Family:
     kind = type(final_step(model.estimator))
     if kind not in FAMILY_OF:
-        raise NoShortcut(f"none is known for {kind.__name__}")
+        raise NoShortcut(f"{NONE_KNOWN} for {kind.__name__}")
     return FAMILY_OF[kind]
 
 

@@ -8,7 +8,7 @@ import pytest
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import r2_score
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GroupShuffleSplit, KFold, ShuffleSplit
 
 import dcv
 from tests.learners import Mean, numbered_rows
@@ -94,3 +94,34 @@ except ValueError:
 """
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert ran.stdout == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("labels", "scoring", "message"),
+    [
+        (["ill", "well"], "recall", r"make_scorer\(recall_score, pos_label='ill'\)"),
+        (["ill", "well", "Well"], "roc_auc", "'Well', 'ill', 'well'. Correct any stray label"),
+    ],
+)
+def test_a_metric_that_cannot_score_these_labels_is_refused(X, labels, scoring, message):
+    y = np.resize(labels, len(X))
+    with pytest.raises(ValueError, match=message):
+        dcv.evaluate(LogisticRegression(), X, y, scoring=scoring)
+    with pytest.raises(ValueError, match=message):
+        dcv.evaluate(LogisticRegression(), X, y, n_jobs=1).summary(scoring)
+
+
+def test_a_missing_group_is_refused(X, y_binary):
+    with pytest.raises(ValueError, match="groups has 1 missing value"):
+        dcv.evaluate(LogisticRegression(), X, y_binary, groups=[np.nan, *range(59)])
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter")
+@pytest.mark.parametrize(
+    ("cv", "is_cut"),
+    [(3, False), (KFold(3), True), (ShuffleSplit(), True), (GroupShuffleSplit(), False)],
+)
+def test_splits_that_cut_groups_are_noted(X, y_binary, cv, is_cut):
+    groups = np.arange(60) % 12
+    result = dcv.evaluate(LogisticRegression(), X, y_binary, cv=cv, groups=groups, n_jobs=1)
+    assert ("rows of one group in both" in result.summary()["note"].item()) == is_cut

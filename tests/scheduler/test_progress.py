@@ -3,8 +3,13 @@
 import re
 
 import pytest
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
 
+import dcv
 from dcv.scheduler import progress
+from tests.learners import Mean, numbered_rows
 from tests.scheduler.faulty import Faulty, leave_one_out
 
 
@@ -38,6 +43,20 @@ def test_a_terminal_gets_a_bar(shown, monkeypatch):
 
 def test_a_bar_can_be_asked_for(shown):
     assert "20/20" in shown(progress=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_long_run_says_early_what_fails_and_what_cost_a_shortcut(capsys, monkeypatch):
+    models = {"failing": Mean(fail_without=0), "ridge": make_pipeline(SimpleImputer(), Ridge())}
+    dcv.evaluate(models, *numbered_rows(100), cv="loo", n_jobs=1)
+    assert "failing" not in capsys.readouterr().err
+    monkeypatch.setattr(progress, "_SECONDS_TO_JUDGE_BY", 0)
+    monkeypatch.setattr(progress, "_LONG_WAIT", -1)
+    dcv.evaluate(models, *numbered_rows(100), cv="loo", n_jobs=1)
+    said = capsys.readouterr().err
+    assert said.count("dcv: failing: failed on split 0: ") == 1
+    assert said.count("dcv: ridge: no shortcut: SimpleImputer may learn from the rows") == 1
+    assert "none is known" not in said
 
 
 def test_silence_can_be_asked_for(shown):

@@ -43,6 +43,7 @@ def test_a_shortcut_completes_its_pilot_whose_projection_is_a_bound(run):
     X = np.random.default_rng(0).normal(size=(300, 3))
     job = Ridge(), X, X[:, 0] ** 3
     assert "at most" in repr(run(*job, cv="loo", pilot=100))
+    assert run(*job, cv="loo", pilot=3, store=None).pilot["upper_bound"].item()
     full = run(*job, cv="loo")
     assert full.work[["shortcut", "restored"]].to_numpy().tolist() == [[200, 100]]
     np.testing.assert_allclose(full.oof(), refit_loop(*job, LeaveOneOut().split(X)), atol=1e-9)

@@ -24,6 +24,11 @@ def caveats(method: Method) -> list[str]:
         notes.append(f"A pilot, on {len(study.splits):,} of {study.pilot_of:,} splits.")
     if layout.follows_time(study.splits):
         notes.append("With time-ordered splits the interval is approximate: it assumes no drift.")
+    elif layout.cuts_groups(study):
+        notes.append(
+            "The splits put rows of one group in both training and test, so the scores do not "
+            "hold for new groups: pass a number or a group splitter as cv."
+        )
     if isinstance(method, Pooled) and layout.pools_ranks(study, metric):
         notes.append(layout.POOLED_RANKS)
     if metric.needs_model and study.splits.tests.sizes.min() == 1:

@@ -58,6 +58,16 @@ def tests_whole(splits: Splits, codes: IntArray) -> bool:
     return bool(np.all(counts >= sizes[found % len(sizes)]))
 
 
+def cuts_groups(study: Study) -> bool:
+    """Whether some split trains on a group that it tests."""
+    if study.groups is None or study.groups.size != study.splits.n_samples:
+        return False
+    codes = pd.factorize(study.groups.ravel(), use_na_sentinel=False)[0]
+    if study.splits.trains_on_the_rest:
+        return not tests_whole(study.splits, codes)
+    return any(np.isin(codes[test], codes[train]).any() for train, test in study.splits)
+
+
 def must_pool(study: Study, metric: Metric) -> bool:
     """Whether the splits' own scores are too few, or their test sets too small, to average."""
     if metric.needs_model and not metric.lacks_code:
