@@ -72,10 +72,10 @@ def refit(estimator, X, y, train, test, params=None):
     sliced = {name: values[train] for name, values in (params or {}).items()}
     with warnings.catch_warnings(record=True, action="always") as caught:
         estimator.fit(X_train, take_rows(y, train), **sliced)
-        if is_iterative(estimator) and any(w.category is LinAlgWarning for w in caught):
-            return None
         methods = [method for method in RESPONSE_METHODS if hasattr(estimator, method)]
-        return {method: np.asarray(getattr(estimator, method)(X_test)) for method in methods}
+        responses = {method: np.asarray(getattr(estimator, method)(X_test)) for method in methods}
+    gave_up = is_iterative(estimator) and any(w.category is LinAlgWarning for w in caught)
+    return None if gave_up else responses
 
 
 def is_iterative(estimator):
