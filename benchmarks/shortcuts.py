@@ -1,7 +1,6 @@
 """Leave-one-out by shortcut, audit included, against scikit-learn's refits on two workers."""
 
 import json
-import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -93,15 +92,16 @@ def million_rows() -> Iterator[Row]:
     rounds = []
     for _ in range(5):
         fit = timed(lambda: Ridge().fit(X, y))[0]
+        small_fit = timed(lambda: Ridge().fit(X[:100_000], y[:100_000]))[0]
         tenth = timed(lambda: predictions_and_scores(X[:100_000], y[:100_000]))[0]
         whole, (predictions, scores) = timed(lambda: predictions_and_scores(X, y))
-        rounds.append((fit, tenth, whole, whole / fit, whole / tenth))
+        rounds.append((fit, tenth, whole, whole / fit, whole / tenth, fit / small_fit))
     squared_errors = RidgeCV([1.0], store_cv_results=True).fit(X, y).cv_results_[:, 0]
     assert_close((y - predictions) ** 2, squared_errors)
     assert_close(-scores.to_numpy()[:, 0], squared_errors)
-    fit, tenth, whole, fits, growth = map(statistics.median, zip(*rounds, strict=True))
+    fit, tenth, whole, fits, growth, fit_growth = np.median(rounds, axis=0)
     yield Row(work, "time in single fits", fits, at_most=15, detail=f"{whole:.3g} s ÷ {fit:.3g} s")
-    detail = f"{whole:.3g} s ÷ {tenth:.3g} s; linear is 10"
+    detail = f"{whole:.3g} s ÷ {tenth:.3g} s; linear is 10, and a single fit grows {fit_growth:.3g}"
     yield Row(work, "time ÷ that of 100,000 rows", growth, at_most=12, detail=detail)
 
 
