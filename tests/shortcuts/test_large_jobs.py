@@ -33,7 +33,7 @@ def sampled_refits(model, X, y, rows, method="predict"):
 
 
 def test_on_a_cluster_in_many_tasks_and_several_audits(remote, monkeypatch, fits):
-    monkeypatch.setattr(costs, "_STRIDE_SECONDS", 1e-4)
+    monkeypatch.setattr(costs.Cost, "stride", 512)
     monkeypatch.setattr(custody, "_STRETCH_SECONDS", 0)
     monkeypatch.setattr(custody, "_STRETCH_AUDITS", 0)
     X, y = regression(3000)
