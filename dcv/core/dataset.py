@@ -1,13 +1,16 @@
 """The data of a run, checked once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from dcv.core.errors import warn
-from dcv.core.rows import count_rows, index_of, sliceable
+from dcv.core.rows import count_rows, index_of, own_copy, sliceable, take_rows
 from dcv.core.target import Target, Task
+
+_ROWS_GLIMPSED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,15 @@ class Dataset:
         if X_new is not None:
             _check_same_columns(X_new, X)
         return cls(X, Target(y, task), n_samples, groups, X_new)
+
+    def detached(self) -> Self:
+        """Safe from what the caller later does to y and the groups. X may be too large to copy."""
+        target = Target(own_copy(self.y), self.target.task)
+        return replace(self, target=target, groups=own_copy(self.groups))
+
+    def glimpse(self) -> Any:
+        """A copy of a few rows of X, by which to notice that it has been changed in place."""
+        return take_rows(self.X, np.linspace(0, self.n_samples - 1, _ROWS_GLIMPSED, dtype=np.intp))
 
     @property
     def y(self) -> Any:

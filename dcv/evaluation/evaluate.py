@@ -9,10 +9,9 @@ from dcv.core.dataset import Dataset
 from dcv.core.errors import ClusterError, check_choice
 from dcv.core.model import Model
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
-from dcv.core.rows import dense, index_of, own_copy
+from dcv.core.rows import dense, index_of
 from dcv.core.splits import Splits
 from dcv.core.splitting import choose_splitter
-from dcv.core.target import Target
 from dcv.engine.collecting import Collector, OnError
 from dcv.engine.complaints import complain
 from dcv.engine.plan import Plan
@@ -129,6 +128,7 @@ def evaluate(
     estimators = named_estimators(models)
     arguments.check_response_methods(response_methods, estimators.values())
     data = Dataset.of(X, y, arguments.common_task(estimators), groups, X_new)
+    data = data.detached()
     arguments.check_target(data.target)
     arguments.check_groups(data.groups)
     arguments.warn_of_unlabelled(data.target, estimators.values())
@@ -146,7 +146,9 @@ def evaluate(
     follow_time_order([model.estimator for model in candidates], splits)
     workload = Workload(data, candidates, chance.seed(candidates), metrics, extract)
     settings = {str(name): name.settings for name in estimators if isinstance(name, GridName)}
-    source = Source(workload, options, splitter if hasattr(splitter, "split") else None)
+    source = Source(
+        workload, options, data.glimpse(), splitter if hasattr(splitter, "split") else None
+    )
     study = _empty_study(source, splits, weights)
     study = replace(study, settings=settings)
     return run_study(study if pilot is None else as_pilot(study, pilot), on_error, run_name)
@@ -178,12 +180,11 @@ def run_study(
 def _empty_study(source: Source, splits: Splits, weights: FloatArray | None) -> Study:
     data = source.workload.data
     return Study(
-        # A copy, since later scores must not follow what the caller does to y.
-        Target(own_copy(data.y), data.target.task),
+        data.target,
         splits,
         {},
         source.workload.metrics,
-        groups=None if data.groups is None else dense(data.groups).copy(),
+        groups=None if data.groups is None else dense(data.groups),
         score_weights=weights,
         index=data.index,
         new_index=index_of(data.X_new),

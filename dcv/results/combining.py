@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 
+from dcv.core.errors import warn
 from dcv.results.differences import difference_between
 from dcv.results.record import Record
 from dcv.results.result import Result, study_of
 from dcv.results.study import Study
-from dcv.scoring.metric import Metric
+from dcv.scoring.metric import Metric, score_method_of
 
 
 def combine(*results: Result, **named: Result) -> Result:
@@ -75,6 +76,9 @@ def _check_alike(studies: Sequence[Study], titles: Sequence[str]) -> None:
         for earlier, title in zip(studies[:at], titles, strict=False):
             if difference := difference_between(earlier, study):
                 raise ValueError(f"Cannot combine {title} with {titles[at]}: {difference}")
+    first, *others = [study.index for study in studies if study.index is not None] or [None]
+    if not all(other.equals(first) for other in others):
+        warn("These results have different indexes, and their rows are matched by position.")
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
@@ -90,6 +94,8 @@ def _common_metrics(studies: Sequence[Study]) -> tuple[Metric, ...]:
     """Those that can be had for every model: from its predictions, or from its own run."""
     metrics: dict[str, Metric] = {}
     for metric in (metric for study in studies for metric in study.metrics):
+        if metric.is_own_score and not _share_a_score_method(studies):
+            continue
         if not metric.needs_model or all(_was_scored(study, metric) for study in studies):
             metrics.setdefault(metric.name, metric)
     if not metrics:
@@ -98,6 +104,11 @@ def _common_metrics(studies: Sequence[Study]) -> tuple[Metric, ...]:
             "same, so there is no score in common. Evaluate them with the same scoring."
         )
     return tuple(metrics.values())
+
+
+def _share_a_score_method(studies: Sequence[Study]) -> bool:
+    models = (model for study in studies if study.source for model in study.source.workload.models)
+    return len({score_method_of(model.estimator) for model in models}) <= 1
 
 
 def _was_scored(study: Study, metric: Metric) -> bool:

@@ -25,6 +25,8 @@ class Source:
 
     workload: Workload
     options: RunOptions
+    glimpse: Any
+    """``Dataset.glimpse`` as it was when the run began."""
     splitter: Any = None
     """None if the splits were listed, and so belong to these rows alone."""
 

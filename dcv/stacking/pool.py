@@ -1,6 +1,7 @@
 """The out-of-fold responses that a meta-model is trained on."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from dcv.results.study import Source, Study
 from dcv.stacking.features import Column, choose_method
 from dcv.stacking.meta import Recipe, default_estimator
 from dcv.stacking.weights import ConvexWeights, GreedyWeights
+from dcv.store.fingerprint import Fingerprinter, NoFingerprint
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,10 +99,20 @@ def source_of(study: Study, columns: Sequence[Column]) -> tuple[Source, tuple[Mo
             "This result has predictions, but not the data and models that further fits need. "
             "Use dcv.blend; or repeat evaluate with the same store, which costs no fold fit."
         )
+    _check_unchanged(study.source)
     by_name = {model.name: model for model in study.source.workload.models}
     if unknown := [column.name for column in columns if column.name not in by_name]:
         raise ValueError(f"{unknown[0]!r} is not a base model; choose others with models=.")
     return study.source, tuple(by_name[column.name] for column in columns)
+
+
+def _check_unchanged(source: Source) -> None:
+    with suppress(NoFingerprint):
+        if Fingerprinter()(source.glimpse) != Fingerprinter()(source.workload.data.glimpse()):
+            raise ValueError(
+                "X has been changed in place since evaluate, so further fits would not match its "
+                "predictions. Repeat evaluate; or give it X.copy(), and change the original."
+            )
 
 
 def _complete_models(study: Study) -> list[str]:

@@ -7,6 +7,7 @@ that it refers to. File names and line numbers are left out, so moving it change
 import dis
 import os
 import pickle
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from functools import lru_cache, reduce
 from importlib import import_module
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import resolve_name
+from itertools import pairwise
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -36,6 +38,7 @@ _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _LOOKUPS = {"globals", "eval", "exec", "__import__", "import_module"}
 _MODULE_LOOKUPS = {("sys", "modules"), ("importlib", "import_module")}
 _ENVIRONMENT = {"environ", "getenv"}
+_METHODS_OF_ENVIRON = [(load, name) for load in _ATTRIBUTE_LOADS for name in ("get", "setdefault")]
 _HEAP_TYPE = 1 << 9
 
 
@@ -147,10 +150,28 @@ def _binary_of(module: str) -> bytes | None:
 def _outside(code: CodeType, scope: dict[str, Any]) -> list[Any]:
     """The globals that the code reads, and the modules that it imports as it runs."""
     chains, imports = _references(code)
-    if any(chain[0] in _LOOKUPS or chain[:2] in _MODULE_LOOKUPS for chain in chains):
+    is_dynamic = any(chain[0] in _LOOKUPS or chain[:2] in _MODULE_LOOKUPS for chain in chains)
+    if is_dynamic or not _spells_out_variables(code):
         raise TypeError(f"{code.co_qualname} looks up names as it runs")
     read = [(chain, _resolved(chain, scope)) for chain in chains if chain[0] in scope]
     return [read, [_imported(name, scope) for name in imports], _process_state(code)]
+
+
+def _spells_out_variables(code: CodeType) -> bool:
+    """Whether each use of the environment is followed by a variable's whole name."""
+    steps = [
+        step
+        for step in _instructions(code)
+        if step.opname != "PUSH_NULL" and (step.opname, step.argval) not in _METHODS_OF_ENVIRON
+    ]
+    keys = (
+        after
+        for step, after in pairwise(steps)
+        if step.opname in (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS) and step.argval in _ENVIRONMENT
+    )
+    return all(
+        key.opname == "LOAD_CONST" and re.fullmatch(r"\w*[^\W_]", str(key.argval)) for key in keys
+    )
 
 
 def _process_state(code: CodeType) -> list[Any]:

@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.cluster import KMeans
 from sklearn.linear_model import Ridge
 from sklearn.metrics import make_scorer
+from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import KFold
 
 import dcv
@@ -89,3 +91,16 @@ def test_it_takes_only_results(X, y_real):
         dcv.combine([evaluate(X, y_real)])
     with pytest.raises(ValueError, match="at least one"):
         dcv.combine()
+
+
+def test_unlike_score_methods_are_not_ranked_together(X):
+    inertia, likelihood = (dcv.evaluate(m, X, n_jobs=1) for m in (KMeans(2), GaussianMixture()))
+    assert len(dcv.combine(inertia, inertia).summary()) == 2
+    with pytest.raises(ValueError, match="no score in common"):
+        dcv.combine(inertia, likelihood)
+
+
+def test_different_indexes_are_remarked_on(X, y_real):
+    frames = pd.DataFrame(X), pd.DataFrame(X)[::-1]
+    with pytest.warns(UserWarning, match="different indexes"):
+        dcv.combine(*(dcv.evaluate(Ridge(), frame, y_real, n_jobs=1) for frame in frames))

@@ -151,3 +151,15 @@ def test_blend_predicts_new_rows_from_kept_predictions(final):
 def test_bad_arguments(arguments, message, X, y_real):
     with pytest.raises(ValueError, match=message):
         dcv.stack(dcv.evaluate(Ridge(), X, y_real, n_jobs=1), **arguments)
+
+
+@pytest.mark.parametrize("container", [np.array, pd.DataFrame])
+def test_data_that_is_changed_in_place_cannot_spoil_a_stack(X, y_real, container):
+    X = container(X.copy())
+    result = dcv.evaluate(Ridge(), X, y_real, n_jobs=1)
+    before = dcv.stack(result).predict(X)
+    y_real += 100
+    np.testing.assert_array_equal(dcv.stack(result).predict(X), before)
+    X *= 2
+    with pytest.raises(ValueError, match="changed in place"):
+        dcv.stack(result)

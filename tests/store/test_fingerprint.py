@@ -259,6 +259,20 @@ def test_an_environment_variable_counts_if_it_is_named(monkeypatch, function):
     assert Fingerprinter()(function) != before
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda name: os.environ[name],
+        lambda name: os.environ.get(name, "DEFAULT"),
+        lambda name: os.getenv(f"MODEL_{name}"),
+        lambda: dict(os.environ),
+    ],
+)
+def test_an_environment_variable_that_is_not_named_leaves_no_fingerprint(function):
+    with pytest.raises(NoFingerprint, match="looks up names"):
+        Fingerprinter()(function)
+
+
 def test_the_command_line_counts_if_it_is_read(monkeypatch):
     functions = lambda: sys.argv[1], lambda: sys.maxsize
     before = list(map(Fingerprinter(), functions))
