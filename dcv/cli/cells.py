@@ -31,7 +31,12 @@ _FORMATTED_NUMBER = re.compile(
 )
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _BELOW_A_THOUSAND = re.compile(r"-?\d{1,3}")
-_SHORT_YEAR_FORMATS = ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%y")
+_SHORT_YEAR_FORMATS = [
+    mark.join(order.split())
+    for order in ("%d %m %y", "%m %d %y", "%y %m %d", "%d %b %y", "%y %b %d")
+    for mark in "/-."
+]
+_CENTURY = 36_525  # days
 _SAMPLE_SIZE = 200
 _LONGEST_CODE = 2
 _FEW_VALUES = 5
@@ -152,7 +157,18 @@ class Cells:
         """Days since 1970 in UTC, with the time as their fraction."""
         days = _days(self.values, date_format)
         self._check_strays(days, f"date like the others ({date_format})", "correct or empty it")
+        if "%y" in date_format:
+            self._remark_on_centuries(days)
         return days
+
+    def _remark_on_centuries(self, days: FloatArray) -> None:
+        """Two digits put the years on a circle, and the cut at 69 is safe in its widest gap."""
+        gaps = np.diff(np.unique(days[np.isfinite(days)]))
+        if len(gaps) and _CENTURY - gaps.sum() <= max(gaps.max(), 366):
+            caution(
+                f"{self._describe(int(np.nanargmax(days)))}, which is read as its latest date, "
+                "since the years 00 to 68 count as 2000 to 2068; if that is wrong, write 4 digits"
+            )
 
     # Labels
 

@@ -244,3 +244,17 @@ def test_a_file_too_large_for_memory_is_refused(birds, run, monkeypatch, name):
     birds.to_excel("birds.xlsx", index=False)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=5_000))
     assert "would need about" in run(name).mistake
+
+
+@pytest.mark.parametrize("form", ["%y-%m-%d", "%y/%m/%d", "%y.%m.%d", "%y-%b-%d", "%d.%m.%y"])
+def test_a_short_year_that_could_be_the_day_is_asked_for(birds, run, form):
+    file = written(csv(birds, date_format=form))
+    assert f"--date-format '{form}'" in run(file).mistake
+    assert run(file, "--date-format", form).scores == run("birds.csv").scores
+
+
+@pytest.mark.parametrize(("start", "is_cut"), [("1960", True), ("1995", False)])
+def test_short_years_around_the_cut_of_the_century_get_a_warning(birds, run, start, is_cut):
+    birds["seen"] = pd.date_range(start, periods=60, freq="100D")
+    ended = run(written(csv(birds, date_format="%m/%d/%y")), models="baseline")
+    assert (ended.code, "count as 2000 to 2068" in ended.err) == (0, is_cut)
