@@ -16,6 +16,7 @@ from dask.utils import format_bytes, parse_bytes
 
 from dcv.cli.cells import TEXT
 from dcv.cli.messages import Mistake, caution
+from dcv.cli.quotes import check_all_read, warn_of_quoted_rows
 from dcv.cli.request import Spelling
 from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import suggestion
@@ -62,14 +63,18 @@ def read_csv(path: Path, spelling: Spelling) -> Grid:
                 na_values=["\x1f"],  # so that only padding is null
             )
             rows.create_view("cells")
-            return _grid_of(database.execute("FROM cells"), len(rows.columns))
+            grid, multiline = _grid_of(database.execute("FROM cells"), len(rows.columns))
     except (UnicodeError, LookupError) as error:
         raise Mistake(
             f"cannot read {path} as {spelling.encoding} ({error}); name its encoding, as in "
             "--encoding cp1252 or --encoding utf-16"
         ) from error
     except duckdb.Error as error:
-        raise Mistake(f"cannot read {path} as CSV: {_gist(error)}") from error
+        hint = "; look for a stray quote or separator" if "sniffing" in str(error) else ""
+        raise Mistake(f"cannot read {path} as CSV: {_gist(error)}{hint}") from error
+    check_all_read(path, spelling.encoding, len(grid.cells), multiline)
+    warn_of_quoted_rows(multiline, grid.cells.shape[1], spelling.separator)
+    return grid
 
 
 def read_parquet(path: Path) -> dict[str, Array]:
@@ -105,16 +110,22 @@ def read_workbook(path: Path, spelling: Spelling) -> Grid:
     return Grid(np.strings.strip(cells).reshape(len(rows), width), np.full(len(rows), width))
 
 
-def _grid_of(rows: duckdb.DuckDBPyConnection, width: int) -> Grid:
-    """In blocks, because Python's strings take several times the memory of NumPy's."""
+def _grid_of(rows: duckdb.DuckDBPyConnection, width: int) -> tuple[Grid, list[str]]:
+    """The grid, and its cells that have a line break.
+
+    In blocks, because Python's strings take several times the memory of NumPy's.
+    """
+    multiline: list[str] = []
     cells, widths = [np.empty((0, width), TEXT)], [np.empty(0, np.intp)]
     while fetched := rows.fetchmany(_CELLS_PER_BLOCK // width + 1):
         block = np.array(fetched, object)
         is_padding = np.equal(block, np.array(None))
         block[is_padding] = ""
+        if "\n" in "".join(texts := block.ravel().tolist()):
+            multiline += [text for text in texts if "\n" in text]
         cells.append(np.strings.strip(block.astype(TEXT)))
         widths.append(width - is_padding.sum(axis=1))
-    return Grid(np.concatenate(cells), np.concatenate(widths))
+    return Grid(np.concatenate(cells), np.concatenate(widths)), multiline
 
 
 def _plain_columns(rows: duckdb.DuckDBPyRelation) -> list[duckdb.Expression]:

@@ -103,6 +103,7 @@ def _columns_of(grid: Grid, wanted: Sequence[str]) -> dict[str, Array]:
     rows = at + 1 + np.flatnonzero((is_filled.any(axis=1) | (grid.widths > 1))[at + 1 : end])
     _check_header(names, wanted)
     _check_unnamed(names, grid.cells, rows)
+    _check_long_rows(grid, at, rows, is_filled.any(axis=1)[rows])
     _check_widths(names, grid, rows)
     unbroken = slice(at + 1, end) if len(rows) == end - at - 1 else rows  # a slice copies nothing
     return {name: grid.cells[unbroken, number] for number, name in enumerate(names) if name}
@@ -140,6 +141,18 @@ def _check_unnamed(names: list[str], cells: Array, rows: Array) -> None:
                 f"{number + 1}, which has no name; name the column, or put quotes around values "
                 "that contain the separator"
             )
+
+
+def _check_long_rows(grid: Grid, header: int, rows: Array, is_filled: Array) -> None:
+    """A field too many shifts the others even if the last is empty, unless every row has it."""
+    widths = grid.widths[rows]
+    whole = widths[is_filled & (widths >= grid.widths[header])]
+    usual = whole.min() if 2 * len(whole) > is_filled.sum() else grid.widths[header]
+    if len(long := np.flatnonzero(is_filled & (widths > usual))):
+        raise Mistake(
+            f"data row {long[0] + 1:,} has {widths[long[0]]} fields where {usual} are expected; "
+            "remove the extra separator, or put quotes around the value that contains it"
+        )
 
 
 def _check_widths(names: list[str], grid: Grid, rows: Array) -> None:

@@ -1,5 +1,6 @@
 """A file as people save it gives the clean file's result, or a message that names the cause."""
 
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -158,6 +159,11 @@ REFUSED = {
         lambda t: csv(t) + "wren,1,2,north,2021-01-01,x\n",
         "data row 61 has 'x' in column 6, which has no name",
     ),
+    "a field too many before an empty one": (
+        lambda t: with_line(csv(t), 3, "wren,1,250,2,north,"),
+        "data row 3 has 6 fields where 5 are expected",
+    ),
+    "an open quote": (lambda t: with_line(csv(t), 3, '"wren,1,2,north,'), "stray quote"),
     "one name twice": (lambda t: csv(t).replace("mass", "wing"), "2 columns are named 'wing'"),
     "no header": (lambda t: csv(t, header=False), "no column 'kind'"),
     "only a header": (lambda t: csv(t[:0]), "no rows of data"),
@@ -258,3 +264,23 @@ def test_short_years_around_the_cut_of_the_century_get_a_warning(birds, run, sta
     birds["seen"] = pd.date_range(start, periods=60, freq="100D")
     ended = run(written(csv(birds, date_format="%m/%d/%y")), models="baseline")
     assert (ended.code, "count as 2000 to 2068" in ended.err) == (0, is_cut)
+
+
+@pytest.mark.parametrize(
+    ("line", "n_after"), [('"a,1,2', 0), ('"a,1,2', 500), ('a,1,"2', 500), ("a,1,250,", 500)]
+)
+def test_a_broken_row_far_into_a_file_is_named(run, line, n_after):
+    start = 'kind,x,z\n\n"a\n\nb",1,2\n' + "a,1,2\nb,2,3\n" * 12_500
+    cause = run(written(f"{start}{line}\n" + "b,2,3\n" * n_after)).mistake
+    assert re.search("25,?00[2-7]", cause)
+
+
+@pytest.mark.parametrize("n_rows", [1, 30])
+def test_rows_between_ditto_marks_get_a_warning(birds, run, n_rows):
+    birds.loc[[10, 10 + n_rows], "site"] = "ditto"
+    assert f"swallowed {n_rows} row" in run(written(csv(birds).replace("ditto", '"'))).err
+
+
+def test_line_breaks_in_quotes_are_text(birds, run):
+    ended = run(written(csv(birds.assign(note=["a, b\n\nc", "\nd\n", "e"] * 20))))
+    assert (ended.json["rows"], "quote" in ended.err) == (60, False)
