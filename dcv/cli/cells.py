@@ -88,6 +88,18 @@ class Cells:
         self._remark_on_thousands()
         return self._numbers
 
+    def merged_codes(self, sampled: bool = False) -> str | None:
+        """Two cells that differ as labels and not as numbers, such as 1.1 and 1.10, in words."""
+        if self.values.dtype != TEXT:
+            return None
+        first: dict[float, str] = {}
+        for text in map(_tidy, dict.fromkeys(self._sample() if sampled else self.values.tolist())):
+            number = _number(text, self.spelling.decimal)
+            is_code = not math.isnan(number) and text.lower() not in _TRUTH
+            if is_code and first.setdefault(number, text) != text:
+                return f"{first[number]!r} and {text!r}"
+        return None
+
     def check_not_formatted(self, alternative: str) -> None:
         """Numbers must not become labels because of a decimal comma, a symbol or a unit."""
         sample = self._sample()

@@ -44,6 +44,11 @@ class Column:
 def infer_column(cells: Cells) -> tuple[Column, Array]:
     if cells.are_numbers:
         numbers = cells.numbers(_REMEDY)
+        if (merged := cells.merged_codes(sampled=True)) and _may_be_codes(numbers):
+            caution(
+                f"in column {cells.name!r}, {merged} are read as one number; "
+                "if they are codes, name the column in --categorical"
+            )
         return Column(cells.name, "number", bool(np.isnan(numbers).any())), numbers
     if date_format := cells.date_format():
         days = cells.days(date_format)
@@ -67,6 +72,11 @@ def frame_of(values: dict[str, Array], rows: Array) -> pd.DataFrame:
 
 def _distinct(labels: Array) -> list[str]:
     return list(pd.unique(labels[pd.notna(labels)]))
+
+
+def _may_be_codes(numbers: Array) -> bool:
+    distinct = pd.unique(numbers[~np.isnan(numbers)])
+    return len(distinct) <= MOST_CATEGORIES or bool((distinct % 1 == 0).all())
 
 
 def _is_prose(texts: list[str]) -> bool:

@@ -65,7 +65,18 @@ def _target(cells: Cells, task: TaskName | None) -> tuple[TaskName, pd.Series]:
             f"(data row {listed(absent)})"
         )
     task = task or ("classification" if _looks_like_classes(y) else "regression")
-    return task, _as_classes(y) if task == "classification" else y
+    if task == "regression":
+        return task, y
+    return task, _as_classes(y if y.dtype == object else _with_codes_intact(y, cells))
+
+
+def _with_codes_intact(y: pd.Series, cells: Cells) -> pd.Series:
+    """Classes stay text if as numbers they would merge, or lose digits."""
+    if merged := cells.merged_codes():
+        caution(f"in the target {cells.name!r}, {merged} are different classes")
+    elif y.abs().max() < 2**53:
+        return y
+    return pd.Series(cells.labels(exact=True), cells.rows, object, cells.name).loc[y.index]
 
 
 def _target_values(cells: Cells, task: TaskName | None) -> Array:

@@ -137,7 +137,9 @@ def _plain_columns(rows: duckdb.DuckDBPyRelation) -> list[duckdb.Expression]:
         elif _NUMBER_TYPES.fullmatch(kind):
             chosen.append(column)
         else:
-            plain = duckdb.dtype("DOUBLE" if kind.startswith("DECIMAL") else "VARCHAR")
+            # Whole decimals may be long ids, which would merge as floats.
+            is_fraction = kind.startswith("DECIMAL") and not kind.endswith(",0)")
+            plain = duckdb.dtype("DOUBLE" if is_fraction else "VARCHAR")
             chosen.append(column.cast(plain).alias(name))
     return chosen
 

@@ -1,6 +1,7 @@
 """A file as people save it gives the clean file's result, or a message that names the cause."""
 
 import re
+from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -284,3 +285,22 @@ def test_rows_between_ditto_marks_get_a_warning(birds, run, n_rows):
 def test_line_breaks_in_quotes_are_text(birds, run):
     ended = run(written(csv(birds.assign(note=["a, b\n\nc", "\nd\n", "e"] * 20))))
     assert (ended.json["rows"], "quote" in ended.err) == (60, False)
+
+
+CODES = [["1.1", "1.10", "1.2"], ["001", "01", "2"], [str(9 * 10**17 + n) for n in (1, 2, 999)]]
+
+
+@pytest.mark.parametrize("codes", CODES)
+def test_codes_that_are_one_number_stay_apart(birds, run, codes):
+    file = written(csv(birds.assign(code=codes * 20)))
+    assert run(file, target="code").json["classes"] == codes
+    assert run(file, "--group", "code", "--cv", "loo").json["splits"] == 3
+    assert "are read as one number" in run(file).err
+    roles = Roles("kind", None, None, [], ["code"])
+    problem = pose(read_table(Path(file), Spelling(), ["kind"]), roles, None)
+    assert problem.columns[-1].categories == tuple(codes)
+
+
+def test_long_decimal_codes_in_parquet_stay_apart(birds, run):
+    birds.assign(code=list(map(Decimal, CODES[2])) * 20).to_parquet("birds.parquet")
+    assert run("birds.parquet", target="code").json["classes"] == CODES[2]
