@@ -1,6 +1,7 @@
 """What a run found, as the object that ``--json`` prints and as the table of ``--oof``."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -68,6 +69,12 @@ class Findings:
     def _weights(self) -> pd.Series:
         with warnings.catch_warnings(action="ignore"):  # assessing has said the same
             return dcv.blend(self.result).weights
+
+
+def out_of_fold_names(models: Iterable[str], problem: Problem) -> list[str]:
+    """The columns that ``Findings.out_of_fold`` may have."""
+    endings = ["", *(f":{label}" for label in problem.classes or ())]
+    return ["row", "group", "truth", *(m + end for m in [*models, _STACK] for end in endings)]
 
 
 def in_file_order(columns: dict[str, pd.Series], n_rows: int) -> pd.DataFrame:

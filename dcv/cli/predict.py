@@ -22,8 +22,10 @@ def predict(model_file: Path, file: Path, spelling: Spelling, output: Path | Non
     check_outputs({"--output": output}, [model_file, file])
     with redirect_stdout(sys.stderr), refusals_as_mistakes():  # the user's code may print
         model = SavedModel.load(model_file)
-        table = read_table(file, spelling, [column.name for column in model.columns])
-        values = {column.name: column.read(table.cells(column.name)) for column in model.columns}
+        names = [column.name for column in model.columns]
+        table = read_table(file, spelling, names)
+        known = [*names, model.target]
+        values = {c.name: c.read(table.cells(table.stand_in(c.name, known))) for c in model.columns}
         X = _predictable(frame_of(values, table.rows), model.columns)
         predictions = in_file_order(dict(model.predict(X).items()), table.n_rows)
     if output is None:

@@ -85,7 +85,10 @@ def read_parquet(path: Path) -> dict[str, Array]:
             rows = database.read_parquet(literal, hive_partitioning=False)
             _check_memory(path, _memory_for_parquet(database, literal))
             columns = rows.select(*_plain_columns(rows)).fetchnumpy()
-            return {name: _filled(columns.pop(name)) for name in list(columns)}
+            names = dict(zip(rows.columns, _parquet_names(database, literal), strict=True))
+            if len(set(names.values())) < len(names):
+                raise Mistake(f"columns of {path} share a name; give each a name of its own")
+            return {names[name]: _filled(columns.pop(name)) for name in list(columns)}
     except duckdb.Error as error:
         raise Mistake(f"cannot read {path} as Parquet: {_gist(error)}") from error
 
@@ -126,6 +129,19 @@ def _grid_of(rows: duckdb.DuckDBPyConnection, width: int) -> tuple[Grid, list[st
         cells.append(np.strings.strip(block.astype(TEXT)))
         widths.append(width - is_padding.sum(axis=1))
     return Grid(np.concatenate(cells), np.concatenate(widths)), multiline
+
+
+def _parquet_names(database: duckdb.DuckDBPyConnection, literal: str) -> list[str]:
+    """As the file has them: DuckDB renames those that differ only in letter case."""
+    query = "SELECT name, coalesce(num_children, 0) FROM parquet_schema(?)"
+    names, n_nested = [], 0
+    for name, n_children in database.execute(query, [literal]).fetchall()[1:]:
+        if n_nested:
+            n_nested -= 1
+        else:
+            names.append(name)
+        n_nested += n_children
+    return names
 
 
 def _plain_columns(rows: duckdb.DuckDBPyRelation) -> list[duckdb.Expression]:

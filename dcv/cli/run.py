@@ -8,7 +8,7 @@ from typing import Any
 
 import dcv
 from dcv.cli import printing
-from dcv.cli.findings import Findings
+from dcv.cli.findings import Findings, out_of_fold_names
 from dcv.cli.messages import Exit, Mistake, caution, refusals_as_mistakes, say
 from dcv.cli.metrics import Scoring, choose_scoring
 from dcv.cli.models import build_models, source_files
@@ -18,7 +18,7 @@ from dcv.cli.saved import SavedModel
 from dcv.cli.splitters import Splitter, choose_splitter, parse_scheme
 from dcv.cli.suspects import warn_of_suspects
 from dcv.cli.table import read_table
-from dcv.cli.writing import check_outputs, check_table_name, write_table
+from dcv.cli.writing import check_column_names, check_outputs, check_table_name, write_table
 from dcv.core.errors import ClusterError
 from dcv.core.options import RunKeywords, RunOptions
 from dcv.reporting.destination import drafting
@@ -42,6 +42,7 @@ def run(
         models = build_models(experiment.models, problem)
     if experiment.stack and len(models) < 2:
         raise Mistake("--stack needs two models or more; name others in --models")
+    check_column_names(out_of_fold_names(models, problem), to.oof)
     setting = _setting(file, problem, splitter, scoring, experiment.seed)
     print(printing.setting_as_text(setting), file=sys.stderr if to.json else None, flush=True)
     with redirect_stdout(sys.stderr), refusals_as_mistakes(), _resumable(options.get("store")):

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +53,15 @@ class Table:
         if len(alike) != 1:
             raise Mistake(f"no column {typed!r}; {suggestion(typed, self.columns)}")
         return alike[0]
+
+    def stand_in(self, name: str, others: Iterable[str]) -> str:
+        """The column for a saved model's, which must not be one that ``others`` may mean."""
+        found = self.name_of(name)
+        if found != name:
+            if any(other != name and _bare(other) == _bare(name) for other in others):
+                raise Mistake(f"no column {name!r}, which the model tells apart from {found!r}")
+            caution(f"there is no column {name!r}, so {found!r} is read in its place")
+        return found
 
     def names_of(self, typed: list[str]) -> list[str]:
         """For a flag that lists columns between commas, which a name may contain as well."""
@@ -166,6 +175,7 @@ def _check_widths(names: list[str], grid: Grid, rows: Array) -> None:
 
 
 def _bare(name: str) -> str:
-    """A name without its letter case, spaces and punctuation."""
+    """A name without its letter case, spaces and punctuation, but with its numbers kept apart."""
     folded = unicodedata.normalize("NFKC", name).casefold()
+    folded = re.sub(r"(?<=\d)[-\s_.()\[\]]+(?=\d)", "/", folded)
     return re.sub(r"[\s_.()\[\]]+|(?<=\w)-(?=\w)", "", folded) or folded

@@ -35,7 +35,21 @@ def check_table_name(flag: str, path: Path | None) -> None:
         raise Mistake(f"{flag} {path} must end in .csv, .tsv or .parquet")
 
 
+def check_column_names(names: Iterable[str], path: Path | None) -> None:
+    """DuckDB would rename a column whose name differs from another only in ASCII letter case."""
+    if path is None or path.suffix.lower() != ".parquet":
+        return
+    seen: dict[bytes, str] = {}
+    for name in names:
+        if (other := seen.setdefault(name.encode().lower(), name)) != name:
+            raise Mistake(
+                f"{path} cannot have both the columns {other!r} and {name!r}, which differ only "
+                "in letter case; write .csv or .tsv instead"
+            )
+
+
 def write_table(table: pd.DataFrame, path: Path) -> None:
+    check_column_names(table.columns, path)
     suffix = path.suffix.lower()
     with drafting(path) as draft:
         if suffix == ".parquet":

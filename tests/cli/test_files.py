@@ -304,3 +304,19 @@ def test_codes_that_are_one_number_stay_apart(birds, run, codes):
 def test_long_decimal_codes_in_parquet_stay_apart(birds, run):
     birds.assign(code=list(map(Decimal, CODES[2])) * 20).to_parquet("birds.parquet")
     assert run("birds.parquet", target="code").json["classes"] == CODES[2]
+
+
+def test_parquet_names_that_differ_in_case_are_read_as_they_are(numbers, run):
+    table = numbers.set_axis(["t", "T_1", "c", "T"], axis=1)
+    table.insert(0, "nested", [{"t": [1], "u": 2}] * 60)
+    table.to_parquet("cases.parquet")
+    found = run("cases.parquet", target="T").json
+    assert (found["target"], list(found["columns"])) == ("T", ["t", "T_1", "c"])
+
+
+def test_parquet_is_not_written_under_other_names(birds, run, command):
+    file = written(csv(birds.assign(kind=["AA", "Aa", "aa"] * 20)))
+    assert "'ridge:AA' and 'ridge:Aa'" in run(file, "--oof", "oof.parquet").mistake
+    run(file, "--oof", "oof.csv", "--save", "model.pkl", models="linear")
+    assert list(pd.read_csv("oof.csv"))[-3:] == ["linear:AA", "linear:Aa", "linear:aa"]
+    assert "letter case" in command("predict", "model.pkl", file, "--output", "p.parquet").mistake

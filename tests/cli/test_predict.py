@@ -112,3 +112,18 @@ def test_a_file_that_cannot_be_used_is_refused(command, change, cause):
 
 def test_arguments_in_the_wrong_order_are_refused(command):
     assert "is no model" in command("predict", SAVED / "rows.csv", SAVED / "format-1.pkl").mistake
+
+
+@pytest.mark.parametrize(("missing", "alike"), [("T", "t"), ("x1_1", "x11")])
+def test_a_missing_column_is_not_filled_from_another(numbers, run, command, missing, alike):
+    table = numbers.rename(columns={"a": missing, "b": alike})
+    table.to_csv("old.csv", index=False)
+    table.drop(columns=missing).to_csv("new.csv", index=False)
+    run("old.csv", "--save", "model.pkl", target="y")
+    assert f"no column {missing!r}" in command("predict", "model.pkl", "new.csv").mistake
+
+
+def test_a_column_that_stands_in_is_named(numbers, run, command):
+    run("numbers.csv", "--save", "model.pkl", target="y")
+    numbers.rename(columns={"a": "A"}).to_csv("new.csv", index=False)
+    assert "no column 'a', so 'A' is read" in command("predict", "model.pkl", "new.csv").err
