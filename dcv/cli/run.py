@@ -124,5 +124,5 @@ def _write_files(findings: Findings, problem: Problem, to: Destinations) -> None
         with redirect_stdout(sys.stderr), refusals_as_mistakes():
             name, fitted = findings.refitted()
         with drafting(to.save) as draft:
-            draft.write_bytes(SavedModel.of(fitted, problem).dumps())
+            draft.write_bytes(SavedModel.of(fitted, problem, findings.assessed is not None).dumps())
         say(f"wrote {to.save}: {name}, fitted on all {len(problem.y):,} rows")

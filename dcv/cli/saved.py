@@ -59,14 +59,16 @@ class SavedModel:
     classes: list[Any] | None
     columns: list[Column]
     members: list[Member]
+    is_stack: bool
+    """A stack names the likeliest class, even if it has one member with a threshold of its own."""
 
     @classmethod
-    def of(cls, stack: Any, problem: Problem) -> Self:
+    def of(cls, stack: Any, problem: Problem, is_stack: bool) -> Self:
         weights = stack.weights_[stack.weights_ > 0]
         members = [
             Member.of(n, weight, stack.named_estimators_[n]) for n, weight in weights.items()
         ]
-        return cls(str(problem.y.name), problem.classes, problem.columns, members)
+        return cls(str(problem.y.name), problem.classes, problem.columns, members, is_stack)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -83,7 +85,7 @@ class SavedModel:
                 f"install what they need: they were saved with {versions}"
             ) from error
         columns = [Column(**column) for column in content["columns"]]
-        return cls(content["target"], content["classes"], columns, members)
+        return cls(content["target"], content["classes"], columns, members, content["is_stack"])
 
     def dumps(self) -> bytes:
         content = {
@@ -98,6 +100,7 @@ class SavedModel:
             "target": self.target,
             "classes": self.classes,
             "columns": list(map(asdict, self.columns)),
+            "is_stack": self.is_stack,
             "members": [
                 vars(member) | {"estimator": cloudpickle.dumps(member.estimator, protocol=5)}
                 for member in self.members
@@ -112,7 +115,7 @@ class SavedModel:
             return pd.DataFrame({"prediction": mean}, X.index)
         classes, first = np.array(self.classes), self.members[0]
         shares = np.sum([m.weight * m.probabilities(X, classes) for m in self.members], axis=0)
-        is_alone = len(self.members) == 1
+        is_alone = not self.is_stack
         labels = first.predict(X, classes) if is_alone else classes[shares.argmax(axis=1)]
         columns = {"prediction": labels}
         if not is_alone or hasattr(first.estimator, "predict_proba"):

@@ -127,3 +127,18 @@ def test_a_column_that_stands_in_is_named(numbers, run, command):
     run("numbers.csv", "--save", "model.pkl", target="y")
     numbers.rename(columns={"a": "A"}).to_csv("new.csv", index=False)
     assert "no column 'a', so 'A' is read" in command("predict", "model.pkl", "new.csv").err
+
+
+@pytest.mark.parametrize(("flags", "threshold"), [(["--stack"], 0.5), ([], 0.1)])
+def test_a_threshold_holds_alone_and_not_in_a_stack(numbers, run, command, flags, threshold):
+    Path("eager.py").write_text(
+        "from sklearn.linear_model import LogisticRegression\n"
+        "from sklearn.model_selection import FixedThresholdClassifier\n"
+        "eager = FixedThresholdClassifier(LogisticRegression(), threshold=0.1)"
+    )
+    numbers.assign(y=(numbers.a > 0).astype(int)).to_csv("signs.csv", index=False)
+    run("signs.csv", "--save", "model.pkl", *flags, models="baseline,eager.py:eager", target="y")
+    assert len(pickle.loads(Path("model.pkl").read_bytes())["members"]) == 1
+    found = command("predict", "model.pkl", "signs.csv").table
+    assert found["probability:1"].between(0.1, 0.5).any()
+    assert found.prediction.tolist() == (found["probability:1"] > threshold).tolist()
