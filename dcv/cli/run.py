@@ -16,6 +16,7 @@ from dcv.cli.problem import Problem, pose
 from dcv.cli.request import Destinations, Experiment, Roles, Spelling
 from dcv.cli.saved import SavedModel
 from dcv.cli.splitters import Splitter, choose_splitter, parse_scheme
+from dcv.cli.subjects import warn_of_subjects
 from dcv.cli.suspects import warn_of_suspects
 from dcv.cli.table import read_table
 from dcv.cli.writing import check_column_names, check_outputs, check_table_name, write_table
@@ -36,6 +37,8 @@ def run(
     _check_flags([file, *source_files(experiment.models)], options, to)
     problem = pose(read_table(file, spelling, [roles.target]), roles, scheme.time_column)
     warn_of_suspects(problem)
+    if scheme.form != "time":  # a forecast is for subjects that are known
+        warn_of_subjects(problem)
     scoring = choose_scoring(experiment.scoring, experiment.positive, problem)
     with redirect_stdout(sys.stderr), refusals_as_mistakes():  # the user's code may print
         splitter = choose_splitter(scheme, problem, experiment.seed)

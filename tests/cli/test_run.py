@@ -258,3 +258,27 @@ def test_help_imports_no_numerical_library():
     ended = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert "--target COLUMN" in ended.stdout
     assert not {"numpy", "pandas", "sklearn", "dask", "duckdb"} & set(ended.stdout.split())
+
+
+@pytest.mark.parametrize("target", ["ill", "level"])
+def test_columns_like_subject_ids_are_named_until_they_are_grouped(run, target):
+    random, who = np.random.default_rng(0), np.repeat(np.arange(40), 4)
+    level = random.normal(size=40)[who]
+    columns = {
+        "who": [f"P{at}" for at in who],
+        "chart": random.permutation(40)[who],
+        "patient": random.integers(0, 40, 160),
+        "town": random.choice(list("abcdefghijklmno"), 160),
+        "age": random.integers(20, 60, 160),
+        "grade": (5 * level).round(),
+        target: level > 0 if target == "ill" else level,
+    }
+    pd.DataFrame(columns).sample(frac=1, random_state=0).to_csv("visits.csv", index=False)
+
+    def named(*flags):
+        said = run("visits.csv", *flags, target=target, models="baseline").err
+        return [name for name in columns if f"pass --group {name!r}" in said]
+
+    assert named() == ["who", "chart", "patient"]
+    assert named("--group", "who") == ["patient"]
+    assert named("--cv", "time:3") == []
