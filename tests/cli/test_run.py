@@ -282,3 +282,11 @@ def test_columns_like_subject_ids_are_named_until_they_are_grouped(run, target):
     assert named() == ["who", "chart", "patient"]
     assert named("--group", "who") == ["patient"]
     assert named("--cv", "time:3") == []
+
+
+@pytest.mark.parametrize(("flags", "label"), [([], "wren"), (["--positive", "robin"], "robin")])
+def test_the_report_names_the_positive_class(birds, run, flags, label):
+    birds[20:].to_csv("two.csv", index=False)
+    run("two.csv", "--scoring", "roc_auc,recall,f1", "--report", "two.html", *flags)
+    with Path("two.html").open(encoding="utf-8") as page:
+        assert f"Positive class of recall and f1: {label}" in page.read()

@@ -11,6 +11,7 @@ from dcv.reporting.subject import Subject
 from dcv.reporting.wording import listed
 from dcv.results.inference.layout import follows_time, independent_units
 from dcv.results.study import Study
+from dcv.scoring import one_class
 
 
 def target_name(study: Study) -> str:
@@ -32,7 +33,20 @@ def facts(study: Study) -> list[str]:
         counted(len(study.records), "model"),
         counted(len(study.splits), "split"),
         *["Weighted samples"] * (study.score_weights is not None),
+        *_positive_classes(study),
     ]
+
+
+def _positive_classes(study: Study) -> list[str]:
+    """Recall and the like mean little without the class that they are about."""
+    if not study.target.is_single_label or len(study.target.classes) != 2:
+        return []
+    about: dict[object, list[str]] = {}
+    for metric in study.metrics:
+        name, positive = one_class.name_and_class(metric.standard)
+        if name in one_class.FUNCTIONS and name != "neg_brier_score":
+            about.setdefault(positive, []).append(metric.name)
+    return [f"Positive class of {listed(names)}: {listed([c])}" for c, names in about.items()]
 
 
 def scores(subject: Subject) -> list[Block]:
