@@ -44,6 +44,11 @@ def choose_scoring(names: list[str], positive: str | None, problem: Problem) -> 
     return Scoring(scorers, label)
 
 
+def check_metric_names(names: list[str]) -> None:
+    for name in names:
+        _known(name)
+
+
 def _known(name: str) -> str:
     known = metrics.get_scorer_names()
     if name.lower() not in known:

@@ -59,9 +59,19 @@ def source_files(names: list[str]) -> list[Path]:
     return [Path(entry.rpartition(":")[0]) for entry in names if ".py:" in entry]
 
 
+def check_model_names(names: list[str]) -> None:
+    """All that can be told without the data, which may take long to read."""
+    for entry in names:
+        if ".py" in entry:
+            file = entry.rpartition(":")[0]
+            if not file.endswith(".py"):
+                raise Mistake(f"name the model in the file, as in --models {entry}:model")
+            check_is_file(Path(file))
+        elif entry.lower() not in _BUILT_IN:
+            raise Mistake(f"no model {entry!r}; {suggestion(entry, [*_BUILT_IN, 'FILE.py:NAME'])}")
+
+
 def _built_in(name: str, problem: Problem) -> Any:
-    if name.lower() not in _BUILT_IN:
-        raise Mistake(f"no model {name!r}; {suggestion(name, [*_BUILT_IN, 'FILE.py:NAME'])}")
     family = _BUILT_IN[name.lower()]
     model = family.classifier() if problem.task == "classification" else family.regressor()
     return model if name.lower() == "baseline" else prepared(model, problem, family.needs_scaling)
@@ -70,9 +80,6 @@ def _built_in(name: str, problem: Problem) -> Any:
 def _own(entry: str, problem: Problem) -> dict[str, Any]:
     """``file.py:name`` is an estimator, a dict of them, or a function that returns either."""
     file, _, name = entry.rpartition(":")
-    if not file.endswith(".py"):
-        raise Mistake(f"name the model in the file, as in --models {entry}:model")
-    check_is_file(Path(file))
     try:
         value = _attribute(_imported(Path(file).resolve()), name)
         value = value() if callable(value) and not _is_estimator(value) else value

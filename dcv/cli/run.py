@@ -10,8 +10,8 @@ import dcv
 from dcv.cli import printing
 from dcv.cli.findings import Findings, out_of_fold_names
 from dcv.cli.messages import Exit, Mistake, caution, refusals_as_mistakes, say
-from dcv.cli.metrics import Scoring, choose_scoring
-from dcv.cli.models import build_models, source_files
+from dcv.cli.metrics import Scoring, check_metric_names, choose_scoring
+from dcv.cli.models import build_models, check_model_names, source_files
 from dcv.cli.problem import Problem, pose
 from dcv.cli.request import Destinations, Experiment, Roles, Spelling
 from dcv.cli.saved import SavedModel
@@ -34,6 +34,8 @@ def run(
     to: Destinations,
 ) -> Exit:
     scheme = parse_scheme(experiment.cv)
+    check_model_names(experiment.models)
+    check_metric_names(experiment.scoring)
     _check_flags([file, *source_files(experiment.models)], options, to)
     problem = pose(read_table(file, spelling, [roles.target]), roles, scheme.time_column)
     warn_of_suspects(problem)

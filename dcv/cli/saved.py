@@ -26,6 +26,7 @@ from dcv.fitting.labels import EncodedLabels
 
 _FORMAT = "dcv model"
 _VERSION = 1
+_HEAD_BYTES = 64  # enough for the first key and its value
 
 
 @dataclass(frozen=True)
@@ -133,11 +134,14 @@ class _PlainUnpickler(pickle.Unpickler):
 
 def _content_of(path: Path) -> dict[str, Any]:
     check_is_file(path)
-    foreign = Mistake(f"{path} is damaged, or is no model that 'dcv run --save' wrote")
+    foreign = Mistake(f"{path} is no model that 'dcv run --save' wrote")
     with path.open("rb") as file:
         try:
             content = _PlainUnpickler(file).load()
         except Exception as error:
+            file.seek(0)
+            if _FORMAT.encode() in file.read(_HEAD_BYTES):
+                raise Mistake(f"{path} is damaged; copy it again, or save it anew") from error
             raise foreign from error
     if not isinstance(content, dict) or content.get("format") != _FORMAT:
         raise foreign

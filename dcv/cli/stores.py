@@ -11,6 +11,7 @@ from dcv.cli.messages import listed, refusals_as_mistakes, say
 from dcv.cli.printing import as_json, as_table, verdict_as_text
 from dcv.cli.table import check_is_file
 from dcv.cli.writing import check_outputs
+from dcv.core.errors import counted
 
 _PLAIN = ["run", "name", "models", "metric", "samples", "splits", "done", "failed", "has_result"]
 
@@ -44,7 +45,7 @@ def _plain(run: dict[str, Any]) -> dict[str, Any]:
 def _runs_table(runs: list[dict[str, Any]]) -> str:
     rows = [["run", "started (UTC)", "state", "rows", "splits", "metric", "models", "name"]]
     for run in runs:
-        state = "finished" if run["finished"] else "unfinished"
+        state = "finished" if run["finished"] else f"unfinished, {counted(run['done'], 'fit')} done"
         state += f", {run['failed']:,} failed" if run["failed"] else ""
         state += "" if run["has_result"] else ", fits only"
         started = run["started"][:16].replace("T", " ")

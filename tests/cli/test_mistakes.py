@@ -79,3 +79,9 @@ def test_a_label_cannot_steer_the_terminal(birds, command):
     birds.replace("wren", "\x1b[31mwren").to_csv("red.csv", index=False)
     out = command("run", "red.csv", "--target", "kind", "--models", "ridge", "--jobs", 1).out
     assert "\x1b" not in out and r"\x1b[31mwren" in out
+
+
+@pytest.mark.parametrize("flags", ["--models forrest", "--models mine.py:model", "--scoring rmse"])
+def test_a_misspelt_name_is_refused_before_the_file_is_read(run, flags):
+    Path("empty.csv").touch()
+    assert MISTAKES[flags] in run("empty.csv", *flags.split()).mistake

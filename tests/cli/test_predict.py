@@ -142,3 +142,10 @@ def test_a_threshold_holds_alone_and_not_in_a_stack(numbers, run, command, flags
     found = command("predict", "model.pkl", "signs.csv").table
     assert found["probability:1"].between(0.1, 0.5).any()
     assert found.prediction.tolist() == (found["probability:1"] > threshold).tolist()
+
+
+def test_only_a_model_of_dcv_is_called_damaged(command):
+    Path("cut.pkl").write_bytes((SAVED / "format-1.pkl").read_bytes()[:500])
+    Path("other.pkl").write_bytes(pickle.dumps(LogisticRegression()))
+    assert "is damaged" in command("predict", "cut.pkl", SAVED / "rows.csv").mistake
+    assert "damaged" not in command("predict", "other.pkl", SAVED / "rows.csv").mistake

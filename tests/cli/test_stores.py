@@ -1,3 +1,5 @@
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -34,3 +36,10 @@ def test_another_file_is_no_store(birds, command, run, name):
     assert "birds.csv" in command(name, "birds.csv").mistake
     assert command(name, "runs.dcv").mistake.startswith("no file")
     assert Path("birds.csv").read_bytes() == before
+
+
+def test_an_unfinished_run_shows_how_far_it_came(birds, run, command):
+    run("birds.csv", "--store", "runs.dcv", models="tree")
+    with closing(sqlite3.connect("runs.dcv")) as database, database:
+        database.execute("UPDATE runs SET finished = NULL")
+    assert "unfinished, 3 fits done" in command("runs", "runs.dcv").out
