@@ -132,6 +132,9 @@ def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="What 'dcv run --save' wrote.")],
     file: File,
     output: Annotated[Path | None, _flag("PATH", "Write here instead of to stdout.")] = None,
+    keep: Annotated[
+        list[str] | None, _flag("COLUMNS", "To copy to the output, such as an id.")
+    ] = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = ".",
     separator: Separator = None,
@@ -144,7 +147,8 @@ def predict(
     """
     from dcv.cli.predict import predict
 
-    predict(model, file, Spelling(encoding, decimal, separator, date_format, sheet), output)
+    spelling = Spelling(encoding, decimal, separator, date_format, sheet)
+    predict(model, file, spelling, keep or [], output)
 
 
 @app.command()

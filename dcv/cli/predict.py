@@ -12,26 +12,42 @@ from dcv.cli.messages import Mistake, caution, listed, refusals_as_mistakes
 from dcv.cli.preparing import are_plain_numbers
 from dcv.cli.request import Spelling
 from dcv.cli.saved import SavedModel
-from dcv.cli.table import read_table
+from dcv.cli.table import Table, read_table
 from dcv.cli.writing import check_outputs, check_table_name, write_csv, write_table
 from dcv.core.errors import counted
 
 
-def predict(model_file: Path, file: Path, spelling: Spelling, output: Path | None) -> None:
+def predict(
+    model_file: Path, file: Path, spelling: Spelling, keep: list[str], output: Path | None
+) -> None:
     check_table_name("--output", output)
     check_outputs({"--output": output}, [model_file, file])
     with redirect_stdout(sys.stderr), refusals_as_mistakes():  # the user's code may print
         model = SavedModel.load(model_file)
         names = [column.name for column in model.columns]
-        table = read_table(file, spelling, names)
+        table = read_table(file, spelling, [*names, *keep])
+        kept = {name: _as_written(table, name) for name in table.names_of(keep)}
         known = [*names, model.target]
         values = {c.name: c.read(table.cells(table.stand_in(c.name, known))) for c in model.columns}
         X = _predictable(frame_of(values, table.rows), model.columns)
-        predictions = in_file_order(dict(model.predict(X).items()), table.n_rows)
+        answers = dict(model.predict(X).items())
+    if taken := [name for name in kept if name == "row" or name in answers]:
+        raise Mistake(f"the output has a column {taken[0]!r} of its own; rename the one to keep")
+    predictions = in_file_order(kept | answers, table.n_rows)
     if output is None:
         write_csv(predictions, sys.stdout)
     else:
         write_table(predictions, output)
+
+
+def _as_written(table: Table, name: str) -> pd.Series:
+    """Text stays text, so an id keeps its zeros. Parquet's whole numbers were read as floats."""
+    values = table.columns[name]
+    if values.dtype != float:
+        return pd.Series(values.astype(object), table.rows, object)
+    numbers = pd.Series(values, table.rows)
+    is_whole = (numbers.dropna() % 1 == 0).all() and numbers.abs().max() < 2**53
+    return numbers.astype("Int64") if is_whole else numbers
 
 
 def _predictable(X: pd.DataFrame, columns: list[Column]) -> pd.DataFrame:

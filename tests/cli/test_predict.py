@@ -149,3 +149,19 @@ def test_only_a_model_of_dcv_is_called_damaged(command):
     Path("other.pkl").write_bytes(pickle.dumps(LogisticRegression()))
     assert "is damaged" in command("predict", "cut.pkl", SAVED / "rows.csv").mistake
     assert "damaged" not in command("predict", "other.pkl", SAVED / "rows.csv").mistake
+
+
+def test_keep_copies_columns_as_they_are_written(numbers, run, command):
+    run("numbers.csv", "--save", "model.pkl", target="y")
+    numbers.loc[2, "b"] = np.nan
+    new = numbers.assign(id=[f"{at:03}" for at in range(60)], n=range(60), note="=1+1", row=1)
+    new.to_csv("new.csv", index=False)
+    new.to_parquet("new.parquet")
+    ended = command("predict", "model.pkl", "new.csv", "--keep", "id,note")
+    assert list(ended.table) == ["row", "id", "note", "prediction"]
+    assert ended.out.splitlines()[3].startswith("""3,"002","'=1+1",""")
+    command("predict", "model.pkl", "new.parquet", "--keep", "id,n,a", "--output", "out.parquet")
+    found = pd.read_parquet("out.parquet")
+    assert found[["id", "n", "a"]].to_csv() == new[["id", "n", "a"]].to_csv()
+    assert "no column 'idd'" in command("predict", "model.pkl", "new.csv", "--keep", "idd").mistake
+    assert "of its own" in command("predict", "model.pkl", "new.csv", "--keep", "row").mistake
