@@ -9,7 +9,6 @@ import sysconfig
 import threading
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import joblib
@@ -181,7 +180,7 @@ def _user_sources() -> dict[str, int]:
         path = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(path, str) and name != "__main__" and not path.startswith(installed):
             with suppress(OSError):
-                changed[path] = Path(path).stat().st_mtime_ns
+                changed[path] = os.stat(path).st_mtime_ns  # noqa: PTH116
     return changed
 
 
