@@ -10,6 +10,7 @@ from dcv.fitting.batch import Batch
 from dcv.fitting.job import Done, Job, Method
 
 # A task costs a few milliseconds. Long batches hide that; short ones keep the last workers even.
+_SECONDS_PER_TASK = 0.003
 _SHORTEST_BATCH = 0.1
 _LONGEST_BATCH = 1.0
 _OVERRUN = 1.5
@@ -72,14 +73,16 @@ class Backlog:
 
     def next_batch(self, slots: int, threads: int | None) -> Batch:
         """A small share of what is left, so that batches shrink as the end comes near."""
+        lap = slots * _SECONDS_PER_TASK  # to serve every slot once; a shorter batch gains nothing
         seconds = min(max(self._timed_seconds / (2 * slots), _SHORTEST_BATCH), _LONGEST_BATCH)
+        seconds = max(seconds, 2 * lap)
         probe = min(max(self.n_strides // (4 * slots), 1), _LARGEST_PROBE)
         most = math.ceil(self.n_strides / slots)
         jobs: list[Job] = []
         room = 1.0
         while self._heap:
             pace = self._pace_of_first()
-            share = max(1 / probe if pace is None else pace / seconds, 1 / most)
+            share = 1 / probe if pace is None else max(pace / seconds, min(1 / most, pace / lap))
             strides = int(room / share + 1e-9)
             if jobs and not strides:
                 break
