@@ -1,11 +1,13 @@
-"""What faults and the defences against them cost: a soak, `timeout=`, and a large dataset."""
+"""What faults and the defences against them cost: `timeout=`, Ctrl-C, a soak, a large dataset."""
 
 import os
 import random
+import signal
 import tempfile
 import threading
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -21,7 +23,7 @@ import dcv
 from benchmarks.harness import Peer, Row, race, timed
 from tests.clusters import CommandLineCluster
 
-_SECONDS_BETWEEN_KILLS = 3.0
+_SECONDS_OF_LIFE = 2.0, 9.0
 
 
 class Busy(RegressorMixin, BaseEstimator):
@@ -44,6 +46,7 @@ class Busy(RegressorMixin, BaseEstimator):
 
 def run() -> Iterator[Row]:
     yield from cost_of_timeout()
+    yield from interruption()
     yield from soak()
     yield from large_dataset()
 
@@ -61,12 +64,33 @@ def cost_of_timeout(n_fits: int = 40) -> Iterator[Row]:
         yield from race(work, with_timeout, without)
 
 
+def interruption() -> Iterator[Row]:
+    def seconds_to_return(**options: Any) -> float:
+        X, y = np.zeros((200, 5)), np.arange(200.0)
+        dcv.evaluate(Busy(), X, y, progress=False, **options)
+        ctrl_c = threading.Timer(3, os.kill, (os.getpid(), signal.SIGINT))
+        due = time.perf_counter() + ctrl_c.interval
+        ctrl_c.start()
+        with suppress(KeyboardInterrupt):
+            dcv.evaluate(Busy(30), X, y, progress=False, **options)
+        return time.perf_counter() - due
+
+    with _cluster() as (cluster, _):
+        places = {
+            "on the local cluster": {"n_jobs": 2},
+            "with n_jobs=1 and timeout=": {"n_jobs": 1, "timeout": 60},
+            "on a remote cluster": {"client": cluster.address},
+        }
+        for place, options in places.items():
+            yield Row(f"Ctrl-C {place}", "seconds", seconds_to_return(**options), at_most=2)
+
+
 def soak(n_models: int = 50, n_samples: int = 2000) -> Iterator[Row]:
     """Each fit predicts one new row too, and a fit counted twice would move their average."""
     y = np.arange(n_samples, dtype=float)
     models = {f"shift {shift}": Busy(0.0005, shift) for shift in range(n_models)}
     options = {"cv": "loo", "scoring": "neg_mean_absolute_error", "progress": False}
-    with _cluster() as (cluster, client), _repeating(_Killer(cluster), _SECONDS_BETWEEN_KILLS) as k:
+    with _cluster() as (cluster, client), _repeating(_Killer(cluster), 0.25) as killer:
         evaluate = partial(dcv.evaluate, models, y[:, None], y, X_new=[[0.0]], client=client)
         seconds, result = timed(partial(evaluate, **options))
     others = (y.sum() - y) / (n_samples - 1)
@@ -74,8 +98,8 @@ def soak(n_models: int = 50, n_samples: int = 2000) -> Iterator[Row]:
     for name, model in models.items():
         wrong += np.sum(~np.isclose(result.oof(name), others + model.shift, rtol=1e-12))
         wrong += not np.isclose(result.new(name)[0], y.mean() + model.shift, rtol=1e-12)
-    work = f"{n_models * n_samples:,} fits, a worker killed every {_SECONDS_BETWEEN_KILLS:g} s"
-    detail = f"{k.kills} kills in {seconds:.0f} s"
+    work = f"{n_models * n_samples:,} fits, a worker killed every few seconds"
+    detail = f"{len(killer.killed)} kills in {seconds:.0f} s"
     yield Row(work, "fits lost, doubled or wrong", wrong, at_most=0, detail=detail)
 
 
@@ -144,19 +168,23 @@ def _repeating(action: Callable[[], None], seconds: float) -> Iterator[Any]:
 
 
 class _Killer:
-    """Kills the worker of one nanny, which starts another."""
+    """Kills each worker, which its nanny replaces, once it has had its share of processor time.
+
+    By the clock, a busy machine would see every worker killed before it had imported anything.
+    """
 
     def __init__(self, cluster: CommandLineCluster) -> None:
         self._nannies = [psutil.Process(worker.pid) for worker in cluster.workers]
-        self._random = random.Random(0)
-        self.kills = 0
+        self._lifetimes = defaultdict(partial(random.Random(0).uniform, *_SECONDS_OF_LIFE))
+        self.killed: set[psutil.Process] = set()
 
     def __call__(self) -> None:
         with suppress(psutil.Error):
-            for fork_server in self._random.choice(self._nannies).children():
-                for worker in fork_server.children():
+            fork_servers = (child for nanny in self._nannies for child in nanny.children())
+            for worker in (child for server in fork_servers for child in server.children()):
+                if sum(worker.cpu_times()[:2]) > self._lifetimes[worker]:
                     worker.kill()
-                    self.kills += 1
+                    self.killed.add(worker)
 
 
 class _Peaks:
