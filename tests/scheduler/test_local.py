@@ -42,7 +42,8 @@ result = dcv.evaluate(Own(), np.eye(4), np.arange(4.0), cv=2, n_jobs=2, progress
 print(result.oof().tolist(), flush=True)
 """
 HANGING = """
-import sys
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
 from tests.scheduler.faulty import Faulty, leave_one_out
 try:
     leave_one_out(Faulty("gil", range(4), log=sys.argv[1]), 4, progress=False, **eval(sys.argv[2]))

@@ -1,8 +1,11 @@
 """Someone else's cluster: how it is named, what it lacks, and what a run leaves on it."""
 
+import asyncio
 import json
 import os
+import signal
 import socket
+import subprocess
 import sys
 import threading
 from importlib import import_module
@@ -15,7 +18,7 @@ import pytest
 from distributed import Client
 
 import dcv
-from tests.clusters import CommandLineCluster, wait_until
+from tests.clusters import ROOT, CommandLineCluster, wait_until
 from tests.learners import Mean, logged_fits
 from tests.scheduler.faulty import Faulty, assert_undisturbed, in_thread, leave_one_out
 
@@ -41,6 +44,13 @@ def test_every_way_to_name_a_cluster(remote, client, tmp_path):
     for given in (remote, remote.removeprefix("tcp://"), file, str(file), client):
         assert_undisturbed(leave_one_out(Faulty(), 5, client=given))
     assert client.status == "running"
+
+
+def test_beside_a_running_event_loop_as_in_a_notebook(place):
+    async def cell():
+        return leave_one_out(Faulty(), 5, **place)
+
+    assert_undisturbed(asyncio.run(cell()))
 
 
 def test_the_active_client_is_used(client, log):
@@ -139,17 +149,30 @@ def test_workers_without_dcv(cluster, tmp_path):
         leave_one_out(Faulty(), 5, client=cluster.address)
 
 
-def test_runs_at_once_keep_apart_and_leave_nothing(remote, client):
+OTHER_DRIVER = """
+import sys
+from tests.scheduler.faulty import Faulty, assert_undisturbed, leave_one_out
+model = Faulty(log=sys.argv[2], gate=sys.argv[3])
+assert_undisturbed(leave_one_out(model, 2, client=sys.argv[1]))
+"""
+
+
+def test_runs_at_once_keep_apart_and_leave_nothing(remote, client, gate, log):
+    other = subprocess.Popen([sys.executable, "-c", OTHER_DRIVER, remote, log, gate], cwd=ROOT)
+    wait_until(lambda: len(logged_fits(log)) == 2)
     runs = [
-        in_thread(leave_one_out, Faulty(seconds=0.01), n, **options)
+        in_thread(leave_one_out, Faulty(seconds=0.01, log=log), n, **options)
         for n, options in [
             (50, {"client": client}),
             (51, {"client": client, "timeout": 60}),
             (52, {"client": remote}),
         ]
     ]
+    wait_until(lambda: len(logged_fits(log)) > 2)
+    gate.unlink()
     for run in runs:
         assert_undisturbed(run.result(LIMIT))
+    assert other.wait(LIMIT) == 0
     wait_until(lambda: is_clean(client))
 
 
@@ -157,6 +180,22 @@ def test_a_run_that_raises_leaves_nothing_not_even_a_hung_fit(client):
     models = [Faulty("sleep", [0]), Mean(seconds=2, fail_without=0)]
     with pytest.raises(ArithmeticError):
         leave_one_out(models, 2, client=client, timeout=600, on_error="raise")
+    wait_until(lambda: is_clean(client))
+
+
+def test_ctrl_c_leaves_the_cluster_usable(client, gate, log):
+    def interrupt():
+        wait_until(lambda: logged_fits(log))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    in_thread(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        leave_one_out(Faulty(log=log, gate=gate), 500, client=client)
+    signal.signal(signal.SIGINT, previous)
+    wait_until(lambda: not tasks_on(client))
+    gate.unlink()
+    assert_undisturbed(leave_one_out(Faulty(), 5, client=client))
     wait_until(lambda: is_clean(client))
 
 
