@@ -3,21 +3,22 @@
 They are scikit-learn's own, so a saved model needs no code of dcv's.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScaler
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from dcv.cli.columns import MOST_CATEGORIES, Column, Kind
 from dcv.cli.problem import Problem
 
 _MOST_WORDS = 300
-# A cycle's length in days, and how many parts it has.
-_YEAR, _WEEK, _DAY = (365.2425, 12), (7.0, 7), (1.0, 8)
+_YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
+_HARMONICS = 1, 2, 3  # enough to give each day of the week a value of its own
 
 
 def are_plain_numbers(columns: list[Column]) -> bool:
@@ -50,15 +51,15 @@ def _words() -> Any:
     return TfidfVectorizer(max_features=_MOST_WORDS, token_pattern=r"\w+", sublinear_tf=True)
 
 
-def _cycles(problem: Problem) -> list[tuple[str, Any, list[str]]]:
-    """A date's place in the year and in the week, and in the day if it has a time."""
-    parts = []
+def _cycles(problem: Problem) -> Iterator[tuple[str, Any, list[str]]]:
+    """A date's place in the year and in the week, and in the day if it has a time, as waves."""
     for at, name in enumerate(_named(problem, "date")):
         has_time = (problem.X[name].dropna() % 1 != 0).any()
-        for days, n_parts in (_YEAR, _WEEK, _DAY) if has_time else (_YEAR, _WEEK):
-            knots = np.linspace(0, days, n_parts + 1)[:, np.newaxis]
-            spline = SplineTransformer(
-                degree=1, knots=knots, extrapolation="periodic", handle_missing="zeros"
-            )
-            parts.append((f"date{at}_in_{n_parts}", spline, [name]))
-    return parts
+        periods = (_YEAR, _WEEK, _DAY) if has_time else (_YEAR, _WEEK)
+        rates = np.array([[2 * np.pi * k / days for days in periods for k in _HARMONICS]])
+        waves = make_pipeline(
+            SimpleImputer(strategy="median", keep_empty_features=True),
+            FunctionTransformer(np.dot, kw_args={"b": rates}),
+            make_union(FunctionTransformer(np.sin), FunctionTransformer(np.cos)),
+        )
+        yield f"cycles{at}", waves, [name]

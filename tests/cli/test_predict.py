@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dcv
+from tests.versions import needs_scikit_learn
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -89,6 +90,7 @@ def test_the_file_holds_no_class_of_dcv(birds, run):
     assert not any(b"dcv" in member["estimator"] for member in content["members"])
 
 
+@needs_scikit_learn("1.9")  # which pickled its estimators
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_a_file_of_format_1_still_predicts_the_same(command):
     """Never write these files again: they stand for those that users have."""
