@@ -83,10 +83,9 @@ def _takes_weights(metric: Metric, search: Any, scorers: Scorers) -> bool:
     scorer = scorer_of(metric, search.estimator)
     if metric.is_own_score:
         takes = "sample_weight" in inspect.signature(search.estimator.score).parameters
-    elif hasattr(scorer, "set_score_request"):  # from make_scorer, whose call takes anything
-        takes = "sample_weight" in scorer.get_metadata_routing().score.requests
-    else:
-        takes = "sample_weight" in inspect.signature(scorer).parameters
+    else:  # the call of a make_scorer takes anything, and has no public way to its function
+        function = getattr(scorer, "_score_func", scorer)
+        takes = "sample_weight" in inspect.signature(function).parameters
     if not takes:
         label = f"{metric.name}={scorer}" if scorers.are_several else scorer
         warn(f"The scoring {label} does not support sample_weight, so only the fits are weighted.")

@@ -6,7 +6,7 @@ from sklearn.pipeline import Pipeline
 
 from dcv.core.model import Model, Params
 
-_PLAIN_PIPELINE = {"transform_input": None, "memory": None, "verbose": False}
+_PLAIN_PIPELINE = {"transform_input": (None, ("X_val",)), "memory": (None,), "verbose": (False,)}
 
 
 def can_take_apart(model: Model) -> bool:
@@ -18,7 +18,8 @@ def can_take_apart(model: Model) -> bool:
     if type(pipeline) is not Pipeline:
         return not isinstance(pipeline, Pipeline)
     settings = {name: value for name, value in vars(pipeline).items() if name != "steps"}
-    if settings != _PLAIN_PIPELINE or not _are_valid(pipeline.steps):
+    is_plain = all(value in _PLAIN_PIPELINE.get(name, ()) for name, value in settings.items())
+    if not is_plain or not _are_valid(pipeline.steps):
         return False
     fitted = tuple(f"{name}__" for name, step in pipeline.steps if not is_skipped(step))
     return all(name.startswith(fitted) for name in (*model.params.per_row, *model.params.fixed))

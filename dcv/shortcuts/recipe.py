@@ -65,7 +65,7 @@ _PIPELINE: Understood = {
     "steps": instance_of(list),
     "memory": anything,
     "verbose": one_of(False),
-    "transform_input": unset,
+    "transform_input": lambda names: names in (None, ("X_val",)),  # the defaults
 }
 
 

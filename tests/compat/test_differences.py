@@ -17,6 +17,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import dcv
 from tests.learners import refit_loop
+from tests.versions import needs_scikit_learn
 
 
 def test_a_class_absent_from_a_fold_has_no_decision_value(X):
@@ -97,6 +98,7 @@ def test_different_indexes_are_matched_by_position_with_a_warning(X, y_real):
     assert_allclose(ours, model_selection.cross_val_score(Ridge(), X, y_real))
 
 
+@needs_scikit_learn("1.7")  # whose searches were the first to weight their scores
 def test_sample_weight_reaches_the_scorer_only_in_a_search(X, y_real):
     weights = np.arange(1.0, 61) ** 2
     plain = dcv.cross_val_score(Ridge(), X, y_real, params={"sample_weight": weights}).mean()

@@ -47,7 +47,8 @@ def agree(name, *args, place=None, **kwargs):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_signature_is_the_original_and_the_run_options(name):
     ours = inspect.signature(getattr(dcv, name)).parameters
-    theirs = inspect.signature(getattr(model_selection, name)).parameters
+    theirs = dict(inspect.signature(getattr(model_selection, name)).parameters)
+    theirs.pop("fit_params", None)  # deprecated, and gone from scikit-learn 1.8
     assert list(ours)[: len(theirs)] == list(theirs)
     assert set(ours) - set(theirs) - {"permute"} == RUN_OPTIONS
     for key, parameter in theirs.items():

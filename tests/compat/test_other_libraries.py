@@ -15,6 +15,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier
 
 import dcv
+from tests.versions import needs_scikit_learn
 
 
 def assert_same_search(remote, model, grid, X, y, their_y=None):
@@ -27,7 +28,10 @@ def assert_same_search(remote, model, grid, X, y, their_y=None):
     return ours
 
 
-@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+# An old ColumnTransformer itself fails on the frames of polars 2.
+@pytest.mark.parametrize(
+    "library", [pd, pytest.param(pl, marks=needs_scikit_learn("1.9"))], ids=["pandas", "polars"]
+)
 def test_column_transformer(remote, X, y_binary, library):
     frame = library.DataFrame({"size": X[:, 1], "colour": ["red", "green", "blue"] * 20})
     columns = make_column_transformer((StandardScaler(), ["size"]), (OneHotEncoder(), ["colour"]))

@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import pytest
+import sklearn
 
 from tests.clusters import ROOT
-from tests.versions import needs_scikit_learn
 
 MODULES = (
     "sklearn.model_selection.tests.test_validation",
@@ -67,7 +67,7 @@ def outcomes_on_dcv(directory):
     return json.loads(outcomes.read_text())
 
 
-@needs_scikit_learn("1.9")  # the list of differences is of that release
+@pytest.mark.skipif(not sklearn.__version__.startswith("1.9."), reason="the list is for 1.9")
 def test_all_pass_but_the_listed_differences(tmp_path):
     outcomes = outcomes_on_dcv(tmp_path)
     failed = {case: report for case, report in outcomes.items() if report}

@@ -14,7 +14,7 @@ class Trees(Family):
     free = """bootstrap ccp_alpha class_weight criterion max_depth max_features max_leaf_nodes
         max_samples min_impurity_decrease min_samples_leaf min_samples_split
         min_weight_fraction_leaf monotonic_cst n_jobs random_state warm_start"""
-    limited: ClassVar = {"oob_score": (False,), "verbose": (0,)}
+    limited: ClassVar = {"categorical_features": (None,), "oob_score": (False,), "verbose": (0,)}
 
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
         forest, wanted = self.lead.estimator, set(self.values)

@@ -13,7 +13,16 @@ from dcv.shortcuts.families.logistic.descent import minimise
 from dcv.shortcuts.families.logistic.objective import ROWS_AT_ONCE, Objective
 from dcv.shortcuts.family import Family
 from dcv.shortcuts.moments import EPS
-from dcv.shortcuts.parameters import NoShortcut, anything, at_least, count, flag, one_of, positive
+from dcv.shortcuts.parameters import (
+    NoShortcut,
+    anything,
+    at_least,
+    count,
+    either,
+    flag,
+    one_of,
+    positive,
+)
 from dcv.shortcuts.problem import Problem
 
 _SETTLED = 1e-9
@@ -102,7 +111,9 @@ def _design(problem: Problem) -> tuple[Array, Array]:
         raise NoShortcut("the scaler centres the rows, and there is no intercept")
     X = features.moments.deviations(features.X) if estimator.fit_intercept else features.X
     X = X / (np.ones(1) if features.scaling is None else features.scaling.scale)
-    penalty = np.full(X.shape[1], 1 / estimator.C)
+    # From scikit-learn 1.10, alpha takes the place of C.
+    strength = estimator.alpha if estimator.C == "deprecated" else 1 / estimator.C
+    penalty = np.full(X.shape[1], strength, np.float64)
     if not estimator.fit_intercept:
         return X, penalty
     return np.column_stack([X, np.ones(len(X))]), np.append(penalty, 0)
@@ -135,13 +146,15 @@ FAMILY = Family(
     "Newton steps from the full fit",
     {
         LogisticRegression: {
-            "C": positive,
+            "alpha": positive,
+            "C": either(positive, one_of("deprecated")),
             "penalty": one_of("deprecated", "l2"),
             "l1_ratio": lambda ratio: ratio is None or ratio == 0,
-            "dual": one_of(False),
+            "dual": one_of(False, "deprecated"),
+            "multi_class": one_of("deprecated"),
             "fit_intercept": flag,
             # liblinear penalises the intercept.
-            "solver": one_of("lbfgs", "newton-cg", "newton-cholesky", "sag", "saga"),
+            "solver": one_of("auto", "lbfgs", "newton-cg", "newton-cholesky", "sag", "saga"),
             "max_iter": count,
             "tol": at_least(0),
             **dict.fromkeys(["class_weight", "intercept_scaling", "random_state"], anything),
