@@ -25,6 +25,7 @@ demo: $(RUNNABLE)
 		--models baseline,linear,ridge,knn,tree --report build/demo/report.html
 
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q dcv
 	$(BIN)/pytest -q
 
 lint: $(INSTALLED)

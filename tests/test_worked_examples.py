@@ -8,8 +8,12 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.metrics import r2_score
 
 from tests.pages import ROOT, run_examples
+from tests.versions import needs_scikit_learn
 
-pytestmark = pytest.mark.filterwarnings("ignore:Number of classes")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Number of classes"),
+    needs_scikit_learn("1.9"),  # for a TargetEncoder with a splitter
+]
 
 
 @pytest.fixture(scope="module")

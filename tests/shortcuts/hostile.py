@@ -120,7 +120,8 @@ def make_case(kind, damages, rng):
     def pick(choices):
         return choices[rng.integers(len(choices))]
 
-    final = kind(**{name: pick(values) for name, values in PARAMETERS[kind].items()})
+    chosen = {name: pick(values) for name, values in PARAMETERS[kind].items()}
+    final = kind(**{name: chosen[name] for name in chosen.keys() & kind().get_params()})
     prefixes = [p for p in _PREFIXES if FAMILY_OF[kind].takes_scaler or not _ends_in_scaler(p)]
     prefix = pick(prefixes)
     steps = [(f"step{at}", step) for at, step in enumerate(prefix)]

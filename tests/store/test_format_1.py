@@ -26,7 +26,7 @@ from tests.store.test_packing import COLUMNS, SCALARS
 FIXTURE = Path(__file__).with_name("format_1.dcv")
 VALUES = "e424b301719c0857e3576d3ba8254b5980b872ed1e5fae1b581fd7bb303bd8e9"
 X, Y = numbered_rows(12)
-DAYS = pd.date_range("2020-01-01", periods=12, name="day")
+DAYS = pd.date_range("2020-01-01", periods=12, unit="us", name="day")
 LABELS = pd.Series(pd.Categorical(list("abbabbabbaab")), DAYS, name="kind")
 RECORDS = np.array([(1, [2.0, 3.0])], [("a", "i1"), ("b", "f4", 2)])
 LEVELS = pd.DataFrame({"a": [1, 2]}, pd.MultiIndex.from_arrays([["x", "y"], [3, 4]]))

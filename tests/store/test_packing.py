@@ -17,7 +17,7 @@ from dcv.store.packing import Packed, pack
 from dcv.store.unpacking import unpack
 from tests.store.checks import assert_same
 
-DAYS = pd.date_range("2020-10-24", periods=3)
+DAYS = pd.date_range("2020-10-24", periods=3, unit="us")
 SCALARS = [
     *(None, True, 2**80, 0.1, -np.inf, "\ud800\0", b"\xff", 1 + 2j, Decimal("1.10"), UUID(int=5)),
     *((1, ("a",)), {"$": "array"}, {1: 2}, [{"a": []}], np.float32(0.1), np.str_(""), np.True_),

@@ -3,6 +3,8 @@
 It does not depend on the scales of the columns, so a scaler changes nothing.
 """
 
+from functools import cache
+
 import numpy as np
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
@@ -71,7 +73,8 @@ class _Solver:
         priors = counts / n_train if self._priors is None else self._priors[None]
         centre = priors[:, None] @ means
         rows, means = rows - centre, means - centre
-        directions = n_train * downdate.solve(means)
+        divisor = n_train - problem.n_classes * _discounts_classes()
+        directions = divisor * downdate.solve(means)
         between = directions @ means.mT
         scores = rows @ directions.mT
         scores += (np.log(priors) - np.diagonal(between, axis1=1, axis2=2) / 2)[:, None]
@@ -117,6 +120,13 @@ class _Solver:
         if (scaling := self._problem.features.scaling) is not None:
             keeps &= np.isfinite(scaling.ratios(left_out)).all(axis=1)
         return np.asarray(keeps)
+
+
+@cache
+def _discounts_classes() -> bool:
+    """Whether this scikit-learn divides the scatter by the rows less the classes, as 1.6 does."""
+    fitted = LinearDiscriminantAnalysis().fit([[0.0], [2.0], [10.0], [12.0]], [0, 0, 1, 1])
+    return bool(np.isclose(fitted.coef_.item(), 5))  # or else 10
 
 
 def _used_columns(features: Features) -> Array:

@@ -96,7 +96,8 @@ class LeastSquares:
         design, features, estimator = self._design, self._problem.features, self._problem.estimator
         values = self._basis.values[self._basis.values > 0]
         has_empty_axes = design.is_wide or len(values) < features.X.shape[1]
-        cut = estimator.tol * values[0] if type(estimator) is LinearRegression else 0.0
+        tol = getattr(estimator, "tol", max(features.X.shape) * features.eps)  # none in 1.6
+        cut = tol * values[0] if type(estimator) is LinearRegression else 0.0
         offsets = features.mean_eps * lengths(design.offsets) * np.sqrt(design.moments.total)
         noise = features.eps * values[0] + offsets + self._basis.residue
         if design.is_wide and len(values) < len(self._basis.values):
