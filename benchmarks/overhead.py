@@ -21,16 +21,21 @@ X, y = load_breast_cancer(return_X_y=True)
 print(cross_val_score(RandomForestClassifier(random_state=0), X, y, n_jobs=2).mean())
 """
 
+# The peak is sampled, since the one that the kernel keeps is inherited from the parent process.
 MEMORY_SCRIPT = """
-import resource, numpy as np, dcv
+import concurrent.futures, numpy as np, psutil, dcv
 from sklearn.dummy import DummyRegressor
 def run(n):
     X, y = np.zeros((n, 1)), np.arange(float(n))
     result = dcv.evaluate(DummyRegressor(), X, y, cv="loo", n_jobs=2, shortcuts="off")
     np.testing.assert_allclose(result.oof(), (y.sum() - y) / (n - 1))
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-before = run(50)
-print(run({rows}) - before)
+run(50)
+resident = [psutil.Process().memory_info().rss]
+running = concurrent.futures.ThreadPoolExecutor().submit(run, {rows})
+while concurrent.futures.wait([running], timeout=0.005).not_done:
+    resident.append(psutil.Process().memory_info().rss)
+running.result()
+print((max(resident) - resident[0]) / 1e6)
 """
 
 
