@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import psutil
-from distributed import Client
 from sklearn.base import BaseEstimator, RegressorMixin
 
 import dcv
@@ -140,7 +139,9 @@ def _bytes_received(dask_worker: Any) -> int:
 
 
 @contextmanager
-def _cluster(*worker_arguments: str) -> Iterator[tuple[CommandLineCluster, Client]]:
+def _cluster(*worker_arguments: str) -> Iterator[tuple[CommandLineCluster, Any]]:
+    from distributed import Client  # not at the top: whoever fits a Busy imports this module
+
     env = {"DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD": "forkserver"}
     with tempfile.TemporaryDirectory() as directory, CommandLineCluster(directory) as cluster:
         for _ in range(2):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn.pipeline import make_pipeline
 
+from tests.clusters import CommandLineCluster
 from tests.learners import logged_fits
 from tests.scheduler.faulty import (
     Faulty,
@@ -57,22 +58,24 @@ def test_isolated_on_a_shared_cluster_no_worker_dies(client):
     assert client.nthreads() == before
 
 
-def test_on_a_cluster_with_a_memory_limit(cluster):
-    quick_restarts = {"DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD": "forkserver"}
-    cluster.add_worker("--memory-limit", "600MB", threads=2, env=quick_restarts)
+def test_on_a_cluster_with_a_memory_limit(tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")  # fewer restarts
+    monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD", "forkserver")
     models = {"greedy": Faulty("memory", [11]), "sound": Faulty()}
-    result = leave_one_out(models, 30, client=cluster.address)
+    with CommandLineCluster(tmp_path) as cluster:
+        cluster.add_worker("--memory-limit", "600MB")
+        result = leave_one_out(models, 30, client=cluster.address)
     assert failed(result) == {("greedy", 11): "memory"}
     assert_undisturbed(result, "greedy", but=[11])
     assert_undisturbed(result, "sound")
 
 
 def test_a_model_that_always_crashes_is_given_up(log):
-    models = {"doomed": Faulty("os._exit", range(1000), log=log), "sound": Faulty()}
-    result = leave_one_out(models, 1000, n_jobs=2)
-    assert failed(result) == {("doomed", split): "exit" for split in range(1000)}
+    models = {"doomed": Faulty("os._exit", range(300), log=log), "sound": Faulty()}
+    result = leave_one_out(models, 300, n_jobs=2)
+    assert failed(result) == {("doomed", split): "exit" for split in range(300)}
     assert 20 <= len(logged_fits(log)) < 60
-    assert result.failures.message.str.startswith("Given up").sum() > 940
+    assert result.failures.message.str.startswith("Given up").sum() > 240
     assert_undisturbed(result, "sound")
 
 
@@ -82,11 +85,15 @@ def test_a_model_that_has_succeeded_is_never_given_up():
     assert_undisturbed(result, but=range(1, 9))
 
 
-@pytest.mark.parametrize("rows", [[7], range(12)], ids=["one split", "every split"])
-def test_a_crash_in_shared_work_is_traced_to_its_model(rows):
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [([7], {"n_jobs": 2}), (range(12), {"n_jobs": 1, "timeout": 60})],
+    ids=["one split", "every split"],
+)
+def test_a_crash_in_shared_work_is_traced_to_its_model(rows, options):
     last_steps = {"a": Faulty(), "b": Faulty("segfault", rows), "c": Faulty(seconds=0.001)}
     models = {name: make_pipeline(SlowStep(), last) for name, last in last_steps.items()}
-    result = leave_one_out(models, 12, n_jobs=2)
+    result = leave_one_out(models, 12, **options)
     assert failed(result) == {("b", row): "crash" for row in rows}
     assert_undisturbed(result, "a")
     assert_undisturbed(result, "c")

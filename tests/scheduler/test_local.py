@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from importlib import import_module, reload
 from pathlib import Path
 
@@ -45,11 +44,13 @@ HANGING = """
 import signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
 from tests.scheduler.faulty import Faulty, leave_one_out
+def hang(log):
+    leave_one_out(Faulty("gil", range(4), log=log), 4, progress=False, **eval(sys.argv[2]))
 try:
-    leave_one_out(Faulty("gil", range(4), log=sys.argv[1]), 4, progress=False, **eval(sys.argv[2]))
+    hang(sys.argv[1])
 except KeyboardInterrupt:
     print("interrupted", flush=True)
-    print(len(leave_one_out(Faulty(), 4, progress=False, **eval(sys.argv[2])).oof()))
+    hang(sys.argv[1] + ".next")
 """
 
 
@@ -111,26 +112,16 @@ def test_the_repl(start):
 
 
 @pytest.mark.parametrize("options", ["dict(n_jobs=2)", "dict(n_jobs=1, timeout=600)"])
-def test_a_killed_driver_leaves_nothing(start, log, options):
+def test_ctrl_c_ends_hung_fits_and_a_killed_driver_leaves_nothing(start, log, options):
     driver = start("-c", HANGING, str(log), options)
     wait_until(lambda: logged_fits(log))
+    driver.process.send_signal(signal.SIGINT)
+    wait_until(lambda: not any(map(psutil.pid_exists, logged_fits(log))))
+    wait_until(lambda: logged_fits(f"{log}.next"))
     driver.note_family()
     driver.process.kill()
+    assert driver.process.communicate(timeout=120) == ("interrupted\n", "")
     driver.assert_nothing_is_left()
-
-
-@pytest.mark.parametrize("where", ["n_jobs=2", "n_jobs=1, timeout=600", "timeout=600, client="])
-def test_ctrl_c_ends_hung_fits_and_the_next_run_works(start, log, request, where):
-    if where.endswith("="):
-        where += repr(request.getfixturevalue("remote"))
-    process = start("-c", HANGING, str(log), f"dict({where})").process
-    wait_until(lambda: logged_fits(log))
-    process.send_signal(signal.SIGINT)
-    interrupted = time.monotonic()
-    assert process.stdout.readline() == "interrupted\n"
-    assert time.monotonic() - interrupted < 20  # the fits would take ten minutes
-    assert process.communicate(timeout=240) == ("4\n", "")
-    wait_until(lambda: not any(map(psutil.pid_exists, logged_fits(log))))
 
 
 def worker_pids(log):

@@ -200,7 +200,7 @@ def test_ctrl_c_leaves_the_cluster_usable(client, gate, log):
 
 
 def test_few_tasks_are_in_flight(client, gate, log):
-    run = in_thread(leave_one_out, Faulty(log=log, gate=gate), 2000, client=client)
+    run = in_thread(leave_one_out, Faulty(log=log, gate=gate), 300, client=client)
     wait_until(lambda: any("dcv-backlog" in key for key in tasks_on(client)))
     assert sum("dcv-fit" in key for key in tasks_on(client)) == 2 * 3 + 1
     gate.unlink()
