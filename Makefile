@@ -24,9 +24,10 @@ demo: $(RUNNABLE)
 	$(BIN)/python -m dcv run build/demo/cancer.csv --target diagnosis --cv loo --stack --jobs 2 \
 		--models baseline,linear,ridge,knn,tree --report build/demo/report.html
 
+# Two processes share the tests; their native thread pools would otherwise fight for the cores.
 test: $(INSTALLED)
-	$(BIN)/python -m compileall -q dcv
-	$(BIN)/pytest -q
+	$(BIN)/python -m compileall -q dcv tests
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal $(ONLY)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
