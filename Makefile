@@ -27,7 +27,7 @@ demo: $(RUNNABLE)
 # Two processes share the tests; their native thread pools would otherwise fight for the cores.
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q dcv tests
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal $(ONLY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ONLY)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

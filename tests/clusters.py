@@ -11,6 +11,12 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).parent.parent
+# Dask's watch over itself takes a fifth of a core from the tests, even while a cluster is idle.
+UNWATCHED = {
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
 
 
 def wait_until(condition, seconds=120):
@@ -70,7 +76,7 @@ class CommandLineCluster:
             return subprocess.Popen(
                 [sys.executable, "-m", "dask", command, *arguments, *loopback],
                 cwd=self.directory,
-                env={**os.environ, "PYTHONPATH": str(ROOT), **env},
+                env={**os.environ, **UNWATCHED, "PYTHONPATH": str(ROOT), **env},
                 stdout=log,
                 stderr=log,
             )

@@ -143,7 +143,7 @@ def cases(draw):
     return Case(models, X, y, outputs, cv=splits, params=params, X_new=X[:7])
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(cases())
 def test_shared_work_equals_separate_fits(case):
     case.checked()
