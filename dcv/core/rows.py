@@ -39,7 +39,8 @@ def take_rows(data: Any, rows: IntArray) -> Any:
     if data is None:
         return None
     if type(data) is np.ndarray:
-        return data[rows]
+        # take is the quicker, but would first copy the whole of any other layout.
+        return data.take(rows, axis=0) if data.flags.c_contiguous else data[rows]
     if isinstance(data, pd.DataFrame | pd.Series):
         taken = data.take(rows)
         # pandas answers a request for every row with a view.
