@@ -27,7 +27,7 @@ def run() -> Iterator[Row]:
     with dask_client() as client:
         yield from _on_workers("1,000 permutations, 5 folds", _permutations, client)
         yield from _on_workers("500 shuffled splits", _shuffles, client)
-        yield from _on_workers("Stack of 5 models, 5 folds", _stack, client, ensemble)
+        yield from _on_workers("Stack of 5 models, 5 folds", _stack, client, ensemble, rounds=21)
 
 
 def _in_process() -> Iterator[Row]:
@@ -45,13 +45,15 @@ def _in_process() -> Iterator[Row]:
     yield Row("5 folds of iris in this process", "processes started", len(started), at_most=0)
 
 
-def _on_workers(name: str, work: Work, client: Any, home: Any = model_selection) -> Iterator[Row]:
+def _on_workers(
+    name: str, work: Work, client: Any, home: Any = model_selection, rounds: int = 5
+) -> Iterator[Row]:
     """Two workers for each contender; against joblib's Dask back end, the same cluster."""
     loky = Peer("scikit-learn n_jobs=2", lambda: work(home, n_jobs=2), at_least=1)
-    yield from race(name, lambda: work(dcv, n_jobs=2, progress=False), loky, rounds=5)
+    yield from race(name, lambda: work(dcv, n_jobs=2, progress=False), loky, rounds=rounds)
     on_dask = on_joblib_dask(client, lambda: work(home, n_jobs=-1))
     dask = Peer("joblib on Dask", on_dask, at_least=2)
-    yield from race(name, lambda: work(dcv, client=client, progress=False), dask, rounds=5)
+    yield from race(name, lambda: work(dcv, client=client, progress=False), dask, rounds=rounds)
 
 
 def _permutations(home: Any, **options: Any) -> Any:

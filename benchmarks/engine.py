@@ -67,7 +67,7 @@ def _half_of_the_splits(model: Any, X: Any, y: Any, cv: Any, half: int) -> list[
 
 def against_the_limit(work: str, *job: Any) -> Iterator[Row]:
     ours = partial(by_dcv, *job, response_methods="predict")
-    yield from race(work, ours, Peer("a bare loop", partial(by_bare_loop, *job), 0.9), rounds=5)
+    yield from race(work, ours, Peer("a bare loop", partial(by_bare_loop, *job), 0.9), rounds=7)
 
 
 def leave_one_out() -> Iterator[Row]:

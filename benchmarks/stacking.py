@@ -31,4 +31,4 @@ def run() -> Iterator[Row]:
         return cross_val_score(nested, X, y, cv=KFold(10), n_jobs=2)
 
     work = "Assessing a 10-fold stack of two forests, base run included"
-    yield from race(work, ours, Peer("scikit-learn", theirs, 1.7))
+    yield from race(work, ours, Peer("scikit-learn", theirs, 1.7), rounds=7)
