@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dcv.compat.metadata import is_routing
 from dcv.compat.trial import Trial
 
 try:
@@ -18,10 +19,19 @@ except ImportError:  # they came with scikit-learn 1.9
         return fit
 
 
-def _task_data(X: Any, y: Any, params: Mapping[str, Any]) -> dict[str, Any]:
-    """What a callback is shown of a fit."""
+def _tell(context: Any, hook: str, search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> None:
+    """Call one hook of the callbacks with what they are shown of a fit."""
     weights = params.get("sample_weight")
-    return {"X": X, "y": y, "metadata": None if weights is None else {"sample_weight": weights}}
+    is_shown = weights is not None and _accept_weights(search._skl_callbacks, hook)
+    metadata = {"sample_weight": weights} if is_shown else None
+    getattr(context, f"call_{hook}")(estimator=search, X=X, y=y, metadata=metadata)
+
+
+def _accept_weights(callbacks: Any, hook: str) -> bool:
+    """From scikit-learn 1.10 on, routing refuses what no callback has requested."""
+    if is_routing() and hasattr(callbacks, "get_metadata_routing"):
+        return bool(callbacks.get_metadata_routing().consumes(hook, ["sample_weight"]))
+    return True
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +46,13 @@ class _FitTasks:
     def __call__(
         self, model: int, split: int, estimator: Any, X: Any, y: Any, params: Mapping[str, Any]
     ) -> Iterator[None]:
-        context, data = self.contexts[model * self.n_splits + split], _task_data(X, y, params)
+        context = self.contexts[model * self.n_splits + split]
         try:
             with context.propagate_callback_context(estimator):
-                context.call_on_fit_task_begin(estimator=self.search, **data)
+                _tell(context, "on_fit_task_begin", self.search, X, y, params)
                 yield
         finally:
-            context.call_on_fit_task_end(estimator=self.search, **data)
+            _tell(context, "on_fit_task_end", self.search, X, y, params)
 
 
 @contextmanager
@@ -52,9 +62,9 @@ def reporting_fit(search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Ite
         yield None
         return
     root = search._init_callback_context(max_subtasks=1 + bool(search.refit))
-    root.call_on_fit_task_begin(estimator=search, **_task_data(X, y, params))
+    _tell(root, "on_fit_task_begin", search, X, y, params)
     yield root
-    root.call_on_fit_task_end(estimator=search, **_task_data(X, y, params))
+    _tell(root, "on_fit_task_end", search, X, y, params)
 
 
 @contextmanager

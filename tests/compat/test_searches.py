@@ -158,11 +158,24 @@ class Diary:
 
 
 @needs_scikit_learn("1.9")
-def test_callbacks_follow_every_fit(place, X, y_binary, tmp_path):
+@pytest.mark.parametrize("is_routing", [False, True])
+def test_callbacks_follow_every_fit(place, is_routing, X, y_binary, tmp_path):
+    from sklearn import callback
+
+    # scikit-learn 1.10 wants these as bases; 1.9 goes by a callback's methods.
+    names = "FitCallback", "AutoPropagatedCallbackMixin"
+    bases = [getattr(callback, name) for name in names] if hasattr(callback, names[1]) else []
+
+    class Callback(Diary, *bases):
+        pass
+
     def diary_of(home, **options):
-        diary = Diary(tmp_path / home.__name__)
-        search = home.GridSearchCV(LogisticRegression(), {"C": [0.1, 1]}, cv=2, **options)
-        search.set_callbacks(diary).fit(X, y_binary)
+        diary, model = Callback(tmp_path / home.__name__), LogisticRegression()
+        with config_context(enable_metadata_routing=is_routing):
+            if is_routing:
+                model.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+            search = home.GridSearchCV(model, {"C": [0.1, 1]}, cv=2, **options)
+            search.set_callbacks(diary).fit(X, y_binary, sample_weight=np.ones(len(X)))
         return diary.lines
 
     expected = diary_of(model_selection)
