@@ -29,7 +29,8 @@ COLUMNS = [
     *(DAYS, DAYS.tz_localize("Europe/Oslo"), DAYS.tz_localize("-03:30"), DAYS.to_period("M")),
     *(DAYS - DAYS[0], pd.interval_range(0, 3), pd.cut([1, 2, 9], 2), pd.RangeIndex(9, 0, -3)),
     *(pd.array([2**62 + 1, None, 0]), pd.array([True, None, False]), pd.array([None] * 3, "Int8")),
-    *(pd.array(["a", None, ""], dtype) for dtype in ("str", "string", pd.ArrowDtype(pa.string()))),
+    pd.Index(["a", np.nan, ""]),  # of dtype str from pandas 3 on
+    *(pd.array(["a", None, ""], dtype) for dtype in ("string", pd.ArrowDtype(pa.string()))),
     *(pd.array([0.5, None, 1], "float[pyarrow]"), pd.Index(["a", "b", "c"], object)),
     pd.Index([1, "1", (1, True)], tupleize_cols=False),
 ]
