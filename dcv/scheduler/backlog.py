@@ -11,7 +11,7 @@ from dcv.fitting.job import Done, Job, Method
 
 # A task costs a few milliseconds. Long batches hide that; short ones keep the last workers even.
 _SECONDS_PER_TASK = 0.003
-_SHORTEST_BATCH = 0.1
+_SHORTEST_BATCH = 0.05
 _LONGEST_BATCH = 1.0
 _OVERRUN = 1.5
 _LARGEST_PROBE = 64
@@ -73,9 +73,9 @@ class Backlog:
 
     def next_batch(self, slots: int, threads: int | None) -> Batch:
         """A small share of what is left, so that batches shrink as the end comes near."""
-        lap = slots * _SECONDS_PER_TASK  # to serve every slot once; a shorter batch gains nothing
-        seconds = min(max(self._timed_seconds / (2 * slots), _SHORTEST_BATCH), _LONGEST_BATCH)
-        seconds = max(seconds, 2 * lap)
+        # A batch gains nothing by being shorter than it takes to serve every slot once.
+        lap = max(slots * _SECONDS_PER_TASK, _SHORTEST_BATCH)
+        seconds = max(min(self._timed_seconds / (2 * slots), _LONGEST_BATCH), 2 * lap)
         probe = min(max(self.n_strides // (4 * slots), 1), _LARGEST_PROBE)
         most = math.ceil(self.n_strides / slots)
         jobs: list[Job] = []
