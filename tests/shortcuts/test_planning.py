@@ -50,6 +50,7 @@ def work_of(result):
 )
 def test_ordinary_leave_one_out_needs_only_the_audits_fits(model, note, X, y_binary, fits):
     frame = pd.DataFrame(X, columns=list("abc"))
+    loo(model, frame, y_binary)  # a family may probe scikit-learn with a fit, once per process
     made = fits(type(model[-1] if isinstance(model, Pipeline) else model))
     result = loo(model, frame, y_binary)
     assert work_of(result) == (0, 60, note)
