@@ -17,6 +17,13 @@ from dcv.store.database import Database
 from dcv.store.documents import Document, Saved, failure_documents, splits_address, splits_from
 from dcv.store.questions import Question
 
+_BY_AGE = "SELECT id, splits, answers, document FROM outcomes WHERE key = ? ORDER BY id"
+# Runs that overlap in time cut their sums over splits differently, so they are taken run by run.
+_BY_RUN = """
+    SELECT id, splits, answers, document FROM outcomes WHERE key = ?
+    ORDER BY (SELECT min(run) FROM entries WHERE outcome = outcomes.id), id
+"""
+
 
 @dataclass(frozen=True, eq=False)
 class Restored:
@@ -39,7 +46,7 @@ class Finder:
         self, model: int, key: str, question: Question, missing: BoolArray
     ) -> Iterator[Restored]:
         """Outcomes for the ``missing`` splits, oldest first, which it strikes from that mask."""
-        query = "SELECT id, splits, answers, document FROM outcomes WHERE key = ? ORDER BY id"
+        query = _BY_RUN if question.outputs.new else _BY_AGE
         with self._database.reading() as has_tables:
             rows = self._database.execute(query, (key,)).fetchall() if has_tables else []
         for id, splits, words, address in rows:

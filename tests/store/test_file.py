@@ -126,6 +126,23 @@ def test_two_drivers_share_a_store_and_its_draws(store):
         assert_same_numbers(dcv.load(store, number), third)
 
 
+def test_sums_for_new_rows_are_restored_although_another_driver_cut_in(store, monkeypatch):
+    def call(**options):
+        return dcv.evaluate(Mean(), X, Y, cv=6, X_new=X[:3], store=store, n_jobs=1, **options)
+
+    first = call()
+    with monkeypatch.context() as patch:  # as if it had begun before the first had saved anything
+        patch.setattr("dcv.store.restoring.Finder.restore", lambda *_: ())
+        call(pilot=2)
+    with closing(sqlite3.connect(store)) as database, database:  # and had saved sooner
+        of_second = "SELECT outcome FROM entries WHERE run = 2"
+        database.execute(f"UPDATE outcomes SET id = -id WHERE id IN ({of_second})")
+        database.execute("UPDATE entries SET outcome = -outcome WHERE run = 2")
+    again = call()
+    assert computed(again) == [0]
+    assert_same_numbers(again, first)
+
+
 def unseeded(store):
     models = {"tree": ExtraTreeRegressor(), "slow": Mean(0.02)}
     cv = KFold(50, shuffle=True)
