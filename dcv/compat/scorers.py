@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, get_scorer_names
 
 from dcv.compat.arguments import InvalidArgument
 from dcv.core.dataset import Dataset
@@ -15,6 +15,7 @@ from dcv.core.splits import Splits
 from dcv.results.inference.layout import POOLED_RANKS
 from dcv.scoring.formulas import is_undefined_on_one_row, ranks_rows
 from dcv.scoring.metric import Metric
+from dcv.scoring.one_class import column_name
 from dcv.scoring.pooling import Pooled
 
 # On one row these have a value, but the mean of those values is another metric.
@@ -91,10 +92,11 @@ def warn_of_single_rows(metrics: Iterable[Metric], splits: Splits, data: Dataset
             if ranks_rows(name):
                 warn(POOLED_RANKS)
         elif effect := _effect_of_one_row(name, data, n_single == len(splits)):
+            asked = repr(name) if name in get_scorer_names() else "scorer"
             warn(
-                f"{name} {effect} on {counted(n_single, 'test set')} of one sample. Score all the "
-                f"predictions at once: dcv.evaluate(...).pooled({name!r}), or in a search or a "
-                f"permutation test scoring=dcv.pooled({name!r}).",
+                f"{column_name(name)} {effect} on {counted(n_single, 'test set')} of one sample. "
+                f"Score all the predictions at once: dcv.evaluate(...).pooled({asked}), or in a "
+                f"search or a permutation test scoring=dcv.pooled({asked}).",
                 UndefinedMetricWarning,
             )
 

@@ -71,8 +71,9 @@ class Metric:
         _check_is_scorer(scoring)
         if type(scoring) is not type(_named_scorers()["accuracy"]):
             return cls(name or "score", scoring)
-        standard = _standard_name(scoring)
-        return cls(name or standard or "score", scoring, standard, _methods_asked_by(scoring))
+        standard = _standard_name(scoring) or one_class.standard_name_of(scoring)
+        name = name or one_class.column_name(standard) or "score"
+        return cls(name, scoring, standard, _methods_asked_by(scoring))
 
     @classmethod
     def of_class(cls, name: str, positive: object) -> "Metric":

@@ -24,6 +24,22 @@ def standard_name(name: str, positive: object) -> str:
     return name if name == "neg_brier_score" else f"{name}:{json.dumps(positive)}"
 
 
+def standard_name_of(scorer: Any) -> str | None:
+    """If this ``make_scorer`` differs from a named scorer by its ``pos_label`` alone."""
+    positive = scorer._kwargs.get("pos_label")
+    if type(positive) not in (str, int, bool) or len(scorer._kwargs) > 1:
+        return None
+    for name in FUNCTIONS.keys() - {"neg_brier_score"}:
+        if vars(scorer) == vars(scorer_of(name, positive)):
+            return name if positive == 1 else standard_name(name, positive)
+    return None
+
+
+def column_name(standard: str | None) -> str | None:
+    name, positive = name_and_class(standard)
+    return f"{name}_of_{positive}" if standard and standard != name else standard
+
+
 def name_and_class(standard: str | None) -> tuple[str, Any]:
     name, _, positive = (standard or "").partition(":")
     return name, json.loads(positive or "1")
