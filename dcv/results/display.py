@@ -100,8 +100,9 @@ def _scores_alone(study: Study) -> pd.DataFrame:
 def _figures(table: pd.DataFrame) -> pd.DataFrame:
     columns = ["score", "low", "high", *(["difference", "distinguishable"] * (len(table) > 1))]
     figures = table.filter(columns).rename_axis(index=None)
+    sizes = table["score"].abs()
+    is_plain = sizes.between(1e-2, 1e3).any() or not (sizes > 0).any()
     for column in figures.select_dtypes(float):
-        is_plain = table["score"].abs().between(1e-2, 1e3).any()
         figures[column] = figures[column].map(("{:.4f}" if is_plain else "{:.3e}").format)
     return figures
 

@@ -49,6 +49,7 @@ def _row(
         behind = method.difference(model, best, 1 - (1 - level) / n_pairs)
     p_value = float(np.minimum(behind.p_value * n_pairs, 1))
     scored, failed, notes = gaps(method, model)
+    against = _notes_on_difference(method, model, best, behind)
     return {
         "score": own.value,
         "low": own.low,
@@ -61,8 +62,17 @@ def _row(
         "method": own.method,
         "splits": scored,
         "failed": failed,
-        "note": " ".join(dict.fromkeys([*notes, *own.notes, *behind.notes, *shared])),
+        "note": " ".join(dict.fromkeys([*notes, *own.notes, *against, *shared])),
     }
+
+
+def _notes_on_difference(method: Method, model: str, best: str, behind: Estimate) -> list[str]:
+    """Without a word on the splits that it uses, it would seem at odds with the two scores."""
+    ours, theirs = method.scored(model), method.scored(best)
+    if np.isnan(behind.value) or np.array_equal(ours, theirs):
+        return list(behind.notes)
+    splits = counted(method.count_splits(ours & theirs), "split")
+    return [f"The difference is over the {splits} shared with the best.", *behind.notes]
 
 
 def _parameter_columns(

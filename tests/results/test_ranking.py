@@ -172,3 +172,11 @@ def test_mistakes_are_named(models, y_real):
         result.summary(["r2", MAE])
     with pytest.raises(ValueError, match="takes the fitted model"):
         result.best(lambda model, X, y: 0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_difference_over_fewer_splits_says_so(y_real):
+    result = run({"whole": Says(y_real), "skips": Says(y_real + 1, needs=7)}, y_real, cv=5)
+    notes = result.summary().note
+    assert "The difference is over the 4 splits shared with the best." in notes["skips"]
+    assert "The difference" not in notes["whole"]
