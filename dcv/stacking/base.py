@@ -16,6 +16,7 @@ from dcv.core.arrays import Array
 from dcv.core.dataset import Dataset
 from dcv.core.errors import check_choice
 from dcv.core.model import Model, Params
+from dcv.core.rows import own_copy
 from dcv.core.splitting import choose_splitter
 from dcv.engine.estimator_options import RunOptionsMixin
 from dcv.engine.inner_groups import with_groups
@@ -191,7 +192,9 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
     def _features(self, X: Any) -> Any:
         check_is_fitted(self)
         members = zip(self._meta.columns, self.estimators_, strict=True)
-        return self._meta.features({c.name: getattr(m, c.method)(X) for c, m in members}, X)
+        # Each gets a copy, as in training, since a model may write to its input.
+        responses = {c.name: getattr(m, c.method)(own_copy(X)) for c, m in members}
+        return self._meta.features(responses, X)
 
 
 def _calling(caller: str, callee: str) -> Any:

@@ -30,9 +30,16 @@ class MetaModel:
     names: Sequence[str] = ()
     """Of the matrix's columns, but for those passed through."""
     weights: pd.Series | None = None
+    passed: Sequence[Any] = ()
+    """The names of the columns passed through, if X had any."""
 
     def features(self, responses: Mapping[str, Any], X: Any = None) -> Any:
         """``responses`` is by model; ``X`` has the same rows."""
+        if self.passed and list(getattr(X, "columns", self.passed)) != list(self.passed):
+            raise ValueError(
+                "With passthrough, X must have the columns that the stack was fitted on, in "
+                "their order: pass X[X_train.columns]."
+            )
         is_mean = self.weights is not None
         matrix = np.hstack(_blocks(self.columns, responses, is_mean))
         return beside(matrix, self.names, X) if self.passthrough else matrix
@@ -91,8 +98,9 @@ class Recipe:
             weights = self.estimator._weigh(_stacked(columns, blocks), truth)
             return _weighted_mean(columns, weights, widths[0], truth)
         names = column_names(self._prefix, [column.name for column in columns], widths)
-        meta = MetaModel(None, columns, self.passthrough, names)
         rows = take_rows(X, truth.samples) if self.passthrough else None
+        passed = list(getattr(rows, "columns", ())) if hasattr(rows, "dtypes") else []
+        meta = MetaModel(None, columns, self.passthrough, names, passed=passed)
         return replace(meta, estimator=self._fitted(meta.features(responses, rows), truth))
 
     @property
@@ -109,6 +117,14 @@ class Recipe:
             estimator.fit(features, y, **params)
         except TypeError as error:
             explain_refused_weights(error, estimator)
+            raise
+        except ValueError as error:
+            if self.passthrough:
+                error.add_note(
+                    f"With passthrough, the meta-model, {type(estimator).__name__}, also reads X. "
+                    "If X has text or missing values, pass a final_estimator that takes them, "
+                    "such as a pipeline that encodes and imputes, or leave passthrough off."
+                )
             raise
         return estimator
 

@@ -13,7 +13,7 @@ from dcv.core.arrays import Array, FloatArray
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
 from dcv.core.options import RunOptions
-from dcv.core.rows import dense
+from dcv.core.rows import dense, own_copy
 from dcv.core.splits import Splits
 from dcv.engine.collecting import Collector
 from dcv.engine.plan import Plan
@@ -61,7 +61,7 @@ class Training:
         for model in self.models:
             check_is_fitted(model.estimator)
             self._check_same_classes(model)
-        responses = {c.name: getattr(fitted[c.name], c.method)(X) for c in self._columns}
+        responses = {c.name: getattr(fitted[c.name], c.method)(own_copy(X)) for c in self._columns}
         every = np.arange(self.data.n_samples)
         return self._meta_model(Pool(responses, every, np.ones(len(every), bool))), fitted
 

@@ -25,6 +25,7 @@ FRESH_ROWS = (
     "The test's estimator recognises its training rows by `is`. dcv scores a fresh copy of them, "
     "since a fit may have written to its own."
 )
+OWN_X = "The test's mock recognises X by `is`. dcv gives each model a copy, as it may write to it."
 DIFFERENCES = {
     "test_cross_val_predict_class_subset": NO_FILLER,
     "test_cross_val_predict_decision_function_shape": (
@@ -45,6 +46,8 @@ DIFFERENCES = {
         "The base model can neither predict nor take weights. dcv reports the first, before any "
         "fit; scikit-learn the second."
     ),
+    "test_stacking_prefit[StackingClassifier-DummyClassifier-predict_proba-final_estimator0-X0-y0]": OWN_X,  # noqa: E501
+    "test_stacking_prefit[StackingRegressor-DummyRegressor-predict-final_estimator1-X1-y1]": OWN_X,
     "test_unsupported_sample_weight_scorer": NO_WINNER,
     "test_validation_curve": FRESH_ROWS,
 }

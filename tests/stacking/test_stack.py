@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris, make_blobs, make_multilabel_classification
-from sklearn.dummy import DummyRegressor
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import (
@@ -20,6 +21,8 @@ from sklearn.model_selection import (
 )
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import dcv
@@ -163,3 +166,29 @@ def test_data_that_is_changed_in_place_cannot_spoil_a_stack(X, y_real, container
     X *= 2
     with pytest.raises(ValueError, match="changed in place"):
         dcv.stack(result)
+
+
+def test_a_meta_model_that_cannot_read_x_is_named_with_the_remedy(y_binary):
+    X = pd.DataFrame({"sex": ["F", "M"] * 30})
+    result = dcv.evaluate(DummyClassifier(), X, y_binary, n_jobs=1)
+    with pytest.raises(ValueError, match="LogisticRegression, also reads X"):
+        dcv.stack(result, passthrough=True)
+
+
+def test_a_model_that_writes_to_new_rows_harms_no_other(X, y_real):
+    def predictions(copy):
+        models = [make_pipeline(StandardScaler(copy=copy), Ridge()), KNeighborsRegressor()]
+        result, new = dcv.evaluate(models, X * 9 + 5, y_real, n_jobs=1), X * 9
+        said = dcv.stack(result, Ridge(), passthrough=True).predict(new)
+        np.testing.assert_array_equal(new, X * 9)
+        return said
+
+    np.testing.assert_allclose(predictions(copy=False), predictions(copy=True))
+
+
+def test_passthrough_refuses_columns_in_another_order(X, y_real):
+    frame = pd.DataFrame(X, columns=list("abc"))
+    by_name = make_pipeline(make_column_transformer(("passthrough", ["a"])), Ridge())
+    stack = dcv.stack(dcv.evaluate(by_name, frame, y_real, n_jobs=1), Ridge(), passthrough=True)
+    with pytest.raises(ValueError, match="fitted on, in their order"):
+        stack.predict(frame[list("cba")])
