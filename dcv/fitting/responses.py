@@ -27,29 +27,20 @@ def respond(fitted: Any, methods: Iterable[str], X: Any, target: Target) -> dict
         for _, step in fitted.steps[:-1]:
             X = X if step is None or step == "passthrough" else step.transform(X)
         fitted = fitted.steps[-1][1]
-    if {"predict", "predict_proba"} <= set(methods) and _is_plain_forest(fitted):
-        return _from_one_pass(fitted, methods, X, target)
-    inputs = [*(own_copy(X) for _ in methods[1:]), X]
-    return {
-        method: aligned(getattr(fitted, method)(rows), method, fitted, target)
-        for method, rows in zip(methods, inputs, strict=True)
-    }
+    answers = _from_one_pass(fitted, methods, X)
+    rest = [method for method in methods if method not in answers]
+    for method in rest:
+        answers[method] = getattr(fitted, method)(X if method == rest[-1] else own_copy(X))
+    return {method: aligned(answers[method], method, fitted, target) for method in methods}
 
 
-def _is_plain_forest(fitted: Any) -> bool:
-    """Whether ``predict`` is no more than the likeliest class of ``predict_proba``."""
-    return type(fitted).__module__ == "sklearn.ensemble._forest" and fitted.n_outputs_ == 1
-
-
-def _from_one_pass(forest: Any, methods: list[str], X: Any, target: Target) -> dict[str, Array]:
-    chances = forest.predict_proba(X)
-    known = {"predict": forest.classes_[chances.argmax(axis=1)], "predict_proba": chances}
-    return {
-        method: aligned(
-            known[method] if method in known else getattr(forest, method)(X), method, forest, target
-        )
-        for method in methods
-    }
+def _from_one_pass(fitted: Any, methods: list[str], X: Any) -> dict[str, Any]:
+    """A plain forest's ``predict`` is no more than the likeliest class of its ``predict_proba``."""
+    is_forest = type(fitted).__module__ == "sklearn.ensemble._forest"
+    if not (is_forest and {"predict", "predict_proba"} <= set(methods) and fitted.n_outputs_ == 1):
+        return {}
+    chances = fitted.predict_proba(X)
+    return {"predict": fitted.classes_[chances.argmax(axis=1)], "predict_proba": chances}
 
 
 def aligned(response: Any, method: str, fitted: Any, target: Target) -> Array:

@@ -21,7 +21,8 @@ FUNCTIONS = {
 
 def standard_name(name: str, positive: object) -> str:
     # The Brier score is the same for either class.
-    return name if name == "neg_brier_score" else f"{name}:{json.dumps(positive)}"
+    is_named = positive == 1 or name == "neg_brier_score"
+    return name if is_named else f"{name}:{json.dumps(positive)}"
 
 
 def standard_name_of(scorer: Any) -> str | None:
@@ -31,7 +32,7 @@ def standard_name_of(scorer: Any) -> str | None:
         return None
     for name in FUNCTIONS.keys() - {"neg_brier_score"}:
         if vars(scorer) == vars(scorer_of(name, positive)):
-            return name if positive == 1 else standard_name(name, positive)
+            return standard_name(name, positive)
     return None
 
 

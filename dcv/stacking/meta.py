@@ -99,6 +99,7 @@ class Recipe:
             return _weighted_mean(columns, weights, widths[0], truth)
         names = column_names(self._prefix, [column.name for column in columns], widths)
         rows = take_rows(X, truth.samples) if self.passthrough else None
+        # The columns of an Arrow table, which has no dtypes, are its data and not their names.
         passed = list(getattr(rows, "columns", ())) if hasattr(rows, "dtypes") else []
         meta = MetaModel(None, columns, self.passthrough, names, passed=passed)
         return replace(meta, estimator=self._fitted(meta.features(responses, rows), truth))

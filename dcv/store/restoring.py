@@ -45,7 +45,7 @@ class Finder:
     def restore(
         self, model: int, key: str, question: Question, missing: BoolArray
     ) -> Iterator[Restored]:
-        """Outcomes for the ``missing`` splits, oldest first, which it strikes from that mask."""
+        """Outcomes for the ``missing`` splits, which it strikes from that mask."""
         query = _BY_RUN if question.outputs.new else _BY_AGE
         with self._database.reading() as has_tables:
             rows = self._database.execute(query, (key,)).fetchall() if has_tables else []
