@@ -136,8 +136,7 @@ def batch_sizes(n_fits, seconds_per_fit, slots):
 
 def test_batches_last_a_second_and_shrink_to_50_ms_at_the_end():
     sizes = batch_sizes(10_000, 0.01, slots=2)
-    assert sizes[0] == 100
-    assert sizes[-1] <= 5 <= sizes[-2] < 10  # the last takes what is left
+    assert (sizes[0], sizes[-2:]) == (100, [6, 5])
     assert sizes == sorted(sizes, reverse=True)
 
 
