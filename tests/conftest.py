@@ -15,6 +15,10 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: is run by `make test-slow`, and not by `make test`")
+
+
 @pytest.fixture(scope="session")
 def remote(tmp_path_factory):
     """The address of a scheduler with two workers, each started as a command of its own."""
