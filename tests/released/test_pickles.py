@@ -1,0 +1,135 @@
+"""What users pickled with a release opens, whole. ``record.py`` wrote the files."""
+
+import json
+import pickle
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pandas.testing import assert_frame_equal
+from sklearn.base import clone
+
+import dcv
+from tests.released.cases import CASES, FRAME, REAL, WORDS, X, plain
+
+HERE = Path(__file__).parent
+PICKLES = sorted(HERE.glob("*/*.pkl"))
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:1 fit failed")
+
+
+def pickles(*prefixes):
+    paths = [path for path in PICKLES if path.stem.startswith(prefixes)]
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda p: f"{p.parent.name}-{p.stem}")
+
+
+def check_libraries(path):
+    """Skips a pickle that holds objects of a library which is now at another minor version."""
+    versions = json.loads(path.with_name("versions.json").read_text())
+    for name, then in versions.items():
+        is_held = name != "python" and name.encode() in path.read_bytes()
+        if is_held and import_module(name).__version__.split(".")[:2] != then.split(".")[:2]:
+            pytest.skip(f"It holds objects of {name} {then}, whose pickles dcv cannot promise.")
+
+
+def load(path):
+    check_libraries(path)
+    with path.open("rb") as file:
+        return pickle.load(file)
+
+
+def assert_holds(found, recorded, where=""):
+    """Compares numbers up to rounding, and lets a table gain columns."""
+    if isinstance(recorded, dict):
+        for key, entry in recorded.items():
+            assert_holds(found[key], entry, f"{where}/{key}")
+    elif isinstance(recorded, list):
+        for place, pair in enumerate(zip(found, recorded, strict=True)):
+            assert_holds(*pair, f"{where}/{place}")
+    elif isinstance(recorded, float):
+        assert found == pytest.approx(recorded, rel=1e-6, abs=1e-9), where
+    else:
+        assert found == recorded, where
+
+
+def assert_answers_as_recorded(value, path):
+    recorded = json.loads(path.with_name("answers.json").read_text())[path.stem]
+    _, read = CASES[path.stem]
+    assert_holds(plain(read(value)), recorded)
+
+
+@pickles("")
+def test_it_answers_as_it_did_and_can_be_pickled_again(path):
+    value = load(path)
+    assert_answers_as_recorded(value, path)
+    assert_answers_as_recorded(pickle.loads(pickle.dumps(value)), path)
+
+
+# The libraries are imported once. Each pickle then gets a process that has not yet seen dcv.
+LOAD_EACH_AFRESH = """
+import os, pickle, sys
+import distributed, lightgbm, pandas, sklearn.ensemble, xgboost
+for path in sys.argv[1:]:
+    if not os.fork():
+        with open(path, "rb") as file:
+            assert "dcv" not in sys.modules
+            pickle.load(file)
+        os._exit(0)
+    if os.wait()[1]:
+        sys.exit(f"{path} does not load.")
+"""
+
+
+@pytest.mark.slow
+def test_each_loads_in_a_program_that_has_not_imported_dcv():
+    for path in PICKLES:
+        check_libraries(path)
+    subprocess.run(
+        [sys.executable, "-c", LOAD_EACH_AFRESH, *PICKLES], cwd=HERE.parents[1], check=True
+    )
+
+
+@pickles("stack_classifier", "stack_regressor", "search_randomized", "search_pooled")
+def test_an_estimator_can_be_shown_cloned_and_fitted_again(path):
+    old = load(path)
+    assert type(old).__name__ in repr(old)
+    data = (FRAME, WORDS) if hasattr(old, "classes_") else (X, REAL)
+    assert_answers_as_recorded(clone(old).fit(*data), path)
+    assert_answers_as_recorded(old.fit(*data), path)
+
+
+@pickles("result_")
+def test_a_result_concludes_what_a_new_one_does(path):
+    old, new = load(path), CASES[path.stem][0]()
+    assert_frame_equal(old.summary(), new.summary())
+    assert list(old.work) == list(new.work)
+    assert all(model in repr(old) for model in old.models)
+
+
+@pickles("result_regression", "result_classification", "result_leave_one_out")
+def test_a_result_can_be_stacked_and_the_stack_assessed(path):
+    old, new = load(path), CASES[path.stem][0]()
+    rows = X if old.classes is None else FRAME
+    arguments = {"final_estimator": dcv.ConvexWeights(), "models": old.models[:2], "n_jobs": 1}
+    stacks = [dcv.stack(result, **arguments) for result in (old, new)]
+    np.testing.assert_allclose(*(stack.transform(rows) for stack in stacks))
+    np.testing.assert_allclose(*(stack.weights_ for stack in stacks), atol=1e-6)
+    assert_frame_equal(*(dcv.assess_stack(result, **arguments).scores() for result in (old, new)))
+
+
+@pickles("result_regression")
+def test_a_result_combines_with_a_new_one(path):
+    both = dcv.combine(old=load(path), new=CASES[path.stem][0]()).oof_matrix().to_numpy()
+    np.testing.assert_allclose(both[:, :2], both[:, 2:])
+
+
+@pickles("result_classification", "result_assessed")
+def test_a_result_can_be_reported(path, tmp_path):
+    old = load(path)
+    dcv.report(old, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert all(model in page for model in old.models)
