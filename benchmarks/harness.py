@@ -124,4 +124,4 @@ def on_joblib_dask(client: Any, run: Callable[[], Any]) -> Callable[[], Any]:
 def _import_libraries() -> None:
     import sklearn.ensemble  # noqa: F401
 
-    import dcv.scheduler.worker  # noqa: F401
+    import dcv.execution.dask.worker  # noqa: F401

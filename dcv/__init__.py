@@ -6,14 +6,16 @@ Start with ``evaluate``. The names in ``__all__`` are the public interface; modu
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dcv import legacy as _legacy
+
 if TYPE_CHECKING:
     from dcv import plot as plot
     from dcv.compat.curves import learning_curve as learning_curve
     from dcv.compat.curves import validation_curve as validation_curve
     from dcv.compat.permutation import permutation_test_score as permutation_test_score
-    from dcv.compat.prediction import cross_val_predict as cross_val_predict
     from dcv.compat.searches import GridSearchCV as GridSearchCV
     from dcv.compat.searches import RandomizedSearchCV as RandomizedSearchCV
+    from dcv.compat.validation import cross_val_predict as cross_val_predict
     from dcv.compat.validation import cross_val_score as cross_val_score
     from dcv.compat.validation import cross_validate as cross_validate
     from dcv.core.errors import ClusterError as ClusterError
@@ -33,8 +35,8 @@ if TYPE_CHECKING:
     from dcv.stacking.from_result import stack as stack
     from dcv.stacking.weights import ConvexWeights as ConvexWeights
     from dcv.stacking.weights import GreedyWeights as GreedyWeights
-    from dcv.store.catalogue import drop_run as drop_run
-    from dcv.store.catalogue import runs as runs
+    from dcv.store.runs import drop_run as drop_run
+    from dcv.store.runs import runs as runs
 
 # Imported on first use, which keeps `import dcv` and `dcv --help` instant.
 _HOMES = {
@@ -50,17 +52,17 @@ _HOMES = {
     "assess_stack": "stacking.assessing",
     "blend": "stacking.from_result",
     "combine": "results.combining",
-    "cross_val_predict": "compat.prediction",
+    "cross_val_predict": "compat.validation",
     "cross_val_score": "compat.validation",
     "cross_validate": "compat.validation",
-    "drop_run": "store.catalogue",
+    "drop_run": "store.runs",
     "evaluate": "evaluation.evaluate",
     "grid": "evaluation.candidates",
     "learning_curve": "compat.curves",
     "load": "evaluation.loading",
     "permutation_test_score": "compat.permutation",
     "pooled": "scoring.pooling",
-    "runs": "store.catalogue",
+    "runs": "store.runs",
     "report": "reporting.report",
     "stack": "stacking.from_result",
     "validation_curve": "compat.curves",
@@ -69,6 +71,8 @@ _HOMES = {
 
 __version__ = "0.1.0"
 __all__ = [*_HOMES, "plot"]
+
+_legacy.register()
 
 
 def __getattr__(name: str) -> Any:

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dcv.compat.cv_setup import Trial
 from dcv.compat.metadata import is_routing
-from dcv.compat.trial import Trial
 
 try:
     from sklearn.callback import CallbackSupportMixin as CallbackSupportMixin

@@ -7,12 +7,10 @@ from sklearn.model_selection import learning_curve as scikit_learn_curve
 from sklearn.utils import check_random_state
 
 from dcv.compat.arguments import check_arguments
-from dcv.compat.conduct import Conduct
-from dcv.compat.failures import ErrorScore
+from dcv.compat.cv_setup import Conduct, Trial
 from dcv.compat.metadata import Metadata
-from dcv.compat.score_sheet import ScoreSheet, check_no_dict
+from dcv.compat.score_matrix import ErrorScore, ScoreSheet, check_no_dict
 from dcv.compat.scorers import Scorers
-from dcv.compat.trial import Trial
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.errors import warn
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath

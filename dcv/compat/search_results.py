@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from dcv.compat.score_sheet import ScoreSheet
-from dcv.compat.trial import Settings
+from dcv.compat.cv_setup import Settings
+from dcv.compat.score_matrix import ScoreSheet
 from dcv.core.arrays import Array, FloatArray
 from dcv.core.errors import warn
 from dcv.fitting.workload import Workload

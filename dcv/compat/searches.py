@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
-from dcv.compat.failures import ErrorScore
-from dcv.compat.searching import Search
-from dcv.compat.trial import Settings
+from dcv.compat.base_search import Search
+from dcv.compat.cv_setup import Settings
+from dcv.compat.score_matrix import ErrorScore
 from dcv.core.options import ShortcutLevel, StorePath
 from dcv.engine.randomness import resumable
 

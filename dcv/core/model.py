@@ -10,8 +10,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from dcv.core.arrays import IntArray
+from dcv.core.dataset import Task
 from dcv.core.rows import count_rows, sliceable, take_rows
-from dcv.core.target import Task
 
 RESPONSE_METHODS = ("predict", "predict_proba", "decision_function")
 

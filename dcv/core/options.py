@@ -1,7 +1,8 @@
-"""Where and how a run happens, as one value."""
+"""Where and how a run happens: as one value, and as parameters of an estimator."""
 
+import copy
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -62,3 +63,24 @@ class RunOptions:
 def portable_client(client: Any) -> Any:
     """An address or a path can be pickled; a connection cannot."""
     return client if isinstance(client, str | os.PathLike) else None
+
+
+class RunOptionsMixin:
+    """For estimators whose ``__init__`` stores each run option. List it before BaseEstimator.
+
+    A clone shares a live client, and a pickle leaves it out.
+    """
+
+    client: Any
+
+    def _run_options(self) -> RunOptions:
+        return RunOptions(**{field.name: getattr(self, field.name) for field in fields(RunOptions)})
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: Any = super().__getstate__()
+        return {**state, "client": portable_client(self.client)}
+
+    def __sklearn_clone__(self) -> Any:
+        twin = super(RunOptionsMixin, copy.copy(self)).__sklearn_clone__()  # type: ignore[misc]
+        twin.client = self.client
+        return twin

@@ -1,17 +1,107 @@
-"""What one model gave on some splits, held as arrays."""
+"""What one model gave on some splits, held as arrays, with its failures."""
 
 import operator
+import pickle
+import traceback
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import reduce
-from typing import Any
+from typing import Any, Literal, Self
 
+import cloudpickle
 import numpy as np
 
 from dcv.core.arrays import Array, FloatArray, IntArray
-from dcv.core.failure import Failure
-from dcv.core.tally import Tally
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Sums and counts. The rounding error is carried along, so arrival order does not show."""
+
+    total: FloatArray
+    error: FloatArray
+    count: Array
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        """The tally of one array, in which NaN is no observation."""
+        present = ~np.isnan(values)
+        total = np.where(present, values, 0).astype(np.float64)
+        return cls(total, np.zeros_like(total), present.astype(np.int32))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        total = self.total + other.total
+        with np.errstate(invalid="ignore"):
+            share = total - self.total  # Knuth's two-sum
+            lost = (self.total - (total - share)) + (other.total - share)
+        error = self.error + other.error + np.where(np.isfinite(total), lost, 0)
+        return Tally(total, error, self.count + other.count)
+
+    @property
+    def mean(self) -> FloatArray:
+        with np.errstate(invalid="ignore"):
+            mean: FloatArray = (self.total + self.error) / self.count
+        return mean
+
+
+FailureKind = Literal["error", "scoring", "exit", "crash", "memory", "timeout"]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a split gave nothing or, for the kind ``"scoring"``, no value of one metric."""
+
+    split: int
+    kind: FailureKind
+    message: str
+    traceback: str = ""
+    pickled_error: bytes | None = None
+    metric: str | None = None
+    in_fit: bool = True
+    """False if the model was fitted, and then failed to predict, score or extract."""
+
+    @classmethod
+    def of(
+        cls, error: BaseException, split: int, *, metric: str | None = None, in_fit: bool = True
+    ) -> Self:
+        message = f"{type(error).__name__}: {error}"
+        text = "".join(traceback.format_exception(error))
+        kind = _kind_of(error) if metric is None else "scoring"
+        return cls(split, kind, message, text, _pickled(error), metric, in_fit and metric is None)
+
+    def exception(self) -> Exception:
+        """The original exception if it survives pickling, or else one that quotes it."""
+        error = _unpickled(self.pickled_error)
+        if not isinstance(error, Exception):
+            error = (TimeoutError if self.kind == "timeout" else RuntimeError)(self.message)
+        if self.traceback:
+            error.__cause__ = FitTraceback(f"\n{self.traceback}")
+        return error
+
+
+class FitTraceback(Exception):
+    """Shows where an exception was raised, which may have been in another process."""
+
+
+def _kind_of(error: BaseException) -> FailureKind:
+    if isinstance(error, SystemExit):
+        return "exit"
+    return "memory" if isinstance(error, MemoryError) else "error"
+
+
+def _pickled(error: BaseException) -> bytes | None:
+    try:
+        return bytes(cloudpickle.dumps(error))
+    except Exception:
+        return None
+
+
+def _unpickled(pickled: bytes | None) -> object:
+    try:
+        return pickle.loads(pickled) if pickled else None
+    except Exception:
+        return None
 
 
 class Origin(IntEnum):

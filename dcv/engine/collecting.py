@@ -5,7 +5,7 @@ from typing import Literal
 from dcv.core.options import RunOptions
 from dcv.core.outcome import Outcome
 from dcv.engine.plan import Plan
-from dcv.engine.running import Keep, run_plan
+from dcv.engine.run import Keep, run_plan
 from dcv.fitting.job import Round
 from dcv.results.record import Record
 

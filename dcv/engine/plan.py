@@ -6,7 +6,7 @@ from typing import Self
 
 from dcv.fitting.job import Round
 from dcv.fitting.workload import Workload
-from dcv.store.heading import Label
+from dcv.store.writer import Label
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from dcv.core.model import Model
 from dcv.core.options import RunOptions
 from dcv.core.splits import Splits
 from dcv.core.splitting import is_unseeded, make_splits, seeded
-from dcv.engine.storing import store_of
+from dcv.engine.caching import store_of
 from dcv.fitting.cloning import Template
 from dcv.store.draws import Draws
 

@@ -9,11 +9,10 @@ from sklearn.base import clone
 from sklearn.utils.multiclass import type_of_target
 
 from dcv.core.arrays import FloatArray
-from dcv.core.dataset import Dataset
+from dcv.core.dataset import Dataset, Target, Task
 from dcv.core.errors import check_choice, counted, warn
 from dcv.core.model import RESPONSE_METHODS, Model, Params, is_semi_supervised, shared_task, task_of
 from dcv.core.rows import dense
-from dcv.core.target import Target, Task
 from dcv.engine.inner_groups import with_groups
 from dcv.scoring.metric import Metric, parse_scoring, score_method_of, standard_score_of
 from dcv.scoring.suitability import check_suits

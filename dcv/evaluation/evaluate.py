@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from dcv.core.arrays import FloatArray
 from dcv.core.dataset import Dataset
@@ -13,20 +16,19 @@ from dcv.core.rows import dense, index_of
 from dcv.core.splits import Splits
 from dcv.core.splitting import choose_splitter
 from dcv.engine.collecting import Collector, OnError
-from dcv.engine.complaints import complain
+from dcv.engine.notices import complain
 from dcv.engine.plan import Plan
 from dcv.engine.randomness import Chance
 from dcv.evaluation import arguments
 from dcv.evaluation.candidates import GridName, named_estimators
-from dcv.evaluation.pilot import as_pilot, check_pilot
 from dcv.fitting.early_stopping import follow_time_order
 from dcv.fitting.job import Outputs, Round
 from dcv.fitting.workload import Extract, Workload
+from dcv.results.contents import Source, Study, weighted
 from dcv.results.record import Record
 from dcv.results.result import Result
-from dcv.results.study import Source, Study, weighted
 from dcv.scoring.metric import Metric
-from dcv.store.heading import Label
+from dcv.store.writer import Label
 
 
 def evaluate(
@@ -207,3 +209,16 @@ def _as_scored(metrics: tuple[Metric, ...], records: Mapping[str, Record]) -> tu
     if len(metrics) > 1 or not scored or metrics[0].name in scored:
         return metrics
     return tuple(replace(metrics[0], name=name) for name in scored)
+
+
+def check_pilot(pilot: object) -> None:
+    is_count = isinstance(pilot, Integral) and not isinstance(pilot, bool) and int(pilot) > 0
+    if not (pilot is None or is_count):
+        raise ValueError(f"pilot must be a number of splits to try, such as 20; got {pilot!r}.")
+
+
+def as_pilot(study: Study, size: int) -> Study:
+    """The sample is the same on every call, and a larger one includes it."""
+    splits = study.splits
+    sample = np.sort(np.random.RandomState(0).permutation(len(splits))[:size])
+    return replace(study, splits=splits.take(sample), pilot_of=len(splits))

@@ -6,18 +6,18 @@ from uuid import uuid4
 
 from sklearn.metrics import get_scorer_names
 
+from dcv.core.dataset import Target
 from dcv.core.errors import counted, warn
 from dcv.core.options import StorePath
-from dcv.core.target import Target
 from dcv.evaluation.candidates import numbered
 from dcv.evaluation.evaluate import filled
+from dcv.results.contents import Study, weighted
 from dcv.results.record import Record
 from dcv.results.result import Result
-from dcv.results.study import Study, weighted
 from dcv.scoring.metric import AbsentScorer, Metric
 from dcv.scoring.one_class import name_and_class
-from dcv.store.catalogue import StoredRun, read_run
 from dcv.store.database import Database
+from dcv.store.runs import StoredRun, read_run
 
 
 def load(store: StorePath, run: int | str | None = None) -> Result:

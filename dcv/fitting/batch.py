@@ -10,11 +10,11 @@ from joblib import parallel_config
 from sklearn import config_context
 
 from dcv.core.outcome import Outcome, merge_outcomes
-from dcv.fitting.caught import Caught, catching
 from dcv.fitting.cloning import thread_budget
 from dcv.fitting.job import Job, Report
 from dcv.fitting.scores import finished
-from dcv.fitting.workspace import Workspace
+from dcv.fitting.warning_log import Caught, catching
+from dcv.fitting.workload import Workspace
 
 inside_fit: ContextVar[bool] = ContextVar("inside_fit", default=False)
 

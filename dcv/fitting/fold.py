@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from dcv.core.arrays import IntArray
-from dcv.core.dataset import Dataset
+from dcv.core.dataset import Dataset, Target
 from dcv.core.model import Model
 from dcv.core.rows import own_copy, take_columns, take_rows
-from dcv.core.target import Target
 from dcv.fitting.job import Job
-from dcv.fitting.workspace import Workspace
+from dcv.fitting.workload import Workspace
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,13 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from dcv.core.arrays import IntArray
-from dcv.core.dataset import Dataset
+from dcv.core.dataset import Dataset, Target
 from dcv.core.outcome import Outcome
 from dcv.core.splits import Splits
-from dcv.core.target import Target
-from dcv.fitting.caught import Caught
-from dcv.fitting.workload import Workload
-from dcv.fitting.workspace import Workspace
+from dcv.fitting.warning_log import Caught
+from dcv.fitting.workload import Workload, Workspace
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,127 @@
-"""The plain way to an outcome, and the oracle for every other: clone, fit, ask."""
+"""The plain way to an outcome, and the oracle for every other: clone, fit, predict."""
 
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
-from dcv.core.failure import Failure
-from dcv.core.outcome import Outcome
+import numpy as np
+
+from dcv.core.arrays import Array, IntArray, Ragged
+from dcv.core.model import Model
+from dcv.core.outcome import Failure, Outcome, Tally
 from dcv.fitting.fold import Fold
-from dcv.fitting.job import Job
+from dcv.fitting.job import Job, Outputs
 from dcv.fitting.labels import accepting_labels
-from dcv.fitting.observing import Observation
-from dcv.fitting.workspace import Workspace
+from dcv.fitting.responses import respond, tallies
+from dcv.fitting.scores import Scored, score_model, score_predictions
+from dcv.fitting.workload import Workspace
+from dcv.scoring.metric import Metric
+from dcv.scoring.predictions import Predictions
+
+
+def methods_to_call(workspace: Workspace, model: int, outputs: Outputs, fitted: Any) -> list[str]:
+    """The responses on test rows that are to be kept or scored, of those ``fitted`` has."""
+    kept = _available(workspace.models[model].methods, fitted) if outputs.responses else []
+    scored = _methods_for(workspace.metrics_for(model), fitted) if outputs.scores else []
+    return list(dict.fromkeys([*kept, *scored]))
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """A model fitted on a fold, about to be asked for what the job wants."""
+
+    workspace: Workspace
+    job: Job
+    index: int
+    fold: Fold
+    fitted: Any
+
+    @property
+    def model(self) -> Model:
+        return self.workspace.models[self.index]
+
+    def outcome(self, fit_seconds: float, responses: Mapping[str, Array] | None = None) -> Outcome:
+        """Give ``responses`` on the test rows if there is a cheaper way to them than the model."""
+        started, outputs = perf_counter(), self.job.outputs
+        if responses is None:
+            responses = self._test_responses(outputs)
+        scores, failures = self._model_scores(self.fold.test) if outputs.scores else ({}, [])
+        score_seconds = perf_counter() - started
+        train_scores, train_failures = self._train_scores() if outputs.train_scores else ({}, [])
+        return Outcome(
+            self.index,
+            self.job.round.number,
+            np.array([self.fold.number]),
+            np.array([fit_seconds]),
+            np.array([score_seconds]),
+            responses=responses,
+            scores=scores,
+            train_scores=train_scores,
+            new=self._new() if outputs.new else {},
+            extracts=(self._extract(),) if outputs.extracts else (),
+            fitted=(self._released(),) if outputs.fitted else (),
+            failures=(*failures, *train_failures),
+        )
+
+    def _test_responses(self, outputs: Outputs) -> dict[str, Array]:
+        methods = methods_to_call(self.workspace, self.index, outputs, self.fitted)
+        try:
+            return self._respond(methods, self.fold.test)
+        except Exception:
+            if not outputs.spare:
+                raise
+        return self._test_responses(replace(outputs, responses=False, spare=False))
+
+    def _respond(self, methods: list[str], rows: IntArray) -> dict[str, Array]:
+        if not methods:
+            return {}
+        responses = respond(self.fitted, methods, self.fold.X(self.model, rows), self.fold.target)
+        for method, response in responses.items():
+            if response.shape[:1] != rows.shape:
+                raise ValueError(f"{method} returned shape {response.shape} for {len(rows)} rows.")
+        return responses
+
+    def _model_scores(self, rows: IntArray) -> Scored:
+        metrics = [m for m in self.workspace.metrics_for(self.index) if m.needs_model]
+        return score_model(metrics, self.model, self.fitted, self.fold, rows)
+
+    def _train_scores(self) -> Scored:
+        rows = self.fold.train
+        metrics = [m for m in self.workspace.metrics_for(self.index) if not m.needs_model]
+        responses = self._respond(_methods_for(metrics, self.fitted), rows)
+        predictions = Predictions(self.fold.target, Ragged.of([rows]), responses)
+        scores, failures = score_predictions(metrics, predictions, np.array([self.fold.number]))
+        more_scores, more_failures = self._model_scores(rows)
+        return scores | more_scores, failures + more_failures
+
+    def _new(self) -> dict[str, Tally]:
+        methods, target = _available(self.model.methods, self.fitted), self.fold.target
+        return tallies(respond(self.fitted, methods, self.fold.X_new(self.model), target), target)
+
+    def _extract(self) -> dict[str, Array]:
+        extract, test = self.workspace.workload.extract, self.fold.test
+        assert extract is not None
+        found = extract(self.fitted, self.fold.X(self.model, test), self.fold.y(test))
+        if not isinstance(found, Mapping):
+            raise TypeError(
+                f"extract must return a dict of numbers or arrays; got {type(found).__name__}."
+            )
+        return {name: np.array(value) for name, value in found.items()}
+
+    def _released(self) -> Any:
+        self.workspace.template(self.index).release(self.fitted)
+        return self.fitted
+
+
+def _available(methods: Iterable[str], fitted: Any) -> list[str]:
+    return [method for method in methods if hasattr(fitted, method)]
+
+
+def _methods_for(metrics: Iterable[Metric], fitted: Any) -> list[str]:
+    chosen = (metric.method_among(lambda name: hasattr(fitted, name)) for metric in metrics)
+    return list(dict.fromkeys(method for method in chosen if method))
 
 
 @dataclass(frozen=True)

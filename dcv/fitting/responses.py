@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from dcv.core.arrays import Array
+from dcv.core.dataset import Target
 from dcv.core.model import final_step
+from dcv.core.outcome import Tally
 from dcv.core.rows import dense, own_copy
-from dcv.core.tally import Tally
-from dcv.core.target import Target
 
 # What a model that never saw a class says of it.
 _OF_UNSEEN_CLASS = {"predict_proba": 0.0, "predict_log_proba": -np.inf, "decision_function": np.nan}

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from dcv.core.arrays import FloatArray, IntArray
-from dcv.core.failure import Failure
 from dcv.core.model import Model
-from dcv.core.outcome import Outcome
+from dcv.core.outcome import Failure, Outcome
 from dcv.fitting.fold import Fold, target_of
 from dcv.fitting.job import Job
-from dcv.fitting.workspace import Workspace
+from dcv.fitting.workload import Workspace
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 from dcv.scoring.replay import as_number

@@ -1,15 +1,19 @@
-"""Everything about a run that travels to each worker once."""
+"""What a worker knows of a run: the workload that it was sent, and what it has computed since."""
 
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 
 from sklearn import get_config
 
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
-from dcv.fitting.caught import Caught, WarningFilter, current_filters
+from dcv.fitting.cloning import Template
+from dcv.fitting.warning_log import Caught, WarningFilter, current_filters
 from dcv.scoring.metric import Metric
 
 Extract = Callable[[Any, Any, Any], Mapping[str, Any]]
@@ -35,3 +39,32 @@ class Workload:
 
     def metrics_for(self, model: int) -> list[Metric]:
         return [metric.for_estimator(self.models[model].estimator) for metric in self.metrics]
+
+
+T = TypeVar("T")
+_REMEMBERED = 4
+
+
+class Workspace:
+    """Shared by all the threads of a worker, for the length of one run."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        self.data = workload.data
+        self.models = workload.models
+        self.warnings = workload.on_arrival()
+        self.metrics_for = cache(workload.metrics_for)
+        self.template = cache(lambda model: Template(workload.models[model].estimator))
+        self._remembered: OrderedDict[Hashable, Any] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def remember(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Build something large once for many jobs. Only the last few are kept."""
+        with self._lock:
+            if key not in self._remembered:
+                while len(self._remembered) >= _REMEMBERED:
+                    self._remembered.popitem(last=False)
+                self._remembered[key] = build()
+            self._remembered.move_to_end(key)
+            value: T = self._remembered[key]
+            return value

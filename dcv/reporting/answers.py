@@ -15,7 +15,7 @@ from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.errors import check_choice
 from dcv.reporting.subject import NothingToShow
 from dcv.reporting.wording import shortened
-from dcv.results.study import Study
+from dcv.results.contents import Study
 
 
 def output_names(study: Study) -> list[Any]:

@@ -9,11 +9,11 @@ import pandas as pd
 
 from dcv.core.errors import check_choice
 from dcv.reporting.wording import distinct
+from dcv.results.contents import Study
 from dcv.results.inference.layout import must_pool
 from dcv.results.inference.methods import suitable_method
 from dcv.results.inference.ranking import ranked
 from dcv.results.result import Result, study_of
-from dcv.results.study import Study
 from dcv.results.summary import summary_table
 from dcv.scoring.metric import Metric
 

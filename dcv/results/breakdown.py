@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.arrays import offsets_of
+from dcv.results.contents import Study
 from dcv.results.inference import layout
 from dcv.results.inference.bootstrap import shown_progress
 from dcv.results.inference.caveats import caveats, caveats_of
@@ -15,7 +16,6 @@ from dcv.results.inference.methods import Pooled, pooled_method
 from dcv.results.inference.pool import Pool
 from dcv.results.labels import coded
 from dcv.results.scores import check_replayable
-from dcv.results.study import Study
 from dcv.scoring.formulas import is_undefined_on_one_row
 from dcv.scoring.metric import Metric
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from itertools import count
 
 from dcv.core.errors import warn
+from dcv.results.contents import Study
 from dcv.results.differences import difference_between
 from dcv.results.record import Record
 from dcv.results.result import Result, study_of
-from dcv.results.study import Study
 from dcv.scoring.metric import Metric, score_method_of
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dcv.core.errors import counted
+from dcv.results.contents import Study
 from dcv.results.inference.caveats import caveats
 from dcv.results.inference.intervals import check_level
 from dcv.results.inference.methods import suitable_method
-from dcv.results.study import Study
 from dcv.scoring.metric import Metric
 
 

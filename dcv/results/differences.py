@@ -5,7 +5,7 @@ import pandas as pd
 
 from dcv.core.arrays import Array
 from dcv.core.errors import counted
-from dcv.results.study import Study
+from dcv.results.contents import Study
 
 _SAME_SPLITS = "Give both runs the same cv, with a fixed random_state if it shuffles."
 

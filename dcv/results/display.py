@@ -9,11 +9,11 @@ from html import escape
 import pandas as pd
 
 from dcv.core.errors import counted
+from dcv.results.contents import Study
 from dcv.results.inference.caveats import caveats
 from dcv.results.inference.layout import must_pool
 from dcv.results.inference.methods import suitable_method
 from dcv.results.inference.ranking import ranked
-from dcv.results.study import Study
 from dcv.results.summary import gaps, summary_table
 from dcv.results.tables import pilot_table
 from dcv.scoring.formulas import is_mean_of_rows

@@ -8,7 +8,7 @@ import pandas as pd
 from dcv.core.arrays import IntArray
 from dcv.core.errors import counted, warn
 from dcv.core.rows import index_of
-from dcv.results.study import Study
+from dcv.results.contents import Study
 
 
 def coded(study: Study, labels: Any, sort: bool = True) -> tuple[IntArray, pd.Index]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from dcv.core.arrays import Array
-from dcv.core.target import Target
+from dcv.core.dataset import Target
 
 
 def wide_table(

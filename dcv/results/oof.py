@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.arrays import Array, BoolArray, IntArray
+from dcv.core.dataset import Target
 from dcv.core.errors import suggestion
-from dcv.core.tally import Tally
-from dcv.core.target import Target
-from dcv.results.study import Study
+from dcv.core.outcome import Tally
+from dcv.results.contents import Study
 from dcv.scoring.replay import as_estimator_returns
 
 

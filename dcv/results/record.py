@@ -6,11 +6,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray
-from dcv.core.failure import Failure
-from dcv.core.outcome import Outcome
+from dcv.core.dataset import Target
+from dcv.core.outcome import Failure, Outcome, Tally
 from dcv.core.splits import Splits
-from dcv.core.tally import Tally
-from dcv.core.target import Target
 from dcv.scoring.predictions import Predictions
 
 T = TypeVar("T")

@@ -8,10 +8,10 @@ from dcv.core.arrays import IntArray
 from dcv.results import display, tables
 from dcv.results.breakdown import breakdown_table
 from dcv.results.comparison import Comparison, compare
+from dcv.results.contents import Study
 from dcv.results.matrix import wide_table
 from dcv.results.oof import for_new_rows, labelled, out_of_fold
 from dcv.results.selection import Best, best
-from dcv.results.study import Study
 from dcv.results.summary import summary_table
 from dcv.results.units import per_unit
 from dcv.scoring.metric import Metric

@@ -4,7 +4,7 @@ import numpy as np
 
 from dcv.core.arrays import FloatArray
 from dcv.core.errors import counted, warn
-from dcv.results.study import Study
+from dcv.results.contents import Study
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 

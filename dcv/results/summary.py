@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.errors import counted
+from dcv.results.contents import Study
 from dcv.results.inference.caveats import caveats, caveats_of
 from dcv.results.inference.intervals import Estimate, check_level
 from dcv.results.inference.methods import Method, suitable_method
 from dcv.results.inference.ranking import ranked
-from dcv.results.study import Study
 from dcv.scoring.metric import Metric
 
 

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.arrays import Array, IntArray, Ragged, offsets_of
+from dcv.core.dataset import Target
 from dcv.core.splits import Splits
-from dcv.core.target import Target
+from dcv.results.contents import Study, weighted
 from dcv.results.inference import layout
 from dcv.results.labels import coded
 from dcv.results.oof import vote
 from dcv.results.record import Record
-from dcv.results.study import Study, weighted
 from dcv.scoring.metric import Metric
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dcv.core.arrays import Array, FloatArray, IntArray, Ragged, segments_by_size
-from dcv.core.target import Target
+from dcv.core.dataset import Target
 from dcv.scoring.formulas import FORMULAS, Formula, is_undefined_on_one_row
 from dcv.scoring.metric import Metric
 from dcv.scoring.replay import replay_score

@@ -8,8 +8,8 @@ from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator
 
 from dcv.core.arrays import Array, IntArray
+from dcv.core.dataset import Target
 from dcv.core.rows import take_rows
-from dcv.core.target import Target
 from dcv.scoring.metric import Metric
 
 NOT_A_NUMBER = "scoring must return a number"

@@ -1,7 +1,7 @@
 """Refusing a named metric that could score no split of this target."""
 
+from dcv.core.dataset import Target
 from dcv.core.errors import counted
-from dcv.core.target import Target
 from dcv.scoring.metric import Metric
 from dcv.scoring.one_class import FUNCTIONS
 

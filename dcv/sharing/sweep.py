@@ -12,8 +12,8 @@ import numpy as np
 from dcv.core.rows import dense
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job, Outputs
-from dcv.fitting.observing import methods_to_call
-from dcv.fitting.workspace import Workspace
+from dcv.fitting.refit import methods_to_call
+from dcv.fitting.workload import Workspace
 from dcv.sharing.chains import Chain, grouped
 from dcv.sharing.families import FAMILIES
 from dcv.sharing.families.family import Lead, Responses

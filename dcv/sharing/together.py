@@ -9,14 +9,12 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from dcv.core.failure import Failure
-from dcv.core.outcome import Origin, Outcome
+from dcv.core.outcome import Failure, Origin, Outcome
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job
 from dcv.fitting.labels import EncodedLabels, accepting_labels, encode_labels
-from dcv.fitting.observing import Observation
-from dcv.fitting.refit import Refit
-from dcv.fitting.workspace import Workspace
+from dcv.fitting.refit import Observation, Refit
+from dcv.fitting.workload import Workspace
 from dcv.sharing.chains import Chain, grouped
 from dcv.sharing.stage import Stage, StagedFold, Uncopyable, first_stage
 from dcv.sharing.steps import is_skipped

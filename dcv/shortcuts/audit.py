@@ -9,12 +9,12 @@ import numpy as np
 
 from dcv.core.arrays import Array
 from dcv.core.model import task_of
-from dcv.fitting.caught import catching
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job, Report
 from dcv.fitting.refit import fit_on
 from dcv.fitting.responses import respond
-from dcv.fitting.workspace import Workspace
+from dcv.fitting.warning_log import catching
+from dcv.fitting.workload import Workspace
 from dcv.shortcuts.converged import converged_responses, noting_stalls
 from dcv.shortcuts.method import Claim, Refusal
 from dcv.shortcuts.recipe import family_of

@@ -13,13 +13,12 @@ from sklearn.utils import check_array
 from dcv.core.arrays import Array
 from dcv.core.model import final_step
 from dcv.core.outcome import Outcome
-from dcv.fitting.caught import Caught, WarningLog, catching
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job
-from dcv.fitting.observing import methods_to_call
-from dcv.fitting.refit import Refit
+from dcv.fitting.refit import Refit, methods_to_call
 from dcv.fitting.responses import respond
-from dcv.fitting.workspace import Workspace
+from dcv.fitting.warning_log import Caught, WarningLog, catching
+from dcv.fitting.workload import Workspace
 from dcv.shortcuts.recipe import family_of
 
 

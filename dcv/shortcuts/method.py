@@ -8,11 +8,11 @@ import numpy as np
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.outcome import Origin, Outcome
-from dcv.fitting.caught import catching
 from dcv.fitting.fold import target_of
 from dcv.fitting.job import Job, Report
-from dcv.fitting.observing import methods_to_call
-from dcv.fitting.workspace import Workspace
+from dcv.fitting.refit import methods_to_call
+from dcv.fitting.warning_log import catching
+from dcv.fitting.workload import Workspace
 from dcv.shortcuts.answers import SINGLE_TOLERANCE, TOLERANCE, Answer
 from dcv.shortcuts.blocks import Block, blocks
 from dcv.shortcuts.family import Family, Solver

@@ -10,8 +10,8 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import check_array
 
 from dcv.core.arrays import Array, IntArray
+from dcv.core.dataset import Target
 from dcv.core.rows import own_copy
-from dcv.core.target import Target
 from dcv.shortcuts.moments import Moments, Scaling
 from dcv.shortcuts.parameters import NoShortcut
 

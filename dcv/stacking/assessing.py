@@ -8,25 +8,24 @@ from typing import Any, Unpack
 import numpy as np
 
 from dcv.core.errors import counted, warn
-from dcv.core.failure import Failure
 from dcv.core.model import RESPONSE_METHODS, Model
 from dcv.core.options import RunKeywords
-from dcv.core.outcome import Outcome
+from dcv.core.outcome import Failure, Outcome
 from dcv.core.rows import take_rows
 from dcv.engine.collecting import Collector
-from dcv.engine.complaints import complain
+from dcv.engine.notices import complain
 from dcv.engine.plan import Plan
 from dcv.evaluation.evaluate import run_study
-from dcv.fitting.caught import catching, current_filters
 from dcv.fitting.job import Outputs, Round
 from dcv.fitting.responses import respond
+from dcv.fitting.warning_log import catching, current_filters
+from dcv.results.contents import Source, Study
 from dcv.results.record import Record
 from dcv.results.result import Result, study_of
-from dcv.results.study import Source, Study
 from dcv.stacking.features import Column
 from dcv.stacking.meta import Recipe
 from dcv.stacking.nesting import Nesting, fewer_folds, nest
-from dcv.stacking.pool import Pool, columns_for, recipe_for, source_of
+from dcv.stacking.oof_table import Pool, columns_for, recipe_for, source_of
 from dcv.stacking.refitting import for_any_meta_model, narrowed
 from dcv.stacking.weights import Truth
 

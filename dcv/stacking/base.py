@@ -6,8 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import TransformerMixin, is_classifier, is_regressor
-from sklearn.utils import Bunch
+from sklearn.base import (
+    BaseEstimator,
+    MetaEstimatorMixin,
+    TransformerMixin,
+    is_classifier,
+    is_regressor,
+)
+from sklearn.utils import Bunch, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -16,16 +22,75 @@ from dcv.core.arrays import Array
 from dcv.core.dataset import Dataset
 from dcv.core.errors import check_choice
 from dcv.core.model import Model, Params
+from dcv.core.options import RunOptionsMixin
 from dcv.core.rows import own_copy
 from dcv.core.splitting import choose_splitter
-from dcv.engine.estimator_options import RunOptionsMixin
 from dcv.engine.inner_groups import with_groups
 from dcv.engine.randomness import Chance
 from dcv.stacking.features import choose_method
-from dcv.stacking.members import WithMembers
 from dcv.stacking.meta import MetaModel, Recipe, default_estimator, explain_refused_weights
 from dcv.stacking.training import Trained, Training
 from dcv.stacking.weights import Weighting
+
+
+class WithMembers(MetaEstimatorMixin, BaseEstimator):
+    """Setting a parameter may not fail on a malformed ``estimators``; only ``fit`` complains."""
+
+    estimators: Any
+
+    @property
+    def named_estimators(self) -> Any:
+        """The unfitted base models by name."""
+        return Bunch(**dict(self.estimators))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params: dict[str, Any] = super().get_params(deep=deep)
+        for name, member in self._members().items() if deep else ():
+            inner = member.get_params() if hasattr(member, "get_params") else {}
+            params |= {name: member} | {f"{name}__{key}": value for key, value in inner.items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        self.estimators = params.pop("estimators", self.estimators)
+        if params.keys() & self._members().keys():
+            self.estimators = [(name, params.pop(name, old)) for name, old in self.estimators]
+        super().set_params(**params)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        members = [m for m in self._members().values() if hasattr(m, "__sklearn_tags__")]
+        for tag in ("allow_nan", "sparse", "pairwise") if members else ():
+            setattr(
+                tags.input_tags, tag, all(getattr(get_tags(m).input_tags, tag) for m in members)
+            )
+        return tags
+
+    def _members(self) -> dict[str, Any]:
+        pairs = self.estimators
+        is_valid = isinstance(pairs, list) and all(
+            isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], str)
+            for pair in pairs
+        )
+        return dict(pairs) if is_valid else {}
+
+    def _checked_members(self) -> dict[str, Any]:
+        """Those that are not dropped."""
+        members = self._members()
+        if not members:
+            raise ValueError(
+                "Invalid 'estimators' attribute, 'estimators' should be a non-empty list of "
+                "(name, estimator) tuples."
+            )
+        names = [name for name, _ in self.estimators]
+        if len(members) < len(names):
+            raise ValueError(f"Names provided are not unique: {names}")
+        if unusable := [n for n in names if "__" in n or n in self.get_params(deep=False)]:
+            raise ValueError(f"Estimator names must not contain __ or be a parameter: {unusable}")
+        kept = {name: member for name, member in members.items() if member != "drop"}
+        if not kept:
+            raise ValueError("All estimators are dropped; keep at least one.")
+        return kept
 
 
 def final_has(method: str) -> Callable[[Any], bool]:

@@ -10,13 +10,13 @@ from dcv.core.errors import check_choice
 from dcv.core.model import RESPONSE_METHODS
 from dcv.core.options import RunKeywords
 from dcv.fitting.responses import respond
+from dcv.results.contents import Study
 from dcv.results.oof import for_new_rows, labelled
 from dcv.results.result import Result, study_of
-from dcv.results.study import Study
 from dcv.stacking.estimators import StackingClassifier, StackingRegressor
 from dcv.stacking.features import Column
 from dcv.stacking.meta import MetaModel, Recipe
-from dcv.stacking.pool import Pool, columns_for, recipe_for, source_of
+from dcv.stacking.oof_table import Pool, columns_for, recipe_for, source_of
 from dcv.stacking.refitting import narrowed, refit
 from dcv.stacking.weights import Truth
 

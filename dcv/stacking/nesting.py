@@ -8,7 +8,7 @@ import numpy as np
 
 from dcv.core.arrays import Array, IntArray, Ragged
 from dcv.core.splits import Splits
-from dcv.results.study import Study
+from dcv.results.contents import Study
 
 _MOST_FOLDS_TO_PAIR = 50
 _MERGED_FOLDS = 10

@@ -21,7 +21,7 @@ from dcv.fitting.job import Outputs, Round
 from dcv.fitting.workload import Workload
 from dcv.stacking.features import Column
 from dcv.stacking.meta import MetaModel, Recipe
-from dcv.stacking.pool import Pool
+from dcv.stacking.oof_table import Pool
 from dcv.stacking.refitting import fitted_models, for_any_meta_model, narrowed, refit, refit_round
 from dcv.stacking.weights import Truth
 

@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 
 from dcv.core.arrays import Array, FloatArray, IntArray, Ragged
+from dcv.core.dataset import Target
 from dcv.core.model import Params
-from dcv.core.target import Target
 from dcv.fitting.responses import aligned
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dcv.core.options import StorePath
-from dcv.store.packing import Packed, pack
-from dcv.store.unpacking import unpack
+from dcv.store.codec import Packed, pack, unpack
 
 FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"dcv\0")

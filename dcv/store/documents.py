@@ -8,13 +8,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from dcv.core.arrays import IntArray, Ragged, offsets_of
-from dcv.core.failure import Failure
-from dcv.core.outcome import Origin, Outcome
+from dcv.core.outcome import Failure, Origin, Outcome, Tally
 from dcv.core.splits import Splits
-from dcv.core.tally import Tally
-from dcv.fitting.caught import Caught
+from dcv.fitting.warning_log import Caught
+from dcv.store.codec import pack
 from dcv.store.database import Database, address_of
-from dcv.store.packing import pack
 
 Document = dict[str, Any]
 

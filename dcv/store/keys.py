@@ -15,8 +15,8 @@ from dcv.fitting.cloning import Template
 from dcv.fitting.job import Round
 from dcv.fitting.workload import Workload
 from dcv.scoring.metric import Metric
+from dcv.store.code_hash import core_versions
 from dcv.store.fingerprint import Fingerprinter, NoFingerprint
-from dcv.store.libraries import core_versions
 
 _DISPLAY_SETTINGS = ("display", "print_changed_only")
 

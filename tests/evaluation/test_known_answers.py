@@ -19,8 +19,7 @@ from dcv.core.splitting import make_splits
 from dcv.fitting.batch import Batch, run_batch
 from dcv.fitting.job import Job, Outputs, Round
 from dcv.fitting.refit import Refit
-from dcv.fitting.workload import Workload
-from dcv.fitting.workspace import Workspace
+from dcv.fitting.workload import Workload, Workspace
 from dcv.results.record import Record
 from tests.learners import refit_loop
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import make_scorer
 
-from dcv.scheduler import progress
+from dcv.execution import progress
 from tests.results.runs import Believes, Says, beliefs, interrupted, noisy, run
 
 

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import average_precision_score, get_scorer_names, roc_auc_score
 
 from dcv.core.arrays import Ragged
-from dcv.core.target import Target
-from dcv.results.study import weighted
+from dcv.core.dataset import Target
+from dcv.results.contents import weighted
 from dcv.scoring.formulas import FORMULAS, range_of
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions

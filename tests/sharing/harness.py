@@ -17,8 +17,7 @@ from dcv.core.splits import Splits
 from dcv.fitting.batch import Batch, run_batch
 from dcv.fitting.job import Job, Outputs, Round
 from dcv.fitting.refit import Refit
-from dcv.fitting.workload import Workload
-from dcv.fitting.workspace import Workspace
+from dcv.fitting.workload import Workload, Workspace
 from dcv.scoring.metric import parse_scoring
 from dcv.sharing.grouping import fitting_methods
 

@@ -17,7 +17,7 @@ from dcv.core.outcome import Origin
 from dcv.core.rows import take_rows
 from dcv.core.splits import Splits
 from dcv.engine.plan import Plan
-from dcv.engine.running import run_plan
+from dcv.engine.run import run_plan
 from dcv.fitting.job import Outputs, Round
 from dcv.fitting.workload import Workload
 from dcv.shortcuts.costs import Cost

@@ -48,7 +48,7 @@ def wait_until(condition):
 
 def kill_drivers(store, times):
     """Forks drivers that commit without pause, and kills each. Runs in a process of its own."""
-    from dcv.scheduler import in_process
+    from dcv.execution import executor as in_process
     from dcv.store import writer
 
     writer._SHARE_OF_TIME, in_process._SECONDS_BETWEEN_REPORTS = 1.0, 0.0
@@ -92,7 +92,7 @@ class Stalls(Mean):
 
 def test_what_has_arrived_is_saved_although_the_driver_is_stuck_in_a_fit(store, log):
     call = f"dcv.evaluate(Stalls(log={str(log)!r}), X, Y, cv='loo', n_jobs=1, store={str(store)!r})"
-    report_every_fit = "import dcv.scheduler.in_process as p; p._SECONDS_BETWEEN_REPORTS = 0"
+    report_every_fit = "import dcv.execution.executor as p; p._SECONDS_BETWEEN_REPORTS = 0"
     with python("-c", f"from {__name__} import *; {report_every_fit}; {call}") as driver:
         try:
             wait_until(lambda: len(logged_fits(log)) == 301)
@@ -132,7 +132,7 @@ def test_sums_for_new_rows_are_restored_although_another_driver_cut_in(store, mo
 
     first = call()
     with monkeypatch.context() as patch:  # as if it had begun before the first had saved anything
-        patch.setattr("dcv.store.restoring.Finder.restore", lambda *_: ())
+        patch.setattr("dcv.store.restore.Finder.restore", lambda *_: ())
         call(pilot=2)
     with closing(sqlite3.connect(store)) as database, database:  # and had saved sooner
         of_second = "SELECT outcome FROM entries WHERE run = 2"
@@ -205,7 +205,7 @@ def test_a_store_that_stays_locked_costs_fits_and_not_the_run(store, monkeypatch
 
 def test_each_load_during_a_run_is_a_true_part_of_it(store, monkeypatch):
     monkeypatch.setattr("dcv.store.writer._SHARE_OF_TIME", 1.0)
-    monkeypatch.setattr("dcv.scheduler.in_process._SECONDS_BETWEEN_REPORTS", 0.02)
+    monkeypatch.setattr("dcv.execution.executor._SECONDS_BETWEEN_REPORTS", 0.02)
     store.touch()
     counts = []
     with ThreadPoolExecutor(1) as pool, warnings.catch_warnings(action="ignore"):

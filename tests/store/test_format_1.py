@@ -16,9 +16,9 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import dcv
 from dcv.store import documents
+from dcv.store.codec import _BUILDERS
 from dcv.store.database import Database
 from dcv.store.documents import Saved
-from dcv.store.unpacking import _BUILDERS
 from tests.learners import Mean, numbered_rows
 from tests.store.checks import ROOT, assert_same, assert_same_numbers
 from tests.store.test_packing import COLUMNS, SCALARS

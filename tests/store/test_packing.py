@@ -13,8 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
-from dcv.store.packing import Packed, pack
-from dcv.store.unpacking import unpack
+from dcv.store.codec import Packed, pack, unpack
 from tests.store.checks import assert_same
 
 DAYS = pd.date_range("2020-10-24", periods=3, unit="us")

@@ -12,7 +12,7 @@ from dcv.reporting.charts.chart import WIDE, Chart
 from dcv.reporting.charts.grid import label_cells
 from dcv.reporting.subject import NothingToShow, Subject
 from dcv.reporting.wording import MISSING
-from dcv.results.study import Study
+from dcv.results.contents import Study
 
 _MOST_MODELS = 12
 _MOST_OUTPUTS = 20

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.splits import Splits
 from dcv.reporting.charts.chart import BLUE, WIDE, Chart
-from dcv.results.study import Study
+from dcv.results.contents import Study
 
 _MOST_SPLITS = 25
 _MOST_SAMPLES = 600

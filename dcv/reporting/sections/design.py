@@ -9,8 +9,8 @@ from dcv.reporting import charts
 from dcv.reporting.blocks import Block, Text, picture
 from dcv.reporting.subject import Subject
 from dcv.reporting.wording import listed
+from dcv.results.contents import Study
 from dcv.results.inference.layout import follows_time, independent_units
-from dcv.results.study import Study
 from dcv.scoring import one_class
 
 

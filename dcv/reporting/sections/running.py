@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dcv.core.errors import counted
-from dcv.core.failure import Failure
+from dcv.core.outcome import Failure
 from dcv.reporting import charts
 from dcv.reporting.blocks import Block, Column, Fold, Text, aside, long_table, picture
 from dcv.reporting.subject import Subject

@@ -10,7 +10,7 @@ from dcv.reporting.answers import Answers, output_names
 from dcv.reporting.blocks import Block, Column, Table, Text, aside
 from dcv.reporting.subject import Subject
 from dcv.reporting.wording import figures, shortened
-from dcv.results.study import Study
+from dcv.results.contents import Study
 
 _MOST_SAMPLES = 15
 

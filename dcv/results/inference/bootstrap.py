@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray
+from dcv.execution.progress import Progress
+from dcv.results.contents import Study
 from dcv.results.inference.pool import Pool
-from dcv.results.study import Study
-from dcv.scheduler.progress import Progress
 from dcv.scoring.metric import Metric
 from dcv.scoring.reweighting import Reweighting
 

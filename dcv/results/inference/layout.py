@@ -8,7 +8,7 @@ import pandas as pd
 from dcv.core.arrays import BoolArray, IntArray
 from dcv.core.errors import warn
 from dcv.core.splits import Splits
-from dcv.results.study import Study
+from dcv.results.contents import Study
 from dcv.scoring.formulas import is_mean_of_rows, is_undefined_on_one_row, ranks_rows
 from dcv.scoring.metric import Metric
 

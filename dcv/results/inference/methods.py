@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray
+from dcv.execution.progress import Progress
+from dcv.results.contents import Study
 from dcv.results.inference import layout
 from dcv.results.inference.bootstrap import N_RESAMPLES, Bootstrap, shown_progress
 from dcv.results.inference.intervals import (
@@ -27,8 +29,6 @@ from dcv.results.inference.intervals import (
 )
 from dcv.results.inference.pool import Pool
 from dcv.results.scores import check_replayable, score_sets, split_scores
-from dcv.results.study import Study
-from dcv.scheduler.progress import Progress
 from dcv.scoring.formulas import is_mean_of_rows, range_of
 from dcv.scoring.metric import Metric
 

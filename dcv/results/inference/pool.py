@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from dcv.core.arrays import BoolArray, IntArray, Ragged
+from dcv.results.contents import Study
 from dcv.results.inference import layout
-from dcv.results.study import Study
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 

@@ -1,0 +1,265 @@
+"""What the searches have in common: try the candidates, refit the best, and predict with it."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.pipeline import FeatureUnion
+from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import process_routing
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from dcv.compat.arguments import check_arguments
+from dcv.compat.callbacks import (
+    CallbackSupportMixin,
+    reporting_fit,
+    reporting_refit,
+    reporting_search,
+    with_callbacks,
+)
+from dcv.compat.cv_setup import Conduct, Settings, Trial
+from dcv.compat.metadata import Metadata, is_routing, router_of, scorer_of
+from dcv.compat.score_matrix import ErrorScore, ScoreSheet
+from dcv.compat.scorers import Scorers
+from dcv.compat.search_results import search_results
+from dcv.core.options import RunOptionsMixin
+from dcv.core.splits import Splits
+from dcv.engine.inner_groups import with_groups
+from dcv.fitting.job import Outputs
+
+
+def check_refits(search: Any, wanted: str) -> None:
+    if not search.refit:
+        raise AttributeError(
+            f"This {type(search).__name__} instance was initialized with `refit=False`. {wanted} "
+            "is available only after refitting on the best parameters, which are in `best_params_`."
+        )
+
+
+def _best_has(name: str) -> Callable[[Any], bool]:
+    """Raises AttributeError with the reason, which ``available_if`` shows as the cause."""
+
+    def check(search: Any) -> bool:
+        check_refits(search, name)
+        getattr(getattr(search, "best_estimator_", search.estimator), name)
+        return True
+
+    return check
+
+
+def _delegated(name: str) -> Any:
+    def method(self: Any, X: Any) -> Any:
+        check_is_fitted(self)
+        return getattr(self.best_estimator_, name)(X)
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"Call ``{name}`` of ``best_estimator_``."
+    return available_if(_best_has(name))(method)
+
+
+class ActsAsBestEstimator:
+    estimator: Any
+    best_estimator_: Any
+
+    predict = _delegated("predict")
+    predict_proba = _delegated("predict_proba")
+    predict_log_proba = _delegated("predict_log_proba")
+    decision_function = _delegated("decision_function")
+    score_samples = _delegated("score_samples")
+    transform = _delegated("transform")
+    inverse_transform = _delegated("inverse_transform")
+
+    @property
+    def classes_(self) -> Any:
+        """The labels that ``best_estimator_`` was fitted on."""
+        check_refits(self, "classes_")
+        return self.best_estimator_.classes_
+
+    @property
+    def n_features_in_(self) -> Any:
+        """The number of features that ``best_estimator_`` was fitted on."""
+        return self.best_estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Any:
+        """The names of the features that ``best_estimator_`` was fitted on."""
+        return self.best_estimator_.feature_names_in_
+
+    def _sk_visual_block_(self) -> Any:
+        """In a notebook, draw the best estimator once there is one."""
+        role = "best_estimator_" if hasattr(self, "best_estimator_") else "estimator"
+        shown = getattr(self, role)
+        return FeatureUnion([(f"{role}: {type(shown).__name__}", shown)])._sk_visual_block_()
+
+    def __sklearn_tags__(self) -> Any:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)  # type: ignore[misc]
+        for name in ("estimator_type", "classifier_tags", "regressor_tags"):
+            setattr(tags, name, copy.deepcopy(getattr(inner, name)))
+        tags.input_tags.pairwise = inner.input_tags.pairwise
+        tags.input_tags.sparse = inner.input_tags.sparse
+        tags.target_tags.multi_output = inner.target_tags.multi_output
+        return tags
+
+
+class Search(
+    RunOptionsMixin,
+    ActsAsBestEstimator,
+    MetaEstimatorMixin,
+    CallbackSupportMixin,
+    BaseEstimator,
+    ABC,
+):
+    scoring: Any
+    refit: Any
+    cv: Any
+    verbose: int
+    error_score: ErrorScore
+    return_train_score: bool
+
+    @abstractmethod
+    def _candidates(self, y: Any) -> list[Settings]: ...
+
+    @with_callbacks  # type: ignore[untyped-decorator]
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Cross-validate every candidate, and refit the best on all the data.
+
+        ``params`` go to the estimator's ``fit``, but ``groups`` to the splitter, and
+        ``sample_weight`` to the scorers too. With metadata routing each gets what it requests.
+        """
+        check_arguments(type(self).__name__, self.get_params(deep=False))
+        scorers = self._scorers()
+        if scorers.are_several:
+            self._check_refit_names_one([metric.name for metric in scorers.metrics])
+        candidates = self._candidates(y)
+        trial = self._trial(X, y, scorers, Metadata.of_search(self, scorers, params), candidates)
+        with reporting_fit(self, X, y, params) as root:
+            with reporting_search(self, root, trial) as observed:
+                records = observed.run(trial.outputs(train_scores=self.return_train_score))
+            sheet = ScoreSheet.of(records, scorers, self.error_score)
+            self._conclude(sheet, scorers, candidates, trial)
+            if self.refit:
+                self._refit(trial, root)
+        return self
+
+    def score(self, X: Any, y: Any = None, **params: Any) -> Any:
+        """Score ``best_estimator_`` on these rows by the metric that chose it."""
+        check_refits(self, "score")
+        check_is_fitted(self)
+        if params and not is_routing():
+            raise ValueError(
+                f"Passing {sorted(params)} to score is only supported if metadata routing is on: "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
+        if self.multimetric_ and callable(self.refit):
+            raise ValueError("With several metrics, score needs refit to name one of them.")
+        params = process_routing(self, "score", **params).scorer["score"]
+        if isinstance(self.scorer_, dict):
+            params = process_routing(self._scorers().combined, "score", **params)[self.refit].score
+            return self.scorer_[self.refit](self.best_estimator_, X, y, **params)
+        score = self.scorer_(self.best_estimator_, X, y, **params)
+        return score[self.refit] if self.multimetric_ else score
+
+    def get_metadata_routing(self) -> Any:
+        """How metadata is routed to the estimator, the scorers and the splitter."""
+        return router_of(self, self.estimator, self.cv, self._scorers())
+
+    @property
+    def _splits_by_group(self) -> bool:
+        """Whether the estimator splits by group, so that an outer loop should pass them in."""
+        return bool(with_groups({}, self.estimator, groups=()))
+
+    def _scorers(self) -> Scorers:
+        return Scorers.of(self.estimator, self.scoring, poolable=True)
+
+    def _trial(
+        self, X: Any, y: Any, scorers: Scorers, metadata: Metadata, candidates: list[Settings]
+    ) -> Trial:
+        if not candidates:
+            raise ValueError("No fits were performed: there are no candidates to search.")
+        conduct = Conduct(self._run_options(), self.verbose, self.error_score)
+        trial = Trial.of(self.estimator, X, y, self.cv, scorers, metadata, conduct, candidates)
+        _check_number_of_splits(trial, metadata)
+        if self.verbose:
+            n_splits, n_candidates = len(trial.splits), len(candidates)
+            print(
+                f"Fitting {n_splits} folds for each of {n_candidates} candidates, "
+                f"totalling {n_splits * n_candidates} fits"
+            )
+        return trial
+
+    def _conclude(
+        self, sheet: ScoreSheet, scorers: Scorers, candidates: list[Settings], trial: Trial
+    ) -> None:
+        are_several = scorers.are_several or list(sheet.names) != ["score"]
+        if are_several:
+            self._check_refit_names_one(sheet.names)
+        results = search_results(sheet, candidates, trial.workload, self.return_train_score)
+        if callable(self.refit):
+            self.best_index_ = _checked_index(self.refit(results), len(candidates))
+        elif self.refit or not are_several:
+            means = results[f"mean_test_{self.refit if are_several else 'score'}"]
+            self.best_index_ = _winner(means, sheet, trial)
+            self.best_score_ = means[self.best_index_]
+        if self.refit or not are_several:
+            self.best_params_ = candidates[self.best_index_]
+        named = {metric.name: scorer_of(metric, self.estimator) for metric in scorers.metrics}
+        self.scorer_ = named if scorers.are_several else named["score"]
+        self.cv_results_, self.multimetric_ = results, are_several
+        self.n_splits_ = len(trial.splits)
+
+    def _check_refit_names_one(self, names: Sequence[str]) -> None:
+        if not (self.refit is False or callable(self.refit) or self.refit in names):
+            raise ValueError(
+                "For multi-metric scoring, the parameter refit must be set to a scorer key or a "
+                f"callable to refit the best, or else to False. {self.refit!r} was passed, and "
+                f"the keys are {list(names)}."
+            )
+
+    def _refit(self, trial: Trial, root: Any) -> None:
+        """Here, with every core, unless a cluster was named for the work."""
+        best = trial.workload.models[self.best_index_]
+        workload = replace(trial.workload, models=(best,), metrics=())
+        options = replace(
+            self._run_options(), n_jobs=1, store=None, shortcuts="off", progress=False
+        )
+        trial = reporting_refit(
+            self, root, replace(trial, workload=workload, conduct=Conduct(options))
+        )
+        (record,) = trial.run(Outputs(fitted=True), Splits.refit(trial.splits.n_samples))
+        self.best_estimator_ = trial.handed_back(record.fitted[0])
+        self.refit_time_ = float(record.fit_seconds[0])
+
+
+def _check_number_of_splits(trial: Trial, metadata: Metadata) -> None:
+    if not hasattr(trial.splitter, "get_n_splits"):
+        return
+    data = trial.workload.data
+    params = {"groups": data.groups} if metadata.split is None else metadata.split
+    if (expected := trial.splitter.get_n_splits(data.X, data.y, **params)) != len(trial.splits):
+        raise ValueError(
+            "cv.split and cv.get_n_splits return inconsistent results. "
+            f"Expected {expected} splits, got {len(trial.splits)}."
+        )
+
+
+def _checked_index(index: Any, n_candidates: int) -> Any:
+    if not isinstance(index, Integral):
+        raise TypeError(f"best_index_ returned is not an integer: refit gave {index!r}.")
+    if not 0 <= int(index) < n_candidates:
+        raise IndexError(f"best_index_ index out of range: refit gave {index} of {n_candidates}.")
+    return index
+
+
+def _winner(means: Any, sheet: ScoreSheet, trial: Trial) -> Any:
+    known = np.flatnonzero(~np.isnan(means))
+    if len(known):
+        return known[means[known].argmax()]
+    failure = next((failure for record in sheet.records for failure in record.failures), None)
+    cause = f"the first failure was {failure.message}" if failure else trial.why_undefined()
+    raise ValueError(f"Every candidate's score is NaN, so none is best: {cause}")

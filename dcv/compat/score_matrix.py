@@ -1,0 +1,140 @@
+"""A run's scores and times as matrices, with failures reported as scikit-learn reports them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from sklearn.exceptions import FitFailedWarning
+
+from dcv.compat.scorers import Scorers
+from dcv.core.arrays import FloatArray
+from dcv.core.dataset import Target
+from dcv.core.errors import warn
+from dcv.core.outcome import Failure
+from dcv.fitting.workload import Workload
+from dcv.results.record import Record
+from dcv.scoring.metric import Metric
+from dcv.scoring.replay import NOT_A_NUMBER
+
+ErrorScore = float | str
+
+_CAUSES_SHOWN = 5
+_REMEDY = "Pass error_score='raise' to stop at the first failure."
+
+
+def report_failures(records: Sequence[Record], error_score: ErrorScore) -> None:
+    """Warn once of failed fits and once of failed scores. Raise if no fit succeeded."""
+    failures = [f for record in records for f in sorted(record.failures, key=lambda f: f.split)]
+    unfitted = [failure for failure in failures if failure.in_fit]
+    n_fits = sum(len(record.splits) for record in records)
+    if len(unfitted) == n_fits:
+        raise ValueError(
+            f"\nAll the {n_fits} fits failed. Either the data does not suit it, or your model is "
+            f"misconfigured. {_REMEDY}\n{_causes(unfitted, 'fits')}"
+        )
+    if unfitted:
+        warn(
+            f"\n{len(unfitted)} fits failed out of a total of {n_fits}.\nThe score on these "
+            f"train-test partitions for these parameters will be set to {error_score}. {_REMEDY}\n"
+            + _causes(unfitted, "fits"),
+            FitFailedWarning,
+        )
+    report_unscored([failure for failure in failures if not failure.in_fit], error_score)
+
+
+def report_unscored(failures: Sequence[Failure], error_score: ErrorScore) -> None:
+    for failure in failures:
+        if NOT_A_NUMBER in failure.message:  # a faulty scorer, which no error_score covers
+            raise failure.exception()
+    if failures:
+        warn(
+            "Scoring failed. The score on this train-test partition for these parameters will be "
+            f"set to {error_score}. Details: \n{_causes(failures, 'scores')}"
+        )
+
+
+def _causes(failures: Iterable[Failure], what: str) -> str:
+    counts = Counter(failure.traceback or failure.message for failure in failures)
+    shown = [
+        f"\n{count} {what} failed with the following error:\n{cause}"
+        for cause, count in counts.most_common(_CAUSES_SHOWN)
+    ]
+    others = len(counts) - len(shown)
+    return "".join(shown) + (f"\nand there are {others:,} other causes" if others else "")
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreSheet:
+    """Each matrix has a row per record and a column per split."""
+
+    records: Sequence[Record]
+    names: Sequence[str]
+    error_score: ErrorScore
+
+    @classmethod
+    def of(cls, records: Sequence[Record], scorers: Scorers, error_score: ErrorScore) -> Self:
+        """Reports the failures. A lone scorer that returns a dict gives a name per key."""
+        report_failures(records, error_score)
+        names = [metric.name for metric in scorers.metrics]
+        found = list(dict.fromkeys(name for record in records for name in record.scores))
+        if not scorers.are_several:
+            return cls(records, found or names, error_score)
+        check_no_dict(found, names)
+        return cls(records, names, error_score)
+
+    @property
+    def fit_seconds(self) -> FloatArray:
+        return np.array([record.fit_seconds for record in self.records])
+
+    @property
+    def score_seconds(self) -> FloatArray:
+        return np.array([record.score_seconds for record in self.records])
+
+    def test(self, name: str = "score") -> FloatArray:
+        return np.array([self._row(record, record.scores, name) for record in self.records])
+
+    def train(self, name: str = "score") -> FloatArray:
+        return np.array([self._row(record, record.train_scores, name) for record in self.records])
+
+    def pooled(self, metric: Metric, workload: Workload) -> FloatArray:
+        """A score per record. One that lacks a split cannot be compared, and counts as failed."""
+        scores, failures = np.empty(len(self.records)), []
+        for at, record in enumerate(self.records):
+            if not record.done.all():
+                scores[at] = self.error_score
+                continue
+            try:
+                scores[at] = pooled_score(record, metric, workload.data.target)
+            except Exception as error:
+                if self.error_score == "raise":
+                    raise
+                scores[at] = self.error_score
+                failures.append(Failure.of(error, 0, metric=metric.name))
+        report_unscored(failures, self.error_score)
+        return scores
+
+    def _row(self, record: Record, scores: Mapping[str, FloatArray], name: str) -> FloatArray:
+        row = np.array(scores[name]) if name in scores else np.full(len(record.splits), np.nan)
+        for failure in record.failures:
+            concerns_it = failure.metric == name or failure.metric not in self.names
+            # A scorer may have failed on only one of the training and the test rows.
+            if concerns_it and np.isnan(row[failure.split]):
+                row[failure.split] = self.error_score
+        return row
+
+
+def pooled_score(record: Record, metric: Metric, target: Target) -> float:
+    scores = record.predictions(target).pooled().score(metric)
+    if scores.errors:
+        raise scores.errors[0]
+    return float(scores.values[0])
+
+
+def check_no_dict(found: Sequence[str], expected: Sequence[str] = ("score",)) -> None:
+    if strays := [name for name in found if name not in expected]:
+        raise ValueError(
+            f"{NOT_A_NUMBER}, got a dict with the keys {strays} instead. Only cross_validate and "
+            "the searches take such a scorer, and only as their one scorer."
+        )

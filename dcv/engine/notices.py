@@ -1,0 +1,72 @@
+"""Telling the user of failed fits and missed shortcuts: during a long run, and at its end."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from sklearn.exceptions import FitFailedWarning
+
+from dcv.core.errors import counted, warn
+from dcv.core.outcome import Failure, Outcome
+from dcv.engine.plan import Plan
+from dcv.execution.progress import Progress
+from dcv.shortcuts.planner import is_near_miss
+
+_MOST_REMARKS = 8
+_MANY_SPLITS = 100
+
+
+class Commentary:
+    """A short run says nothing here, since its warnings and its result come soon enough."""
+
+    def __init__(self, plan: Plan, progress: Progress) -> None:
+        self._plan, self._progress = plan, progress
+        self._failures: dict[int, str] = {}
+        self._said: set[str] = set()
+
+    def observe(self, outcome: Outcome) -> None:
+        if outcome.failures:
+            first = outcome.failures[0]
+            message = first.message.partition("\n")[0]
+            self._failures.setdefault(outcome.model, f"failed on split {first.split}: {message}")
+
+    def speak(self, notes: Mapping[int, str]) -> None:
+        if len(self._said) >= _MOST_REMARKS or not self._progress.has_long_to_go:
+            return
+        remarks = list(self._failures.items())
+        if self._plan.n_splits >= _MANY_SPLITS:
+            remarks += [(model, note) for model, note in notes.items() if is_near_miss(note)]
+        for model, remark in remarks:
+            if remark not in self._said and len(self._said) < _MOST_REMARKS:
+                self._said.add(remark)
+                self._progress.remark(f"{self._plan.workload.models[model].name}: {remark}")
+
+
+_CAUSES_SHOWN = 5
+
+NamedFailure = tuple[str, Failure]
+
+
+def complain(failures: Iterable[NamedFailure], n_fits: int, advice: str) -> None:
+    """Warn of failures, each with its model's name, or raise if no fit succeeded."""
+    ordered = sorted(failures, key=lambda named: named[1].split)
+    lost = [(name, failure) for name, failure in ordered if failure.kind != "scoring"]
+    unscored = [(name, failure) for name, failure in ordered if failure.kind == "scoring"]
+    if lost and len(lost) == n_fits:
+        message = f"All the {n_fits} fits failed.\n{_causes(lost)}"
+        raise ValueError(message) from lost[0][1].exception()
+    if lost:
+        failed = f"{counted(len(lost), 'fit')} failed out of a total of {n_fits:,}"
+        warn(f"{failed}. {advice}\n{_causes(lost)}", FitFailedWarning)
+    if unscored:
+        failed = f"Scoring failed {counted(len(unscored), 'time')}, and those scores are missing"
+        warn(f"{failed}. {advice}\n{_causes(unscored)}")
+
+
+def _causes(failures: list[NamedFailure]) -> str:
+    counts = Counter((name, failure.metric, failure.message) for name, failure in failures)
+    lines = [
+        f"  {name}{f', {metric}' if metric else ''}, {counted(count, 'split')}: {message}"
+        for (name, metric, message), count in counts.most_common(_CAUSES_SHOWN)
+    ]
+    others = len(counts) - len(lines)
+    return "\n".join(lines + ([f"  and {others:,} more"] if others else []))

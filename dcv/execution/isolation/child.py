@@ -1,0 +1,90 @@
+"""The process in which isolated fits run. It may die at any moment, so it reports every stride."""
+
+import faulthandler
+import os
+import pickle
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from time import perf_counter
+
+import cloudpickle
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from dcv.core.arrays import Array
+from dcv.core.outcome import Failure
+from dcv.execution.environment import why_unusable
+from dcv.execution.payload import Label
+from dcv.fitting.batch import Batch, run_batch
+from dcv.fitting.workload import Workspace
+
+BEGUN, FINISHED = 1, 2
+_LARGEST_TRANSCRIPT = 50_000_000
+
+
+def serve(keeper: Connection, label: Label, content: Array, last_words: Connection) -> None:
+    """For each batch sends BEGUN, a pickled reply per stride, and FINISHED or a ``Failure``."""
+    _prepare_to_die(last_words)
+    np.random.seed()  # every fork would otherwise draw the same "random" numbers
+    try:
+        workspace = Workspace(label.unpack(content))
+    except Exception as error:
+        keeper.send(why_unusable(error))
+        return
+    with suppress(EOFError, OSError):
+        while True:
+            batch = pickle.loads(keeper.recv_bytes())
+            with spare_cores(batch):
+                keeper.send(BEGUN)
+                for message in _run(workspace, batch):
+                    sys.stdout.flush()
+                    keeper.send(message)
+
+
+def spare_cores(batch: Batch) -> AbstractContextManager[object]:
+    """Lets BLAS and OpenMP use the batch's threads, where it has more than a worker's one."""
+    return threadpool_limits(batch.threads) if (batch.threads or 1) > 1 else nullcontext()
+
+
+def _run(workspace: Workspace, batch: Batch) -> Iterator[bytes | Failure | int]:
+    deadline, size = perf_counter() + batch.seconds, 0
+    for stride in batch.strides():
+        reply = _reply(workspace, replace(batch, jobs=[stride]))
+        yield reply
+        if isinstance(reply, Failure):
+            return
+        size += len(reply)
+        if perf_counter() > deadline or size > _LARGEST_TRANSCRIPT:
+            break
+    yield FINISHED
+
+
+def _reply(workspace: Workspace, batch: Batch) -> bytes | Failure:
+    try:
+        (reply,) = run_batch(workspace, batch)
+    except BaseException as error:
+        return Failure.of(error, 0)
+    try:
+        return bytes(cloudpickle.dumps(reply))
+    except Exception as error:
+        return unpicklable(error)
+
+
+def unpicklable(error: Exception) -> Failure:
+    failure = Failure.of(error, 0, in_fit=False)
+    message = f"The fitted model or its extract does not survive pickling. {failure.message}"
+    return replace(failure, message=message)
+
+
+def _prepare_to_die(last_words: Connection) -> None:
+    """Leave a traceback behind, and be the kernel's first choice when memory runs out."""
+    if os.name == "posix":
+        faulthandler.enable(last_words.fileno(), all_threads=False)
+        faulthandler.register(signal.SIGTERM, last_words.fileno(), all_threads=False, chain=True)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")

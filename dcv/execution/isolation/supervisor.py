@@ -1,0 +1,193 @@
+"""The process that watches isolated fits: ``python -m dcv.execution.isolation.supervisor``.
+
+It holds the libraries and the parcel and runs none of the user's code, so it can always act, and
+it forks a new fitter in milliseconds. Requests and answers are pickles on its standard streams.
+It takes the fitter with it when its caller goes, however that went.
+"""
+
+import importlib
+import math
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from typing import Any
+
+import psutil
+
+from dcv.core.arrays import Array
+from dcv.core.outcome import Failure, FailureKind
+from dcv.execution.isolation import child as fitter
+from dcv.execution.messages import Lost, Transcript
+from dcv.execution.payload import Label
+
+_START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+_SECONDS_BETWEEN_LOOKS = 0.05
+_SENT_FROM_OUTSIDE = {"SIGTERM", "SIGKILL", "SIGINT", "SIGHUP"}
+
+
+class _Fitter:
+    """One child process, for as long as it lives."""
+
+    def __init__(self, label: Label, content: Array) -> None:
+        context: Any = multiprocessing.get_context(_START_METHOD)
+        self.pipe, its_end = context.Pipe()
+        self._last_words, its_words = context.Pipe(duplex=False)
+        self._process = context.Process(
+            target=fitter.serve, args=(its_end, label, content, its_words)
+        )
+        self._process.start()
+        its_end.close()
+        its_words.close()
+        self._usage = psutil.Process(self._process.pid)
+
+    @property
+    def is_alive(self) -> bool:
+        return bool(self._process.is_alive())
+
+    def memory(self) -> int:
+        with suppress(psutil.Error):
+            return int(self._usage.memory_info().rss)
+        return 0
+
+    def stop(self) -> None:
+        with suppress(psutil.Error):
+            for child in self._usage.children(recursive=True):
+                child.kill()
+        self._process.terminate()  # on which it writes down where it was
+        self._process.join(0.2)
+        self._process.kill()
+        self._process.join()
+
+    def ended_for(self, kind: FailureKind, message: str) -> Transcript:
+        self.stop()
+        return Transcript((), self._failure(kind, message))
+
+    def post_mortem(self) -> Transcript:
+        self._process.join(5)  # its pipe closes a moment before it has a status
+        self.stop()
+        status = self._process.exitcode
+        if status >= 0:
+            return Transcript(
+                (), self._failure("exit", f"The process exited with status {status}.")
+            )
+        name = {member.value: member.name for member in signal.Signals}.get(-status, str(-status))
+        if name == "SIGKILL":
+            failure = self._failure("memory", "The process was killed, most likely for its memory.")
+        else:
+            failure = self._failure("crash", f"The process died of signal {name}.")
+        return Transcript((), failure, is_certain=name not in _SENT_FROM_OUTSIDE)
+
+    def _failure(self, kind: FailureKind, message: str) -> Failure:
+        has_spoken = os.name == "posix" and self._last_words.poll()
+        stack = os.read(self._last_words.fileno(), 2**16) if has_spoken else b""
+        return Failure(0, kind, message, stack.decode(errors="replace"))
+
+
+class _Keeper:
+    def __init__(self, beat: Callable[[], None]) -> None:
+        self._beat = beat
+        self._parcel: tuple[Label, Array] | None = None
+        self._fitter: _Fitter | None = None
+        self._memory_limit = math.inf
+
+    def load(self, label: Label, content: Array, memory_limit: float) -> None:
+        assert label.surroundings is not None
+        label.surroundings.adopt()
+        for module in label.modules:
+            if module.startswith("sklearn."):
+                with suppress(ImportError):
+                    importlib.import_module(module)
+        self._parcel, self._memory_limit = (label, content), memory_limit
+
+    def unload(self) -> None:
+        if self._fitter is not None:
+            self._fitter.stop()
+        self._parcel = self._fitter = None
+
+    def run(self, batch: bytes, timeout: float | None) -> Transcript | Lost | str:
+        if self._fitter is None or not self._fitter.is_alive:
+            assert self._parcel is not None
+            self._fitter = _Fitter(*self._parcel)
+        child = self._fitter
+        with suppress(OSError):  # listening finds out why
+            child.pipe.send_bytes(batch)
+        first = self._listen(child, None)
+        if isinstance(first, str):
+            return first
+        if isinstance(first, Transcript):
+            assert first.failure is not None
+            cause = f"cannot load the models and data. {first.failure.message}"
+            return cause if first.is_certain else Lost(first.failure.message)
+        replies = []
+        while isinstance(message := self._listen(child, timeout), bytes):
+            replies.append(message)
+        if isinstance(message, Transcript):
+            return replace(message, replies=replies)
+        return Transcript(replies, message if isinstance(message, Failure) else None)
+
+    def _listen(self, child: _Fitter, timeout: float | None) -> Any:
+        """The fitter's next message, or a transcript of its end."""
+        deadline = time.monotonic() + (timeout or math.inf)
+        pipe: Connection = child.pipe
+        while True:
+            left = max(deadline - time.monotonic(), 0)
+            if pipe.poll(min(left, _SECONDS_BETWEEN_LOOKS)):
+                try:
+                    return pipe.recv()
+                except (EOFError, OSError):
+                    return child.post_mortem()
+            if not left:
+                return child.ended_for("timeout", f"The fit was ended after {timeout:g} s.")
+            if not child.is_alive and not pipe.poll():  # a process of its own holds the pipe open
+                return child.post_mortem()
+            if child.memory() > self._memory_limit:
+                limit = f"{self._memory_limit / 1e9:.3g} GB"
+                return child.ended_for("memory", f"The fit outgrew the worker's limit of {limit}.")
+            self._beat()
+
+
+def main() -> None:
+    requests, answers = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # what fits print must not pass for an answer
+    if _START_METHOD == "fork":  # the caller learns of our death when the last copy closes
+        os.register_at_fork(after_in_child=lambda: os.dup2(0, answers))
+    from_caller, to_caller, caller = (
+        os.fdopen(requests, "rb"),
+        os.fdopen(answers, "wb"),
+        os.getppid(),
+    )
+
+    def send(answer: object) -> None:
+        if os.getppid() != caller:
+            raise EOFError
+        pickle.dump(answer, to_caller)
+        to_caller.flush()
+
+    keeper = _Keeper(beat=lambda: send(None))
+    try:
+        while True:
+            _obey(keeper, pickle.load(from_caller), send)
+    except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        pass
+    finally:
+        keeper.unload()
+    if hasattr(os, "killpg"):
+        os.killpg(os.getpid(), signal.SIGKILL)  # along with whatever a crashed fit had started
+
+
+def _obey(keeper: _Keeper, request: tuple[Any, ...], send: Callable[[object], None]) -> None:
+    verb, *arguments = request
+    if (answer := getattr(keeper, verb)(*arguments)) is not None:
+        send(answer)
+
+
+if __name__ == "__main__":
+    main()

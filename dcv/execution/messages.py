@@ -1,0 +1,47 @@
+"""What the driver asks of another process, and the answers that it can get."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dcv.core.outcome import Failure
+from dcv.fitting.batch import Batch
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """A batch, and how carefully to run it."""
+
+    batch: Batch
+    is_isolated: bool = False
+    """Whether it runs in a child process, stride by stride, so that a fault has one culprit."""
+    timeout: float | None = None
+    strikes: int = 0
+    """How often it has been lost, with no telling whose fault that was."""
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """An isolated batch: a pickled reply for each stride that finished, and what ended the next."""
+
+    replies: Sequence[bytes]
+    failure: Failure | None = None
+    is_certain: bool = True
+    """False if the process ended by a signal that someone else may have sent."""
+
+
+@dataclass(frozen=True)
+class Lost:
+    """The batch gave nothing, and any of its fits or none may be to blame."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """The batch was not begun, so that the caller is warned now and not after a long fit."""
+
+    warnings: Sequence[str]
+
+
+# A string says why that process can run no batch at all; it needs no dcv to be made or read.
+Answer = Transcript | Lost | Remarks | str

@@ -1,0 +1,35 @@
+"""The old homes of classes that pickles of released versions name.
+
+A pickle finds a class by its module and name. When such a class moves or is renamed, its old module
+gets an entry here, and those pickles keep loading. Nothing is imported until a pickle asks for it.
+"""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+# By old module: each class's old name, and its module and name today.
+_MOVED = {
+    "dcv.core.failure": {"Failure": ("dcv.core.outcome", "Failure")},
+    "dcv.core.tally": {"Tally": ("dcv.core.outcome", "Tally")},
+    "dcv.core.target": {"Target": ("dcv.core.dataset", "Target")},
+    "dcv.fitting.caught": {"WarningFilter": ("dcv.fitting.warning_log", "WarningFilter")},
+    "dcv.results.study": {
+        "Study": ("dcv.results.contents", "Study"),
+        "Source": ("dcv.results.contents", "Source"),
+    },
+}
+
+
+class _OldModule(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name not in _MOVED[self.__name__]:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        module, new_name = _MOVED[self.__name__][name]
+        return getattr(import_module(module), new_name)
+
+
+def register() -> None:
+    """Make the old modules importable."""
+    sys.modules.update({name: _OldModule(name) for name in _MOVED})

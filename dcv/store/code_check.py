@@ -1,0 +1,60 @@
+"""Checking that a worker runs the code that the driver fingerprinted.
+
+Workers import the user's modules themselves. They miss what the driver changed after its import,
+and see edits that it has not reloaded, so their outcomes could be saved under a false key.
+"""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import cloudpickle
+
+from dcv.fitting.warning_log import Caught
+from dcv.store.code_hash import Name
+from dcv.store.fingerprint import Fingerprinter, NoFingerprint
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    digests: Mapping[Name, str]
+    has_travelled: bool = False
+
+    @classmethod
+    def of(cls, fingerprint: Fingerprinter) -> "Witness":
+        """For the code that ``fingerprint`` has met, unless it travels by value."""
+        by_value = tuple(f"{name}." for name in cloudpickle.list_registry_pickle_by_value())
+        names = [name for name in fingerprint.names if not f"{name[0]}.".startswith(by_value)]
+        return cls(_digests(sorted(names), fingerprint))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Witness, (self.digests, True)
+
+    def __call__(self) -> list[Caught]:
+        """A warning, if this process has other code than the driver."""
+        here = _digests(self.digests if self.has_travelled else (), Fingerprinter())
+        changed = (name for name, digest in here.items() if digest != self.digests[name])
+        if (name := next(changed, None)) is None:
+            return []
+        message = (
+            f"{'.'.join(filter(None, name))}, or something that it uses, is not the same on a "
+            "worker as in this process, and the worker ran its own. Workers import modules from "
+            "their files: reload an edited module, and pass settings as parameters"
+        )
+        return [Caught(message, ("builtins:UserWarning",), __file__, 0, __name__)]
+
+
+def is_testimony(caught: Caught) -> bool:
+    return caught.module == __name__
+
+
+def _digests(names: Iterable[Name], fingerprint: Fingerprinter) -> dict[Name, str]:
+    digests = {}
+    for module, member in names:
+        # A fit that needs what is absent will fail, and say so itself.
+        with suppress(AttributeError, ImportError, NoFingerprint):
+            found = import_module(module)
+            digests[module, member] = fingerprint(getattr(found, member) if member else found)
+    return digests

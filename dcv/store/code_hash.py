@@ -1,0 +1,296 @@
+"""What a function, a class or a module consists of, for its fingerprint.
+
+A library's code is named with its version. The user's own is taken apart: its bytecode, and all
+that it refers to. File names and line numbers are left out, so moving it changes nothing.
+"""
+
+import dis
+import hashlib
+import os
+import pickle
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache, reduce
+from importlib import import_module, metadata
+from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.util import find_spec, resolve_name
+from itertools import pairwise
+from pathlib import Path
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_ALWAYS_INVOLVED = ("dcv", "numpy", "pandas", "scipy", "sklearn")
+_PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
+
+
+def core_versions() -> dict[str, str]:
+    """The versions that any fit may depend on."""
+    return {"python": _PYTHON} | {name: __import__(name).__version__ for name in _ALWAYS_INVOLVED}
+
+
+def release_of(module: str | None) -> str | None:
+    """What identifies the code of a library's module; None for the user's own."""
+    top = (module or "__main__").partition(".")[0]
+    if top in _ALWAYS_INVOLVED:
+        return str(__import__(top).__version__)
+    places = _places_of(top)
+    if top in sys.stdlib_module_names and all(map(_is_in_python, places)):
+        return _PYTHON
+    # What is loaded can be older than what is installed, so both count.
+    loaded = str(getattr(sys.modules.get(top), "__version__", ""))
+    installed = [_installed(place) for place in places]
+    is_system_package = loaded and all(place.parent.name == "dist-packages" for place in places)
+    return f"{loaded} {installed}" if places and (all(installed) or is_system_package) else None
+
+
+def _places_of(top: str) -> list[Path]:
+    """The file of a top-level module, or the directories of a package."""
+    if top == "__main__":
+        return []
+    spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
+    if spec is None:
+        return []
+    files = [spec.origin] if spec.has_location and spec.origin else []
+    return [Path(place) for place in spec.submodule_search_locations or files]
+
+
+def _is_in_python(place: Path) -> bool:
+    return place.is_relative_to(sys.base_prefix) or place.is_relative_to(sys.base_exec_prefix)
+
+
+@cache
+def _installed(place: Path) -> tuple[str, ...]:
+    """The distributions that put files here, and those that they require."""
+    releases = set()
+    for distribution in metadata.distributions(path=[str(place.parent)]):
+        record = "\n" + (distribution.read_text("RECORD") or "")
+        if f"\n{place.name}/" in record or f"\n{place.name}," in record:
+            releases |= {f"{distribution.name} {distribution.version}", *_required(distribution)}
+            # Built from a directory or a repository, whose code changes under the same version.
+            if distribution.read_text("direct_url.json"):
+                releases.add(hashlib.sha256(record.encode()).hexdigest())
+    return tuple(sorted(releases))
+
+
+def _required(distribution: metadata.Distribution) -> list[str]:
+    lines = [line for line in distribution.requires or () if "extra ==" not in line]
+    names = [re.split(r"[^\w.-]", line)[0] for line in lines]
+    found = (next(iter(metadata.distributions(name=name)), None) for name in names)
+    return [f"{required.name} {required.version}" for required in found if required]
+
+
+# What Python records about a class or a module, some of it only once it has been used.
+_BOOKKEEPING = frozenset(
+    {
+        *("__annotate__", "__annotate_func__", "__annotations__", "__annotations_cache__"),
+        *("__builtins__", "__cached__", "__dict__", "__doc__", "__file__", "__firstlineno__"),
+        *("__loader__", "__module__", "__orig_bases__", "__parameters__", "__path__"),
+        *("__slotnames__", "__spec__", "__warningregistry__", "__weakref__", "_abc_impl"),
+    }
+)
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_LOOKUPS = {"globals", "eval", "exec", "__import__", "import_module"}
+_MODULE_LOOKUPS = {("sys", "modules"), ("importlib", "import_module")}
+_ENVIRONMENT = {"environ", "getenv"}
+_METHODS_OF_ENVIRON = [(load, name) for load in _ATTRIBUTE_LOADS for name in ("get", "setdefault")]
+_HEAP_TYPE = 1 << 9
+
+
+Name = tuple[str, str]
+"""A module and one of its members, or "" for all of it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """What code takes from one of the user's modules."""
+
+    name: Name
+    value: Any
+
+
+def importable_name(value: Any) -> Name | None:
+    """For the user's code, the name under which a worker imports its own copy."""
+    if isinstance(value, Member):
+        name = value.name
+    elif isinstance(value, ModuleType):
+        name = value.__name__, ""
+    elif isinstance(value, type | FunctionType) and "<" not in value.__qualname__:
+        name = str(value.__module__), value.__qualname__.partition(".")[0]
+    else:
+        return None
+    if name[0] == "__main__" or name[0] not in sys.modules:
+        return None
+    is_patched = isinstance(value, type) and _patches(value)
+    return name if is_patched or not release_of(name[0]) else None
+
+
+def function_parts(function: FunctionType) -> Any:
+    scope = function.__globals__
+    release = release_of(scope.get("__name__"))
+    if release and _is_known_by_name(function) and release_of(function.__module__):
+        return function.__module__, function.__qualname__, release
+    cells = [_content(cell) for cell in function.__closure__ or ()]
+    own = function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), cells
+    return own, (scope["__name__"], release) if release else _outside(function.__code__, scope)
+
+
+def class_parts(kind: type) -> Any:
+    if repr(kind).startswith("<class '_cython_"):  # shared by Cython's modules, and in no file
+        return repr(kind)
+    release = release_of(kind.__module__)
+    if release and (_is_known_by_name(kind) or not kind.__flags__ & _HEAP_TYPE):
+        return kind.__module__, kind.__qualname__, release, _patches(kind)
+    binary = _binary_of(kind.__module__)
+    return kind.__qualname__, type(kind), kind.__bases__, binary or _namespace(kind)
+
+
+def module_parts(module: ModuleType) -> Any:
+    name = module.__name__
+    return name, release_of(name) or _binary_of(name) or _namespace(module)
+
+
+def code_parts(code: CodeType) -> Any:
+    names = code.co_name, code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    return code.co_code, code.co_consts, code.co_exceptiontable, code.co_flags, names, arguments
+
+
+def global_parts(value: Any, name: str) -> Any:
+    """For what pickle knows by name alone: compiled functions, wrappers and singletons."""
+    module = getattr(value, "__module__", None) or type(value).__module__
+    content = release_of(module) or _binary_of(module) or getattr(value, "__wrapped__", None)
+    if isinstance(value, np.ufunc):
+        home = pickle.whichmodule(value, name)  # type: ignore[attr-defined]
+        is_made_by_user = getattr(sys.modules.get(home), name, None) is not value
+        content = None if is_made_by_user else release_of(home) or _binary_of(home)
+    if content is None:
+        raise TypeError(f"the code of {name} cannot be read")
+    return module, name, content
+
+
+def _is_known_by_name(value: Any) -> bool:
+    module = sys.modules.get(value.__module__)
+    path = value.__qualname__.split(".")
+    return reduce(lambda owner, name: getattr(owner, name, None), path, module) is value
+
+
+def _patches(kind: type) -> list[tuple[str, FunctionType]]:
+    """The methods of a library's estimator that the user has replaced."""
+    return [
+        (name, member)
+        for base in (kind.__mro__ if hasattr(kind, "get_params") else ())
+        for name, member in vars(base).items()
+        if type(member) is FunctionType and not release_of(member.__globals__.get("__name__"))
+    ]
+
+
+def _content(cell: CellType) -> tuple[Any, ...]:
+    try:
+        return (cell.cell_contents,)
+    except ValueError:  # not yet assigned
+        return ()
+
+
+def _namespace(owner: Any) -> list[tuple[str, Any]]:
+    return [(name, vars(owner)[name]) for name in sorted(vars(owner).keys() - _BOOKKEEPING)]
+
+
+def _binary_of(module: str) -> bytes | None:
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_compiled = file.endswith(tuple(EXTENSION_SUFFIXES)) and not release_of(module)
+    return Path(file).read_bytes() if is_compiled else None
+
+
+def _outside(code: CodeType, scope: dict[str, Any]) -> list[Any]:
+    """The globals that the code reads, and the modules that it imports as it runs."""
+    chains, imports = _references(code)
+    is_dynamic = any(chain[0] in _LOOKUPS or chain[:2] in _MODULE_LOOKUPS for chain in chains)
+    if is_dynamic or not _spells_out_variables(code):
+        raise TypeError(f"{code.co_qualname} looks up names as it runs")
+    read = [(chain, _resolved(chain, scope)) for chain in chains if chain[0] in scope]
+    return [read, [_imported(name, scope) for name in imports], _process_state(code)]
+
+
+def _spells_out_variables(code: CodeType) -> bool:
+    """Whether each use of the environment is followed by a variable's whole name."""
+    steps = [
+        step
+        for step in _instructions(code)
+        if step.opname != "PUSH_NULL" and (step.opname, step.argval) not in _METHODS_OF_ENVIRON
+    ]
+    keys = (
+        after
+        for step, after in pairwise(steps)
+        if step.opname in (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS) and step.argval in _ENVIRONMENT
+    )
+    return all(
+        key.opname == "LOAD_CONST" and re.fullmatch(r"\w*[^\W_]", str(key.argval)) for key in keys
+    )
+
+
+def _process_state(code: CodeType) -> list[Any]:
+    """The environment variables that the code names, and the command line if it reads that."""
+    words = {*code.co_names, *(text for text in code.co_consts if isinstance(text, str))}
+    variables = sorted(words & os.environ.keys()) if words & _ENVIRONMENT else []
+    inner = [_process_state(c) for c in code.co_consts if isinstance(c, CodeType)]
+    return [{name: os.environ[name] for name in variables}, "argv" in words and sys.argv[1:], inner]
+
+
+def _resolved(chain: tuple[str, ...], scope: dict[str, Any]) -> Any:
+    """Of the user's module, only the attribute that is used."""
+    value = found = scope[chain[0]]
+    for name in chain[1:]:
+        if not isinstance(value, ModuleType) or release_of(value.__name__):
+            break
+        if not hasattr(value, name):
+            return value
+        found = _member(value, name)
+        value = found.value
+    return found
+
+
+def _member(module: ModuleType, name: str) -> Member:
+    return Member((module.__name__, name), getattr(module, name))
+
+
+def _imported(statement: tuple[str, tuple[str, ...]], scope: dict[str, Any]) -> Any:
+    name = resolve_name(statement[0], scope.get("__package__"))
+    if release := release_of(name):
+        return release
+    import_module(name)
+    module = __import__(name, fromlist=statement[1])
+    return [_member(module, member) for member in statement[1]] or module
+
+
+@lru_cache(maxsize=4096)
+def _references(
+    code: CodeType,
+) -> tuple[list[tuple[str, ...]], list[tuple[str, tuple[str, ...]]]]:
+    """Each global with the attributes taken of it, and each import with the names it takes."""
+    chains: list[tuple[str, ...]] = []
+    imports = []
+    steps = list(_instructions(code))
+    is_in_chain = False
+    for at, step in enumerate(steps):
+        if step.opname in _GLOBAL_LOADS:
+            chains.append((step.argval,))
+        elif is_in_chain and step.opname in _ATTRIBUTE_LOADS:
+            chains[-1] += (step.argval,)
+            continue
+        elif step.opname == "IMPORT_NAME":
+            level, members = steps[at - 2].argval, steps[at - 1].argval
+            imports.append(("." * level + step.argval, members or ()))
+        is_in_chain = step.opname in _GLOBAL_LOADS
+    return sorted(set(chains)), imports
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)

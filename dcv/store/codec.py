@@ -1,0 +1,299 @@
+"""Values as JSON and raw arrays, and back. docs/store.md describes the format.
+
+Only the types that are listed here can be built, so reading a store runs no code.
+"""
+
+import datetime
+import json
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from dcv.core.arrays import Array, IntArray
+
+_ALIGNMENT = 16
+_SPELLED: dict[type, tuple[str, Callable[[Any], str]]] = {
+    bytes: ("bytes", bytes.hex),
+    complex: ("complex", repr),
+    float: ("float", repr),
+    Decimal: ("decimal", str),
+    UUID: ("uuid", str),
+    datetime.date: ("date", datetime.date.isoformat),
+    datetime.datetime: ("datetime", datetime.datetime.isoformat),
+    datetime.time: ("time", datetime.time.isoformat),
+    type(pd.NA): ("missing", str),
+    type(pd.NaT): ("missing", str),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    json: str
+    content: bytearray
+    lost: tuple[str, ...] = ()
+    """The types of the values that are kept only as text."""
+
+
+def pack(value: Any) -> Packed:
+    packer = _Packer()
+    text = json.dumps(packer.node(value), allow_nan=False, separators=(",", ":"))
+    return Packed(text, packer.content, tuple(packer.lost))
+
+
+class _Packer:
+    def __init__(self) -> None:
+        self.content = bytearray()
+        self.lost: dict[str, None] = {}
+
+    def node(self, value: Any) -> Any:
+        kind = type(value)
+        if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
+            return value
+        if kind is list:
+            return [self.node(item) for item in value]
+        if kind is dict and all(type(key) is str and key != "$" for key in value):
+            return {key: self.node(item) for key, item in value.items()}
+        if kind in _SPELLED:
+            return {"$": _SPELLED[kind][0], "text": _SPELLED[kind][1](value)}
+        if isinstance(value, np.ndarray):
+            return self._array(np.asarray(value))
+        if described := _plain(value) or _pandas_scalar(value) or _table(value):
+            return self._tagged(*described)
+        return self._approximated(value)
+
+    def _tagged(self, tag: str, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"$": tag, **{name: self.node(field) for name, field in fields.items()}}
+
+    def _approximated(self, value: Any) -> Any:
+        self.lost[type(value).__name__] = None
+        if isinstance(value, str):
+            return str.__str__(value)
+        bases: tuple[Any, ...] = int, float, tuple, list, dict
+        for base in bases:
+            if isinstance(value, base):
+                return self.node(base(value))
+        return getattr(value, "__name__", None) or repr(value)
+
+    def _array(self, array: Array) -> Any:
+        shape = list(array.shape)
+        if array.dtype.names:
+            fields = {name: array[name] for name in array.dtype.names}
+            return self._tagged("records", {"shape": shape, "fields": fields})
+        if array.dtype.kind in "OT":
+            return self._tagged("objects", {"shape": shape, **_coded(array.ravel().tolist())})
+        head = {"dtype": array.dtype.str, "shape": shape}
+        flat = np.ascontiguousarray(array).reshape(-1)
+        if (step := _step_of(flat)) is not None:
+            return {"$": "steps", **head, "start": int(flat[0]), "step": step}
+        self.content += bytes(-len(self.content) % _ALIGNMENT)
+        offset = len(self.content)
+        self.content += flat.view(np.uint8).data
+        return {"$": "array", **head, "offset": offset}
+
+
+def _step_of(flat: Array) -> int | None:
+    """The step between integers that are evenly spaced, as most arrays of splits are."""
+    if flat.dtype.kind != "i" or len(flat) < 2:
+        return None
+    first, last = int(flat[0]), int(flat[-1])
+    step = int(flat[1]) - first
+    if last - first != step * (len(flat) - 1) or max(abs(first), abs(last)) > 2**61:
+        return None
+    return step if np.array_equal(flat, first + step * np.arange(len(flat))) else None
+
+
+def _coded(items: list[Any]) -> dict[str, Any]:
+    """Each distinct text once. Other objects can be equal and yet differ, as 1 and True do."""
+    if set(map(type, items)) - {str, type(None)}:
+        return {"values": items, "codes": np.arange(len(items))}
+    codes = {item: code for code, item in enumerate(dict.fromkeys(items))}
+    narrow = np.min_scalar_type(len(codes))
+    return {"values": list(codes), "codes": np.fromiter(map(codes.get, items), narrow, len(items))}
+
+
+Described = tuple[str, dict[str, Any]] | None
+
+
+def _plain(value: Any) -> Described:
+    if type(value) is tuple:
+        return "tuple", {"items": list(value)}
+    if type(value) is dict:
+        return "dict", {"keys": list(value), "values": list(value.values())}
+    if type(value) is datetime.timedelta:
+        return "timedelta", {"microseconds": value // datetime.timedelta(microseconds=1)}
+    if isinstance(value, np.generic):
+        return "scalar", {"array": np.asarray(value)}
+    if sparse.issparse(value):
+        rows = value.tocsr()
+        parts = {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr}
+        return "sparse", {"shape": list(rows.shape), "matrix": sparse.isspmatrix(value), **parts}
+    return None
+
+
+def _pandas_scalar(value: Any) -> Described:
+    if isinstance(value, pd.Timestamp | pd.Timedelta | pd.Period):
+        return "element", {"of": pd.Index([value])}
+    if isinstance(value, pd.Interval):
+        return "interval", {"left": value.left, "right": value.right, "closed": value.closed}
+    return None
+
+
+def _table(value: Any) -> Described:
+    if isinstance(value, pd.DataFrame):
+        values = [_values_of(column) for _, column in value.items()]
+        return "frame", {"index": value.index, "columns": value.columns, "values": values}
+    if isinstance(value, pd.Series):
+        return "series", {"index": value.index, "name": value.name, "values": _values_of(value)}
+    if isinstance(value, pd.Index):
+        return _index(value)
+    return _column(value) if isinstance(value, pd.api.extensions.ExtensionArray) else None
+
+
+def _index(index: pd.Index) -> Described:
+    if isinstance(index, pd.RangeIndex):
+        bounds = {"start": index.start, "stop": index.stop, "step": index.step}
+        return "range_index", {"name": index.name, **bounds}
+    if isinstance(index, pd.MultiIndex):
+        parts = {"levels": list(index.levels), "codes": list(index.codes)}
+        return "multi_index", {"names": list(index.names), **parts}
+    is_regular = isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex)
+    freq = index.freqstr if is_regular else None
+    return "index", {"name": index.name, "values": _values_of(index), "freq": freq}
+
+
+def _values_of(column: Any) -> Any:
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+
+def _column(array: Any) -> Described:
+    if isinstance(array, pd.Categorical):
+        parts = {"categories": array.categories, "codes": array.codes, "ordered": array.ordered}
+        return "categorical", parts
+    if isinstance(array, pd.arrays.DatetimeArray) and array.tz is not None:
+        return "zoned", {"utc": np.asarray(array.tz_convert(None)), "zone": str(array.tz)}
+    if isinstance(array, pd.arrays.PeriodArray):
+        return "periods", {"dtype": str(array.dtype), "ordinals": array.asi8}
+    missing = np.asarray(array.isna())
+    present = np.asarray(array[~missing])
+    is_arrow_text = isinstance(array.dtype, pd.ArrowDtype) and str(array.dtype) == "string[pyarrow]"
+    dtype = "utf8[pyarrow]" if is_arrow_text else str(array.dtype)
+    return "column", {"dtype": dtype, "missing": np.flatnonzero(missing), "present": present}
+
+
+def unpack(packed: Packed) -> Any:
+    def array(dtype: str, shape: list[int], offset: int) -> Array:
+        count = math.prod(shape)
+        if not count * np.dtype(dtype).itemsize:
+            return np.zeros(shape, dtype)
+        return np.frombuffer(packed.content, dtype, count, offset).reshape(shape)
+
+    builders = _BUILDERS | {"array": array}
+
+    def built(node: dict[str, Any]) -> Any:
+        return builders[node.pop("$")](**node) if "$" in node else node
+
+    return json.loads(packed.json, object_hook=built)
+
+
+def _steps(dtype: str, shape: list[int], start: int, step: int) -> Array:
+    if not step:
+        return np.full(shape, start, dtype)
+    stop = start + step * math.prod(shape)
+    return np.arange(start, stop, step).astype(dtype, copy=False).reshape(shape)
+
+
+def _objects(shape: list[int], values: list[Any], codes: IntArray) -> Array:
+    return np.fromiter(values, object, len(values))[codes].reshape(shape)
+
+
+def _records(shape: list[int], fields: dict[str, Array]) -> Array:
+    layout = [(name, field.dtype, field.shape[len(shape) :]) for name, field in fields.items()]
+    records = np.empty(shape, layout)
+    for name, field in fields.items():
+        records[name] = field
+    return records
+
+
+def _sparse(shape: list[int], matrix: bool, data: Array, indices: Array, indptr: Array) -> Any:
+    rows = (sparse.csr_matrix if matrix else sparse.csr_array)((data, indices, indptr), (*shape,))
+    rows.check_format()
+    return rows
+
+
+def _series(index: pd.Index, name: Any, values: Any) -> pd.Series:
+    return pd.Series(values, index, values.dtype, name, copy=False)
+
+
+def _frame(index: pd.Index, columns: pd.Index, values: list[Any]) -> pd.DataFrame:
+    rows = pd.RangeIndex(len(index))
+    frame = pd.DataFrame({at: _series(rows, None, part) for at, part in enumerate(values)}, rows)
+    return frame.set_axis(index).set_axis(columns, axis=1)
+
+
+def _index_from(name: Any, values: Any, freq: str | None) -> pd.Index:
+    index = pd.Index(values, values.dtype, name=name, tupleize_cols=False)
+    if freq:
+        with suppress(ValueError):  # a calendar of the user's own, or a name that pandas retired
+            index.freq = freq
+    return index
+
+
+def _zoned(utc: Array, zone: str) -> Any:
+    instants = pd.DatetimeIndex(utc).tz_localize("UTC")
+    with suppress(KeyError, ValueError):  # a zone that is unknown here: the same instants, in UTC
+        instants = instants.tz_convert(zone)
+    return instants.array
+
+
+def _column_from(dtype: str, missing: IntArray, present: Array) -> Any:
+    try:
+        values = pd.array(present, dtype)
+    except (ImportError, NotImplementedError, TypeError):  # the dtype's library is not installed
+        values = pd.array(present, object)
+    is_present = np.ones(len(present) + len(missing), bool)
+    is_present[missing] = False
+    return values.take(np.where(is_present, np.cumsum(is_present) - 1, -1), allow_fill=True)
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "bytes": lambda text: bytes.fromhex(text),
+    "categorical": lambda categories, codes, ordered: pd.Categorical.from_codes(
+        codes, categories, ordered
+    ),
+    "column": _column_from,
+    "complex": lambda text: complex(text),
+    "date": lambda text: datetime.date.fromisoformat(text),
+    "datetime": lambda text: datetime.datetime.fromisoformat(text),
+    "decimal": lambda text: Decimal(text),
+    "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
+    "element": lambda of: of[0],
+    "float": lambda text: float(text),
+    "frame": _frame,
+    "index": _index_from,
+    "interval": pd.Interval,
+    "missing": lambda text: pd.NaT if text == "NaT" else pd.NA,
+    "multi_index": lambda names, levels, codes: pd.MultiIndex(levels, codes, names=names),
+    "objects": _objects,
+    "periods": lambda dtype, ordinals: pd.arrays.PeriodArray(
+        ordinals, dtype=pd.api.types.pandas_dtype(dtype)
+    ),
+    "range_index": pd.RangeIndex,
+    "records": _records,
+    "scalar": lambda array: array[()],
+    "series": _series,
+    "sparse": _sparse,
+    "steps": _steps,
+    "time": lambda text: datetime.time.fromisoformat(text),
+    "timedelta": lambda microseconds: datetime.timedelta(microseconds=microseconds),
+    "tuple": lambda items: tuple(items),
+    "uuid": lambda text: UUID(text),
+    "zoned": _zoned,
+}

@@ -1,0 +1,221 @@
+"""Finding the saved outcomes that spare a round its fits."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dcv.core.arrays import BoolArray, IntArray, Ragged
+from dcv.core.dataset import Target
+from dcv.core.model import Model
+from dcv.core.outcome import Outcome
+from dcv.core.splits import Splits
+from dcv.fitting.job import Outputs, Round
+from dcv.fitting.scores import score_predictions
+from dcv.fitting.warning_log import Caught
+from dcv.scoring.metric import Metric
+from dcv.scoring.predictions import Predictions
+from dcv.store.database import Database
+from dcv.store.documents import Document, Saved, failure_documents, splits_address, splits_from
+from dcv.store.keys import ModelKeys, Print
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """An outcome is saved with a list of *answers*: words such as ``score:<fingerprint>``."""
+
+    model: Model
+    keys: ModelKeys
+    outputs: Outputs
+
+    @property
+    def metrics(self) -> list[Metric]:
+        is_scored = self.outputs.scores or self.outputs.train_scores
+        return [metric for metric, _ in self.keys.metrics] if is_scored else []
+
+    @property
+    def obstacle(self) -> str:
+        """Why no saved outcome can serve, if that is so."""
+        needed = [self.keys.fit, *(mark for _, mark in self._of_the_model())]
+        return next((mark.obstacle for mark in needed if mark.obstacle), "")
+
+    def answers_in(self, outcome: Outcome) -> list[str]:
+        """What a fresh outcome answers."""
+        absent = [method for method in self.model.methods if method not in outcome.responses]
+        if not self.outputs.responses:  # spare ones are also absent where asking for them raised
+            absent = [method for method in absent if not hasattr(self.model.estimator, method)]
+        asked = self._of_the_model()
+        if self.outputs.scores:
+            asked += [("score", mark) for m, mark in self.keys.metrics if not m.needs_model]
+        return [
+            *(f"response:{method}" for method in outcome.responses),
+            *(f"no_response:{method}" for method in absent),
+            *(f"{kind}:{mark.digest}" for kind, mark in asked if mark.digest),
+        ]
+
+    def is_answered_by(self, answers: Collection[str]) -> bool:
+        methods = self.model.methods if self.outputs.responses else ()
+        scored = self.keys.metrics if self.outputs.scores else ()
+        return (
+            all(f"{kind}:{mark.digest}" in answers for kind, mark in self._of_the_model())
+            and all(f"response:{m}" in answers or f"no_response:{m}" in answers for m in methods)
+            and all(f"score:{p.digest}" in answers or _can_score(m, answers) for m, p in scored)
+        )
+
+    def usable(self, saved: Saved, answers: Collection[str]) -> BoolArray:
+        """For each split, whether it is free of failed scores that only a new fit can make good."""
+        beyond_repair = {
+            metric.name
+            for metric in self.metrics
+            if self.outputs.train_scores or not _can_score(metric, answers)
+        }
+        failed = [f.split for f in saved.outcome.failures if f.metric in beyond_repair]
+        return np.isin(saved.outcome.splits, failed, invert=True)
+
+    def to_score(self, saved: Saved, answers: Collection[str]) -> list[Metric]:
+        """The metrics to compute from the saved responses: new ones, and those that failed."""
+        failed = {failure.metric for failure in saved.outcome.failures}
+        return [
+            metric
+            for metric, mark in (self.keys.metrics if self.outputs.scores else ())
+            if _can_score(metric, answers)
+            and (metric.name in failed or f"score:{mark.digest}" not in answers)
+        ]
+
+    def selection(self, saved: Saved, answers: Collection[str]) -> Document:
+        """The fields of a revision that say which parts of the outcome are wanted."""
+        outcome, outputs = saved.outcome, self.outputs
+        scores, train_scores = (
+            self._own_scores(saved, names) for names in (outcome.scores, outcome.train_scores)
+        )
+        stale = {metric.name for metric in self.to_score(saved, answers)}
+        return {
+            "responses": [method for method in outcome.responses if method in self.model.methods],
+            "scores": [name for name in scores if name not in stale] if outputs.scores else [],
+            "train_scores": train_scores if outputs.train_scores else [],
+            "new": outputs.new,
+            "extracts": outputs.extracts,
+        }
+
+    def _own_scores(self, saved: Saved, names: Collection[str]) -> list[str]:
+        """A scorer that returned a dict left its scores under names that no metric has."""
+        own = {metric.name for metric in self.metrics}
+        has_dict = any(m.needs_model and m.name not in names for m in self.metrics)
+        return [name for name in names if name in own or (has_dict and name not in saved.metrics)]
+
+    def _of_the_model(self) -> list[tuple[str, Print]]:
+        """What is asked that predictions on the test rows cannot give."""
+        keys, outputs = self.keys, self.outputs
+        return [
+            *(("score", mark) for m, mark in keys.metrics if outputs.scores and m.needs_model),
+            *(("train_score", mark) for _, mark in keys.metrics if outputs.train_scores),
+            *([("new", keys.new)] if outputs.new else []),
+            *([("extract", keys.extract)] if outputs.extracts else []),
+        ]
+
+
+def _can_score(metric: Metric, answers: Collection[str]) -> bool:
+    """Whether the response that the metric would choose is there, or known not to exist."""
+    for method in metric.methods:
+        if f"no_response:{method}" not in answers:
+            return f"response:{method}" in answers
+    return not metric.needs_model
+
+
+_BY_AGE = "SELECT id, splits, answers, document FROM outcomes WHERE key = ? ORDER BY id"
+# Runs that overlap in time cut their sums over splits differently, so they are taken run by run.
+_BY_RUN = """
+    SELECT id, splits, answers, document FROM outcomes WHERE key = ?
+    ORDER BY (SELECT min(run) FROM entries WHERE outcome = outcomes.id), id
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Restored:
+    id: int
+    """Of the saved outcome that it was taken from."""
+    revision: Document
+    outcome: Outcome
+    warnings: list[Caught]
+
+
+class Finder:
+    """For one round. A split is the same if its number and its rows are, in whatever set."""
+
+    def __init__(self, database: Database, round: Round, target: Target) -> None:
+        self._database, self._round, self._target = database, round, target
+        self._splits = round.splits
+        self._alike = {splits_address(round.splits): np.ones(len(round.splits), bool)}
+
+    def restore(
+        self, model: int, key: str, question: Question, missing: BoolArray
+    ) -> Iterator[Restored]:
+        """Outcomes for the ``missing`` splits, which it strikes from that mask."""
+        query = _BY_RUN if question.outputs.new else _BY_AGE
+        with self._database.reading() as has_tables:
+            rows = self._database.execute(query, (key,)).fetchall() if has_tables else []
+        for id, splits, words, address in rows:
+            answers = set(words.split())
+            if not (missing.any() and question.is_answered_by(answers)):
+                continue
+            if (saved := self._read(id, splits, address, model, missing)) is None:
+                continue
+            places, wanted = _find(self._splits, saved.outcome.splits)
+            wanted &= missing[places] & self._alike[splits][places]
+            wanted &= question.usable(saved, answers)
+            # Predictions for X_new are summed over the splits, and cannot be taken apart.
+            if wanted.all() if question.outputs.new else wanted.any():
+                missing[places[wanted]] = False
+                yield self._taken(id, saved, np.flatnonzero(wanted), question, answers)
+
+    def _read(
+        self, id: int, splits: str, address: str, model: int, missing: BoolArray
+    ) -> Saved | None:
+        """None if it has no split to offer, or if its run has just been dropped."""
+        if splits in self._alike and not np.any(self._alike[splits] & missing):
+            return None
+        database = self._database
+        with database.reading():
+            if not database.value("SELECT 1 FROM outcomes WHERE id = ?", id):
+                return None
+            if splits not in self._alike:
+                self._alike[splits] = _also_in(self._splits, splits_from(database.get(splits)))
+            return Saved.of(database.get(address), model, self._round.number)
+
+    def _taken(
+        self, id: int, saved: Saved, positions: IntArray, question: Question, answers: set[str]
+    ) -> Restored:
+        revision = question.selection(saved, answers)
+        revision |= {"positions": positions, "added_scores": {}, "failures": []}
+        outcome = saved.revised(revision)
+        if metrics := question.to_score(saved, answers):
+            every = saved.revised(revision | {"responses": list(saved.outcome.responses)})
+            tests = self._splits.numbered(outcome.splits).tests
+            predictions = Predictions(self._target, tests, every.responses)
+            scores, failures = score_predictions(metrics, predictions, outcome.splits)
+            revision |= {"added_scores": scores, "failures": failure_documents(failures)}
+            outcome = replace(saved.revised(revision), failures=tuple(failures))
+        return Restored(id, revision, outcome, saved.warnings)
+
+
+def _find(splits: Splits, numbers: IntArray) -> tuple[IntArray, BoolArray]:
+    """The position of the split with each number, and whether there is one."""
+    places = np.minimum(np.searchsorted(splits.numbers, numbers), len(splits) - 1)
+    return places, splits.numbers[places] == numbers
+
+
+def _also_in(ours: Splits, theirs: Splits) -> BoolArray:
+    """For each of our splits, whether they have one with the same number and the same rows."""
+    places, alike = _find(theirs, ours.numbers)
+    alike &= ours.forms == theirs.forms[places]
+    for own, other in ((ours.tests, theirs.tests), (ours.trains, theirs.trains)):
+        alike &= own.sizes == other.sizes[places]
+        at = np.flatnonzero(alike)
+        alike[at] = _equal_items(own.take(at), other.take(places[at]))
+    return alike
+
+
+def _equal_items(ours: Ragged, theirs: Ragged) -> BoolArray:
+    differences = np.concatenate([[0], np.cumsum(ours.values != theirs.values)])
+    equal: BoolArray = np.diff(differences[ours.offsets]) == 0
+    return equal
