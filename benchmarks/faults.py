@@ -126,7 +126,7 @@ def _count_chunks(dask_worker: Any) -> None:
     counter = SimpleNamespace(n_bytes=0)
 
     def transition(key: Any, start: str, finish: str, **_: Any) -> None:
-        if "dcv-chunk" in str(key) and (start, finish) == ("executing", "memory"):
+        if "dcv-segment" in str(key) and (start, finish) == ("executing", "memory"):
             counter.n_bytes += dask_worker.state.tasks[key].nbytes
 
     counter.transition = transition

@@ -16,7 +16,7 @@ from sklearn.linear_model import Ridge
 
 import dcv
 from benchmarks.harness import Peer, Row, race, timed, warm_up
-from dcv.results.result import study_of
+from dcv.results.result import contents_of
 
 MILLION = 1_000_000
 
@@ -62,7 +62,7 @@ def million(folder: Path) -> Iterator[Row]:
     scoring = "neg_mean_squared_error"
     job = partial(dcv.evaluate, Ridge(), X, y, cv="loo", scoring=scoring, n_jobs=1, progress=False)
     first, live = timed(partial(job, store=store))
-    (record,) = study_of(live).records.values()
+    (record,) = contents_of(live).records.values()
     outcomes = record.responses["predict"], record.scores[scoring]
     arrays = *outcomes, record.fit_seconds, record.score_seconds
     np.savez(raw, *arrays)

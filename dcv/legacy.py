@@ -16,8 +16,8 @@ _MOVED = {
     "dcv.core.target": {"Target": ("dcv.core.dataset", "Target")},
     "dcv.fitting.caught": {"WarningFilter": ("dcv.fitting.warning_log", "WarningFilter")},
     "dcv.results.study": {
-        "Study": ("dcv.results.contents", "Study"),
-        "Source": ("dcv.results.contents", "Source"),
+        "Study": ("dcv.results.contents", "ResultContents"),
+        "Source": ("dcv.results.contents", "RunInputs"),
     },
 }
 

@@ -16,7 +16,7 @@ from dcv.core.errors import warn
 from dcv.reporting import charts
 from dcv.reporting.answers import Answers, output_position
 from dcv.reporting.subject import Subject
-from dcv.results.result import Result, study_of
+from dcv.results.result import Result, contents_of
 
 __all__ = [
     "calibration",
@@ -58,7 +58,7 @@ def scores(
 
 def splits(result: Result, *, ax: Axes | None = None) -> Axes:
     """The samples that each split trains on and tests, above their targets and groups."""
-    return _drawn(charts.splits(study_of(result)), ax)
+    return _drawn(charts.splits(contents_of(result)), ax)
 
 
 def confusion(
@@ -127,8 +127,8 @@ def _of_model(
     ax: Axes | None,
 ) -> Axes:
     subject = Subject.of(result)
-    position, name = output_position(subject.study, output), subject.model(model)
-    return _drawn(chart_of(Answers.of(subject.study, name, position), subject.label(name)), ax)
+    position, name = output_position(subject.contents, output), subject.model(model)
+    return _drawn(chart_of(Answers.of(subject.contents, name, position), subject.label(name)), ax)
 
 
 def _drawn(chart: charts.Chart, ax: Axes | None) -> Axes:

@@ -10,7 +10,7 @@ import pandas as pd
 
 import dcv
 from dcv.cli.problem import Problem
-from dcv.results.result import Result, study_of
+from dcv.results.result import Result, contents_of
 
 Row = dict[str, Any]
 
@@ -87,7 +87,7 @@ def in_file_order(columns: dict[str, pd.Series], n_rows: int) -> pd.DataFrame:
 
 
 def _predictions(result: Result, model: str, problem: Problem) -> dict[str, pd.Series]:
-    kept = study_of(result).records[model].responses
+    kept = contents_of(result).records[model].responses
     if "predict" not in kept:  # every fit failed
         return {model: pd.Series(dtype=float)}
     labels = result.oof(model)
@@ -99,13 +99,13 @@ def _predictions(result: Result, model: str, problem: Problem) -> dict[str, pd.S
 
 
 def _rows(result: Result) -> list[Row]:
-    summary, study = result.summary(), study_of(result)
-    scores = {m.name: result.summary(m.name)["score"] for m in study.metrics[1:]}
+    summary, contents = result.summary(), contents_of(result)
+    scores = {m.name: result.summary(m.name)["score"] for m in contents.metrics[1:]}
     table = summary[_FIGURES + _REMARKS].assign(shortcut=result.work["shortcut"])
     rows: list[Row] = table.reset_index().to_dict("records")
     for row in rows:
         others = {name: float(column[row["model"]]) for name, column in scores.items()}
-        row["scores"] = {study.metrics[0].name: row["score"], **others}
+        row["scores"] = {contents.metrics[0].name: row["score"], **others}
     return rows
 
 
@@ -126,4 +126,4 @@ def _best(result: Result) -> Row:
 
 
 def _n_splits(result: Result) -> int:
-    return len(study_of(result).splits)
+    return len(contents_of(result).splits)

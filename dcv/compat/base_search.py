@@ -23,9 +23,9 @@ from dcv.compat.callbacks import (
     reporting_search,
     with_callbacks,
 )
-from dcv.compat.cv_setup import Conduct, Settings, Trial
+from dcv.compat.cv_setup import CallOptions, CVSetup, Settings
 from dcv.compat.metadata import Metadata, is_routing, router_of, scorer_of
-from dcv.compat.score_matrix import ErrorScore, ScoreSheet
+from dcv.compat.score_matrix import ErrorScore, ScoreMatrix
 from dcv.compat.scorers import Scorers
 from dcv.compat.search_results import search_results
 from dcv.core.options import RunOptionsMixin
@@ -107,7 +107,7 @@ class ActsAsBestEstimator:
         return tags
 
 
-class Search(
+class BaseSearch(
     RunOptionsMixin,
     ActsAsBestEstimator,
     MetaEstimatorMixin,
@@ -137,14 +137,14 @@ class Search(
         if scorers.are_several:
             self._check_refit_names_one([metric.name for metric in scorers.metrics])
         candidates = self._candidates(y)
-        trial = self._trial(X, y, scorers, Metadata.of_search(self, scorers, params), candidates)
+        setup = self._setup(X, y, scorers, Metadata.of_search(self, scorers, params), candidates)
         with reporting_fit(self, X, y, params) as root:
-            with reporting_search(self, root, trial) as observed:
-                records = observed.run(trial.outputs(train_scores=self.return_train_score))
-            sheet = ScoreSheet.of(records, scorers, self.error_score)
-            self._conclude(sheet, scorers, candidates, trial)
+            with reporting_search(self, root, setup) as observed:
+                records = observed.run(setup.outputs(train_scores=self.return_train_score))
+            matrix = ScoreMatrix.of(records, scorers, self.error_score)
+            self._conclude(matrix, scorers, candidates, setup)
             if self.refit:
-                self._refit(trial, root)
+                self._refit(setup, root)
         return self
 
     def score(self, X: Any, y: Any = None, **params: Any) -> Any:
@@ -177,41 +177,41 @@ class Search(
     def _scorers(self) -> Scorers:
         return Scorers.of(self.estimator, self.scoring, poolable=True)
 
-    def _trial(
+    def _setup(
         self, X: Any, y: Any, scorers: Scorers, metadata: Metadata, candidates: list[Settings]
-    ) -> Trial:
+    ) -> CVSetup:
         if not candidates:
             raise ValueError("No fits were performed: there are no candidates to search.")
-        conduct = Conduct(self._run_options(), self.verbose, self.error_score)
-        trial = Trial.of(self.estimator, X, y, self.cv, scorers, metadata, conduct, candidates)
-        _check_number_of_splits(trial, metadata)
+        call = CallOptions(self._run_options(), self.verbose, self.error_score)
+        setup = CVSetup.of(self.estimator, X, y, self.cv, scorers, metadata, call, candidates)
+        _check_number_of_splits(setup, metadata)
         if self.verbose:
-            n_splits, n_candidates = len(trial.splits), len(candidates)
+            n_splits, n_candidates = len(setup.splits), len(candidates)
             print(
                 f"Fitting {n_splits} folds for each of {n_candidates} candidates, "
                 f"totalling {n_splits * n_candidates} fits"
             )
-        return trial
+        return setup
 
     def _conclude(
-        self, sheet: ScoreSheet, scorers: Scorers, candidates: list[Settings], trial: Trial
+        self, matrix: ScoreMatrix, scorers: Scorers, candidates: list[Settings], setup: CVSetup
     ) -> None:
-        are_several = scorers.are_several or list(sheet.names) != ["score"]
+        are_several = scorers.are_several or list(matrix.names) != ["score"]
         if are_several:
-            self._check_refit_names_one(sheet.names)
-        results = search_results(sheet, candidates, trial.workload, self.return_train_score)
+            self._check_refit_names_one(matrix.names)
+        results = search_results(matrix, candidates, setup.workload, self.return_train_score)
         if callable(self.refit):
             self.best_index_ = _checked_index(self.refit(results), len(candidates))
         elif self.refit or not are_several:
             means = results[f"mean_test_{self.refit if are_several else 'score'}"]
-            self.best_index_ = _winner(means, sheet, trial)
+            self.best_index_ = _winner(means, matrix, setup)
             self.best_score_ = means[self.best_index_]
         if self.refit or not are_several:
             self.best_params_ = candidates[self.best_index_]
         named = {metric.name: scorer_of(metric, self.estimator) for metric in scorers.metrics}
         self.scorer_ = named if scorers.are_several else named["score"]
         self.cv_results_, self.multimetric_ = results, are_several
-        self.n_splits_ = len(trial.splits)
+        self.n_splits_ = len(setup.splits)
 
     def _check_refit_names_one(self, names: Sequence[str]) -> None:
         if not (self.refit is False or callable(self.refit) or self.refit in names):
@@ -221,30 +221,30 @@ class Search(
                 f"the keys are {list(names)}."
             )
 
-    def _refit(self, trial: Trial, root: Any) -> None:
+    def _refit(self, setup: CVSetup, root: Any) -> None:
         """Here, with every core, unless a cluster was named for the work."""
-        best = trial.workload.models[self.best_index_]
-        workload = replace(trial.workload, models=(best,), metrics=())
+        best = setup.workload.models[self.best_index_]
+        workload = replace(setup.workload, models=(best,), metrics=())
         options = replace(
             self._run_options(), n_jobs=1, store=None, shortcuts="off", progress=False
         )
-        trial = reporting_refit(
-            self, root, replace(trial, workload=workload, conduct=Conduct(options))
+        setup = reporting_refit(
+            self, root, replace(setup, workload=workload, call=CallOptions(options))
         )
-        (record,) = trial.run(Outputs(fitted=True), Splits.refit(trial.splits.n_samples))
-        self.best_estimator_ = trial.handed_back(record.fitted[0])
+        (record,) = setup.run(Outputs(fitted=True), Splits.refit(setup.splits.n_samples))
+        self.best_estimator_ = setup.handed_back(record.fitted[0])
         self.refit_time_ = float(record.fit_seconds[0])
 
 
-def _check_number_of_splits(trial: Trial, metadata: Metadata) -> None:
-    if not hasattr(trial.splitter, "get_n_splits"):
+def _check_number_of_splits(setup: CVSetup, metadata: Metadata) -> None:
+    if not hasattr(setup.splitter, "get_n_splits"):
         return
-    data = trial.workload.data
+    data = setup.workload.data
     params = {"groups": data.groups} if metadata.split is None else metadata.split
-    if (expected := trial.splitter.get_n_splits(data.X, data.y, **params)) != len(trial.splits):
+    if (expected := setup.splitter.get_n_splits(data.X, data.y, **params)) != len(setup.splits):
         raise ValueError(
             "cv.split and cv.get_n_splits return inconsistent results. "
-            f"Expected {expected} splits, got {len(trial.splits)}."
+            f"Expected {expected} splits, got {len(setup.splits)}."
         )
 
 
@@ -256,10 +256,10 @@ def _checked_index(index: Any, n_candidates: int) -> Any:
     return index
 
 
-def _winner(means: Any, sheet: ScoreSheet, trial: Trial) -> Any:
+def _winner(means: Any, matrix: ScoreMatrix, setup: CVSetup) -> Any:
     known = np.flatnonzero(~np.isnan(means))
     if len(known):
         return known[means[known].argmax()]
-    failure = next((failure for record in sheet.records for failure in record.failures), None)
-    cause = f"the first failure was {failure.message}" if failure else trial.why_undefined()
+    failure = next((failure for record in matrix.records for failure in record.failures), None)
+    cause = f"the first failure was {failure.message}" if failure else setup.why_undefined()
     raise ValueError(f"Every candidate's score is NaN, so none is best: {cause}")

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dcv.compat.cv_setup import Trial
+from dcv.compat.cv_setup import CVSetup
 from dcv.compat.metadata import is_routing
 
 try:
@@ -68,26 +68,26 @@ def reporting_fit(search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Ite
 
 
 @contextmanager
-def reporting_search(search: Any, root: Any, trial: Trial) -> Iterator[Trial]:
+def reporting_search(search: Any, root: Any, setup: CVSetup) -> Iterator[CVSetup]:
     if root is None:
-        yield trial
+        yield setup
         return
-    n_fits = len(trial.workload.models) * len(trial.splits)
+    n_fits = len(setup.workload.models) * len(setup.splits)
     task = root.subcontext("search", max_subtasks=n_fits, sequential_subtasks=False)
     task.call_on_fit_task_begin(estimator=search)
     contexts = [task.subcontext("candidate-split-evaluation", at) for at in range(n_fits)]
-    yield _observed(trial, _FitTasks(search, contexts, len(trial.splits)))
+    yield _observed(setup, _FitTasks(search, contexts, len(setup.splits)))
     task.call_on_fit_task_end(estimator=search)
 
 
-def reporting_refit(search: Any, root: Any, trial: Trial) -> Trial:
+def reporting_refit(search: Any, root: Any, setup: CVSetup) -> CVSetup:
     if root is None:
-        return trial
-    return _observed(trial, _FitTasks(search, [root.subcontext("refit-with-best-params")], 1))
+        return setup
+    return _observed(setup, _FitTasks(search, [root.subcontext("refit-with-best-params")], 1))
 
 
-def _observed(trial: Trial, tasks: _FitTasks) -> Trial:
+def _observed(setup: CVSetup, tasks: _FitTasks) -> CVSetup:
     """Callbacks expect every fit to take place, so none is spared or shared."""
-    workload = replace(trial.workload, around_fit=tasks)
-    options = replace(trial.conduct.options, shortcuts="off")
-    return replace(trial, workload=workload, conduct=replace(trial.conduct, options=options))
+    workload = replace(setup.workload, around_fit=tasks)
+    options = replace(setup.call.options, shortcuts="off")
+    return replace(setup, workload=workload, call=replace(setup.call, options=options))

@@ -7,9 +7,9 @@ from sklearn.model_selection import learning_curve as scikit_learn_curve
 from sklearn.utils import check_random_state
 
 from dcv.compat.arguments import check_arguments
-from dcv.compat.cv_setup import Conduct, Trial
+from dcv.compat.cv_setup import CallOptions, CVSetup
 from dcv.compat.metadata import Metadata
-from dcv.compat.score_matrix import ErrorScore, ScoreSheet, check_no_dict
+from dcv.compat.score_matrix import ErrorScore, ScoreMatrix, check_no_dict
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.errors import warn
@@ -76,19 +76,21 @@ def learning_curve(
         return _incrementally(arguments)
     scorers = Scorers.single("learning_curve", estimator, scoring)
     metadata = Metadata.of_function("learning_curve", estimator, cv, scorers, groups, params)
-    trial = Trial.of(estimator, X, y, cv, scorers, metadata, Conduct(options, verbose, error_score))
-    sizes = _row_counts(np.asarray(train_sizes), int(trial.splits.train_sizes[0]))
+    setup = CVSetup.of(
+        estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose, error_score)
+    )
+    sizes = _row_counts(np.asarray(train_sizes), int(setup.splits.train_sizes[0]))
     if verbose:
         print(f"[learning_curve] Training set sizes: {sizes}")
-    splits = trial.splits
+    splits = setup.splits
     if shuffle:
         splits = _shuffled(splits, resumable(random_state, y, options))
     parts = [splits.shortened(size) for size in sizes.tolist()]
-    records = trial.run(trial.outputs(train_scores=True), *parts)
-    sheet = ScoreSheet.of(records, scorers, error_score)
-    check_no_dict(sheet.names)
-    times = (sheet.fit_seconds, sheet.score_seconds) if return_times else ()
-    return sizes, sheet.train(), sheet.test(), *times
+    records = setup.run(setup.outputs(train_scores=True), *parts)
+    matrix = ScoreMatrix.of(records, scorers, error_score)
+    check_no_dict(matrix.names)
+    times = (matrix.fit_seconds, matrix.score_seconds) if return_times else ()
+    return sizes, matrix.train(), matrix.test(), *times
 
 
 def validation_curve(
@@ -135,13 +137,20 @@ def validation_curve(
     scorers = Scorers.single("validation_curve", estimator, scoring)
     metadata = Metadata.of_function("validation_curve", estimator, cv, scorers, groups, params)
     candidates = [{param_name: value} for value in param_range]
-    trial = Trial.of(
-        estimator, X, y, cv, scorers, metadata, Conduct(options, verbose, error_score), candidates
+    setup = CVSetup.of(
+        estimator,
+        X,
+        y,
+        cv,
+        scorers,
+        metadata,
+        CallOptions(options, verbose, error_score),
+        candidates,
     )
-    records = trial.run(trial.outputs(train_scores=True))
-    sheet = ScoreSheet.of(records, scorers, error_score)
-    check_no_dict(sheet.names)
-    return sheet.train(), sheet.test()
+    records = setup.run(setup.outputs(train_scores=True))
+    matrix = ScoreMatrix.of(records, scorers, error_score)
+    check_no_dict(matrix.names)
+    return matrix.train(), matrix.test()
 
 
 def _row_counts(sizes: Array, most: int) -> IntArray:

@@ -20,9 +20,9 @@ from dcv.core.splitting import choose_splitter
 from dcv.engine.collecting import Collector
 from dcv.engine.inner_groups import with_groups
 from dcv.engine.plan import Plan
-from dcv.engine.randomness import Chance
-from dcv.fitting.cloning import Template
-from dcv.fitting.job import Outputs, Round
+from dcv.engine.randomness import RunRandomness
+from dcv.fitting.cloning import SeededCloner
+from dcv.fitting.job import Outputs, RoundPart
 from dcv.fitting.labels import EncodedLabels
 from dcv.fitting.workload import Workload
 from dcv.results.record import Record
@@ -30,7 +30,7 @@ from dcv.scoring.metric import Metric
 
 
 @dataclass(frozen=True)
-class Conduct:
+class CallOptions:
     options: RunOptions
     verbose: int = 0
     """1 asks for the progress bar, 2 for a line per fit instead, and 3 for its scores too."""
@@ -44,7 +44,7 @@ class Conduct:
         collector = Collector(plan, "raise" if self.error_score == "raise" else "record")
         return collector.run(self.run_options, partial(self.tell, plan))
 
-    def tell(self, plan: Plan, round: Round, outcome: Outcome) -> None:
+    def tell(self, plan: Plan, round: RoundPart, outcome: Outcome) -> None:
         if self.verbose < 2:
             return
         name = plan.workload.models[outcome.model].name
@@ -70,11 +70,11 @@ Settings = Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class CVSetup:
     workload: Workload
     splitter: Any
     splits: Splits
-    conduct: Conduct
+    call: CallOptions
 
     @classmethod
     def of(
@@ -85,7 +85,7 @@ class Trial:
         cv: Any,
         scorers: Scorers | None,
         metadata: Metadata,
-        conduct: Conduct,
+        call: CallOptions,
         candidates: Sequence[Settings] = ({},),
     ) -> Self:
         """One model for each of the ``candidates``, which are values of parameters."""
@@ -99,11 +99,11 @@ class Trial:
         # Whether folds are stratified goes by the estimator as given, as in scikit-learn.
         as_given = replace(data, target=Target(data.y, task_of(estimator)))
         splitter = choose_splitter(cv, as_given, group_aware=False)
-        chance = Chance(data, conduct.options)
-        splits = chance.splits(splitter, metadata.split)
-        workload = Workload(data, models, chance.seed(models), metrics)
+        randomness = RunRandomness(data, call.options)
+        splits = randomness.splits(splitter, metadata.split)
+        workload = Workload(data, models, randomness.seed(models), metrics)
         warn_of_single_rows(workload.metrics_for(0), splits, data)
-        return cls(workload, splitter, splits, conduct)
+        return cls(workload, splitter, splits, call)
 
     def outputs(self, *, train_scores: bool = False, fitted: bool = False) -> Outputs:
         """Test scores; predictions come back only if they are to be pooled."""
@@ -112,8 +112,8 @@ class Trial:
 
     def run(self, outputs: Outputs, *splits: Splits) -> list[Record]:
         """A record for each set of ``splits`` (by default the trial's own) and each model."""
-        rounds = [Round(at, part, outputs) for at, part in enumerate(splits or [self.splits])]
-        collector = self.conduct.collect(Plan.of(self.workload, *rounds))
+        rounds = [RoundPart(at, part, outputs) for at, part in enumerate(splits or [self.splits])]
+        collector = self.call.collect(Plan.of(self.workload, *rounds))
         return [record for round in rounds for record in collector.records(round)]
 
     def why_undefined(self) -> str:
@@ -128,7 +128,7 @@ class Trial:
     def handed_back(self, fitted: Any, model: int = 0) -> Any:
         """A fitted model, with None again wherever the run filled in a seed."""
         inner = fitted.estimator if isinstance(fitted, EncodedLabels) else fitted
-        Template(self.workload.models[model].estimator).unseed(inner)
+        SeededCloner(self.workload.models[model].estimator).unseed(inner)
         return fitted
 
 

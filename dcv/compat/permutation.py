@@ -13,7 +13,7 @@ from sklearn import model_selection
 from sklearn.utils import check_random_state
 
 from dcv.compat.arguments import check_arguments
-from dcv.compat.cv_setup import Conduct, Trial
+from dcv.compat.cv_setup import CallOptions, CVSetup
 from dcv.compat.metadata import Metadata
 from dcv.compat.score_matrix import check_no_dict, pooled_score
 from dcv.compat.scorers import Scorers
@@ -29,7 +29,7 @@ from dcv.engine.collecting import raise_any_failure
 from dcv.engine.plan import Plan
 from dcv.engine.randomness import resumable
 from dcv.engine.run import run_plan
-from dcv.fitting.job import Round
+from dcv.fitting.job import RoundPart
 from dcv.results.record import Record
 
 Shuffle = Callable[[np.random.RandomState], IntArray]
@@ -168,62 +168,62 @@ def permutation_test_score(
     generator = check_random_state(resumable(random_state, y, options))
     scorers = Scorers.single(caller, estimator, scoring, poolable=True)
     metadata = Metadata.of_function(caller, estimator, cv, scorers, groups, params)
-    trial = Trial.of(estimator, X, y, cv, scorers, metadata, Conduct(options, verbose))
+    setup = CVSetup.of(estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose))
     if permute == "auto":
         permute = "rows" if groups is None else "within_groups"
-    data = trial.workload.data
+    data = setup.workload.data
     labels = (params or {}).get("groups") if groups is None else data.groups
     shuffle = choose_shuffle(permute, data.target, labels)
-    scores = _Permutations(trial, metadata, n_permutations).run(shuffle, generator)
-    return scores[0], scores[1:], _p_value(scores[0], scores[1:], trial)
+    scores = _Permutations(setup, metadata, n_permutations).run(shuffle, generator)
+    return scores[0], scores[1:], _p_value(scores[0], scores[1:], setup)
 
 
 class _Permutations:
     """Round 0 has the true target. Of a finished round only its score is kept."""
 
-    def __init__(self, trial: Trial, metadata: Metadata, count: int) -> None:
-        self._trial, self._metadata, self._data = trial, metadata, trial.workload.data
+    def __init__(self, setup: CVSetup, metadata: Metadata, count: int) -> None:
+        self._setup, self._metadata, self._data = setup, metadata, setup.workload.data
         self._scores = np.full(count + 1, np.nan)
         self._open: dict[int, Record] = {}
         self._unchanged: list[int] = []
 
     def run(self, shuffle: Shuffle, generator: np.random.RandomState) -> FloatArray:
-        trial = self._trial
+        setup = self._setup
         rounds = self._rounds(shuffle, generator)
-        plan = Plan(trial.workload, rounds, len(self._scores) * len(trial.splits))
+        plan = Plan(setup.workload, rounds, len(self._scores) * len(setup.splits))
 
-        def keep(round: Round, outcome: Outcome) -> None:
+        def keep(round: RoundPart, outcome: Outcome) -> None:
             raise_any_failure(plan, round, outcome)
             self._keep(round, outcome)
-            trial.conduct.tell(plan, round, outcome)
+            setup.call.tell(plan, round, outcome)
 
-        run_plan(plan, trial.conduct.run_options, keep)
+        run_plan(plan, setup.call.run_options, keep)
         self._scores[self._unchanged] = self._scores[0]
         return self._scores
 
-    def _rounds(self, shuffle: Shuffle, generator: np.random.RandomState) -> Iterator[Round]:
-        outputs = self._trial.outputs()
-        yield Round(0, self._trial.splits, outputs)
+    def _rounds(self, shuffle: Shuffle, generator: np.random.RandomState) -> Iterator[RoundPart]:
+        outputs = self._setup.outputs()
+        yield RoundPart(0, self._setup.splits, outputs)
         for number in range(1, len(self._scores)):
             order = shuffle(generator)
             splits = self._splits_for(order)
             if self._changes_nothing(order, splits):
                 self._unchanged.append(number)  # an exact tie, whatever rounding would say
             else:
-                yield Round(number, splits, outputs, order)
+                yield RoundPart(number, splits, outputs, order)
 
     def _splits_for(self, order: IntArray) -> Splits:
-        splitter = self._trial.splitter
+        splitter = self._setup.splitter
         if _always_splits_alike(splitter):
-            return self._trial.splits
+            return self._setup.splits
         permuted = replace(self._data, target=self._data.target.take(order))
         return make_splits(splitter, permuted, self._metadata.split)
 
     def _changes_nothing(self, order: IntArray, splits: Splits) -> bool:
-        values, first = self._data.target.values, self._trial.splits
+        values, first = self._data.target.values, self._setup.splits
         return np.array_equal(values[order], values) and splits.fingerprint == first.fingerprint
 
-    def _keep(self, round: Round, outcome: Outcome) -> None:
+    def _keep(self, round: RoundPart, outcome: Outcome) -> None:
         if round.number not in self._open:
             self._open[round.number] = Record(round.splits)
         record = self._open[round.number]
@@ -231,8 +231,8 @@ class _Permutations:
         if record.done.all():
             self._scores[round.number] = self._score(self._open.pop(round.number), round)
 
-    def _score(self, record: Record, round: Round) -> float:
-        (metric,) = self._trial.workload.metrics
+    def _score(self, record: Record, round: RoundPart) -> float:
+        (metric,) = self._setup.workload.metrics
         if metric.is_pooled:
             return pooled_score(record, metric, round.target(self._data))
         check_no_dict(list(record.scores))
@@ -247,15 +247,15 @@ def _always_splits_alike(splitter: Any) -> bool:
     return type(splitter) in _BLIND_TO_Y and is_repeatable
 
 
-def _p_value(score: float, null: FloatArray, trial: Trial) -> float:
+def _p_value(score: float, null: FloatArray, setup: CVSetup) -> float:
     known = null[~np.isnan(null)]
     if np.isnan(score) or not len(known):
         whose = "The score" if np.isnan(score) else "Every permutation's score"
-        warn(f"{whose} is NaN, and so is the p-value: {trial.why_undefined()}")
+        warn(f"{whose} is NaN, and so is the p-value: {setup.why_undefined()}")
         return np.float64(np.nan)
     if len(known) < len(null):
         warn(
             f"The p-value leaves out {len(null) - len(known):,} of {len(null):,} permutations, "
-            f"whose score is NaN: {trial.why_undefined()}"
+            f"whose score is NaN: {setup.why_undefined()}"
         )
     return np.float64((np.count_nonzero(known >= score) + 1) / (len(known) + 1))

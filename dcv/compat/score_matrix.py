@@ -66,7 +66,7 @@ def _causes(failures: Iterable[Failure], what: str) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class ScoreSheet:
+class ScoreMatrix:
     """Each matrix has a row per record and a column per split."""
 
     records: Sequence[Record]

@@ -7,30 +7,30 @@ import numpy as np
 from scipy.stats import rankdata
 
 from dcv.compat.cv_setup import Settings
-from dcv.compat.score_matrix import ScoreSheet
+from dcv.compat.score_matrix import ScoreMatrix
 from dcv.core.arrays import Array, FloatArray
 from dcv.core.errors import warn
 from dcv.fitting.workload import Workload
 
 
 def search_results(
-    sheet: ScoreSheet, candidates: Sequence[Settings], workload: Workload, with_train: bool
+    matrix: ScoreMatrix, candidates: Sequence[Settings], workload: Workload, with_train: bool
 ) -> dict[str, Any]:
-    results = _spread("fit_time", sheet.fit_seconds) | _spread("score_time", sheet.score_seconds)
+    results = _spread("fit_time", matrix.fit_seconds) | _spread("score_time", matrix.score_seconds)
     for name in dict.fromkeys(name for settings in candidates for name in settings):
         results[f"param_{name}"] = _param_column(name, candidates)
     results["params"] = candidates
     pooled = {metric.name: metric for metric in workload.metrics if metric.is_pooled}
-    for name in sheet.names:
+    for name in matrix.names:
         if name in pooled:
-            results[f"mean_test_{name}"] = sheet.pooled(pooled[name], workload)
+            results[f"mean_test_{name}"] = matrix.pooled(pooled[name], workload)
             results[f"std_test_{name}"] = np.full(len(candidates), np.nan)
         else:
-            results |= _by_split(f"test_{name}", sheet.test(name))
+            results |= _by_split(f"test_{name}", matrix.test(name))
         _warn_unless_finite("test", results[f"mean_test_{name}"])
         results[f"rank_test_{name}"] = _ranks(results[f"mean_test_{name}"])
         if with_train:
-            results |= _by_split(f"train_{name}", sheet.train(name))
+            results |= _by_split(f"train_{name}", matrix.train(name))
             _warn_unless_finite("train", results[f"mean_train_{name}"])
     return results
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
-from dcv.compat.base_search import Search
+from dcv.compat.base_search import BaseSearch
 from dcv.compat.cv_setup import Settings
 from dcv.compat.score_matrix import ErrorScore
 from dcv.core.options import ShortcutLevel, StorePath
 from dcv.engine.randomness import resumable
 
 
-class GridSearchCV(Search):
+class GridSearchCV(BaseSearch):
     """Tune an estimator by cross-validating every combination of some parameters' values.
 
     The arguments are those of ``sklearn.model_selection.GridSearchCV``, and the run
@@ -68,7 +68,7 @@ refit_time_, multimetric_, classes_, n_features_in_, feature_names_in_
         return list(ParameterGrid(self.param_grid))
 
 
-class RandomizedSearchCV(Search):
+class RandomizedSearchCV(BaseSearch):
     """Tune an estimator by cross-validating values of its parameters that are drawn at random.
 
     The arguments are those of ``sklearn.model_selection.RandomizedSearchCV``, and the run

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from dcv.compat.arguments import check_arguments
-from dcv.compat.cv_setup import Conduct, Trial, configured
+from dcv.compat.cv_setup import CallOptions, CVSetup, configured
 from dcv.compat.metadata import Metadata
-from dcv.compat.score_matrix import ErrorScore, ScoreSheet, check_no_dict
+from dcv.compat.score_matrix import ErrorScore, ScoreMatrix, check_no_dict
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import Array, FloatArray
 from dcv.core.dataset import Target
@@ -64,22 +64,24 @@ def cross_validate(
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     scorers = Scorers.of(estimator, scoring)
     metadata = Metadata.of_function("cross_validate", estimator, cv, scorers, groups, params)
-    trial = Trial.of(estimator, X, y, cv, scorers, metadata, Conduct(options, verbose, error_score))
-    outputs = trial.outputs(train_scores=return_train_score, fitted=return_estimator)
-    sheet = ScoreSheet.of(trial.run(outputs), scorers, error_score)
+    setup = CVSetup.of(
+        estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose, error_score)
+    )
+    outputs = setup.outputs(train_scores=return_train_score, fitted=return_estimator)
+    matrix = ScoreMatrix.of(setup.run(outputs), scorers, error_score)
     results: dict[str, Any] = {
-        "fit_time": sheet.fit_seconds[0],
-        "score_time": sheet.score_seconds[0],
+        "fit_time": matrix.fit_seconds[0],
+        "score_time": matrix.score_seconds[0],
     }
     if return_estimator:
-        results["estimator"] = _estimators(trial, sheet.records[0])
+        results["estimator"] = _estimators(setup, matrix.records[0])
     if return_indices:
-        trains, tests = zip(*trial.splits, strict=True)
+        trains, tests = zip(*setup.splits, strict=True)
         results["indices"] = {"train": trains, "test": tests}
-    for name in sheet.names:
-        results[f"test_{name}"] = sheet.test(name)[0]
+    for name in matrix.names:
+        results[f"test_{name}"] = matrix.test(name)[0]
         if return_train_score:
-            results[f"train_{name}"] = sheet.train(name)[0]
+            results[f"train_{name}"] = matrix.train(name)[0]
     return results
 
 
@@ -122,18 +124,20 @@ def cross_val_score(
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     scorers = Scorers.single("cross_val_score", estimator, scoring)
     metadata = Metadata.of_function("cross_val_score", estimator, cv, scorers, groups, params)
-    trial = Trial.of(estimator, X, y, cv, scorers, metadata, Conduct(options, verbose, error_score))
-    sheet = ScoreSheet.of(trial.run(trial.outputs()), scorers, error_score)
-    check_no_dict(sheet.names)
-    scores: FloatArray = sheet.test()[0]
+    setup = CVSetup.of(
+        estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose, error_score)
+    )
+    matrix = ScoreMatrix.of(setup.run(setup.outputs()), scorers, error_score)
+    check_no_dict(matrix.names)
+    scores: FloatArray = matrix.test()[0]
     return scores
 
 
-def _estimators(trial: Trial, record: Record) -> list[Any]:
+def _estimators(setup: CVSetup, record: Record) -> list[Any]:
     """Where a split failed, an unfitted one keeps its place."""
-    estimator = trial.workload.models[0].estimator
+    estimator = setup.workload.models[0].estimator
     return [
-        trial.handed_back(record.fitted[split]) if is_done else configured(estimator, {})
+        setup.handed_back(record.fitted[split]) if is_done else configured(estimator, {})
         for split, is_done in enumerate(record.done)
     ]
 
@@ -177,20 +181,20 @@ def cross_val_predict(
     check_arguments("cross_val_predict", locals())
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     metadata = Metadata.of_function("cross_val_predict", estimator, cv, None, groups, params)
-    trial = _asking_for(
-        method, Trial.of(estimator, X, y, cv, None, metadata, Conduct(options, verbose))
+    setup = _asking_for(
+        method, CVSetup.of(estimator, X, y, cv, None, metadata, CallOptions(options, verbose))
     )
-    if np.any(trial.splits.test_counts != 1):
+    if np.any(setup.splits.test_counts != 1):
         raise ValueError(
             "cross_val_predict only works for partitions, which test every sample exactly once. "
             "dcv.evaluate(...).oof() takes any splits."
         )
-    (record,) = trial.run(Outputs(responses=True))
+    (record,) = setup.run(Outputs(responses=True))
     if method not in record.responses:
         raise AttributeError(f"This {type(estimator).__name__!r} has no attribute {method!r}.")
     by_sample = np.empty_like(record.responses[method])
-    by_sample[trial.splits.tests.values] = record.responses[method]
-    return _in_original_shape(by_sample, method, trial.workload.data.target)
+    by_sample[setup.splits.tests.values] = record.responses[method]
+    return _in_original_shape(by_sample, method, setup.workload.data.target)
 
 
 def _in_original_shape(response: Array, method: str, target: Target) -> Any:
@@ -202,10 +206,10 @@ def _in_original_shape(response: Array, method: str, target: Target) -> Any:
     return returned
 
 
-def _asking_for(method: str, trial: Trial) -> Trial:
+def _asking_for(method: str, setup: CVSetup) -> CVSetup:
     """Columns are lined up by class also for a classifier that is not tagged as one."""
-    data, (model,) = trial.workload.data, trial.workload.models
+    data, (model,) = setup.workload.data, setup.workload.models
     if method != "predict" and data.target.task == "other":
         data = replace(data, target=Target(data.y, "classification"))
     models = (replace(model, methods=(method,)),)
-    return replace(trial, workload=replace(trial.workload, data=data, models=models))
+    return replace(setup, workload=replace(setup.workload, data=data, models=models))

@@ -14,16 +14,16 @@ from dcv.core.outcome import Outcome
 from dcv.core.splits import Splits
 from dcv.engine.plan import Plan
 from dcv.fitting.batch import inside_fit
-from dcv.fitting.job import Done, Round
+from dcv.fitting.job import JobResult, RoundPart
 from dcv.fitting.warning_log import WarningLog, catching
-from dcv.store.code_check import Witness, is_testimony
+from dcv.store.code_check import WorkerCodeCheck, is_code_mismatch
 from dcv.store.database import Database, Unavailable
 from dcv.store.fingerprint import Fingerprinter
 from dcv.store.keys import keys_of, variant_of
-from dcv.store.restore import Finder, Question
-from dcv.store.writer import Destination, Heading, Writer
+from dcv.store.restore import CacheQuery, OutcomeFinder
+from dcv.store.writer import Destination, RunHeader, Writer
 
-Share = tuple[Round, list[int]]
+Share = tuple[RoundPart, list[int]]
 """Some splits of a round, and the models that are to be fitted on them."""
 
 
@@ -39,11 +39,11 @@ class NoStore:
         self.workload = plan.workload
         self._models = list(range(len(plan.workload.models)))
 
-    def divide(self, round: Round, warnings: WarningLog) -> Iterator[Outcome | Share]:
+    def divide(self, round: RoundPart, warnings: WarningLog) -> Iterator[Outcome | Share]:
         """The outcomes that are known already, then what remains to be fitted."""
         yield round, self._models
 
-    def hear(self, done: Done) -> None:
+    def hear(self, done: JobResult) -> None:
         """Take note of a job's warnings, to save with its outcomes."""
 
     def save(self, outcome: Outcome) -> Outcome:
@@ -78,24 +78,24 @@ class _WithStore(NoStore):
             self._reader = stack.enter_context(closing(Database(path, create=True)))
             writing = stack.enter_context(closing(Database(path, create=True)))
             self._keys = keys_of(plan.workload, options.shortcuts, fingerprint)
-            self.workload = replace(plan.workload, on_arrival=Witness.of(fingerprint))
-            self._writer = Writer(writing, _heading(plan, options))
+            self.workload = replace(plan.workload, on_arrival=WorkerCodeCheck.of(fingerprint))
+            self._writer = Writer(writing, _header(plan, options))
             self._connections = stack.pop_all()
         self._destinations: dict[tuple[int, int], Destination] = {}
         self._owed: dict[tuple[int, int], int] = {}
         self._warnings: dict[tuple[int, int], WarningLog] = {}
         self._has_warned = self._is_finished = False
 
-    def divide(self, round: Round, warnings: WarningLog) -> Iterator[Outcome | Share]:
+    def divide(self, round: RoundPart, warnings: WarningLog) -> Iterator[Outcome | Share]:
         if not _is_storable(round):
             yield from super().divide(round, warnings)
             return
-        finder = Finder(self._reader, round, round.target(self.workload.data))
+        finder = OutcomeFinder(self._reader, round, round.target(self.workload.data))
         variant = variant_of(round)
         alike: dict[bytes, tuple[BoolArray, list[int]]] = {}
         for model, keys in enumerate(self._keys):
-            question = Question(self.workload.models[model], keys, round.outputs)
-            destination = Destination(keys.in_round(variant), round.splits, question)
+            query = CacheQuery(self.workload.models[model], keys, round.outputs)
+            destination = Destination(keys.in_round(variant), round.splits, query)
             missing = np.ones(len(round.splits), bool)
             yield from self._restore(finder, model, destination, missing, warnings)
             if missing.any():
@@ -106,9 +106,9 @@ class _WithStore(NoStore):
         self.commit_if_due()
         yield from ((_remainder(round, missing), models) for missing, models in alike.values())
 
-    def hear(self, done: Done) -> None:
-        models, round = done.job.method.models, done.job.round.number
-        if any(map(is_testimony, done.warnings)):
+    def hear(self, done: JobResult) -> None:
+        models, round = done.job.strategy.models, done.job.round.number
+        if any(map(is_code_mismatch, done.warnings)):
             self._writer.distrust(models)
         # Models that are fitted together share their warnings, and between them the count.
         for at, model in enumerate(models if done.warnings else ()):
@@ -125,7 +125,7 @@ class _WithStore(NoStore):
         self._owed[place] -= outcome.n_settled
         if not self._owed[place]:
             del self._owed[place], self._destinations[place]
-        return _as_wanted(outcome, destination.question)
+        return _as_wanted(outcome, destination.query)
 
     def commit_if_due(self) -> None:
         self._writer.commit_if_due()
@@ -148,54 +148,59 @@ class _WithStore(NoStore):
                 self._writer.close(None)
 
     def _restore(
-        self, finder: Finder, model: int, to: Destination, missing: BoolArray, warnings: WarningLog
+        self,
+        finder: OutcomeFinder,
+        model: int,
+        to: Destination,
+        missing: BoolArray,
+        warnings: WarningLog,
     ) -> list[Outcome]:
-        if to.key is None or to.question.obstacle:
-            self._writer.notes[model] = to.question.obstacle
+        if to.key is None or to.query.obstacle:
+            self._writer.notes[model] = to.query.obstacle
             return []
         outcomes, workload = [], self.workload
         # New metrics are computed here, under the settings that a worker would have.
         with config_context(**workload.sklearn_config), catching(workload.warning_filters) as log:
             try:
-                for restored in finder.restore(model, to.key, to.question, missing):
+                for restored in finder.restore(model, to.key, to.query, missing):
                     self._writer.add_restored(restored)
                     warnings.add(restored.warnings)
-                    outcomes.append(_as_wanted(restored.outcome, to.question))
+                    outcomes.append(_as_wanted(restored.outcome, to.query))
             except Unavailable as error:
                 warn(f"{error} What could not be read from it is fitted again.")
         warnings.add(log)
         return outcomes
 
 
-def _is_storable(round: Round) -> bool:
+def _is_storable(round: RoundPart) -> bool:
     return not round.outputs.fitted
 
 
-def _heading(plan: Plan, options: RunOptions) -> Heading:
+def _header(plan: Plan, options: RunOptions) -> RunHeader:
     workload, n_splits, splits = plan.workload, plan.n_splits, None
     if isinstance(plan.rounds, tuple):
         rounds = list(filter(_is_storable, plan.rounds))
         n_splits = sum(len(round.splits) for round in rounds)
         has_scores = any(metric.standard or not metric.is_pooled for metric in workload.metrics)
         splits = _splits_of_result(rounds) if has_scores and not plan.label.is_aside else None
-    return Heading(workload, options.shortcuts, plan.label, n_splits, splits)
+    return RunHeader(workload, options.shortcuts, plan.label, n_splits, splits)
 
 
-def _splits_of_result(rounds: list[Round]) -> Splits | None:
+def _splits_of_result(rounds: list[RoundPart]) -> Splits | None:
     first = rounds[0]
     is_plain = first.target_order is None and first.splits.train_limit is None
     return first.splits if len(rounds) == 1 and is_plain else None
 
 
-def _remainder(round: Round, missing: BoolArray) -> Round:
+def _remainder(round: RoundPart, missing: BoolArray) -> RoundPart:
     """Its predictions are kept even if only scores are wanted, so a new metric costs no fit."""
     splits = round.splits if missing.all() else round.splits.take(np.flatnonzero(missing))
-    outputs = replace(round.outputs, responses=True, spare=not round.outputs.responses)
+    outputs = replace(round.outputs, responses=True, responses_optional=not round.outputs.responses)
     return replace(round, splits=splits, outputs=outputs)
 
 
-def _as_wanted(outcome: Outcome, question: Question) -> Outcome:
-    return outcome if question.outputs.responses else replace(outcome, responses={})
+def _as_wanted(outcome: Outcome, query: CacheQuery) -> Outcome:
+    return outcome if query.outputs.responses else replace(outcome, responses={})
 
 
 def _warn_of_trouble(trouble: str) -> None:

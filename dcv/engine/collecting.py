@@ -6,7 +6,7 @@ from dcv.core.options import RunOptions
 from dcv.core.outcome import Outcome
 from dcv.engine.plan import Plan
 from dcv.engine.run import Keep, run_plan
-from dcv.fitting.job import Round
+from dcv.fitting.job import RoundPart
 from dcv.results.record import Record
 
 OnError = Literal["record", "raise"]
@@ -22,7 +22,7 @@ class Collector:
     def run(self, options: RunOptions, tell: Keep = lambda round, outcome: None) -> "Collector":
         """``tell`` is shown each outcome once it is kept."""
 
-        def keep(round: Round, outcome: Outcome) -> None:
+        def keep(round: RoundPart, outcome: Outcome) -> None:
             self._keep(round, outcome)
             tell(round, outcome)
 
@@ -32,19 +32,19 @@ class Collector:
                 records[model].note = note
         return self
 
-    def records(self, round: Round) -> list[Record]:
+    def records(self, round: RoundPart) -> list[Record]:
         """One for each model."""
         if round.number not in self._records:
             self._records[round.number] = [Record(round.splits) for _ in self._plan.workload.models]
         return self._records[round.number]
 
-    def _keep(self, round: Round, outcome: Outcome) -> None:
+    def _keep(self, round: RoundPart, outcome: Outcome) -> None:
         if self._on_error == "raise":
             raise_any_failure(self._plan, round, outcome)
         self.records(round)[outcome.model].add(outcome)
 
 
-def raise_any_failure(plan: Plan, round: Round, outcome: Outcome) -> None:
+def raise_any_failure(plan: Plan, round: RoundPart, outcome: Outcome) -> None:
     if outcome.failures:
         failure, model = outcome.failures[0], plan.workload.models[outcome.model]
         error = failure.exception()

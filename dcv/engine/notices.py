@@ -15,7 +15,7 @@ _MOST_REMARKS = 8
 _MANY_SPLITS = 100
 
 
-class Commentary:
+class EarlyNotices:
     """A short run says nothing here, since its warnings and its result come soon enough."""
 
     def __init__(self, plan: Plan, progress: Progress) -> None:
@@ -46,7 +46,7 @@ _CAUSES_SHOWN = 5
 NamedFailure = tuple[str, Failure]
 
 
-def complain(failures: Iterable[NamedFailure], n_fits: int, advice: str) -> None:
+def warn_failures(failures: Iterable[NamedFailure], n_fits: int, advice: str) -> None:
     """Warn of failures, each with its model's name, or raise if no fit succeeded."""
     ordered = sorted(failures, key=lambda named: named[1].split)
     lost = [(name, failure) for name, failure in ordered if failure.kind != "scoring"]

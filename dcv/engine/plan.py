@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from dcv.fitting.job import Round
+from dcv.fitting.job import RoundPart
 from dcv.fitting.workload import Workload
-from dcv.store.writer import Label
+from dcv.store.writer import RunLabel
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,13 +14,13 @@ class Plan:
     """Every model of the workload on every split of every round. ``rounds`` may be lazy."""
 
     workload: Workload
-    rounds: Iterable[Round]
+    rounds: Iterable[RoundPart]
     n_splits: int
     """Over all the rounds, for the progress bar."""
-    label: Label = field(default_factory=Label)
+    label: RunLabel = field(default_factory=RunLabel)
 
     @classmethod
-    def of(cls, workload: Workload, *rounds: Round) -> Self:
+    def of(cls, workload: Workload, *rounds: RoundPart) -> Self:
         return cls(workload, rounds, sum(len(round.splits) for round in rounds))
 
     @property

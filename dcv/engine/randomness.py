@@ -13,11 +13,11 @@ from dcv.core.options import RunOptions
 from dcv.core.splits import Splits
 from dcv.core.splitting import is_unseeded, make_splits, seeded
 from dcv.engine.caching import store_of
-from dcv.fitting.cloning import Template
+from dcv.fitting.cloning import SeededCloner
 from dcv.store.draws import Draws
 
 
-class Chance:
+class RunRandomness:
     """Without a ``random_state`` it draws from NumPy's global generator, as scikit-learn does.
 
     A store keeps those draws, and gives later calls on the same target the same.
@@ -40,7 +40,7 @@ class Chance:
 
     def seed(self, models: Iterable[Model]) -> int:
         """The seed that unseeded estimators derive theirs from."""
-        is_needed = any(Template(model.estimator).unseeded for model in models)
+        is_needed = any(SeededCloner(model.estimator).unseeded for model in models)
         if is_needed and self._draws is not None:
             return self._draws.seed(self._draw)
         return self._draw() if is_needed or self._random_state is not None else 0

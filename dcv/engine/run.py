@@ -7,16 +7,16 @@ from itertools import chain
 from dcv.core.options import RunOptions
 from dcv.core.outcome import Outcome
 from dcv.engine.caching import NoStore, Share, open_store, store_of
-from dcv.engine.notices import Commentary
+from dcv.engine.notices import EarlyNotices
 from dcv.engine.plan import Plan
-from dcv.execution.dispatch import Scheduler
+from dcv.execution.dispatch import Dispatcher
 from dcv.execution.progress import Progress
 from dcv.fitting.batch import inside_fit
-from dcv.fitting.job import Job, Round
+from dcv.fitting.job import Job, RoundPart
 from dcv.fitting.warning_log import WarningLog
 from dcv.shortcuts.planner import Planner
 
-Keep = Callable[[Round, Outcome], None]
+Keep = Callable[[RoundPart, Outcome], None]
 
 
 def run_plan(plan: Plan, options: RunOptions, keep: Keep) -> dict[int, str]:
@@ -41,7 +41,7 @@ class _Run:
     def __init__(self, plan: Plan, keep: Keep, store: NoStore, progress: Progress) -> None:
         self._workload, self._rounds = store.workload, _OpenRounds(plan)
         self._keep, self._store, self._progress = keep, store, progress
-        self._commentary = Commentary(plan, progress)
+        self._notices = EarlyNotices(plan, progress)
         self.warnings = WarningLog()
 
     def complete(self, options: RunOptions) -> dict[int, str]:
@@ -62,19 +62,19 @@ class _Run:
                     yield part
 
     def _fit(self, shares: Iterator[Share], options: RunOptions) -> dict[int, str]:
-        with closing(Scheduler(self._workload, options, self._progress)) as scheduler:
-            planner = Planner(self._workload, options.shortcuts, scheduler.slots)
-            for done in scheduler.run(job for share in shares for job in planner.jobs(*share)):
+        with closing(Dispatcher(self._workload, options, self._progress)) as dispatcher:
+            planner = Planner(self._workload, options.shortcuts, dispatcher.slots)
+            for done in dispatcher.run(job for share in shares for job in planner.jobs(*share)):
                 self.warnings.add(done.warnings)
                 self._store.hear(done)
                 for item in planner.receive(done):
                     if isinstance(item, Job):
-                        scheduler.add(item)
+                        dispatcher.add(item)
                     else:
                         self._keep(self._rounds.settle(item), self._store.save(item))
                         self._progress.advance(item.n_settled)
-                        self._commentary.observe(item)
-                self._commentary.speak(planner.notes)
+                        self._notices.observe(item)
+                self._notices.speak(planner.notes)
                 self._store.commit_if_due()
         return planner.notes
 
@@ -84,16 +84,16 @@ class _OpenRounds:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._rounds: dict[int, Round] = {}
+        self._rounds: dict[int, RoundPart] = {}
         self._owed: dict[int, int] = {}
 
-    def __iter__(self) -> Iterator[Round]:
+    def __iter__(self) -> Iterator[RoundPart]:
         for round in self._plan.rounds:
             self._rounds[round.number] = round
             self._owed[round.number] = len(round.splits) * len(self._plan.workload.models)
             yield round
 
-    def settle(self, outcome: Outcome) -> Round:
+    def settle(self, outcome: Outcome) -> RoundPart:
         round = self._rounds[outcome.round]
         self._owed[round.number] -= outcome.n_settled
         if not self._owed[round.number]:

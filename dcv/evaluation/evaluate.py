@@ -16,19 +16,19 @@ from dcv.core.rows import dense, index_of
 from dcv.core.splits import Splits
 from dcv.core.splitting import choose_splitter
 from dcv.engine.collecting import Collector, OnError
-from dcv.engine.notices import complain
+from dcv.engine.notices import warn_failures
 from dcv.engine.plan import Plan
-from dcv.engine.randomness import Chance
+from dcv.engine.randomness import RunRandomness
 from dcv.evaluation import arguments
 from dcv.evaluation.candidates import GridName, named_estimators
 from dcv.fitting.early_stopping import follow_time_order
-from dcv.fitting.job import Outputs, Round
+from dcv.fitting.job import Outputs, RoundPart
 from dcv.fitting.workload import Extract, Workload
-from dcv.results.contents import Source, Study, weighted
+from dcv.results.contents import ResultContents, RunInputs, weighted
 from dcv.results.record import Record
 from dcv.results.result import Result
 from dcv.scoring.metric import Metric
-from dcv.store.writer import Label
+from dcv.store.writer import RunLabel
 
 
 def evaluate(
@@ -142,56 +142,60 @@ def evaluate(
         arguments.model_of(name, estimator, fit_params[name], response_methods, metrics)
         for name, estimator in estimators.items()
     )
-    chance = Chance(data, options, random_state)
+    randomness = RunRandomness(data, options, random_state)
     splitter = choose_splitter(cv, data, group_aware=True)
-    splits = chance.splits(splitter)
+    splits = randomness.splits(splitter)
     follow_time_order([model.estimator for model in candidates], splits)
-    workload = Workload(data, candidates, chance.seed(candidates), metrics, extract)
+    workload = Workload(data, candidates, randomness.seed(candidates), metrics, extract)
     settings = {str(name): name.settings for name in estimators if isinstance(name, GridName)}
-    source = Source(
+    inputs = RunInputs(
         workload, options, data.glimpse(), splitter if hasattr(splitter, "split") else None
     )
-    study = _empty_study(source, splits, weights)
-    study = replace(study, settings=settings)
-    return run_study(study if pilot is None else as_pilot(study, pilot), on_error, run_name)
+    contents = _empty_contents(inputs, splits, weights)
+    contents = replace(contents, settings=settings)
+    return run_contents(
+        contents if pilot is None else as_pilot(contents, pilot), on_error, run_name
+    )
 
 
-def run_study(
-    study: Study, on_error: OnError, name: str | None = None, *, is_aside: bool = False
+def run_contents(
+    contents: ResultContents, on_error: OnError, name: str | None = None, *, is_aside: bool = False
 ) -> Result:
-    """Fill a study that has a source and no records yet. See ``Label`` for the rest."""
-    assert study.source is not None
-    workload = study.source.workload
+    """Fill a study that has a source and no records yet. See ``RunLabel`` for the rest."""
+    assert contents.inputs is not None
+    workload = contents.inputs.workload
     has_new, has_extract = workload.data.X_new is not None, workload.extract is not None
     outputs = Outputs(responses=True, scores=True, new=has_new, extracts=has_extract)
-    round = Round(0, study.splits, outputs)
-    label = Label(name, study.settings, study.pilot_of, is_aside)
+    round = RoundPart(0, contents.splits, outputs)
+    label = RunLabel(name, contents.settings, contents.pilot_of, is_aside)
     plan = replace(Plan.of(workload, round), label=label)
     collector = Collector(plan, on_error)
     records = _by_name(workload.models, collector.records(round))
     try:
-        collector.run(study.source.options)
+        collector.run(contents.inputs.options)
     except ClusterError as error:
-        error.result = filled(study, records)
+        error.result = filled(contents, records)
         raise
     failures = [(name, f) for name, record in records.items() for f in record.failures]
-    complain(failures, plan.n_fits, "See result.failures.")
-    return filled(study, records)
+    warn_failures(failures, plan.n_fits, "See result.failures.")
+    return filled(contents, records)
 
 
-def _empty_study(source: Source, splits: Splits, weights: FloatArray | None) -> Study:
-    data = source.workload.data
-    return Study(
+def _empty_contents(
+    inputs: RunInputs, splits: Splits, weights: FloatArray | None
+) -> ResultContents:
+    data = inputs.workload.data
+    return ResultContents(
         data.target,
         splits,
         {},
-        source.workload.metrics,
+        inputs.workload.metrics,
         groups=None if data.groups is None else dense(data.groups),
         score_weights=weights,
         index=data.index,
         new_index=index_of(data.X_new),
-        source=source,
-        seed=source.workload.seed,
+        inputs=inputs,
+        seed=inputs.workload.seed,
     )
 
 
@@ -199,8 +203,8 @@ def _by_name(models: Sequence[Model], records: Sequence[Record]) -> dict[str, Re
     return {model.name: record for model, record in zip(models, records, strict=True)}
 
 
-def filled(study: Study, records: Mapping[str, Record]) -> Result:
-    return Result(replace(study, records=records, metrics=_as_scored(study.metrics, records)))
+def filled(contents: ResultContents, records: Mapping[str, Record]) -> Result:
+    return Result(replace(contents, records=records, metrics=_as_scored(contents.metrics, records)))
 
 
 def _as_scored(metrics: tuple[Metric, ...], records: Mapping[str, Record]) -> tuple[Metric, ...]:
@@ -217,8 +221,8 @@ def check_pilot(pilot: object) -> None:
         raise ValueError(f"pilot must be a number of splits to try, such as 20; got {pilot!r}.")
 
 
-def as_pilot(study: Study, size: int) -> Study:
+def as_pilot(contents: ResultContents, size: int) -> ResultContents:
     """The sample is the same on every call, and a larger one includes it."""
-    splits = study.splits
+    splits = contents.splits
     sample = np.sort(np.random.RandomState(0).permutation(len(splits))[:size])
-    return replace(study, splits=splits.take(sample), pilot_of=len(splits))
+    return replace(contents, splits=splits.take(sample), pilot_of=len(splits))

@@ -11,7 +11,7 @@ from dcv.core.errors import counted, warn
 from dcv.core.options import StorePath
 from dcv.evaluation.candidates import numbered
 from dcv.evaluation.evaluate import filled
-from dcv.results.contents import Study, weighted
+from dcv.results.contents import ResultContents, weighted
 from dcv.results.record import Record
 from dcv.results.result import Result
 from dcv.scoring.metric import AbsentScorer, Metric
@@ -59,7 +59,7 @@ def load(store: StorePath, run: int | str | None = None) -> Result:
             f"{counted(len(records) * len(stored.splits), 'fit')}: it is still going, or was cut "
             "short. Repeating its call completes it."
         )
-    return filled(_empty_study(stored), records)
+    return filled(_empty_contents(stored), records)
 
 
 def _records(stored: StoredRun) -> dict[str, Record]:
@@ -71,9 +71,9 @@ def _records(stored: StoredRun) -> dict[str, Record]:
     return dict(zip(numbered([name for name, _ in stored.models]), records, strict=True))
 
 
-def _empty_study(stored: StoredRun) -> Study:
+def _empty_contents(stored: StoredRun) -> ResultContents:
     samples, weights = stored.samples, stored.samples["score_weights"]
-    return Study(
+    return ResultContents(
         Target(samples["y"], samples["task"]),
         stored.splits,
         {},

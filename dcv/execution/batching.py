@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from dcv.fitting.batch import Batch
-from dcv.fitting.job import Done, Job, Method
+from dcv.fitting.job import Job, JobResult, Strategy
 
 # A task costs a few milliseconds. Long batches hide that; short ones keep the last workers even.
 _SECONDS_PER_TASK = 0.003
@@ -21,8 +21,8 @@ _JOBS_AHEAD = 4096
 
 
 @dataclass(order=True)
-class _Waiting:
-    """The rest of a job. Untimed methods go first, in turn; then the slowest, for a short tail."""
+class _QueuedJob:
+    """The rest of a job. Untimed strategies go first, in turn, and then the slowest."""
 
     rank: float
     turn: int
@@ -30,18 +30,18 @@ class _Waiting:
     start: int = field(default=0, compare=False)
 
     @property
-    def strides(self) -> int:
-        return math.ceil((len(self.job.splits) - self.start) / self.job.method.stride)
+    def chunks(self) -> int:
+        return math.ceil((len(self.job.splits) - self.start) / self.job.strategy.chunk_size)
 
 
-class Backlog:
+class BatchQueue:
     def __init__(self) -> None:
-        self._heap: list[_Waiting] = []
+        self._heap: list[_QueuedJob] = []
         self._turns = itertools.count()
-        self._pace: dict[Method, float] = {}  # seconds per stride
-        self._strides: Counter[Method] = Counter()
+        self._pace: dict[Strategy, float] = {}  # seconds per chunk
+        self._chunks: Counter[Strategy] = Counter()
         self._timed_seconds = 0.0
-        self.n_strides = 0
+        self.n_chunks = 0
 
     def __bool__(self) -> bool:
         return bool(self._heap)
@@ -49,7 +49,7 @@ class Backlog:
     @property
     def seconds(self) -> float:
         """How long one slot would take over all that waits, guessing where nothing is timed."""
-        untimed = sum(n for method, n in self._strides.items() if method not in self._pace)
+        untimed = sum(n for strategy, n in self._chunks.items() if strategy not in self._pace)
         return self._timed_seconds + untimed * _LONGEST_BATCH
 
     def wants_more(self, slots: int) -> bool:
@@ -59,56 +59,56 @@ class Backlog:
         return jobs < min(_JOBS_AHEAD, _ROWS_AHEAD // self._heap[0].job.splits.n_samples)
 
     def add(self, job: Job) -> None:
-        waiting = _Waiting(-math.inf, next(self._turns), job)
-        self._count(job.method, waiting.strides)
+        waiting = _QueuedJob(-math.inf, next(self._turns), job)
+        self._count(job.strategy, waiting.chunks)
         heapq.heappush(self._heap, waiting)
 
-    def learn(self, done: Done) -> None:
-        """Take a finished job's time as the pace of its method, with half the weight."""
-        method = done.job.method
-        measured = max(done.seconds, 1e-6) / math.ceil(len(done.job.splits) / method.stride)
-        pace = (measured + self._pace.get(method, measured)) / 2
-        self._timed_seconds += self._strides[method] * (pace - self._pace.get(method, 0.0))
-        self._pace[method] = pace
+    def learn(self, done: JobResult) -> None:
+        """Take a finished job's time as the pace of its strategy, with half the weight."""
+        strategy = done.job.strategy
+        measured = max(done.seconds, 1e-6) / math.ceil(len(done.job.splits) / strategy.chunk_size)
+        pace = (measured + self._pace.get(strategy, measured)) / 2
+        self._timed_seconds += self._chunks[strategy] * (pace - self._pace.get(strategy, 0.0))
+        self._pace[strategy] = pace
 
     def next_batch(self, slots: int, threads: int | None) -> Batch:
         """A small share of what is left, so that batches shrink as the end comes near."""
         # A batch gains nothing by being shorter than it takes to serve every slot once.
         lap = max(slots * _SECONDS_PER_TASK, _SHORTEST_BATCH)
         seconds = max(min(self._timed_seconds / (2 * slots), _LONGEST_BATCH), 2 * lap)
-        probe = min(max(self.n_strides // (4 * slots), 1), _LARGEST_PROBE)
-        most = math.ceil(self.n_strides / slots)
+        probe = min(max(self.n_chunks // (4 * slots), 1), _LARGEST_PROBE)
+        most = math.ceil(self.n_chunks / slots)
         jobs: list[Job] = []
         room = 1.0
         while self._heap:
             pace = self._pace_of_first()
             share = 1 / probe if pace is None else max(pace / seconds, min(1 / most, pace / lap))
-            strides = int(room / share + 1e-9)
-            if jobs and not strides:
+            chunks = int(room / share + 1e-9)
+            if jobs and not chunks:
                 break
-            strides = min(max(strides, 1), self._heap[0].strides)
-            jobs.append(self._cut_first(strides))
-            room = max(room - strides * share, 0.0)
+            chunks = min(max(chunks, 1), self._heap[0].chunks)
+            jobs.append(self._cut_first(chunks))
+            room = max(room - chunks * share, 0.0)
         return Batch(jobs, seconds * _OVERRUN, threads)
 
     def _pace_of_first(self) -> float | None:
         """Move jobs that have been timed since they were queued to their place."""
-        while (first := self._heap[0]).rank == -math.inf and first.job.method in self._pace:
-            first.rank = -self._pace[first.job.method]
+        while (first := self._heap[0]).rank == -math.inf and first.job.strategy in self._pace:
+            first.rank = -self._pace[first.job.strategy]
             heapq.heapreplace(self._heap, first)
-        return self._pace.get(first.job.method)
+        return self._pace.get(first.job.strategy)
 
-    def _cut_first(self, strides: int) -> Job:
+    def _cut_first(self, chunks: int) -> Job:
         first = heapq.heappop(self._heap)
-        start, method = first.start, first.job.method
-        first.start += strides * method.stride
-        self._count(method, -strides)
+        start, strategy = first.start, first.job.strategy
+        first.start += chunks * strategy.chunk_size
+        self._count(strategy, -chunks)
         if first.start < len(first.job.splits):
-            first.turn = first.turn if method in self._pace else next(self._turns)
+            first.turn = first.turn if strategy in self._pace else next(self._turns)
             heapq.heappush(self._heap, first)
         return first.job.part(slice(start, first.start))
 
-    def _count(self, method: Method, strides: int) -> None:
-        self._strides[method] += strides
-        self.n_strides += strides
-        self._timed_seconds += strides * self._pace.get(method, 0.0)
+    def _count(self, strategy: Strategy, chunks: int) -> None:
+        self._chunks[strategy] += chunks
+        self.n_chunks += chunks
+        self._timed_seconds += chunks * self._pace.get(strategy, 0.0)

@@ -20,7 +20,7 @@ _ALWAYS_USED = ("sklearn", "numpy", "scipy", "pandas")
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class CallerPaths:
     """Where the caller finds modules and files, for processes on its own machine."""
 
     path: list[str]

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from dcv.fitting.batch import Batch, Reply, run_batch
-from dcv.fitting.job import Done, Job
-from dcv.fitting.workload import Workload, Workspace
+from dcv.fitting.job import Job, JobResult
+from dcv.fitting.workload import WorkerState, Workload
 
 
-class Runner(Protocol):
+class Executor(Protocol):
     @property
     def slots(self) -> int:
         """How many fits can run at once."""
@@ -24,14 +24,16 @@ class Runner(Protocol):
 
     def add(self, job: Job) -> None: ...
 
-    def advance(self, patience: float) -> list[Done]:
+    def advance(self, patience: float) -> list[JobResult]:
         """Move the work on, waiting at most ``patience`` seconds for other processes."""
 
     def close(self) -> None:
         """Abandon whatever is unfinished, and leave nothing behind."""
 
 
-def settle(batch: Batch, replies: Sequence[Reply], put_back: Callable[[Job], None]) -> list[Done]:
+def settle(
+    batch: Batch, replies: Sequence[Reply], put_back: Callable[[Job], None]
+) -> list[JobResult]:
     """The finished parts of a batch. What it handed back is put back, last job first."""
     for job in reversed(batch.jobs[len(replies) :]):
         put_back(job)
@@ -40,7 +42,9 @@ def settle(batch: Batch, replies: Sequence[Reply], put_back: Callable[[Job], Non
         if reply.n_splits < len(job.splits):
             put_back(job.part(slice(reply.n_splits, None)))
             job = job.part(slice(reply.n_splits))
-        finished.append(Done(job, reply.outcomes, reply.reports, reply.warnings, reply.seconds))
+        finished.append(
+            JobResult(job, reply.outcomes, reply.messages, reply.warnings, reply.seconds)
+        )
     return finished
 
 
@@ -48,11 +52,11 @@ _SECONDS_BETWEEN_REPORTS = 0.25
 _JOBS_AHEAD = 8
 
 
-class InProcess:
+class InProcessExecutor:
     slots = 1
 
     def __init__(self, workload: Workload) -> None:
-        self._workspace = Workspace(workload)
+        self._state = WorkerState(workload)
         self._jobs: deque[Job] = deque()
 
     @property
@@ -66,9 +70,9 @@ class InProcess:
     def add(self, job: Job) -> None:
         self._jobs.append(job)
 
-    def advance(self, patience: float) -> list[Done]:
+    def advance(self, patience: float) -> list[JobResult]:
         batch = self._next_batch()
-        return settle(batch, run_batch(self._workspace, batch), self._jobs.appendleft)
+        return settle(batch, run_batch(self._state, batch), self._jobs.appendleft)
 
     def close(self) -> None:
         self._jobs.clear()

@@ -8,20 +8,20 @@ from dcv.fitting.batch import Batch
 
 
 @dataclass(frozen=True, eq=False)
-class Order:
+class BatchRequest:
     """A batch, and how carefully to run it."""
 
     batch: Batch
     is_isolated: bool = False
-    """Whether it runs in a child process, stride by stride, so that a fault has one culprit."""
+    """Whether it runs in a child process, chunk by chunk, so that a fault has one culprit."""
     timeout: float | None = None
     strikes: int = 0
     """How often it has been lost, with no telling whose fault that was."""
 
 
 @dataclass(frozen=True)
-class Transcript:
-    """An isolated batch: a pickled reply for each stride that finished, and what ended the next."""
+class IsolatedReply:
+    """An isolated batch: a pickled reply for each chunk that finished, and what ended the next."""
 
     replies: Sequence[bytes]
     failure: Failure | None = None
@@ -30,18 +30,18 @@ class Transcript:
 
 
 @dataclass(frozen=True)
-class Lost:
+class LostBatch:
     """The batch gave nothing, and any of its fits or none may be to blame."""
 
     cause: str
 
 
 @dataclass(frozen=True)
-class Remarks:
+class VersionWarnings:
     """The batch was not begun, so that the caller is warned now and not after a long fit."""
 
     warnings: Sequence[str]
 
 
 # A string says why that process can run no batch at all; it needs no dcv to be made or read.
-Answer = Transcript | Lost | Remarks | str
+Answer = IsolatedReply | LostBatch | VersionWarnings | str

@@ -1,7 +1,7 @@
 """Deciding whose fault a crash was, so that it costs that fit and no other.
 
 A batch that is lost with its worker is only a suspect. It runs again in isolation, where the
-stride that ends the process is known. If that stride is one fit, the fit has failed. If it is
+chunk that ends the process is known. If that chunk is one fit, the fit has failed. If it is
 shared work or a shortcut, the planner gets it back, to fit each model on its own.
 """
 
@@ -16,10 +16,10 @@ from dcv.core.errors import counted
 from dcv.core.outcome import Failure, Outcome, merge_outcomes
 from dcv.execution.executor import settle
 from dcv.execution.isolation.child import unpicklable
-from dcv.execution.messages import Lost, Order, Transcript
+from dcv.execution.messages import BatchRequest, IsolatedReply, LostBatch
 from dcv.execution.settings import Settings
 from dcv.fitting.batch import Batch, Reply
-from dcv.fitting.job import Done, Job, Method
+from dcv.fitting.job import Job, JobResult, Strategy
 from dcv.fitting.refit import Refit
 
 _LOSSES_BEFORE_ISOLATION = 3
@@ -27,126 +27,136 @@ _STRIKES_BEFORE_BLAME = 6
 _FAULTS_BEFORE_SPLITTING_UP = 2
 
 
-class Triage:
+class RetryPolicy:
     def __init__(
         self, settings: Settings, timeout: float | None, put_back: Callable[[Job], None]
     ) -> None:
         self._settings, self._timeout, self._put_back = settings, timeout, put_back
-        self.retries: deque[Order] = deque()
+        self.retries: deque[BatchRequest] = deque()
         """Suspects, which are to run before anything else."""
         self._isolated: set[int] = set()
-        self._losses: Counter[Method] = Counter()  # in a row
-        self._faults: Counter[Method] = Counter()
-        self._proven: set[Method] = set()
-        self._hopeless: dict[Method, Failure] = {}
+        self._losses: Counter[Strategy] = Counter()  # in a row
+        self._faults: Counter[Strategy] = Counter()
+        self._proven: set[Strategy] = set()
+        self._given_up: dict[Strategy, Failure] = {}
 
-    def order(self, batch: Batch) -> Order:
+    def request(self, batch: Batch) -> BatchRequest:
         is_isolated = self._settings.isolate or self._timeout is not None
         if self._isolated and not is_isolated:
-            is_isolated = any(self._isolated.intersection(job.method.models) for job in batch.jobs)
-        return Order(batch, is_isolated, self._timeout)
+            is_isolated = any(
+                self._isolated.intersection(job.strategy.models) for job in batch.jobs
+            )
+        return BatchRequest(batch, is_isolated, self._timeout)
 
-    def is_hopeless(self, order: Order) -> bool:
+    def is_given_up(self, request: BatchRequest) -> bool:
         """Whether it holds work that has been given up."""
-        return bool(self._hopeless) and any(j.method in self._hopeless for j in order.batch.jobs)
+        return bool(self._given_up) and any(
+            j.strategy in self._given_up for j in request.batch.jobs
+        )
 
-    def give_up(self, order: Order) -> list[Done]:
-        """Fail the hopeless jobs of an order that will not run, and put the others back."""
-        jobs = order.batch.jobs
-        self._hand_back(order, [job for job in jobs if job.method not in self._hopeless])
-        return [_failed(j, self._hopeless[j.method]) for j in jobs if j.method in self._hopeless]
+    def give_up(self, request: BatchRequest) -> list[JobResult]:
+        """Fail the given_up jobs of an order that will not run, and put the others back."""
+        jobs = request.batch.jobs
+        self._hand_back(request, [job for job in jobs if job.strategy not in self._given_up])
+        return [
+            _failed(j, self._given_up[j.strategy]) for j in jobs if j.strategy in self._given_up
+        ]
 
-    def hand_back(self, order: Order) -> None:
-        self._hand_back(order, order.batch.jobs)
+    def hand_back(self, request: BatchRequest) -> None:
+        self._hand_back(request, request.batch.jobs)
 
-    def receive(self, order: Order, answer: list[Reply] | Transcript | Lost) -> list[Done]:
-        if isinstance(answer, Lost):
-            return self._lost(order, answer.cause)
-        if isinstance(answer, Transcript):
-            return self._read(order, answer)
-        finished = settle(order.batch, answer, self._put_back)
+    def receive(
+        self, request: BatchRequest, answer: list[Reply] | IsolatedReply | LostBatch
+    ) -> list[JobResult]:
+        if isinstance(answer, LostBatch):
+            return self._lost(request, answer.cause)
+        if isinstance(answer, IsolatedReply):
+            return self._read(request, answer)
+        finished = settle(request.batch, answer, self._put_back)
         for done in finished:
-            self._proven.add(done.job.method)
-            self._losses.pop(done.job.method, None)
+            self._proven.add(done.job.strategy)
+            self._losses.pop(done.job.strategy, None)
         return finished
 
-    def _lost(self, order: Order, cause: str) -> list[Done]:
-        strides = list(order.batch.strides())
-        if not order.is_isolated:
-            for method in {job.method for job in order.batch.jobs}:
-                self._losses[method] += 1
-                if self._losses[method] >= _LOSSES_BEFORE_ISOLATION:
-                    self._isolated.update(method.models)
-            self._retry(order, order.batch.jobs)
-        elif len(strides) > 1:  # even isolation did not save the worker, so close in by halves
-            self._retry(order, strides[: len(strides) // 2])
-            self._retry(order, strides[len(strides) // 2 :])
-        elif order.strikes < _STRIKES_BEFORE_BLAME:
-            self._retry(order, strides, order.strikes + 1)
+    def _lost(self, request: BatchRequest, cause: str) -> list[JobResult]:
+        chunks = list(request.batch.chunks())
+        if not request.is_isolated:
+            for strategy in {job.strategy for job in request.batch.jobs}:
+                self._losses[strategy] += 1
+                if self._losses[strategy] >= _LOSSES_BEFORE_ISOLATION:
+                    self._isolated.update(strategy.models)
+            self._retry(request, request.batch.jobs)
+        elif len(chunks) > 1:  # even isolation did not save the worker, so close in by halves
+            self._retry(request, chunks[: len(chunks) // 2])
+            self._retry(request, chunks[len(chunks) // 2 :])
+        elif request.strikes < _STRIKES_BEFORE_BLAME:
+            self._retry(request, chunks, request.strikes + 1)
         else:
             message = f"The fit was lost on every attempt. {cause}"
-            return [self._blame(strides[0], Failure(0, "crash", message))]
+            return [self._blame(chunks[0], Failure(0, "crash", message))]
         return []
 
-    def _read(self, order: Order, transcript: Transcript) -> list[Done]:
-        finished, rest, replies = [], list[Job](), iter(transcript.replies)
-        for job in order.batch.jobs:
-            strides = [self._opened(*pair) for pair in zip(job.strides(), replies, strict=False)]
-            finished += _joined(job, strides)
-            if (covered := len(strides) * job.method.stride) < len(job.splits):
+    def _read(self, request: BatchRequest, isolated: IsolatedReply) -> list[JobResult]:
+        finished, rest, replies = [], list[Job](), iter(isolated.replies)
+        for job in request.batch.jobs:
+            chunks = [self._opened(*pair) for pair in zip(job.chunks(), replies, strict=False)]
+            finished += _joined(job, chunks)
+            if (covered := len(chunks) * job.strategy.chunk_size) < len(job.splits):
                 rest.append(job.part(slice(covered, None)))
-        if transcript.failure is not None:
-            first, stride = rest[0], rest[0].method.stride
-            culprit, rest[0] = first.part(slice(stride)), first.part(slice(stride, None))
-            if transcript.is_certain or (order.strikes > 1 and not transcript.replies):
-                finished.append(self._blame(culprit, transcript.failure))
+        if isolated.failure is not None:
+            first, size = rest[0], rest[0].strategy.chunk_size
+            culprit, rest[0] = first.part(slice(size)), first.part(slice(size, None))
+            if isolated.is_certain or (request.strikes > 1 and not isolated.replies):
+                finished.append(self._blame(culprit, isolated.failure))
             else:
-                self._retry(order, [culprit], strikes=2)
-        self._hand_back(order, [job for job in rest if len(job.splits)])
+                self._retry(request, [culprit], strikes=2)
+        self._hand_back(request, [job for job in rest if len(job.splits)])
         return finished
 
-    def _opened(self, stride: Job, pickled: bytes) -> Done:
+    def _opened(self, chunk: Job, pickled: bytes) -> JobResult:
         try:
             reply: Reply = pickle.loads(pickled)
         except Exception as error:
-            return self._blame(stride, unpicklable(error))
-        self._proven.add(stride.method)
-        return Done(stride, reply.outcomes, reply.reports, reply.warnings, reply.seconds)
+            return self._blame(chunk, unpicklable(error))
+        self._proven.add(chunk.strategy)
+        return JobResult(chunk, reply.outcomes, reply.messages, reply.warnings, reply.seconds)
 
-    def _blame(self, stride: Job, failure: Failure) -> Done:
-        method = stride.method
-        self._isolated.update(method.models)
-        self._faults[method] += 1
-        is_refit = isinstance(method, Refit)
+    def _blame(self, chunk: Job, failure: Failure) -> JobResult:
+        strategy = chunk.strategy
+        self._isolated.update(strategy.models)
+        self._faults[strategy] += 1
+        is_refit = isinstance(strategy, Refit)
         limit = self._settings.give_up_after if is_refit else _FAULTS_BEFORE_SPLITTING_UP
-        if self._faults[method] >= (math.inf if method in self._proven else limit):
-            first = counted(self._faults[method], "fit")
+        if self._faults[strategy] >= (math.inf if strategy in self._proven else limit):
+            first = counted(self._faults[strategy], "fit")
             message = f"Given up, since this model's first {first} failed. {failure.message}"
-            self._hopeless.setdefault(method, Failure(0, failure.kind, message))
-        return _failed(stride, failure)
+            self._given_up.setdefault(strategy, Failure(0, failure.kind, message))
+        return _failed(chunk, failure)
 
-    def _hand_back(self, order: Order, jobs: Sequence[Job]) -> None:
-        if order.strikes and jobs:  # still suspects
-            self._retry(order, jobs)
+    def _hand_back(self, request: BatchRequest, jobs: Sequence[Job]) -> None:
+        if request.strikes and jobs:  # still suspects
+            self._retry(request, jobs)
             return
         for job in reversed(jobs):
             self._put_back(job)
 
-    def _retry(self, order: Order, jobs: Sequence[Job], strikes: int = 1) -> None:
-        self.retries.append(Order(replace(order.batch, jobs=jobs), True, self._timeout, strikes))
+    def _retry(self, request: BatchRequest, jobs: Sequence[Job], strikes: int = 1) -> None:
+        self.retries.append(
+            BatchRequest(replace(request.batch, jobs=jobs), True, self._timeout, strikes)
+        )
 
 
-def _failed(job: Job, failure: Failure) -> Done:
-    if not isinstance(job.method, Refit):
-        return Done(job, (), is_lost=True)
+def _failed(job: Job, failure: Failure) -> JobResult:
+    if not isinstance(job.strategy, Refit):
+        return JobResult(job, (), is_lost=True)
     failures = (replace(failure, split=int(number)) for number in job.splits.numbers)
-    return Done(job, [Outcome.failed(job.method.model, job.round.number, failures)])
+    return JobResult(job, [Outcome.failed(job.strategy.model, job.round.number, failures)])
 
 
-def _joined(job: Job, strides: list[Done]) -> list[Done]:
-    """The first strides of a job, with each stretch of those that ran as one."""
+def _joined(job: Job, chunks: list[JobResult]) -> list[JobResult]:
+    """The first chunks of a job, with each stretch of those that ran as one."""
     joined, start = [], 0
-    for has_run, group in itertools.groupby(strides, lambda done: done.seconds > 0):
+    for has_run, group in itertools.groupby(chunks, lambda done: done.seconds > 0):
         parts = list(group)
         stop = start + sum(len(done.job.splits) for done in parts)
         joined += [_as_one(job.part(slice(start, stop)), parts)] if has_run else parts
@@ -154,11 +164,11 @@ def _joined(job: Job, strides: list[Done]) -> list[Done]:
     return joined
 
 
-def _as_one(job: Job, parts: list[Done]) -> Done:
-    return Done(
+def _as_one(job: Job, parts: list[JobResult]) -> JobResult:
+    return JobResult(
         job,
         merge_outcomes(outcome for done in parts for outcome in done.outcomes),
-        [report for done in parts for report in done.reports],
+        [message for done in parts for message in done.messages],
         [warning for done in parts for warning in done.warnings],
         sum(done.seconds for done in parts),
     )

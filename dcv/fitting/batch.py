@@ -11,10 +11,10 @@ from sklearn import config_context
 
 from dcv.core.outcome import Outcome, merge_outcomes
 from dcv.fitting.cloning import thread_budget
-from dcv.fitting.job import Job, Report
+from dcv.fitting.job import Job, PlannerMessage
 from dcv.fitting.scores import finished
-from dcv.fitting.warning_log import Caught, catching
-from dcv.fitting.workload import Workspace
+from dcv.fitting.warning_log import WarningRecord, catching
+from dcv.fitting.workload import WorkerState
 
 inside_fit: ContextVar[bool] = ContextVar("inside_fit", default=False)
 
@@ -28,8 +28,8 @@ class Batch:
     """After this long the rest is handed back, so that a wrong estimate holds nothing up."""
     threads: int | None = None
 
-    def strides(self) -> Iterator[Job]:
-        return (stride for job in self.jobs for stride in job.strides())
+    def chunks(self) -> Iterator[Job]:
+        return (chunk for job in self.jobs for chunk in job.chunks())
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,48 +38,48 @@ class Reply:
 
     n_splits: int
     outcomes: Sequence[Outcome]
-    reports: Sequence[Report]
-    warnings: Sequence[Caught]
+    messages: Sequence[PlannerMessage]
+    warnings: Sequence[WarningRecord]
     seconds: float
 
 
-def run_batch(workspace: Workspace, batch: Batch) -> list[Reply]:
-    """One reply for each job that was begun, in order. At least one stride always runs."""
+def run_batch(state: WorkerState, batch: Batch) -> list[Reply]:
+    """One reply for each job that was begun, in order. At least one chunk always runs."""
     deadline = perf_counter() + batch.seconds
     replies = []
-    with _settings(workspace, batch.threads):
+    with _settings(state, batch.threads):
         for job in batch.jobs:
-            replies.append(_run_job(workspace, job, deadline))
+            replies.append(_run_job(state, job, deadline))
             if perf_counter() > deadline:
                 break
     return replies
 
 
-def _run_job(workspace: Workspace, job: Job, deadline: float) -> Reply:
+def _run_job(state: WorkerState, job: Job, deadline: float) -> Reply:
     started, n_splits = perf_counter(), 0
     outcomes: list[Outcome] = []
-    reports: list[Report] = []
-    with catching(workspace.workload.warning_filters) as log:
-        log.add(workspace.warnings)
-        for stride in job.strides():
-            for item in job.method.run(workspace, stride):
+    messages: list[PlannerMessage] = []
+    with catching(state.workload.warning_filters) as log:
+        log.add(state.warnings)
+        for chunk in job.chunks():
+            for item in job.strategy.run(state, chunk):
                 if isinstance(item, Outcome):
                     outcomes.append(item)
                 else:
-                    reports.append(item)
+                    messages.append(item)
             if job.outputs.new:  # each fit's answer is as large as X_new: add them up now
                 outcomes = merge_outcomes(outcomes)
-            n_splits += len(stride.splits)
+            n_splits += len(chunk.splits)
             if perf_counter() > deadline:
                 break
-        outcomes = [finished(workspace, job, outcome) for outcome in merge_outcomes(outcomes)]
-    return Reply(n_splits, outcomes, reports, list(log), perf_counter() - started)
+        outcomes = [finished(state, job, outcome) for outcome in merge_outcomes(outcomes)]
+    return Reply(n_splits, outcomes, messages, list(log), perf_counter() - started)
 
 
 @contextmanager
-def _settings(workspace: Workspace, threads: int | None) -> Iterator[None]:
+def _settings(state: WorkerState, threads: int | None) -> Iterator[None]:
     with ExitStack() as stack:
-        stack.enter_context(config_context(**workspace.workload.sklearn_config))
+        stack.enter_context(config_context(**state.workload.sklearn_config))
         stack.callback(inside_fit.reset, inside_fit.set(True))
         if threads is not None:
             stack.callback(thread_budget.reset, thread_budget.set(threads))

@@ -22,7 +22,7 @@ thread_budget: ContextVar[int | None] = ContextVar("thread_budget", default=None
 _BOOSTERS = ("lightgbm", "xgboost")
 
 
-class Template:
+class SeededCloner:
     """An estimator, and where in it the seeds and thread counts are that dcv fills in."""
 
     def __init__(self, estimator: Any) -> None:

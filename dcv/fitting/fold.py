@@ -8,7 +8,7 @@ from dcv.core.dataset import Dataset, Target
 from dcv.core.model import Model
 from dcv.core.rows import own_copy, take_columns, take_rows
 from dcv.fitting.job import Job
-from dcv.fitting.workload import Workspace
+from dcv.fitting.workload import WorkerState
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +22,11 @@ class Fold:
     target: Target
 
     @classmethod
-    def of(cls, workspace: Workspace, job: Job, position: int = 0) -> Self:
+    def of(cls, state: WorkerState, job: Job, position: int = 0) -> Self:
         splits = job.splits
         number = int(splits.numbers[position])
-        target = target_of(workspace, job)
-        return cls(number, splits.train(position), splits.test(position), workspace.data, target)
+        target = target_of(state, job)
+        return cls(number, splits.train(position), splits.test(position), state.data, target)
 
     def X(self, model: Model, rows: IntArray) -> Any:
         if model.is_pairwise:
@@ -42,12 +42,12 @@ class Fold:
         return take_columns(X_new, self.train) if model.is_pairwise else own_copy(X_new)
 
 
-def target_of(workspace: Workspace, job: Job) -> Target:
+def target_of(state: WorkerState, job: Job) -> Target:
     """The target in this job's round."""
     if job.round.target_order is None:
-        return workspace.data.target
+        return state.data.target
     key = "target", job.round.number
-    return workspace.remember(key, lambda: job.round.target(workspace.data))
+    return state.remember(key, lambda: job.round.target(state.data))
 
 
 def _check_square(X: Any) -> None:

@@ -8,8 +8,8 @@ from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset, Target
 from dcv.core.outcome import Outcome
 from dcv.core.splits import Splits
-from dcv.fitting.warning_log import Caught
-from dcv.fitting.workload import Workload, Workspace
+from dcv.fitting.warning_log import WarningRecord
+from dcv.fitting.workload import WorkerState, Workload
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,13 @@ class Outputs:
     new: bool = False
     extracts: bool = False
     fitted: bool = False
-    spare: bool = False
+    responses_optional: bool = False
     """Whether ``responses`` are wanted only in case of later use, so must not fail a fit."""
 
 
 @dataclass(frozen=True, eq=False)
-class Round:
-    """One pass of the models over a set of splits: the folds, a refit, one permutation."""
+class RoundPart:
+    """Some or all of the splits of a round, and what is wanted of their fits."""
 
     number: int
     splits: Splits
@@ -40,30 +40,30 @@ class Round:
         return data.target if self.target_order is None else data.target.take(self.target_order)
 
 
-class Report:
-    """Something other than an outcome that a method has to tell the planner."""
+class PlannerMessage:
+    """Something other than an outcome that a strategy has to tell the planner."""
 
 
-class Method(Hashable, Protocol):
+class Strategy(Hashable, Protocol):
     """A way to get the outcomes of some models. Small, since it travels with every task."""
 
     @property
     def models(self) -> tuple[int, ...]: ...
 
     @property
-    def stride(self) -> int:
+    def chunk_size(self) -> int:
         """How many splits one call of ``run`` takes: 1 if it fits, a block if it is algebra."""
 
-    def run(self, workspace: Workspace, job: "Job") -> Sequence[Outcome | Report]: ...
+    def run(self, state: WorkerState, job: "Job") -> Sequence[Outcome | PlannerMessage]: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """A method, and the part of a round that it is to cover."""
+    """A strategy, and the part of a round that it is to cover."""
 
-    method: Method
-    round: Round
-    brief: bool = False
+    strategy: Strategy
+    round: RoundPart
+    runs_on_driver: bool = False
     """Whether it takes less time than starting a local cluster would."""
 
     @property
@@ -76,21 +76,21 @@ class Job:
 
     def part(self, positions: IntArray | slice) -> "Job":
         part = replace(self.round, splits=self.splits.take(positions))
-        return Job(self.method, part, self.brief)
+        return Job(self.strategy, part, self.runs_on_driver)
 
-    def strides(self) -> Iterator["Job"]:
-        stride = self.method.stride
-        return (self.part(slice(at, at + stride)) for at in range(0, len(self.splits), stride))
+    def chunks(self) -> Iterator["Job"]:
+        size = self.strategy.chunk_size
+        return (self.part(slice(at, at + size)) for at in range(0, len(self.splits), size))
 
 
 @dataclass(frozen=True, eq=False)
-class Done:
+class JobResult:
     """A finished job and all that came of it."""
 
     job: Job
     outcomes: Sequence[Outcome]
-    reports: Sequence[Report] = ()
-    warnings: Sequence[Caught] = field(default_factory=tuple)
+    messages: Sequence[PlannerMessage] = ()
+    warnings: Sequence[WarningRecord] = field(default_factory=tuple)
     seconds: float = 0.0
     is_lost: bool = False
     """The job crashed or overran and gave nothing, not even reports. The planner is to ``Refit``

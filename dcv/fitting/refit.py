@@ -16,23 +16,23 @@ from dcv.fitting.job import Job, Outputs
 from dcv.fitting.labels import accepting_labels
 from dcv.fitting.responses import respond, tallies
 from dcv.fitting.scores import Scored, score_model, score_predictions
-from dcv.fitting.workload import Workspace
+from dcv.fitting.workload import WorkerState
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 
 
-def methods_to_call(workspace: Workspace, model: int, outputs: Outputs, fitted: Any) -> list[str]:
+def methods_to_call(state: WorkerState, model: int, outputs: Outputs, fitted: Any) -> list[str]:
     """The responses on test rows that are to be kept or scored, of those ``fitted`` has."""
-    kept = _available(workspace.models[model].methods, fitted) if outputs.responses else []
-    scored = _methods_for(workspace.metrics_for(model), fitted) if outputs.scores else []
+    kept = _available(state.models[model].methods, fitted) if outputs.responses else []
+    scored = _methods_for(state.metrics_for(model), fitted) if outputs.scores else []
     return list(dict.fromkeys([*kept, *scored]))
 
 
 @dataclass(frozen=True, eq=False)
-class Observation:
+class FittedFold:
     """A model fitted on a fold, about to be asked for what the job wants."""
 
-    workspace: Workspace
+    state: WorkerState
     job: Job
     index: int
     fold: Fold
@@ -40,7 +40,7 @@ class Observation:
 
     @property
     def model(self) -> Model:
-        return self.workspace.models[self.index]
+        return self.state.models[self.index]
 
     def outcome(self, fit_seconds: float, responses: Mapping[str, Array] | None = None) -> Outcome:
         """Give ``responses`` on the test rows if there is a cheaper way to them than the model."""
@@ -66,13 +66,13 @@ class Observation:
         )
 
     def _test_responses(self, outputs: Outputs) -> dict[str, Array]:
-        methods = methods_to_call(self.workspace, self.index, outputs, self.fitted)
+        methods = methods_to_call(self.state, self.index, outputs, self.fitted)
         try:
             return self._respond(methods, self.fold.test)
         except Exception:
-            if not outputs.spare:
+            if not outputs.responses_optional:
                 raise
-        return self._test_responses(replace(outputs, responses=False, spare=False))
+        return self._test_responses(replace(outputs, responses=False, responses_optional=False))
 
     def _respond(self, methods: list[str], rows: IntArray) -> dict[str, Array]:
         if not methods:
@@ -84,12 +84,12 @@ class Observation:
         return responses
 
     def _model_scores(self, rows: IntArray) -> Scored:
-        metrics = [m for m in self.workspace.metrics_for(self.index) if m.needs_model]
+        metrics = [m for m in self.state.metrics_for(self.index) if m.needs_model]
         return score_model(metrics, self.model, self.fitted, self.fold, rows)
 
     def _train_scores(self) -> Scored:
         rows = self.fold.train
-        metrics = [m for m in self.workspace.metrics_for(self.index) if not m.needs_model]
+        metrics = [m for m in self.state.metrics_for(self.index) if not m.needs_model]
         responses = self._respond(_methods_for(metrics, self.fitted), rows)
         predictions = Predictions(self.fold.target, Ragged.of([rows]), responses)
         scores, failures = score_predictions(metrics, predictions, np.array([self.fold.number]))
@@ -101,7 +101,7 @@ class Observation:
         return tallies(respond(self.fitted, methods, self.fold.X_new(self.model), target), target)
 
     def _extract(self) -> dict[str, Array]:
-        extract, test = self.workspace.workload.extract, self.fold.test
+        extract, test = self.state.workload.extract, self.fold.test
         assert extract is not None
         found = extract(self.fitted, self.fold.X(self.model, test), self.fold.y(test))
         if not isinstance(found, Mapping):
@@ -111,7 +111,7 @@ class Observation:
         return {name: np.array(value) for name, value in found.items()}
 
     def _released(self) -> Any:
-        self.workspace.template(self.index).release(self.fitted)
+        self.state.cloner(self.index).release(self.fitted)
         return self.fitted
 
 
@@ -129,30 +129,30 @@ class Refit:
     """Fits one model on one split."""
 
     model: int
-    stride = 1
+    chunk_size = 1
 
     @property
     def models(self) -> tuple[int, ...]:
         return (self.model,)
 
-    def run(self, workspace: Workspace, job: Job) -> list[Outcome]:
-        fold, fitted = Fold.of(workspace, job), None
+    def run(self, state: WorkerState, job: Job) -> list[Outcome]:
+        fold, fitted = Fold.of(state, job), None
         try:
             started = perf_counter()
-            fitted = fit_on(workspace, self.model, fold)
+            fitted = fit_on(state, self.model, fold)
             seconds = perf_counter() - started
-            return [Observation(workspace, job, self.model, fold, fitted).outcome(seconds)]
+            return [FittedFold(state, job, self.model, fold, fitted).outcome(seconds)]
         except (Exception, SystemExit) as error:
             failure = Failure.of(error, fold.number, in_fit=fitted is None)
             return [Outcome.failed(self.model, job.round.number, [failure])]
 
 
-def fit_on(workspace: Workspace, index: int, fold: Fold) -> Any:
+def fit_on(state: WorkerState, index: int, fold: Fold) -> Any:
     """A fresh copy of a model, fitted on the fold's training rows."""
-    model, rows = workspace.models[index], fold.train
+    model, rows = state.models[index], fold.train
     X, y = fold.X(model, rows), fold.y(rows)
-    estimator = workspace.template(index).fresh(workspace.workload.seed, fold.number)
-    params, around = model.params.for_rows(rows), workspace.workload.around_fit
+    estimator = state.cloner(index).fresh(state.workload.seed, fold.number)
+    params, around = model.params.for_rows(rows), state.workload.around_fit
     with around(index, fold.number, estimator, X, y, params) if around else nullcontext():
         estimator = accepting_labels(estimator, y)
         estimator.fit(*((X,) if y is None else (X, y)), **params)

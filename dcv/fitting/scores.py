@@ -11,7 +11,7 @@ from dcv.core.model import Model
 from dcv.core.outcome import Failure, Outcome
 from dcv.fitting.fold import Fold, target_of
 from dcv.fitting.job import Job
-from dcv.fitting.workload import Workspace
+from dcv.fitting.workload import WorkerState
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 from dcv.scoring.replay import as_number
@@ -54,18 +54,18 @@ def score_model(
     return scores, failures
 
 
-def finished(workspace: Workspace, job: Job, outcome: Outcome) -> Outcome:
+def finished(state: WorkerState, job: Job, outcome: Outcome) -> Outcome:
     """Add the test scores that follow from the responses, and drop the responses not wanted."""
     if not len(outcome.splits):
         return outcome
     scores, failures = outcome.scores, outcome.failures
     if job.outputs.scores:
-        wanted = workspace.metrics_for(outcome.model)
+        wanted = state.metrics_for(outcome.model)
         metrics = [m for m in wanted if not (m.needs_model or m.is_pooled)]
         tests = job.splits.numbered(outcome.splits).tests
-        predictions = Predictions(target_of(workspace, job), tests, outcome.responses)
+        predictions = Predictions(target_of(state, job), tests, outcome.responses)
         more_scores, more_failures = score_predictions(metrics, predictions, outcome.splits)
         scores, failures = {**scores, **more_scores}, (*failures, *more_failures)
-    kept = workspace.models[outcome.model].methods if job.outputs.responses else ()
+    kept = state.models[outcome.model].methods if job.outputs.responses else ()
     responses = {name: value for name, value in outcome.responses.items() if name in kept}
     return replace(outcome, responses=responses, scores=scores, failures=failures)

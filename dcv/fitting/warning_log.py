@@ -17,7 +17,7 @@ def _qualified(category: type) -> str:
 
 
 @dataclass(frozen=True)
-class Caught:
+class WarningRecord:
     """A warning, and how often it was raised."""
 
     message: str
@@ -47,12 +47,12 @@ class WarningLog:
     """Warnings, each kind once."""
 
     def __init__(self) -> None:
-        self._by_kind: dict[Hashable, Caught] = {}
+        self._by_kind: dict[Hashable, WarningRecord] = {}
 
-    def __iter__(self) -> Iterator[Caught]:
+    def __iter__(self) -> Iterator[WarningRecord]:
         return iter(self._by_kind.values())
 
-    def add(self, warnings: Iterable[Caught]) -> None:
+    def add(self, warnings: Iterable[WarningRecord]) -> None:
         for caught in warnings:
             first = self._by_kind.get(kind := caught.kind)
             self._by_kind[kind] = (
@@ -80,7 +80,7 @@ class WarningFilter:
     module: re.Pattern[str] | str | None
     lineno: int
 
-    def matches(self, caught: Caught) -> bool:
+    def matches(self, caught: WarningRecord) -> bool:
         module = self.module
         return (
             self.category in caught.lineage
@@ -140,7 +140,7 @@ class _Hook:
         self, message: Any, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any
     ) -> None:
         lineage = tuple(_qualified(base) for base in category.__mro__)
-        caught = Caught(str(message), lineage, filename, lineno, _module_at(filename))
+        caught = WarningRecord(str(message), lineage, filename, lineno, _module_at(filename))
         # A thread with no sink of its own was most likely started by a fit.
         for sink in (_local.sinks or self._sinks)[-1:]:
             action = next((f.action for f in sink.filters if f.matches(caught)), "default")

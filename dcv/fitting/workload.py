@@ -12,8 +12,8 @@ from sklearn import get_config
 
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
-from dcv.fitting.cloning import Template
-from dcv.fitting.warning_log import Caught, WarningFilter, current_filters
+from dcv.fitting.cloning import SeededCloner
+from dcv.fitting.warning_log import WarningFilter, WarningRecord, current_filters
 from dcv.scoring.metric import Metric
 
 Extract = Callable[[Any, Any, Any], Mapping[str, Any]]
@@ -34,7 +34,7 @@ class Workload:
     """Entered for each plain fit; a run that needs it for all turns shortcuts off."""
     sklearn_config: Mapping[str, Any] = field(default_factory=get_config)
     warning_filters: tuple[WarningFilter, ...] = field(default_factory=current_filters)
-    on_arrival: Callable[[], Sequence[Caught]] = tuple
+    on_arrival: Callable[[], Sequence[WarningRecord]] = tuple
     """Called before a process's first fit. Its warnings go back with each job run there."""
 
     def metrics_for(self, model: int) -> list[Metric]:
@@ -45,7 +45,7 @@ T = TypeVar("T")
 _REMEMBERED = 4
 
 
-class Workspace:
+class WorkerState:
     """Shared by all the threads of a worker, for the length of one run."""
 
     def __init__(self, workload: Workload) -> None:
@@ -54,7 +54,7 @@ class Workspace:
         self.models = workload.models
         self.warnings = workload.on_arrival()
         self.metrics_for = cache(workload.metrics_for)
-        self.template = cache(lambda model: Template(workload.models[model].estimator))
+        self.cloner = cache(lambda model: SeededCloner(workload.models[model].estimator))
         self._remembered: OrderedDict[Hashable, Any] = OrderedDict()
         self._lock = threading.RLock()
 

@@ -15,20 +15,20 @@ from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.errors import check_choice
 from dcv.reporting.subject import NothingToShow
 from dcv.reporting.wording import shortened
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 
 
-def output_names(study: Study) -> list[Any]:
+def output_names(contents: ResultContents) -> list[Any]:
     """The columns of y, by name if they have names."""
-    target = study.target
+    target = contents.target
     if target.y is None or target.task == "other":
         raise NothingToShow("Only classifiers and regressors have predictions to set against y.")
     width = len(target.values[0].ravel()) if target.values.ndim > 1 else 1
     return list(getattr(target.y, "columns", range(width)))
 
 
-def output_position(study: Study, output: Any) -> int:
-    names = output_names(study)
+def output_position(contents: ResultContents, output: Any) -> int:
+    names = output_names(contents)
     if output is None:
         if len(names) > 1:
             raise ValueError(f"y has {len(names)} columns; choose one, as in output={names[0]!r}.")
@@ -43,34 +43,34 @@ def output_position(study: Study, output: Any) -> int:
 class Answers:
     """One model on one column of y."""
 
-    study: Study
+    contents: ResultContents
     model: str
     output: int
     rows: IntArray
     """Places in the responses: those of the splits that are done, unless they weigh nothing."""
 
     @classmethod
-    def of(cls, study: Study, model: str, output: int) -> Self:
-        tests = study.splits.tests
-        kept = np.repeat(study.records[model].done, tests.sizes)
-        if study.score_weights is not None:
-            kept &= study.score_weights[tests.values] > 0
+    def of(cls, contents: ResultContents, model: str, output: int) -> Self:
+        tests = contents.splits.tests
+        kept = np.repeat(contents.records[model].done, tests.sizes)
+        if contents.score_weights is not None:
+            kept &= contents.score_weights[tests.values] > 0
         if not kept.any():
             raise NothingToShow(f"Model {model!r} has no predictions; see the failures.")
-        return cls(study, model, output, np.flatnonzero(kept))
+        return cls(contents, model, output, np.flatnonzero(kept))
 
     @cached_property
     def samples(self) -> IntArray:
-        return self.study.splits.tests.values[self.rows]
+        return self.contents.splits.tests.values[self.rows]
 
     @cached_property
     def weights(self) -> FloatArray:
-        weights = self.study.score_weights
+        weights = self.contents.score_weights
         return np.ones(len(self.rows)) if weights is None else weights[self.samples]
 
     @cached_property
     def truth(self) -> Array:
-        return self._column(self.study.target.values)[self.samples]
+        return self._column(self.contents.target.values)[self.samples]
 
     @cached_property
     def predicted(self) -> Array:
@@ -83,9 +83,9 @@ class Answers:
 
     @property
     def classes(self) -> Array:
-        if not self.study.target.has_classes:
+        if not self.contents.target.has_classes:
             raise NothingToShow("This plot is for classifiers; for regressors, plot residuals.")
-        return self.study.target.classes_by_output[self.output]
+        return self.contents.target.classes_by_output[self.output]
 
     @cached_property
     def true_codes(self) -> IntArray:
@@ -97,14 +97,14 @@ class Answers:
         return np.asarray(pd.Index(self.classes).get_indexer(self.predicted))
 
     def has(self, method: str) -> bool:
-        return method in self.study.records[self.model].responses
+        return method in self.contents.records[self.model].responses
 
     def by_class(self, method: str) -> FloatArray:
         """Probabilities or decision values, with a column for each class."""
         n_classes, response = len(self.classes), self._response(method)
         if response.ndim == 3:
             return response[self.rows, self.output, :n_classes]
-        if response.ndim == 1 or not self.study.target.is_single_label:
+        if response.ndim == 1 or not self.contents.target.is_single_label:
             second = self._column(response)[self.rows]
             response = np.column_stack([(method == "predict_proba") - second, second])
         elif len(self.rows) < len(response):
@@ -115,7 +115,7 @@ class Answers:
 
     def titled(self, label: str) -> str:
         """``label``, with the output if there are several."""
-        names = output_names(self.study)
+        names = output_names(self.contents)
         return label if len(names) == 1 else f"{label}, output {shortened(names[self.output], 20)}"
 
     def _column(self, values: Array) -> Array:
@@ -124,4 +124,4 @@ class Answers:
     def _response(self, method: str) -> Array:
         if not self.has(method):
             raise NothingToShow(f"Model {self.model!r} has no {method}, or it was not kept.")
-        return self.study.records[self.model].responses[method]
+        return self.contents.records[self.model].responses[method]

@@ -45,8 +45,8 @@ def report(result: Result, path: str | os.PathLike[str]) -> None:
     subject = Subject.of(result)
     with replacing(path) as file:
         page = _TEMPLATES.get_template("report.html").render(
-            target=design.target_name(subject.study),
-            facts=design.facts(subject.study),
+            target=design.target_name(subject.contents),
+            facts=design.facts(subject.contents),
             verdict=verdict.verdict(subject),
             sections=list(_sections(subject)),
             version=__version__,

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.arrays import offsets_of
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.results.inference import layout
 from dcv.results.inference.bootstrap import shown_progress
 from dcv.results.inference.caveats import caveats, caveats_of
@@ -20,26 +20,28 @@ from dcv.scoring.formulas import is_undefined_on_one_row
 from dcv.scoring.metric import Metric
 
 
-def breakdown_table(study: Study, labels: Any, metric: Metric, level: float) -> pd.DataFrame:
+def breakdown_table(
+    contents: ResultContents, labels: Any, metric: Metric, level: float
+) -> pd.DataFrame:
     check_level(level)
     check_replayable(metric)
-    codes, distinct = coded(study, labels)
-    layout.warn_of_pooled_ranks(study, metric)
-    pool = Pool.of(study)
+    codes, distinct = coded(contents, labels)
+    layout.warn_of_pooled_ranks(contents, metric)
+    pool = Pool.of(contents)
     order = np.argsort(codes[pool.samples], kind="stable")
     tested, sizes = np.unique(codes[pool.samples], return_counts=True)
     parts = np.split(order, offsets_of(sizes)[1:])[:-1]
     by_label = []
     with (
-        shown_progress(study, len(study.records) * len(parts)) as progress,
+        shown_progress(contents, len(contents.records) * len(parts)) as progress,
         warnings.catch_warnings(action="ignore"),  # what is undefined is noted in its row
     ):
         for part in parts:
             method = pooled_method(pool.part(part), metric, progress)
             notes = _caveats(method, pool)
-            by_label.append([_row(method, model, level, notes) for model in study.records])
+            by_label.append([_row(method, model, level, notes) for model in contents.records])
     rows = [row for of_model in zip(*by_label, strict=True) for row in of_model]
-    index = pd.MultiIndex.from_product([pd.Index(study.records, name="model"), distinct[tested]])
+    index = pd.MultiIndex.from_product([pd.Index(contents.records, name="model"), distinct[tested]])
     return pd.DataFrame(rows, index, ["score", "low", "high", "method", "samples", "note"])
 
 
@@ -66,5 +68,5 @@ def _is_defined(method: Pooled) -> bool:
     """Where y is constant, scikit-learn makes up an R² of 0 or 1."""
     if not is_undefined_on_one_row(method.metric.standard):
         return True
-    truth = method.study.target.values[method.pool.samples]
+    truth = method.contents.target.values[method.pool.samples]
     return bool(np.any(truth != truth[0]))

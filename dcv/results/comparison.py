@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dcv.core.errors import counted
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.results.inference.caveats import caveats
 from dcv.results.inference.intervals import check_level
 from dcv.results.inference.methods import suitable_method
@@ -44,12 +44,15 @@ class Comparison:
     note: str
 
 
-def compare(study: Study, a: str, b: str, metric: Metric, level: float) -> Comparison:
+def compare(contents: ResultContents, a: str, b: str, metric: Metric, level: float) -> Comparison:
     check_level(level)
-    pair = replace(study, records={name: study.records[name] for name in (a, b)})
+    pair = replace(contents, records={name: contents.records[name] for name in (a, b)})
     with suitable_method(pair, metric) as method:
         found = method.difference(a, b, level)
-        shared, total = method.count_splits(method.scored(a) & method.scored(b)), len(study.splits)
+        shared, total = (
+            method.count_splits(method.scored(a) & method.scored(b)),
+            len(contents.splits),
+        )
     if np.isnan(found.value):
         raise ValueError(
             f"There is no split on which both {a!r} and {b!r} have a score for {metric.name}; "

@@ -20,7 +20,7 @@ from dcv.scoring.suitability import check_suits
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class RunInputs:
     """What further fits need: the inputs of a run, and where it ran."""
 
     workload: Workload
@@ -32,7 +32,7 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class ResultContents:
     """Models' records on the same target and splits, with the labels that tables show."""
 
     target: Target
@@ -46,11 +46,14 @@ class Study:
     new_index: pd.Index | None = None
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """For the models that came from a grid, the values of its parameters."""
-    source: Source | None = None
+    inputs: RunInputs | None = None
     pilot_of: int | None = None
     """If ``splits`` are a sample: of how many."""
     seed: int = 0
     """The run's, which also seeds a meta-model."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"inputs" if name == "source" else name: v for name, v in state.items()})
 
     def name_of(self, model: str | None) -> str:
         """A model's name, which the user may leave out if there is only one."""

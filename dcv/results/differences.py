@@ -5,17 +5,17 @@ import pandas as pd
 
 from dcv.core.arrays import Array
 from dcv.core.errors import counted
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 
 _SAME_SPLITS = "Give both runs the same cv, with a fixed random_state if it shuffles."
 
 
-def difference_between(a: Study, b: Study) -> str | None:
+def difference_between(a: ResultContents, b: ResultContents) -> str | None:
     checks = _in_target, _in_splits, _in_groups, _in_weights, _in_new_rows
     return next(filter(None, (check(a, b) for check in checks)), None)
 
 
-def _in_target(a: Study, b: Study) -> str | None:
+def _in_target(a: ResultContents, b: ResultContents) -> str | None:
     if a.splits.n_samples != b.splits.n_samples:
         return f"y differs: they have {a.splits.n_samples:,} and {b.splits.n_samples:,} samples."
     if a.target.task != b.target.task:
@@ -26,7 +26,7 @@ def _in_target(a: Study, b: Study) -> str | None:
     return where and f"y differs {where}. Use the same y, with its rows in the same order."
 
 
-def _in_splits(a: Study, b: Study) -> str | None:
+def _in_splits(a: ResultContents, b: ResultContents) -> str | None:
     ours, theirs = a.splits, b.splits
     if ours.fingerprint == theirs.fingerprint:
         return None
@@ -40,21 +40,21 @@ def _in_splits(a: Study, b: Study) -> str | None:
     return f"the splits differ ({prints}) in {what}. {_SAME_SPLITS}"
 
 
-def _in_groups(a: Study, b: Study) -> str | None:
+def _in_groups(a: ResultContents, b: ResultContents) -> str | None:
     if a.groups is None or b.groups is None:
         return None
     where = _where_unequal(a.groups, b.groups)
     return where and f"the groups differ {where}."
 
 
-def _in_weights(a: Study, b: Study) -> str | None:
+def _in_weights(a: ResultContents, b: ResultContents) -> str | None:
     if a.score_weights is None or b.score_weights is None:
         return None if a.score_weights is b.score_weights else "only one has score_weights."
     where = _where_unequal(a.score_weights, b.score_weights)
     return where and f"the score_weights differ {where}."
 
 
-def _in_new_rows(a: Study, b: Study) -> str | None:
+def _in_new_rows(a: ResultContents, b: ResultContents) -> str | None:
     ours, theirs = _count_new_rows(a), _count_new_rows(b)
     if ours and theirs and ours != theirs:
         return f"X_new differs: it has {counted(ours, 'row')} against {theirs:,}."
@@ -63,8 +63,8 @@ def _in_new_rows(a: Study, b: Study) -> str | None:
     return "X_new differs in its index. Give both runs the same rows, in the same order."
 
 
-def _count_new_rows(study: Study) -> int:
-    tallies = (tally for record in study.records.values() for tally in record.new.values())
+def _count_new_rows(contents: ResultContents) -> int:
+    tallies = (tally for record in contents.records.values() for tally in record.new.values())
     return next((len(tally.total) for tally in tallies), 0)
 
 

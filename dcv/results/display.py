@@ -9,7 +9,7 @@ from html import escape
 import pandas as pd
 
 from dcv.core.errors import counted
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.results.inference.caveats import caveats
 from dcv.results.inference.layout import must_pool
 from dcv.results.inference.methods import suitable_method
@@ -24,42 +24,42 @@ _MOST_MODELS = 20
 _MOST_POOLED_PREDICTIONS = 2_000_000
 
 
-def as_text(study: Study) -> str:
-    table, remarks = _glance(study)
-    lines = textwrap.wrap(_heading(study), _WIDTH)
+def as_text(contents: ResultContents) -> str:
+    table, remarks = _glance(contents)
+    lines = textwrap.wrap(_heading(contents), _WIDTH)
     if table is not None:
         lines.append(table.rename(index=_shortened).to_string())
     lines += [textwrap.fill(remark, _WIDTH, subsequent_indent="  ") for remark in remarks]
     return "\n".join(lines)
 
 
-def as_html(study: Study) -> str:
-    table, remarks = _glance(study)
-    heading, *rest = (f"<p>{escape(text)}</p>" for text in [_heading(study), *remarks])
+def as_html(contents: ResultContents) -> str:
+    table, remarks = _glance(contents)
+    heading, *rest = (f"<p>{escape(text)}</p>" for text in [_heading(contents), *remarks])
     return "".join([heading, "" if table is None else table.to_html(), *rest])
 
 
-def _heading(study: Study) -> str:
-    return _of_pilot(study) + (
-        f"{counted(len(study.records), 'model')}, {counted(len(study.splits), 'split')} of "
-        f"{counted(study.splits.n_samples, 'sample')}, scored by {study.metrics[0].name}"
+def _heading(contents: ResultContents) -> str:
+    return _of_pilot(contents) + (
+        f"{counted(len(contents.records), 'model')}, {counted(len(contents.splits), 'split')} of "
+        f"{counted(contents.splits.n_samples, 'sample')}, scored by {contents.metrics[0].name}"
     )
 
 
-def _of_pilot(study: Study) -> str:
-    if study.pilot_of is None:
+def _of_pilot(contents: ResultContents) -> str:
+    if contents.pilot_of is None:
         return ""
-    table = pilot_table(study)
+    table = pilot_table(contents)
     hours, is_bound = table["core_hours"].sum(min_count=1), table["upper_bound"].any()
     figure = f"{hours:,.0f}" if hours >= 100 else f"{hours:.2g}"
     cost = f"{'at most' if is_bound else 'about'} {figure} core-hours"
-    return f"PILOT of a job of {counted(study.pilot_of, 'split')}, {cost}. Ran "
+    return f"PILOT of a job of {counted(contents.pilot_of, 'split')}, {cost}. Ran "
 
 
-def _glance(study: Study) -> tuple[pd.DataFrame | None, list[str]]:
+def _glance(contents: ResultContents) -> tuple[pd.DataFrame | None, list[str]]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            table, remarks = _quick_summary(replace(study, source=None))
+            table, remarks = _quick_summary(replace(contents, inputs=None))
     except Exception as error:  # debuggers and notebooks call repr unasked
         return None, [f"summary() fails with {type(error).__name__}: {error}"]
     if table is None:
@@ -67,28 +67,28 @@ def _glance(study: Study) -> tuple[pd.DataFrame | None, list[str]]:
     shown = table.head(_MOST_MODELS)
     if len(table) > len(shown):
         remarks.insert(0, f"And {len(table) - len(shown):,} more: see summary().")
-    if others := ", ".join(metric.name for metric in study.metrics[1:]):
+    if others := ", ".join(metric.name for metric in contents.metrics[1:]):
         remarks.append(f"Also scored by {others}: name one in summary().")
     return _figures(shown), remarks + _notes(shown["note"])
 
 
-def _quick_summary(study: Study) -> tuple[pd.DataFrame | None, list[str]]:
-    metric = study.metrics[0]
-    if must_pool(study, metric):
-        if len(study.records) * len(study.splits.tests.values) > _MOST_POOLED_PREDICTIONS:
+def _quick_summary(contents: ResultContents) -> tuple[pd.DataFrame | None, list[str]]:
+    metric = contents.metrics[0]
+    if must_pool(contents, metric):
+        if len(contents.records) * len(contents.splits.tests.values) > _MOST_POOLED_PREDICTIONS:
             return None, ["summary() gives the pooled scores and their intervals."]
-        if not (is_mean_of_rows(metric.standard) and _has_formulas(study)):
-            return _scores_alone(study), ["Pooled scores; summary() adds bootstrap intervals."]
-    table = summary_table(study, metric, 0.95)
+        if not (is_mean_of_rows(metric.standard) and _has_formulas(contents)):
+            return _scores_alone(contents), ["Pooled scores; summary() adds bootstrap intervals."]
+    table = summary_table(contents, metric, 0.95)
     return table, [f"95% intervals: {'; '.join(table['method'].unique())}."]
 
 
-def _has_formulas(study: Study) -> bool:
-    return study.target.is_single_label or study.target.task == "regression"
+def _has_formulas(contents: ResultContents) -> bool:
+    return contents.target.is_single_label or contents.target.task == "regression"
 
 
-def _scores_alone(study: Study) -> pd.DataFrame:
-    with suitable_method(study, study.metrics[0]) as method:
+def _scores_alone(contents: ResultContents) -> pd.DataFrame:
+    with suitable_method(contents, contents.metrics[0]) as method:
         models, rows, shared = ranked(method), [], caveats(method)
         for model in models:
             _, failed, notes = gaps(method, model)

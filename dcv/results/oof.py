@@ -9,36 +9,36 @@ from dcv.core.arrays import Array, BoolArray, IntArray
 from dcv.core.dataset import Target
 from dcv.core.errors import suggestion
 from dcv.core.outcome import Tally
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.scoring.replay import as_estimator_returns
 
 
-def out_of_fold(study: Study, name: str, method: str) -> Array:
+def out_of_fold(contents: ResultContents, name: str, method: str) -> Array:
     """Row ``i`` is sample ``i``: the mean or the vote of its predictions, or missing."""
-    predictions, n_samples = study.predictions(name), study.splits.n_samples
+    predictions, n_samples = contents.predictions(name), contents.splits.n_samples
     response = _answer(predictions.responses, name, method)
     samples = predictions.tests.values
     counts = np.bincount(samples, minlength=n_samples)
     if counts.max() <= 1:
         placed = np.zeros((n_samples, *response.shape[1:]), response.dtype)
         placed[samples] = response
-    elif method == "predict" and study.target.task != "regression":
+    elif method == "predict" and contents.target.task != "regression":
         placed = vote(response, samples, n_samples)
     else:
         placed = average(response, samples, n_samples)
     return _with_missing(placed, counts == 0)
 
 
-def for_new_rows(study: Study, name: str, method: str) -> Array:
+def for_new_rows(contents: ResultContents, name: str, method: str) -> Array:
     """The mean or the vote of the folds' models on ``X_new``."""
-    record, target = study.records[name], study.target
+    record, target = contents.records[name], contents.target
     if not record.new and record.done.any():
         raise ValueError("There are no predictions for new rows; pass X_new= to evaluate.")
     tally: Tally = _answer(record.new, name, method)
     if method != "predict" or target.task == "regression":
         return tally.mean
     if not target.has_classes:
-        return _without_target_classes(tally.mean, study.predictions(name).responses.get(method))
+        return _without_target_classes(tally.mean, contents.predictions(name).responses.get(method))
     winners, shares = tally.total.argmax(axis=-1), tally.mean
     by_output = [classes[winners[:, at]] for at, classes in enumerate(target.classes_by_output)]
     labels = np.column_stack(by_output)

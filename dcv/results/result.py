@@ -8,7 +8,7 @@ from dcv.core.arrays import IntArray
 from dcv.results import display, tables
 from dcv.results.breakdown import breakdown_table
 from dcv.results.comparison import Comparison, compare
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.results.matrix import wide_table
 from dcv.results.oof import for_new_rows, labelled, out_of_fold
 from dcv.results.selection import Best, best
@@ -24,33 +24,36 @@ class Result:
     one. ``scoring`` is anything that ``evaluate`` takes, and defaults to what it was given.
     """
 
-    def __init__(self, study: Study) -> None:
-        self._study = study
+    def __init__(self, contents: ResultContents) -> None:
+        self._contents = contents
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._contents = state.get("_study") or state["_contents"]
 
     @property
     def models(self) -> list[str]:
         """The models' names."""
-        return list(self._study.records)
+        return list(self._contents.records)
 
     @property
     def classes(self) -> Any:
         """The sorted labels of y, which probability columns follow; None in regression."""
-        return self._study.target.classes
+        return self._contents.target.classes
 
     @property
     def test_counts(self) -> IntArray:
         """For each sample, how many splits tested it."""
-        return self._study.splits.test_counts
+        return self._contents.splits.test_counts
 
     @property
     def failures(self) -> pd.DataFrame:
         """A row per failure: model, split, kind, message, traceback."""
-        return tables.failures_table(self._study)
+        return tables.failures_table(self._contents)
 
     @property
     def work(self) -> pd.DataFrame:
         """By model: splits fitted, shortcut, restored and failed; seconds; a note on the method."""
-        return tables.work_table(self._study)
+        return tables.work_table(self._contents)
 
     @property
     def pilot(self) -> pd.DataFrame | None:
@@ -59,7 +62,7 @@ class Result:
         Then by model: the splits ``sampled``, the ``splits`` of the whole job, the ``core_hours``
         projected for it, and whether a shortcut makes that only an ``upper_bound``.
         """
-        return None if self._study.pilot_of is None else tables.pilot_table(self._study)
+        return None if self._contents.pilot_of is None else tables.pilot_table(self._contents)
 
     def oof(self, model: str | None = None, method: str = "predict") -> Any:
         """Out-of-fold predictions, where row ``i`` is sample ``i``.
@@ -68,15 +71,15 @@ class Result:
         ensemble and flatters the model, so use ``pooled`` for a score. A sample that was never
         tested, or whose fit failed, gets a missing value. If X or y was pandas, so is the answer.
         """
-        study = self._study
-        values = out_of_fold(study, study.name_of(model), method)
-        return labelled(values, method, study.target, study.index)
+        contents = self._contents
+        values = out_of_fold(contents, contents.name_of(model), method)
+        return labelled(values, method, contents.target, contents.index)
 
     def new(self, model: str | None = None, method: str = "predict") -> Any:
         """Predictions for ``X_new``: the mean over the folds' models, or for labels their vote."""
-        study = self._study
-        values = for_new_rows(study, study.name_of(model), method)
-        return labelled(values, method, study.target, study.new_index)
+        contents = self._contents
+        values = for_new_rows(contents, contents.name_of(model), method)
+        return labelled(values, method, contents.target, contents.new_index)
 
     def oof_matrix(self, method: str = "predict") -> pd.DataFrame:
         """``oof`` of every model, side by side: a row per sample and a column per model.
@@ -84,31 +87,31 @@ class Result:
         With two classes a model's column is that of the second; with more, or with several
         outputs, it has a column "model:label" for each.
         """
-        study = self._study
-        by_model = {name: out_of_fold(study, name, method) for name in study.records}
-        return wide_table(by_model, study.target, study.index)
+        contents = self._contents
+        by_model = {name: out_of_fold(contents, name, method) for name in contents.records}
+        return wide_table(by_model, contents.target, contents.index)
 
     def new_matrix(self, method: str = "predict") -> pd.DataFrame:
         """``new`` of every model, with the columns of ``oof_matrix``."""
-        study = self._study
-        by_model = {name: for_new_rows(study, name, method) for name in study.records}
-        return wide_table(by_model, study.target, study.new_index)
+        contents = self._contents
+        by_model = {name: for_new_rows(contents, name, method) for name in contents.records}
+        return wide_table(by_model, contents.target, contents.new_index)
 
     def extracted(self, model: str | None = None) -> pd.DataFrame:
         """What ``extract`` returned: a row per split and a column per name."""
-        return tables.extracts_table(self._study, self._study.name_of(model))
+        return tables.extracts_table(self._contents, self._contents.name_of(model))
 
     def predictions(self) -> pd.DataFrame:
         """A row per prediction: model, split, sample (its position), group, truth, prediction."""
-        return tables.predictions_table(self._study)
+        return tables.predictions_table(self._contents)
 
     def scores(self, scoring: Any = None) -> pd.DataFrame:
         """A row per (model, split) and a column per metric."""
-        return tables.scores_table(self._study, self._study.metrics_for(scoring))
+        return tables.scores_table(self._contents, self._contents.metrics_for(scoring))
 
     def pooled(self, scoring: Any = None) -> pd.DataFrame:
         """A row per model: each metric, computed once over the predictions of all the splits."""
-        return tables.pooled_table(self._study, self._study.metrics_for(scoring))
+        return tables.pooled_table(self._contents, self._contents.metrics_for(scoring))
 
     def summary(self, scoring: Any = None, level: float = 0.95) -> pd.DataFrame:
         """A row per model, best first, for one metric: by default the main one.
@@ -133,22 +136,24 @@ class Result:
             param_*
                 The values of the parameters, for models from ``grid``.
         """
-        return summary_table(self._study, self._metric(scoring), level)
+        return summary_table(self._contents, self._metric(scoring), level)
 
     def compare(self, a: str, b: str, scoring: Any = None, level: float = 0.95) -> Comparison:
         """The paired difference ``a - b``, with its confidence interval and p-value.
 
         It is for a pair chosen before seeing the scores. ``summary`` allows for looking first.
         """
-        study = self._study
-        return compare(study, study.name_of(a), study.name_of(b), self._metric(scoring), level)
+        contents = self._contents
+        return compare(
+            contents, contents.name_of(a), contents.name_of(b), self._metric(scoring), level
+        )
 
     def best(self, scoring: Any = None, level: float = 0.95) -> Best:
         """The first model of ``summary``, with its score corrected for having been picked.
 
         Raises ValueError if no model has a score.
         """
-        return best(self._study, self._metric(scoring), level)
+        return best(self._contents, self._metric(scoring), level)
 
     def summary_by(
         self, labels: Any = None, scoring: Any = None, level: float = 0.95
@@ -158,7 +163,7 @@ class Result:
         ``labels`` has an entry per sample, and defaults to the groups. The table has a row per
         (model, label), and the columns score, low, high, method, samples and note.
         """
-        return breakdown_table(self._study, labels, self._metric(scoring), level)
+        return breakdown_table(self._contents, labels, self._metric(scoring), level)
 
     def per_unit(self, units: Any = None) -> "Result":
         """A result with one sample for each unit, such as a subject with several recordings.
@@ -167,23 +172,23 @@ class Result:
         regression, are averaged within each. A unit's class is its likeliest on average, or the
         vote of its rows for a model whose predictions do not follow its probabilities.
         """
-        return Result(per_unit(self._study, units))
+        return Result(per_unit(self._contents, units))
 
     def __repr__(self) -> str:
-        return display.as_text(self._study)
+        return display.as_text(self._contents)
 
     def _repr_html_(self) -> str:
-        return display.as_html(self._study)
+        return display.as_html(self._contents)
 
     def _metric(self, scoring: Any) -> Metric:
-        first, *others = self._study.metrics_for(scoring)
+        first, *others = self._contents.metrics_for(scoring)
         if others and scoring is not None:
             raise ValueError(f"Models are ranked by one metric at a time, such as {first.name!r}.")
         return first
 
 
-def study_of(result: Result) -> Study:
+def contents_of(result: Result) -> ResultContents:
     """The contents of a result, for the rest of dcv."""
     if not isinstance(result, Result):
         raise TypeError(f"Expected the Result of dcv.evaluate; got {type(result).__name__}.")
-    return result._study
+    return result._contents

@@ -4,27 +4,27 @@ import numpy as np
 
 from dcv.core.arrays import FloatArray
 from dcv.core.errors import counted, warn
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 
 
-def split_scores(study: Study, name: str, metric: Metric) -> FloatArray:
+def split_scores(contents: ResultContents, name: str, metric: Metric) -> FloatArray:
     """NaN where the fit or the scorer failed."""
-    record = study.records[name]
-    scores = np.full(len(study.splits), np.nan)
-    if metric in study.metrics and (metric.name in record.scores or metric.needs_model):
+    record = contents.records[name]
+    scores = np.full(len(contents.splits), np.nan)
+    if metric in contents.metrics and (metric.name in record.scores or metric.needs_model):
         return record.scores.get(metric.name, scores)
     if record.done.any():
-        scores[record.done] = score_sets(study.predictions(name), name, metric)
+        scores[record.done] = score_sets(contents.predictions(name), name, metric)
     return scores
 
 
-def pooled_score(study: Study, name: str, metric: Metric) -> float:
+def pooled_score(contents: ResultContents, name: str, metric: Metric) -> float:
     """One score over a row for each (split, sample)."""
-    if not study.records[name].done.any():
+    if not contents.records[name].done.any():
         return np.nan
-    return float(score_sets(study.predictions(name).pooled(), name, metric)[0])
+    return float(score_sets(contents.predictions(name).pooled(), name, metric)[0])
 
 
 def check_replayable(metric: Metric) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dcv.core.arrays import BoolArray, FloatArray
 from dcv.core.errors import counted
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.results.inference.bootstrap import Bootstrap, Resamples, shown_progress
 from dcv.results.inference.caveats import caveats, caveats_of
 from dcv.results.inference.intervals import check_level
@@ -46,16 +46,16 @@ class Best:
     note: str
 
 
-def best(study: Study, metric: Metric, level: float) -> Best:
+def best(contents: ResultContents, metric: Metric, level: float) -> Best:
     check_level(level)
-    with suitable_method(study, metric) as method:
+    with suitable_method(contents, metric) as method:
         models = [model for model in ranked(method) if method.scored(model).any()]
         if not models:
-            raise ValueError(_why_no_winner(study, metric))
+            raise ValueError(_why_no_winner(contents, metric))
         raw = method.interval(models[0], level).noting(*caveats_of(method, models[0]))
     rivals = complete_models(method) or models
     notes = [*gaps(method, models[0])[2], *raw.notes, *caveats(method)]
-    if left_out := len(study.records) - len(rivals):
+    if left_out := len(contents.records) - len(rivals):
         notes.append(f"{counted(left_out, 'model')} with missing scores could not win.")
     optimism, more_notes = _optimism(method, rivals)
     limits = range_of(metric.standard)
@@ -80,21 +80,21 @@ def _optimism(method: Method, rivals: list[str]) -> tuple[float, list[str]]:
         if method.metric.lacks_code:
             notes.append("The store lacks the scorer's code, so splits were resampled, not rows.")
         optimism = _over_splits(method, rivals)
-        if method.study.splits.test_counts.max() > 1:
+        if method.contents.splits.test_counts.max() > 1:
             notes.append(
                 "This scorer takes the model, so splits were resampled, and as their test sets "
                 "overlap the correction is too small. Name a metric or use make_scorer."
             )
     else:
-        optimism = _over_units(method.study, method.metric, rivals)
+        optimism = _over_units(method.contents, method.metric, rivals)
     if np.isnan(optimism):
         return optimism, ["The models share too few scores to correct for the choice among them."]
     return optimism, notes
 
 
-def _over_units(study: Study, metric: Metric, rivals: list[str]) -> float:
-    pool = Pool.of(replace(study, records={model: study.records[model] for model in rivals}))
-    with shown_progress(study, 2 * len(rivals)) as progress:
+def _over_units(contents: ResultContents, metric: Metric, rivals: list[str]) -> float:
+    pool = Pool.of(replace(contents, records={model: contents.records[model] for model in rivals}))
+    with shown_progress(contents, 2 * len(rivals)) as progress:
         method, bootstrap = pooled_method(pool, metric, progress), Bootstrap(pool, metric, progress)
         kept = _shared(method, rivals)
         whole = {model: method.score(model, kept) for model in rivals}
@@ -142,8 +142,8 @@ def _lost_by_picking(whole: FloatArray, resampled: FloatArray) -> float:
     return max(0.0, float(np.mean(left_out[whole.argmax()] - picked)))
 
 
-def _why_no_winner(study: Study, metric: Metric) -> str:
-    failures = (f for record in study.records.values() for f in record.failures)
+def _why_no_winner(contents: ResultContents, metric: Metric) -> str:
+    failures = (f for record in contents.records.values() for f in record.failures)
     first = next((f for f in failures if f.metric in (None, metric.name)), None)
     cause = "See result.scores()." if first is None else f"The first failure: {first.message}"
     return f"No model has a score for {metric.name}, so there is no best one. {cause}"

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.errors import counted
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.results.inference.caveats import caveats, caveats_of
 from dcv.results.inference.intervals import Estimate, check_level
 from dcv.results.inference.methods import Method, suitable_method
@@ -16,21 +16,21 @@ from dcv.results.inference.ranking import ranked
 from dcv.scoring.metric import Metric
 
 
-def summary_table(study: Study, metric: Metric, level: float) -> pd.DataFrame:
+def summary_table(contents: ResultContents, metric: Metric, level: float) -> pd.DataFrame:
     check_level(level)
-    with suitable_method(study, metric) as method:
+    with suitable_method(contents, metric) as method:
         models = ranked(method)
         # The best was picked by looking at every pair, so every pair counts as a test.
         n_pairs = max(1, math.comb(sum(1 for model in models if method.scored(model).any()), 2))
         shared = caveats(method)
         rows = [_row(method, model, models[0], level, n_pairs, shared) for model in models]
     table = pd.DataFrame(rows, pd.Index(models, name="model"))
-    return table.assign(**_parameter_columns(study.settings, table.index))
+    return table.assign(**_parameter_columns(contents.settings, table.index))
 
 
 def gaps(method: Method, model: str) -> tuple[int, int, list[str]]:
     """How many splits the model has a score on, how many it failed on, and that in words."""
-    record, total = method.study.records[model], len(method.study.splits)
+    record, total = method.contents.records[model], len(method.contents.splits)
     scored = method.count_splits(method.scored(model))
     failed = record.n_failed + int(record.done.sum()) - scored
     notes = [f"No score on {failed:,} of {counted(total, 'split')}."] if failed else []

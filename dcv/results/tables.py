@@ -9,7 +9,7 @@ import pandas as pd
 from dcv.core.arrays import Array
 from dcv.core.errors import warn
 from dcv.core.outcome import Origin
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.results.inference.layout import tried, warn_of_pooled_ranks
 from dcv.results.record import Record
 from dcv.results.scores import pooled_score, split_scores
@@ -17,27 +17,29 @@ from dcv.scoring.metric import Metric
 from dcv.shortcuts.planner import pays_on_more_splits
 
 
-def scores_table(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
-    names = list(study.records)
-    index = pd.MultiIndex.from_product([names, study.splits.numbers], names=["model", "split"])
+def scores_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd.DataFrame:
+    names = list(contents.records)
+    index = pd.MultiIndex.from_product([names, contents.splits.numbers], names=["model", "split"])
     columns = {
-        metric.name: np.concatenate([split_scores(study, name, metric) for name in names])
+        metric.name: np.concatenate([split_scores(contents, name, metric) for name in names])
         for metric in metrics
     }
     return pd.DataFrame(columns, index)
 
 
-def pooled_table(study: Study, metrics: Sequence[Metric]) -> pd.DataFrame:
+def pooled_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd.DataFrame:
     for metric in metrics:
-        warn_of_pooled_ranks(study, metric)
-    _warn_of_gaps(study)
-    columns = {m.name: [pooled_score(study, name, m) for name in study.records] for m in metrics}
-    return pd.DataFrame(columns, model_index(study))
+        warn_of_pooled_ranks(contents, metric)
+    _warn_of_gaps(contents)
+    columns = {
+        m.name: [pooled_score(contents, name, m) for name in contents.records] for m in metrics
+    }
+    return pd.DataFrame(columns, model_index(contents))
 
 
-def _warn_of_gaps(study: Study) -> None:
-    wanted = tried(study)
-    lacking = [name for name, r in study.records.items() if 0 < r.done.sum() < wanted.sum()]
+def _warn_of_gaps(contents: ResultContents) -> None:
+    wanted = tried(contents)
+    lacking = [name for name, r in contents.records.items() if 0 < r.done.sum() < wanted.sum()]
     if lacking:
         warn(
             f"The pooled score of {', '.join(map(repr, lacking))} leaves out splits that failed or "
@@ -45,38 +47,38 @@ def _warn_of_gaps(study: Study) -> None:
         )
 
 
-def predictions_table(study: Study) -> pd.DataFrame:
-    parts = [_predictions_of(study, name) for name in study.records]
+def predictions_table(contents: ResultContents) -> pd.DataFrame:
+    parts = [_predictions_of(contents, name) for name in contents.records]
     return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
 
 
-def failures_table(study: Study) -> pd.DataFrame:
+def failures_table(contents: ResultContents) -> pd.DataFrame:
     rows = [
         (name, failure.split, failure.kind, failure.message, failure.traceback)
-        for name, record in study.records.items()
+        for name, record in contents.records.items()
         for failure in sorted(record.failures, key=lambda failure: failure.split)
     ]
     return pd.DataFrame(rows, columns=["model", "split", "kind", "message", "traceback"])
 
 
-def work_table(study: Study) -> pd.DataFrame:
-    return pd.DataFrame(list(map(_work_of, study.records.values())), model_index(study))
+def work_table(contents: ResultContents) -> pd.DataFrame:
+    return pd.DataFrame(list(map(_work_of, contents.records.values())), model_index(contents))
 
 
-def pilot_table(study: Study) -> pd.DataFrame:
+def pilot_table(contents: ResultContents) -> pd.DataFrame:
     """The mean time of the fits that succeeded, for every split of the whole job."""
-    records = study.records.values()
+    records = contents.records.values()
     seconds = [pd.Series(r.fit_seconds + r.score_seconds)[r.done].mean() for r in records]
     table = pd.DataFrame(
-        {"sampled": len(study.splits), "splits": study.pilot_of}, model_index(study)
+        {"sampled": len(contents.splits), "splits": contents.pilot_of}, model_index(contents)
     )
     # A shortcut does most of its work once, so its time grows far more slowly than the splits.
     is_bound = [Origin.SHORTCUT in r.origins or pays_on_more_splits(r.note) for r in records]
     return table.assign(core_hours=table["splits"] * seconds / 3600, upper_bound=is_bound)
 
 
-def extracts_table(study: Study, name: str) -> pd.DataFrame:
-    record = study.records[name]
+def extracts_table(contents: ResultContents, name: str) -> pd.DataFrame:
+    record = contents.records[name]
     if not record.extracts and record.done.any():
         raise ValueError("Nothing was extracted; pass extract= to evaluate.")
     numbers = sorted(record.extracts)
@@ -87,22 +89,22 @@ def extracts_table(study: Study, name: str) -> pd.DataFrame:
     return pd.DataFrame(rows, pd.Index(numbers, name="split"))
 
 
-def model_index(study: Study) -> pd.Index:
-    return pd.Index(list(study.records), name="model")
+def model_index(contents: ResultContents) -> pd.Index:
+    return pd.Index(list(contents.records), name="model")
 
 
-def _predictions_of(study: Study, name: str) -> pd.DataFrame:
-    predictions = study.predictions(name)
+def _predictions_of(contents: ResultContents, name: str) -> pd.DataFrame:
+    predictions = contents.predictions(name)
     samples = predictions.tests.values.astype(np.intp)
-    numbers = study.splits.numbers[study.records[name].done]
+    numbers = contents.splits.numbers[contents.records[name].done]
     columns: dict[str, Any] = {
         "model": name,
         "split": np.repeat(numbers, predictions.tests.sizes),
         "sample": samples,
-        "group": None if study.groups is None else study.groups[samples],
+        "group": None if contents.groups is None else contents.groups[samples],
     }
-    if study.target.y is not None:
-        columns |= _by_output("truth", study.target.values[samples])
+    if contents.target.y is not None:
+        columns |= _by_output("truth", contents.target.values[samples])
     if "predict" in predictions.responses:
         columns |= _by_output("prediction", predictions.responses["predict"])
     return pd.DataFrame(columns)

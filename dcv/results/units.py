@@ -10,7 +10,7 @@ import pandas as pd
 from dcv.core.arrays import Array, IntArray, Ragged, offsets_of
 from dcv.core.dataset import Target
 from dcv.core.splits import Splits
-from dcv.results.contents import Study, weighted
+from dcv.results.contents import ResultContents, weighted
 from dcv.results.inference import layout
 from dcv.results.labels import coded
 from dcv.results.oof import vote
@@ -18,25 +18,25 @@ from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 
 
-def per_unit(study: Study, units: Any) -> Study:
-    codes, index = coded(study, units, sort=not layout.follows_time(study.splits))
-    if not layout.tests_whole(study.splits, codes):
+def per_unit(contents: ResultContents, units: Any) -> ResultContents:
+    codes, index = coded(contents, units, sort=not layout.follows_time(contents.splits))
+    if not layout.tests_whole(contents.splits, codes):
         raise ValueError(
             "A split tests only some rows of a unit, so its predictions cannot be averaged into "
             "one made without it. Pass the units to evaluate as groups=, which keeps them whole."
         )
-    splits, owners = _splits_of_units(study.splits, codes)
-    weights = None if study.score_weights is None else _means(study.score_weights, codes)
+    splits, owners = _splits_of_units(contents.splits, codes)
+    weights = None if contents.score_weights is None else _means(contents.score_weights, codes)
     return replace(
-        study,
-        target=_target_of_units(study.target, codes, index),
+        contents,
+        target=_target_of_units(contents.target, codes, index),
         splits=splits,
-        records={name: _averaged(study, name, splits, owners) for name in study.records},
-        metrics=tuple(weighted(metric, weights) for metric in _metrics(study)),
-        groups=_groups_of_units(study.groups, codes),
+        records={name: _averaged(contents, name, splits, owners) for name in contents.records},
+        metrics=tuple(weighted(metric, weights) for metric in _metrics(contents)),
+        groups=_groups_of_units(contents.groups, codes),
         score_weights=weights,
         index=index,
-        source=None,
+        inputs=None,
     )
 
 
@@ -72,12 +72,12 @@ def _target_of_units(target: Target, codes: IntArray, index: pd.Index) -> Target
     return Target(pd.DataFrame(values, index, getattr(target.y, "columns", None)), target.task)
 
 
-def _metrics(study: Study) -> list[Metric]:
+def _metrics(contents: ResultContents) -> list[Metric]:
     """A scorer that takes the model has seen only rows."""
-    kept = [metric for metric in study.metrics if not metric.needs_model]
-    if not kept and study.target.task == "other":
+    kept = [metric for metric in contents.metrics if not metric.needs_model]
+    if not kept and contents.target.task == "other":
         raise ValueError("Scores per unit need a scorer that works from predictions.")
-    return kept or [Metric.of("accuracy" if study.target.has_classes else "r2")]
+    return kept or [Metric.of("accuracy" if contents.target.has_classes else "r2")]
 
 
 def _groups_of_units(groups: Array | None, codes: IntArray) -> Array | None:
@@ -88,15 +88,15 @@ def _groups_of_units(groups: Array | None, codes: IntArray) -> Array | None:
     return groups[first] if np.array_equal(numbered[first][codes], numbered) else None
 
 
-def _averaged(study: Study, name: str, splits: Splits, owners: IntArray) -> Record:
-    record = copy.copy(study.records[name])
-    done = owners[study.splits.tests.places(np.flatnonzero(record.done))]
+def _averaged(contents: ResultContents, name: str, splits: Splits, owners: IntArray) -> Record:
+    record = copy.copy(contents.records[name])
+    done = owners[contents.splits.tests.places(np.flatnonzero(record.done))]
     places, owners = np.unique(done, return_inverse=True)
-    responses = study.predictions(name).responses
+    responses = contents.predictions(name).responses
     record.splits, record.responses, record.scores, record.train_scores = splits, {}, {}, {}
     record.failures = [failure for failure in record.failures if failure.kind != "scoring"]
     for method in responses:
-        merged = _merged(study.target, responses, method, owners)
+        merged = _merged(contents.target, responses, method, owners)
         record.responses[method] = np.zeros(
             (len(splits.tests.values), *merged.shape[1:]), merged.dtype
         )

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, StandardScaler
 
-from dcv.fitting.job import Method, Outputs, Round, needs_fitted_model
+from dcv.fitting.job import Outputs, RoundPart, Strategy, needs_fitted_model
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import Workload
 from dcv.sharing.chains import Chain, Numbering, grouped
@@ -22,9 +22,9 @@ _TASKS_PER_SLOT = 8
 _numberings: WeakKeyDictionary[Workload, Numbering] = WeakKeyDictionary()
 
 
-def fitting_methods(
-    workload: Workload, round: Round, models: Sequence[int], slots: int
-) -> list[tuple[Method, str]]:
+def fitting_strategies(
+    workload: Workload, round: RoundPart, models: Sequence[int], slots: int
+) -> list[tuple[Strategy, str]]:
     """Methods that cover each of these models once, each with a note on what it shares."""
     if len(models) < 2:
         return [(Refit(model), "") for model in models]
@@ -38,13 +38,13 @@ def fitting_methods(
     }
     chains = [chain.without_families() if needs[chain.model] else chain for chain in chains]
     trees = grouped(chains, lambda chain: (chain.links[0].kin, needs[chain.model]))
-    methods: list[tuple[Method, str]] = []
+    strategies: list[tuple[Strategy, str]] = []
     for piece in _spread(workload, [sorted(tree) for tree in trees], slots, len(round.splits)):
         first = piece[0].model
-        method = Together(tuple(piece), bool(needs[first])) if len(piece) > 1 else Refit(first)
+        strategy = Together(tuple(piece), bool(needs[first])) if len(piece) > 1 else Refit(first)
         notes = [*_shared_by(workload, piece), *(missed.get(chain.model) for chain in piece)]
-        methods.append((method, "; ".join(filter(None, dict.fromkeys(notes)))))
-    return methods
+        strategies.append((strategy, "; ".join(filter(None, dict.fromkeys(notes)))))
+    return strategies
 
 
 def _need(workload: Workload, model: int, outputs: Outputs) -> str | None:

@@ -13,7 +13,7 @@ from dcv.core.rows import dense
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job, Outputs
 from dcv.fitting.refit import methods_to_call
-from dcv.fitting.workload import Workspace
+from dcv.fitting.workload import WorkerState
 from dcv.sharing.chains import Chain, grouped
 from dcv.sharing.families import FAMILIES
 from dcv.sharing.families.family import Lead, Responses
@@ -23,7 +23,7 @@ from dcv.sharing.steps import params_of, steps_of
 Answers = dict[Rows, Responses]
 
 # For each grid that this process has checked against a separate fit, whether it passed.
-_verdicts: WeakKeyDictionary[Workspace, dict[Hashable, bool]] = WeakKeyDictionary()
+_verdicts: WeakKeyDictionary[WorkerState, dict[Hashable, bool]] = WeakKeyDictionary()
 
 
 class Mismatch(Exception):
@@ -34,21 +34,21 @@ class Mismatch(Exception):
 class Site:
     """One split of one job."""
 
-    workspace: Workspace
+    state: WorkerState
     job: Job
     fold: Fold
 
     def step(self, chain: Chain, stage: Stage) -> Any:
         """The chain's next step as the user gave it, to look at and never to fit."""
-        return steps_of(self.workspace.models[chain.model].estimator)[stage.depth]
+        return steps_of(self.state.models[chain.model].estimator)[stage.depth]
 
     def params(self, chain: Chain, stage: Stage) -> dict[str, Any]:
-        return params_of(self.workspace.models[chain.model], stage.depth).for_rows(self.fold.train)
+        return params_of(self.state.models[chain.model], stage.depth).for_rows(self.fold.train)
 
     def fit(self, chain: Chain, stage: Stage) -> Fit:
         """The chain's next step, seeded as in a separate fit of its model, and fitted."""
-        template = self.workspace.template(chain.model)
-        steps = steps_of(template.fresh(self.workspace.workload.seed, self.fold.number))
+        cloner = self.state.cloner(chain.model)
+        steps = steps_of(cloner.fresh(self.state.workload.seed, self.fold.number))
         is_final = stage.depth + 1 == len(steps)
         return stage.fit(steps[stage.depth], self.params(chain, stage), is_final)
 
@@ -84,7 +84,7 @@ class Sweep:
         self._site, self._stage, self._first = site, stage, kin[0]
         self._kind = type(site.step(kin[0], stage))
         self._family = FAMILIES[self._kind]
-        self._verdicts = _verdicts.setdefault(site.workspace, {})
+        self._verdicts = _verdicts.setdefault(site.state, {})
         self._key = kin[0].links[stage.depth].kin
         self._by_value = {self._value(same[0]): same for same in grouped(kin, self._value)}
 
@@ -131,7 +131,7 @@ class Sweep:
 
     def _questions(self, fitted: Any) -> dict[Rows, list[str]]:
         """The methods that will be called on each set of rows."""
-        workspace, outputs = self._site.workspace, self._site.job.outputs
+        state, outputs = self._site.state, self._site.job.outputs
         wanted: dict[Rows, Outputs] = {
             "test": Outputs(responses=outputs.responses, scores=outputs.scores),
             "train": Outputs(scores=outputs.train_scores),
@@ -141,7 +141,7 @@ class Sweep:
         if self._family.transforms:
             return {"fit": ["fit_transform"], **{rows: ["transform"] for rows in wanted}}
         model = self._first.model
-        return {rows: methods_to_call(workspace, model, wanted[rows], fitted) for rows in wanted}
+        return {rows: methods_to_call(state, model, wanted[rows], fitted) for rows in wanted}
 
     def _asked(self, fit: Fit, questions: dict[Rows, list[str]]) -> Answers:
         def ask(rows: Rows, method: str) -> Any:

@@ -13,8 +13,8 @@ from dcv.core.outcome import Failure, Origin, Outcome
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job
 from dcv.fitting.labels import EncodedLabels, accepting_labels, encode_labels
-from dcv.fitting.refit import Observation, Refit
-from dcv.fitting.workload import Workspace
+from dcv.fitting.refit import FittedFold, Refit
+from dcv.fitting.workload import WorkerState
 from dcv.sharing.chains import Chain, grouped
 from dcv.sharing.stage import Stage, StagedFold, Uncopyable, first_stage
 from dcv.sharing.steps import is_skipped
@@ -28,26 +28,26 @@ class Together:
     chains: tuple[Chain, ...]
     whole_models: bool
     """Whether something is asked of the fitted models other than their responses."""
-    stride = 1
+    chunk_size = 1
 
     @property
     def models(self) -> tuple[int, ...]:
         return tuple(chain.model for chain in self.chains)
 
-    def run(self, workspace: Workspace, job: Job) -> list[Outcome]:
-        return _Walk(Site(workspace, job, Fold.of(workspace, job)), self).outcomes()
+    def run(self, state: WorkerState, job: Job) -> list[Outcome]:
+        return _Walk(Site(state, job, Fold.of(state, job)), self).outcomes()
 
 
 class _Walk:
     """Goes depth first, so that only one branch's transformed rows are in memory at a time."""
 
-    def __init__(self, site: Site, method: Together) -> None:
-        self._site, self._method = site, method
+    def __init__(self, site: Site, strategy: Together) -> None:
+        self._site, self._strategy = site, strategy
         self._classes: Any = None
 
     def outcomes(self) -> list[Outcome]:
-        fold, chains = self._site.fold, self._method.chains
-        models = [self._site.workspace.models[chain.model] for chain in chains]
+        fold, chains = self._site.fold, self._strategy.chains
+        models = [self._site.state.models[chain.model] for chain in chains]
         y: Any = partial(fold.y, fold.train)
         labels = y()
         as_given = {accepting_labels(m.estimator, labels) is m.estimator for m in models}
@@ -97,8 +97,8 @@ class _Walk:
     def _finished(self, chain: Chain, stage: Stage) -> tuple[Any, Fold]:
         """The fitted model or, if that will do, its last step; and the fold that suits it."""
         fitted, fold = self._site.fit(chain, stage).estimator, self._site.fold
-        if self._method.whole_models:
-            names = (name for name, _ in self._site.workspace.models[chain.model].estimator.steps)
+        if self._strategy.whole_models:
+            names = (name for name, _ in self._site.state.models[chain.model].estimator.steps)
             fitted = Pipeline(list(zip(names, (*stage.copied_steps(), fitted), strict=True)))
         else:
             fold = StagedFold.over(fold, stage.X)
@@ -136,11 +136,11 @@ class _Walk:
 
     def _observed(self, chain: Chain, fold: Fold, fitted: Any) -> Outcome:
         site = self._site
-        return Observation(site.workspace, site.job, chain.model, fold, fitted).outcome(0.0)
+        return FittedFold(site.state, site.job, chain.model, fold, fitted).outcome(0.0)
 
     def _refitted(self, chains: Sequence[Chain]) -> list[Outcome]:
         site = self._site
-        return [o for chain in chains for o in Refit(chain.model).run(site.workspace, site.job)]
+        return [o for chain in chains for o in Refit(chain.model).run(site.state, site.job)]
 
 
 class _Clock:

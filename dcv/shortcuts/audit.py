@@ -10,11 +10,11 @@ import numpy as np
 from dcv.core.arrays import Array
 from dcv.core.model import task_of
 from dcv.fitting.fold import Fold
-from dcv.fitting.job import Job, Report
+from dcv.fitting.job import Job, PlannerMessage
 from dcv.fitting.refit import fit_on
 from dcv.fitting.responses import respond
 from dcv.fitting.warning_log import catching
-from dcv.fitting.workload import Workspace
+from dcv.fitting.workload import WorkerState
 from dcv.shortcuts.converged import converged_responses, noting_stalls
 from dcv.shortcuts.method import Claim, Refusal
 from dcv.shortcuts.recipe import family_of
@@ -23,7 +23,7 @@ _REORDERINGS = 5
 
 
 @dataclass(frozen=True)
-class Verdict(Report):
+class Verdict(PlannerMessage):
     mismatch: str | None
 
 
@@ -34,27 +34,27 @@ class Audit:
     claim: Claim
     group: tuple[int, ...]
     """The models for which the verdict stands."""
-    stride = 1
+    chunk_size = 1
 
     @property
     def models(self) -> tuple[int, ...]:
         return (self.claim.model,)
 
-    def run(self, workspace: Workspace, job: Job) -> list[Report]:
-        fold = Fold.of(workspace, job)
-        is_iterative = family_of(workspace.models[self.claim.model]).converged is not None
+    def run(self, state: WorkerState, job: Job) -> list[PlannerMessage]:
+        fold = Fold.of(state, job)
+        is_iterative = family_of(state.models[self.claim.model]).converged is not None
         try:
             with noting_stalls() if is_iterative else nullcontext(()) as stalls:
-                mismatch = self._mismatch(workspace, fold)
+                mismatch = self._mismatch(state, fold)
         except (Exception, SystemExit) as error:
             return [Refusal(f"a refit raised {type(error).__name__}")]
         if mismatch and stalls:
             return [Refusal("no refit converges on these rows, so none can check it")]
         return [Verdict(mismatch)]
 
-    def _mismatch(self, workspace: Workspace, fold: Fold) -> str | None:
-        refitted = self._refit(workspace, fold)
-        classifies = task_of(workspace.models[self.claim.model].estimator) == "classification"
+    def _mismatch(self, state: WorkerState, fold: Fold) -> str | None:
+        refitted = self._refit(state, fold)
+        classifies = task_of(state.models[self.claim.model].estimator) == "classification"
         for method, real in refitted.items():
             claimed, where = self.claim.responses[method], f"{method} on split {fold.number}"
             if claimed.shape != real.shape:
@@ -62,7 +62,7 @@ class Audit:
             if classifies and method == "predict":
                 if not np.array_equal(claimed, real):
                     return f"{where} gives another label than a refit"
-            elif not self._is_close(claimed, real, self._reordered(workspace, fold, method)):
+            elif not self._is_close(claimed, real, self._reordered(state, fold, method)):
                 return f"{where} is {_distance(claimed, real).max():.2g} from a refit's"
         return None
 
@@ -75,20 +75,20 @@ class Audit:
         moves = (_distance(other, real).max() for other in islice(reordered, _REORDERINGS))
         return any(np.all(distance <= np.maximum(allowed, 10 * move)) for move in moves)
 
-    def _reordered(self, workspace: Workspace, fold: Fold, method: str) -> Iterator[Array]:
+    def _reordered(self, state: WorkerState, fold: Fold, method: str) -> Iterator[Array]:
         generator = np.random.default_rng(fold.number)
         while True:
             with catching(()):
                 shuffled = replace(fold, train=generator.permutation(fold.train))
-                response = self._refit(workspace, shuffled)[method]
+                response = self._refit(state, shuffled)[method]
             yield response
 
-    def _refit(self, workspace: Workspace, fold: Fold) -> Mapping[str, Array]:
+    def _refit(self, state: WorkerState, fold: Fold) -> Mapping[str, Array]:
         index, methods = self.claim.model, list(self.claim.responses)
-        model = workspace.models[index]
+        model = state.models[index]
         if family_of(model).converged is not None:
-            return converged_responses(workspace, index, fold, methods)
-        fitted = fit_on(workspace, index, fold)
+            return converged_responses(state, index, fold, methods)
+        fitted = fit_on(state, index, fold)
         return respond(fitted, methods, fold.X(model, fold.test), fold.target)
 
 

@@ -17,8 +17,8 @@ from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job
 from dcv.fitting.refit import Refit, methods_to_call
 from dcv.fitting.responses import respond
-from dcv.fitting.warning_log import Caught, WarningLog, catching
-from dcv.fitting.workload import Workspace
+from dcv.fitting.warning_log import WarningLog, WarningRecord, catching
+from dcv.fitting.workload import WorkerState
 from dcv.shortcuts.recipe import family_of
 
 
@@ -26,25 +26,25 @@ from dcv.shortcuts.recipe import family_of
 class ConvergedRefit(Refit):
     """For the splits that a shortcut of the solver level leaves open."""
 
-    def run(self, workspace: Workspace, job: Job) -> list[Outcome]:
-        started, fold = perf_counter(), Fold.of(workspace, job)
-        estimator = workspace.models[self.model].estimator
-        methods = methods_to_call(workspace, self.model, job.outputs, estimator)
+    def run(self, state: WorkerState, job: Job) -> list[Outcome]:
+        started, fold = perf_counter(), Fold.of(state, job)
+        estimator = state.models[self.model].estimator
+        methods = methods_to_call(state, self.model, job.outputs, estimator)
         try:
-            responses = converged_responses(workspace, self.model, fold, methods)
+            responses = converged_responses(state, self.model, fold, methods)
         except Exception:
-            return super().run(workspace, job)  # so that the failure is the user's model's own
+            return super().run(state, job)  # so that the failure is the user's model's own
         times = np.array([perf_counter() - started]), np.zeros(1)
         splits = np.array([fold.number])
         return [Outcome(self.model, job.round.number, splits, *times, responses=responses)]
 
 
 def converged_responses(
-    workspace: Workspace, index: int, fold: Fold, methods: Sequence[str]
+    state: WorkerState, index: int, fold: Fold, methods: Sequence[str]
 ) -> dict[str, Array]:
     """Fitted in double precision, since no solver converges in less."""
-    model = workspace.models[index]
-    estimator = workspace.template(index).fresh(workspace.workload.seed, fold.number)
+    model = state.models[index]
+    estimator = state.cloner(index).fresh(state.workload.seed, fold.number)
     final_step(estimator).set_params(**family_of(model).converged or {})
     X, X_test = (np.asarray(fold.X(model, rows), np.float64) for rows in (fold.train, fold.test))
     estimator.fit(X, fold.y(fold.train), **model.params.for_rows(fold.train))
@@ -55,9 +55,9 @@ def converged_responses(
 
 
 @contextmanager
-def noting_stalls() -> Iterator[list[Caught]]:
+def noting_stalls() -> Iterator[list[WarningRecord]]:
     """Keep back the solver's complaints, which are about settings that the user did not choose."""
-    stalls: list[Caught] = []
+    stalls: list[WarningRecord] = []
     with catching(()) as log:
         yield stalls
     stalls += (c for c in log if issubclass(c.category, ConvergenceWarning | LinAlgWarning))

@@ -13,7 +13,7 @@ FEWEST_SPLITS = 8
 """With fewer, the audit alone would eat the gain."""
 
 _BLOCK_FLOATS = 2**17
-_STRIDE_SECONDS = 0.1
+_CHUNK_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,9 @@ class Cost:
         return 1.5 * self.seconds(n_splits) < self.refit * n_splits * n_models
 
     @property
-    def stride(self) -> int:
+    def chunk_size(self) -> int:
         """A power of two, so that rounds of nearly one size share a method and its timings."""
-        return 1 << max(0, round(math.log2(_STRIDE_SECONDS / self.split)))
+        return 1 << max(0, round(math.log2(_CHUNK_SECONDS / self.split)))
 
 
 def per_block(floats_each: int) -> int:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dcv.fitting.job import Done, Job
+from dcv.fitting.job import Job, JobResult
 from dcv.shortcuts.audit import Audit, Verdict
 from dcv.shortcuts.method import Claim, Refusal
 
@@ -27,20 +27,20 @@ class Custody:
         self.objection: Refusal | Verdict | None = None
         """Once there is one, nothing that is held or still to come may be kept."""
         self._owed: Counter[int] = Counter()
-        self._held: list[Done] = []
+        self._held: list[JobResult] = []
         self._is_ripe = False
-        self._in_audit: list[Done] = []
-        self._cleared: list[Done] = []
+        self._in_audit: list[JobResult] = []
+        self._cleared: list[JobResult] = []
         self._n_awaited = self._n_audits = 0
         self._highest_risk = self._audit_seconds = 0.0
 
     def expect(self, job: Job) -> None:
         self._owed[job.round.number] += len(job.splits)
 
-    def receive(self, done: Done) -> list[Job]:
+    def receive(self, done: JobResult) -> list[Job]:
         """Take in a part of the shortcut or of an audit. Returns the audits that are now due."""
         self.objection = self.objection or _objection(done)
-        if isinstance(done.job.method, Audit):
+        if isinstance(done.job.strategy, Audit):
             self._n_awaited -= 1
             self._audit_seconds = done.seconds
         else:
@@ -51,7 +51,7 @@ class Custody:
         self._in_audit = []
         return self._audit() if self._is_ripe else []
 
-    def release(self) -> list[Done]:
+    def release(self) -> list[JobResult]:
         """The parts that have passed; or, after an objection, all of them."""
         parts, self._cleared = self._cleared, []
         if self.objection:
@@ -59,7 +59,7 @@ class Custody:
             self._in_audit, self._held = [], []
         return parts
 
-    def _hold(self, done: Done) -> None:
+    def _hold(self, done: JobResult) -> None:
         self._held.append(done)
         number = done.job.round.number
         self._owed[number] -= len(done.job.splits)
@@ -69,19 +69,19 @@ class Custody:
 
     def _audit(self) -> list[Job]:
         parts, self._held, self._is_ripe = self._held, [], False
-        claims = {r: part for part in parts for r in part.reports if isinstance(r, Claim)}
+        claims = {r: part for part in parts for r in part.messages if isinstance(r, Claim)}
         risk = max((claim.risk for claim in claims), default=0.0)
         if not claims or self._is_vouched_for(parts, risk):
             self._cleared += parts
             return []
-        chosen = _chosen(list(claims), parts[0].job.method.models)
+        chosen = _chosen(list(claims), parts[0].job.strategy.models)
         jobs = [_audit_job(claim, claims[claim].job) for claim in chosen]
         self._in_audit, self._n_awaited = parts, len(jobs)
         self._n_audits += 1
         self._highest_risk = max(self._highest_risk, risk)
         return jobs
 
-    def _is_vouched_for(self, parts: list[Done], risk: float) -> bool:
+    def _is_vouched_for(self, parts: list[JobResult], risk: float) -> bool:
         return (
             self._n_audits >= _AUDITS_THAT_STAND
             and all(part.job.round.target_order is not None for part in parts)
@@ -89,10 +89,10 @@ class Custody:
         )
 
 
-def _objection(done: Done) -> Refusal | Verdict | None:
-    for report in done.reports:
-        if isinstance(report, Refusal) or (isinstance(report, Verdict) and report.mismatch):
-            return report
+def _objection(done: JobResult) -> Refusal | Verdict | None:
+    for message in done.messages:
+        if isinstance(message, Refusal) or (isinstance(message, Verdict) and message.mismatch):
+            return message
     return Refusal("it ran out of time or lost its worker") if done.is_lost else None
 
 
@@ -105,4 +105,6 @@ def _chosen(claims: list[Claim], models: tuple[int, ...]) -> Iterator[Claim]:
 
 def _audit_job(claim: Claim, job: Job) -> Job:
     split = job.splits.numbered(np.array([claim.split]))
-    return Job(Audit(claim, job.method.models), replace(job.round, splits=split), job.brief)
+    return Job(
+        Audit(claim, job.strategy.models), replace(job.round, splits=split), job.runs_on_driver
+    )

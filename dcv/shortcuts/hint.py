@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from dcv.core.errors import warn
-from dcv.fitting.job import Done
+from dcv.fitting.job import JobResult
 
 SOLVER_LEVEL = 'shortcuts="solver"'
 _SECONDS_TO_JUDGE_BY = 2.0
@@ -23,7 +23,7 @@ class SolverHint:
     def expect(self, models: Sequence[int], n_splits: int) -> None:
         self._expected.update(dict.fromkeys(models, n_splits))
 
-    def observe(self, done: Done) -> None:
+    def observe(self, done: JobResult) -> None:
         for outcome in done.outcomes:
             if outcome.model in self._expected:
                 self._n_fits += len(outcome.splits)

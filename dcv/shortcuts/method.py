@@ -9,10 +9,10 @@ import numpy as np
 from dcv.core.arrays import Array, IntArray
 from dcv.core.outcome import Origin, Outcome
 from dcv.fitting.fold import target_of
-from dcv.fitting.job import Job, Report
+from dcv.fitting.job import Job, PlannerMessage
 from dcv.fitting.refit import methods_to_call
 from dcv.fitting.warning_log import catching
-from dcv.fitting.workload import Workspace
+from dcv.fitting.workload import WorkerState
 from dcv.shortcuts.answers import SINGLE_TOLERANCE, TOLERANCE, Answer
 from dcv.shortcuts.blocks import Block, blocks
 from dcv.shortcuts.family import Family, Solver
@@ -26,7 +26,7 @@ _SOLVER_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Claim(Report):
+class Claim(PlannerMessage):
     """What the shortcut says of one split, for the audit to check."""
 
     model: int
@@ -38,7 +38,7 @@ class Claim(Report):
 
 
 @dataclass(frozen=True)
-class Refusal(Report):
+class Refusal(PlannerMessage):
     """The data turned out not to suit the shortcut."""
 
     reason: str
@@ -56,44 +56,44 @@ class Shortcut:
     """Answers for models that share a solver. It is silent on the splits that it is unsure of."""
 
     models: tuple[int, ...]
-    stride: int
+    chunk_size: int
 
-    def run(self, workspace: Workspace, job: Job) -> list[Outcome | Report]:
+    def run(self, state: WorkerState, job: Job) -> list[Outcome | PlannerMessage]:
         started = perf_counter()
         # A warning of ours is not one of the model's. Those come from the audit's fits.
         with catching(()), np.errstate(all="ignore"):
             variant = None if job.round.target_order is None else job.round.number
             key = "solver", self.models, variant
-            prepared = workspace.remember(key, lambda: self._prepare(workspace, job))
+            prepared = state.remember(key, lambda: self._prepare(state, job))
             if isinstance(prepared, Refusal):
                 return [prepared]
             try:
-                sure = self._answer(workspace, job, prepared)
+                sure = self._answer(state, job, prepared)
             except Exception as error:
                 return [_refusal(error)]
         seconds = (perf_counter() - started) / (len(job.splits) * len(self.models))
         outcomes = [part.outcome(job, seconds) for part in sure]
         return [*outcomes, *_claims(sure, prepared)]
 
-    def _prepare(self, workspace: Workspace, job: Job) -> _Prepared | Refusal:
+    def _prepare(self, state: WorkerState, job: Job) -> _Prepared | Refusal:
         try:
-            recipes, features = workspace.remember(
-                ("features", self.models), lambda: self._features(workspace)
+            recipes, features = state.remember(
+                ("features", self.models), lambda: self._features(state)
             )
             estimators = [recipe.estimator for recipe in recipes]
-            problem = Problem(features, target_of(workspace, job), estimators)
+            problem = Problem(features, target_of(state, job), estimators)
             family = recipes[0].family
             return _Prepared(problem, family.solver(problem), _tolerance(family, problem))
         except Exception as error:
             return _refusal(error)
 
-    def _features(self, workspace: Workspace) -> tuple[list[Recipe], Features]:
-        recipes = [Recipe.of(workspace.workload, model) for model in self.models]
-        return recipes, Features(workspace.data.X, recipes[0].steps)
+    def _features(self, state: WorkerState) -> tuple[list[Recipe], Features]:
+        recipes = [Recipe.of(state.workload, model) for model in self.models]
+        return recipes, Features(state.data.X, recipes[0].steps)
 
-    def _answer(self, workspace: Workspace, job: Job, prepared: _Prepared) -> list["_Sure"]:
+    def _answer(self, state: WorkerState, job: Job, prepared: _Prepared) -> list["_Sure"]:
         first, problem, solver = self.models[0], prepared.problem, prepared.solver
-        methods = methods_to_call(workspace, first, job.outputs, problem.estimator)
+        methods = methods_to_call(state, first, job.outputs, problem.estimator)
         parts: dict[int, list[_Sure]] = {model: [] for model in self.models}
         for block in blocks(job.splits, solver.block_size):
             is_complete = _keeps_every_class(problem, block.left_out)

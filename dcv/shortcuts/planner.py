@@ -9,10 +9,10 @@ import numpy as np
 from dcv.core.errors import warn
 from dcv.core.options import ShortcutLevel
 from dcv.core.outcome import Outcome
-from dcv.fitting.job import Done, Job, Round
+from dcv.fitting.job import Job, JobResult, RoundPart
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import Workload
-from dcv.sharing.grouping import fitting_methods
+from dcv.sharing.grouping import fitting_strategies
 from dcv.shortcuts.audit import Audit, Verdict
 from dcv.shortcuts.converged import ConvergedRefit
 from dcv.shortcuts.costs import FEWEST_SPLITS, Cost
@@ -66,7 +66,7 @@ class Planner:
         self.notes: dict[int, str] = {}
         """For each model: which shortcut it took, or why none."""
 
-    def jobs(self, round: Round, models: Sequence[int]) -> Iterator[Job]:
+    def jobs(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job]:
         """Jobs for these models on the round's splits, which may be a part of the whole set."""
         if self._level == "off":
             yield from (Job(Refit(model), round) for model in models)
@@ -83,16 +83,18 @@ class Planner:
                     reasons |= dict.fromkeys(group.models, str(reason))
         yield from self._refits(round, dict(sorted(reasons.items())))
 
-    def receive(self, done: Done) -> Iterator[Outcome | Job]:
+    def receive(self, done: JobResult) -> Iterator[Outcome | Job]:
         """The outcomes that can now be kept, and any further jobs that have become necessary."""
-        method = done.job.method
-        if not isinstance(method, Shortcut | Audit):
+        strategy = done.job.strategy
+        if not isinstance(strategy, Shortcut | Audit):
             self._hint.observe(done)
             yield from done.outcomes
             if done.is_lost:
-                yield from (Job(Refit(model), done.job.round) for model in method.models)
+                yield from (Job(Refit(model), done.job.round) for model in strategy.models)
             return
-        attempt = self._attempts[method.models if isinstance(method, Shortcut) else method.group]
+        attempt = self._attempts[
+            strategy.models if isinstance(strategy, Shortcut) else strategy.group
+        ]
         had_objection = attempt.custody.objection is not None
         yield from attempt.custody.receive(done)
         objection = attempt.custody.objection
@@ -108,7 +110,7 @@ class Planner:
             return str(reason)
         return _TOO_FEW_SPLITS
 
-    def _shortcut(self, group: Group, round: Round) -> Job:
+    def _shortcut(self, group: Group, round: RoundPart) -> Job:
         cost, n_splits = group.cost(self._workload.data, round.splits), len(round.splits)
         if round.target_order is None:
             pays = cost.pays(n_splits, len(group.models), self._slots)
@@ -123,20 +125,22 @@ class Planner:
         if attempt.custody.objection is not None:
             raise NoShortcut(_reason(attempt.custody.objection))
         is_brief = cost.refit < _BRIEF_SECONDS and self._is_brief(cost.seconds(n_splits))
-        job = Job(Shortcut(group.models, cost.stride), round, is_brief)
+        job = Job(Shortcut(group.models, cost.chunk_size), round, is_brief)
         attempt.custody.expect(job)
         return job
 
-    def _refits(self, round: Round, reasons: dict[int, str]) -> Iterator[Job]:
+    def _refits(self, round: RoundPart, reasons: dict[int, str]) -> Iterator[Job]:
         is_tested = len(round.splits.tests.values) > 0
-        for method, shared in fitting_methods(self._workload, round, list(reasons), self._slots):
-            for model in method.models:
+        for strategy, shared in fitting_strategies(
+            self._workload, round, list(reasons), self._slots
+        ):
+            for model in strategy.models:
                 if is_tested or model not in self.notes:
                     parts = shared, f"no shortcut: {reasons[model]}"
                     self.notes[model] = "; ".join(filter(None, parts))
-            yield Job(method, round)
+            yield Job(strategy, round)
 
-    def _keep(self, attempt: _Attempt, part: Done) -> Iterator[Outcome | Job]:
+    def _keep(self, attempt: _Attempt, part: JobResult) -> Iterator[Outcome | Job]:
         """What the shortcut stands by, and refits of the rest."""
         yield from part.outcomes
         family, numbers = attempt.group.recipe.family, part.job.splits.numbers
@@ -149,15 +153,15 @@ class Planner:
             if sum(map(len, answered)) < len(numbers):
                 rest = np.setdiff1d(numbers, np.concatenate([numbers[:0], *answered]))
                 round = replace(part.job.round, splits=part.job.splits.numbered(rest))
-                method = Refit(model) if family.converged is None else ConvergedRefit(model)
-                yield Job(method, round, self._is_brief(attempt.cost.refit * len(rest)))
+                strategy = Refit(model) if family.converged is None else ConvergedRefit(model)
+                yield Job(strategy, round, self._is_brief(attempt.cost.refit * len(rest)))
 
-    def _redo(self, attempt: _Attempt, part: Done) -> Iterator[Job]:
+    def _redo(self, attempt: _Attempt, part: JobResult) -> Iterator[Job]:
         assert attempt.custody.objection is not None
         models, round = sorted(attempt.group.models), part.job.round
         is_brief = self._is_brief(attempt.cost.refit * len(round.splits) * len(models))
         for job in self._refits(round, dict.fromkeys(models, _reason(attempt.custody.objection))):
-            yield replace(job, brief=is_brief)
+            yield replace(job, runs_on_driver=is_brief)
 
     def _is_brief(self, seconds: float) -> bool:
         self._brief_seconds += seconds

@@ -13,21 +13,21 @@ from dcv.core.options import RunKeywords
 from dcv.core.outcome import Failure, Outcome
 from dcv.core.rows import take_rows
 from dcv.engine.collecting import Collector
-from dcv.engine.notices import complain
+from dcv.engine.notices import warn_failures
 from dcv.engine.plan import Plan
-from dcv.evaluation.evaluate import run_study
-from dcv.fitting.job import Outputs, Round
+from dcv.evaluation.evaluate import run_contents
+from dcv.fitting.job import Outputs, RoundPart
 from dcv.fitting.responses import respond
 from dcv.fitting.warning_log import catching, current_filters
-from dcv.results.contents import Source, Study
+from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.record import Record
-from dcv.results.result import Result, study_of
+from dcv.results.result import Result, contents_of
 from dcv.stacking.features import Column
-from dcv.stacking.meta import Recipe
+from dcv.stacking.meta import MetaModelSpec
 from dcv.stacking.nesting import Nesting, fewer_folds, nest
-from dcv.stacking.oof_table import Pool, columns_for, recipe_for, source_of
+from dcv.stacking.oof_table import OofTable, columns_for, inputs_of, spec_for
 from dcv.stacking.refitting import for_any_meta_model, narrowed
-from dcv.stacking.weights import Truth
+from dcv.stacking.weights import MetaTarget
 
 STACK = "stack"
 
@@ -52,50 +52,53 @@ def assess_stack(
         The result's models, and one named ``"stack"``, on the same splits. Leave-one-out, or more
         than 50 folds, has too many pairs: then all are assessed on 10 folds, with a warning.
     """
-    study = study_of(result)
-    recipe = recipe_for(study, final_estimator, passthrough)
-    columns = columns_for(study, recipe, models)
-    source, members = source_of(study, columns)
-    _check_assessable(study, source)
-    source = replace(source, options=source.options.updated(**run_options))
-    study, remark = _on_few_enough_splits(replace(study, source=source))
-    nesting = nest(study)
-    inner = _inner_records(source, members, columns, nesting)
-    record = _Assessment(study, recipe, columns, source.workload.data.X).record(nesting, inner)
+    contents = contents_of(result)
+    spec = spec_for(contents, final_estimator, passthrough)
+    columns = columns_for(contents, spec, models)
+    inputs, members = inputs_of(contents, columns)
+    _check_assessable(contents, inputs)
+    inputs = replace(inputs, options=inputs.options.updated(**run_options))
+    contents, remark = _on_few_enough_splits(replace(contents, inputs=inputs))
+    nesting = nest(contents)
+    inner = _inner_records(inputs, members, columns, nesting)
+    record = _Assessment(contents, spec, columns, inputs.workload.data.X).record(nesting, inner)
     record.note = f"{nesting.description}: {counted(len(nesting.inner), 'further fit')} per model"
     record.note += remark
-    complain([(STACK, f) for f in record.failures], len(study.splits), "See result.failures.")
-    return Result(replace(study, records={**study.records, STACK: record}))
+    warn_failures(
+        [(STACK, f) for f in record.failures], len(contents.splits), "See result.failures."
+    )
+    return Result(replace(contents, records={**contents.records, STACK: record}))
 
 
-def _check_assessable(study: Study, source: Source) -> None:
-    if any(model.name == STACK for model in source.workload.models):
+def _check_assessable(contents: ResultContents, inputs: RunInputs) -> None:
+    if any(model.name == STACK for model in inputs.workload.models):
         raise ValueError(f"A model is already named {STACK!r}; give it another name in evaluate.")
-    if study.metrics[0].needs_model:
+    if contents.metrics[0].needs_model:
         raise ValueError(
-            f"The scorer {study.metrics[0].name!r} takes the fitted model, and an assessed stack "
-            "has only predictions. Give evaluate a metric's name or a make_scorer as its first."
+            f"The scorer {contents.metrics[0].name!r} takes the fitted model, and an assessed "
+            "stack has only predictions. Give evaluate a metric's name or a make_scorer as its "
+            "first."
         )
 
 
-def _on_few_enough_splits(study: Study) -> tuple[Study, str]:
-    folds = fewer_folds(study)
+def _on_few_enough_splits(contents: ResultContents) -> tuple[ResultContents, str]:
+    folds = fewer_folds(contents)
     if folds is None:
-        return study, ""
-    remark = f"on {len(folds)} folds, since {len(study.splits):,} splits have too many pairs"
+        return contents, ""
+    remark = f"on {len(folds)} folds, since {len(contents.splits):,} splits have too many pairs"
     warn(f"The stack and its base models are assessed {remark}.")
-    merged = run_study(replace(study, splits=folds, records={}), "record", is_aside=True)
-    return study_of(merged), f"; {remark}"
+    merged = run_contents(replace(contents, splits=folds, records={}), "record", is_aside=True)
+    return contents_of(merged), f"; {remark}"
 
 
 def _inner_records(
-    source: Source, members: Sequence[Model], columns: Sequence[Column], nesting: Nesting
+    inputs: RunInputs, members: Sequence[Model], columns: Sequence[Column], nesting: Nesting
 ) -> dict[str, Record]:
     models = [replace(m, methods=(c.method,)) for m, c in zip(members, columns, strict=True)]
-    models = [for_any_meta_model(model, source.options) for model in models]
-    round = Round(0, nesting.inner, Outputs(responses=True))
-    collector = Collector(Plan.of(narrowed(source.workload, models), round), "record")
-    records = collector.run(source.options).records(round)
+    models = [for_any_meta_model(model, inputs.options) for model in models]
+    round = RoundPart(0, nesting.inner, Outputs(responses=True))
+    collector = Collector(Plan.of(narrowed(inputs.workload, models), round), "record")
+    records = collector.run(inputs.options).records(round)
     for model, record in zip(models, records, strict=True):
         if not record.done.any():
             message = (
@@ -107,21 +110,21 @@ def _inner_records(
 
 @dataclass(frozen=True, eq=False)
 class _Assessment:
-    study: Study
-    recipe: Recipe
+    contents: ResultContents
+    spec: MetaModelSpec
     columns: Sequence[Column]
     X: Any
 
     def record(self, nesting: Nesting, inner: Mapping[str, Record]) -> Record:
-        splits = self.study.splits
-        outer = Pool.of(self.study.records, self.columns)
-        pool = Pool.of(inner, self.columns) + outer
+        splits = self.contents.splits
+        outer = OofTable.of(self.contents.records, self.columns)
+        table = OofTable.of(inner, self.columns) + outer
         causes = [f for record in inner.values() for f in record.failures]
         record = Record(splits)
         record.stack_weights = {}
         with catching(current_filters()) as log:
             for position, number in enumerate(splits.numbers.tolist()):
-                train = pool.take(nesting.training_rows(position))
+                train = table.take(nesting.training_rows(position))
                 test = outer.take(splits.tests.places(np.array([position])))
                 try:
                     _check_answered(train, test, causes)
@@ -133,10 +136,10 @@ class _Assessment:
         record.fit_seconds += further / len(splits)
         return record
 
-    def _add_split(self, record: Record, train: Pool, test: Pool, number: int) -> None:
-        started, target = perf_counter(), self.study.target
-        truth = Truth(target, train.samples, self.study.score_weights)
-        meta = self.recipe.fit(self.columns, train.responses, truth, self.X)
+    def _add_split(self, record: Record, train: OofTable, test: OofTable, number: int) -> None:
+        started, target = perf_counter(), self.contents.target
+        truth = MetaTarget(target, train.samples, self.contents.score_weights)
+        meta = self.spec.fit(self.columns, train.responses, truth, self.X)
         rows = take_rows(self.X, test.samples) if meta.passthrough else None
         methods = [method for method in RESPONSE_METHODS if hasattr(meta.estimator, method)]
         responses = respond(meta.estimator, methods, meta.features(test.responses, rows), target)
@@ -146,7 +149,7 @@ class _Assessment:
             record.stack_weights[number] = meta.weights.to_dict()
 
 
-def _check_answered(train: Pool, test: Pool, inner_failures: Sequence[Failure]) -> None:
+def _check_answered(train: OofTable, test: OofTable, inner_failures: Sequence[Failure]) -> None:
     if not test.answered.all():
         raise RuntimeError("A base model has no predictions for this split.")
     if not train.answered.all():

@@ -26,9 +26,9 @@ from dcv.core.options import RunOptionsMixin
 from dcv.core.rows import own_copy
 from dcv.core.splitting import choose_splitter
 from dcv.engine.inner_groups import with_groups
-from dcv.engine.randomness import Chance
+from dcv.engine.randomness import RunRandomness
 from dcv.stacking.features import choose_method
-from dcv.stacking.meta import MetaModel, Recipe, default_estimator, explain_refused_weights
+from dcv.stacking.meta import MetaModel, MetaModelSpec, default_estimator, explain_refused_weights
 from dcv.stacking.training import Trained, Training
 from dcv.stacking.weights import Weighting
 
@@ -121,17 +121,17 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         self._check_fit_params(fit_params)
         members = self._checked_members()
         options = self._run_options().with_bar_if(bool(self.verbose))
-        recipe = Recipe(self._final_estimator(), is_classifier(self), self.passthrough)
+        spec = MetaModelSpec(self._final_estimator(), is_classifier(self), self.passthrough)
         check_choice("passthrough", self.passthrough, (True, False))
-        task: Any = "classification" if recipe.is_classifier else "regression"
+        task: Any = "classification" if spec.is_classifier else "regression"
         data = Dataset.of(X, self._checked_target(y), task, fit_params.get("groups"))
-        training = self._training(data, members, recipe, fit_params)
+        training = self._training(data, members, spec, fit_params)
         if isinstance(self.cv, str) and self.cv == "prefit":
             return self._adopt(training.on_prefit(X), data)
-        chance = Chance(data, options)
-        splits = chance.splits(choose_splitter(self.cv, data, group_aware=True))
-        seed = chance.seed([*training.models, Model("final_estimator", recipe.estimator)])
-        training = replace(training, recipe=replace(training.recipe, seed=seed))
+        randomness = RunRandomness(data, options)
+        splits = randomness.splits(choose_splitter(self.cv, data, group_aware=True))
+        seed = randomness.seed([*training.models, Model("final_estimator", spec.estimator)])
+        training = replace(training, spec=replace(training.spec, seed=seed))
         try:
             return self._adopt(training.on_folds(splits, options), data)
         except TypeError as error:
@@ -198,8 +198,8 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
     def _checked_target(self, y: Any) -> Any:
         raise NotImplementedError
 
-    def _wanted_methods(self, recipe: Recipe) -> tuple[str, ...]:
-        return recipe.methods
+    def _wanted_methods(self, spec: MetaModelSpec) -> tuple[str, ...]:
+        return spec.methods
 
     def _check_fit_params(self, fit_params: Mapping[str, Any]) -> None:
         others = fit_params.keys() - {"sample_weight", "groups"}
@@ -210,7 +210,11 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
             )
 
     def _training(
-        self, data: Dataset, members: Mapping[str, Any], recipe: Recipe, given: Mapping[str, Any]
+        self,
+        data: Dataset,
+        members: Mapping[str, Any],
+        spec: MetaModelSpec,
+        given: Mapping[str, Any],
     ) -> Training:
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **given)
@@ -221,23 +225,23 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         models = [
             Model(name, member, Params.of(params[name], data.n_samples), (method,))
             for name, member in members.items()
-            for method in [self._method_of(name, member, recipe)]
+            for method in [self._method_of(name, member, spec)]
         ]
         weights = given.get("sample_weight")
         if weights is not None:
             weights = np.broadcast_to(np.asarray(weights, np.float64), data.n_samples)
         others = {k: v for k, v in given.items() if k not in ("sample_weight", "groups")}
-        recipe = replace(recipe, params=Params.of(others, data.n_samples))
-        return Training(data, models, recipe, weights)
+        spec = replace(spec, params=Params.of(others, data.n_samples))
+        return Training(data, models, spec, weights)
 
-    def _method_of(self, name: str, member: Any, recipe: Recipe) -> str:
-        must_match = recipe.is_mean or not recipe.is_classifier
+    def _method_of(self, name: str, member: Any, spec: MetaModelSpec) -> str:
+        must_match = spec.is_mean or not spec.is_classifier
         if not hasattr(member, "fit") or (
             must_match and is_regressor(member) == is_classifier(self)
         ):
-            kind = "classifier" if recipe.is_classifier else "regressor"
+            kind = "classifier" if spec.is_classifier else "regressor"
             raise ValueError(f"The estimator {type(member).__name__} should be a {kind}.")
-        return choose_method(name, lambda m: hasattr(member, m), self._wanted_methods(recipe))
+        return choose_method(name, lambda m: hasattr(member, m), self._wanted_methods(spec))
 
     def _adopt(self, trained: Trained, data: Dataset) -> Self:
         self._meta: MetaModel = trained[0]

@@ -13,7 +13,7 @@ from dcv.core.model import RESPONSE_METHODS
 from dcv.core.options import ShortcutLevel, StorePath
 from dcv.core.rows import dense, sliceable
 from dcv.stacking.base import BaseStacking, final_has
-from dcv.stacking.meta import Recipe
+from dcv.stacking.meta import MetaModelSpec
 
 
 class StackingClassifier(ClassifierMixin, BaseStacking):
@@ -87,10 +87,10 @@ class StackingClassifier(ClassifierMixin, BaseStacking):
         check_classification_targets(y)
         return y
 
-    def _wanted_methods(self, recipe: Recipe) -> tuple[str, ...]:
-        usable = recipe.methods if recipe.is_mean else RESPONSE_METHODS
+    def _wanted_methods(self, spec: MetaModelSpec) -> tuple[str, ...]:
+        usable = spec.methods if spec.is_mean else RESPONSE_METHODS
         check_choice("stack_method", self.stack_method, ("auto", *usable))
-        return recipe.methods if self.stack_method == "auto" else (self.stack_method,)
+        return spec.methods if self.stack_method == "auto" else (self.stack_method,)
 
 
 class StackingRegressor(RegressorMixin, BaseStacking):

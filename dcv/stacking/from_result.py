@@ -10,15 +10,15 @@ from dcv.core.errors import check_choice
 from dcv.core.model import RESPONSE_METHODS
 from dcv.core.options import RunKeywords
 from dcv.fitting.responses import respond
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.results.oof import for_new_rows, labelled
-from dcv.results.result import Result, study_of
+from dcv.results.result import Result, contents_of
 from dcv.stacking.estimators import StackingClassifier, StackingRegressor
 from dcv.stacking.features import Column
-from dcv.stacking.meta import MetaModel, Recipe
-from dcv.stacking.oof_table import Pool, columns_for, recipe_for, source_of
+from dcv.stacking.meta import MetaModel, MetaModelSpec
+from dcv.stacking.oof_table import OofTable, columns_for, inputs_of, spec_for
 from dcv.stacking.refitting import narrowed, refit
-from dcv.stacking.weights import Truth
+from dcv.stacking.weights import MetaTarget
 
 
 def stack(
@@ -51,30 +51,30 @@ def stack(
     StackingClassifier or StackingRegressor
         Fitted. It predicts and pickles without a cluster.
     """
-    study = study_of(result)
-    recipe = recipe_for(study, final_estimator, passthrough)
-    columns = columns_for(study, recipe, models)
-    source, members = source_of(study, columns)
-    options = source.options.updated(**run_options)
-    meta = _meta_model(study, recipe, columns, source.workload.data.X)
+    contents = contents_of(result)
+    spec = spec_for(contents, final_estimator, passthrough)
+    columns = columns_for(contents, spec, models)
+    inputs, members = inputs_of(contents, columns)
+    options = inputs.options.updated(**run_options)
+    meta = _meta_model(contents, spec, columns, inputs.workload.data.X)
     needed = {column.name for column in meta.columns}
-    fitted = refit(narrowed(source.workload, [m for m in members if m.name in needed]), options)
-    kind = StackingClassifier if recipe.is_classifier else StackingRegressor
+    fitted = refit(narrowed(inputs.workload, [m for m in members if m.name in needed]), options)
+    kind = StackingClassifier if spec.is_classifier else StackingRegressor
     unfitted = kind(
         [(model.name, model.estimator) for model in members],
-        recipe.estimator,
-        cv=source.splitter,
+        spec.estimator,
+        cv=inputs.splitter,
         passthrough=passthrough,
         **{field.name: getattr(options, field.name) for field in fields(options)},
     )
-    return unfitted._adopt((meta, fitted), source.workload.data)
+    return unfitted._adopt((meta, fitted), inputs.workload.data)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Blend:
     """What ``blend`` returns."""
 
-    _study: Study
+    _study: ResultContents
     _meta: MetaModel
 
     @property
@@ -89,11 +89,11 @@ class Blend:
 
     def new(self, method: str = "predict") -> Any:
         """The meta-model's predictions for ``X_new``, from each model's mean over the folds."""
-        study, meta = self._study, self._meta
+        contents, meta = self._study, self._meta
         check_choice("method", method, [m for m in RESPONSE_METHODS if hasattr(meta.estimator, m)])
-        responses = {c.name: for_new_rows(study, c.name, c.method) for c in meta.columns}
-        answers = respond(meta.estimator, [method], meta.features(responses), study.target)
-        return labelled(answers[method], method, study.target, study.new_index)
+        responses = {c.name: for_new_rows(contents, c.name, c.method) for c in meta.columns}
+        answers = respond(meta.estimator, [method], meta.features(responses), contents.target)
+        return labelled(answers[method], method, contents.target, contents.new_index)
 
     def __repr__(self) -> str:
         if self.weights is None:
@@ -114,15 +114,15 @@ def blend(
     Blend
         With ``weights``, ``final_estimator`` and ``new(method="predict")``.
     """
-    study = study_of(result)
-    recipe = recipe_for(study, final_estimator, passthrough=False)
-    return Blend(study, _meta_model(study, recipe, columns_for(study, recipe, models)))
+    contents = contents_of(result)
+    spec = spec_for(contents, final_estimator, passthrough=False)
+    return Blend(contents, _meta_model(contents, spec, columns_for(contents, spec, models)))
 
 
 def _meta_model(
-    study: Study, recipe: Recipe, columns: Sequence[Column], X: Any = None
+    contents: ResultContents, spec: MetaModelSpec, columns: Sequence[Column], X: Any = None
 ) -> MetaModel:
-    recipe.warn_of_leak(study.splits)
-    pool = Pool.of(study.records, columns).for_training()
-    truth = Truth(study.target, pool.samples, study.score_weights)
-    return recipe.fit(columns, pool.responses, truth, X)
+    spec.warn_of_leak(contents.splits)
+    table = OofTable.of(contents.records, columns).for_training()
+    truth = MetaTarget(contents.target, table.samples, contents.score_weights)
+    return spec.fit(columns, table.responses, truth, X)

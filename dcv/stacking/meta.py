@@ -14,10 +14,10 @@ from dcv.core.errors import warn
 from dcv.core.model import Params
 from dcv.core.rows import take_rows
 from dcv.core.splits import Splits
-from dcv.fitting.cloning import Template
+from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.labels import accepting_labels
 from dcv.stacking.features import Column, beside, column_names
-from dcv.stacking.weights import Truth, WeightedMean, Weighting
+from dcv.stacking.weights import MetaTarget, WeightedMean, Weighting
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class MetaModel:
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class MetaModelSpec:
     """An unfitted meta-model."""
 
     estimator: Any
@@ -89,7 +89,11 @@ class Recipe:
             )
 
     def fit(
-        self, columns: Sequence[Column], responses: Mapping[str, Any], truth: Truth, X: Any = None
+        self,
+        columns: Sequence[Column],
+        responses: Mapping[str, Any],
+        truth: MetaTarget,
+        X: Any = None,
     ) -> MetaModel:
         """``responses`` has a row for each of ``truth.samples``; ``X`` is the whole data."""
         blocks = _blocks(columns, responses, self.is_mean)
@@ -108,9 +112,9 @@ class Recipe:
     def _prefix(self) -> str:
         return "stackingclassifier" if self.is_classifier else "stackingregressor"
 
-    def _fitted(self, features: Any, truth: Truth) -> Any:
+    def _fitted(self, features: Any, truth: MetaTarget) -> Any:
         y = truth.target.values[truth.samples]
-        estimator = accepting_labels(Template(self.estimator).fresh(self.seed, -1), y)
+        estimator = accepting_labels(SeededCloner(self.estimator).fresh(self.seed, -1), y)
         params = self.params.for_rows(truth.samples)
         if truth.sample_weight is not None:
             params["sample_weight"] = truth.shares
@@ -156,7 +160,7 @@ def _stacked(columns: Sequence[Column], blocks: Sequence[Array]) -> Array:
 
 
 def _weighted_mean(
-    columns: Sequence[Column], weights: Array, width: int, truth: Truth
+    columns: Sequence[Column], weights: Array, width: int, truth: MetaTarget
 ) -> MetaModel:
     kept = [column for column, weight in zip(columns, weights, strict=True) if weight]
     prefix = "stackingregressor" if truth.classes is None else "stackingclassifier"

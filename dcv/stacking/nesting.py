@@ -8,7 +8,7 @@ import numpy as np
 
 from dcv.core.arrays import Array, IntArray, Ragged
 from dcv.core.splits import Splits
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 
 _MOST_FOLDS_TO_PAIR = 50
 _MERGED_FOLDS = 10
@@ -24,24 +24,24 @@ class Nesting:
     description: str
 
 
-def nest(study: Study) -> Nesting:
+def nest(contents: ResultContents) -> Nesting:
     """The cheapest honest scheme for the study's splits."""
-    splits = study.splits
+    splits = contents.splits
     partitions = _partitions(splits)
     if partitions and all(3 <= len(folds) <= _MOST_FOLDS_TO_PAIR for folds in partitions):
         return _pairs_of_folds(splits, partitions)
-    return _earlier_folds(splits) if splits.is_time_ordered else _plain(study)
+    return _earlier_folds(splits) if splits.is_time_ordered else _plain(contents)
 
 
-def fewer_folds(study: Study) -> Splits | None:
+def fewer_folds(contents: ResultContents) -> Splits | None:
     """Ten folds made of the study's test sets, if there are too many of those to pair."""
-    splits = study.splits
+    splits = contents.splits
     most = _MERGED_FOLDS if splits.is_leave_one_out else _MOST_FOLDS_TO_PAIR
     if len(splits) <= most or not splits.trains_on_the_rest or np.any(splits.test_counts != 1):
         return None
     units = np.empty(splits.n_samples, np.intp)
     units[splits.tests.values] = np.repeat(np.arange(len(splits)), splits.tests.sizes)
-    return Splits.leave_one_label_out(_dealt(units, _strata(study), _MERGED_FOLDS))
+    return Splits.leave_one_label_out(_dealt(units, _strata(contents), _MERGED_FOLDS))
 
 
 def _partitions(splits: Splits) -> list[range]:
@@ -65,11 +65,11 @@ def _pairs_of_folds(splits: Splits, partitions: list[range]) -> Nesting:
     )
 
 
-def _plain(study: Study) -> Nesting:
-    splits, strata = study.splits, _strata(study)
+def _plain(contents: ResultContents) -> Nesting:
+    splits, strata = contents.splits, _strata(contents)
     units = np.arange(splits.n_samples)
-    if study.groups is not None:
-        units = np.unique(study.groups, return_inverse=True)[1].ravel()
+    if contents.groups is not None:
+        units = np.unique(contents.groups, return_inverse=True)[1].ravel()
     owners = []
 
     def pairs() -> Iterator[tuple[IntArray, IntArray]]:
@@ -116,9 +116,9 @@ def _held_out(train: IntArray, test: IntArray) -> tuple[IntArray, IntArray]:
     return kept, held
 
 
-def _strata(study: Study) -> Array:
-    target = study.target
-    return target.codes if target.is_single_label else np.zeros(study.splits.n_samples, int)
+def _strata(contents: ResultContents) -> Array:
+    target = contents.target
+    return target.codes if target.is_single_label else np.zeros(contents.splits.n_samples, int)
 
 
 def _dealt(units: Array, strata: Array, n_folds: int) -> IntArray:

@@ -12,16 +12,16 @@ from sklearn.metrics import get_scorer_names
 from dcv.core.arrays import Array, BoolArray, IntArray
 from dcv.core.errors import check_choice, counted, warn
 from dcv.core.model import Model
-from dcv.results.contents import Source, Study
+from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.record import Record
 from dcv.stacking.features import Column, choose_method
-from dcv.stacking.meta import Recipe, default_estimator
+from dcv.stacking.meta import MetaModelSpec, default_estimator
 from dcv.stacking.weights import ConvexWeights, GreedyWeights
 from dcv.store.fingerprint import Fingerprinter, NoFingerprint
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
+class OofTable:
     """A row for each (split, sample), never averaged: a mean over splits would be an ensemble."""
 
     responses: Mapping[str, Array]
@@ -37,8 +37,8 @@ class Pool:
         responses = {c.name: records[c.name].responses[c.method] for c in columns}
         return cls(responses, tests.values.astype(np.intp), np.repeat(done, tests.sizes))
 
-    def __add__(self, other: "Pool") -> "Pool":
-        return Pool(
+    def __add__(self, other: "OofTable") -> "OofTable":
+        return OofTable(
             {
                 name: np.concatenate([r, other.responses[name]])
                 for name, r in self.responses.items()
@@ -47,11 +47,11 @@ class Pool:
             np.concatenate([self.answered, other.answered]),
         )
 
-    def take(self, rows: IntArray) -> "Pool":
+    def take(self, rows: IntArray) -> "OofTable":
         responses = {name: response[rows] for name, response in self.responses.items()}
-        return Pool(responses, self.samples[rows], self.answered[rows])
+        return OofTable(responses, self.samples[rows], self.answered[rows])
 
-    def for_training(self) -> "Pool":
+    def for_training(self) -> "OofTable":
         """The answered rows in sample order, since a meta-model may depend on the order."""
         rows = np.flatnonzero(self.answered)
         if not len(rows):
@@ -61,14 +61,14 @@ class Pool:
         return self.take(rows[np.argsort(self.samples[rows], kind="stable")])
 
 
-def recipe_for(study: Study, final_estimator: Any, passthrough: bool) -> Recipe:
-    if study.target.task == "other":
+def spec_for(contents: ResultContents, final_estimator: Any, passthrough: bool) -> MetaModelSpec:
+    if contents.target.task == "other":
         raise ValueError("Only classifiers and regressors can be stacked.")
-    is_classifier = study.target.has_classes
+    is_classifier = contents.target.has_classes
     if final_estimator is None:
         final_estimator = default_estimator(is_classifier) if passthrough else ConvexWeights()
     if isinstance(final_estimator, GreedyWeights) and final_estimator.scoring is None:
-        main = study.metrics[0]
+        main = contents.metrics[0]
         if main.lacks_code:
             raise ValueError(
                 f"The scorer {main.name!r} is your own, and a store holds no code. Pass it again, "
@@ -76,50 +76,54 @@ def recipe_for(study: Study, final_estimator: Any, passthrough: bool) -> Recipe:
             )
         scoring = main.standard if main.standard in get_scorer_names() else main.scorer
         final_estimator = clone(final_estimator).set_params(scoring=scoring)
-    return Recipe(final_estimator, is_classifier, passthrough, study.seed)
+    return MetaModelSpec(final_estimator, is_classifier, passthrough, contents.seed)
 
 
-def columns_for(study: Study, recipe: Recipe, models: str | Sequence[str] | None) -> list[Column]:
-    names = _complete_models(study) if models is None else _named_models(study, models)
-    classes = study.target.classes_by_output if study.target.has_classes else None
+def columns_for(
+    contents: ResultContents, spec: MetaModelSpec, models: str | Sequence[str] | None
+) -> list[Column]:
+    names = _complete_models(contents) if models is None else _named_models(contents, models)
+    classes = contents.target.classes_by_output if contents.target.has_classes else None
     return [
         Column(
             name,
-            choose_method(name, study.records[name].responses.__contains__, recipe.methods),
+            choose_method(name, contents.records[name].responses.__contains__, spec.methods),
             classes,
         )
         for name in names
     ]
 
 
-def source_of(study: Study, columns: Sequence[Column]) -> tuple[Source, tuple[Model, ...]]:
+def inputs_of(
+    contents: ResultContents, columns: Sequence[Column]
+) -> tuple[RunInputs, tuple[Model, ...]]:
     """The inputs of the run, and those of its models that the columns name."""
-    if study.source is None:
+    if contents.inputs is None:
         raise ValueError(
             "This result has predictions, but not the data and models that further fits need. "
             "Use dcv.blend; or repeat evaluate with the same store, which costs no fold fit."
         )
-    _check_unchanged(study.source)
-    by_name = {model.name: model for model in study.source.workload.models}
+    _check_unchanged(contents.inputs)
+    by_name = {model.name: model for model in contents.inputs.workload.models}
     if unknown := [column.name for column in columns if column.name not in by_name]:
         raise ValueError(f"{unknown[0]!r} is not a base model; choose others with models=.")
-    return study.source, tuple(by_name[column.name] for column in columns)
+    return contents.inputs, tuple(by_name[column.name] for column in columns)
 
 
-def _check_unchanged(source: Source) -> None:
+def _check_unchanged(inputs: RunInputs) -> None:
     with suppress(NoFingerprint):
-        if Fingerprinter()(source.glimpse) != Fingerprinter()(source.workload.data.glimpse()):
+        if Fingerprinter()(inputs.glimpse) != Fingerprinter()(inputs.workload.data.glimpse()):
             raise ValueError(
                 "X has been changed in place since evaluate, so further fits would not match its "
                 "predictions. Repeat evaluate; or give it X.copy(), and change the original."
             )
 
 
-def _complete_models(study: Study) -> list[str]:
+def _complete_models(contents: ResultContents) -> list[str]:
     """Those with the most splits done; the others would cost all of them rows."""
-    done = {name: int(record.done.sum()) for name, record in study.records.items()}
-    if study.source is not None:  # an assessed stack is no base model of the next one
-        done = {model.name: done[model.name] for model in study.source.workload.models}
+    done = {name: int(record.done.sum()) for name, record in contents.records.items()}
+    if contents.inputs is not None:  # an assessed stack is no base model of the next one
+        done = {model.name: done[model.name] for model in contents.inputs.workload.models}
     most = max(done.values())
     if not most:
         raise ValueError("No model has predictions; see result.failures.")
@@ -131,12 +135,12 @@ def _complete_models(study: Study) -> list[str]:
     return [name for name, count in done.items() if count == most]
 
 
-def _named_models(study: Study, models: str | Sequence[str]) -> list[str]:
+def _named_models(contents: ResultContents, models: str | Sequence[str]) -> list[str]:
     names = list(dict.fromkeys([models] if isinstance(models, str) else models))
     if not names:
         raise ValueError("models is empty; name at least one, or leave it out to use them all.")
     for name in names:
-        check_choice("model", name, study.records)
-        if not study.records[name].done.any():
+        check_choice("model", name, contents.records)
+        if not contents.records[name].done.any():
             raise ValueError(f"Model {name!r} has no predictions; see result.failures.")
     return names

@@ -9,7 +9,7 @@ from dcv.core.options import RunOptions
 from dcv.core.splits import Splits
 from dcv.engine.collecting import Collector
 from dcv.engine.plan import Plan
-from dcv.fitting.job import Outputs, Round
+from dcv.fitting.job import Outputs, RoundPart
 from dcv.fitting.workload import Workload
 
 
@@ -29,11 +29,11 @@ def for_any_meta_model(model: Model, options: RunOptions) -> Model:
     return replace(model, methods=tuple(dict.fromkeys([*model.methods, *others])))
 
 
-def refit_round(workload: Workload, number: int = 0) -> Round:
-    return Round(number, Splits.refit(workload.data.n_samples), Outputs(fitted=True))
+def refit_round(workload: Workload, number: int = 0) -> RoundPart:
+    return RoundPart(number, Splits.refit(workload.data.n_samples), Outputs(fitted=True))
 
 
-def fitted_models(workload: Workload, collector: Collector, round: Round) -> dict[str, Any]:
+def fitted_models(workload: Workload, collector: Collector, round: RoundPart) -> dict[str, Any]:
     records = zip(workload.models, collector.records(round), strict=True)
     return {model.name: record.fitted[0] for model, record in records}
 

@@ -17,13 +17,13 @@ from dcv.core.rows import dense, own_copy
 from dcv.core.splits import Splits
 from dcv.engine.collecting import Collector
 from dcv.engine.plan import Plan
-from dcv.fitting.job import Outputs, Round
+from dcv.fitting.job import Outputs, RoundPart
 from dcv.fitting.workload import Workload
 from dcv.stacking.features import Column
-from dcv.stacking.meta import MetaModel, Recipe
-from dcv.stacking.oof_table import Pool
+from dcv.stacking.meta import MetaModel, MetaModelSpec
+from dcv.stacking.oof_table import OofTable
 from dcv.stacking.refitting import fitted_models, for_any_meta_model, narrowed, refit, refit_round
-from dcv.stacking.weights import Truth
+from dcv.stacking.weights import MetaTarget
 
 Trained = tuple[MetaModel, Mapping[str, Any]]
 """The meta-model, and the fitted base models that it reads."""
@@ -35,21 +35,21 @@ class Training:
 
     data: Dataset
     models: Sequence[Model]
-    recipe: Recipe
+    spec: MetaModelSpec
     sample_weight: FloatArray | None
 
     def on_folds(self, splits: Splits, options: RunOptions) -> Trained:
-        self.recipe.warn_of_leak(splits)
+        self.spec.warn_of_leak(splits)
         models = tuple(for_any_meta_model(self._on_codes(model), options) for model in self.models)
-        workload = Workload(self.data, models, self.recipe.seed)
-        folds, whole = Round(0, splits, Outputs(responses=True)), refit_round(workload, 1)
+        workload = Workload(self.data, models, self.spec.seed)
+        folds, whole = RoundPart(0, splits, Outputs(responses=True)), refit_round(workload, 1)
         # Weights may spare some models their refit. Otherwise refits run beside the folds.
-        rounds = [folds] if self.recipe.is_mean else [whole, folds]
+        rounds = [folds] if self.spec.is_mean else [whole, folds]
         collector = Collector(Plan.of(workload, *rounds), "raise").run(options)
         names = [model.name for model in self.models]
         records = dict(zip(names, collector.records(folds), strict=True))
-        meta = self._meta_model(Pool.of(records, self._columns).for_training())
-        if self.recipe.is_mean:
+        meta = self._meta_model(OofTable.of(records, self._columns).for_training())
+        if self.spec.is_mean:
             kept = [workload.models[names.index(column.name)] for column in meta.columns]
             fitted = refit(narrowed(workload, kept), options)
         else:
@@ -63,7 +63,7 @@ class Training:
             self._check_same_classes(model)
         responses = {c.name: getattr(fitted[c.name], c.method)(own_copy(X)) for c in self._columns}
         every = np.arange(self.data.n_samples)
-        return self._meta_model(Pool(responses, every, np.ones(len(every), bool))), fitted
+        return self._meta_model(OofTable(responses, every, np.ones(len(every), bool))), fitted
 
     @property
     def _columns(self) -> list[Column]:
@@ -74,9 +74,9 @@ class Training:
             for model in self.models
         ]
 
-    def _meta_model(self, pool: Pool) -> MetaModel:
-        truth = Truth(self.data.target, pool.samples, self.sample_weight)
-        return self.recipe.fit(self._columns, pool.responses, truth, self.data.X)
+    def _meta_model(self, table: OofTable) -> MetaModel:
+        truth = MetaTarget(self.data.target, table.samples, self.sample_weight)
+        return self.spec.fit(self._columns, table.responses, truth, self.data.X)
 
     def _on_codes(self, model: Model) -> Model:
         target = self.data.target
@@ -88,7 +88,7 @@ class Training:
 
     def _check_same_classes(self, model: Model) -> None:
         target, seen = self.data.target, getattr(model.estimator, "classes_", None)
-        must_agree = self.recipe.is_mean or model.methods == ("predict",)
+        must_agree = self.spec.is_mean or model.methods == ("predict",)
         is_comparable = target.is_single_label and seen is not None
         if must_agree and is_comparable and not np.array_equal(np.asarray(seen), target.classes):
             raise ValueError(

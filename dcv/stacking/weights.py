@@ -19,7 +19,7 @@ from dcv.stacking import simplex
 
 
 @dataclass(frozen=True, eq=False)
-class Truth:
+class MetaTarget:
     """What the rows of a meta-model's training matrix should have predicted."""
 
     target: Target
@@ -78,7 +78,7 @@ class Weighting(BaseEstimator, ABC):
     """A way to choose the weights of a ``WeightedMean``."""
 
     @abstractmethod
-    def _weigh(self, blocks: Array, truth: Truth) -> Array:
+    def _weigh(self, blocks: Array, truth: MetaTarget) -> Array:
         """``blocks`` has the axes (base model, row, column)."""
 
 
@@ -90,7 +90,7 @@ class ConvexWeights(Weighting):
     probabilities, and one without ``predict_proba`` gives its predicted class probability 1.
     """
 
-    def _weigh(self, blocks: Array, truth: Truth) -> Array:
+    def _weigh(self, blocks: Array, truth: MetaTarget) -> Array:
         ideal, shares = truth.ideal, truth.shares
         if truth.classes is None:
             residuals = (blocks - ideal) * np.sqrt(shares)[:, None]
@@ -116,14 +116,14 @@ class GreedyWeights(Weighting):
         self.scoring = scoring
         self.n_steps = n_steps
 
-    def _weigh(self, blocks: Array, truth: Truth) -> Array:
+    def _weigh(self, blocks: Array, truth: MetaTarget) -> Array:
         if not isinstance(self.n_steps, Integral) or self.n_steps < 1:
             raise ValueError(f"n_steps must be a positive integer; got {self.n_steps!r}.")
-        judge = _Judge(self._metric(truth), truth)
+        scorer = _BlendScorer(self._metric(truth), truth)
         counts, total = np.zeros(len(blocks)), np.zeros(blocks.shape[1:])
         steps = []
         for size in range(1, self.n_steps + 1):
-            merits = [judge.merit((total + block) / size) for block in blocks]
+            merits = [scorer.merit((total + block) / size) for block in blocks]
             chosen = max(range(len(blocks)), key=merits.__getitem__)
             counts[chosen] += 1
             total += blocks[chosen]
@@ -131,11 +131,11 @@ class GreedyWeights(Weighting):
         merit, weights = max(steps, key=lambda step: step[0])
         if merit[0] == -np.inf:
             raise ValueError(
-                f"{judge.metric.name} is undefined for every model; use another metric."
+                f"{scorer.metric.name} is undefined for every model; use another metric."
             )
         return np.asarray(weights)
 
-    def _metric(self, truth: Truth) -> Metric:
+    def _metric(self, truth: MetaTarget) -> Metric:
         default = "neg_log_loss" if truth.target.is_single_label else "neg_mean_squared_error"
         metric = Metric.of(default if self.scoring is None else self.scoring)
         if metric.needs_model:
@@ -145,8 +145,8 @@ class GreedyWeights(Weighting):
         return replace(metric, params=Params({"sample_weight": truth.sample_weight}))
 
 
-class _Judge:
-    def __init__(self, metric: Metric, truth: Truth) -> None:
+class _BlendScorer:
+    def __init__(self, metric: Metric, truth: MetaTarget) -> None:
         self.metric, self._target = metric, truth.target
         self._ideal, self._shares = truth.ideal, truth.shares
         self._rows = Ragged.of([truth.samples])

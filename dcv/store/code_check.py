@@ -12,27 +12,27 @@ from typing import Any
 
 import cloudpickle
 
-from dcv.fitting.warning_log import Caught
+from dcv.fitting.warning_log import WarningRecord
 from dcv.store.code_hash import Name
 from dcv.store.fingerprint import Fingerprinter, NoFingerprint
 
 
 @dataclass(frozen=True, eq=False)
-class Witness:
+class WorkerCodeCheck:
     digests: Mapping[Name, str]
     has_travelled: bool = False
 
     @classmethod
-    def of(cls, fingerprint: Fingerprinter) -> "Witness":
+    def of(cls, fingerprint: Fingerprinter) -> "WorkerCodeCheck":
         """For the code that ``fingerprint`` has met, unless it travels by value."""
         by_value = tuple(f"{name}." for name in cloudpickle.list_registry_pickle_by_value())
         names = [name for name in fingerprint.names if not f"{name[0]}.".startswith(by_value)]
         return cls(_digests(sorted(names), fingerprint))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Witness, (self.digests, True)
+        return WorkerCodeCheck, (self.digests, True)
 
-    def __call__(self) -> list[Caught]:
+    def __call__(self) -> list[WarningRecord]:
         """A warning, if this process has other code than the driver."""
         here = _digests(self.digests if self.has_travelled else (), Fingerprinter())
         changed = (name for name, digest in here.items() if digest != self.digests[name])
@@ -43,10 +43,10 @@ class Witness:
             "worker as in this process, and the worker ran its own. Workers import modules from "
             "their files: reload an edited module, and pass settings as parameters"
         )
-        return [Caught(message, ("builtins:UserWarning",), __file__, 0, __name__)]
+        return [WarningRecord(message, ("builtins:UserWarning",), __file__, 0, __name__)]
 
 
-def is_testimony(caught: Caught) -> bool:
+def is_code_mismatch(caught: WarningRecord) -> bool:
     return caught.module == __name__
 
 

@@ -106,7 +106,7 @@ Name = tuple[str, str]
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
+class ModuleMember:
     """What code takes from one of the user's modules."""
 
     name: Name
@@ -115,7 +115,7 @@ class Member:
 
 def importable_name(value: Any) -> Name | None:
     """For the user's code, the name under which a worker imports its own copy."""
-    if isinstance(value, Member):
+    if isinstance(value, ModuleMember):
         name = value.name
     elif isinstance(value, ModuleType):
         name = value.__name__, ""
@@ -254,8 +254,8 @@ def _resolved(chain: tuple[str, ...], scope: dict[str, Any]) -> Any:
     return found
 
 
-def _member(module: ModuleType, name: str) -> Member:
-    return Member((module.__name__, name), getattr(module, name))
+def _member(module: ModuleType, name: str) -> ModuleMember:
+    return ModuleMember((module.__name__, name), getattr(module, name))
 
 
 def _imported(statement: tuple[str, tuple[str, ...]], scope: dict[str, Any]) -> Any:

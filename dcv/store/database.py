@@ -68,22 +68,22 @@ class Database:
                 self._create_tables()
             yield
 
-    def value(self, query: str, *values: Any) -> Any:
+    def value(self, sql: str, *values: Any) -> Any:
         """The first column of the first row, or None."""
-        row = self.execute(query, values).fetchone()
+        row = self.execute(sql, values).fetchone()
         return None if row is None else row[0]
 
     def insert(self, table: str, **row: Any) -> Any:
         """Returns the new row's id."""
-        query = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
-        return self.execute(query, [*row.values()]).lastrowid
+        sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+        return self.execute(sql, [*row.values()]).lastrowid
 
     def put(self, value: Any) -> str:
         """Keep a value as a document, once however often it is put. Returns its address."""
         packed = value if isinstance(value, Packed) else pack(value)
         address, content = address_of(packed), memoryview(packed.content)
-        query = "INSERT OR IGNORE INTO documents (sha256, json) VALUES (?, ?)"
-        if self.execute(query, (address, packed.json)).rowcount:
+        sql = "INSERT OR IGNORE INTO documents (sha256, json) VALUES (?, ?)"
+        if self.execute(sql, (address, packed.json)).rowcount:
             for position, start in enumerate(range(0, len(content), _BLOB_BYTES)):
                 piece = content[start : start + _BLOB_BYTES]
                 self.insert("blobs", document=address, position=position, bytes=piece)
@@ -91,8 +91,8 @@ class Database:
 
     def get(self, address: str) -> Any:
         text = self.value("SELECT json FROM documents WHERE sha256 = ?", address)
-        query = "SELECT CAST(bytes AS BLOB) FROM blobs WHERE document = ? ORDER BY position"
-        packed = Packed(text, bytearray().join(row[0] for row in self.execute(query, (address,))))
+        sql = "SELECT CAST(bytes AS BLOB) FROM blobs WHERE document = ? ORDER BY position"
+        packed = Packed(text, bytearray().join(row[0] for row in self.execute(sql, (address,))))
         if not isinstance(text, str) or address_of(packed) != address:
             raise self.damaged("a document is missing or fails its checksum")
         try:

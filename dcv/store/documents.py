@@ -10,7 +10,7 @@ import numpy as np
 from dcv.core.arrays import IntArray, Ragged, offsets_of
 from dcv.core.outcome import Failure, Origin, Outcome, Tally
 from dcv.core.splits import Splits
-from dcv.fitting.warning_log import Caught
+from dcv.fitting.warning_log import WarningRecord
 from dcv.store.codec import pack
 from dcv.store.database import Database, address_of
 
@@ -51,7 +51,7 @@ def put_splits(database: Database, splits: Splits) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Saved:
+class SavedOutcome:
     """An outcome, and what else a later run has to know of its fits."""
 
     outcome: Outcome
@@ -59,7 +59,7 @@ class Saved:
     """How many rows each of its splits tested."""
     metrics: list[str]
     """The names of the metrics that were asked for."""
-    warnings: list[Caught]
+    warnings: list[WarningRecord]
 
     def document(self) -> Document:
         outcome = self.outcome
@@ -98,7 +98,7 @@ class Saved:
             extracts=tuple(document["extracts"]),
             failures=tuple(Failure(**failure) for failure in document["failures"]),
         )
-        warnings = [Caught(**caught) for caught in document["warnings"]]
+        warnings = [WarningRecord(**caught) for caught in document["warnings"]]
         return cls(outcome, document["sizes"], document["metrics"], warnings)
 
     def revised(self, revision: Document) -> Outcome:

@@ -103,7 +103,7 @@ _BY_TYPE: dict[type, Callable[[Any], Any]] = {
     FunctionType: code_hash.function_parts,
     MappingProxyType: dict,
     MethodType: lambda method: (method.__func__, method.__self__),
-    code_hash.Member: lambda member: member.value,
+    code_hash.ModuleMember: lambda member: member.value,
     cached_property: lambda attribute: attribute.func,
     classmethod: lambda method: method.__func__,
     dict: lambda mapping: list(mapping.items()),

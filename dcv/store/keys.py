@@ -11,8 +11,8 @@ from sklearn.base import clone
 from dcv.core.model import Params
 from dcv.core.options import ShortcutLevel
 from dcv.core.rows import dense
-from dcv.fitting.cloning import Template
-from dcv.fitting.job import Round
+from dcv.fitting.cloning import SeededCloner
+from dcv.fitting.job import RoundPart
 from dcv.fitting.workload import Workload
 from dcv.scoring.metric import Metric
 from dcv.store.code_hash import core_versions
@@ -22,7 +22,7 @@ _DISPLAY_SETTINGS = ("display", "print_changed_only")
 
 
 @dataclass(frozen=True)
-class Print:
+class Digest:
     """A fingerprint, or why there is none."""
 
     digest: str | None
@@ -33,10 +33,10 @@ class Print:
 class ModelKeys:
     """``fit`` stands for the model's fits, and the others for what is asked of them."""
 
-    fit: Print
-    metrics: Sequence[tuple[Metric, Print]]
-    new: Print
-    extract: Print
+    fit: Digest
+    metrics: Sequence[tuple[Metric, Digest]]
+    new: Digest
+    extract: Digest
 
     def in_round(self, variant: str) -> str | None:
         digest = self.fit.digest
@@ -49,13 +49,13 @@ def keys_of(
     """One for each model. Its name and its place among the others do not count."""
     data = workload.data
 
-    def of(what: str, *values: Any, within: Print | None = None) -> Print:
+    def of(what: str, *values: Any, within: Digest | None = None) -> Digest:
         if within and not within.digest:
             return within
         try:
-            return Print(fingerprint(within and within.digest, *values))
+            return Digest(fingerprint(within and within.digest, *values))
         except NoFingerprint as error:
-            return Print(None, f"{what} has no fingerprint ({error})")
+            return Digest(None, f"{what} has no fingerprint ({error})")
 
     config = {k: v for k, v in workload.sklearn_config.items() if k not in _DISPLAY_SETTINGS}
     setting = core_versions(), sorted(config.items()), level
@@ -63,7 +63,7 @@ def keys_of(
     extract = of("extract", workload.extract)
     keys = []
     for index, model in enumerate(workload.models):
-        seed = workload.seed if Template(model.estimator).unseeded else None
+        seed = workload.seed if SeededCloner(model.estimator).unseeded else None
         recipe = _cloned(model.estimator), _sorted(model.params), seed, workload.around_fit
         fit = of("the model", *recipe, within=shared)
         metrics = [
@@ -84,7 +84,7 @@ def target_key(y: Any) -> str | None:
         return None
 
 
-def variant_of(round: Round) -> str:
+def variant_of(round: RoundPart) -> str:
     """What sets a round's fits apart, other than the rows of its splits."""
     order = round.target_order
     order = None if order is None else np.asarray(order, np.int64)

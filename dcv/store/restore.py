@@ -10,18 +10,24 @@ from dcv.core.dataset import Target
 from dcv.core.model import Model
 from dcv.core.outcome import Outcome
 from dcv.core.splits import Splits
-from dcv.fitting.job import Outputs, Round
+from dcv.fitting.job import Outputs, RoundPart
 from dcv.fitting.scores import score_predictions
-from dcv.fitting.warning_log import Caught
+from dcv.fitting.warning_log import WarningRecord
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 from dcv.store.database import Database
-from dcv.store.documents import Document, Saved, failure_documents, splits_address, splits_from
-from dcv.store.keys import ModelKeys, Print
+from dcv.store.documents import (
+    Document,
+    SavedOutcome,
+    failure_documents,
+    splits_address,
+    splits_from,
+)
+from dcv.store.keys import Digest, ModelKeys
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class CacheQuery:
     """An outcome is saved with a list of *answers*: words such as ``score:<fingerprint>``."""
 
     model: Model
@@ -62,7 +68,7 @@ class Question:
             and all(f"score:{p.digest}" in answers or _can_score(m, answers) for m, p in scored)
         )
 
-    def usable(self, saved: Saved, answers: Collection[str]) -> BoolArray:
+    def usable(self, saved: SavedOutcome, answers: Collection[str]) -> BoolArray:
         """For each split, whether it is free of failed scores that only a new fit can make good."""
         beyond_repair = {
             metric.name
@@ -72,7 +78,7 @@ class Question:
         failed = [f.split for f in saved.outcome.failures if f.metric in beyond_repair]
         return np.isin(saved.outcome.splits, failed, invert=True)
 
-    def to_score(self, saved: Saved, answers: Collection[str]) -> list[Metric]:
+    def to_score(self, saved: SavedOutcome, answers: Collection[str]) -> list[Metric]:
         """The metrics to compute from the saved responses: new ones, and those that failed."""
         failed = {failure.metric for failure in saved.outcome.failures}
         return [
@@ -82,7 +88,7 @@ class Question:
             and (metric.name in failed or f"score:{mark.digest}" not in answers)
         ]
 
-    def selection(self, saved: Saved, answers: Collection[str]) -> Document:
+    def selection(self, saved: SavedOutcome, answers: Collection[str]) -> Document:
         """The fields of a revision that say which parts of the outcome are wanted."""
         outcome, outputs = saved.outcome, self.outputs
         scores, train_scores = (
@@ -97,13 +103,13 @@ class Question:
             "extracts": outputs.extracts,
         }
 
-    def _own_scores(self, saved: Saved, names: Collection[str]) -> list[str]:
+    def _own_scores(self, saved: SavedOutcome, names: Collection[str]) -> list[str]:
         """A scorer that returned a dict left its scores under names that no metric has."""
         own = {metric.name for metric in self.metrics}
         has_dict = any(m.needs_model and m.name not in names for m in self.metrics)
         return [name for name in names if name in own or (has_dict and name not in saved.metrics)]
 
-    def _of_the_model(self) -> list[tuple[str, Print]]:
+    def _of_the_model(self) -> list[tuple[str, Digest]]:
         """What is asked that predictions on the test rows cannot give."""
         keys, outputs = self.keys, self.outputs
         return [
@@ -131,46 +137,46 @@ _BY_RUN = """
 
 
 @dataclass(frozen=True, eq=False)
-class Restored:
+class RestoredOutcome:
     id: int
     """Of the saved outcome that it was taken from."""
     revision: Document
     outcome: Outcome
-    warnings: list[Caught]
+    warnings: list[WarningRecord]
 
 
-class Finder:
+class OutcomeFinder:
     """For one round. A split is the same if its number and its rows are, in whatever set."""
 
-    def __init__(self, database: Database, round: Round, target: Target) -> None:
+    def __init__(self, database: Database, round: RoundPart, target: Target) -> None:
         self._database, self._round, self._target = database, round, target
         self._splits = round.splits
         self._alike = {splits_address(round.splits): np.ones(len(round.splits), bool)}
 
     def restore(
-        self, model: int, key: str, question: Question, missing: BoolArray
-    ) -> Iterator[Restored]:
+        self, model: int, key: str, query: CacheQuery, missing: BoolArray
+    ) -> Iterator[RestoredOutcome]:
         """Outcomes for the ``missing`` splits, which it strikes from that mask."""
-        query = _BY_RUN if question.outputs.new else _BY_AGE
+        sql = _BY_RUN if query.outputs.new else _BY_AGE
         with self._database.reading() as has_tables:
-            rows = self._database.execute(query, (key,)).fetchall() if has_tables else []
+            rows = self._database.execute(sql, (key,)).fetchall() if has_tables else []
         for id, splits, words, address in rows:
             answers = set(words.split())
-            if not (missing.any() and question.is_answered_by(answers)):
+            if not (missing.any() and query.is_answered_by(answers)):
                 continue
             if (saved := self._read(id, splits, address, model, missing)) is None:
                 continue
             places, wanted = _find(self._splits, saved.outcome.splits)
             wanted &= missing[places] & self._alike[splits][places]
-            wanted &= question.usable(saved, answers)
+            wanted &= query.usable(saved, answers)
             # Predictions for X_new are summed over the splits, and cannot be taken apart.
-            if wanted.all() if question.outputs.new else wanted.any():
+            if wanted.all() if query.outputs.new else wanted.any():
                 missing[places[wanted]] = False
-                yield self._taken(id, saved, np.flatnonzero(wanted), question, answers)
+                yield self._taken(id, saved, np.flatnonzero(wanted), query, answers)
 
     def _read(
         self, id: int, splits: str, address: str, model: int, missing: BoolArray
-    ) -> Saved | None:
+    ) -> SavedOutcome | None:
         """None if it has no split to offer, or if its run has just been dropped."""
         if splits in self._alike and not np.any(self._alike[splits] & missing):
             return None
@@ -180,22 +186,27 @@ class Finder:
                 return None
             if splits not in self._alike:
                 self._alike[splits] = _also_in(self._splits, splits_from(database.get(splits)))
-            return Saved.of(database.get(address), model, self._round.number)
+            return SavedOutcome.of(database.get(address), model, self._round.number)
 
     def _taken(
-        self, id: int, saved: Saved, positions: IntArray, question: Question, answers: set[str]
-    ) -> Restored:
-        revision = question.selection(saved, answers)
+        self,
+        id: int,
+        saved: SavedOutcome,
+        positions: IntArray,
+        query: CacheQuery,
+        answers: set[str],
+    ) -> RestoredOutcome:
+        revision = query.selection(saved, answers)
         revision |= {"positions": positions, "added_scores": {}, "failures": []}
         outcome = saved.revised(revision)
-        if metrics := question.to_score(saved, answers):
+        if metrics := query.to_score(saved, answers):
             every = saved.revised(revision | {"responses": list(saved.outcome.responses)})
             tests = self._splits.numbered(outcome.splits).tests
             predictions = Predictions(self._target, tests, every.responses)
             scores, failures = score_predictions(metrics, predictions, outcome.splits)
             revision |= {"added_scores": scores, "failures": failure_documents(failures)}
             outcome = replace(saved.revised(revision), failures=tuple(failures))
-        return Restored(id, revision, outcome, saved.warnings)
+        return RestoredOutcome(id, revision, outcome, saved.warnings)
 
 
 def _find(splits: Splits, numbers: IntArray) -> tuple[IntArray, BoolArray]:

@@ -12,7 +12,7 @@ from dcv.core.options import StorePath
 from dcv.core.outcome import Outcome
 from dcv.core.splits import Splits
 from dcv.store.database import Database
-from dcv.store.documents import Document, Saved, splits_from
+from dcv.store.documents import Document, SavedOutcome, splits_from
 
 _COLUMNS = {
     "run": "int64",
@@ -115,13 +115,13 @@ def read_run(database: Database, run: int | str | None) -> StoredRun:
     """By default the latest run that has a result."""
     with database.reading() as has_tables:
         number = _choose(database, run, has_tables)
-        query = "SELECT finished, pilot_of, setup, samples, splits FROM runs WHERE id = ?"
-        finished, pilot_of, *addresses = database.execute(query, (number,)).fetchone()
+        sql = "SELECT finished, pilot_of, setup, samples, splits FROM runs WHERE id = ?"
+        finished, pilot_of, *addresses = database.execute(sql, (number,)).fetchone()
         setup, samples, splits = map(database.get, addresses)
         models = _models(database, number)
-        query = """SELECT model, document, revision FROM entries
+        sql = """SELECT model, document, revision FROM entries
             LEFT JOIN outcomes ON outcome = outcomes.id WHERE run = ? ORDER BY entries.id"""
-        entries = database.execute(query, (number,)).fetchall()
+        entries = database.execute(sql, (number,)).fetchall()
     outcomes = (_outcome(database, number, *entry) for entry in entries)
     return StoredRun(
         number, bool(finished), pilot_of, setup, samples, splits_from(splits), models, outcomes
@@ -134,7 +134,7 @@ def _outcome(
     with database.reading():
         if not database.value("SELECT 1 FROM runs WHERE id = ?", run):
             raise ValueError(f"Run {run} was dropped from {database.path} while it was being read.")
-        saved = Saved.of(database.get(address), model, 0)
+        saved = SavedOutcome.of(database.get(address), model, 0)
         return saved.outcome if revision is None else saved.revised(database.get(revision))
 
 
@@ -155,8 +155,8 @@ def _numbers_of(database: Database, run: int | str | None, has_tables: bool) -> 
     """The runs that ``run`` can mean, latest first."""
     if isinstance(run, bool) or not isinstance(run, Integral | str | None):
         raise TypeError(f"run must be a run's number or name; got {run!r}.")
-    query = "SELECT id, name FROM runs ORDER BY id DESC"
-    names = dict(database.execute(query)) if has_tables else {}
+    sql = "SELECT id, name FROM runs ORDER BY id DESC"
+    names = dict(database.execute(sql)) if has_tables else {}
     if not names:
         raise ValueError(f"The store {database.path} holds no runs.")
     if numbers := [number for number, name in names.items() if run in (None, number, name)]:
@@ -167,8 +167,8 @@ def _numbers_of(database: Database, run: int | str | None, has_tables: bool) -> 
 
 
 def _models(database: Database, run: int) -> list[tuple[str, str]]:
-    query = "SELECT name, note FROM models WHERE run = ? ORDER BY position"
-    return database.execute(query, (run,)).fetchall()
+    sql = "SELECT name, note FROM models WHERE run = ? ORDER BY position"
+    return database.execute(sql, (run,)).fetchall()
 
 
 def _subjects(database: Database, run: int, setup: str) -> tuple[list[str], str | None]:

@@ -21,14 +21,14 @@ from dcv.scoring.metric import Metric
 from dcv.store.code_hash import core_versions
 from dcv.store.codec import pack
 from dcv.store.database import Database, Locked, Unavailable
-from dcv.store.documents import Document, Saved, put_splits
+from dcv.store.documents import Document, SavedOutcome, put_splits
 from dcv.store.fingerprint import Fingerprinter, NoFingerprint
 from dcv.store.keys import target_key
-from dcv.store.restore import Question, Restored
+from dcv.store.restore import CacheQuery, RestoredOutcome
 
 
 @dataclass(frozen=True, eq=False)
-class Label:
+class RunLabel:
     """What only the caller can say of a run."""
 
     name: str | None = None
@@ -40,10 +40,10 @@ class Label:
 
 
 @dataclass(frozen=True, eq=False)
-class Heading:
+class RunHeader:
     workload: Workload
     level: str
-    label: Label
+    label: RunLabel
     n_splits: int
     splits: Splits | None
     """Those of the run's ``Result``, if it has one."""
@@ -139,27 +139,27 @@ class Destination:
 
     key: str | None
     splits: Splits
-    question: Question
+    query: CacheQuery
 
 
 @dataclass
-class _Waiting:
+class _Unsaved:
     outcomes: list[Outcome] = field(default_factory=list)
     warnings: WarningLog = field(default_factory=WarningLog)
 
 
 @dataclass
 class _Pending:
-    fresh: dict[Destination, _Waiting] = field(default_factory=dict)
-    restored: list[Restored] = field(default_factory=list)
+    fresh: dict[Destination, _Unsaved] = field(default_factory=dict)
+    restored: list[RestoredOutcome] = field(default_factory=list)
     since: float | None = None
 
 
 class Writer:
     """Never raises for a file that cannot be written: ``trouble`` then says why."""
 
-    def __init__(self, database: Database, heading: Heading) -> None:
-        self._database, self._heading, self._started = database, heading, _now()
+    def __init__(self, database: Database, header: RunHeader) -> None:
+        self._database, self._header, self._started = database, header, _now()
         self._run: int | None = None
         self._pending = _Pending()
         self._affordable_at = self._retry_at = 0.0
@@ -179,11 +179,11 @@ class Writer:
     def add(self, destination: Destination, outcome: Outcome, warnings: WarningLog) -> None:
         with self._lock:
             if self._expect_commit():
-                waiting = self._pending.fresh.setdefault(destination, _Waiting())
+                waiting = self._pending.fresh.setdefault(destination, _Unsaved())
                 waiting.outcomes.append(outcome)
                 waiting.warnings.add(warnings)
 
-    def add_restored(self, restored: Restored) -> None:
+    def add_restored(self, restored: RestoredOutcome) -> None:
         with self._lock:
             if self._expect_commit():
                 self._pending.restored.append(restored)
@@ -237,7 +237,7 @@ class Writer:
     def _write(self, pending: _Pending, notes: dict[int, str] | None) -> None:
         database = self._database
         with database.writing():
-            run = self._run or self._heading.insert(database, self._started)
+            run = self._run or self._header.insert(database, self._started)
             if not database.value("SELECT 1 FROM runs WHERE id = ?", run):
                 raise Unavailable(f"Run {run} was dropped from the store {database.path}.")
             for restored in pending.restored:
@@ -248,19 +248,21 @@ class Writer:
                 self._finish(run, notes)
         self._run = run
 
-    def _insert(self, run: int, destination: Destination, waiting: _Waiting) -> None:
-        database, splits, question = self._database, destination.splits, destination.question
-        warnings, names = list(waiting.warnings), [metric.name for metric in question.metrics]
+    def _insert(self, run: int, destination: Destination, waiting: _Unsaved) -> None:
+        database, splits, query = self._database, destination.splits, destination.query
+        warnings, names = list(waiting.warnings), [metric.name for metric in query.metrics]
         # Those that hold only failures come last: they are never restored, nor their warnings.
         for outcome in sorted(merge_outcomes(waiting.outcomes), key=lambda o: not len(o.splits)):
             at, offsets = np.searchsorted(splits.numbers, outcome.splits), splits.tests.offsets
-            packed = pack(Saved(outcome, offsets[at + 1] - offsets[at], names, warnings).document())
+            packed = pack(
+                SavedOutcome(outcome, offsets[at + 1] - offsets[at], names, warnings).document()
+            )
             is_reusable = len(at) and not packed.lost and outcome.model not in self._distrusted
             id = database.insert(
                 "outcomes",
                 key=destination.key if is_reusable else None,
                 splits=put_splits(database, splits),
-                answers=" ".join(question.answers_in(outcome)),
+                answers=" ".join(query.answers_in(outcome)),
                 document=database.put(packed),
             )
             self._enter(run, id, outcome, None)
@@ -275,9 +277,9 @@ class Writer:
         self._database.insert("entries", **row, **counts)
 
     def _finish(self, run: int, notes: dict[int, str]) -> None:
-        query = "UPDATE models SET note = ? WHERE run = ? AND position = ?"
+        sql = "UPDATE models SET note = ? WHERE run = ? AND position = ?"
         for model, note in self.with_own(notes).items():
-            self._database.execute(query, (note, run, model))
+            self._database.execute(sql, (note, run, model))
         self._database.execute("UPDATE runs SET finished = ? WHERE id = ?", (_now(), run))
 
     def with_own(self, notes: dict[int, str]) -> dict[int, str]:

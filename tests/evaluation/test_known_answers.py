@@ -17,9 +17,9 @@ from dcv.core.dataset import Dataset
 from dcv.core.model import Model
 from dcv.core.splitting import make_splits
 from dcv.fitting.batch import Batch, run_batch
-from dcv.fitting.job import Job, Outputs, Round
+from dcv.fitting.job import Job, Outputs, RoundPart
 from dcv.fitting.refit import Refit
-from dcv.fitting.workload import Workload, Workspace
+from dcv.fitting.workload import WorkerState, Workload
 from dcv.results.record import Record
 from tests.learners import refit_loop
 
@@ -103,11 +103,11 @@ def test_any_batch_size_and_arrival_order_equals_a_plain_loop(splitter, batch_si
     model = SGDRegressor(max_iter=3, tol=None, shuffle=False)  # it depends on the order of rows
     data = Dataset.of(X, y.ravel(), "regression")
     splits = make_splits(splitter, data)
-    job = Job(Refit(0), Round(0, splits, Outputs(responses=True)))
+    job = Job(Refit(0), RoundPart(0, splits, Outputs(responses=True)))
     parts = [job.part(slice(at, at + batch_size)) for at in range(0, len(splits), batch_size)]
     random.Random(seed).shuffle(parts)
-    record, workspace = Record(splits), Workspace(Workload(data, (Model("sgd", model),), 0))
-    for reply in run_batch(workspace, Batch(parts, np.inf)):
+    record, state = Record(splits), WorkerState(Workload(data, (Model("sgd", model),), 0))
+    for reply in run_batch(state, Batch(parts, np.inf)):
         for outcome in reply.outcomes:
             record.add(outcome)
     expected = refit_loop(model, X, y.ravel(), splitter.split(X))

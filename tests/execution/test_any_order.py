@@ -17,71 +17,71 @@ from sklearn.preprocessing import StandardScaler
 import dcv
 from dcv.core.outcome import Failure
 from dcv.core.splits import Splits
-from dcv.execution.batching import Backlog
-from dcv.execution.messages import Lost, Transcript
-from dcv.execution.retries import Triage
+from dcv.execution.batching import BatchQueue
+from dcv.execution.messages import IsolatedReply, LostBatch
+from dcv.execution.retries import RetryPolicy
 from dcv.execution.settings import Settings
 from dcv.fitting.batch import run_batch
-from dcv.fitting.job import Done, Job, Outputs, Round
+from dcv.fitting.job import Job, JobResult, Outputs, RoundPart
 from dcv.fitting.refit import Refit
-from dcv.fitting.workload import Workspace
+from dcv.fitting.workload import WorkerState
 from tests.execution.faulty import failed
 from tests.learners import Mean, refit_loop
 
 
 class Chaos:
-    """A runner with the real batching and blaming, whose timing and luck come from a seed.
+    """An executor with the real batching and blaming, whose timing and luck come from a seed.
 
     Model 0 crashes on split 1. Shortcuts and shared work crash at random.
     """
 
     def __init__(self, seed, slots, workload):
-        self.slots, self._random, self._workspace = slots, random.Random(seed), Workspace(workload)
-        self._backlog, self._in_flight = Backlog(), []
-        self.add = self._backlog.add
-        self._triage = Triage(Settings.read(), None, self.add)
+        self.slots, self._random, self._state = slots, random.Random(seed), WorkerState(workload)
+        self._queue, self._in_flight = BatchQueue(), []
+        self.add = self._queue.add
+        self._policy = RetryPolicy(Settings.read(), None, self.add)
 
     @property
     def is_busy(self):
-        return bool(self._backlog or self._triage.retries or self._in_flight)
+        return bool(self._queue or self._policy.retries or self._in_flight)
 
     @property
     def wants_more(self):
-        return self._backlog.wants_more(self.slots)
+        return self._queue.wants_more(self.slots)
 
     def advance(self, patience):
-        self._in_flight += [self._triage.retries.pop() for _ in list(self._triage.retries)]
-        while self._backlog and len(self._in_flight) <= self.slots:
-            self._in_flight.append(self._triage.order(self._backlog.next_batch(self.slots, 1)))
-        order = self._in_flight.pop(self._random.randrange(len(self._in_flight)))
-        if self._triage.is_hopeless(order):
-            return self._triage.give_up(order)
-        finished = self._triage.receive(order, self._answer(order))
+        self._in_flight += [self._policy.retries.pop() for _ in list(self._policy.retries)]
+        while self._queue and len(self._in_flight) <= self.slots:
+            self._in_flight.append(self._policy.request(self._queue.next_batch(self.slots, 1)))
+        request = self._in_flight.pop(self._random.randrange(len(self._in_flight)))
+        if self._policy.is_given_up(request):
+            return self._policy.give_up(request)
+        finished = self._policy.receive(request, self._answer(request))
         for done in finished:
-            self._backlog.learn(replace(done, seconds=10 ** self._random.uniform(-4, 0)))
+            self._queue.learn(replace(done, seconds=10 ** self._random.uniform(-4, 0)))
         return finished
 
     def close(self):
         pass
 
-    def _answer(self, order):
-        batch = replace(order.batch, seconds=self._random.choice([0, np.inf]))
-        strides = list(batch.strides())
-        if order.strikes < 3 and self._random.random() < 0.1:
-            return Lost("Bad luck.")
-        if not order.is_isolated:
-            is_fatal = any(map(self._crashes, strides))
-            return Lost("A crash.") if is_fatal else run_batch(self._workspace, batch)
+    def _answer(self, request):
+        batch = replace(request.batch, seconds=self._random.choice([0, np.inf]))
+        chunks = list(batch.chunks())
+        if request.strikes < 3 and self._random.random() < 0.1:
+            return LostBatch("Bad luck.")
+        if not request.is_isolated:
+            is_fatal = any(map(self._crashes, chunks))
+            return LostBatch("A crash.") if is_fatal else run_batch(self._state, batch)
         replies = []
-        for stride in strides[: self._random.randint(1, len(strides))]:
-            if self._crashes(stride):
-                return Transcript(replies, Failure(0, "crash", "A crash."))
-            replies += map(pickle.dumps, run_batch(self._workspace, replace(batch, jobs=[stride])))
-        return Transcript(replies)
+        for chunk in chunks[: self._random.randint(1, len(chunks))]:
+            if self._crashes(chunk):
+                return IsolatedReply(replies, Failure(0, "crash", "A crash."))
+            replies += map(pickle.dumps, run_batch(self._state, replace(batch, jobs=[chunk])))
+        return IsolatedReply(replies)
 
-    def _crashes(self, stride):
-        if isinstance(stride.method, Refit):
-            return (stride.method.model, stride.splits.numbers[0]) == (0, 1)
+    def _crashes(self, chunk):
+        if isinstance(chunk.strategy, Refit):
+            return (chunk.strategy.model, chunk.splits.numbers[0]) == (0, 1)
         return self._random.random() < 0.1
 
 
@@ -111,7 +111,7 @@ def test_predictions_equal_a_plain_loop(splitter, slots, seed):
     X, y = np.random.default_rng(seed).normal(size=(2, 30, 1))
     y, splits = y.ravel(), list(splitter.split(X))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dcv.execution.dispatch.InProcess", partial(Chaos, seed, slots))
+        patch.setattr("dcv.execution.dispatch.InProcessExecutor", partial(Chaos, seed, slots))
         result = dcv.evaluate(MODELS, X, y, cv=splitter, n_jobs=1, scoring="neg_mean_squared_error")
     assert failed(result) == {("crashing", 1): "crash"}
     table = result.predictions().dropna(subset="prediction")
@@ -123,11 +123,11 @@ def test_predictions_equal_a_plain_loop(splitter, slots, seed):
 
 
 def batch_sizes(n_fits, seconds_per_fit, slots):
-    backlog, sizes = Backlog(), []
+    backlog, sizes = BatchQueue(), []
     splits = Splits.leave_one_label_out(np.arange(n_fits))
-    job = Job(Refit(0), Round(0, splits, Outputs()))
+    job = Job(Refit(0), RoundPart(0, splits, Outputs()))
     backlog.add(job)
-    backlog.learn(Done(job, (), seconds=n_fits * seconds_per_fit))
+    backlog.learn(JobResult(job, (), seconds=n_fits * seconds_per_fit))
     while backlog:
         sizes.append(sum(len(job.splits) for job in backlog.next_batch(slots, 1).jobs))
     assert sum(sizes) == n_fits

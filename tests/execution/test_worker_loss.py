@@ -10,7 +10,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import dcv
-from dcv.execution.dask import monitor as census
+from dcv.execution.dask import monitor
 from tests.clusters import kill_tree, wait_until
 from tests.execution.faulty import Faulty, assert_undisturbed, in_thread, is_running, leave_one_out
 from tests.learners import Mean, logged_fits
@@ -82,7 +82,7 @@ def assert_ends_with_a_partial_result(run, match):
 
 
 def test_no_worker_comes_back(cluster, gate, log, capsys, monkeypatch):
-    monkeypatch.setattr(census, "_SECONDS_BEFORE_NOTICE", 1.0)
+    monkeypatch.setattr(monitor, "_SECONDS_BEFORE_NOTICE", 1.0)
     with dask.config.set({"dcv.wait": "6s"}):
         run, worker = start_half_a_run(cluster, gate, log)
     kill_tree(worker)

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 import dcv
-from dcv.results.result import study_of
+from dcv.results.result import contents_of
 
 
 class Says(RegressorMixin, BaseEstimator):
@@ -60,11 +60,11 @@ def beliefs(is_second, skill, seed):
 
 def interrupted(result, **done):
     """As if it were loaded from a run in which each model got only to these splits."""
-    study = study_of(result)
-    records = copy.deepcopy(dict(study.records))
+    contents = contents_of(result)
+    records = copy.deepcopy(dict(contents.records))
     for name, positions in done.items():
-        is_waiting = ~np.isin(np.arange(len(study.splits)), positions)
+        is_waiting = ~np.isin(np.arange(len(contents.splits)), positions)
         records[name].origins[is_waiting] = 0
         for scores in records[name].scores.values():
             scores[is_waiting] = np.nan
-    return dcv.Result(replace(study, records=records, source=None))
+    return dcv.Result(replace(contents, records=records, source=None))

@@ -15,11 +15,11 @@ from dcv.core.model import Model, Params, shared_task
 from dcv.core.outcome import Origin
 from dcv.core.splits import Splits
 from dcv.fitting.batch import Batch, run_batch
-from dcv.fitting.job import Job, Outputs, Round
+from dcv.fitting.job import Job, Outputs, RoundPart
 from dcv.fitting.refit import Refit
-from dcv.fitting.workload import Workload, Workspace
+from dcv.fitting.workload import WorkerState, Workload
 from dcv.scoring.metric import parse_scoring
-from dcv.sharing.grouping import fitting_methods
+from dcv.sharing.grouping import fitting_strategies
 
 RESPONSES = Outputs(responses=True)
 
@@ -58,10 +58,12 @@ class Case:
         )
         self.workload = Workload(data, models, 7, parse_scoring(scoring), **extras)
         splits = Splits.of(KFold(cv).split(X), data.n_samples) if isinstance(cv, int) else cv
-        self.round = Round(0, splits, outputs)
+        self.round = RoundPart(0, splits, outputs)
 
     def methods(self, slots=1):
-        return fitting_methods(self.workload, self.round, range(len(self.workload.models)), slots)
+        return fitting_strategies(
+            self.workload, self.round, range(len(self.workload.models)), slots
+        )
 
     def shared(self, slots=1):
         return self._run(self.methods(slots))
@@ -85,7 +87,7 @@ class Case:
 
     def _run(self, methods):
         jobs = [Job(method, self.round) for method, _ in methods]
-        replies = run_batch(Workspace(self.workload), Batch(jobs, inf))
+        replies = run_batch(WorkerState(self.workload), Batch(jobs, inf))
         return Run(
             [outcome for reply in replies for outcome in reply.outcomes],
             {caught.kind for reply in replies for caught in reply.warnings},

@@ -18,7 +18,7 @@ from dcv.core.rows import take_rows
 from dcv.core.splits import Splits
 from dcv.engine.plan import Plan
 from dcv.engine.run import run_plan
-from dcv.fitting.job import Outputs, Round
+from dcv.fitting.job import Outputs, RoundPart
 from dcv.fitting.workload import Workload
 from dcv.shortcuts.costs import Cost
 
@@ -44,7 +44,7 @@ def through_dcv(estimator, X, y, pairs, params=None):
     model = Model("model", estimator, Params.of(params, len(y)))
     workload = Workload(Dataset.of(X, y, task_of(estimator)), (model,), seed=0, warning_filters=())
     splits, outcomes = Splits.of(pairs, len(y)), []
-    plan = Plan.of(workload, Round(0, splits, Outputs(responses=True)))
+    plan = Plan.of(workload, RoundPart(0, splits, Outputs(responses=True)))
     options = RunOptions(n_jobs=1, shortcuts="solver", progress=False)
     with whatever_the_cost(), warnings.catch_warnings(record=True, action="always") as caught:
         notes = run_plan(plan, options, lambda _, outcome: outcomes.append(outcome))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.testing import assert_frame_equal
 
-from dcv.results.result import study_of
+from dcv.results.result import contents_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -37,8 +37,8 @@ def assert_same_numbers(a, b):
     for table in (lambda r: r.scores(), lambda r: r.predictions(), lambda r: r.summary()):
         assert_same(table(a), table(b))
     assert_same(a.failures.drop(columns="traceback"), b.failures.drop(columns="traceback"))
-    for name, record in study_of(a).records.items():
-        other = study_of(b).records[name]
+    for name, record in contents_of(a).records.items():
+        other = contents_of(b).records[name]
         assert (set(record.responses), set(record.new)) == (set(other.responses), set(other.new))
         for method in record.responses:
             assert_same(a.oof(name, method), b.oof(name, method))

@@ -132,7 +132,7 @@ def test_sums_for_new_rows_are_restored_although_another_driver_cut_in(store, mo
 
     first = call()
     with monkeypatch.context() as patch:  # as if it had begun before the first had saved anything
-        patch.setattr("dcv.store.restore.Finder.restore", lambda *_: ())
+        patch.setattr("dcv.store.restore.OutcomeFinder.restore", lambda *_: ())
         call(pilot=2)
     with closing(sqlite3.connect(store)) as database, database:  # and had saved sooner
         of_second = "SELECT outcome FROM entries WHERE run = 2"

@@ -18,7 +18,7 @@ import dcv
 from dcv.store import documents
 from dcv.store.codec import _BUILDERS
 from dcv.store.database import Database
-from dcv.store.documents import Saved
+from dcv.store.documents import SavedOutcome
 from tests.learners import Mean, numbered_rows
 from tests.store.checks import ROOT, assert_same, assert_same_numbers
 from tests.store.test_packing import COLUMNS, SCALARS
@@ -122,7 +122,7 @@ def test_how_the_results_came_about(store):
 def test_every_outcome_and_every_kind_of_value(store):
     with closing(Database(store)) as database, database.reading():
         addresses = database.execute("SELECT document FROM outcomes").fetchall()
-        saved = [Saved.of(database.get(address), 0, 0) for (address,) in addresses]
+        saved = [SavedOutcome.of(database.get(address), 0, 0) for (address,) in addresses]
         scalars, columns, records, levels, matrix = database.get(VALUES)
     assert {w.message for one in saved for w in one.warnings} == {"It learns nothing."}
     assert sum(len(one.outcome.train_scores.get("score", ())) for one in saved) == 4

@@ -81,9 +81,9 @@ def test_a_users_scorer_keeps_its_scores_and_says_what_it_cannot_do(run, store, 
     live = run(Ridge(), X[:20], y_real[:20], scoring={"worst": scorer}, cv="loo")
     loaded = dcv.load(store)
     assert_same(loaded.scores(), live.scores())
-    for question in (loaded.pooled, loaded.summary, loaded.best):
+    for query in (loaded.pooled, loaded.summary, loaded.best):
         with pytest.raises(ValueError, match="'worst' is your own, and a store holds no code"):
-            question()
+            query()
     assert_same(loaded.pooled({"worst": scorer}), live.pooled())
 
 

@@ -6,24 +6,24 @@ from typing import Any, Protocol
 import joblib
 
 from dcv.core.options import RunOptions
-from dcv.execution.dask.external import GivenSite
-from dcv.execution.dask.local import LocalSite
-from dcv.execution.dask.monitor import Census
-from dcv.execution.environment import Surroundings
+from dcv.execution.dask.external import ExternalClusterHandle
+from dcv.execution.dask.local import LocalClusterHandle
+from dcv.execution.dask.monitor import WorkerMonitor
+from dcv.execution.environment import CallerPaths
 from dcv.fitting.batch import inside_fit
 
 
-class Site(Protocol):
+class ClusterHandle(Protocol):
     """A cluster, for the length of one run."""
 
     @property
     def client(self) -> Any: ...
 
     @property
-    def surroundings(self) -> Surroundings | None: ...
+    def paths(self) -> CallerPaths | None: ...
 
     @property
-    def census(self) -> Census: ...
+    def monitor(self) -> WorkerMonitor: ...
 
     @property
     def may_grow(self) -> bool: ...
@@ -39,18 +39,18 @@ class Site(Protocol):
         """End the run, which may have ``abandoned`` fits that are still running."""
 
 
-def choose_site(options: RunOptions, wait: float) -> Site | None:
+def choose_cluster(options: RunOptions, wait: float) -> ClusterHandle | None:
     """None means this process."""
     if inside_fit.get():  # waiting for other tasks from within one would deadlock a full cluster
         return None
     if options.client is not None:
-        return GivenSite(options.client, wait)
+        return ExternalClusterHandle(options.client, wait)
     if options.n_jobs == 1 or _inside_dask_task():
         return None
     if (active := _active_client()) is not None:
-        return GivenSite(active, wait)
+        return ExternalClusterHandle(active, wait)
     workers = joblib.effective_n_jobs(options.n_jobs)
-    return LocalSite(workers, wait) if workers > 1 else None
+    return LocalClusterHandle(workers, wait) if workers > 1 else None
 
 
 def _inside_dask_task() -> bool:

@@ -7,35 +7,35 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from dcv.core.errors import ClusterError, warn
-from dcv.execution.batching import Backlog
-from dcv.execution.dask.cluster import Site
-from dcv.execution.dask.tasks import Demand, Tasks
-from dcv.execution.messages import Lost, Order, Remarks
-from dcv.execution.payload import Parcel
-from dcv.execution.retries import Triage
+from dcv.execution.batching import BatchQueue
+from dcv.execution.dask.cluster import ClusterHandle
+from dcv.execution.dask.tasks import AdaptiveDemand, Tasks
+from dcv.execution.messages import BatchRequest, LostBatch, VersionWarnings
+from dcv.execution.payload import Payload
+from dcv.execution.retries import RetryPolicy
 from dcv.execution.settings import Settings
-from dcv.fitting.job import Done, Job
+from dcv.fitting.job import Job, JobResult
 from dcv.fitting.workload import Workload
 
 _SECONDS_BEFORE_DEMAND = 2.0
 _MOST_RESTARTS = 10
 
 
-class OnCluster:
+class DaskExecutor:
     """Touches the cluster only once it has a job for it."""
 
     def __init__(
         self,
         workload: Workload,
-        site: Site,
+        handle: ClusterHandle,
         settings: Settings,
         timeout: float | None,
         say: Callable[[str | None], None],
     ) -> None:
-        self._workload, self._site, self._say = workload, site, say
-        self._backlog = Backlog()
-        self._triage = Triage(settings, timeout, self.add)
-        self._link: tuple[Tasks, Demand] | None = None
+        self._workload, self._handle, self._say = workload, handle, say
+        self._queue = BatchQueue()
+        self._policy = RetryPolicy(settings, timeout, self.add)
+        self._link: tuple[Tasks, AdaptiveDemand] | None = None
         self._threads = 1
         self._started = time.monotonic()
         self._restarts = self._losses = 0  # since the last answer
@@ -44,20 +44,20 @@ class OnCluster:
 
     @property
     def slots(self) -> int:
-        return self._site.slots()
+        return self._handle.slots()
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._backlog or self._triage.retries or (self._link and self._link[0]))
+        return bool(self._queue or self._policy.retries or (self._link and self._link[0]))
 
     @property
     def wants_more(self) -> bool:
-        return self._backlog.wants_more(self.slots)
+        return self._queue.wants_more(self.slots)
 
     def add(self, job: Job) -> None:
-        self._backlog.add(job)
+        self._queue.add(job)
 
-    def advance(self, patience: float) -> list[Done]:
+    def advance(self, patience: float) -> list[JobResult]:
         tasks, demand = self._link = self._link or self._connect()
         finished = self._watch(tasks, demand) + self._dispatch(tasks)
         finished += self._receive(tasks, tasks.arrivals(0.0 if finished else patience))
@@ -70,97 +70,99 @@ class OnCluster:
             tasks, demand = self._link
             demand.close()
             abandoned |= bool(tasks.withdraw_all())
-        self._site.leave(abandoned)
+        self._handle.leave(abandoned)
 
     @property
     def _window(self) -> int:
         return 2 * self.slots + 1
 
-    def _connect(self) -> tuple[Tasks, Demand]:
-        site = self._site
-        parcel = Parcel(self._workload, site.surroundings)
+    def _connect(self) -> tuple[Tasks, AdaptiveDemand]:
+        handle = self._handle
+        payload = Payload(self._workload, handle.paths)
         # Fixed for the run, since the number of threads can change a result's last digits.
-        self._threads = site.threads_per_fit(self._backlog.n_strides)
-        tasks = Tasks(site.client, parcel, site.census)
-        return tasks, Demand(site.client, tasks.run)
+        self._threads = handle.threads_per_fit(self._queue.n_chunks)
+        tasks = Tasks(handle.client, payload, handle.monitor)
+        return tasks, AdaptiveDemand(handle.client, tasks.run)
 
-    def _watch(self, tasks: Tasks, demand: Demand) -> list[Done]:
-        census, backlog = self._site.census, self._backlog
-        self._site.check()
-        if not census.update():
+    def _watch(self, tasks: Tasks, demand: AdaptiveDemand) -> list[JobResult]:
+        monitor, queue = self._handle.monitor, self._queue
+        self._handle.check()
+        if not monitor.update():
             return []
-        self._say(census.notice())
+        self._say(monitor.notice())
         is_long = time.monotonic() > self._started + _SECONDS_BEFORE_DEMAND
-        if self._site.may_grow and (is_long or not census.workers) and self._is_connected:
-            unseen = tasks.n_strides - len(tasks)  # Dask takes a batch for one fit
-            seconds = backlog.seconds + (0 if census.workers else unseen)
-            demand.show(seconds, backlog.n_strides + unseen, census.slots)
-        if tasks.is_parcel_stranded:
+        if self._handle.may_grow and (is_long or not monitor.workers) and self._is_connected:
+            unseen = tasks.n_chunks - len(tasks)  # Dask takes a batch for one fit
+            seconds = queue.seconds + (0 if monitor.workers else unseen)
+            demand.show(seconds, queue.n_chunks + unseen, monitor.slots)
+        if tasks.is_payload_stranded:
             self._restart(tasks, "The worker that had the data went away.")
-        gone = Lost("Its worker went away.")
-        return [done for order in tasks.withdraw_stranded() for done in self._settle(order, gone)]
+        gone = LostBatch("Its worker went away.")
+        return [
+            done for request in tasks.withdraw_stranded() for done in self._settle(request, gone)
+        ]
 
     @property
     def _is_connected(self) -> bool:
-        return bool(self._site.client.status == "running")
+        return bool(self._handle.client.status == "running")
 
-    def _dispatch(self, tasks: Tasks) -> list[Done]:
-        triage, orders, given_up = self._triage, list[Order](), []
+    def _dispatch(self, tasks: Tasks) -> list[JobResult]:
+        policy, requests, given_up = self._policy, list[BatchRequest](), []
         room = self._window - len(tasks) if self._is_connected else 0
-        while len(orders) < room and (triage.retries or self._backlog):
-            if triage.retries:
-                order = triage.retries.popleft()
+        while len(requests) < room and (policy.retries or self._queue):
+            if policy.retries:
+                request = policy.retries.popleft()
             else:
-                order = triage.order(self._backlog.next_batch(self.slots, self._threads))
-            if triage.is_hopeless(order):
-                given_up += triage.give_up(order)
+                request = policy.request(self._queue.next_batch(self.slots, self._threads))
+            if policy.is_given_up(request):
+                given_up += policy.give_up(request)
             else:
-                orders.append(order)
+                requests.append(request)
         try:
-            tasks.submit(orders)
+            tasks.submit(requests)
         except Exception as error:
             raise ClusterError(f"The Dask scheduler cannot be given tasks: {error}") from error
         return given_up
 
-    def _receive(self, tasks: Tasks, arrivals: list[tuple[Order, Any]]) -> list[Done]:
+    def _receive(self, tasks: Tasks, arrivals: list[tuple[BatchRequest, Any]]) -> list[JobResult]:
         finished, interruption = [], None
-        for order, sent in arrivals:
-            if _needs_new_parcel(sent):
-                self._triage.hand_back(order)
+        for request, sent in arrivals:
+            if _needs_new_payload(sent):
+                self._policy.hand_back(request)
                 interruption = sent
             else:
-                finished += self._settle(order, _opened(sent))
+                finished += self._settle(request, _opened(sent))
         if interruption is not None:
             self._restart(tasks, interruption)
-        for order in tasks.withdraw(self._triage.is_hopeless) if finished else ():
-            self._has_withdrawn |= not order.is_isolated
-            finished += self._triage.give_up(order)
+        for request in tasks.withdraw(self._policy.is_given_up) if finished else ():
+            self._has_withdrawn |= not request.is_isolated
+            finished += self._policy.give_up(request)
         return finished
 
-    def _settle(self, order: Order, answer: Any) -> list[Done]:
+    def _settle(self, request: BatchRequest, answer: Any) -> list[JobResult]:
         if isinstance(answer, str):
             raise ClusterError(answer)
-        if isinstance(answer, Remarks):
+        if isinstance(answer, VersionWarnings):
             self._warn(answer)
-            self._triage.hand_back(order)
+            self._policy.hand_back(request)
             return []
-        if isinstance(answer, Lost):
+        if isinstance(answer, LostBatch):
             self._count_loss(answer)
         else:
             self._restarts = self._losses = 0
-        finished = self._triage.receive(order, answer)
+        finished = self._policy.receive(request, answer)
         for done in finished:
             if done.seconds:
-                self._backlog.learn(done)
+                self._queue.learn(done)
         return finished
 
-    def _warn(self, remarks: Remarks) -> None:
+    def _warn(self, remarks: VersionWarnings) -> None:
         for warning in remarks.warnings:
             if (difference := warning.partition(" has ")[2]) not in self._remarks:
                 self._remarks.add(difference)
                 warn(warning, RuntimeWarning)
 
-    def _count_loss(self, lost: Lost) -> None:
+    def _count_loss(self, lost: LostBatch) -> None:
         self._losses += 1
         if self._losses > 20 + 5 * self._window:
             raise ClusterError(
@@ -175,11 +177,11 @@ class OnCluster:
                 f"The data was sent {self._restarts} times, and no fit finished. The workers may "
                 f"have too little memory for it. Last time: {cause}"
             )
-        for order in tasks.withdraw_all():
-            self._triage.hand_back(order)
+        for request in tasks.withdraw_all():
+            self._policy.hand_back(request)
 
 
-def _needs_new_parcel(sent: Any) -> bool:
+def _needs_new_payload(sent: Any) -> bool:
     """Whether Dask has dropped the run's tasks, or given up on the task that delivers the data."""
     if isinstance(sent, bytes):
         return False
@@ -195,12 +197,12 @@ def _opened(sent: Any) -> Any:
         try:
             return pickle.loads(sent)
         except Exception as error:
-            return Lost(f"Its result could not be unpickled: {error!r}.")
+            return LostBatch(f"Its result could not be unpickled: {error!r}.")
     from distributed import KilledWorker
 
     if isinstance(sent, KilledWorker):
-        return Lost(f"Worker {sent.last_worker.address} died while it had the task.")
+        return LostBatch(f"Worker {sent.last_worker.address} died while it had the task.")
     if isinstance(sent, OSError):
-        return Lost(f"Its result could not be fetched: {sent}.")
+        return LostBatch(f"Its result could not be fetched: {sent}.")
     remedy = " Install dcv on the workers." if isinstance(sent, ImportError) else ""
     raise ClusterError(f"A task failed on the cluster: {sent!r}.{remedy}") from sent

@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from dcv.core.errors import ClusterError
-from dcv.execution.dask.monitor import Census
+from dcv.execution.dask.monitor import WorkerMonitor
 from dcv.execution.settings import Settings
 
 _SECONDS_TO_START_LISTENING = 3
 
 
-class GivenSite:
-    surroundings = None
+class ExternalClusterHandle:
+    paths = None
     may_grow = True
 
     def __init__(self, given: Any, wait: float) -> None:
@@ -29,17 +29,17 @@ class GivenSite:
         self._is_ours, self._wait = self.client is not given, wait
 
     @cached_property
-    def census(self) -> Census:
-        return Census(self.client, self._wait)
+    def monitor(self) -> WorkerMonitor:
+        return WorkerMonitor(self.client, self._wait)
 
     def slots(self) -> int:
-        return self.census.slots
+        return self.monitor.slots
 
     def threads_per_fit(self, n_fits: int) -> int:
         return 1
 
     def check(self) -> None:
-        """The census finds out all that can be known of this cluster."""
+        """The monitor finds out all that can be known of this cluster."""
 
     def leave(self, abandoned: bool) -> None:
         if self._is_ours:
@@ -131,11 +131,11 @@ class WorkerFacts:
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
     """A client, made as a run would make it."""
-    site = GivenSite(address, Settings.read().wait)
+    handle = ExternalClusterHandle(address, Settings.read().wait)
     try:
-        yield site.client
+        yield handle.client
     finally:
-        site.leave(abandoned=False)
+        handle.leave(abandoned=False)
 
 
 def inspect_workers(client: Any) -> list[WorkerFacts]:

@@ -14,15 +14,15 @@ from typing import Any
 import joblib
 
 from dcv.core.errors import ClusterError
-from dcv.execution.dask.monitor import Census
-from dcv.execution.environment import Surroundings
+from dcv.execution.dask.monitor import WorkerMonitor
+from dcv.execution.environment import CallerPaths
 from dcv.execution.isolation.pool import start_module
 
 _THREAD_LIMITS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR")
 _LONGEST_RESTART = 300.0
 
 
-class LocalSite:
+class LocalClusterHandle:
     """One run's hold on the local cluster."""
 
     may_grow = False
@@ -37,7 +37,7 @@ class LocalSite:
             )
         self._n_workers, self._wait = n_workers, min(wait, _LONGEST_RESTART)
         self._cluster: _Cluster | None = None
-        self.surroundings = Surroundings.here()
+        self.paths = CallerPaths.here()
 
     @cached_property
     def client(self) -> Any:
@@ -45,8 +45,8 @@ class LocalSite:
         return self._cluster.client
 
     @cached_property
-    def census(self) -> Census:
-        return Census(self.client, self._wait)
+    def monitor(self) -> WorkerMonitor:
+        return WorkerMonitor(self.client, self._wait)
 
     def check(self) -> None:
         if self._cluster is not None and not self._cluster.has_host:

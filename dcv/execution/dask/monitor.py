@@ -10,13 +10,13 @@ from typing import Any
 
 from dcv.core.errors import ClusterError
 
-_SECONDS_BETWEEN_CENSUSES = 1.0
+_SECONDS_BETWEEN_POLLS = 1.0
 _WORKERS_COUNTED_PER_SECOND = 100
 _LONGEST_SILENCE = 300.0
 _SECONDS_BEFORE_NOTICE = 5.0
 
 
-class Census:
+class WorkerMonitor:
     def __init__(self, client: Any, wait: float) -> None:
         from dask.base import get_annotations
 
@@ -43,7 +43,7 @@ class Census:
         """Whether there is a new count. Raises once the scheduler or the workers are overdue."""
         is_new = self._collect()
         now = time.monotonic()
-        pause = max(_SECONDS_BETWEEN_CENSUSES, len(self.workers) / _WORKERS_COUNTED_PER_SECOND)
+        pause = max(_SECONDS_BETWEEN_POLLS, len(self.workers) / _WORKERS_COUNTED_PER_SECOND)
         if self._client.status in ("closing", "closed"):
             raise ClusterError("The connection to the Dask scheduler was lost, or closed.")
         if self._pending is None and now >= self._answered + pause:

@@ -1,6 +1,6 @@
 """A run's tasks on a Dask cluster.
 
-The parcel is the result of a task rather than scattered data, so it reaches workers that join late
+The payload is the result of a task rather than scattered data, so it reaches workers that join late
 and survives the loss of every worker. Task functions are closures, which are pickled by value, and
 their arguments are bytes, so the Dask scheduler imports nothing of dcv or of the user's code.
 
@@ -20,14 +20,14 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from dcv.execution.dask.monitor import Census, in_background
-from dcv.execution.messages import Order
-from dcv.execution.payload import Parcel, joiner
+from dcv.execution.dask.monitor import WorkerMonitor, in_background
+from dcv.execution.messages import BatchRequest
+from dcv.execution.payload import Payload, joiner
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
-    order: Order
+class BatchTask:
+    request: BatchRequest
     future: Any
     home: str | None
     """The worker that it was sent to, if the choice was not left to Dask."""
@@ -36,12 +36,12 @@ class Task:
 class Tasks:
     """Those in flight. Nothing here waits for the cluster longer than it is told to."""
 
-    def __init__(self, client: Any, parcel: Parcel, census: Census) -> None:
-        self._client, self._parcel, self._census = client, parcel, census
+    def __init__(self, client: Any, payload: Payload, monitor: WorkerMonitor) -> None:
+        self._client, self._payload, self._monitor = client, payload, monitor
         self.run = uuid.uuid4().hex
         self._numbers = itertools.count()
-        self._in_flight: set[Task] = set()
-        self._arrived: queue.SimpleQueue[tuple[Task, Any]] = queue.SimpleQueue()
+        self._in_flight: set[BatchTask] = set()
+        self._arrived: queue.SimpleQueue[tuple[BatchTask, Any]] = queue.SimpleQueue()
         self._data: Any = None
         self._data_home: str | None = None
         self._wave_size = 0
@@ -50,31 +50,31 @@ class Tasks:
         return len(self._in_flight)
 
     @property
-    def n_strides(self) -> int:
-        jobs = (job for task in self._in_flight for job in task.order.batch.jobs)
-        return sum(math.ceil(len(job.splits) / job.method.stride) for job in jobs)
+    def n_chunks(self) -> int:
+        jobs = (job for task in self._in_flight for job in task.request.batch.jobs)
+        return sum(math.ceil(len(job.splits) / job.strategy.chunk_size) for job in jobs)
 
-    def submit(self, orders: list[Order]) -> None:
-        if not orders:
+    def submit(self, requests: list[BatchRequest]) -> None:
+        if not requests:
             return
         if self._data is None:
-            self._data = self._send_parcel()
+            self._data = self._send_payload()
         fit, data = _fitting_task(), self._data
-        keys = [(f"dcv-fit-{self.run}", next(self._numbers)) for _ in orders]
-        pickled = [pickle.dumps(order) for order in orders]
-        homes = self._homes(len(orders))
+        keys = [(f"dcv-fit-{self.run}", next(self._numbers)) for _ in requests]
+        pickled = [pickle.dumps(request) for request in requests]
+        homes = self._homes(len(requests))
         if homes:
             futures = [
-                self._client.submit(fit, data, order, key=key, **self._near(home))
-                for order, key, home in zip(pickled, keys, homes, strict=True)
+                self._client.submit(fit, data, request, key=key, **self._near(home))
+                for request, key, home in zip(pickled, keys, homes, strict=True)
             ]
         else:
             futures = self._client.map(fit, [data] * len(keys), pickled, key=keys)
-        for task in itertools.starmap(Task, itertools.zip_longest(orders, futures, homes)):
+        for task in itertools.starmap(BatchTask, itertools.zip_longest(requests, futures, homes)):
             self._in_flight.add(task)
             in_background(self._client, self._fetch(task))
 
-    def arrivals(self, patience: float) -> list[tuple[Order, Any]]:
+    def arrivals(self, patience: float) -> list[tuple[BatchRequest, Any]]:
         """Each order that has ended, with its pickled answer or with Dask's exception."""
         ended = []
         with suppress(queue.Empty):
@@ -83,56 +83,56 @@ class Tasks:
                 ended.append(self._arrived.get_nowait())
         return [(self._drop(task), answer) for task, answer in ended if task in self._in_flight]
 
-    def withdraw(self, is_unwanted: Callable[[Order], bool]) -> list[Order]:
-        return [self._drop(task) for task in list(self._in_flight) if is_unwanted(task.order)]
+    def withdraw(self, is_unwanted: Callable[[BatchRequest], bool]) -> list[BatchRequest]:
+        return [self._drop(task) for task in list(self._in_flight) if is_unwanted(task.request)]
 
-    def withdraw_stranded(self) -> list[Order]:
+    def withdraw_stranded(self) -> list[BatchRequest]:
         """Those sent to a worker that has gone.
 
         Even a task that allows other workers waits for ever, if there is none at that moment.
         """
-        present = {None, *self._census.workers}
+        present = {None, *self._monitor.workers}
         return [self._drop(task) for task in list(self._in_flight) if task.home not in present]
 
     @property
-    def is_parcel_stranded(self) -> bool:
+    def is_payload_stranded(self) -> bool:
         is_awaited = self._data is not None and self._data.status != "finished"
-        return is_awaited and self._data_home not in {None, *self._census.workers}
+        return is_awaited and self._data_home not in {None, *self._monitor.workers}
 
-    def withdraw_all(self) -> list[Order]:
-        """Along with the parcel, which the next submission sends again."""
-        orders = self.withdraw(lambda order: True)
+    def withdraw_all(self) -> list[BatchRequest]:
+        """Along with the payload, which the next submission sends again."""
+        requests = self.withdraw(lambda request: True)
         if self._data is not None:
             self._data.release()
         self._data = None
-        return orders
+        return requests
 
-    def _drop(self, task: Task) -> Order:
+    def _drop(self, task: BatchTask) -> BatchRequest:
         self._in_flight.remove(task)
         task.future.release()
-        return task.order
+        return task.request
 
-    async def _fetch(self, task: Task) -> None:
+    async def _fetch(self, task: BatchTask) -> None:
         try:
             answer = await self._client.gather(task.future, asynchronous=True)
         except BaseException as error:
             answer = error.with_traceback(None)
         self._arrived.put((task, answer))
 
-    def _send_parcel(self) -> Any:
+    def _send_payload(self) -> Any:
         """Through one worker, from which the others fetch it whole."""
-        parcel, name = self._parcel, f"{self.run}-{next(self._numbers)}"
-        is_free = parcel.is_small or self._is_restricted
-        self._data_home = None if is_free else next(iter(self._census.workers), None)
+        payload, name = self._payload, f"{self.run}-{next(self._numbers)}"
+        is_free = payload.is_small or self._is_restricted
+        self._data_home = None if is_free else next(iter(self._monitor.workers), None)
         place = self._near(self._data_home) if self._data_home else {}
-        chunks = [
-            chunk
-            if parcel.is_small
-            else self._client.submit(bytes, chunk, key=(f"dcv-chunk-{name}", number), **place)
-            for number, chunk in enumerate(parcel.chunks())
+        segments = [
+            segment
+            if payload.is_small
+            else self._client.submit(bytes, segment, key=(f"dcv-segment-{name}", number), **place)
+            for number, segment in enumerate(payload.segments())
         ]
-        join = joiner(parcel.label, parcel.size)
-        return self._client.submit(join, chunks, key=f"dcv-data-{name}", **place)
+        join = joiner(payload.header, payload.size)
+        return self._client.submit(join, segments, key=f"dcv-data-{name}", **place)
 
     def _homes(self, count: int) -> list[str]:
         """The least busy workers, wherever Dask would pile tasks on the one that has the data.
@@ -140,20 +140,20 @@ class Tasks:
         It spreads a group of tasks only if they ask for no resources, and outnumber the threads
         twice over.
         """
-        census = self._census
+        monitor = self._monitor
         self._wave_size = count + (self._wave_size if self._in_flight else 0)
-        is_spread = self._wave_size > 2 * census.slots or self._is_restricted
-        if not census.workers or (is_spread and not census.resources):
+        is_spread = self._wave_size > 2 * monitor.slots or self._is_restricted
+        if not monitor.workers or (is_spread and not monitor.resources):
             return []
         loads, homes = Counter(task.home for task in self._in_flight), []
         for _ in range(count):
-            homes.append(min(census.workers, key=lambda at: loads[at] / census.workers[at]))
+            homes.append(min(monitor.workers, key=lambda at: loads[at] / monitor.workers[at]))
             loads[homes[-1]] += 1
         return homes
 
     def _near(self, worker: str) -> dict[str, Any]:
         # Allowing other workers would allow those without the resources too.
-        return {"workers": worker, "allow_other_workers": not self._census.resources}
+        return {"workers": worker, "allow_other_workers": not self._monitor.resources}
 
     @property
     def _is_restricted(self) -> bool:
@@ -165,7 +165,7 @@ class Tasks:
 def _fitting_task() -> Callable[[Any, bytes], bytes]:
     version = import_module("dcv").__version__
 
-    def fit(parcel: Any, order: bytes) -> bytes:
+    def fit(payload: Any, request: bytes) -> bytes:
         import pickle
         from importlib import import_module
 
@@ -177,7 +177,7 @@ def _fitting_task() -> Callable[[Any, bytes], bytes]:
             problem = f"cannot import dcv: {error}"
         else:
             if (installed := import_module("dcv").__version__) == version:
-                return serve(parcel, order)
+                return serve(payload, request)
             problem = f"has dcv {installed}"
         remedy = f"Install dcv {version} on the workers, and restart them."
         return pickle.dumps(f"Worker {get_worker().address} {problem}. {remedy}")
@@ -190,7 +190,7 @@ _MOST_TASKS = 2000
 _MOST_TASKS_PER_SLOT = 20  # enough to double the cluster, at Dask's default target-duration
 
 
-class Demand:
+class AdaptiveDemand:
     def __init__(self, client: Any, run: str) -> None:
         self._client = client
         self._keys = ((f"dcv-backlog-{run}", number) for number in itertools.count())

@@ -1,4 +1,4 @@
-"""The worker's end of a task: open the parcel, run the order, pickle the answer."""
+"""The worker's end of a task: open the payload, run the order, pickle the answer."""
 
 import math
 import pickle
@@ -15,64 +15,64 @@ from dcv.core.arrays import Array
 from dcv.core.errors import ClusterError
 from dcv.execution.environment import differences, why_unusable
 from dcv.execution.isolation.child import spare_cores
-from dcv.execution.isolation.pool import Isolation
-from dcv.execution.messages import Answer, Lost, Order, Remarks
-from dcv.execution.payload import Label
+from dcv.execution.isolation.pool import SupervisorPool
+from dcv.execution.messages import Answer, BatchRequest, LostBatch, VersionWarnings
+from dcv.execution.payload import PayloadHeader
 from dcv.fitting.batch import Reply, run_batch
-from dcv.fitting.workload import Workspace
+from dcv.fitting.workload import WorkerState
 
 _opening = threading.Lock()
 
 
-class _Opened:
-    """Lives as long as the parcel does, and stays behind when Dask copies the parcel."""
+class _OpenedPayload:
+    """Lives as long as the payload does, and stays behind when Dask copies the payload."""
 
-    def __init__(self, label: Label, content: Array) -> None:
-        self._label, self._content = label, content
-        if label.surroundings is not None:
-            label.surroundings.adopt()
+    def __init__(self, header: PayloadHeader, content: Array) -> None:
+        self._header, self._content = header, content
+        if header.paths is not None:
+            header.paths.adopt()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
 
     @cached_property
-    def workspace(self) -> Workspace:
+    def state(self) -> WorkerState:
         try:
-            return Workspace(self._label.unpack(self._content))
+            return WorkerState(self._header.unpack(self._content))
         except Exception as error:
             raise ClusterError(f"{_this_worker()} {why_unusable(error)}") from error
 
     @cached_property
-    def isolation(self) -> Isolation:
-        isolation = Isolation(self._label, self._content, _memory_limit())
+    def isolation(self) -> SupervisorPool:
+        isolation = SupervisorPool(self._header, self._content, _memory_limit())
         weakref.finalize(self, isolation.close)
         return isolation
 
 
-def serve(parcel: Any, pickled_order: bytes) -> bytes:
+def serve(payload: Any, pickled_request: bytes) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(_answer(parcel, pickled_order)))
+        return bytes(cloudpickle.dumps(_answer(payload, pickled_request)))
     except ClusterError as error:
         return pickle.dumps(str(error))
     except BaseException as error:  # in isolation it will be traced to its fit
-        return pickle.dumps(Lost(f"The task raised {type(error).__name__}."))
+        return pickle.dumps(LostBatch(f"The task raised {type(error).__name__}."))
 
 
-def _answer(parcel: Any, pickled_order: bytes) -> Answer | list[Reply]:
-    order: Order = pickle.loads(pickled_order)
+def _answer(payload: Any, pickled_request: bytes) -> Answer | list[Reply]:
+    request: BatchRequest = pickle.loads(pickled_request)
     with _opening:
-        if parcel.opened is None:
-            label: Label = pickle.loads(parcel.label)
-            warnings = list(differences(label.versions, _this_worker()))
-            parcel.opened = _Opened(label, parcel.content)
+        if payload.opened is None:
+            header: PayloadHeader = pickle.loads(payload.header)
+            warnings = list(differences(header.versions, _this_worker()))
+            payload.opened = _OpenedPayload(header, payload.content)
             if warnings:
-                return Remarks(warnings)
-        place = parcel.opened.isolation if order.is_isolated else parcel.opened.workspace
-    if isinstance(place, Workspace):
-        with spare_cores(order.batch):
-            return run_batch(place, order.batch)
+                return VersionWarnings(warnings)
+        place = payload.opened.isolation if request.is_isolated else payload.opened.state
+    if isinstance(place, WorkerState):
+        with spare_cores(request.batch):
+            return run_batch(place, request.batch)
     worker = get_worker()
-    answer: Answer = place.run(order, partial(_is_wanted, worker, worker.get_current_task()))
+    answer: Answer = place.run(request, partial(_is_wanted, worker, worker.get_current_task()))
     return f"{_this_worker()} {answer}" if isinstance(answer, str) else answer
 
 

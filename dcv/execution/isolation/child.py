@@ -1,4 +1,4 @@
-"""The process in which isolated fits run. It may die at any moment, so it reports every stride."""
+"""The process in which isolated fits run. It may die at any moment, so it reports every chunk."""
 
 import faulthandler
 import os
@@ -19,31 +19,33 @@ from threadpoolctl import threadpool_limits
 from dcv.core.arrays import Array
 from dcv.core.outcome import Failure
 from dcv.execution.environment import why_unusable
-from dcv.execution.payload import Label
+from dcv.execution.payload import PayloadHeader
 from dcv.fitting.batch import Batch, run_batch
-from dcv.fitting.workload import Workspace
+from dcv.fitting.workload import WorkerState
 
 BEGUN, FINISHED = 1, 2
-_LARGEST_TRANSCRIPT = 50_000_000
+_LARGEST_REPLY = 50_000_000
 
 
-def serve(keeper: Connection, label: Label, content: Array, last_words: Connection) -> None:
-    """For each batch sends BEGUN, a pickled reply per stride, and FINISHED or a ``Failure``."""
+def serve(
+    supervisor: Connection, header: PayloadHeader, content: Array, last_words: Connection
+) -> None:
+    """For each batch sends BEGUN, a pickled reply per chunk, and FINISHED or a ``Failure``."""
     _prepare_to_die(last_words)
     np.random.seed()  # every fork would otherwise draw the same "random" numbers
     try:
-        workspace = Workspace(label.unpack(content))
+        state = WorkerState(header.unpack(content))
     except Exception as error:
-        keeper.send(why_unusable(error))
+        supervisor.send(why_unusable(error))
         return
     with suppress(EOFError, OSError):
         while True:
-            batch = pickle.loads(keeper.recv_bytes())
+            batch = pickle.loads(supervisor.recv_bytes())
             with spare_cores(batch):
-                keeper.send(BEGUN)
-                for message in _run(workspace, batch):
+                supervisor.send(BEGUN)
+                for message in _run(state, batch):
                     sys.stdout.flush()
-                    keeper.send(message)
+                    supervisor.send(message)
 
 
 def spare_cores(batch: Batch) -> AbstractContextManager[object]:
@@ -51,22 +53,22 @@ def spare_cores(batch: Batch) -> AbstractContextManager[object]:
     return threadpool_limits(batch.threads) if (batch.threads or 1) > 1 else nullcontext()
 
 
-def _run(workspace: Workspace, batch: Batch) -> Iterator[bytes | Failure | int]:
+def _run(state: WorkerState, batch: Batch) -> Iterator[bytes | Failure | int]:
     deadline, size = perf_counter() + batch.seconds, 0
-    for stride in batch.strides():
-        reply = _reply(workspace, replace(batch, jobs=[stride]))
+    for chunk in batch.chunks():
+        reply = _reply(state, replace(batch, jobs=[chunk]))
         yield reply
         if isinstance(reply, Failure):
             return
         size += len(reply)
-        if perf_counter() > deadline or size > _LARGEST_TRANSCRIPT:
+        if perf_counter() > deadline or size > _LARGEST_REPLY:
             break
     yield FINISHED
 
 
-def _reply(workspace: Workspace, batch: Batch) -> bytes | Failure:
+def _reply(state: WorkerState, batch: Batch) -> bytes | Failure:
     try:
-        (reply,) = run_batch(workspace, batch)
+        (reply,) = run_batch(state, batch)
     except BaseException as error:
         return Failure.of(error, 0)
     try:

@@ -1,36 +1,36 @@
 """Running jobs one at a time in a child of the caller's process, in the order given."""
 
 from dcv.core.errors import ClusterError
-from dcv.execution.environment import Surroundings
-from dcv.execution.executor import InProcess
-from dcv.execution.isolation.pool import Isolation
-from dcv.execution.payload import Parcel, joiner
-from dcv.execution.retries import Triage
+from dcv.execution.environment import CallerPaths
+from dcv.execution.executor import InProcessExecutor
+from dcv.execution.isolation.pool import SupervisorPool
+from dcv.execution.payload import Payload, joiner
+from dcv.execution.retries import RetryPolicy
 from dcv.execution.settings import Settings
-from dcv.fitting.job import Done
+from dcv.fitting.job import JobResult
 from dcv.fitting.workload import Workload
 
 
-class InChild(InProcess):
+class IsolatedExecutor(InProcessExecutor):
     def __init__(self, workload: Workload, settings: Settings, timeout: float | None) -> None:
         super().__init__(workload)
-        self._triage = Triage(settings, timeout, self._jobs.appendleft)
-        self._isolation: Isolation | None = None
+        self._policy = RetryPolicy(settings, timeout, self._jobs.appendleft)
+        self._isolation: SupervisorPool | None = None
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._jobs or self._triage.retries)
+        return bool(self._jobs or self._policy.retries)
 
-    def advance(self, patience: float) -> list[Done]:
-        triage = self._triage
-        order = triage.retries.popleft() if triage.retries else triage.order(self._next_batch())
-        if triage.is_hopeless(order):
-            return triage.give_up(order)
-        self._isolation = self._isolation or _isolation_of(self._workspace.workload)
-        answer = self._isolation.run(order)
+    def advance(self, patience: float) -> list[JobResult]:
+        policy = self._policy
+        request = policy.retries.popleft() if policy.retries else policy.request(self._next_batch())
+        if policy.is_given_up(request):
+            return policy.give_up(request)
+        self._isolation = self._isolation or _isolation_of(self._state.workload)
+        answer = self._isolation.run(request)
         if isinstance(answer, str):
             raise ClusterError(f"A new Python process {answer}")
-        return triage.receive(order, answer)
+        return policy.receive(request, answer)
 
     def close(self) -> None:
         super().close()
@@ -38,6 +38,8 @@ class InChild(InProcess):
             self._isolation.close()
 
 
-def _isolation_of(workload: Workload) -> Isolation:
-    parcel = Parcel(workload, Surroundings.here())
-    return Isolation(parcel.label, joiner(parcel.label, parcel.size)(parcel.chunks()).content)
+def _isolation_of(workload: Workload) -> SupervisorPool:
+    payload = Payload(workload, CallerPaths.here())
+    return SupervisorPool(
+        payload.header, joiner(payload.header, payload.size)(payload.segments()).content
+    )

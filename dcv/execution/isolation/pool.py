@@ -14,59 +14,61 @@ from dataclasses import replace
 from typing import Any
 
 from dcv.core.arrays import Array
-from dcv.execution.environment import Surroundings
-from dcv.execution.messages import Lost, Order, Transcript
-from dcv.execution.payload import Label
+from dcv.execution.environment import CallerPaths
+from dcv.execution.messages import BatchRequest, IsolatedReply, LostBatch
+from dcv.execution.payload import PayloadHeader
 
 _SECONDS_TO_END = 1.0
 
 
-class Isolation:
-    """One parcel's keepers in this process: one for each thread that runs a batch."""
+class SupervisorPool:
+    """One payload's supervisors in this process: one for each thread that runs a batch."""
 
-    def __init__(self, label: Label, content: Array, memory_limit: float = math.inf) -> None:
-        self._load = replace(label, surroundings=Surroundings.here()), content, memory_limit
-        # A keeper takes seconds to start, but on someone else's machine a run leaves nothing.
-        self._leaves_spares = label.surroundings is not None
-        self._idle: list[_Keeper] = []
+    def __init__(
+        self, header: PayloadHeader, content: Array, memory_limit: float = math.inf
+    ) -> None:
+        self._load = replace(header, paths=CallerPaths.here()), content, memory_limit
+        # A supervisor takes seconds to start, but on someone else's machine a run leaves nothing.
+        self._leaves_spares = header.paths is not None
+        self._idle: list[_SupervisorHandle] = []
 
     def run(
-        self, order: Order, is_wanted: Callable[[], bool] = lambda: True
-    ) -> Transcript | Lost | str:
+        self, request: BatchRequest, is_wanted: Callable[[], bool] = lambda: True
+    ) -> IsolatedReply | LostBatch | str:
         """A string ends the sentence that says why this process can isolate nothing."""
-        keeper = _take(self._idle)
+        supervisor = _take(self._idle)
         try:
-            if keeper is None:
-                keeper = _take(_spares) or _Keeper()
-                keeper.send("load", *self._load)
-            keeper.send("run", pickle.dumps(order.batch), order.timeout)
-            while (answer := keeper.receive()) is None:
+            if supervisor is None:
+                supervisor = _take(_spares) or _SupervisorHandle()
+                supervisor.send("load", *self._load)
+            supervisor.send("run", pickle.dumps(request.batch), request.timeout)
+            while (answer := supervisor.receive()) is None:
                 if not is_wanted():
-                    keeper.end()
-                    return Lost("The task was cancelled.")
+                    supervisor.end()
+                    return LostBatch("The task was cancelled.")
         except BaseException as error:
-            if keeper is None:
+            if supervisor is None:
                 raise
-            status = keeper.end()
+            status = supervisor.end()
             if not isinstance(error, OSError | EOFError | pickle.UnpicklingError):
                 raise
             if status > 0:
                 return "cannot run fits in a child process; the traceback is on its stderr."
-            return Lost("The process that watched the fit was killed.")
-        self._idle.append(keeper)
+            return LostBatch("The process that watched the fit was killed.")
+        self._idle.append(supervisor)
         return answer
 
     def close(self) -> None:
-        while keeper := _take(self._idle):
+        while supervisor := _take(self._idle):
             if self._leaves_spares:
                 with suppress(OSError):
-                    keeper.send("unload")
-                _spares.append(keeper)
+                    supervisor.send("unload")
+                _spares.append(supervisor)
             else:  # this may be a worker's event loop, which must not wait
-                threading.Thread(target=keeper.end).start()
+                threading.Thread(target=supervisor.end).start()
 
 
-class _Keeper:
+class _SupervisorHandle:
     """This end of a ``dcv.execution.isolation.supervisor`` process."""
 
     def __init__(self) -> None:
@@ -80,9 +82,9 @@ class _Keeper:
         pickle.dump(request, self._process.stdin, protocol=5)
         self._process.stdin.flush()
 
-    def receive(self) -> Transcript | Lost | str | None:
+    def receive(self) -> IsolatedReply | LostBatch | str | None:
         """None is a heartbeat."""
-        answer: Transcript | Lost | str | None = pickle.load(self._process.stdout)
+        answer: IsolatedReply | LostBatch | str | None = pickle.load(self._process.stdout)
         return answer
 
     def end(self) -> int:
@@ -105,27 +107,27 @@ def start_module(*command: str, env: dict[str, str] | None = None) -> subprocess
         [sys.executable, "-P", "-W", "ignore:resource_tracker", "-m", *command],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={**os.environ, **(env or {}), "PYTHONPATH": os.pathsep.join(Surroundings.here().path)},
+        env={**os.environ, **(env or {}), "PYTHONPATH": os.pathsep.join(CallerPaths.here().path)},
         # Out of reach of the terminal's Ctrl-C, which is the caller's to handle.
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
 
 
-def _take(keepers: list[_Keeper]) -> _Keeper | None:
+def _take(supervisors: list[_SupervisorHandle]) -> _SupervisorHandle | None:
     with suppress(IndexError):
-        while not (keeper := keepers.pop()).is_alive:
-            keeper.end()
-        return keeper
+        while not (supervisor := supervisors.pop()).is_alive:
+            supervisor.end()
+        return supervisor
     return None
 
 
 @atexit.register
 def _end_spares() -> None:
-    while keeper := _take(_spares):
-        keeper.end()
+    while supervisor := _take(_spares):
+        supervisor.end()
 
 
-_spares: list[_Keeper] = []
+_spares: list[_SupervisorHandle] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_spares.clear)

@@ -1,8 +1,8 @@
 """The process that watches isolated fits: ``python -m dcv.execution.isolation.supervisor``.
 
-It holds the libraries and the parcel and runs none of the user's code, so it can always act, and
-it forks a new fitter in milliseconds. Requests and answers are pickles on its standard streams.
-It takes the fitter with it when its caller goes, however that went.
+It holds the libraries and the payload and runs none of the user's code, so it can always act, and
+it forks a new child in milliseconds. Requests and answers are pickles on its standard streams.
+It takes the child with it when its caller goes, however that went.
 """
 
 import importlib
@@ -23,25 +23,23 @@ import psutil
 
 from dcv.core.arrays import Array
 from dcv.core.outcome import Failure, FailureKind
-from dcv.execution.isolation import child as fitter
-from dcv.execution.messages import Lost, Transcript
-from dcv.execution.payload import Label
+from dcv.execution.isolation.child import serve
+from dcv.execution.messages import IsolatedReply, LostBatch
+from dcv.execution.payload import PayloadHeader
 
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 _SECONDS_BETWEEN_LOOKS = 0.05
 _SENT_FROM_OUTSIDE = {"SIGTERM", "SIGKILL", "SIGINT", "SIGHUP"}
 
 
-class _Fitter:
+class _Child:
     """One child process, for as long as it lives."""
 
-    def __init__(self, label: Label, content: Array) -> None:
+    def __init__(self, header: PayloadHeader, content: Array) -> None:
         context: Any = multiprocessing.get_context(_START_METHOD)
         self.pipe, its_end = context.Pipe()
         self._last_words, its_words = context.Pipe(duplex=False)
-        self._process = context.Process(
-            target=fitter.serve, args=(its_end, label, content, its_words)
-        )
+        self._process = context.Process(target=serve, args=(its_end, header, content, its_words))
         self._process.start()
         its_end.close()
         its_words.close()
@@ -65,16 +63,16 @@ class _Fitter:
         self._process.kill()
         self._process.join()
 
-    def ended_for(self, kind: FailureKind, message: str) -> Transcript:
+    def ended_for(self, kind: FailureKind, message: str) -> IsolatedReply:
         self.stop()
-        return Transcript((), self._failure(kind, message))
+        return IsolatedReply((), self._failure(kind, message))
 
-    def post_mortem(self) -> Transcript:
+    def post_mortem(self) -> IsolatedReply:
         self._process.join(5)  # its pipe closes a moment before it has a status
         self.stop()
         status = self._process.exitcode
         if status >= 0:
-            return Transcript(
+            return IsolatedReply(
                 (), self._failure("exit", f"The process exited with status {status}.")
             )
         name = {member.value: member.name for member in signal.Signals}.get(-status, str(-status))
@@ -82,7 +80,7 @@ class _Fitter:
             failure = self._failure("memory", "The process was killed, most likely for its memory.")
         else:
             failure = self._failure("crash", f"The process died of signal {name}.")
-        return Transcript((), failure, is_certain=name not in _SENT_FROM_OUTSIDE)
+        return IsolatedReply((), failure, is_certain=name not in _SENT_FROM_OUTSIDE)
 
     def _failure(self, kind: FailureKind, message: str) -> Failure:
         has_spoken = os.name == "posix" and self._last_words.poll()
@@ -90,50 +88,50 @@ class _Fitter:
         return Failure(0, kind, message, stack.decode(errors="replace"))
 
 
-class _Keeper:
+class _Supervisor:
     def __init__(self, beat: Callable[[], None]) -> None:
         self._beat = beat
-        self._parcel: tuple[Label, Array] | None = None
-        self._fitter: _Fitter | None = None
+        self._payload: tuple[PayloadHeader, Array] | None = None
+        self._child: _Child | None = None
         self._memory_limit = math.inf
 
-    def load(self, label: Label, content: Array, memory_limit: float) -> None:
-        assert label.surroundings is not None
-        label.surroundings.adopt()
-        for module in label.modules:
+    def load(self, header: PayloadHeader, content: Array, memory_limit: float) -> None:
+        assert header.paths is not None
+        header.paths.adopt()
+        for module in header.modules:
             if module.startswith("sklearn."):
                 with suppress(ImportError):
                     importlib.import_module(module)
-        self._parcel, self._memory_limit = (label, content), memory_limit
+        self._payload, self._memory_limit = (header, content), memory_limit
 
     def unload(self) -> None:
-        if self._fitter is not None:
-            self._fitter.stop()
-        self._parcel = self._fitter = None
+        if self._child is not None:
+            self._child.stop()
+        self._payload = self._child = None
 
-    def run(self, batch: bytes, timeout: float | None) -> Transcript | Lost | str:
-        if self._fitter is None or not self._fitter.is_alive:
-            assert self._parcel is not None
-            self._fitter = _Fitter(*self._parcel)
-        child = self._fitter
+    def run(self, batch: bytes, timeout: float | None) -> IsolatedReply | LostBatch | str:
+        if self._child is None or not self._child.is_alive:
+            assert self._payload is not None
+            self._child = _Child(*self._payload)
+        child = self._child
         with suppress(OSError):  # listening finds out why
             child.pipe.send_bytes(batch)
         first = self._listen(child, None)
         if isinstance(first, str):
             return first
-        if isinstance(first, Transcript):
+        if isinstance(first, IsolatedReply):
             assert first.failure is not None
             cause = f"cannot load the models and data. {first.failure.message}"
-            return cause if first.is_certain else Lost(first.failure.message)
+            return cause if first.is_certain else LostBatch(first.failure.message)
         replies = []
         while isinstance(message := self._listen(child, timeout), bytes):
             replies.append(message)
-        if isinstance(message, Transcript):
+        if isinstance(message, IsolatedReply):
             return replace(message, replies=replies)
-        return Transcript(replies, message if isinstance(message, Failure) else None)
+        return IsolatedReply(replies, message if isinstance(message, Failure) else None)
 
-    def _listen(self, child: _Fitter, timeout: float | None) -> Any:
-        """The fitter's next message, or a transcript of its end."""
+    def _listen(self, child: _Child, timeout: float | None) -> Any:
+        """The child's next message, or the reply that says how it ended."""
         deadline = time.monotonic() + (timeout or math.inf)
         pipe: Connection = child.pipe
         while True:
@@ -171,21 +169,23 @@ def main() -> None:
         pickle.dump(answer, to_caller)
         to_caller.flush()
 
-    keeper = _Keeper(beat=lambda: send(None))
+    supervisor = _Supervisor(beat=lambda: send(None))
     try:
         while True:
-            _obey(keeper, pickle.load(from_caller), send)
+            _obey(supervisor, pickle.load(from_caller), send)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         pass
     finally:
-        keeper.unload()
+        supervisor.unload()
     if hasattr(os, "killpg"):
         os.killpg(os.getpid(), signal.SIGKILL)  # along with whatever a crashed fit had started
 
 
-def _obey(keeper: _Keeper, request: tuple[Any, ...], send: Callable[[object], None]) -> None:
+def _obey(
+    supervisor: _Supervisor, request: tuple[Any, ...], send: Callable[[object], None]
+) -> None:
     verb, *arguments = request
-    if (answer := getattr(keeper, verb)(*arguments)) is not None:
+    if (answer := getattr(supervisor, verb)(*arguments)) is not None:
         send(answer)
 
 

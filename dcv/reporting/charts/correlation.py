@@ -12,22 +12,22 @@ from dcv.reporting.charts.chart import WIDE, Chart
 from dcv.reporting.charts.grid import label_cells
 from dcv.reporting.subject import NothingToShow, Subject
 from dcv.reporting.wording import MISSING
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 
 _MOST_MODELS = 12
 _MOST_OUTPUTS = 20
 
 
 def error_correlation(subject: Subject, models: Sequence[str] | None = None) -> Chart:
-    study = subject.study
-    n_outputs = len(output_names(study))
-    names = subject.models(models, len(study.records))
+    contents = subject.contents
+    n_outputs = len(output_names(contents))
+    names = subject.models(models, len(contents.records))
     if models is None:
-        names = [n for n in names if "predict" in study.records[n].responses][:_MOST_MODELS]
+        names = [n for n in names if "predict" in contents.records[n].responses][:_MOST_MODELS]
     if len(names) < 2:
         raise NothingToShow("Errors can be compared only between two models with predictions.")
     by_output = np.array(
-        [_correlations(study, names, output) for output in range(min(n_outputs, _MOST_OUTPUTS))]
+        [_correlations(contents, names, output) for output in range(min(n_outputs, _MOST_OUTPUTS))]
     )
     matrix = np.ma.masked_invalid(by_output).mean(axis=0).filled(np.nan)
     labels = [subject.label(name) for name in names]
@@ -43,7 +43,7 @@ def error_correlation(subject: Subject, models: Sequence[str] | None = None) -> 
         else:
             label_cells(image, texts, labels, labels)
 
-    what = "being wrong" if study.target.has_classes else "the residuals"
+    what = "being wrong" if contents.target.has_classes else "the residuals"
     caption = (
         f"Pearson's correlation of {what}, on the predictions that both models have"
         f"{', averaged over the outputs' * (n_outputs > 1)}. Near 1, two models make the same "
@@ -57,11 +57,11 @@ def error_correlation(subject: Subject, models: Sequence[str] | None = None) -> 
     return Chart(title, draw, (width, 1.2 + 0.36 * len(names)), caption)
 
 
-def _correlations(study: Study, names: Sequence[str], output: int) -> FloatArray:
-    errors = [_errors(Answers.of(study, name, output)) for name in names]
+def _correlations(contents: ResultContents, names: Sequence[str], output: int) -> FloatArray:
+    errors = [_errors(Answers.of(contents, name, output)) for name in names]
     known = [np.isfinite(values) for values in errors]
-    weights = study.score_weights
-    weights = None if weights is None else weights[study.splits.tests.values]
+    weights = contents.score_weights
+    weights = None if weights is None else weights[contents.splits.tests.values]
     matrix = np.empty((len(names), len(names)))
     for a, b in combinations_with_replacement(range(len(names)), 2):
         both = known[a] & known[b]
@@ -73,8 +73,8 @@ def _correlations(study: Study, names: Sequence[str], output: int) -> FloatArray
 
 def _errors(answers: Answers) -> FloatArray:
     """An entry for each tested row, which is NaN where the model has no answer."""
-    errors = np.full(len(answers.study.splits.tests.values), np.nan)
-    if answers.study.target.has_classes:
+    errors = np.full(len(answers.contents.splits.tests.values), np.nan)
+    if answers.contents.target.has_classes:
         errors[answers.rows] = answers.true_codes != answers.predicted_codes
     else:
         errors[answers.rows] = answers.residuals

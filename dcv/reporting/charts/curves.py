@@ -45,7 +45,7 @@ def roc(answers: Answers, label: str) -> Chart:
 
     caption = "Each class against the rest. " * (len(classes) > 2)
     caption += "The splits are pooled, so the area can differ from the mean of theirs."
-    caveat = layout.POOLED_RANKS * layout.pools_ranks(answers.study, Metric.of("roc_auc"))
+    caveat = layout.POOLED_RANKS * layout.pools_ranks(answers.contents, Metric.of("roc_auc"))
     return Chart(f"ROC: {answers.titled(part)}", draw, SQUARE, caption, caveat)
 
 

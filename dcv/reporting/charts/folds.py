@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.splits import Splits
 from dcv.reporting.charts.chart import BLUE, WIDE, Chart
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 
 _MOST_SPLITS = 25
 _MOST_SAMPLES = 600
@@ -19,11 +19,11 @@ _UNUSED, _TRAIN, _TEST = range(3)
 _ROLES = {"Unused": "#ffffff", "Train": "#c9d7e4", "Test": BLUE}
 
 
-def splits(study: Study) -> Chart:
-    whole = study.splits
+def splits(contents: ResultContents) -> Chart:
+    whole = contents.splits
     positions, samples = _spread(len(whole), _MOST_SPLITS), _spread(whole.n_samples, _MOST_SAMPLES)
     roles = np.array([_roles(whole, position, samples) for position in positions])
-    strips = _strips(study, samples)
+    strips = _strips(contents, samples)
     image = np.array([*to_rgba_array(list(_ROLES.values()))[roles], *strips.values()])
     labels = [*(f"{number:,}" for number in whole.numbers[positions]), *strips]
 
@@ -62,14 +62,14 @@ def _roles(splits: Splits, position: int, samples: IntArray) -> Array:
     return drawn
 
 
-def _strips(study: Study, samples: IntArray) -> dict[str, FloatArray]:
-    target, strips = study.target, {}
+def _strips(contents: ResultContents, samples: IntArray) -> dict[str, FloatArray]:
+    target, strips = contents.target, {}
     if target.is_single_label:
         strips["class"] = colormaps["Set2"](target.codes[samples] % 8)
     elif target.task == "regression" and target.values.ndim == 1:
         ranks = pd.Series(target.values[samples], dtype=float).rank(pct=True)
         strips["target"] = colormaps["YlOrBr"](ranks.to_numpy())
-    if study.groups is not None and study.groups.size == study.splits.n_samples:
-        codes = pd.factorize(study.groups.ravel()[samples])[0]
+    if contents.groups is not None and contents.groups.size == contents.splits.n_samples:
+        codes = pd.factorize(contents.groups.ravel()[samples])[0]
         strips["group"] = colormaps["tab20"](codes % 20)
     return strips

@@ -47,7 +47,7 @@ def residuals(answers: Answers, label: str) -> Chart:
 
 
 def _finite(answers: Answers) -> tuple[FloatArray, FloatArray, FloatArray, str]:
-    if answers.study.target.has_classes:
+    if answers.contents.target.has_classes:
         raise NothingToShow("This plot is for regressors; for classifiers, plot confusion.")
     kept = np.isfinite(answers.residuals)
     if not kept.any():

@@ -14,13 +14,13 @@ _MOST_DOTS = 100
 
 def stacks(subject: Subject) -> list[str]:
     """The models that are assessed stacks, best first."""
-    records = subject.study.records
+    records = subject.contents.records
     return [name for name in subject.ranking if records[name].stack_weights is not None]
 
 
 def weights(subject: Subject, model: str | None = None) -> Chart:
     name = next(iter(stacks(subject)), None) if model is None else subject.model(model)
-    by_split = None if name is None else subject.study.records[name].stack_weights
+    by_split = None if name is None else subject.contents.records[name].stack_weights
     if name is None or by_split is None:
         raise NothingToShow("Only an assessed stack has weights; plot dcv.assess_stack(result).")
     if not by_split:

@@ -51,27 +51,27 @@ def summary(subject: Subject, models: Sequence[str] | None = None) -> Chart:
     caption = "Blue: the best model, and the complete ones that cannot be told apart from it."
     caption += " The comparison is paired, so it can separate models whose intervals overlap."
     title = f"Score and {subject.level * 100:g}% interval{subject.among(labels)}"
-    is_alone = len(subject.study.records) == 1
+    is_alone = len(subject.contents.records) == 1
     return Chart(title, draw, tall_enough_for(len(table)), "" if is_alone else caption)
 
 
 def scores(subject: Subject, models: Sequence[str] | None = None) -> Chart:
-    study, metric = subject.study, subject.metric
-    if study.splits.tests.sizes.max() == 1:
+    contents, metric = subject.contents, subject.metric
+    if contents.splits.tests.sizes.max() == 1:
         raise NothingToShow(
             "Each split tests a single sample, so its score says little or is undefined. The "
             "summary and the plots of the predictions cover all the splits together."
         )
-    in_time = follows_time(study.splits)
+    in_time = follows_time(contents.splits)
     names = subject.models(models, len(COLOURS) if in_time else _MOST_MODELS)
-    values = np.array([split_scores(study, name, metric) for name in names])
+    values = np.array([split_scores(contents, name, metric) for name in names])
     values = np.where(np.isfinite(values), values, np.nan)
     if np.isnan(values).all():
         raise NothingToShow(f"No split has a score for {metric.name}.")
     caveat = (
         "These test sets are too small, too few or too alike within for their scores to be "
         "averaged; the summary pools the predictions instead."
-    ) * (len(study.splits) > 1 and must_pool(study, metric))
+    ) * (len(contents.splits) > 1 and must_pool(contents, metric))
     title = f"Score on each split{subject.among(names)}"
     return (_over_time if in_time else _by_model)(subject, names, values, title, caveat)
 
@@ -122,7 +122,7 @@ def _boxes(ax: Axes, values: FloatArray, rows: FloatArray) -> None:
 def _over_time(
     subject: Subject, names: list[str], values: FloatArray, title: str, caveat: str
 ) -> Chart:
-    numbers = subject.study.splits.numbers
+    numbers = subject.contents.splits.numbers
     is_far = _far_behind(np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1))
 
     def draw(ax: Axes) -> None:

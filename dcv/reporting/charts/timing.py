@@ -13,7 +13,7 @@ _MOST_MODELS = 20
 def work(subject: Subject) -> Chart:
     seconds = {
         name: (record.fit_seconds.sum(), record.score_seconds.sum())
-        for name, record in subject.study.records.items()
+        for name, record in subject.contents.records.items()
     }
     names = sorted(seconds, key=lambda name: -sum(seconds[name]))[:_MOST_MODELS]
     fitting, scoring = np.array([seconds[name] for name in names]).T

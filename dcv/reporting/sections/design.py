@@ -9,19 +9,19 @@ from dcv.reporting import charts
 from dcv.reporting.blocks import Block, Text, picture
 from dcv.reporting.subject import Subject
 from dcv.reporting.wording import listed
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.results.inference.layout import follows_time, independent_units
 from dcv.scoring import one_class
 
 
-def target_name(study: Study) -> str:
-    y = study.target.y
+def target_name(contents: ResultContents) -> str:
+    y = contents.target.y
     names = list(getattr(y, "columns", [getattr(y, "name", None)]))
     return "" if names == [None] else listed(names, 3)
 
 
-def facts(study: Study) -> list[str]:
-    target = study.target
+def facts(contents: ResultContents) -> list[str]:
+    target = contents.target
     task = [] if target.task == "other" else [target.task.capitalize()]
     if target.is_single_label:
         task.append(f"{len(target.classes):,} classes")
@@ -29,20 +29,20 @@ def facts(study: Study) -> list[str]:
         task.append(counted(target.values.shape[1], "output"))
     return [
         *task,
-        counted(study.splits.n_samples, "sample"),
-        counted(len(study.records), "model"),
-        counted(len(study.splits), "split"),
-        *["Weighted samples"] * (study.score_weights is not None),
-        *_positive_classes(study),
+        counted(contents.splits.n_samples, "sample"),
+        counted(len(contents.records), "model"),
+        counted(len(contents.splits), "split"),
+        *["Weighted samples"] * (contents.score_weights is not None),
+        *_positive_classes(contents),
     ]
 
 
-def _positive_classes(study: Study) -> list[str]:
+def _positive_classes(contents: ResultContents) -> list[str]:
     """Recall and the like mean little without the class that they are about."""
-    if not study.target.is_single_label or len(study.target.classes) != 2:
+    if not contents.target.is_single_label or len(contents.target.classes) != 2:
         return []
     about: dict[object, list[str]] = {}
-    for metric in study.metrics:
+    for metric in contents.metrics:
         name, positive = one_class.name_and_class(metric.standard)
         if name in one_class.FUNCTIONS and name != "neg_brier_score":
             about.setdefault(positive, []).append(metric.name)
@@ -54,25 +54,25 @@ def scores(subject: Subject) -> list[Block]:
 
 
 def splits(subject: Subject) -> list[Block]:
-    study = subject.study
-    return [Text(f"{_sizes(study)} {_coverage(study)}"), picture(charts.splits, study)]
+    contents = subject.contents
+    return [Text(f"{_sizes(contents)} {_coverage(contents)}"), picture(charts.splits, contents)]
 
 
-def _sizes(study: Study) -> str:
-    splits = study.splits
+def _sizes(contents: ResultContents) -> str:
+    splits = contents.splits
     text = (
         f"{'Each' if len(splits) > 1 else 'The one'} split trains on {_span(splits.train_sizes)} "
         f"samples and tests {_span(splits.tests.sizes)}"
         f"{', which all come later in the data' * follows_time(splits)}."
     )
-    if study.groups is not None and independent_units(study)[0] == "group":
-        n_groups = len(pd.unique(study.groups.ravel()))
+    if contents.groups is not None and independent_units(contents)[0] == "group":
+        n_groups = len(pd.unique(contents.groups.ravel()))
         text += f" Each of the {n_groups:,} groups is tested whole."
     return text
 
 
-def _coverage(study: Study) -> str:
-    counts = study.splits.test_counts
+def _coverage(contents: ResultContents) -> str:
+    counts = contents.splits.test_counts
     tested, never = counts[counts > 0], int(np.sum(counts == 0))
     times = "once" if tested.max() == 1 else f"{_span(tested)} times"
     if never:

@@ -12,7 +12,7 @@ _THIRD_OF_A_ROW = 3.07, 3.2
 
 
 def diagnostics(subject: Subject) -> list[Block]:
-    study, outputs = subject.study, output_names(subject.study)
+    contents, outputs = subject.contents, output_names(subject.contents)
     if len(outputs) == 1:
         names = subject.models(None, _MOST_PANELS)
         panels = [(shortened(name, 120), name, 0) for name in names]
@@ -26,7 +26,7 @@ def diagnostics(subject: Subject) -> list[Block]:
         rest = "models and outputs" * (len(outputs) > _MOST_PANELS or len(subject.working) > 1)
     blocks: list[Block] = [Text(_introduction(subject))]
     for at, (title, name, output) in enumerate(panels):
-        pictures = _pictures(Answers.of(study, name, output))
+        pictures = _pictures(Answers.of(contents, name, output))
         blocks.append(Fold(title, pictures, is_open=at == 0))
     return [*blocks, *[aside(f"dcv.plot draws these for the other {rest}.")] * bool(rest)]
 
@@ -40,17 +40,17 @@ def weights(subject: Subject) -> list[Block]:
 
 
 def _introduction(subject: Subject) -> str:
-    study, text = subject.study, "A sample's prediction comes from the split that tested it."
-    if study.splits.test_counts.max() > 1:
+    contents, text = subject.contents, "A sample's prediction comes from the split that tested it."
+    if contents.splits.test_counts.max() > 1:
         text += " A sample counts once for each split that tested it."
-    if study.score_weights is not None:
+    if contents.score_weights is not None:
         text += " Counts, rates and means use the samples' weights."
     return text
 
 
 def _pictures(answers: Answers) -> list[Block]:
     kinds, size = [charts.predictions, charts.residuals], None
-    if answers.study.target.has_classes:
+    if answers.contents.target.has_classes:
         kinds = [charts.confusion, charts.roc, charts.calibration]
         size = _THIRD_OF_A_ROW if len(answers.classes) <= 3 else None
     label = distinct([answers.model], 18)[0]  # the panel's title has it in full

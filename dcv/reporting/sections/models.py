@@ -66,9 +66,9 @@ def _columns(subject: Subject) -> list[Column]:
             Column("p", ["", *(_p_value(row.p_value) for row in rows[1:])]),
             Column("Against the best", ["best", *map(_standing, rows[1:])], is_numeric=False),
         ]
-    others = [metric for metric in subject.study.metrics[1:] if subject.can_score(metric)]
+    others = [metric for metric in subject.contents.metrics[1:] if subject.can_score(metric)]
     columns += [_other_metric(subject, metric) for metric in others[:_MOST_OTHER_METRICS]]
-    total = len(subject.study.splits)
+    total = len(subject.contents.splits)
     if (table["splits"] < total).any():
         columns.append(Column("Splits", [f"{row.splits:,} of {total:,}" for row in rows]))
     return columns
@@ -76,7 +76,7 @@ def _columns(subject: Subject) -> list[Column]:
 
 def _other_metric(subject: Subject, metric: Metric) -> Column:
     """The score that a summary by this metric would give."""
-    with suitable_method(subject.study, metric) as method:
+    with suitable_method(subject.contents, metric) as method:
         scores = [method.score(name, method.scored(name)) for name in subject.summary.index]
     return Column(metric.name, list(map(figures(scores[0]), scores)))
 

@@ -16,7 +16,7 @@ _LONGEST_TRACEBACK = 6000
 
 
 def time(subject: Subject) -> list[Block]:
-    table = work_table(subject.study).sort_values("seconds", ascending=False, kind="stable")
+    table = work_table(subject.contents).sort_values("seconds", ascending=False, kind="stable")
     columns = [
         Column("Model", list(table.index), is_numeric=False),
         Column("Time", [duration(seconds) for seconds in table["seconds"]]),
@@ -32,7 +32,7 @@ def time(subject: Subject) -> list[Block]:
 
 def failures(subject: Subject) -> list[Block]:
     by_cause: dict[tuple[str, str], list[tuple[str, Failure]]] = {}
-    for name, record in subject.study.records.items():
+    for name, record in subject.contents.records.items():
         for failure in sorted(record.failures, key=lambda failure: failure.split):
             by_cause.setdefault((failure.kind, failure.message), []).append((name, failure))
     if not by_cause:

@@ -62,7 +62,7 @@ def _correction(subject: Subject, scored: pd.DataFrame) -> str:
     picked = f"Being picked from {len(scored):,} flatters its score"
     if not _is_quick_to_correct(subject, scored.index[0]):
         return f"{picked}; result.best() corrects for that."
-    corrected = best(subject.study, subject.metric, subject.level)
+    corrected = best(subject.contents, subject.metric, subject.level)
     if np.isnan(corrected.score):
         return f"{picked}, by an amount that these results cannot tell."
     written = score_format(scored)
@@ -72,17 +72,17 @@ def _correction(subject: Subject, scored: pd.DataFrame) -> str:
 
 
 def _is_quick_to_correct(subject: Subject, model: str) -> bool:
-    study, metric = subject.study, subject.metric
-    size = len(study.records) * len(study.splits.tests.values)
-    if metric.needs_model or study.target.y is None:
-        is_partition = study.splits.test_counts.max() <= 1
+    contents, metric = subject.contents, subject.metric
+    size = len(contents.records) * len(contents.splits.tests.values)
+    if metric.needs_model or contents.target.y is None:
+        is_partition = contents.splits.test_counts.max() <= 1
         return bool(metric.needs_model and not metric.lacks_code and is_partition)
     if ranks_rows(metric.standard):
         return size <= _QUICK_BY_RANKS and metric.standard in ("roc_auc", "average_precision")
-    if size * study.target.values[:1].size > _QUICK_BY_SUMS:
+    if size * contents.target.values[:1].size > _QUICK_BY_SUMS:
         return False
-    sums = as_sums(study.predictions(model), metric)
-    n_bundles = len(study.records) * Resamples(study.splits.n_samples).n_bundles
+    sums = as_sums(contents.predictions(model), metric)
+    n_bundles = len(contents.records) * Resamples(contents.splits.n_samples).n_bundles
     if sums is None or n_bundles * (sums.terms.shape[1] + _SUMS_TO_START) > _QUICK_TO_RESAMPLE:
         return False
     # Where the sums give no number, as for R² on a constant output, every resample is rescored.
@@ -91,14 +91,14 @@ def _is_quick_to_correct(subject: Subject, model: str) -> bool:
 
 
 def _alerts(subject: Subject) -> list[Block]:
-    study, alerts = subject.study, []
-    records = study.records.values()
-    n_fits = counted(len(records) * len(study.splits), "fit")
-    if study.pilot_of is not None:
-        seconds = pilot_table(study)["core_hours"].sum() * 3600
+    contents, alerts = subject.contents, []
+    records = contents.records.values()
+    n_fits = counted(len(records) * len(contents.splits), "fit")
+    if contents.pilot_of is not None:
+        seconds = pilot_table(contents)["core_hours"].sum() * 3600
         alerts.append(
-            f"This is a pilot, on {len(study.splits):,} of {study.pilot_of:,} splits. The whole "
-            f"job would take about {duration(seconds)} on one core."
+            f"This is a pilot, on {len(contents.splits):,} of {contents.pilot_of:,} splits. "
+            f"The whole job would take about {duration(seconds)} on one core."
         )
     if failed := sum(record.n_failed for record in records):
         alerts.append(f"{failed:,} of {n_fits} failed; see Failures below.")
@@ -106,9 +106,9 @@ def _alerts(subject: Subject) -> list[Block]:
         alerts.append(f"{counted(unscored, 'score')} could not be computed; see Failures below.")
     if waiting := sum(int(np.sum(~record.done)) for record in records) - failed:
         alerts.append(f"The run is unfinished: {waiting:,} of {n_fits} have not been made.")
-    if any("too many pairs" in study.records[name].note for name in stacks(subject)):
+    if any("too many pairs" in contents.records[name].note for name in stacks(subject)):
         alerts.append(
-            f"To assess the stack, the run's splits were merged into {len(study.splits)} folds. "
+            f"To assess the stack, the run's splits were merged into {len(contents.splits)} folds. "
             "Every figure on this page is from those, and can differ from the run's own."
         )
     return [caution(alert) for alert in alerts]

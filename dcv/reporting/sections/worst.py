@@ -10,26 +10,26 @@ from dcv.reporting.answers import Answers, output_names
 from dcv.reporting.blocks import Block, Column, Table, Text, aside
 from dcv.reporting.subject import Subject
 from dcv.reporting.wording import figures, shortened
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 
 _MOST_SAMPLES = 15
 
 
 def worst(subject: Subject) -> list[Block]:
-    study, outputs = subject.study, output_names(subject.study)
+    contents, outputs = subject.contents, output_names(subject.contents)
     model = subject.model(None)
-    everything, name = Answers.of(study, model, 0), shortened(model, 120)
+    everything, name = Answers.of(contents, model, 0), shortened(model, 120)
     places, columns = _worst_predictions(everything, len(outputs))
     if not len(places):
         return [aside(f"{name} predicted every tested sample correctly.")]
     rows = everything.rows[places]
-    cells = [Answers(study, model, c, np.array([r])) for r, c in zip(rows, columns, strict=True)]
+    cells = [Answers(contents, model, c, np.array([r])) for r, c in zip(rows, columns, strict=True)]
     table = [
-        *_whereabouts(study, everything.samples[places]),
+        *_whereabouts(contents, everything.samples[places]),
         *[Column("Output", [outputs[at] for at in columns], False)] * (len(outputs) > 1),
-        *(_of_classes(cells) if study.target.has_classes else _of_numbers(cells)),
+        *(_of_classes(cells) if contents.target.has_classes else _of_numbers(cells)),
     ]
-    return [Text(f"By {name}. {_explanation(study, len(outputs))}"), Table.of(table)]
+    return [Text(f"By {name}. {_explanation(contents, len(outputs))}"), Table.of(table)]
 
 
 def _worst_predictions(answers: Answers, n_outputs: int) -> tuple[IntArray, IntArray]:
@@ -37,7 +37,7 @@ def _worst_predictions(answers: Answers, n_outputs: int) -> tuple[IntArray, IntA
     total, highest = np.zeros((2, len(answers.rows)))
     columns = np.zeros(len(answers.rows), np.intp)
     for output in range(n_outputs):
-        loss = _loss(Answers(answers.study, answers.model, output, answers.rows), n_outputs > 1)
+        loss = _loss(Answers(answers.contents, answers.model, output, answers.rows), n_outputs > 1)
         columns[loss > highest] = output
         total, highest = total + loss, np.maximum(highest, loss)
     means = np.bincount(answers.samples, total) / np.maximum(np.bincount(answers.samples), 1)
@@ -49,7 +49,7 @@ def _worst_predictions(answers: Answers, n_outputs: int) -> tuple[IntArray, IntA
 
 def _loss(answers: Answers, needs_scale: bool) -> FloatArray:
     """Zero if right. A wrong class costs 1, and more the less the true one was believed in."""
-    if not answers.study.target.has_classes:
+    if not answers.contents.target.has_classes:
         scale = (answers.truth.astype(np.float64).std() or 1) if needs_scale else 1
         return np.where(np.isnan(answers.residuals), np.inf, np.abs(answers.residuals) / scale)
     is_wrong = answers.true_codes != answers.predicted_codes
@@ -62,12 +62,14 @@ def _belief_in_truth(answers: Answers) -> FloatArray:
     return answers.by_class("predict_proba")[np.arange(len(answers.rows)), answers.true_codes]
 
 
-def _whereabouts(study: Study, samples: IntArray) -> list[Column]:
+def _whereabouts(contents: ResultContents, samples: IntArray) -> list[Column]:
     columns = [Column("Position", samples.tolist())]
-    if study.index is not None and list(study.index[samples]) != samples.tolist():
-        columns.append(Column(str(study.index.name or "Index"), list(study.index[samples]), False))
-    if study.groups is not None:
-        columns.append(Column("Group", list(study.groups[samples]), False))
+    if contents.index is not None and list(contents.index[samples]) != samples.tolist():
+        columns.append(
+            Column(str(contents.index.name or "Index"), list(contents.index[samples]), False)
+        )
+    if contents.groups is not None:
+        columns.append(Column("Group", list(contents.groups[samples]), False))
     return columns
 
 
@@ -79,18 +81,18 @@ def _of_classes(cells: Sequence[Answers]) -> list[Column]:
     if cells[0].has("predict_proba"):
         beliefs = [f"{_belief_in_truth(cell)[0]:.3f}" for cell in cells]
         columns.append(Column("Probability of the truth", beliefs))
-    if len(cells[0].study.records) > 1:
+    if len(cells[0].contents.records) > 1:
         columns.append(Column("Models wrong", [_models_wrong(cell) for cell in cells]))
     return columns
 
 
 def _models_wrong(cell: Answers) -> str:
     """Of those that have a prediction for this sample on this split."""
-    study = cell.study
-    position = np.searchsorted(study.splits.tests.offsets, cell.rows[0], side="right") - 1
+    contents = cell.contents
+    position = np.searchsorted(contents.splits.tests.offsets, cell.rows[0], side="right") - 1
     said = [
-        Answers(study, name, cell.output, cell.rows).predicted[0]
-        for name, record in study.records.items()
+        Answers(contents, name, cell.output, cell.rows).predicted[0]
+        for name, record in contents.records.items()
         if record.done[position] and "predict" in record.responses
     ]
     return f"{sum(label != cell.truth[0] for label in said):,} of {len(said):,}"
@@ -107,11 +109,11 @@ def _of_numbers(cells: Sequence[Answers]) -> list[Column]:
     return [Column(heading, [line[at] for line in lines]) for at, heading in enumerate(headings)]
 
 
-def _explanation(study: Study, n_outputs: int) -> str:
+def _explanation(contents: ResultContents, n_outputs: int) -> str:
     text = "Positions count from 0. Look here first for mistakes in the data."
     if n_outputs > 1:
-        scaled = "" if study.target.has_classes else ", each in units of its own spread"
+        scaled = "" if contents.target.has_classes else ", each in units of its own spread"
         text += f" Errors are summed over the outputs{scaled}, and the worst output is shown."
-    if study.splits.test_counts.max() > 1:
+    if contents.splits.test_counts.max() > 1:
         text += " A sample is ranked by the mean of its errors, and shown with the worst of them."
     return text

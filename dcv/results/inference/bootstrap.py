@@ -8,7 +8,7 @@ import numpy as np
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray
 from dcv.execution.progress import Progress
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.results.inference.pool import Pool
 from dcv.scoring.metric import Metric
 from dcv.scoring.reweighting import Reweighting
@@ -59,9 +59,9 @@ class Bootstrap:
 
 
 @contextmanager
-def shown_progress(study: Study, n_bootstraps: int) -> Iterator[Progress]:
+def shown_progress(contents: ResultContents, n_bootstraps: int) -> Iterator[Progress]:
     """A display that stays out of sight while the work is quick, or if the run had none."""
-    is_off = study.source is not None and study.source.options.progress is False
+    is_off = contents.inputs is not None and contents.inputs.options.progress is False
     wanted = False if is_off or not n_bootstraps else None
     with closing(Progress(n_bootstraps * N_RESAMPLES, wanted, "resample")) as progress:
         yield progress

@@ -19,19 +19,19 @@ _ACCURACY = Metric.of("accuracy")
 
 def caveats(method: Method) -> list[str]:
     """Those that hold for every model."""
-    study, metric, notes = method.study, method.metric, []
-    if study.pilot_of is not None:
-        notes.append(f"A pilot, on {len(study.splits):,} of {study.pilot_of:,} splits.")
-    if layout.follows_time(study.splits):
+    contents, metric, notes = method.contents, method.metric, []
+    if contents.pilot_of is not None:
+        notes.append(f"A pilot, on {len(contents.splits):,} of {contents.pilot_of:,} splits.")
+    if layout.follows_time(contents.splits):
         notes.append("With time-ordered splits the interval is approximate: it assumes no drift.")
-    elif layout.cuts_groups(study):
+    elif layout.cuts_groups(contents):
         notes.append(
             "The splits put rows of one group in both training and test, so the scores do not "
             "hold for new groups: pass a number or a group splitter as cv."
         )
-    if isinstance(method, Pooled) and layout.pools_ranks(study, metric):
+    if isinstance(method, Pooled) and layout.pools_ranks(contents, metric):
         notes.append(layout.POOLED_RANKS)
-    if metric.needs_model and study.splits.tests.sizes.min() == 1:
+    if metric.needs_model and contents.splits.tests.sizes.min() == 1:
         notes.append(
             "This scorer takes the model, so it cannot be pooled, and on one row it may mean "
             "little. Name a metric or use make_scorer."
@@ -47,12 +47,12 @@ def caveats_of(method: Method, model: str) -> list[str]:
 
 
 def _of_tilted_classes(method: Method, model: str) -> list[str]:
-    study = method.study
-    is_pooled = isinstance(method, Pooled) and len(study.splits) > 1
-    if not (is_pooled and study.target.is_single_label):
+    contents = method.contents
+    is_pooled = isinstance(method, Pooled) and len(contents.splits) > 1
+    if not (is_pooled and contents.target.is_single_label):
         return []
     predictions = method.pool.predictions(model, _ACCURACY, method.scored(model))
-    if not predictions.score(_ACCURACY).values[0] < 1 / len(study.target.classes):
+    if not predictions.score(_ACCURACY).values[0] < 1 / len(contents.target.classes):
         return []
     return [
         "Worse than guessing, perhaps only because leaving rows out makes their class rarer in "
@@ -75,7 +75,7 @@ def _of_long_tail(method: Method, model: str) -> list[str]:
 
 
 def _of_rare_class(method: Method) -> list[str]:
-    target, name = method.study.target, method.metric.standard
+    target, name = method.contents.target, method.metric.standard
     if not (target.is_single_label and name) or is_mean_of_rows(name):
         return []
     sizes = np.bincount(target.codes[np.flatnonzero(np.bincount(method.pool.samples))])

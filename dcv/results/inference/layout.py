@@ -8,7 +8,7 @@ import pandas as pd
 from dcv.core.arrays import BoolArray, IntArray
 from dcv.core.errors import warn
 from dcv.core.splits import Splits
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.scoring.formulas import is_mean_of_rows, is_undefined_on_one_row, ranks_rows
 from dcv.scoring.metric import Metric
 
@@ -21,10 +21,12 @@ POOLED_RANKS = (
 )
 
 
-def tried(study: Study) -> BoolArray:
+def tried(contents: ResultContents) -> BoolArray:
     """The splits that some model was run on. A pilot or an interrupted run has others."""
-    records = study.records.values()
-    failed = np.isin(study.splits.numbers, [f.split for record in records for f in record.failures])
+    records = contents.records.values()
+    failed = np.isin(
+        contents.splits.numbers, [f.split for record in records for f in record.failures]
+    )
     return np.asarray(failed | np.logical_or.reduce([record.done for record in records]))
 
 
@@ -37,9 +39,9 @@ def follows_time(splits: Splits) -> bool:
     return len(splits) > 1 and splits.is_time_ordered
 
 
-def independent_units(study: Study) -> tuple[str, IntArray]:
+def independent_units(contents: ResultContents) -> tuple[str, IntArray]:
     """What counts as one observation, and the one that each sample belongs to."""
-    splits, groups = study.splits, _whole_groups(study)
+    splits, groups = contents.splits, _whole_groups(contents)
     if groups is not None:
         return "group", groups
     if follows_time(splits):
@@ -58,55 +60,59 @@ def tests_whole(splits: Splits, codes: IntArray) -> bool:
     return bool(np.all(counts >= sizes[found % len(sizes)]))
 
 
-def cuts_groups(study: Study) -> bool:
+def cuts_groups(contents: ResultContents) -> bool:
     """Whether some split trains on a group that it tests."""
-    if study.groups is None or study.groups.size != study.splits.n_samples:
+    if contents.groups is None or contents.groups.size != contents.splits.n_samples:
         return False
-    codes = pd.factorize(study.groups.ravel(), use_na_sentinel=False)[0]
-    if study.splits.trains_on_the_rest:
-        return not tests_whole(study.splits, codes)
-    return any(np.isin(codes[test], codes[train]).any() for train, test in study.splits)
+    codes = pd.factorize(contents.groups.ravel(), use_na_sentinel=False)[0]
+    if contents.splits.trains_on_the_rest:
+        return not tests_whole(contents.splits, codes)
+    return any(np.isin(codes[test], codes[train]).any() for train, test in contents.splits)
 
 
-def must_pool(study: Study, metric: Metric) -> bool:
+def must_pool(contents: ResultContents, metric: Metric) -> bool:
     """Whether the splits' own scores are too few, or their test sets too small, to average."""
     if metric.needs_model and not metric.lacks_code:
         return False
-    return np.count_nonzero(tried(study)) == 1 or _are_too_small(study, metric)
+    return np.count_nonzero(tried(contents)) == 1 or _are_too_small(contents, metric)
 
 
-def pools_ranks(study: Study, metric: Metric) -> bool:
+def pools_ranks(contents: ResultContents, metric: Metric) -> bool:
     """Whether pooling ranks the answers of models that were trained on different class shares."""
-    return ranks_rows(metric.standard) and len(study.splits) > 1 and _are_too_small(study, metric)
+    return (
+        ranks_rows(metric.standard)
+        and len(contents.splits) > 1
+        and _are_too_small(contents, metric)
+    )
 
 
-def warn_of_pooled_ranks(study: Study, metric: Metric) -> None:
-    if pools_ranks(study, metric):
+def warn_of_pooled_ranks(contents: ResultContents, metric: Metric) -> None:
+    if pools_ranks(contents, metric):
         warn(POOLED_RANKS)
 
 
-def _whole_groups(study: Study) -> IntArray | None:
+def _whole_groups(contents: ResultContents) -> IntArray | None:
     """The groups as codes, if the splits keep them whole."""
-    if study.groups is None or study.groups.size != study.splits.n_samples:
+    if contents.groups is None or contents.groups.size != contents.splits.n_samples:
         return None
-    codes: IntArray = pd.factorize(study.groups.ravel(), use_na_sentinel=False)[0]
-    return codes if tests_whole(study.splits, codes) else None
+    codes: IntArray = pd.factorize(contents.groups.ravel(), use_na_sentinel=False)[0]
+    return codes if tests_whole(contents.splits, codes) else None
 
 
-def _are_too_small(study: Study, metric: Metric) -> bool:
-    splits, groups = study.splits, _whole_groups(study)
+def _are_too_small(contents: ResultContents, metric: Metric) -> bool:
+    splits, groups = contents.splits, _whole_groups(contents)
     sizes = splits.tests.sizes
     if sizes.max() == 1 or (groups is not None and _kinds_per_split(splits, groups).max() == 1):
         return True
     if is_mean_of_rows(metric.standard):
         return False
     is_tiny = sizes.min() == 1 or np.median(sizes) < _FEWEST_ROWS_FOR_A_SCORE
-    return bool(is_tiny) or _lack_variety(study, metric)
+    return bool(is_tiny) or _lack_variety(contents, metric)
 
 
-def _lack_variety(study: Study, metric: Metric) -> bool:
+def _lack_variety(contents: ResultContents, metric: Metric) -> bool:
     """Whether a test set lacks the different values of y that the metric compares."""
-    target, splits = study.target, study.splits
+    target, splits = contents.target, contents.splits
     if target.is_single_label and metric.standard:
         needed = len(target.classes) if ranks_rows(metric.standard) else 2
         return bool(_kinds_per_split(splits, target.codes).min() < needed)

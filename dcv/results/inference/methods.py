@@ -15,7 +15,7 @@ import pandas as pd
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray
 from dcv.execution.progress import Progress
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.results.inference import layout
 from dcv.results.inference.bootstrap import N_RESAMPLES, Bootstrap, shown_progress
 from dcv.results.inference.intervals import (
@@ -41,8 +41,8 @@ class Method(ABC):
     name: str
     pool: Pool
 
-    def __init__(self, study: Study, metric: Metric, split_of: IntArray) -> None:
-        self.study, self.metric, self._split_of = study, metric, split_of
+    def __init__(self, contents: ResultContents, metric: Metric, split_of: IntArray) -> None:
+        self.contents, self.metric, self._split_of = contents, metric, split_of
         self._known: dict[tuple[Any, ...], Any] = {}
 
     def scored(self, model: str) -> BoolArray:
@@ -96,7 +96,7 @@ class Method(ABC):
 
     def _widened(self, estimate: Estimate, kept: BoolArray, level: float) -> Estimate:
         """An AUC or F1 of 1, or of 0, proves no more than that record on the rarest class."""
-        target = self.study.target
+        target = self.contents.target
         is_share = target.is_single_label and range_of(self.metric.standard) == (0, 1)
         if not (is_share and np.isclose(estimate.value, [0, 1]).any()):
             return estimate.noting(_NO_SPREAD)
@@ -119,17 +119,17 @@ class OverSplits(Method):
 
     name = "corrected t"
 
-    def __init__(self, study: Study, metric: Metric) -> None:
-        super().__init__(study, metric, np.arange(len(study.splits)))
+    def __init__(self, contents: ResultContents, metric: Metric) -> None:
+        super().__init__(contents, metric, np.arange(len(contents.splits)))
 
     def by_split(self, model: str) -> FloatArray:
         return self._remembered(self._by_split, model)
 
     def _by_split(self, model: str) -> FloatArray:
-        return split_scores(self.study, model, self.metric)
+        return split_scores(self.contents, model, self.metric)
 
     def _scored(self, model: str) -> BoolArray:
-        return np.asarray(np.isfinite(self.by_split(model)) & self.study.records[model].done)
+        return np.asarray(np.isfinite(self.by_split(model)) & self.contents.records[model].done)
 
     def _score(self, model: str, kept: BoolArray) -> float:
         return float(self.by_split(model)[kept].mean())
@@ -147,7 +147,7 @@ class OverSplits(Method):
             return pooled._checked(models, self._entries(kept), level).moved_to(value)
         if count == 1:
             return Estimate(value).noting("One split's score gives no interval.")
-        splits = self.study.splits
+        splits = self.contents.splits
         ratio = splits.tests.sizes[kept].mean() / splits.train_sizes[kept].mean()
         return student(value, deviation * float(np.sqrt(1 / count + ratio)), count - 1, level)
 
@@ -156,7 +156,7 @@ class OverSplits(Method):
 
         Folds that differ in size by a row do not tie exactly, even on the same number of errors.
         """
-        sizes = self.study.splits.tests.sizes[kept]
+        sizes = self.contents.splits.tests.sizes[kept]
         return 0.5 / float(sizes.mean() * np.sqrt(len(sizes))) if self._counts_labels else 0.0
 
     def _pooled_for(self, models: Sequence[str]) -> "Pooled | None":
@@ -167,14 +167,14 @@ class OverSplits(Method):
     @property
     def _counts_labels(self) -> bool:
         is_of_labels = self.metric.standard is not None and self.metric.methods == ("predict",)
-        return is_of_labels and self.study.target.is_single_label
+        return is_of_labels and self.contents.target.is_single_label
 
     def _entries(self, kept: BoolArray) -> BoolArray:
         return kept[self.pool.split_of]
 
     @cached_property
     def pool(self) -> Pool:  # type: ignore[override]
-        return Pool.of(self.study)
+        return Pool.of(self.contents)
 
     @cached_property
     def _over_rows(self) -> "OverRows":
@@ -191,7 +191,7 @@ class Pooled(Method):
     _error_from: str
 
     def __init__(self, pool: Pool, metric: Metric) -> None:
-        super().__init__(pool.study, metric, pool.split_of)
+        super().__init__(pool.contents, metric, pool.split_of)
         self.pool = pool
         self.name = self._named(self._error_from)
 
@@ -231,7 +231,7 @@ class Pooled(Method):
 
     def _weights(self, kept: BoolArray) -> FloatArray:
         """They sum to 1."""
-        weights, samples = self.study.score_weights, self.pool.samples[kept]
+        weights, samples = self.contents.score_weights, self.pool.samples[kept]
         weights = np.ones(len(samples)) if weights is None else weights[samples]
         return np.asarray(weights / weights.sum())
 
@@ -291,15 +291,15 @@ def contrast(parts: Sequence[Any]) -> Any:
 
 def pooled_method(pool: Pool, metric: Metric, progress: Progress) -> Pooled:
     rows = OverRows(pool, metric)
-    return rows if rows.applies_to(pool.study.records) else OverResamples(pool, metric, progress)
+    return rows if rows.applies_to(pool.contents.records) else OverResamples(pool, metric, progress)
 
 
 @contextmanager
-def suitable_method(study: Study, metric: Metric) -> Iterator[Method]:
-    if not layout.must_pool(study, metric):
-        yield OverSplits(study, metric)
+def suitable_method(contents: ResultContents, metric: Metric) -> Iterator[Method]:
+    if not layout.must_pool(contents, metric):
+        yield OverSplits(contents, metric)
         return
     check_replayable(metric)
-    layout.warn_of_pooled_ranks(study, metric)
-    with shown_progress(study, len(study.records)) as progress:
-        yield pooled_method(Pool.of(study), metric, progress)
+    layout.warn_of_pooled_ranks(contents, metric)
+    with shown_progress(contents, len(contents.records)) as progress:
+        yield pooled_method(Pool.of(contents), metric, progress)

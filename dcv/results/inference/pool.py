@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from dcv.core.arrays import BoolArray, IntArray, Ragged
-from dcv.results.contents import Study
+from dcv.results.contents import ResultContents
 from dcv.results.inference import layout
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
@@ -17,7 +17,7 @@ from dcv.scoring.predictions import Predictions
 class Pool:
     """Arrays have an entry for each (split, sample) in the pool."""
 
-    study: Study
+    contents: ResultContents
     rows: IntArray
     """Places in ``splits.tests.values``, and so in the responses."""
     split_of: IntArray
@@ -28,20 +28,20 @@ class Pool:
     """What the variance is multiplied by because the tested rows also trained the models."""
 
     @classmethod
-    def of(cls, study: Study) -> Self:
+    def of(cls, contents: ResultContents) -> Self:
         """Every split that some model was run on."""
-        splits = study.splits
-        rows = splits.tests.places(np.flatnonzero(layout.tried(study)))
+        splits = contents.splits
+        rows = splits.tests.places(np.flatnonzero(layout.tried(contents)))
         samples = splits.tests.values[rows]
-        unit_name, units = layout.independent_units(study)
+        unit_name, units = layout.independent_units(contents)
         n_tested = np.count_nonzero(np.bincount(samples))
         inflation = float(1 + n_tested / splits.train_sizes.mean())
         split_of = layout.split_of_rows(splits)[rows]
-        return cls(study, rows, split_of, _renumbered(units[samples]), unit_name, inflation)
+        return cls(contents, rows, split_of, _renumbered(units[samples]), unit_name, inflation)
 
     @cached_property
     def samples(self) -> IntArray:
-        return self.study.splits.tests.values[self.rows]
+        return self.contents.splits.tests.values[self.rows]
 
     @cached_property
     def n_units(self) -> int:
@@ -62,7 +62,7 @@ class Pool:
 
     def answered(self, name: str, metric: Metric) -> BoolArray:
         """The entries of the splits on which the model gave numbers for the metric to use."""
-        record = self.study.records[name]
+        record = self.contents.records[name]
         kept = record.done[self.split_of]
         response = record.responses.get(metric.method_among(record.responses.__contains__) or "")
         if response is not None and response.dtype.kind == "f":
@@ -71,9 +71,9 @@ class Pool:
         return kept
 
     def predictions(self, name: str, metric: Metric, kept: BoolArray) -> Predictions:
-        rows, responses = self.rows[kept], self.study.records[name].responses
+        rows, responses = self.rows[kept], self.contents.records[name].responses
         needed = {key: responses[key][rows] for key in metric.methods if key in responses}
-        return Predictions(self.study.target, Ragged.of([self.samples[kept]]), needed)
+        return Predictions(self.contents.target, Ragged.of([self.samples[kept]]), needed)
 
 
 def _renumbered(codes: IntArray) -> IntArray:

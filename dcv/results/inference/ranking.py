@@ -8,7 +8,7 @@ from dcv.results.inference.methods import Method
 def ranked(method: Method) -> list[str]:
     """Best first: the complete models, then those with gaps, then those without a score."""
     complete = complete_models(method)
-    rest = [model for model in method.study.records if model not in complete]
+    rest = [model for model in method.contents.records if model not in complete]
     partial = [model for model in rest if method.scored(model).any()]
     unscored = [model for model in rest if model not in partial]
     return [*_in_order(method, complete), *_in_order(method, partial), *unscored]
@@ -16,7 +16,7 @@ def ranked(method: Method) -> list[str]:
 
 def complete_models(method: Method) -> list[str]:
     """Those that have a score wherever any model has one."""
-    masks = {model: method.scored(model) for model in method.study.records}
+    masks = {model: method.scored(model) for model in method.contents.records}
     anywhere = np.logical_or.reduce(list(masks.values()))
     return [model for model, kept in masks.items() if kept.any() and np.all(kept == anywhere)]
 
