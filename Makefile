@@ -3,7 +3,7 @@ BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-slow lint benchmark
 
 $(RUNNABLE): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -25,9 +25,12 @@ demo: $(RUNNABLE)
 		--models baseline,linear,ridge,knn,tree --report build/demo/report.html
 
 # Two processes share the tests; their native thread pools would otherwise fight for the cores.
-test: $(INSTALLED)
+test: MARKED := not slow
+test-slow: MARKED := slow
+test test-slow: $(INSTALLED)
 	$(BIN)/python -m compileall -q dcv tests
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ONLY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m '$(MARKED)' \
+		--numprocesses 2 --dist loadfile --no-loadscope-reorder $(ONLY)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.clusters import CommandLineCluster
 
+pytest_plugins = ["pytester", "tests.skips"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )

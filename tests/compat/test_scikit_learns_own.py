@@ -70,6 +70,7 @@ def outcomes_on_dcv(directory):
     return json.loads(outcomes.read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not sklearn.__version__.startswith("1.9."), reason="the list is for 1.9")
 def test_all_pass_but_the_listed_differences(tmp_path):
     outcomes = outcomes_on_dcv(tmp_path)

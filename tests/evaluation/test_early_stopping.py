@@ -124,7 +124,7 @@ def test_a_class_of_one_sample_does_not_stop_the_fit(X, y_binary):
         assert model.fit(X, y_binary).predict_proba(X).shape == (60, len(model.classes_))
 
 
-@pytest.mark.skipif(has_scikit_learn("1.7"), reason="it takes validation rows")
+@pytest.mark.skipif(has_scikit_learn("1.7"), reason="needs a scikit-learn before 1.7")
 def test_an_old_histogram_booster_is_refused(X, y_real):
     with pytest.raises(TypeError, match="from scikit-learn 1.7 on"):
         dcv.EarlyStopping(HistGradientBoostingRegressor()).fit(X, y_real)

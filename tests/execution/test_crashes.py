@@ -17,6 +17,8 @@ from tests.execution.faulty import (
 )
 from tests.learners import logged_fits
 
+pytestmark = pytest.mark.slow
+
 KINDS = {
     "segfault": "crash",
     "os._exit": "exit",

@@ -112,6 +112,7 @@ def test_the_repl(start):
 
 
 @pytest.mark.parametrize("options", ["dict(n_jobs=2)", "dict(n_jobs=1, timeout=600)"])
+@pytest.mark.slow
 def test_ctrl_c_ends_hung_fits_and_a_killed_driver_leaves_nothing(start, log, options):
     driver = start("-c", HANGING, str(log), options)
     wait_until(lambda: logged_fits(log))

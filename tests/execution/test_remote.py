@@ -176,6 +176,7 @@ def test_runs_at_once_keep_apart_and_leave_nothing(remote, client, gate, log):
     wait_until(lambda: is_clean(client))
 
 
+@pytest.mark.slow
 def test_a_run_that_raises_leaves_nothing_not_even_a_hung_fit(client):
     models = [Faulty("sleep", [0]), Mean(seconds=2, fail_without=0)]
     with pytest.raises(ArithmeticError):
@@ -183,6 +184,7 @@ def test_a_run_that_raises_leaves_nothing_not_even_a_hung_fit(client):
     wait_until(lambda: is_clean(client))
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_the_cluster_usable(client, gate, log):
     def interrupt():
         wait_until(lambda: logged_fits(log))

@@ -12,6 +12,8 @@ from tests.clusters import wait_until
 from tests.execution.faulty import Faulty, SlowStep, assert_undisturbed, failed, leave_one_out
 from tests.learners import logged_fits
 
+pytestmark = pytest.mark.slow
+
 
 def test_hung_fits_are_ended(place, log):
     models = {"asleep": Faulty("sleep", [2]), "holds the GIL": Faulty("gil", [9], log=log)}

@@ -15,6 +15,8 @@ from tests.clusters import kill_tree, wait_until
 from tests.execution.faulty import Faulty, assert_undisturbed, in_thread, is_running, leave_one_out
 from tests.learners import Mean, logged_fits
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 240
 
 

@@ -13,6 +13,8 @@ from tests.learners import logged_fits
 from tests.recipes import gated
 from tests.recipes.hosts import RECIPES, private_network
 
+pytestmark = pytest.mark.slow
+
 # This client trusts the scheduler, so only the scheduler can refuse.
 ASK_IDENTITY = """
 import asyncio, ssl, sys

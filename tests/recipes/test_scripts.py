@@ -10,9 +10,12 @@ import yaml
 from tests.clusters import ROOT
 from tests.recipes.hosts import RECIPES
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or not shutil.which("openssl"), reason="needs Linux and openssl"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        sys.platform != "linux" or not shutil.which("openssl"), reason="needs Linux and openssl"
+    ),
+]
 ADDRESS = "tls://127.0.0.1:1"
 
 

@@ -12,11 +12,14 @@ from tests.recipes import gated
 from tests.recipes.hosts import private_network
 from tests.recipes.slurm import Slurm
 
-pytestmark = pytest.mark.skipif(
-    not importlib.util.find_spec("dask_jobqueue")
-    or not all(map(shutil.which, ["slurmctld", "slurmd", "sbatch", "munged"])),
-    reason="needs dask-jobqueue, SLURM and munge",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not importlib.util.find_spec("dask_jobqueue")
+        or not all(map(shutil.which, ["slurmctld", "slurmd", "sbatch", "munged"])),
+        reason="needs dask-jobqueue, SLURM and munge",
+    ),
+]
 
 
 @pytest.fixture

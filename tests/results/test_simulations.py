@@ -5,6 +5,8 @@ import pytest
 from benchmarks import coverage
 from benchmarks._worlds import World
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("world", "metrics"),

@@ -71,6 +71,7 @@ def kill_drivers(store, times):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_kills_at_random_moments_never_damage_the_file(store):
     script = f"from {__name__} import *; kill_drivers({str(store)!r}, 40)"
     killed_in_mid_write = int(output_of(python("-c", script, OPENBLAS_NUM_THREADS="1")))
