@@ -73,7 +73,11 @@ class Case:
 
     def checked(self, slots=1):
         """The shared run, which has given all that separate fits give."""
-        shared, separate = self.shared(slots), self.separate()
+        shared = self.shared(slots)
+        self.assert_equal(shared, self.separate())
+        return shared
+
+    def assert_equal(self, shared, separate):
         assert shared.failures == separate.failures
         assert shared.warnings == separate.warnings
         found, expected = self._values(shared), self._values(separate)
@@ -83,7 +87,6 @@ class Case:
         least = 1e-2 + (1e-6 * np.abs(target.values).max() if target.task == "regression" else 0)
         for key, value in expected.items():
             _assert_equal_up_to_rounding(found[key], value, least, key)
-        return shared
 
     def _run(self, methods):
         jobs = [Job(method, self.round) for method, _ in methods]

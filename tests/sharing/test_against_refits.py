@@ -2,8 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import pytest
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.cross_decomposition import PLSRegression
@@ -27,7 +26,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from dcv.core.splits import Splits
 from dcv.fitting.job import Outputs
-from tests.sharing.harness import Case
+from dcv.sharing.families import FAMILIES
+from tests.sharing.harness import Case, classification, counting, regression
 
 RIDGE = {"fit_intercept": [True, False], "solver": ["auto", "svd", "lsqr"]}
 NEIGHBORS = {
@@ -41,20 +41,36 @@ BALANCED = {"class_weight": [None, "balanced"]}
 ALPHAS = [-1.0, 0, 1e-10, 1e-4, 0.1, 1, 1.0, 30.0, 1e8]
 COUNTS = [0, 1, 2, 3, 4, 6, 9]
 
-GRIDS = [
-    (Ridge, "alpha", ALPHAS, RIDGE),
-    (RidgeClassifier, "alpha", ALPHAS, RIDGE | BALANCED),
-    (KNeighborsClassifier, "n_neighbors", [*COUNTS, 100], NEIGHBORS),
-    (KNeighborsRegressor, "n_neighbors", [*COUNTS, 100], NEIGHBORS),
-    (RandomForestClassifier, "n_estimators", COUNTS, FOREST | BALANCED),
-    (RandomForestRegressor, "n_estimators", COUNTS, FOREST),
-    (ExtraTreesClassifier, "n_estimators", COUNTS, FOREST),
-    (ExtraTreesRegressor, "n_estimators", COUNTS, FOREST),
-    (GradientBoostingClassifier, "n_estimators", COUNTS, BOOSTING),
-    (GradientBoostingRegressor, "n_estimators", COUNTS, BOOSTING),
-    (PLSRegression, "n_components", [*COUNTS, 15], {"scale": [True, False]}),
-    (PCA, "n_components", [*COUNTS, 0.5], {"whiten": [False, True], "copy": [True, False]}),
-]
+GRIDS = {
+    Ridge: ("alpha", ALPHAS, RIDGE),
+    RidgeClassifier: ("alpha", ALPHAS, RIDGE | BALANCED),
+    KNeighborsClassifier: ("n_neighbors", [*COUNTS, 100], NEIGHBORS),
+    KNeighborsRegressor: ("n_neighbors", [*COUNTS, 100], NEIGHBORS),
+    RandomForestClassifier: ("n_estimators", COUNTS, FOREST | BALANCED),
+    RandomForestRegressor: ("n_estimators", COUNTS, FOREST),
+    ExtraTreesClassifier: ("n_estimators", COUNTS, FOREST),
+    ExtraTreesRegressor: ("n_estimators", COUNTS, FOREST),
+    GradientBoostingClassifier: ("n_estimators", COUNTS, BOOSTING),
+    GradientBoostingRegressor: ("n_estimators", COUNTS, BOOSTING),
+    PLSRegression: ("n_components", [*COUNTS, 15], {"scale": [True, False]}),
+    PCA: ("n_components", [*COUNTS, 0.5], {"whiten": [False, True], "copy": [True, False]}),
+}
+# The share of its fits that each family saves on these cases, less a margin for other machines.
+# A family that gives up, or raises, falls back to right answers: only this shows it.
+SAVED = {
+    Ridge: 0.65,
+    RidgeClassifier: 0.23,
+    KNeighborsClassifier: 0.17,
+    KNeighborsRegressor: 0.04,
+    RandomForestClassifier: 0.45,
+    RandomForestRegressor: 0.54,
+    ExtraTreesClassifier: 0.48,
+    ExtraTreesRegressor: 0.48,
+    GradientBoostingClassifier: 0.2,
+    GradientBoostingRegressor: 0.09,
+    PLSRegression: 0.04,
+    PCA: 0.11,
+}
 PREFIXES = [
     [],
     [],
@@ -92,33 +108,32 @@ CONTAINERS = [
 ]
 
 
-def _target(draw, rng, signal, has_classes):
+def _pick(rng, choices):
+    return choices[rng.integers(len(choices))]
+
+
+def _target(rng, signal, has_classes):
     if not has_classes:
         forms = [signal, np.round(signal).astype(int), signal.astype(np.float32), signal + 1e9]
         columns = np.column_stack([signal, rng.normal(size=len(signal))])
-        return draw(st.sampled_from([*forms, pd.Series(signal), columns, columns[:, :1]]))
-    codes = np.digitize(signal, draw(st.sampled_from([[0], [-0.7, 0.7]])))
-    if draw(st.booleans()):
+        return _pick(rng, [*forms, pd.Series(signal), columns, columns[:, :1]])
+    codes = np.digitize(signal, _pick(rng, [[0], [-0.7, 0.7]]))
+    if rng.random() < 0.5:
         codes[0] = 3  # a class of one sample
     names = np.array(["b", "a", "ccc", "dd"])[codes]
     columns = np.column_stack([codes > 0, signal > 0.5]).astype(int)
-    return draw(st.sampled_from([codes, names, pd.Series(names), codes * 2.0, codes > 0, columns]))
+    return _pick(rng, [codes, names, pd.Series(names), codes * 2.0, codes > 0, columns])
 
 
-def _models(draw):
-    kind, parameter, values, others = draw(st.sampled_from(GRIDS))
-    base = kind(**{name: draw(st.sampled_from(choices)) for name, choices in others.items()})
-    before, after = draw(st.sampled_from(PREFIXES)), []
+def _models(kind, rng):
+    parameter, values, others = GRIDS[kind]
+    base = kind(**{name: _pick(rng, choices) for name, choices in others.items()})
+    before, after = _pick(rng, PREFIXES), []
     if kind is PCA:
-        finals = [
-            DecisionTreeClassifier(),
-            DecisionTreeRegressor(),
-            KNeighborsClassifier(3),
-            Ridge(),
-        ]
-        after = [draw(st.sampled_from(finals))]
-    chosen = draw(st.lists(st.sampled_from(values), min_size=3, max_size=5, unique_by=repr))
-    if parameter == "alpha" and draw(st.booleans()):
+        trees = [DecisionTreeClassifier(), DecisionTreeRegressor()]
+        after = [_pick(rng, [*trees, KNeighborsClassifier(3), Ridge()])]
+    chosen = [values[at] for at in rng.choice(len(values), rng.integers(3, 6), replace=False)]
+    if parameter == "alpha" and rng.random() < 0.5:
         chosen += list(np.logspace(-6, 3, 10))  # enough for an eigendecomposition to pay
     for value in chosen:
         steps = [*before, clone(base).set_params(**{parameter: value}), *after]
@@ -126,24 +141,52 @@ def _models(draw):
         yield Pipeline(named) if len(steps) > 1 else steps[0]
 
 
-@st.composite
-def cases(draw):
-    models, rng = list(_models(draw)), np.random.default_rng(draw(st.integers(0, 1000)))
-    rows, columns = draw(st.sampled_from([(36, 4), (24, 30), (60, 3), (45, 17)]))
+def make_case(kind, seed):
+    rng = np.random.default_rng([seed, *kind.__name__.encode()])
+    models = list(_models(kind, rng))
+    rows, columns = _pick(rng, [(36, 4), (24, 30), (60, 3), (45, 17)])
     X = rng.normal(size=(rows, columns))
-    y = _target(draw, rng, X[:, 0] + rng.normal(size=rows) / 2, is_classifier(models[0]))
-    for name in draw(st.lists(st.sampled_from(list(HARDSHIPS)), max_size=2)):
+    y = _target(rng, X[:, 0] + rng.normal(size=rows) / 2, is_classifier(models[0]))
+    for name in rng.choice(list(HARDSHIPS), seed % 3):
         X = HARDSHIPS[name](X)
-    X = draw(st.sampled_from(CONTAINERS))(X)
+    X = _pick(rng, CONTAINERS)(X)
     name = "last__sample_weight" if isinstance(models[0], Pipeline) else "sample_weight"
-    params = draw(st.sampled_from([None, None, None, {name: rng.integers(0, 4, rows)}]))
-    splits = Splits.of(draw(st.sampled_from([KFold(3), LeaveOneOut()])).split(X), rows)
-    splits = splits.take(slice(3)).shortened(draw(st.sampled_from([None, None, 14])))
-    outputs = Outputs(responses=True, new=draw(st.booleans()))
+    params = _pick(rng, [None, None, None, {name: rng.integers(0, 4, rows)}])
+    splits = Splits.of(_pick(rng, [KFold(3), LeaveOneOut()]).split(X), rows)
+    splits = splits.take(slice(3)).shortened(_pick(rng, [None, None, 14]))
+    outputs = Outputs(responses=True, new=rng.random() < 0.5)
     return Case(models, X, y, outputs, cv=splits, params=params, X_new=X[:7])
 
 
-@settings(max_examples=80)
-@given(cases())
-def test_shared_work_equals_separate_fits(case):
-    case.checked()
+def _counting_fits(kind):
+    return counting(kind, "fit_transform" if kind is PCA else "fit")
+
+
+def test_every_estimator_with_a_path_is_tried():
+    assert set(GRIDS) == set(SAVED) == set(FAMILIES)
+
+
+@pytest.mark.parametrize("kind", GRIDS, ids=lambda kind: kind.__name__)
+def test_shared_work_equals_separate_fits_and_saves_its_share_of_them(kind):
+    n_separate = n_saved = 0
+    for seed in range(6 if GRIDS[kind][0] in ("alpha", "n_estimators") else 16):
+        case = make_case(kind, seed)
+        with _counting_fits(kind) as shared:
+            found = case.shared()
+        with _counting_fits(kind) as separate:
+            expected = case.separate()
+        case.assert_equal(found, expected)
+        n_separate += separate["calls"]
+        n_saved += separate["calls"] - shared["calls"]
+    assert n_saved / n_separate >= SAVED[kind]
+
+
+@pytest.mark.parametrize("kind", GRIDS, ids=lambda kind: kind.__name__)
+def test_on_plain_data_a_grid_takes_one_fit_a_split_and_one_to_check(kind):
+    models = [kind(**{GRIDS[kind][0]: value}) for value in (1, 2, 3, 4)]
+    if kind is PCA:
+        models = [Pipeline([("pca", pca), ("last", Ridge())]) for pca in models]
+    X, y = classification() if is_classifier(models[0]) else regression()
+    with _counting_fits(kind) as counter:
+        Case(models, X, y, cv=3).shared()
+    assert counter["calls"] == 3 + 1

@@ -2,10 +2,28 @@
 
 import numpy as np
 import pytest
+from sklearn.base import is_classifier
+from sklearn.model_selection import LeaveOneOut
 
 from dcv.shortcuts.families import FAMILY_OF
 from tests.shortcuts.harness import assert_like_refits, refit
 from tests.shortcuts.hostile import DAMAGES, PARAMETERS, make_case
+
+# The share of the splits that each family answers on these cases, less a margin for other machines.
+# A family that gives up, or raises, falls back to right answers: only this shows it.
+ANSWERED = {
+    "DummyClassifier": 0.9,
+    "DummyRegressor": 0.68,
+    "GaussianNB": 0.74,
+    "KernelRidge": 0.16,
+    "KNeighborsClassifier": 0.72,
+    "KNeighborsRegressor": 0.67,
+    "LinearDiscriminantAnalysis": 0.52,
+    "LinearRegression": 0.45,
+    "LogisticRegression": 0.56,
+    "Ridge": 0.59,
+    "RidgeClassifier": 0.58,
+}
 
 
 def test_every_estimator_with_a_shortcut_is_tried():
@@ -13,7 +31,7 @@ def test_every_estimator_with_a_shortcut_is_tried():
 
 
 def check(kind, damage, seed):
-    """Odd seeds add a second damage. Returns whether the shortcut answered for any split."""
+    """Odd seeds add a second damage. Returns how many splits were answered, and of how many."""
     rng = np.random.default_rng([seed, *f"{kind.__name__} {damage}".encode()])
     case = make_case(kind, [damage, *rng.choice(list(DAMAGES), seed % 2)], rng)
     run = assert_like_refits(case.estimator, case.X, case.y, case.pairs, case.params)
@@ -23,10 +41,17 @@ def check(kind, damage, seed):
         with pytest.raises(Exception, match=".") as raised:
             refit(case.estimator, case.X, case.y, *case.pairs[split], case.params)
         assert run.failures[split].startswith(raised.type.__name__)
-    return bool(run.by_shortcut)
+    return len(run.by_shortcut), len(run.responses)
 
 
 @pytest.mark.parametrize("kind", PARAMETERS, ids=lambda kind: kind.__name__)
 def test_a_shortcut_gives_what_refits_give(kind):
-    answered = [check(kind, damage, seed) for damage in DAMAGES for seed in range(2)]
-    assert sum(answered) >= len(answered) // 5
+    counts = [check(kind, damage, seed) for damage in DAMAGES for seed in range(2)]
+    n_answered, n_splits = np.sum(counts, axis=0)
+    assert n_answered / n_splits >= ANSWERED[kind.__name__]
+
+
+@pytest.mark.parametrize("kind", PARAMETERS, ids=lambda kind: kind.__name__)
+def test_on_plain_data_a_shortcut_answers_every_split(kind, X, y_real, y_binary):
+    X, y = X[:24], (y_binary if is_classifier(kind()) else y_real)[:24]
+    assert len(assert_like_refits(kind(), X, y, LeaveOneOut().split(X)).by_shortcut) == len(X)
