@@ -15,6 +15,7 @@ _MOVED = {
     "dcv.core.tally": {"Tally": ("dcv.core.outcome", "Tally")},
     "dcv.core.target": {"Target": ("dcv.core.dataset", "Target")},
     "dcv.fitting.caught": {"WarningFilter": ("dcv.fitting.warning_log", "WarningFilter")},
+    "dcv.results.comparison": {"Comparison": ("dcv.results.summary", "Comparison")},
     "dcv.results.study": {
         "Study": ("dcv.results.contents", "ResultContents"),
         "Source": ("dcv.results.contents", "RunInputs"),

@@ -14,8 +14,7 @@ from matplotlib.axes import Axes
 
 from dcv.core.errors import warn
 from dcv.reporting import charts
-from dcv.reporting.answers import Answers, output_position
-from dcv.reporting.subject import Subject
+from dcv.reporting.view import Answers, Subject, output_position
 from dcv.results.result import Result, contents_of
 
 __all__ = [

@@ -16,7 +16,7 @@ from dcv.core.outcome import Failure
 from dcv.fitting.workload import Workload
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
-from dcv.scoring.replay import NOT_A_NUMBER
+from dcv.scoring.predictions import NOT_A_NUMBER
 
 ErrorScore = float | str
 

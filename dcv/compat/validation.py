@@ -16,7 +16,7 @@ from dcv.core.dataset import Target
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.fitting.job import Outputs
 from dcv.results.record import Record
-from dcv.scoring.replay import as_estimator_returns
+from dcv.scoring.predictions import as_estimator_returns
 
 
 def cross_validate(

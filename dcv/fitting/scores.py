@@ -13,8 +13,7 @@ from dcv.fitting.fold import Fold, target_of
 from dcv.fitting.job import Job
 from dcv.fitting.workload import WorkerState
 from dcv.scoring.metric import Metric
-from dcv.scoring.predictions import Predictions
-from dcv.scoring.replay import as_number
+from dcv.scoring.predictions import Predictions, as_number
 
 Scored = tuple[dict[str, FloatArray], list[Failure]]
 

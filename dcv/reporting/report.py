@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dcv import __version__
+from dcv.reporting import design, diagnostics, ranking
 from dcv.reporting.blocks import Block, Section, aside
 from dcv.reporting.destination import replacing
-from dcv.reporting.sections import design, diagnostics, models, running, verdict, worst
-from dcv.reporting.subject import NothingToShow, Subject
+from dcv.reporting.view import NothingToShow, Subject
 from dcv.results.result import Result
 
 _TEMPLATES = Environment(
@@ -20,15 +20,15 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _SECTIONS: dict[str, tuple[str, Callable[[Subject], list[Block]]]] = {
-    "models": ("Models", models.models),
+    "models": ("Models", ranking.models),
     "scores": ("Scores per split", design.scores),
     "splits": ("Splits", design.splits),
     "predictions": ("Out-of-fold predictions", diagnostics.diagnostics),
-    "worst": ("Worst-predicted samples", worst.worst),
+    "worst": ("Worst-predicted samples", diagnostics.worst),
     "errors": ("Shared errors", diagnostics.correlation),
     "stack": ("Stack weights", diagnostics.weights),
-    "time": ("Time", running.time),
-    "failures": ("Failures", running.failures),
+    "time": ("Time", design.time),
+    "failures": ("Failures", design.failures),
 }
 
 
@@ -47,7 +47,7 @@ def report(result: Result, path: str | os.PathLike[str]) -> None:
         page = _TEMPLATES.get_template("report.html").render(
             target=design.target_name(subject.contents),
             facts=design.facts(subject.contents),
-            verdict=verdict.verdict(subject),
+            verdict=ranking.verdict(subject),
             sections=list(_sections(subject)),
             version=__version__,
         )

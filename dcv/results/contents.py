@@ -1,16 +1,18 @@
-"""The contents of a ``Result``."""
+"""What a ``Result`` holds, and the scores and labels that are read from it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from dcv.core.arrays import Array, FloatArray
+from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.dataset import Target
-from dcv.core.errors import check_choice
+from dcv.core.errors import check_choice, counted, warn
 from dcv.core.model import Params
 from dcv.core.options import RunOptions
+from dcv.core.rows import index_of
 from dcv.core.splits import Splits
 from dcv.fitting.workload import Workload
 from dcv.results.record import Record
@@ -84,3 +86,79 @@ class ResultContents:
 
 def weighted(metric: Metric, weights: FloatArray | None) -> Metric:
     return metric if weights is None else replace(metric, params=Params({"sample_weight": weights}))
+
+
+def split_scores(contents: ResultContents, name: str, metric: Metric) -> FloatArray:
+    """NaN where the fit or the scorer failed."""
+    record = contents.records[name]
+    scores = np.full(len(contents.splits), np.nan)
+    if metric in contents.metrics and (metric.name in record.scores or metric.needs_model):
+        return record.scores.get(metric.name, scores)
+    if record.done.any():
+        scores[record.done] = score_sets(contents.predictions(name), name, metric)
+    return scores
+
+
+def pooled_score(contents: ResultContents, name: str, metric: Metric) -> float:
+    """One score over a row for each (split, sample)."""
+    if not contents.records[name].done.any():
+        return np.nan
+    return float(score_sets(contents.predictions(name).pooled(), name, metric)[0])
+
+
+def check_replayable(metric: Metric) -> None:
+    if metric.lacks_code:
+        raise ValueError(
+            f"The scorer {metric.name!r} is your own, and a store holds no code: only its score on "
+            "each split is known, which scores() gives. Pass the scorer as scoring=, or name "
+            "another metric."
+        )
+    if metric.needs_model:
+        raise ValueError(
+            f"The scorer {metric.name!r} takes the fitted model, so it cannot be computed from "
+            "kept predictions. Name a metric or use make_scorer; for its score on each split, "
+            "pass it to evaluate."
+        )
+
+
+def score_sets(predictions: Predictions, name: str, metric: Metric) -> FloatArray:
+    check_replayable(metric)
+    scores = predictions.score(metric)
+    if scores.errors:
+        error = next(iter(scores.errors.values()))
+        warn(
+            f"{metric.name} is missing for model {name!r} on "
+            f"{counted(len(scores.errors), 'test set')}: {type(error).__name__}: {error}"
+        )
+    return scores.values
+
+
+def coded(contents: ResultContents, labels: Any, sort: bool = True) -> tuple[IntArray, pd.Index]:
+    """Each sample's code, and the label that each code stands for. None means the groups."""
+    name = "group" if labels is None else getattr(labels, "name", None) or "label"
+    values = _checked(contents, contents.groups if labels is None else labels)
+    codes, distinct = pd.factorize(values, sort=sort)
+    if missing := int(np.sum(codes < 0)):
+        raise ValueError(f"The labels have {counted(missing, 'missing value')}; fill them in.")
+    return codes, pd.Index(distinct, name=name)
+
+
+def _checked(contents: ResultContents, labels: Any) -> pd.Series:
+    if labels is None:
+        raise ValueError("This run had no groups; pass a label for each sample.")
+    n_samples = contents.splits.n_samples
+    if np.shape(labels) != (n_samples,):
+        got = repr(labels) if np.ndim(labels) == 0 else f"shape {np.shape(labels)}"
+        raise ValueError(
+            f"Expected a label for each of the {n_samples:,} samples; got {got}. After "
+            "per_unit, give one for each unit: labels.groupby(units).first()."
+        )
+    index = index_of(labels)
+    if index is not None and contents.index is not None and not index.equals(contents.index):
+        warn(
+            "The labels and the result have different indexes, and rows are matched by position. "
+            "To match them by index, reindex the labels; to keep their order, pass .to_numpy()."
+        )
+    return pd.Series(
+        labels if index is not None or isinstance(labels, list) else np.asarray(labels)
+    )

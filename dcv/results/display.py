@@ -11,9 +11,8 @@ import pandas as pd
 from dcv.core.errors import counted
 from dcv.results.contents import ResultContents
 from dcv.results.inference.caveats import caveats
+from dcv.results.inference.intervals import ranked, suitable_method
 from dcv.results.inference.layout import must_pool
-from dcv.results.inference.methods import suitable_method
-from dcv.results.inference.ranking import ranked
 from dcv.results.summary import gaps, summary_table
 from dcv.results.tables import pilot_table
 from dcv.scoring.formulas import is_mean_of_rows

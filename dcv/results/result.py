@@ -6,13 +6,10 @@ import pandas as pd
 
 from dcv.core.arrays import IntArray
 from dcv.results import display, tables
-from dcv.results.breakdown import breakdown_table
-from dcv.results.comparison import Comparison, compare
 from dcv.results.contents import ResultContents
-from dcv.results.matrix import wide_table
-from dcv.results.oof import for_new_rows, labelled, out_of_fold
+from dcv.results.oof import for_new_rows, labelled, out_of_fold, wide_table
 from dcv.results.selection import Best, best
-from dcv.results.summary import summary_table
+from dcv.results.summary import Comparison, breakdown_table, compare, summary_table
 from dcv.results.units import per_unit
 from dcv.scoring.metric import Metric
 

@@ -7,12 +7,17 @@ import numpy as np
 from dcv.core.arrays import BoolArray, FloatArray
 from dcv.core.errors import counted
 from dcv.results.contents import ResultContents
-from dcv.results.inference.bootstrap import Bootstrap, Resamples, shown_progress
 from dcv.results.inference.caveats import caveats, caveats_of
-from dcv.results.inference.intervals import check_level
-from dcv.results.inference.methods import Method, OverSplits, pooled_method, suitable_method
-from dcv.results.inference.pool import Pool
-from dcv.results.inference.ranking import complete_models, ranked
+from dcv.results.inference.estimates import check_level
+from dcv.results.inference.intervals import (
+    Method,
+    OverSplits,
+    complete_models,
+    pooled_method,
+    ranked,
+    suitable_method,
+)
+from dcv.results.inference.pooled_rows import Bootstrap, Pool, Resamples, shown_progress
 from dcv.results.summary import gaps
 from dcv.scoring.formulas import range_of
 from dcv.scoring.metric import Metric

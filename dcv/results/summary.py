@@ -1,18 +1,23 @@
-"""One row per model, best first."""
+"""Scores with their intervals: for each model, for a pair of models, and within labels."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dcv.core.arrays import offsets_of
 from dcv.core.errors import counted
-from dcv.results.contents import ResultContents
+from dcv.results.contents import ResultContents, check_replayable, coded
+from dcv.results.inference import layout
 from dcv.results.inference.caveats import caveats, caveats_of
-from dcv.results.inference.intervals import Estimate, check_level
-from dcv.results.inference.methods import Method, suitable_method
-from dcv.results.inference.ranking import ranked
+from dcv.results.inference.estimates import Estimate, check_level
+from dcv.results.inference.intervals import Method, Pooled, pooled_method, ranked, suitable_method
+from dcv.results.inference.pooled_rows import Pool, shown_progress
+from dcv.scoring.formulas import is_undefined_on_one_row
 from dcv.scoring.metric import Metric
 
 
@@ -89,3 +94,119 @@ def _parameter_columns(
 
 def _are_alike(values: Sequence[Any]) -> bool:
     return len({type(value) for value in values}) == 1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What ``Result.compare`` returns.
+
+    Attributes
+    ----------
+    a, b, metric : str
+        What was compared.
+    difference : float
+        The score of ``a`` less that of ``b``, on the splits where both have one.
+    low, high : float
+        Its confidence interval.
+    p_value : float
+        Two-sided, against the two being equally good.
+    distinguishable : bool
+        Whether the interval leaves out zero.
+    method, note : str
+        How the interval was made, and any reason to doubt it.
+    """
+
+    a: str
+    b: str
+    metric: str
+    difference: float
+    low: float
+    high: float
+    p_value: float
+    distinguishable: bool
+    method: str
+    note: str
+
+
+def compare(contents: ResultContents, a: str, b: str, metric: Metric, level: float) -> Comparison:
+    check_level(level)
+    pair = replace(contents, records={name: contents.records[name] for name in (a, b)})
+    with suitable_method(pair, metric) as method:
+        found = method.difference(a, b, level)
+        shared, total = (
+            method.count_splits(method.scored(a) & method.scored(b)),
+            len(contents.splits),
+        )
+    if np.isnan(found.value):
+        raise ValueError(
+            f"There is no split on which both {a!r} and {b!r} have a score for {metric.name}; "
+            "see result.failures and result.scores()."
+        )
+    if shared < total:
+        found = found.noting(f"Both have a score on only {shared:,} of {counted(total, 'split')}.")
+    return Comparison(
+        a,
+        b,
+        metric.name,
+        found.value,
+        found.low,
+        found.high,
+        found.p_value,
+        found.p_value < 1 - level,
+        found.method,
+        " ".join([*found.notes, *caveats(method)]),
+    )
+
+
+def breakdown_table(
+    contents: ResultContents, labels: Any, metric: Metric, level: float
+) -> pd.DataFrame:
+    check_level(level)
+    check_replayable(metric)
+    codes, distinct = coded(contents, labels)
+    layout.warn_of_pooled_ranks(contents, metric)
+    pool = Pool.of(contents)
+    order = np.argsort(codes[pool.samples], kind="stable")
+    tested, sizes = np.unique(codes[pool.samples], return_counts=True)
+    parts = np.split(order, offsets_of(sizes)[1:])[:-1]
+    by_label = []
+    with (
+        shown_progress(contents, len(contents.records) * len(parts)) as progress,
+        warnings.catch_warnings(action="ignore"),  # what is undefined is noted in its row
+    ):
+        for part in parts:
+            method = pooled_method(pool.part(part), metric, progress)
+            notes = _caveats(method, pool)
+            by_label.append(
+                [_row_of_label(method, model, level, notes) for model in contents.records]
+            )
+    rows = [row for of_model in zip(*by_label, strict=True) for row in of_model]
+    index = pd.MultiIndex.from_product([pd.Index(contents.records, name="model"), distinct[tested]])
+    return pd.DataFrame(rows, index, ["score", "low", "high", "method", "samples", "note"])
+
+
+def _caveats(method: Pooled, whole: Pool) -> list[str]:
+    if method.pool.unit_name == whole.unit_name:
+        return caveats(method)
+    within = f"All in one {whole.unit_name}, whose rows the interval takes as independent."
+    return [within, *caveats(method)]
+
+
+def _row_of_label(method: Pooled, model: str, level: float, notes: list[str]) -> tuple[Any, ...]:
+    answered = method.pool.answered(model, method.metric)
+    found = method.interval(model, level) if _is_defined(method) else Estimate(method=method.name)
+    if not answered.all():
+        found = found.noting(f"No prediction for {np.sum(~answered):,} of {len(answered):,} rows.")
+    if answered.any() and np.isnan(found.value):
+        found = found.noting(f"{method.metric.name} cannot be computed on these rows.")
+    samples = len(np.unique(method.pool.samples[answered]))
+    note = " ".join([*found.notes, *caveats_of(method, model), *notes])
+    return found.value, found.low, found.high, found.method, samples, note
+
+
+def _is_defined(method: Pooled) -> bool:
+    """Where y is constant, scikit-learn makes up an R² of 0 or 1."""
+    if not is_undefined_on_one_row(method.metric.standard):
+        return True
+    truth = method.contents.target.values[method.pool.samples]
+    return bool(np.any(truth != truth[0]))

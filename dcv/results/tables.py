@@ -9,10 +9,9 @@ import pandas as pd
 from dcv.core.arrays import Array
 from dcv.core.errors import warn
 from dcv.core.outcome import Origin
-from dcv.results.contents import ResultContents
+from dcv.results.contents import ResultContents, pooled_score, split_scores
 from dcv.results.inference.layout import tried, warn_of_pooled_ranks
 from dcv.results.record import Record
-from dcv.results.scores import pooled_score, split_scores
 from dcv.scoring.metric import Metric
 from dcv.shortcuts.planner import pays_on_more_splits
 

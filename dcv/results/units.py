@@ -10,9 +10,8 @@ import pandas as pd
 from dcv.core.arrays import Array, IntArray, Ragged, offsets_of
 from dcv.core.dataset import Target
 from dcv.core.splits import Splits
-from dcv.results.contents import ResultContents, weighted
+from dcv.results.contents import ResultContents, coded, weighted
 from dcv.results.inference import layout
-from dcv.results.labels import coded
 from dcv.results.oof import vote
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric

@@ -10,8 +10,7 @@ from dcv.core.dataset import Target
 from dcv.results.contents import weighted
 from dcv.scoring.formulas import FORMULAS, range_of
 from dcv.scoring.metric import Metric
-from dcv.scoring.predictions import Predictions
-from dcv.scoring.replay import replay_score
+from dcv.scoring.predictions import Predictions, replay_score
 from dcv.scoring.reweighting import Reweighting
 
 N, N_UNITS = 90, 30

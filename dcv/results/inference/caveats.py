@@ -4,7 +4,7 @@ import numpy as np
 
 from dcv.core.arrays import BoolArray
 from dcv.results.inference import layout
-from dcv.results.inference.methods import Method, Pooled
+from dcv.results.inference.intervals import Method, Pooled
 from dcv.scoring.formulas import is_mean_of_rows, range_of
 from dcv.scoring.metric import Metric
 from dcv.scoring.sums import as_sums

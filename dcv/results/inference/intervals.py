@@ -1,92 +1,331 @@
-"""The arithmetic of confidence intervals."""
+"""The interval methods, the choice between them, and the ranking of models by one.
 
-from dataclasses import dataclass, replace
-from numbers import Real
+A method's *items* are the splits, or the pooled rows. ``kept`` is a mask over them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+import pandas as pd
 
-from dcv.core.arrays import Array
+from dcv.core.arrays import BoolArray, FloatArray, IntArray
+from dcv.execution.progress import Progress
+from dcv.results.contents import ResultContents, check_replayable, score_sets, split_scores
+from dcv.results.inference import layout
+from dcv.results.inference.estimates import (
+    Estimate,
+    beyond_rounding,
+    effective_count,
+    shaped,
+    student,
+    trials_of,
+    wilson,
+)
+from dcv.results.inference.pooled_rows import N_RESAMPLES, Bootstrap, Pool, shown_progress
+from dcv.scoring.formulas import is_mean_of_rows, range_of
+from dcv.scoring.metric import Metric
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
-class Estimate:
-    """A score, or a difference of two. What could not be estimated is NaN."""
-
-    value: float = np.nan
-    low: float = np.nan
-    high: float = np.nan
-    p_value: float = np.nan
-    """Two-sided, against a true value of zero."""
-    method: str = ""
-    notes: tuple[str, ...] = ()
-
-    def noting(self, *notes: str) -> "Estimate":
-        return replace(self, notes=(*self.notes, *notes))
-
-    def within(self, lowest: float, highest: float) -> "Estimate":
-        low, high = np.clip([self.low, self.high], lowest, highest).tolist()
-        return replace(self, low=low, high=high)
-
-    def moved_to(self, value: float) -> "Estimate":
-        shift = value - self.value
-        return replace(self, value=value, low=self.low + shift, high=self.high + shift)
+_NO_SPREAD = "The scores do not vary, so the interval has no width; the true uncertainty is larger."
 
 
-def check_level(level: object) -> None:
-    if not (isinstance(level, Real) and 0 < float(level) < 1):
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
+class Method(ABC):
+    name: str
+    pool: Pool
+
+    def __init__(self, contents: ResultContents, metric: Metric, split_of: IntArray) -> None:
+        self.contents, self.metric, self._split_of = contents, metric, split_of
+        self._known: dict[tuple[Any, ...], Any] = {}
+
+    def scored(self, model: str) -> BoolArray:
+        """The items on which the model has a score."""
+        return self._remembered(self._scored, model)
+
+    def score(self, model: str, kept: BoolArray) -> float:
+        return self._remembered(self._score, model, kept) if kept.any() else np.nan
+
+    def count_splits(self, kept: BoolArray) -> int:
+        positions = self._split_of[kept]
+        return int(np.count_nonzero(np.diff(positions, prepend=-1)))
+
+    def interval(self, model: str, level: float) -> Estimate:
+        estimate = self._checked([model], self.scored(model), level)
+        if estimate.low == estimate.high:
+            estimate = self._widened(estimate, self.scored(model), level)
+        return estimate.within(*range_of(self.metric.standard))
+
+    def difference(self, a: str, b: str, level: float) -> Estimate:
+        """``a - b``, on the items where both have a score."""
+        estimate = self._checked([a, b], self.scored(a) & self.scored(b), level)
+        if estimate.low == estimate.high != 0:
+            estimate = estimate.noting(_NO_SPREAD)
+        lowest, highest = range_of(self.metric.standard)
+        return estimate.within(lowest - highest, highest - lowest)
+
+    @abstractmethod
+    def _scored(self, model: str) -> BoolArray: ...
+
+    @abstractmethod
+    def _score(self, model: str, kept: BoolArray) -> float: ...
+
+    @abstractmethod
+    def _estimate(
+        self, models: Sequence[str], kept: BoolArray, value: float, level: float
+    ) -> Estimate:
+        """The interval around ``value``: one model's score, or the difference of two."""
+
+    @abstractmethod
+    def _entries(self, kept: BoolArray) -> BoolArray:
+        """The same mask over the entries of the pool."""
+
+    def _checked(self, models: Sequence[str], kept: BoolArray, level: float) -> Estimate:
+        scores = [self.score(model, kept) for model in models]
+        value = contrast(scores)
+        if np.isnan(value):
+            return Estimate(method=self.name)
+        estimate = self._estimate(models, kept, beyond_rounding(value, scores[0]), level)
+        return replace(estimate, method=estimate.method or self.name)
+
+    def _widened(self, estimate: Estimate, kept: BoolArray, level: float) -> Estimate:
+        """An AUC or F1 of 1, or of 0, proves no more than that record on the rarest class."""
+        target = self.contents.target
+        is_share = target.is_single_label and range_of(self.metric.standard) == (0, 1)
+        if not (is_share and np.isclose(estimate.value, [0, 1]).any()):
+            return estimate.noting(_NO_SPREAD)
+        entries = self._entries(kept)
+        units = pd.Series(self.pool.units[entries])
+        rarest = units.groupby(target.codes[self.pool.samples[entries]]).nunique().min()
+        found = wilson(min(estimate.value, 1), float(rarest), max(units.nunique() - 1, 1), level)
+        return replace(estimate, low=found.low, high=found.high, method="Wilson, rarest class")
+
+    def _remembered(self, compute: Callable[..., T], model: str, *masks: BoolArray) -> T:
+        key = compute.__name__, model, *(np.packbits(mask).tobytes() for mask in masks)
+        if key not in self._known:
+            self._known[key] = compute(model, *masks)
+        answer: T = self._known[key]
+        return answer
 
 
-def student(value: float, error: float, dof: float, level: float) -> Estimate:
-    """From a standard error with ``dof`` degrees of freedom."""
-    reach = _t_quantile(level, dof) * error
-    p_value = 2 * stdtr(dof, -abs(value) / error) if error else value == 0
-    return Estimate(value, value - reach, value + reach, float(p_value))
+class OverSplits(Method):
+    """The mean of the splits' scores, with the corrected t of Nadeau and Bengio."""
+
+    name = "corrected t"
+
+    def __init__(self, contents: ResultContents, metric: Metric) -> None:
+        super().__init__(contents, metric, np.arange(len(contents.splits)))
+
+    def by_split(self, model: str) -> FloatArray:
+        return self._remembered(self._by_split, model)
+
+    def _by_split(self, model: str) -> FloatArray:
+        return split_scores(self.contents, model, self.metric)
+
+    def _scored(self, model: str) -> BoolArray:
+        return np.asarray(np.isfinite(self.by_split(model)) & self.contents.records[model].done)
+
+    def _score(self, model: str, kept: BoolArray) -> float:
+        return float(self.by_split(model)[kept].mean())
+
+    def _estimate(
+        self, models: Sequence[str], kept: BoolArray, value: float, level: float
+    ) -> Estimate:
+        scores = [self.by_split(model)[kept] for model in models]
+        count = len(scores[0])
+        deviation = (
+            beyond_rounding(contrast(scores).std(ddof=1), scores[0].mean()) if count > 1 else 0
+        )
+        if deviation <= self._half_a_row(kept) and (pooled := self._pooled_for(models)):
+            # A few folds often tie by chance, while their rows still show the uncertainty.
+            return pooled._checked(models, self._entries(kept), level).moved_to(value)
+        if count == 1:
+            return Estimate(value).noting("One split's score gives no interval.")
+        splits = self.contents.splits
+        ratio = splits.tests.sizes[kept].mean() / splits.train_sizes[kept].mean()
+        return student(value, deviation * float(np.sqrt(1 / count + ratio)), count - 1, level)
+
+    def _half_a_row(self, kept: BoolArray) -> float:
+        """Half the deviation that one more wrong label would give scores that are all equal.
+
+        Folds that differ in size by a row do not tie exactly, even on the same number of errors.
+        """
+        sizes = self.contents.splits.tests.sizes[kept]
+        return 0.5 / float(sizes.mean() * np.sqrt(len(sizes))) if self._counts_labels else 0.0
+
+    def _pooled_for(self, models: Sequence[str]) -> "Pooled | None":
+        if self._over_rows.applies_to(models):
+            return self._over_rows
+        return self._over_resamples if self._counts_labels else None
+
+    @property
+    def _counts_labels(self) -> bool:
+        is_of_labels = self.metric.standard is not None and self.metric.methods == ("predict",)
+        return is_of_labels and self.contents.target.is_single_label
+
+    def _entries(self, kept: BoolArray) -> BoolArray:
+        return kept[self.pool.split_of]
+
+    @cached_property
+    def pool(self) -> Pool:  # type: ignore[override]
+        return Pool.of(self.contents)
+
+    @cached_property
+    def _over_rows(self) -> "OverRows":
+        return OverRows(self.pool, self.metric)
+
+    @cached_property
+    def _over_resamples(self) -> "OverResamples":
+        return OverResamples(self.pool, self.metric, Progress(0, False))
 
 
-def wilson(share: float, trials: float, dof: float, level: float) -> Estimate:
-    """For a proportion. Unlike ``student``, it has a width at 0 and at 1."""
-    prior = _t_quantile(level, dof) ** 2 / trials
-    centre = (share + prior / 2) / (1 + prior)
-    reach = float(np.sqrt(prior * share * (1 - share) + prior**2 / 4)) / (1 + prior)
-    return Estimate(share, min(centre - reach, share), max(centre + reach, share))
+class Pooled(Method):
+    """One score over all the predictions of a pool. Subclasses give its standard error."""
+
+    _error_from: str
+
+    def __init__(self, pool: Pool, metric: Metric) -> None:
+        super().__init__(pool.contents, metric, pool.split_of)
+        self.pool = pool
+        self.name = self._named(self._error_from)
+
+    @abstractmethod
+    def _error(self, models: Sequence[str], kept: BoolArray, value: float) -> float:
+        """As if the units were many, and had no part in training."""
+
+    def _scored(self, model: str) -> BoolArray:
+        kept = self.pool.answered(model, self.metric)
+        return np.asarray(kept & np.isfinite(self.score(model, kept)))
+
+    def _score(self, model: str, kept: BoolArray) -> float:
+        predictions = self.pool.predictions(model, self.metric, kept)
+        score = float(score_sets(predictions, model, self.metric)[0])
+        return score if np.isfinite(score) else np.nan
+
+    def _estimate(
+        self, models: Sequence[str], kept: BoolArray, value: float, level: float
+    ) -> Estimate:
+        shares = np.bincount(self.pool.units[kept], self._weights(kept))
+        error = self._error(models, kept, value) if np.count_nonzero(shares) > 1 else np.nan
+        if np.isnan(error):
+            return Estimate(value).noting(f"Too few {self.pool.unit_name}s for an interval.")
+        n_units = effective_count(shares)
+        dof = max(n_units - 1, 1)
+        error *= (self.pool.inflation * (dof + 1) / dof) ** 0.5
+        if len(models) > 1:
+            return student(value, error, dof, level)
+        if self.metric.standard != "accuracy":
+            return shaped(value, error, dof, level, range_of(self.metric.standard))
+        most = effective_count(self._weights(kept)) / self.pool.inflation
+        trials = min(trials_of(value, error) or n_units / self.pool.inflation, most)
+        return replace(wilson(min(value, 1), trials, dof, level), method=self._named("Wilson"))
+
+    def _entries(self, kept: BoolArray) -> BoolArray:
+        return kept
+
+    def _weights(self, kept: BoolArray) -> FloatArray:
+        """They sum to 1."""
+        weights, samples = self.contents.score_weights, self.pool.samples[kept]
+        weights = np.ones(len(samples)) if weights is None else weights[samples]
+        return np.asarray(weights / weights.sum())
+
+    def _named(self, method: str) -> str:
+        unit = self.pool.unit_name
+        return f"pooled, corrected {method}" + ("" if unit == "sample" else f" by {unit}")
 
 
-def shaped(
-    value: float, error: float, dof: float, level: float, limits: tuple[float, float]
-) -> Estimate:
-    """As ``student``, but leaning away from the limits of the metric, as its errors do."""
-    lowest, highest = limits
-    if limits == (0, 1) and (trials := trials_of(value, error)):
-        return wilson(value, trials, dof, level)
-    estimate = student(value, error, dof, level)
-    return _with_long_tail(estimate, highest) if lowest == -np.inf else estimate
+class OverRows(Pooled):
+    """The mean of a loss for each row, with the variance of its sums within units."""
+
+    _error_from = "t"
+
+    def applies_to(self, models: Iterable[str]) -> bool:
+        if not is_mean_of_rows(self.metric.standard):
+            return False
+        masks = {model: self.scored(model) for model in models}
+        return all(self._by_row(m, kept) is not None for m, kept in masks.items() if kept.any())
+
+    def _by_row(self, model: str, kept: BoolArray) -> FloatArray | None:
+        inputs = self.pool.predictions(model, self.metric, kept).formula_inputs(self.metric)
+        if inputs is None or inputs[0].per_row is None:
+            return None
+        return inputs[0].per_row(*inputs[1:])
+
+    def _error(self, models: Sequence[str], kept: BoolArray, value: float) -> float:
+        values = contrast([self._by_row(model, kept) for model in models])
+        sums = np.bincount(self.pool.units[kept], self._weights(kept) * (values - value))
+        return beyond_rounding(float(np.linalg.norm(sums)), self.score(models[0], kept))
 
 
-def trials_of(share: float, error: float) -> float | None:
-    """How many independent trials would leave a proportion this uncertain."""
-    return share * (1 - share) / error**2 if error and 0 < share < 1 else None
+class OverResamples(Pooled):
+    """Any metric, with a bootstrap over the units."""
+
+    _error_from = "bootstrap"
+
+    def __init__(self, pool: Pool, metric: Metric, progress: Progress) -> None:
+        super().__init__(pool, metric)
+        self._bootstrap = Bootstrap(pool, metric, progress)
+
+    def _resampled(self, model: str, kept: BoolArray) -> FloatArray:
+        counts = self._bootstrap.resamples.counts
+        return self._bootstrap.scores(model, kept, self.score(model, kept), counts)
+
+    def _error(self, models: Sequence[str], kept: BoolArray, value: float) -> float:
+        values = contrast([self._remembered(self._resampled, model, kept) for model in models])
+        values = values[~np.isnan(values)]
+        if len(values) < N_RESAMPLES / 4:
+            return np.nan
+        return beyond_rounding(float(values.std(ddof=1)), self.score(models[0], kept))
 
 
-def effective_count(shares: Array) -> float:
-    """Units with unequal shares of the whole tell as much as this many equal ones."""
-    return 1 / float(shares @ shares)
+def contrast(parts: Sequence[Any]) -> Any:
+    """The one part, or the first of two less the second."""
+    return parts[0] if len(parts) == 1 else parts[0] - parts[1]
 
 
-def _with_long_tail(estimate: Estimate, highest: float) -> Estimate:
-    """For a loss, whose estimate looks the more certain the luckier the sample was.
-
-    The lower end goes where it would be on the log scale of the loss, to second order.
-    """
-    loss, reach = highest - estimate.value, estimate.value - estimate.low
-    return replace(estimate, low=estimate.low - reach**2 / (2 * loss)) if loss > 0 else estimate
+def pooled_method(pool: Pool, metric: Metric, progress: Progress) -> Pooled:
+    rows = OverRows(pool, metric)
+    return rows if rows.applies_to(pool.contents.records) else OverResamples(pool, metric, progress)
 
 
-def beyond_rounding(amount: float, scale: float) -> float:
-    """The amount, or zero if it may come from summing numbers of this size in another order."""
-    return float(amount) if abs(amount) > 1e-13 * abs(scale) else 0.0
+@contextmanager
+def suitable_method(contents: ResultContents, metric: Metric) -> Iterator[Method]:
+    if not layout.must_pool(contents, metric):
+        yield OverSplits(contents, metric)
+        return
+    check_replayable(metric)
+    layout.warn_of_pooled_ranks(contents, metric)
+    with shown_progress(contents, len(contents.records)) as progress:
+        yield pooled_method(Pool.of(contents), metric, progress)
 
 
-def _t_quantile(level: float, dof: float) -> float:
-    return -float(stdtrit(dof, (1 - level) / 2))
+def ranked(method: Method) -> list[str]:
+    """Best first: the complete models, then those with gaps, then those without a score."""
+    complete = complete_models(method)
+    rest = [model for model in method.contents.records if model not in complete]
+    partial = [model for model in rest if method.scored(model).any()]
+    unscored = [model for model in rest if model not in partial]
+    return [*_in_order(method, complete), *_in_order(method, partial), *unscored]
+
+
+def complete_models(method: Method) -> list[str]:
+    """Those that have a score wherever any model has one."""
+    masks = {model: method.scored(model) for model in method.contents.records}
+    anywhere = np.logical_or.reduce(list(masks.values()))
+    return [model for model, kept in masks.items() if kept.any() and np.all(kept == anywhere)]
+
+
+def _in_order(method: Method, models: list[str]) -> list[str]:
+    """By the score on the splits that they share or, if there is none, by how many they have."""
+    if not models:
+        return []
+    shared = np.logical_and.reduce([method.scored(model) for model in models])
+    scores = {model: method.score(model, shared) for model in models}
+    if np.isnan(list(scores.values())).any():
+        return sorted(models, key=lambda model: -np.count_nonzero(method.scored(model)))
+    # Rounded, so that a tie goes to the earlier model and not to the order of summation.
+    return sorted(models, key=lambda model: -float(f"{scores[model]:.13g}"))

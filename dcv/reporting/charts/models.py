@@ -1,8 +1,9 @@
-"""The models' scores: overall with intervals, and split by split."""
+"""Plots with a row for each model: scores, stack weights and time."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -11,15 +12,17 @@ from dcv.reporting.charts.chart import (
     BLUE,
     COLOURS,
     GREY,
+    ORANGE,
     WIDE,
     Chart,
     literal,
     name_rows,
     tall_enough_for,
 )
-from dcv.reporting.subject import NothingToShow, Subject
+from dcv.reporting.view import NothingToShow, Subject
+from dcv.reporting.wording import distinct, duration
+from dcv.results.contents import split_scores
 from dcv.results.inference.layout import follows_time, must_pool
-from dcv.results.scores import split_scores
 
 _MOST_MODELS = 20
 _MOST_DOTS = 100
@@ -154,3 +157,69 @@ def _point_off_the_axis(ax: Axes, values: FloatArray, bound: str = "") -> None:
     for row in np.flatnonzero(~np.isnan(values)).tolist():
         text = f"← {bound}{values[row]:.4g}".replace("-", "−")
         ax.text(0.005, row, text, transform=ax.get_yaxis_transform(), va="center", color=GREY)
+
+
+_MOST_MEMBERS = 20
+
+
+def stacks(subject: Subject) -> list[str]:
+    """The models that are assessed stacks, best first."""
+    records = subject.contents.records
+    return [name for name in subject.ranking if records[name].stack_weights is not None]
+
+
+def weights(subject: Subject, model: str | None = None) -> Chart:
+    name = next(iter(stacks(subject)), None) if model is None else subject.model(model)
+    by_split = None if name is None else subject.contents.records[name].stack_weights
+    if name is None or by_split is None:
+        raise NothingToShow("Only an assessed stack has weights; plot dcv.assess_stack(result).")
+    if not by_split:
+        raise NothingToShow(
+            f"Model {name!r} has no weights: its meta-model is not a weighted mean, or it failed."
+        )
+    table = pd.DataFrame(list(by_split.values()))
+    means = table.mean().sort_values(ascending=False, kind="stable").head(_MOST_MEMBERS)
+    dots = table[means.index].head(_MOST_DOTS).to_numpy()
+    rows = np.arange(len(means))
+
+    def draw(ax: Axes) -> None:
+        ax.barh(rows, means, height=0.7, color=BLUE, alpha=0.35)
+        offsets = np.linspace(-0.22, 0.22, len(dots)) * (len(dots) > 1)
+        ax.scatter(dots, rows + offsets[:, None], s=12, c=BLUE, linewidths=0, clip_on=False)
+        labels = zip(distinct(means.index, 40), means, strict=True)
+        name_rows(ax, [f"{label} ({mean:.2f})" for label, mean in labels])
+        ax.set(xlabel="Weight", xlim=(0, None))
+
+    part = f" (the heaviest {len(means)} of {table.shape[1]:,})" * (len(means) < table.shape[1])
+    caption = (
+        "The weights were fitted anew for each split, without its test samples. A bar is their "
+        f"mean, and a dot is one split{f' of the first {len(dots)}' * (len(dots) < len(table))}."
+        " The final stack is fitted on all the predictions, so its weights differ from these."
+    )
+    title = f"Weights of {subject.label(name)}{part}"
+    return Chart(title, draw, tall_enough_for(len(means)), caption)
+
+
+def work(subject: Subject) -> Chart:
+    seconds = {
+        name: (record.fit_seconds.sum(), record.score_seconds.sum())
+        for name, record in subject.contents.records.items()
+    }
+    names = sorted(seconds, key=lambda name: -sum(seconds[name]))[:_MOST_MODELS]
+    fitting, scoring = np.array([seconds[name] for name in names]).T
+
+    def draw(ax: Axes) -> None:
+        rows = np.arange(len(names))
+        ax.barh(rows, fitting, height=0.7, color=BLUE, label="Fit")
+        ends = ax.barh(rows, scoring, 0.7, fitting, color=ORANGE, label="Predict and score")
+        ax.bar_label(ends, [duration(total) for total in fitting + scoring], padding=4)
+        name_rows(ax, [subject.label(name) for name in names])
+        ax.set(xlabel="Seconds", xlim=(0, 1.12 * (fitting + scoring).max() or 1))
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+    caption = (
+        "Summed over the splits that succeeded, so with several workers the run took less. "
+        "Splits restored from a store count for what they first took."
+    )
+    title = f"Time, slowest first{subject.among(names)}"
+    return Chart(title, draw, tall_enough_for(len(names)), caption)

@@ -1,0 +1,92 @@
+"""The arithmetic of confidence intervals."""
+
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from dcv.core.arrays import Array
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A score, or a difference of two. What could not be estimated is NaN."""
+
+    value: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    p_value: float = np.nan
+    """Two-sided, against a true value of zero."""
+    method: str = ""
+    notes: tuple[str, ...] = ()
+
+    def noting(self, *notes: str) -> "Estimate":
+        return replace(self, notes=(*self.notes, *notes))
+
+    def within(self, lowest: float, highest: float) -> "Estimate":
+        low, high = np.clip([self.low, self.high], lowest, highest).tolist()
+        return replace(self, low=low, high=high)
+
+    def moved_to(self, value: float) -> "Estimate":
+        shift = value - self.value
+        return replace(self, value=value, low=self.low + shift, high=self.high + shift)
+
+
+def check_level(level: object) -> None:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
+
+
+def student(value: float, error: float, dof: float, level: float) -> Estimate:
+    """From a standard error with ``dof`` degrees of freedom."""
+    reach = _t_quantile(level, dof) * error
+    p_value = 2 * stdtr(dof, -abs(value) / error) if error else value == 0
+    return Estimate(value, value - reach, value + reach, float(p_value))
+
+
+def wilson(share: float, trials: float, dof: float, level: float) -> Estimate:
+    """For a proportion. Unlike ``student``, it has a width at 0 and at 1."""
+    prior = _t_quantile(level, dof) ** 2 / trials
+    centre = (share + prior / 2) / (1 + prior)
+    reach = float(np.sqrt(prior * share * (1 - share) + prior**2 / 4)) / (1 + prior)
+    return Estimate(share, min(centre - reach, share), max(centre + reach, share))
+
+
+def shaped(
+    value: float, error: float, dof: float, level: float, limits: tuple[float, float]
+) -> Estimate:
+    """As ``student``, but leaning away from the limits of the metric, as its errors do."""
+    lowest, highest = limits
+    if limits == (0, 1) and (trials := trials_of(value, error)):
+        return wilson(value, trials, dof, level)
+    estimate = student(value, error, dof, level)
+    return _with_long_tail(estimate, highest) if lowest == -np.inf else estimate
+
+
+def trials_of(share: float, error: float) -> float | None:
+    """How many independent trials would leave a proportion this uncertain."""
+    return share * (1 - share) / error**2 if error and 0 < share < 1 else None
+
+
+def effective_count(shares: Array) -> float:
+    """Units with unequal shares of the whole tell as much as this many equal ones."""
+    return 1 / float(shares @ shares)
+
+
+def _with_long_tail(estimate: Estimate, highest: float) -> Estimate:
+    """For a loss, whose estimate looks the more certain the luckier the sample was.
+
+    The lower end goes where it would be on the log scale of the loss, to second order.
+    """
+    loss, reach = highest - estimate.value, estimate.value - estimate.low
+    return replace(estimate, low=estimate.low - reach**2 / (2 * loss)) if loss > 0 else estimate
+
+
+def beyond_rounding(amount: float, scale: float) -> float:
+    """The amount, or zero if it may come from summing numbers of this size in another order."""
+    return float(amount) if abs(amount) > 1e-13 * abs(scale) else 0.0
+
+
+def _t_quantile(level: float, dof: float) -> float:
+    return -float(stdtrit(dof, (1 - level) / 2))
