@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 
 from dcv.core.errors import warn
 from dcv.reporting import charts
-from dcv.reporting.view import Answers, Subject, output_position
+from dcv.reporting.view import OofView, ResultView, output_position
 from dcv.results.result import Result, contents_of
 
 __all__ = [
@@ -41,7 +41,7 @@ def summary(
     ax: Axes | None = None,
 ) -> Axes:
     """The scores and intervals of ``result.summary``. A model that is clearly worse is grey."""
-    return _drawn(charts.summary(Subject.of(result, scoring, level), models), ax)
+    return _drawn(charts.summary(ResultView.of(result, scoring, level), models), ax)
 
 
 def scores(
@@ -52,7 +52,7 @@ def scores(
     ax: Axes | None = None,
 ) -> Axes:
     """The score on each split: as dots, as boxes past 100 splits, or as lines over time."""
-    return _drawn(charts.scores(Subject.of(result, scoring), models), ax)
+    return _drawn(charts.scores(ResultView.of(result, scoring), models), ax)
 
 
 def splits(result: Result, *, ax: Axes | None = None) -> Axes:
@@ -105,29 +105,29 @@ def error_correlation(
     result: Result, *, models: Sequence[str] | None = None, ax: Axes | None = None
 ) -> Axes:
     """The correlation between models of their residuals, or for classifiers of being wrong."""
-    return _drawn(charts.error_correlation(Subject.of(result), models), ax)
+    return _drawn(charts.error_correlation(ResultView.of(result), models), ax)
 
 
 def weights(result: Result, model: str | None = None, *, ax: Axes | None = None) -> Axes:
     """The weights that the stack in a result of ``assess_stack`` had on each split."""
-    return _drawn(charts.weights(Subject.of(result), model), ax)
+    return _drawn(charts.weights(ResultView.of(result), model), ax)
 
 
 def work(result: Result, *, ax: Axes | None = None) -> Axes:
     """The seconds that the slowest models spent on fitting, and on predicting and scoring."""
-    return _drawn(charts.work(Subject.of(result)), ax)
+    return _drawn(charts.work(ResultView.of(result)), ax)
 
 
 def _of_model(
-    chart_of: Callable[[Answers, str], charts.Chart],
+    chart_of: Callable[[OofView, str], charts.Chart],
     result: Result,
     model: str | None,
     output: Any,
     ax: Axes | None,
 ) -> Axes:
-    subject = Subject.of(result)
-    position, name = output_position(subject.contents, output), subject.model(model)
-    return _drawn(chart_of(Answers.of(subject.contents, name, position), subject.label(name)), ax)
+    view = ResultView.of(result)
+    position, name = output_position(view.contents, output), view.model(model)
+    return _drawn(chart_of(OofView.of(view.contents, name, position), view.label(name)), ax)
 
 
 def _drawn(chart: charts.Chart, ax: Axes | None) -> Axes:

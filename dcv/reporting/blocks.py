@@ -18,28 +18,28 @@ from dcv.reporting.wording import shortened
 _LONGEST_CELL = 160
 
 
-class Block:
+class PageBlock:
     @property
     def kind(self) -> str:
         return type(self).__name__.lower()
 
 
 @dataclass(frozen=True)
-class Text(Block):
+class Text(PageBlock):
     text: str
     role: str = "plain"
     """Or "lead", "aside", "caution" or "code"."""
 
 
 @dataclass(frozen=True)
-class Table(Block):
+class PageTable(PageBlock):
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     numeric: Sequence[bool]
     caption: str = ""
 
     @classmethod
-    def of(cls, columns: Sequence["Column"], caption: str = "") -> "Table":
+    def of(cls, columns: Sequence["TableColumn"], caption: str = "") -> "PageTable":
         cells = [[shortened(cell, _LONGEST_CELL) for cell in column.cells] for column in columns]
         headings = [shortened(column.heading, 40) for column in columns]
         rows = list(zip(*cells, strict=True))
@@ -47,29 +47,29 @@ class Table(Block):
 
 
 @dataclass(frozen=True)
-class Column:
+class TableColumn:
     heading: str
     cells: Sequence[Any]
     is_numeric: bool = True
 
 
 @dataclass(frozen=True)
-class Picture(Block):
+class Picture(PageBlock):
     chart: Chart
     source: str = field(repr=False)
 
 
 @dataclass(frozen=True)
-class Row(Block):
+class Row(PageBlock):
     """Side by side where there is room."""
 
-    blocks: Sequence[Block]
+    blocks: Sequence[PageBlock]
 
 
 @dataclass(frozen=True)
-class Fold(Block):
+class Details(PageBlock):
     title: str
-    blocks: Sequence[Block]
+    blocks: Sequence[PageBlock]
     is_open: bool = False
 
 
@@ -77,12 +77,12 @@ class Fold(Block):
 class Section:
     anchor: str
     title: str
-    blocks: Sequence[Block]
+    blocks: Sequence[PageBlock]
 
 
 def picture(
     chart_of: Callable[..., Chart], *arguments: Any, inches: tuple[float, float] | None = None
-) -> Block:
+) -> PageBlock:
     """The chart, or the reason why there is none."""
     try:
         chart = chart_of(*arguments)
@@ -100,18 +100,18 @@ def caution(text: object) -> Text:
     return Text(shortened(text, 1000), "caution")
 
 
-def long_table(columns: Sequence[Column], shown: int, most: int, noun: str) -> list[Block]:
+def long_table(columns: Sequence[TableColumn], shown: int, most: int, noun: str) -> list[PageBlock]:
     """The first rows in sight, more in a fold, and a count of those that are left out."""
 
-    def part(rows: slice) -> Table:
-        return Table.of([Column(c.heading, c.cells[rows], c.is_numeric) for c in columns])
+    def part(rows: slice) -> PageTable:
+        return PageTable.of([TableColumn(c.heading, c.cells[rows], c.is_numeric) for c in columns])
 
     total = len(columns[0].cells)
     if total <= shown:
         return [part(slice(None))]
     rest = min(total, most) - shown
     title = f"The next {rest:,} of {total:,} {noun}" if total > most else f"The other {rest:,}"
-    return [part(slice(shown)), Fold(title, [part(slice(shown, most))])]
+    return [part(slice(shown)), Details(title, [part(slice(shown, most))])]
 
 
 _INK, _RULE = "#1f2933", "#b8c0c9"

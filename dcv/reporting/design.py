@@ -9,8 +9,8 @@ from dcv.core.arrays import IntArray
 from dcv.core.errors import counted
 from dcv.core.outcome import Failure
 from dcv.reporting import charts
-from dcv.reporting.blocks import Block, Column, Fold, Text, aside, long_table, picture
-from dcv.reporting.view import Subject
+from dcv.reporting.blocks import Details, PageBlock, TableColumn, Text, aside, long_table, picture
+from dcv.reporting.view import ResultView
 from dcv.reporting.wording import duration, listed, shortened
 from dcv.results.contents import ResultContents
 from dcv.results.inference.layout import follows_time, independent_units
@@ -53,12 +53,12 @@ def _positive_classes(contents: ResultContents) -> list[str]:
     return [f"Positive class of {listed(names)}: {listed([c])}" for c, names in about.items()]
 
 
-def scores(subject: Subject) -> list[Block]:
-    return [picture(charts.scores, subject)]
+def scores(view: ResultView) -> list[PageBlock]:
+    return [picture(charts.scores, view)]
 
 
-def splits(subject: Subject) -> list[Block]:
-    contents = subject.contents
+def splits(view: ResultView) -> list[PageBlock]:
+    contents = view.contents
     return [Text(f"{_sizes(contents)} {_coverage(contents)}"), picture(charts.splits, contents)]
 
 
@@ -94,40 +94,40 @@ _MOST_CAUSES = 20
 _LONGEST_TRACEBACK = 6000
 
 
-def time(subject: Subject) -> list[Block]:
-    table = work_table(subject.contents).sort_values("seconds", ascending=False, kind="stable")
+def time(view: ResultView) -> list[PageBlock]:
+    table = work_table(view.contents).sort_values("seconds", ascending=False, kind="stable")
     columns = [
-        Column("Model", list(table.index), is_numeric=False),
-        Column("Time", [duration(seconds) for seconds in table["seconds"]]),
+        TableColumn("Model", list(table.index), is_numeric=False),
+        TableColumn("Time", [duration(seconds) for seconds in table["seconds"]]),
         *(
-            Column(way.capitalize(), [f"{count:,}" for count in table[way]])
+            TableColumn(way.capitalize(), [f"{count:,}" for count in table[way]])
             for way in ("fitted", "shortcut", "restored", "failed")
             if table[way].any()
         ),
-        *[Column("Note", list(table["note"]), is_numeric=False)] * any(table["note"]),
+        *[TableColumn("Note", list(table["note"]), is_numeric=False)] * any(table["note"]),
     ]
-    return [picture(charts.work, subject), *long_table(columns, _SHOWN, _MOST_MODELS, "models")]
+    return [picture(charts.work, view), *long_table(columns, _SHOWN, _MOST_MODELS, "models")]
 
 
-def failures(subject: Subject) -> list[Block]:
+def failures(view: ResultView) -> list[PageBlock]:
     by_cause: dict[tuple[str, str], list[tuple[str, Failure]]] = {}
-    for name, record in subject.contents.records.items():
+    for name, record in view.contents.records.items():
         for failure in sorted(record.failures, key=lambda failure: failure.split):
             by_cause.setdefault((failure.kind, failure.message), []).append((name, failure))
     if not by_cause:
         return [aside("Nothing failed.")]
     causes = sorted(by_cause.values(), key=len, reverse=True)
-    blocks: list[Block] = [_cause(cases) for cases in causes[:_MOST_CAUSES]]
+    blocks: list[PageBlock] = [_cause(cases) for cases in causes[:_MOST_CAUSES]]
     if rest := sum(map(len, causes[_MOST_CAUSES:])):
         blocks.append(aside(f"And {counted(rest, 'failure')} more, which result.failures lists."))
     return blocks
 
 
-def _cause(cases: Sequence[tuple[str, Failure]]) -> Fold:
+def _cause(cases: Sequence[tuple[str, Failure]]) -> Details:
     names = list(dict.fromkeys(name for name, _ in cases))
     splits, first = sorted({failure.split for _, failure in cases}), cases[0][1]
     where = f"Kind: {first.kind}. Split{'s' * (len(splits) > 1)} {listed(splits, 12)}."
     headline = first.message.strip().partition("\n")[0]
     title = f"{listed(names, 3)} ({len(cases):,}×): {shortened(headline, 200)}"
     trace = shortened(first.traceback or first.message, _LONGEST_TRACEBACK)
-    return Fold(title, [Text(where), Text(trace, "code")])
+    return Details(title, [Text(where), Text(trace, "code")])

@@ -7,9 +7,18 @@ import numpy as np
 
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.reporting import charts
-from dcv.reporting.blocks import Block, Column, Fold, Row, Table, Text, aside, picture
+from dcv.reporting.blocks import (
+    Details,
+    PageBlock,
+    PageTable,
+    Row,
+    TableColumn,
+    Text,
+    aside,
+    picture,
+)
 from dcv.reporting.charts.models import stacks
-from dcv.reporting.view import Answers, Subject, output_names
+from dcv.reporting.view import OofView, ResultView, output_names
 from dcv.reporting.wording import distinct, figures, shortened
 from dcv.results.contents import ResultContents
 
@@ -17,36 +26,36 @@ _MOST_PANELS = 3
 _THIRD_OF_A_ROW = 3.07, 3.2
 
 
-def diagnostics(subject: Subject) -> list[Block]:
-    contents, outputs = subject.contents, output_names(subject.contents)
+def diagnostics(view: ResultView) -> list[PageBlock]:
+    contents, outputs = view.contents, output_names(view.contents)
     if len(outputs) == 1:
-        names = subject.models(None, _MOST_PANELS)
+        names = view.models(None, _MOST_PANELS)
         panels = [(shortened(name, 120), name, 0) for name in names]
-        rest = "models" * (len(names) < len(subject.working))
+        rest = "models" * (len(names) < len(view.working))
     else:
-        name = subject.model(None)
+        name = view.model(None)
         panels = [
             (f"{shortened(name, 120)}, output {shortened(output, 60)}", name, at)
             for at, output in enumerate(outputs[:_MOST_PANELS])
         ]
-        rest = "models and outputs" * (len(outputs) > _MOST_PANELS or len(subject.working) > 1)
-    blocks: list[Block] = [Text(_introduction(subject))]
+        rest = "models and outputs" * (len(outputs) > _MOST_PANELS or len(view.working) > 1)
+    blocks: list[PageBlock] = [Text(_introduction(view))]
     for at, (title, name, output) in enumerate(panels):
-        pictures = _pictures(Answers.of(contents, name, output))
-        blocks.append(Fold(title, pictures, is_open=at == 0))
+        pictures = _pictures(OofView.of(contents, name, output))
+        blocks.append(Details(title, pictures, is_open=at == 0))
     return [*blocks, *[aside(f"dcv.plot draws these for the other {rest}.")] * bool(rest)]
 
 
-def correlation(subject: Subject) -> list[Block]:
-    return [picture(charts.error_correlation, subject)] if len(subject.working) > 1 else []
+def correlation(view: ResultView) -> list[PageBlock]:
+    return [picture(charts.error_correlation, view)] if len(view.working) > 1 else []
 
 
-def weights(subject: Subject) -> list[Block]:
-    return [picture(charts.weights, subject, name) for name in stacks(subject)[:_MOST_PANELS]]
+def weights(view: ResultView) -> list[PageBlock]:
+    return [picture(charts.weights, view, name) for name in stacks(view)[:_MOST_PANELS]]
 
 
-def _introduction(subject: Subject) -> str:
-    contents, text = subject.contents, "A sample's prediction comes from the split that tested it."
+def _introduction(view: ResultView) -> str:
+    contents, text = view.contents, "A sample's prediction comes from the split that tested it."
     if contents.splits.test_counts.max() > 1:
         text += " A sample counts once for each split that tested it."
     if contents.score_weights is not None:
@@ -54,13 +63,13 @@ def _introduction(subject: Subject) -> str:
     return text
 
 
-def _pictures(answers: Answers) -> list[Block]:
+def _pictures(oof: OofView) -> list[PageBlock]:
     kinds, size = [charts.predictions, charts.residuals], None
-    if answers.contents.target.has_classes:
+    if oof.contents.target.has_classes:
         kinds = [charts.confusion, charts.roc, charts.calibration]
-        size = _THIRD_OF_A_ROW if len(answers.classes) <= 3 else None
-    label = distinct([answers.model], 18)[0]  # the panel's title has it in full
-    blocks = [picture(kind, answers, label, inches=size) for kind in kinds]
+        size = _THIRD_OF_A_ROW if len(oof.classes) <= 3 else None
+    label = distinct([oof.model], 18)[0]  # the panel's title has it in full
+    blocks = [picture(kind, oof, label, inches=size) for kind in kinds]
     reasons = dict.fromkeys(block for block in blocks if isinstance(block, Text))
     return [Row([block for block in blocks if not isinstance(block, Text)]), *reasons]
 
@@ -68,90 +77,93 @@ def _pictures(answers: Answers) -> list[Block]:
 _MOST_SAMPLES = 15
 
 
-def worst(subject: Subject) -> list[Block]:
-    contents, outputs = subject.contents, output_names(subject.contents)
-    model = subject.model(None)
-    everything, name = Answers.of(contents, model, 0), shortened(model, 120)
+def worst(view: ResultView) -> list[PageBlock]:
+    contents, outputs = view.contents, output_names(view.contents)
+    model = view.model(None)
+    everything, name = OofView.of(contents, model, 0), shortened(model, 120)
     places, columns = _worst_predictions(everything, len(outputs))
     if not len(places):
         return [aside(f"{name} predicted every tested sample correctly.")]
     rows = everything.rows[places]
-    cells = [Answers(contents, model, c, np.array([r])) for r, c in zip(rows, columns, strict=True)]
+    cells = [OofView(contents, model, c, np.array([r])) for r, c in zip(rows, columns, strict=True)]
     table = [
-        *_whereabouts(contents, everything.samples[places]),
-        *[Column("Output", [outputs[at] for at in columns], False)] * (len(outputs) > 1),
+        *_identifiers(contents, everything.samples[places]),
+        *[TableColumn("Output", [outputs[at] for at in columns], False)] * (len(outputs) > 1),
         *(_of_classes(cells) if contents.target.has_classes else _of_numbers(cells)),
     ]
-    return [Text(f"By {name}. {_explanation(contents, len(outputs))}"), Table.of(table)]
+    return [Text(f"By {name}. {_explanation(contents, len(outputs))}"), PageTable.of(table)]
 
 
-def _worst_predictions(answers: Answers, n_outputs: int) -> tuple[IntArray, IntArray]:
+def _worst_predictions(oof: OofView, n_outputs: int) -> tuple[IntArray, IntArray]:
     """For the samples of the highest mean loss: the place and output of their worst prediction."""
-    total, highest = np.zeros((2, len(answers.rows)))
-    columns = np.zeros(len(answers.rows), np.intp)
+    total, highest = np.zeros((2, len(oof.rows)))
+    columns = np.zeros(len(oof.rows), np.intp)
     for output in range(n_outputs):
-        loss = _loss(Answers(answers.contents, answers.model, output, answers.rows), n_outputs > 1)
+        loss = _loss(
+            OofView(oof.contents, oof.model, output, oof.rows),
+            n_outputs > 1,
+        )
         columns[loss > highest] = output
         total, highest = total + loss, np.maximum(highest, loss)
-    means = np.bincount(answers.samples, total) / np.maximum(np.bincount(answers.samples), 1)
+    means = np.bincount(oof.samples, total) / np.maximum(np.bincount(oof.samples), 1)
     samples = np.argsort(-means, kind="stable")[:_MOST_SAMPLES]
-    tests = (np.flatnonzero(answers.samples == sample) for sample in samples[means[samples] > 0])
+    tests = (np.flatnonzero(oof.samples == sample) for sample in samples[means[samples] > 0])
     places = np.array([among[highest[among].argmax()] for among in tests], np.intp)
     return places, columns[places]
 
 
-def _loss(answers: Answers, needs_scale: bool) -> FloatArray:
+def _loss(oof: OofView, needs_scale: bool) -> FloatArray:
     """Zero if right. A wrong class costs 1, and more the less the true one was believed in."""
-    if not answers.contents.target.has_classes:
-        scale = (answers.truth.astype(np.float64).std() or 1) if needs_scale else 1
-        return np.where(np.isnan(answers.residuals), np.inf, np.abs(answers.residuals) / scale)
-    is_wrong = answers.true_codes != answers.predicted_codes
-    if answers.has("predict_proba"):
-        return np.asarray(is_wrong * (2 - np.nan_to_num(_belief_in_truth(answers))))
+    if not oof.contents.target.has_classes:
+        scale = (oof.truth.astype(np.float64).std() or 1) if needs_scale else 1
+        return np.where(np.isnan(oof.residuals), np.inf, np.abs(oof.residuals) / scale)
+    is_wrong = oof.true_codes != oof.predicted_codes
+    if oof.has("predict_proba"):
+        return np.asarray(is_wrong * (2 - np.nan_to_num(_proba_of_truth(oof))))
     return np.asarray(is_wrong, np.float64)
 
 
-def _belief_in_truth(answers: Answers) -> FloatArray:
-    return answers.by_class("predict_proba")[np.arange(len(answers.rows)), answers.true_codes]
+def _proba_of_truth(oof: OofView) -> FloatArray:
+    return oof.by_class("predict_proba")[np.arange(len(oof.rows)), oof.true_codes]
 
 
-def _whereabouts(contents: ResultContents, samples: IntArray) -> list[Column]:
-    columns = [Column("Position", samples.tolist())]
+def _identifiers(contents: ResultContents, samples: IntArray) -> list[TableColumn]:
+    columns = [TableColumn("Position", samples.tolist())]
     if contents.index is not None and list(contents.index[samples]) != samples.tolist():
         columns.append(
-            Column(str(contents.index.name or "Index"), list(contents.index[samples]), False)
+            TableColumn(str(contents.index.name or "Index"), list(contents.index[samples]), False)
         )
     if contents.groups is not None:
-        columns.append(Column("Group", list(contents.groups[samples]), False))
+        columns.append(TableColumn("Group", list(contents.groups[samples]), False))
     return columns
 
 
-def _of_classes(cells: Sequence[Answers]) -> list[Column]:
+def _of_classes(cells: Sequence[OofView]) -> list[TableColumn]:
     columns = [
-        Column("True", [cell.truth[0] for cell in cells], False),
-        Column("Predicted", [cell.predicted[0] for cell in cells], False),
+        TableColumn("True", [cell.truth[0] for cell in cells], False),
+        TableColumn("Predicted", [cell.predicted[0] for cell in cells], False),
     ]
     if cells[0].has("predict_proba"):
-        beliefs = [f"{_belief_in_truth(cell)[0]:.3f}" for cell in cells]
-        columns.append(Column("Probability of the truth", beliefs))
+        proba = [f"{_proba_of_truth(cell)[0]:.3f}" for cell in cells]
+        columns.append(TableColumn("Probability of the truth", proba))
     if len(cells[0].contents.records) > 1:
-        columns.append(Column("Models wrong", [_models_wrong(cell) for cell in cells]))
+        columns.append(TableColumn("Models wrong", [_models_wrong(cell) for cell in cells]))
     return columns
 
 
-def _models_wrong(cell: Answers) -> str:
+def _models_wrong(cell: OofView) -> str:
     """Of those that have a prediction for this sample on this split."""
     contents = cell.contents
     position = np.searchsorted(contents.splits.tests.offsets, cell.rows[0], side="right") - 1
-    said = [
-        Answers(contents, name, cell.output, cell.rows).predicted[0]
+    y_pred = [
+        OofView(contents, name, cell.output, cell.rows).predicted[0]
         for name, record in contents.records.items()
         if record.done[position] and "predict" in record.responses
     ]
-    return f"{sum(label != cell.truth[0] for label in said):,} of {len(said):,}"
+    return f"{sum(label != cell.truth[0] for label in y_pred):,} of {len(y_pred):,}"
 
 
-def _of_numbers(cells: Sequence[Answers]) -> list[Column]:
+def _of_numbers(cells: Sequence[OofView]) -> list[TableColumn]:
     lines: list[Any] = []
     for cell in cells:
         values: Array = np.concatenate([cell.truth, cell.predicted, cell.residuals]).astype(float)
@@ -159,7 +171,9 @@ def _of_numbers(cells: Sequence[Answers]) -> list[Column]:
             list(map(figures(max(abs(values[0]), abs(values[2])), abs(values[2])), values))
         )
     headings = "True", "Predicted", "True − predicted"
-    return [Column(heading, [line[at] for line in lines]) for at, heading in enumerate(headings)]
+    return [
+        TableColumn(heading, [line[at] for line in lines]) for at, heading in enumerate(headings)
+    ]
 
 
 def _explanation(contents: ResultContents, n_outputs: int) -> str:

@@ -8,9 +8,9 @@ import pandas as pd
 
 from dcv.core.errors import counted
 from dcv.reporting import charts
-from dcv.reporting.blocks import Block, Column, Text, aside, caution, long_table, picture
+from dcv.reporting.blocks import PageBlock, TableColumn, Text, aside, caution, long_table, picture
 from dcv.reporting.charts.models import stacks
-from dcv.reporting.view import Subject
+from dcv.reporting.view import ResultView
 from dcv.reporting.wording import MISSING, duration, figures, listed, shortened
 from dcv.results.inference.intervals import suitable_method
 from dcv.results.inference.pooled_rows import Resamples
@@ -26,13 +26,13 @@ _QUICK_BY_SUMS, _QUICK_BY_RANKS = 10_000_000, 50_000
 _QUICK_TO_RESAMPLE, _SUMS_TO_START = 3_000_000, 50
 
 
-def verdict(subject: Subject) -> list[Block]:
-    metric = shortened(subject.metric.name, 60)
-    if not subject.can_score(subject.metric):
-        return [Text(f"The models cannot be ranked by {metric}.", "lead"), *_alerts(subject)]
-    scored = subject.summary.dropna(subset="score")
+def verdict(view: ResultView) -> list[PageBlock]:
+    metric = shortened(view.metric.name, 60)
+    if not view.can_score(view.metric):
+        return [Text(f"The models cannot be ranked by {metric}.", "lead"), *_alerts(view)]
+    scored = view.summary.dropna(subset="score")
     if scored.empty:
-        return [Text(f"No model has a score for {metric}.", "lead"), *_alerts(subject)]
+        return [Text(f"No model has a score for {metric}.", "lead"), *_alerts(view)]
     first, written = scored.iloc[0], score_format(scored)
     name, score = shortened(first.name, 120), written(first["score"])
     lead = f"{name} has the best {metric}: {score}"
@@ -40,14 +40,14 @@ def verdict(subject: Subject) -> list[Block]:
         lead = f"{name} scores {score} in {metric}"
     if not np.isnan(first["low"]):
         lead += f" (95% interval {written(first['low'])} to {written(first['high'])})"
-    blocks: list[Block] = [Text(f"{lead}.", "lead")]
+    blocks: list[PageBlock] = [Text(f"{lead}.", "lead")]
     if len(scored) > 1:
-        blocks.append(Text(f"{_rivals(scored)} {_correction(subject, scored)}"))
+        blocks.append(Text(f"{_rivals(scored)} {_correction(view, scored)}"))
     if higher := list(
         scored.index[scored["splits"].lt(first["splits"]) & scored["score"].gt(first["score"])]
     ):
         blocks.append(Text(f"Higher, but on fewer splits and so ranked lower: {listed(higher)}."))
-    return [*blocks, *_alerts(subject)]
+    return [*blocks, *_alerts(view)]
 
 
 def _rivals(scored: pd.DataFrame) -> str:
@@ -63,11 +63,11 @@ def _rivals(scored: pd.DataFrame) -> str:
     return "The table below says how far the others can be compared with it."
 
 
-def _correction(subject: Subject, scored: pd.DataFrame) -> str:
+def _correction(view: ResultView, scored: pd.DataFrame) -> str:
     picked = f"Being picked from {len(scored):,} flatters its score"
-    if not _is_quick_to_correct(subject, scored.index[0]):
+    if not _is_quick_to_correct(view, scored.index[0]):
         return f"{picked}; result.best() corrects for that."
-    corrected = best(subject.contents, subject.metric, subject.level)
+    corrected = best(view.contents, view.metric, view.level)
     if np.isnan(corrected.score):
         return f"{picked}, by an amount that these results cannot tell."
     written = score_format(scored)
@@ -76,8 +76,8 @@ def _correction(subject: Subject, scored: pd.DataFrame) -> str:
     return f"{picked}: on new data, expect about {written(corrected.score)}."
 
 
-def _is_quick_to_correct(subject: Subject, model: str) -> bool:
-    contents, metric = subject.contents, subject.metric
+def _is_quick_to_correct(view: ResultView, model: str) -> bool:
+    contents, metric = view.contents, view.metric
     size = len(contents.records) * len(contents.splits.tests.values)
     if metric.needs_model or contents.target.y is None:
         is_partition = contents.splits.test_counts.max() <= 1
@@ -95,8 +95,8 @@ def _is_quick_to_correct(subject: Subject, model: str) -> bool:
         return bool(np.isfinite(sums.score(np.reshape(sums.terms.mean(axis=0), (1, -1)))).all())
 
 
-def _alerts(subject: Subject) -> list[Block]:
-    contents, alerts = subject.contents, []
+def _alerts(view: ResultView) -> list[PageBlock]:
+    contents, alerts = view.contents, []
     records = contents.records.values()
     n_fits = counted(len(records) * len(contents.splits), "fit")
     if contents.pilot_of is not None:
@@ -111,7 +111,7 @@ def _alerts(subject: Subject) -> list[Block]:
         alerts.append(f"{counted(unscored, 'score')} could not be computed; see Failures below.")
     if waiting := sum(int(np.sum(~record.done)) for record in records) - failed:
         alerts.append(f"The run is unfinished: {waiting:,} of {n_fits} have not been made.")
-    if any("too many pairs" in contents.records[name].note for name in stacks(subject)):
+    if any("too many pairs" in contents.records[name].note for name in stacks(view)):
         alerts.append(
             f"To assess the stack, the run's splits were merged into {len(contents.splits)} folds. "
             "Every figure on this page is from those, and can differ from the run's own."
@@ -124,24 +124,24 @@ _MOST_OTHER_METRICS = 6
 _MOST_NOTES = 12
 
 
-def models(subject: Subject) -> list[Block]:
-    if not subject.can_score(subject.metric):
+def models(view: ResultView) -> list[PageBlock]:
+    if not view.can_score(view.metric):
         return [
             caution(
-                f"These splits need {subject.metric.name} to be computed over all predictions, and "
+                f"These splits need {view.metric.name} to be computed over all predictions, and "
                 "a store does not hold the code of your scorer. Repeat evaluate with the same "
                 "store, which fits nothing, and report on its result."
             )
         ]
-    table = subject.summary
+    table = view.summary
     if table["score"].isna().all():
         return _notes(table)
     how = f"Intervals: {'; '.join(table.dropna(subset='score')['method'].unique())}."
     if len(table) > 1:
         how += " Differences are paired, and their p-values allow for the number of models."
     return [
-        picture(charts.summary, subject),
-        *long_table(_columns(subject), _SHOWN, _MOST_MODELS, "models"),
+        picture(charts.summary, view),
+        *long_table(_columns(view), _SHOWN, _MOST_MODELS, "models"),
         aside(how),
         *_notes(table),
     ]
@@ -153,38 +153,38 @@ def score_format(summary: pd.DataFrame) -> Callable[[float], str]:
     return figures(np.fmax(abs(first["score"]), half_width), half_width)
 
 
-def _columns(subject: Subject) -> list[Column]:
-    table, written = subject.summary, score_format(subject.summary)
+def _columns(view: ResultView) -> list[TableColumn]:
+    table, written = view.summary, score_format(view.summary)
     rows = list(table.itertuples())
     intervals = [
         MISSING if np.isnan(row.low) else f"{written(row.low)} to {written(row.high)}"
         for row in rows
     ]
     columns = [
-        Column("#", range(1, len(table) + 1)),
-        Column("Model", list(table.index), is_numeric=False),
-        Column(subject.metric.name, [written(row.score) for row in rows]),
-        Column("95% interval", intervals),
+        TableColumn("#", range(1, len(table) + 1)),
+        TableColumn("Model", list(table.index), is_numeric=False),
+        TableColumn(view.metric.name, [written(row.score) for row in rows]),
+        TableColumn("95% interval", intervals),
     ]
     if len(table) > 1:
         columns += [
-            Column("Difference", ["", *(written(row.difference) for row in rows[1:])]),
-            Column("p", ["", *(_p_value(row.p_value) for row in rows[1:])]),
-            Column("Against the best", ["best", *map(_standing, rows[1:])], is_numeric=False),
+            TableColumn("Difference", ["", *(written(row.difference) for row in rows[1:])]),
+            TableColumn("p", ["", *(_p_value(row.p_value) for row in rows[1:])]),
+            TableColumn("Against the best", ["best", *map(_standing, rows[1:])], is_numeric=False),
         ]
-    others = [metric for metric in subject.contents.metrics[1:] if subject.can_score(metric)]
-    columns += [_other_metric(subject, metric) for metric in others[:_MOST_OTHER_METRICS]]
-    total = len(subject.contents.splits)
+    others = [metric for metric in view.contents.metrics[1:] if view.can_score(metric)]
+    columns += [_other_metric(view, metric) for metric in others[:_MOST_OTHER_METRICS]]
+    total = len(view.contents.splits)
     if (table["splits"] < total).any():
-        columns.append(Column("Splits", [f"{row.splits:,} of {total:,}" for row in rows]))
+        columns.append(TableColumn("Splits", [f"{row.splits:,} of {total:,}" for row in rows]))
     return columns
 
 
-def _other_metric(subject: Subject, metric: Metric) -> Column:
+def _other_metric(view: ResultView, metric: Metric) -> TableColumn:
     """The score that a summary by this metric would give."""
-    with suitable_method(subject.contents, metric) as method:
-        scores = [method.score(name, method.scored(name)) for name in subject.summary.index]
-    return Column(metric.name, list(map(figures(scores[0]), scores)))
+    with suitable_method(view.contents, metric) as method:
+        scores = [method.score(name, method.scored(name)) for name in view.summary.index]
+    return TableColumn(metric.name, list(map(figures(scores[0]), scores)))
 
 
 def _p_value(p: float) -> str:
@@ -201,7 +201,7 @@ def _standing(row: pd.Series) -> str:
     return "worse" if row.difference < 0 else "better, where scored"
 
 
-def _notes(table: pd.DataFrame) -> list[Block]:
+def _notes(table: pd.DataFrame) -> list[PageBlock]:
     """Each sentence once, with the models it is about unless that is all of them."""
     about: dict[str, list[str]] = {}
     for model, note in table["note"].items():

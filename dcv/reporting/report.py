@@ -7,9 +7,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dcv import __version__
 from dcv.reporting import design, diagnostics, ranking
-from dcv.reporting.blocks import Block, Section, aside
+from dcv.reporting.blocks import PageBlock, Section, aside
 from dcv.reporting.destination import replacing
-from dcv.reporting.view import NothingToShow, Subject
+from dcv.reporting.view import NothingToShow, ResultView
 from dcv.results.result import Result
 
 _TEMPLATES = Environment(
@@ -19,7 +19,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_SECTIONS: dict[str, tuple[str, Callable[[Subject], list[Block]]]] = {
+_SECTIONS: dict[str, tuple[str, Callable[[ResultView], list[PageBlock]]]] = {
     "models": ("Models", ranking.models),
     "scores": ("Scores per split", design.scores),
     "splits": ("Splits", design.splits),
@@ -42,22 +42,22 @@ def report(result: Result, path: str | os.PathLike[str]) -> None:
     path : path
         Its folder must exist. A file that is already there is replaced once the report is whole.
     """
-    subject = Subject.of(result)
+    view = ResultView.of(result)
     with replacing(path) as file:
         page = _TEMPLATES.get_template("report.html").render(
-            target=design.target_name(subject.contents),
-            facts=design.facts(subject.contents),
-            verdict=ranking.verdict(subject),
-            sections=list(_sections(subject)),
+            target=design.target_name(view.contents),
+            facts=design.facts(view.contents),
+            verdict=ranking.verdict(view),
+            sections=list(_sections(view)),
             version=__version__,
         )
         file.write(page)
 
 
-def _sections(subject: Subject) -> Iterator[Section]:
+def _sections(view: ResultView) -> Iterator[Section]:
     for anchor, (title, blocks_of) in _SECTIONS.items():
         try:
-            blocks = blocks_of(subject)
+            blocks = blocks_of(view)
         except NothingToShow as reason:
             blocks = [aside(reason)]
         if blocks:

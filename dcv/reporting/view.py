@@ -27,7 +27,7 @@ class NothingToShow(ValueError):
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class ResultView:
     contents: ResultContents
     metric: Metric
     level: float = 0.95
@@ -114,7 +114,7 @@ def output_position(contents: ResultContents, output: Any) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
+class OofView:
     """One model on one column of y."""
 
     contents: ResultContents

@@ -133,7 +133,9 @@ def score_sets(predictions: Predictions, name: str, metric: Metric) -> FloatArra
     return scores.values
 
 
-def coded(contents: ResultContents, labels: Any, sort: bool = True) -> tuple[IntArray, pd.Index]:
+def label_codes(
+    contents: ResultContents, labels: Any, sort: bool = True
+) -> tuple[IntArray, pd.Index]:
     """Each sample's code, and the label that each code stands for. None means the groups."""
     name = "group" if labels is None else getattr(labels, "name", None) or "label"
     values = _checked(contents, contents.groups if labels is None else labels)

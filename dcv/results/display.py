@@ -24,7 +24,7 @@ _MOST_POOLED_PREDICTIONS = 2_000_000
 
 
 def as_text(contents: ResultContents) -> str:
-    table, remarks = _glance(contents)
+    table, remarks = _overview(contents)
     lines = textwrap.wrap(_heading(contents), _WIDTH)
     if table is not None:
         lines.append(table.rename(index=_shortened).to_string())
@@ -33,7 +33,7 @@ def as_text(contents: ResultContents) -> str:
 
 
 def as_html(contents: ResultContents) -> str:
-    table, remarks = _glance(contents)
+    table, remarks = _overview(contents)
     heading, *rest = (f"<p>{escape(text)}</p>" for text in [_heading(contents), *remarks])
     return "".join([heading, "" if table is None else table.to_html(), *rest])
 
@@ -55,7 +55,7 @@ def _of_pilot(contents: ResultContents) -> str:
     return f"PILOT of a job of {counted(contents.pilot_of, 'split')}, {cost}. Ran "
 
 
-def _glance(contents: ResultContents) -> tuple[pd.DataFrame | None, list[str]]:
+def _overview(contents: ResultContents) -> tuple[pd.DataFrame | None, list[str]]:
     try:
         with warnings.catch_warnings(action="ignore"):
             table, remarks = _quick_summary(replace(contents, inputs=None))

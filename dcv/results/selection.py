@@ -10,14 +10,14 @@ from dcv.results.contents import ResultContents
 from dcv.results.inference.caveats import caveats, caveats_of
 from dcv.results.inference.estimates import check_level
 from dcv.results.inference.intervals import (
-    Method,
+    IntervalMethod,
     OverSplits,
     complete_models,
     pooled_method,
     ranked,
     suitable_method,
 )
-from dcv.results.inference.pooled_rows import Bootstrap, Pool, Resamples, shown_progress
+from dcv.results.inference.pooled_rows import Bootstrap, PooledRows, Resamples, shown_progress
 from dcv.results.summary import gaps
 from dcv.scoring.formulas import range_of
 from dcv.scoring.metric import Metric
@@ -77,7 +77,7 @@ def best(contents: ResultContents, metric: Metric, level: float) -> Best:
     )
 
 
-def _optimism(method: Method, rivals: list[str]) -> tuple[float, list[str]]:
+def _optimism(method: IntervalMethod, rivals: list[str]) -> tuple[float, list[str]]:
     if len(rivals) == 1:
         return 0.0, []
     notes = []
@@ -98,7 +98,9 @@ def _optimism(method: Method, rivals: list[str]) -> tuple[float, list[str]]:
 
 
 def _over_units(contents: ResultContents, metric: Metric, rivals: list[str]) -> float:
-    pool = Pool.of(replace(contents, records={model: contents.records[model] for model in rivals}))
+    pool = PooledRows.of(
+        replace(contents, records={model: contents.records[model] for model in rivals})
+    )
     with shown_progress(contents, 2 * len(rivals)) as progress:
         method, bootstrap = pooled_method(pool, metric, progress), Bootstrap(pool, metric, progress)
         kept = _shared(method, rivals)
@@ -123,7 +125,7 @@ def _over_splits(method: OverSplits, rivals: list[str]) -> float:
     return _lost_by_picking(scores.mean(axis=1), means)
 
 
-def _shared(method: Method, models: list[str]) -> BoolArray:
+def _shared(method: IntervalMethod, models: list[str]) -> BoolArray:
     return np.asarray(np.logical_and.reduce([method.scored(model) for model in models]))
 
 

@@ -11,12 +11,18 @@ import pandas as pd
 
 from dcv.core.arrays import offsets_of
 from dcv.core.errors import counted
-from dcv.results.contents import ResultContents, check_replayable, coded
+from dcv.results.contents import ResultContents, check_replayable, label_codes
 from dcv.results.inference import layout
 from dcv.results.inference.caveats import caveats, caveats_of
 from dcv.results.inference.estimates import Estimate, check_level
-from dcv.results.inference.intervals import Method, Pooled, pooled_method, ranked, suitable_method
-from dcv.results.inference.pooled_rows import Pool, shown_progress
+from dcv.results.inference.intervals import (
+    IntervalMethod,
+    PooledMethod,
+    pooled_method,
+    ranked,
+    suitable_method,
+)
+from dcv.results.inference.pooled_rows import PooledRows, shown_progress
 from dcv.scoring.formulas import is_undefined_on_one_row
 from dcv.scoring.metric import Metric
 
@@ -33,7 +39,7 @@ def summary_table(contents: ResultContents, metric: Metric, level: float) -> pd.
     return table.assign(**_parameter_columns(contents.settings, table.index))
 
 
-def gaps(method: Method, model: str) -> tuple[int, int, list[str]]:
+def gaps(method: IntervalMethod, model: str) -> tuple[int, int, list[str]]:
     """How many splits the model has a score on, how many it failed on, and that in words."""
     record, total = method.contents.records[model], len(method.contents.splits)
     scored = method.count_splits(method.scored(model))
@@ -45,7 +51,7 @@ def gaps(method: Method, model: str) -> tuple[int, int, list[str]]:
 
 
 def _row(
-    method: Method, model: str, best: str, level: float, n_pairs: int, shared: Sequence[str]
+    method: IntervalMethod, model: str, best: str, level: float, n_pairs: int, shared: Sequence[str]
 ) -> dict[str, Any]:
     own = method.interval(model, level).noting(*caveats_of(method, model))
     if model == best and not np.isnan(own.value):
@@ -71,7 +77,9 @@ def _row(
     }
 
 
-def _notes_on_difference(method: Method, model: str, best: str, behind: Estimate) -> list[str]:
+def _notes_on_difference(
+    method: IntervalMethod, model: str, best: str, behind: Estimate
+) -> list[str]:
     """Without a word on the splits that it uses, it would seem at odds with the two scores."""
     ours, theirs = method.scored(model), method.scored(best)
     if np.isnan(behind.value) or np.array_equal(ours, theirs):
@@ -163,9 +171,9 @@ def breakdown_table(
 ) -> pd.DataFrame:
     check_level(level)
     check_replayable(metric)
-    codes, distinct = coded(contents, labels)
+    codes, distinct = label_codes(contents, labels)
     layout.warn_of_pooled_ranks(contents, metric)
-    pool = Pool.of(contents)
+    pool = PooledRows.of(contents)
     order = np.argsort(codes[pool.samples], kind="stable")
     tested, sizes = np.unique(codes[pool.samples], return_counts=True)
     parts = np.split(order, offsets_of(sizes)[1:])[:-1]
@@ -185,14 +193,16 @@ def breakdown_table(
     return pd.DataFrame(rows, index, ["score", "low", "high", "method", "samples", "note"])
 
 
-def _caveats(method: Pooled, whole: Pool) -> list[str]:
+def _caveats(method: PooledMethod, whole: PooledRows) -> list[str]:
     if method.pool.unit_name == whole.unit_name:
         return caveats(method)
     within = f"All in one {whole.unit_name}, whose rows the interval takes as independent."
     return [within, *caveats(method)]
 
 
-def _row_of_label(method: Pooled, model: str, level: float, notes: list[str]) -> tuple[Any, ...]:
+def _row_of_label(
+    method: PooledMethod, model: str, level: float, notes: list[str]
+) -> tuple[Any, ...]:
     answered = method.pool.answered(model, method.metric)
     found = method.interval(model, level) if _is_defined(method) else Estimate(method=method.name)
     if not answered.all():
@@ -204,7 +214,7 @@ def _row_of_label(method: Pooled, model: str, level: float, notes: list[str]) ->
     return found.value, found.low, found.high, found.method, samples, note
 
 
-def _is_defined(method: Pooled) -> bool:
+def _is_defined(method: PooledMethod) -> bool:
     """Where y is constant, scikit-learn makes up an R² of 0 or 1."""
     if not is_undefined_on_one_row(method.metric.standard):
         return True

@@ -10,7 +10,7 @@ from dcv.core.arrays import Array
 from dcv.core.errors import warn
 from dcv.core.outcome import Origin
 from dcv.results.contents import ResultContents, pooled_score, split_scores
-from dcv.results.inference.layout import tried, warn_of_pooled_ranks
+from dcv.results.inference.layout import splits_run, warn_of_pooled_ranks
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 from dcv.shortcuts.planner import pays_on_more_splits
@@ -37,7 +37,7 @@ def pooled_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd.Data
 
 
 def _warn_of_gaps(contents: ResultContents) -> None:
-    wanted = tried(contents)
+    wanted = splits_run(contents)
     lacking = [name for name, r in contents.records.items() if 0 < r.done.sum() < wanted.sum()]
     if lacking:
         warn(

@@ -10,7 +10,7 @@ import pandas as pd
 from dcv.core.arrays import Array, IntArray, Ragged, offsets_of
 from dcv.core.dataset import Target
 from dcv.core.splits import Splits
-from dcv.results.contents import ResultContents, coded, weighted
+from dcv.results.contents import ResultContents, label_codes, weighted
 from dcv.results.inference import layout
 from dcv.results.oof import vote
 from dcv.results.record import Record
@@ -18,7 +18,7 @@ from dcv.scoring.metric import Metric
 
 
 def per_unit(contents: ResultContents, units: Any) -> ResultContents:
-    codes, index = coded(contents, units, sort=not layout.follows_time(contents.splits))
+    codes, index = label_codes(contents, units, sort=not layout.follows_time(contents.splits))
     if not layout.tests_whole(contents.splits, codes):
         raise ValueError(
             "A split tests only some rows of a unit, so its predictions cannot be averaged into "

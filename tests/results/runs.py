@@ -67,4 +67,4 @@ def interrupted(result, **done):
         records[name].origins[is_waiting] = 0
         for scores in records[name].scores.values():
             scores[is_waiting] = np.nan
-    return dcv.Result(replace(contents, records=records, source=None))
+    return dcv.Result(replace(contents, records=records, inputs=None))

@@ -16,7 +16,7 @@ from dcv.reporting.charts.chart import (
     literal,
     next_colour,
 )
-from dcv.reporting.view import Answers, NothingToShow
+from dcv.reporting.view import NothingToShow, OofView
 from dcv.reporting.wording import distinct, shortened
 from dcv.results.inference import layout
 from dcv.scoring.metric import Metric
@@ -25,10 +25,10 @@ _MOST_CLASSES = 12
 _MOST_IN_A_SQUARE = 4
 
 
-def confusion(answers: Answers, label: str) -> Chart:
-    n_classes, shown = len(answers.classes), _most_confused(answers)
-    counts = _counts(answers, shown)
-    rows = distinct(answers.classes[shown], 20)
+def confusion(oof: OofView, label: str) -> Chart:
+    n_classes, shown = len(oof.classes), _most_confused(oof)
+    counts = _counts(oof, shown)
+    rows = distinct(oof.classes[shown], 20)
     columns = [*rows, "(any other)"] if counts[:, -1].any() else rows
     counts = counts[:, : len(columns)]
     with np.errstate(invalid="ignore"):
@@ -47,29 +47,29 @@ def confusion(answers: Answers, label: str) -> Chart:
     part = f" (the {len(shown)} most confused of {n_classes:,} classes)" * (len(shown) < n_classes)
     inches = SQUARE if is_small else (WIDE, 1.8 + 0.3 * len(rows))
     caption = "Counts of predictions, coloured by their share of the true class."
-    return Chart(f"Confusion: {answers.titled(label)}{part}", draw, inches, caption)
+    return Chart(f"Confusion: {oof.titled(label)}{part}", draw, inches, caption)
 
 
-def _most_confused(answers: Answers) -> IntArray:
+def _most_confused(oof: OofView) -> IntArray:
     """All the classes if they fit, or else those of the commonest mistakes."""
-    n_classes = len(answers.classes)
+    n_classes = len(oof.classes)
     if n_classes <= _MOST_CLASSES:
         return np.arange(n_classes)
-    truth, said = answers.true_codes, answers.predicted_codes
-    wrong = truth != said
-    pairs = pd.Series(answers.weights[wrong]).groupby([truth[wrong], said[wrong]]).sum()
+    truth, y_pred = oof.true_codes, oof.predicted_codes
+    wrong = truth != y_pred
+    pairs = pd.Series(oof.weights[wrong]).groupby([truth[wrong], y_pred[wrong]]).sum()
     worst = pairs.sort_values(ascending=False, kind="stable").index.to_frame().to_numpy(np.intp)
     in_order = pd.unique(np.concatenate([worst[worst >= 0], np.arange(n_classes)]))
     return np.sort(in_order[:_MOST_CLASSES])
 
 
-def _counts(answers: Answers, shown: IntArray) -> FloatArray:
+def _counts(oof: OofView, shown: IntArray) -> FloatArray:
     """A row and a column for each class shown, and a last column for all the others."""
     size = len(shown) + 1
-    places = np.full(len(answers.classes) + 1, len(shown))
+    places = np.full(len(oof.classes) + 1, len(shown))
     places[shown] = np.arange(len(shown))
-    cells = places[answers.true_codes] * size + places[answers.predicted_codes]
-    counts = np.bincount(cells, answers.weights, size * size).astype(np.float64)
+    cells = places[oof.true_codes] * size + places[oof.predicted_codes]
+    counts = np.bincount(cells, oof.weights, size * size).astype(np.float64)
     return counts.reshape(size, size)[:-1]
 
 
@@ -84,21 +84,21 @@ _STEPS_OF_A_CURVE = 400
 _BINS = 10
 
 
-def roc(answers: Answers, label: str) -> Chart:
-    classes = answers.classes
-    has_margins = answers.has("decision_function") and not answers.has("predict_proba")
-    said = answers.by_class("decision_function" if has_margins else "predict_proba")
+def roc(oof: OofView, label: str) -> Chart:
+    classes = oof.classes
+    has_margins = oof.has("decision_function") and not oof.has("predict_proba")
+    y_score = oof.by_class("decision_function" if has_margins else "predict_proba")
     if len(classes) == 2:
         codes, names, part = [1], [label], f"{shortened(classes[1], 20)} as positive"
     else:
-        sizes = np.bincount(answers.true_codes, answers.weights)
+        sizes = np.bincount(oof.true_codes, oof.weights)
         codes = sorted(np.argsort(-sizes, kind="stable")[: len(COLOURS)].tolist())
         names, part = distinct(classes[codes], 20), label
         part += f"\n(the {len(codes)} largest of {len(classes):,} classes)" * (
             len(codes) < len(classes)
         )
     found = {
-        name: _curve(answers.true_codes == code, said[:, code], answers.weights)
+        name: _curve(oof.true_codes == code, y_score[:, code], oof.weights)
         for name, code in zip(names, codes, strict=True)
     }
     curves = {name: curve for name, curve in found.items() if curve is not None}
@@ -113,22 +113,25 @@ def roc(answers: Answers, label: str) -> Chart:
 
     caption = "Each class against the rest. " * (len(classes) > 2)
     caption += "The splits are pooled, so the area can differ from the mean of theirs."
-    caveat = layout.POOLED_RANKS * layout.pools_ranks(answers.contents, Metric.of("roc_auc"))
-    return Chart(f"ROC: {answers.titled(part)}", draw, SQUARE, caption, caveat)
+    caveat = layout.POOLED_RANKS * layout.pools_ranks(oof.contents, Metric.of("roc_auc"))
+    return Chart(f"ROC: {oof.titled(part)}", draw, SQUARE, caption, caveat)
 
 
-def calibration(answers: Answers, label: str) -> Chart:
-    classes, probabilities = answers.classes, answers.by_class("predict_proba")
+def calibration(oof: OofView, label: str) -> Chart:
+    classes, probabilities = oof.classes, oof.by_class("predict_proba")
     if len(classes) == 2:
-        said, happened = probabilities[:, 1], answers.true_codes == 1
+        y_score, happened = probabilities[:, 1], oof.true_codes == 1
         event = shortened(classes[1], 20)
     else:
-        said = probabilities.max(axis=1)
-        happened, event = probabilities.argmax(axis=1) == answers.true_codes, "the likeliest class"
-    known = np.isfinite(said)
+        y_score = probabilities.max(axis=1)
+        happened, event = (
+            probabilities.argmax(axis=1) == oof.true_codes,
+            "the likeliest class",
+        )
+    known = np.isfinite(y_score)
     if not known.any():
-        raise NothingToShow(f"The probabilities of model {answers.model!r} are all missing.")
-    promised, observed, shares = _binned(said[known], happened[known], answers.weights[known])
+        raise NothingToShow(f"The probabilities of model {oof.model!r} are all missing.")
+    promised, observed, shares = _binned(y_score[known], happened[known], oof.weights[known])
 
     def draw(ax: Axes) -> None:
         _diagonal(ax, "Predicted probability", "Observed frequency")
@@ -141,29 +144,29 @@ def calibration(answers: Answers, label: str) -> Chart:
         "On the diagonal, probabilities mean what they say. A dot's area shows how many "
         "predictions it holds; small dots are noisy."
     )
-    return Chart(f"Calibration: {answers.titled(event)}", draw, SQUARE, caption)
+    return Chart(f"Calibration: {oof.titled(event)}", draw, SQUARE, caption)
 
 
 def _curve(
-    is_positive: BoolArray, said: FloatArray, weights: FloatArray
+    is_positive: BoolArray, y_score: FloatArray, weights: FloatArray
 ) -> tuple[Array, Array, float] | None:
     """The area is that of the whole curve, of which only as much is kept as the eye can see."""
     # A model that never saw a class has no decision value for it, and so ranks it last.
-    said = np.nan_to_num(said.astype(np.float64), nan=-1e300, neginf=-1e300, posinf=1e300)
+    y_score = np.nan_to_num(y_score.astype(np.float64), nan=-1e300, neginf=-1e300, posinf=1e300)
     if is_positive.all() or not is_positive.any():
         return None
-    order = np.argsort(said)  # which makes the stable sort in roc_curve several times quicker
-    false, true, _ = roc_curve(is_positive[order], said[order], sample_weight=weights[order])
+    order = np.argsort(y_score)  # which makes the stable sort in roc_curve several times quicker
+    false, true, _ = roc_curve(is_positive[order], y_score[order], sample_weight=weights[order])
     steps = np.floor((false + true) * _STEPS_OF_A_CURVE / 2)
     moves_on = np.diff(steps) > 0
     kept = np.r_[True, moves_on] | np.r_[moves_on, True]
     return false[kept], true[kept], float(auc(false, true))
 
 
-def _binned(said: FloatArray, happened: BoolArray, weights: FloatArray) -> tuple[Array, ...]:
+def _binned(y_score: FloatArray, happened: BoolArray, weights: FloatArray) -> tuple[Array, ...]:
     """For each bin that has any: the mean probability, the frequency, and its share of the rows."""
-    bins = np.searchsorted(np.linspace(0, 1, _BINS + 1)[1:-1], said)
-    sizes, promised, observed = (np.bincount(bins, weights * x) for x in (1, said, happened))
+    bins = np.searchsorted(np.linspace(0, 1, _BINS + 1)[1:-1], y_score)
+    sizes, promised, observed = (np.bincount(bins, weights * x) for x in (1, y_score, happened))
     filled = sizes > 0
     sizes = sizes[filled]
     return promised[filled] / sizes, observed[filled] / sizes, sizes / sizes.sum()

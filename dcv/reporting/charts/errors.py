@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from dcv.core.arrays import Array, FloatArray
 from dcv.core.errors import counted
 from dcv.reporting.charts.chart import BLUE, GREY, ORANGE, SQUARE, WIDE, Chart, label_cells
-from dcv.reporting.view import Answers, NothingToShow, Subject, output_names
+from dcv.reporting.view import NothingToShow, OofView, ResultView, output_names
 from dcv.reporting.wording import MISSING
 from dcv.results.contents import ResultContents
 
@@ -22,8 +22,8 @@ _MOST_BINS, _FEWEST_IN_A_BIN = 20, 20
 _DENSITY = ListedColormap(colormaps["Blues"](np.linspace(0.35, 1, 64)))
 
 
-def predictions(answers: Answers, label: str) -> Chart:
-    predicted, truth, _, caveat = _finite(answers)
+def predictions(oof: OofView, label: str) -> Chart:
+    predicted, truth, _, caveat = _finite(oof)
 
     def draw(ax: Axes) -> None:
         _cloud(ax, predicted, truth)
@@ -32,11 +32,11 @@ def predictions(answers: Answers, label: str) -> Chart:
         ax.set(xlabel="Predicted", ylabel="True")
 
     caption = f"Perfect predictions would lie on the dashed line.{_how_drawn(truth)}"
-    return Chart(f"Predictions: {answers.titled(label)}", draw, SQUARE, caption, caveat)
+    return Chart(f"Predictions: {oof.titled(label)}", draw, SQUARE, caption, caveat)
 
 
-def residuals(answers: Answers, label: str) -> Chart:
-    predicted, truth, weights, caveat = _finite(answers)
+def residuals(oof: OofView, label: str) -> Chart:
+    predicted, truth, weights, caveat = _finite(oof)
     trend = _running_mean(predicted, truth - predicted, weights)
 
     def draw(ax: Axes) -> None:
@@ -46,20 +46,20 @@ def residuals(answers: Answers, label: str) -> Chart:
         ax.set(xlabel="Predicted", ylabel="True − predicted")
 
     caption = "The orange line is the mean residual: where it leaves zero, the model is biased."
-    title = f"Residuals: {answers.titled(label)}"
+    title = f"Residuals: {oof.titled(label)}"
     return Chart(title, draw, SQUARE, caption + _how_drawn(truth), caveat)
 
 
-def _finite(answers: Answers) -> tuple[FloatArray, FloatArray, FloatArray, str]:
-    if answers.contents.target.has_classes:
+def _finite(oof: OofView) -> tuple[FloatArray, FloatArray, FloatArray, str]:
+    if oof.contents.target.has_classes:
         raise NothingToShow("This plot is for regressors; for classifiers, plot confusion.")
-    kept = np.isfinite(answers.residuals)
+    kept = np.isfinite(oof.residuals)
     if not kept.any():
-        raise NothingToShow(f"The predictions of model {answers.model!r} are all NaN or infinite.")
+        raise NothingToShow(f"The predictions of model {oof.model!r} are all NaN or infinite.")
     lost = np.count_nonzero(~kept)
     caveat = f"Not drawn, being NaN or infinite: {counted(int(lost), 'prediction')}." * bool(lost)
-    predicted, truth = (x[kept].astype(np.float64) for x in (answers.predicted, answers.truth))
-    return predicted, truth, answers.weights[kept], caveat
+    predicted, truth = (x[kept].astype(np.float64) for x in (oof.predicted, oof.truth))
+    return predicted, truth, oof.weights[kept], caveat
 
 
 def _cloud(ax: Axes, x: FloatArray, y: FloatArray) -> None:
@@ -88,10 +88,10 @@ _MOST_MODELS = 12
 _MOST_OUTPUTS = 20
 
 
-def error_correlation(subject: Subject, models: Sequence[str] | None = None) -> Chart:
-    contents = subject.contents
+def error_correlation(view: ResultView, models: Sequence[str] | None = None) -> Chart:
+    contents = view.contents
     n_outputs = len(output_names(contents))
-    names = subject.models(models, len(contents.records))
+    names = view.models(models, len(contents.records))
     if models is None:
         names = [n for n in names if "predict" in contents.records[n].responses][:_MOST_MODELS]
     if len(names) < 2:
@@ -100,7 +100,7 @@ def error_correlation(subject: Subject, models: Sequence[str] | None = None) -> 
         [_correlations(contents, names, output) for output in range(min(n_outputs, _MOST_OUTPUTS))]
     )
     matrix = np.ma.masked_invalid(by_output).mean(axis=0).filled(np.nan)
-    labels = [subject.label(name) for name in names]
+    labels = [view.label(name) for name in names]
     texts = [[MISSING if np.isnan(r) else f"{r:z.2f}" for r in row] for row in matrix]
 
     def draw(ax: Axes) -> None:
@@ -121,14 +121,14 @@ def error_correlation(subject: Subject, models: Sequence[str] | None = None) -> 
         f"{' A dash means that the errors do not vary.' * bool(np.isnan(matrix).any())}"
     )
     width = min(WIDE, 2.5 + 0.07 * max(map(len, labels)) + 0.6 * len(names))
-    title = f"Correlation of errors{subject.among(names)}"
+    title = f"Correlation of errors{view.among(names)}"
     if n_outputs > _MOST_OUTPUTS:
         title += f", in the first {_MOST_OUTPUTS} of {n_outputs:,} outputs"
     return Chart(title, draw, (width, 1.2 + 0.36 * len(names)), caption)
 
 
 def _correlations(contents: ResultContents, names: Sequence[str], output: int) -> FloatArray:
-    errors = [_errors(Answers.of(contents, name, output)) for name in names]
+    errors = [_errors(OofView.of(contents, name, output)) for name in names]
     known = [np.isfinite(values) for values in errors]
     weights = contents.score_weights
     weights = None if weights is None else weights[contents.splits.tests.values]
@@ -141,13 +141,13 @@ def _correlations(contents: ResultContents, names: Sequence[str], output: int) -
     return matrix
 
 
-def _errors(answers: Answers) -> FloatArray:
+def _errors(oof: OofView) -> FloatArray:
     """An entry for each tested row, which is NaN where the model has no answer."""
-    errors = np.full(len(answers.contents.splits.tests.values), np.nan)
-    if answers.contents.target.has_classes:
-        errors[answers.rows] = answers.true_codes != answers.predicted_codes
+    errors = np.full(len(oof.contents.splits.tests.values), np.nan)
+    if oof.contents.target.has_classes:
+        errors[oof.rows] = oof.true_codes != oof.predicted_codes
     else:
-        errors[answers.rows] = answers.residuals
+        errors[oof.rows] = oof.residuals
     return errors
 
 

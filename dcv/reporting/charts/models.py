@@ -19,7 +19,7 @@ from dcv.reporting.charts.chart import (
     name_rows,
     tall_enough_for,
 )
-from dcv.reporting.view import NothingToShow, Subject
+from dcv.reporting.view import NothingToShow, ResultView
 from dcv.reporting.wording import distinct, duration
 from dcv.results.contents import split_scores
 from dcv.results.inference.layout import follows_time, must_pool
@@ -30,16 +30,16 @@ _MOST_STEPS = 500
 _FAR_BEHIND = 50
 
 
-def summary(subject: Subject, models: Sequence[str] | None = None) -> Chart:
-    table = subject.summary.loc[subject.models(models, _MOST_MODELS)]
+def summary(view: ResultView, models: Sequence[str] | None = None) -> Chart:
+    table = view.summary.loc[view.models(models, _MOST_MODELS)]
     if table["score"].isna().all():
-        raise NothingToShow(f"No model has a score for {subject.metric.name}; see the failures.")
+        raise NothingToShow(f"No model has a score for {view.metric.name}; see the failures.")
     score, low, high = table[["score", "low", "high"]].to_numpy(float).T
-    is_whole = table["splits"].to_numpy() == subject.summary["splits"].max()
+    is_whole = table["splits"].to_numpy() == view.summary["splits"].max()
     is_far = _far_behind(np.fmin(low, score), np.fmax(high, score))
     colours = np.where(table["distinguishable"] | ~is_whole, GREY, BLUE)
     labels = [
-        subject.label(name) + ("" if whole else " (incomplete)")
+        view.label(name) + ("" if whole else " (incomplete)")
         for name, whole in zip(table.index, is_whole, strict=True)
     ]
 
@@ -49,24 +49,24 @@ def summary(subject: Subject, models: Sequence[str] | None = None) -> Chart:
         ax.scatter(score[near], near, c=colours[near], s=40, zorder=3)
         _point_off_the_axis(ax, np.where(is_far, score, np.nan))
         name_rows(ax, labels)
-        ax.set_xlabel(literal(f"{subject.metric.name} (higher is better)"))
+        ax.set_xlabel(literal(f"{view.metric.name} (higher is better)"))
 
     caption = "Blue: the best model, and the complete ones that cannot be told apart from it."
     caption += " The comparison is paired, so it can separate models whose intervals overlap."
-    title = f"Score and {subject.level * 100:g}% interval{subject.among(labels)}"
-    is_alone = len(subject.contents.records) == 1
+    title = f"Score and {view.level * 100:g}% interval{view.among(labels)}"
+    is_alone = len(view.contents.records) == 1
     return Chart(title, draw, tall_enough_for(len(table)), "" if is_alone else caption)
 
 
-def scores(subject: Subject, models: Sequence[str] | None = None) -> Chart:
-    contents, metric = subject.contents, subject.metric
+def scores(view: ResultView, models: Sequence[str] | None = None) -> Chart:
+    contents, metric = view.contents, view.metric
     if contents.splits.tests.sizes.max() == 1:
         raise NothingToShow(
             "Each split tests a single sample, so its score says little or is undefined. The "
             "summary and the plots of the predictions cover all the splits together."
         )
     in_time = follows_time(contents.splits)
-    names = subject.models(models, len(COLOURS) if in_time else _MOST_MODELS)
+    names = view.models(models, len(COLOURS) if in_time else _MOST_MODELS)
     values = np.array([split_scores(contents, name, metric) for name in names])
     values = np.where(np.isfinite(values), values, np.nan)
     if np.isnan(values).all():
@@ -75,12 +75,12 @@ def scores(subject: Subject, models: Sequence[str] | None = None) -> Chart:
         "These test sets are too small, too few or too alike within for their scores to be "
         "averaged; the summary pools the predictions instead."
     ) * (len(contents.splits) > 1 and must_pool(contents, metric))
-    title = f"Score on each split{subject.among(names)}"
-    return (_over_time if in_time else _by_model)(subject, names, values, title, caveat)
+    title = f"Score on each split{view.among(names)}"
+    return (_over_time if in_time else _by_model)(view, names, values, title, caveat)
 
 
 def _by_model(
-    subject: Subject, names: list[str], values: FloatArray, title: str, caveat: str
+    view: ResultView, names: list[str], values: FloatArray, title: str, caveat: str
 ) -> Chart:
     n_splits = values.shape[1]
     lowest, highest = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
@@ -92,8 +92,8 @@ def _by_model(
         for row in range(0, len(names), 2):
             ax.axhspan(row - 0.5, row + 0.5, color=GREY, alpha=0.1, linewidth=0)
         _point_off_the_axis(ax, np.where(is_far, highest, np.nan), "at most ")
-        name_rows(ax, [subject.label(name) for name in names])
-        ax.set_xlabel(literal(subject.metric.name))
+        name_rows(ax, [view.label(name) for name in names])
+        ax.set_xlabel(literal(view.metric.name))
 
     caption = (
         "A dot for each split, the first split uppermost in each row."
@@ -123,20 +123,20 @@ def _boxes(ax: Axes, values: FloatArray, rows: FloatArray) -> None:
 
 
 def _over_time(
-    subject: Subject, names: list[str], values: FloatArray, title: str, caveat: str
+    view: ResultView, names: list[str], values: FloatArray, title: str, caveat: str
 ) -> Chart:
-    numbers = subject.contents.splits.numbers
+    numbers = view.contents.splits.numbers
     is_far = _far_behind(np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1))
 
     def draw(ax: Axes) -> None:
         marker = "o" if len(numbers) <= _MOST_DOTS else ""
         for at, (name, row) in enumerate(zip(names, values, strict=True)):
-            label = subject.label(name) + (" (far below)" if is_far[at] else "")
+            label = view.label(name) + (" (far below)" if is_far[at] else "")
             heights = np.where(is_far[at], np.nan, row)
             (line,) = ax.plot(numbers, heights, marker=marker, ms=4, label=literal(label))
             line.set(color=COLOURS[at % len(COLOURS)], rasterized=len(row) > _MOST_STEPS)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-        ax.set(xlabel="Split", ylabel=literal(subject.metric.name))
+        ax.set(xlabel="Split", ylabel=literal(view.metric.name))
         ax.grid(axis="y", alpha=0.3)
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
@@ -162,15 +162,15 @@ def _point_off_the_axis(ax: Axes, values: FloatArray, bound: str = "") -> None:
 _MOST_MEMBERS = 20
 
 
-def stacks(subject: Subject) -> list[str]:
+def stacks(view: ResultView) -> list[str]:
     """The models that are assessed stacks, best first."""
-    records = subject.contents.records
-    return [name for name in subject.ranking if records[name].stack_weights is not None]
+    records = view.contents.records
+    return [name for name in view.ranking if records[name].stack_weights is not None]
 
 
-def weights(subject: Subject, model: str | None = None) -> Chart:
-    name = next(iter(stacks(subject)), None) if model is None else subject.model(model)
-    by_split = None if name is None else subject.contents.records[name].stack_weights
+def weights(view: ResultView, model: str | None = None) -> Chart:
+    name = next(iter(stacks(view)), None) if model is None else view.model(model)
+    by_split = None if name is None else view.contents.records[name].stack_weights
     if name is None or by_split is None:
         raise NothingToShow("Only an assessed stack has weights; plot dcv.assess_stack(result).")
     if not by_split:
@@ -196,14 +196,14 @@ def weights(subject: Subject, model: str | None = None) -> Chart:
         f"mean, and a dot is one split{f' of the first {len(dots)}' * (len(dots) < len(table))}."
         " The final stack is fitted on all the predictions, so its weights differ from these."
     )
-    title = f"Weights of {subject.label(name)}{part}"
+    title = f"Weights of {view.label(name)}{part}"
     return Chart(title, draw, tall_enough_for(len(means)), caption)
 
 
-def work(subject: Subject) -> Chart:
+def work(view: ResultView) -> Chart:
     seconds = {
         name: (record.fit_seconds.sum(), record.score_seconds.sum())
-        for name, record in subject.contents.records.items()
+        for name, record in view.contents.records.items()
     }
     names = sorted(seconds, key=lambda name: -sum(seconds[name]))[:_MOST_MODELS]
     fitting, scoring = np.array([seconds[name] for name in names]).T
@@ -213,7 +213,7 @@ def work(subject: Subject) -> Chart:
         ax.barh(rows, fitting, height=0.7, color=BLUE, label="Fit")
         ends = ax.barh(rows, scoring, 0.7, fitting, color=ORANGE, label="Predict and score")
         ax.bar_label(ends, [duration(total) for total in fitting + scoring], padding=4)
-        name_rows(ax, [subject.label(name) for name in names])
+        name_rows(ax, [view.label(name) for name in names])
         ax.set(xlabel="Seconds", xlim=(0, 1.12 * (fitting + scoring).max() or 1))
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
@@ -221,5 +221,5 @@ def work(subject: Subject) -> Chart:
         "Summed over the splits that succeeded, so with several workers the run took less. "
         "Splits restored from a store count for what they first took."
     )
-    title = f"Time, slowest first{subject.among(names)}"
+    title = f"Time, slowest first{view.among(names)}"
     return Chart(title, draw, tall_enough_for(len(names)), caption)

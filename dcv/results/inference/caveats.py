@@ -4,7 +4,7 @@ import numpy as np
 
 from dcv.core.arrays import BoolArray
 from dcv.results.inference import layout
-from dcv.results.inference.intervals import Method, Pooled
+from dcv.results.inference.intervals import IntervalMethod, PooledMethod
 from dcv.scoring.formulas import is_mean_of_rows, range_of
 from dcv.scoring.metric import Metric
 from dcv.scoring.sums import as_sums
@@ -17,7 +17,7 @@ _MOST_SKEW = 0.3
 _ACCURACY = Metric.of("accuracy")
 
 
-def caveats(method: Method) -> list[str]:
+def caveats(method: IntervalMethod) -> list[str]:
     """Those that hold for every model."""
     contents, metric, notes = method.contents, method.metric, []
     if contents.pilot_of is not None:
@@ -29,7 +29,7 @@ def caveats(method: Method) -> list[str]:
             "The splits put rows of one group in both training and test, so the scores do not "
             "hold for new groups: pass a number or a group splitter as cv."
         )
-    if isinstance(method, Pooled) and layout.pools_ranks(contents, metric):
+    if isinstance(method, PooledMethod) and layout.pools_ranks(contents, metric):
         notes.append(layout.POOLED_RANKS)
     if metric.needs_model and contents.splits.tests.sizes.min() == 1:
         notes.append(
@@ -39,16 +39,16 @@ def caveats(method: Method) -> list[str]:
     return notes + _of_rare_class(method)
 
 
-def caveats_of(method: Method, model: str) -> list[str]:
+def caveats_of(method: IntervalMethod, model: str) -> list[str]:
     """Those that hold for one model's own score."""
     if not method.scored(model).any():
         return []
     return _of_long_tail(method, model) + _of_tilted_classes(method, model)
 
 
-def _of_tilted_classes(method: Method, model: str) -> list[str]:
+def _of_tilted_classes(method: IntervalMethod, model: str) -> list[str]:
     contents = method.contents
-    is_pooled = isinstance(method, Pooled) and len(contents.splits) > 1
+    is_pooled = isinstance(method, PooledMethod) and len(contents.splits) > 1
     if not (is_pooled and contents.target.is_single_label):
         return []
     predictions = method.pool.predictions(model, _ACCURACY, method.scored(model))
@@ -60,7 +60,7 @@ def _of_tilted_classes(method: Method, model: str) -> list[str]:
     ]
 
 
-def _of_long_tail(method: Method, model: str) -> list[str]:
+def _of_long_tail(method: IntervalMethod, model: str) -> list[str]:
     if range_of(method.metric.standard) != (-np.inf, 0):
         return []
     kept = method.pool.answered(model, method.metric)
@@ -74,7 +74,7 @@ def _of_long_tail(method: Method, model: str) -> list[str]:
     return [f"{cause}: the true score may lie below the interval."]
 
 
-def _of_rare_class(method: Method) -> list[str]:
+def _of_rare_class(method: IntervalMethod) -> list[str]:
     target, name = method.contents.target, method.metric.standard
     if not (target.is_single_label and name) or is_mean_of_rows(name):
         return []
@@ -84,7 +84,7 @@ def _of_rare_class(method: Method) -> list[str]:
     return [f"A class has under {_FEWEST_OF_A_CLASS} tested samples: intervals may be too narrow."]
 
 
-def _skew_of_loss(method: Method, model: str, kept: BoolArray) -> float:
+def _skew_of_loss(method: IntervalMethod, model: str, kept: BoolArray) -> float:
     """The skewness of the mean loss: 0 if it is normal, 1 if it all comes from one sample."""
     predictions = method.pool.predictions(model, method.metric, kept)
     sums = as_sums(predictions, method.metric)

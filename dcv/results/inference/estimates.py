@@ -38,29 +38,29 @@ def check_level(level: object) -> None:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
 
 
-def student(value: float, error: float, dof: float, level: float) -> Estimate:
+def t_interval(value: float, error: float, dof: float, level: float) -> Estimate:
     """From a standard error with ``dof`` degrees of freedom."""
     reach = _t_quantile(level, dof) * error
     p_value = 2 * stdtr(dof, -abs(value) / error) if error else value == 0
     return Estimate(value, value - reach, value + reach, float(p_value))
 
 
-def wilson(share: float, trials: float, dof: float, level: float) -> Estimate:
-    """For a proportion. Unlike ``student``, it has a width at 0 and at 1."""
+def wilson_interval(share: float, trials: float, dof: float, level: float) -> Estimate:
+    """For a proportion. Unlike ``t_interval``, it has a width at 0 and at 1."""
     prior = _t_quantile(level, dof) ** 2 / trials
     centre = (share + prior / 2) / (1 + prior)
     reach = float(np.sqrt(prior * share * (1 - share) + prior**2 / 4)) / (1 + prior)
     return Estimate(share, min(centre - reach, share), max(centre + reach, share))
 
 
-def shaped(
+def skewed_interval(
     value: float, error: float, dof: float, level: float, limits: tuple[float, float]
 ) -> Estimate:
-    """As ``student``, but leaning away from the limits of the metric, as its errors do."""
+    """As ``t_interval``, but leaning away from the limits of the metric, as its errors do."""
     lowest, highest = limits
     if limits == (0, 1) and (trials := trials_of(value, error)):
-        return wilson(value, trials, dof, level)
-    estimate = student(value, error, dof, level)
+        return wilson_interval(value, trials, dof, level)
+    estimate = t_interval(value, error, dof, level)
     return _with_long_tail(estimate, highest) if lowest == -np.inf else estimate
 
 

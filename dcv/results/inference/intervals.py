@@ -21,12 +21,12 @@ from dcv.results.inference.estimates import (
     Estimate,
     beyond_rounding,
     effective_count,
-    shaped,
-    student,
+    skewed_interval,
+    t_interval,
     trials_of,
-    wilson,
+    wilson_interval,
 )
-from dcv.results.inference.pooled_rows import N_RESAMPLES, Bootstrap, Pool, shown_progress
+from dcv.results.inference.pooled_rows import N_RESAMPLES, Bootstrap, PooledRows, shown_progress
 from dcv.scoring.formulas import is_mean_of_rows, range_of
 from dcv.scoring.metric import Metric
 
@@ -35,9 +35,9 @@ T = TypeVar("T")
 _NO_SPREAD = "The scores do not vary, so the interval has no width; the true uncertainty is larger."
 
 
-class Method(ABC):
+class IntervalMethod(ABC):
     name: str
-    pool: Pool
+    pool: PooledRows
 
     def __init__(self, contents: ResultContents, metric: Metric, split_of: IntArray) -> None:
         self.contents, self.metric, self._split_of = contents, metric, split_of
@@ -101,7 +101,9 @@ class Method(ABC):
         entries = self._entries(kept)
         units = pd.Series(self.pool.units[entries])
         rarest = units.groupby(target.codes[self.pool.samples[entries]]).nunique().min()
-        found = wilson(min(estimate.value, 1), float(rarest), max(units.nunique() - 1, 1), level)
+        found = wilson_interval(
+            min(estimate.value, 1), float(rarest), max(units.nunique() - 1, 1), level
+        )
         return replace(estimate, low=found.low, high=found.high, method="Wilson, rarest class")
 
     def _remembered(self, compute: Callable[..., T], model: str, *masks: BoolArray) -> T:
@@ -112,7 +114,7 @@ class Method(ABC):
         return answer
 
 
-class OverSplits(Method):
+class OverSplits(IntervalMethod):
     """The mean of the splits' scores, with the corrected t of Nadeau and Bengio."""
 
     name = "corrected t"
@@ -147,7 +149,7 @@ class OverSplits(Method):
             return Estimate(value).noting("One split's score gives no interval.")
         splits = self.contents.splits
         ratio = splits.tests.sizes[kept].mean() / splits.train_sizes[kept].mean()
-        return student(value, deviation * float(np.sqrt(1 / count + ratio)), count - 1, level)
+        return t_interval(value, deviation * float(np.sqrt(1 / count + ratio)), count - 1, level)
 
     def _half_a_row(self, kept: BoolArray) -> float:
         """Half the deviation that one more wrong label would give scores that are all equal.
@@ -157,7 +159,7 @@ class OverSplits(Method):
         sizes = self.contents.splits.tests.sizes[kept]
         return 0.5 / float(sizes.mean() * np.sqrt(len(sizes))) if self._counts_labels else 0.0
 
-    def _pooled_for(self, models: Sequence[str]) -> "Pooled | None":
+    def _pooled_for(self, models: Sequence[str]) -> "PooledMethod | None":
         if self._over_rows.applies_to(models):
             return self._over_rows
         return self._over_resamples if self._counts_labels else None
@@ -171,8 +173,8 @@ class OverSplits(Method):
         return kept[self.pool.split_of]
 
     @cached_property
-    def pool(self) -> Pool:  # type: ignore[override]
-        return Pool.of(self.contents)
+    def pool(self) -> PooledRows:  # type: ignore[override]
+        return PooledRows.of(self.contents)
 
     @cached_property
     def _over_rows(self) -> "OverRows":
@@ -183,12 +185,12 @@ class OverSplits(Method):
         return OverResamples(self.pool, self.metric, Progress(0, False))
 
 
-class Pooled(Method):
+class PooledMethod(IntervalMethod):
     """One score over all the predictions of a pool. Subclasses give its standard error."""
 
     _error_from: str
 
-    def __init__(self, pool: Pool, metric: Metric) -> None:
+    def __init__(self, pool: PooledRows, metric: Metric) -> None:
         super().__init__(pool.contents, metric, pool.split_of)
         self.pool = pool
         self.name = self._named(self._error_from)
@@ -217,12 +219,14 @@ class Pooled(Method):
         dof = max(n_units - 1, 1)
         error *= (self.pool.inflation * (dof + 1) / dof) ** 0.5
         if len(models) > 1:
-            return student(value, error, dof, level)
+            return t_interval(value, error, dof, level)
         if self.metric.standard != "accuracy":
-            return shaped(value, error, dof, level, range_of(self.metric.standard))
+            return skewed_interval(value, error, dof, level, range_of(self.metric.standard))
         most = effective_count(self._weights(kept)) / self.pool.inflation
         trials = min(trials_of(value, error) or n_units / self.pool.inflation, most)
-        return replace(wilson(min(value, 1), trials, dof, level), method=self._named("Wilson"))
+        return replace(
+            wilson_interval(min(value, 1), trials, dof, level), method=self._named("Wilson")
+        )
 
     def _entries(self, kept: BoolArray) -> BoolArray:
         return kept
@@ -238,7 +242,7 @@ class Pooled(Method):
         return f"pooled, corrected {method}" + ("" if unit == "sample" else f" by {unit}")
 
 
-class OverRows(Pooled):
+class OverRows(PooledMethod):
     """The mean of a loss for each row, with the variance of its sums within units."""
 
     _error_from = "t"
@@ -261,12 +265,12 @@ class OverRows(Pooled):
         return beyond_rounding(float(np.linalg.norm(sums)), self.score(models[0], kept))
 
 
-class OverResamples(Pooled):
+class OverResamples(PooledMethod):
     """Any metric, with a bootstrap over the units."""
 
     _error_from = "bootstrap"
 
-    def __init__(self, pool: Pool, metric: Metric, progress: Progress) -> None:
+    def __init__(self, pool: PooledRows, metric: Metric, progress: Progress) -> None:
         super().__init__(pool, metric)
         self._bootstrap = Bootstrap(pool, metric, progress)
 
@@ -287,23 +291,23 @@ def contrast(parts: Sequence[Any]) -> Any:
     return parts[0] if len(parts) == 1 else parts[0] - parts[1]
 
 
-def pooled_method(pool: Pool, metric: Metric, progress: Progress) -> Pooled:
+def pooled_method(pool: PooledRows, metric: Metric, progress: Progress) -> PooledMethod:
     rows = OverRows(pool, metric)
     return rows if rows.applies_to(pool.contents.records) else OverResamples(pool, metric, progress)
 
 
 @contextmanager
-def suitable_method(contents: ResultContents, metric: Metric) -> Iterator[Method]:
+def suitable_method(contents: ResultContents, metric: Metric) -> Iterator[IntervalMethod]:
     if not layout.must_pool(contents, metric):
         yield OverSplits(contents, metric)
         return
     check_replayable(metric)
     layout.warn_of_pooled_ranks(contents, metric)
     with shown_progress(contents, len(contents.records)) as progress:
-        yield pooled_method(Pool.of(contents), metric, progress)
+        yield pooled_method(PooledRows.of(contents), metric, progress)
 
 
-def ranked(method: Method) -> list[str]:
+def ranked(method: IntervalMethod) -> list[str]:
     """Best first: the complete models, then those with gaps, then those without a score."""
     complete = complete_models(method)
     rest = [model for model in method.contents.records if model not in complete]
@@ -312,14 +316,14 @@ def ranked(method: Method) -> list[str]:
     return [*_in_order(method, complete), *_in_order(method, partial), *unscored]
 
 
-def complete_models(method: Method) -> list[str]:
+def complete_models(method: IntervalMethod) -> list[str]:
     """Those that have a score wherever any model has one."""
     masks = {model: method.scored(model) for model in method.contents.records}
     anywhere = np.logical_or.reduce(list(masks.values()))
     return [model for model, kept in masks.items() if kept.any() and np.all(kept == anywhere)]
 
 
-def _in_order(method: Method, models: list[str]) -> list[str]:
+def _in_order(method: IntervalMethod, models: list[str]) -> list[str]:
     """By the score on the splits that they share or, if there is none, by how many they have."""
     if not models:
         return []

@@ -21,7 +21,7 @@ POOLED_RANKS = (
 )
 
 
-def tried(contents: ResultContents) -> BoolArray:
+def splits_run(contents: ResultContents) -> BoolArray:
     """The splits that some model was run on. A pilot or an interrupted run has others."""
     records = contents.records.values()
     failed = np.isin(
@@ -74,7 +74,7 @@ def must_pool(contents: ResultContents, metric: Metric) -> bool:
     """Whether the splits' own scores are too few, or their test sets too small, to average."""
     if metric.needs_model and not metric.lacks_code:
         return False
-    return np.count_nonzero(tried(contents)) == 1 or _are_too_small(contents, metric)
+    return np.count_nonzero(splits_run(contents)) == 1 or _are_too_small(contents, metric)
 
 
 def pools_ranks(contents: ResultContents, metric: Metric) -> bool:

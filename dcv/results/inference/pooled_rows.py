@@ -18,7 +18,7 @@ from dcv.scoring.reweighting import Reweighting
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
+class PooledRows:
     """Arrays have an entry for each (split, sample) in the pool."""
 
     contents: ResultContents
@@ -35,7 +35,7 @@ class Pool:
     def of(cls, contents: ResultContents) -> Self:
         """Every split that some model was run on."""
         splits = contents.splits
-        rows = splits.tests.places(np.flatnonzero(layout.tried(contents)))
+        rows = splits.tests.places(np.flatnonzero(layout.splits_run(contents)))
         samples = splits.tests.values[rows]
         unit_name, units = layout.independent_units(contents)
         n_tested = np.count_nonzero(np.bincount(samples))
@@ -51,7 +51,7 @@ class Pool:
     def n_units(self) -> int:
         return int(self.units.max(initial=-1)) + 1
 
-    def part(self, places: IntArray) -> "Pool":
+    def part(self, places: IntArray) -> "PooledRows":
         """Some of the entries. Within a single group, the samples become the units."""
         units, unit_name = self.units[places], self.unit_name
         if np.all(units == units[0]):
@@ -113,7 +113,7 @@ class Resamples:
 
 
 class Bootstrap:
-    def __init__(self, pool: Pool, metric: Metric, progress: Progress) -> None:
+    def __init__(self, pool: PooledRows, metric: Metric, progress: Progress) -> None:
         self._pool, self._metric, self._progress = pool, metric, progress
         self.resamples = Resamples(pool.n_units)
 
