@@ -11,16 +11,8 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from dcv.cli.messages import Mistake
 from dcv.cli.problem import Problem
 from dcv.core.errors import suggestion
-from dcv.scoring import one_class
+from dcv.scoring.info import DEFAULT_METRICS, METRICS
 from dcv.scoring.metric import Metric
-
-_DEFAULT = {"classification": "accuracy", "regression": "r2"}
-_USUALLY_MEANT = {
-    "auc": "roc_auc",
-    "mae": "neg_mean_absolute_error",
-    "mse": "neg_mean_squared_error",
-    "rmse": "neg_root_mean_squared_error",
-}
 
 
 @dataclass(frozen=True)
@@ -32,9 +24,11 @@ class Scoring:
 
 
 def choose_scoring(names: list[str], positive: str | None, problem: Problem) -> Scoring:
-    names = [_known(name) for name in names] or [_DEFAULT[problem.task]]
+    names = [_known(name) for name in names] or [DEFAULT_METRICS[problem.task]]
     classes = problem.classes or []
-    about_one = [name for name in names if name in one_class.FUNCTIONS] if len(classes) == 2 else []
+    about_one = (
+        [name for name in names if Metric.of(name).info.function] if len(classes) == 2 else []
+    )
     if positive is not None and not about_one:
         raise Mistake("--positive needs two classes and a metric of one, such as --scoring f1")
     label = _positive(positive, classes) if about_one else None
@@ -52,7 +46,7 @@ def check_metric_names(names: list[str]) -> None:
 def _known(name: str) -> str:
     known = metrics.get_scorer_names()
     if name.lower() not in known:
-        meant = _USUALLY_MEANT.get(name.lower(), name)
+        meant = next((n for n, info in METRICS.items() if info.abbreviation == name.lower()), name)
         raise Mistake(f"no metric {name!r}; {suggestion(meant, known)}")
     return name.lower()
 
@@ -74,6 +68,6 @@ def _check_suits(name: str, scorer: Any, problem: Problem) -> None:
             scorer(baseline.fit(X, y), X, y)
     except (AttributeError, TypeError, ValueError) as error:
         task = f"{len(y)} classes" if problem.classes else "regression"
-        variants = [n for n in (f"{name}_macro", f"{name}_ovr") if n in metrics.get_scorer_names()]
-        hint = f"did you mean {variants[0]!r}?" if variants and problem.classes else error
+        instead = Metric.of(name).info.for_many_classes
+        hint = f"did you mean {instead!r}?" if instead and problem.classes else error
         raise Mistake(f"metric {name!r} does not suit {task}; {hint}") from error

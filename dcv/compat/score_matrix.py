@@ -16,7 +16,7 @@ from dcv.core.outcome import Failure
 from dcv.fitting.workload import Workload
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
-from dcv.scoring.predictions import NOT_A_NUMBER
+from dcv.scoring.predictions import NotANumberError
 
 ErrorScore = float | str
 
@@ -46,8 +46,8 @@ def report_failures(records: Sequence[Record], error_score: ErrorScore) -> None:
 
 def report_unscored(failures: Sequence[Failure], error_score: ErrorScore) -> None:
     for failure in failures:
-        if NOT_A_NUMBER in failure.message:  # a faulty scorer, which no error_score covers
-            raise failure.exception()
+        if isinstance(error := failure.exception(), NotANumberError):
+            raise error
     if failures:
         warn(
             "Scoring failed. The score on this train-test partition for these parameters will be "
@@ -134,7 +134,7 @@ def pooled_score(record: Record, metric: Metric, target: Target) -> float:
 
 def check_no_dict(found: Sequence[str], expected: Sequence[str] = ("score",)) -> None:
     if strays := [name for name in found if name not in expected]:
-        raise ValueError(
-            f"{NOT_A_NUMBER}, got a dict with the keys {strays} instead. Only cross_validate and "
-            "the searches take such a scorer, and only as their one scorer."
+        raise NotANumberError(
+            f"scoring must return a number, got a dict with the keys {strays} instead. Only "
+            "cross_validate and the searches take such a scorer, and only as their one scorer."
         )

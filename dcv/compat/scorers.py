@@ -13,16 +13,8 @@ from dcv.core.errors import counted, warn
 from dcv.core.model import Params, is_semi_supervised
 from dcv.core.splits import Splits
 from dcv.results.inference.layout import POOLED_RANKS
-from dcv.scoring.formulas import is_undefined_on_one_row, ranks_rows
 from dcv.scoring.metric import Metric
-from dcv.scoring.one_class import column_name
 from dcv.scoring.pooling import Pooled
-
-# On one row these have a value, but the mean of those values is another metric.
-_ALTERED_BY_ONE_ROW = (
-    *("neg_root_mean", "neg_median", "neg_max", "balanced_accuracy", "matthews"),
-    *("f1", "precision", "recall", "jaccard"),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,21 +81,20 @@ def warn_of_single_rows(metrics: Iterable[Metric], splits: Splits, data: Dataset
     for metric in metrics:
         name = metric.standard or ""
         if metric.is_pooled:
-            if ranks_rows(name):
+            if metric.info.ranks_rows:
                 warn(POOLED_RANKS)
-        elif effect := _effect_of_one_row(name, data, n_single == len(splits)):
+        elif effect := _effect_of_one_row(metric, data, n_single == len(splits)):
             asked = repr(name) if name in get_scorer_names() else "scorer"
             warn(
-                f"{column_name(name)} {effect} on {counted(n_single, 'test set')} of one sample. "
+                f"{metric.title} {effect} on {counted(n_single, 'test set')} of one sample. "
                 f"Score all the predictions at once: dcv.evaluate(...).pooled({asked}), or in a "
                 f"search or a permutation test scoring=dcv.pooled({asked}).",
                 UndefinedMetricWarning,
             )
 
 
-def _effect_of_one_row(name: str, data: Dataset, are_all_single: bool) -> str | None:
+def _effect_of_one_row(metric: Metric, data: Dataset, are_all_single: bool) -> str | None:
     has_one_output = data.target.values.ndim == 1
-    if is_undefined_on_one_row(name) and (has_one_output or not data.target.has_classes):
+    if metric.info.on_one_row == "undefined" and (has_one_output or not data.target.has_classes):
         return "is not defined"
-    is_altered = name.startswith(_ALTERED_BY_ONE_ROW) and not name.endswith(("micro", "samples"))
-    return "loses its meaning" if is_altered and are_all_single else None
+    return "loses its meaning" if metric.info.on_one_row == "altered" and are_all_single else None

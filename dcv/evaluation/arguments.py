@@ -14,10 +14,14 @@ from dcv.core.errors import check_choice, counted, warn
 from dcv.core.model import RESPONSE_METHODS, Model, Params, is_semi_supervised, shared_task, task_of
 from dcv.core.rows import dense
 from dcv.engine.inner_groups import with_groups
-from dcv.scoring.metric import Metric, parse_scoring, score_method_of, standard_score_of
-from dcv.scoring.suitability import check_suits
-
-_DEFAULT_METRICS = {"classification": "accuracy", "regression": "r2"}
+from dcv.scoring.info import DEFAULT_METRICS
+from dcv.scoring.metric import (
+    Metric,
+    check_suits,
+    parse_scoring,
+    score_method_of,
+    standard_score_of,
+)
 
 
 def common_task(estimators: Mapping[str, Any]) -> Task:
@@ -78,7 +82,7 @@ def choose_metrics(
         return (Metric.of(None),)
     if task == "other":
         raise ValueError("These models have no score method in common; pass scoring=.")
-    return (Metric.of(_DEFAULT_METRICS[task]),)
+    return (Metric.of(DEFAULT_METRICS[task]),)
 
 
 def checked_weights(weights: Any, n_samples: int) -> FloatArray | None:

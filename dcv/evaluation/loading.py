@@ -4,8 +4,6 @@ from contextlib import closing
 from typing import Any
 from uuid import uuid4
 
-from sklearn.metrics import get_scorer_names
-
 from dcv.core.dataset import Target
 from dcv.core.errors import counted, warn
 from dcv.core.options import StorePath
@@ -15,7 +13,6 @@ from dcv.results.contents import ResultContents, weighted
 from dcv.results.record import Record
 from dcv.results.result import Result
 from dcv.scoring.metric import AbsentScorer, Metric
-from dcv.scoring.one_class import name_and_class
 from dcv.store.database import Database
 from dcv.store.runs import StoredRun, read_run
 
@@ -89,8 +86,5 @@ def _empty_contents(stored: StoredRun) -> ResultContents:
 
 
 def _metric(stored: dict[str, Any]) -> Metric:
-    name, positive = name_and_class(stored["standard"])
-    if name in get_scorer_names():
-        return Metric.of(Metric.of_class(name, positive), stored["name"])
     scorer = AbsentScorer(stored["fingerprint"] or uuid4().hex, tuple(stored["methods"]))
-    return Metric(stored["name"], scorer)
+    return Metric.of_standard(stored["standard"], stored["name"]) or Metric(stored["name"], scorer)

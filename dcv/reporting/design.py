@@ -15,7 +15,6 @@ from dcv.reporting.wording import duration, listed, shortened
 from dcv.results.contents import ResultContents
 from dcv.results.inference.layout import follows_time, independent_units
 from dcv.results.tables import work_table
-from dcv.scoring import one_class
 
 
 def target_name(contents: ResultContents) -> str:
@@ -47,9 +46,8 @@ def _positive_classes(contents: ResultContents) -> list[str]:
         return []
     about: dict[object, list[str]] = {}
     for metric in contents.metrics:
-        name, positive = one_class.name_and_class(metric.standard)
-        if name in one_class.FUNCTIONS and name != "neg_brier_score":
-            about.setdefault(positive, []).append(metric.name)
+        if metric.info.is_of_one_class:
+            about.setdefault(metric.positive_class, []).append(metric.name)
     return [f"Positive class of {listed(names)}: {listed([c])}" for c, names in about.items()]
 
 

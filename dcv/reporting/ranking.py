@@ -16,9 +16,7 @@ from dcv.results.inference.intervals import suitable_method
 from dcv.results.inference.pooled_rows import Resamples
 from dcv.results.selection import best
 from dcv.results.tables import pilot_table
-from dcv.scoring.formulas import ranks_rows
 from dcv.scoring.metric import Metric
-from dcv.scoring.sums import as_sums
 
 # Predictions, over all the models, that a bootstrap gets through in a second or two.
 _QUICK_BY_SUMS, _QUICK_BY_RANKS = 10_000_000, 50_000
@@ -82,11 +80,15 @@ def _is_quick_to_correct(view: ResultView, model: str) -> bool:
     if metric.needs_model or contents.target.y is None:
         is_partition = contents.splits.test_counts.max() <= 1
         return bool(metric.needs_model and not metric.lacks_code and is_partition)
-    if ranks_rows(metric.standard):
-        return size <= _QUICK_BY_RANKS and metric.standard in ("roc_auc", "average_precision")
+    if metric.info.ranks_rows:
+        return (
+            size <= _QUICK_BY_RANKS
+            and metric.info.area is not None
+            and len(contents.target.classes) == 2
+        )
     if size * contents.target.values[:1].size > _QUICK_BY_SUMS:
         return False
-    sums = as_sums(contents.predictions(model), metric)
+    sums = contents.predictions(model).sums(metric)
     n_bundles = len(contents.records) * Resamples(contents.splits.n_samples).n_bundles
     if sums is None or n_bundles * (sums.terms.shape[1] + _SUMS_TO_START) > _QUICK_TO_RESAMPLE:
         return False

@@ -16,9 +16,8 @@ from dcv.core.rows import index_of
 from dcv.core.splits import Splits
 from dcv.fitting.workload import Workload
 from dcv.results.record import Record
-from dcv.scoring.metric import Metric, parse_scoring
+from dcv.scoring.metric import Metric, check_suits, parse_scoring
 from dcv.scoring.predictions import Predictions
-from dcv.scoring.suitability import check_suits
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,6 @@ from dcv.results.inference.intervals import ranked, suitable_method
 from dcv.results.inference.layout import must_pool
 from dcv.results.summary import gaps, summary_table
 from dcv.results.tables import pilot_table
-from dcv.scoring.formulas import is_mean_of_rows
 
 _WIDTH = 100
 _NAME_WIDTH = 34
@@ -76,7 +75,7 @@ def _quick_summary(contents: ResultContents) -> tuple[pd.DataFrame | None, list[
     if must_pool(contents, metric):
         if len(contents.records) * len(contents.splits.tests.values) > _MOST_POOLED_PREDICTIONS:
             return None, ["summary() gives the pooled scores and their intervals."]
-        if not (is_mean_of_rows(metric.standard) and _has_formulas(contents)):
+        if not (metric.info.is_mean_of_rows and _has_formulas(contents)):
             return _scores_alone(contents), ["Pooled scores; summary() adds bootstrap intervals."]
     table = summary_table(contents, metric, 0.95)
     return table, [f"95% intervals: {'; '.join(table['method'].unique())}."]

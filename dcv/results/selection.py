@@ -19,7 +19,6 @@ from dcv.results.inference.intervals import (
 )
 from dcv.results.inference.pooled_rows import Bootstrap, PooledRows, Resamples, shown_progress
 from dcv.results.summary import gaps
-from dcv.scoring.formulas import range_of
 from dcv.scoring.metric import Metric
 
 
@@ -63,7 +62,7 @@ def best(contents: ResultContents, metric: Metric, level: float) -> Best:
     if left_out := len(contents.records) - len(rivals):
         notes.append(f"{counted(left_out, 'model')} with missing scores could not win.")
     optimism, more_notes = _optimism(method, rivals)
-    limits = range_of(metric.standard)
+    limits = metric.info.limits
     corrected = raw.moved_to(raw.value - optimism).within(*limits)
     return Best(
         models[0],

@@ -23,7 +23,6 @@ from dcv.results.inference.intervals import (
     suitable_method,
 )
 from dcv.results.inference.pooled_rows import PooledRows, shown_progress
-from dcv.scoring.formulas import is_undefined_on_one_row
 from dcv.scoring.metric import Metric
 
 
@@ -216,7 +215,7 @@ def _row_of_label(
 
 def _is_defined(method: PooledMethod) -> bool:
     """Where y is constant, scikit-learn makes up an R² of 0 or 1."""
-    if not is_undefined_on_one_row(method.metric.standard):
+    if method.metric.info.on_one_row != "undefined":
         return True
     truth = method.contents.target.values[method.pool.samples]
     return bool(np.any(truth != truth[0]))

@@ -1,17 +1,25 @@
-"""The common metrics as array operations over many test sets of one size at once.
+"""The common metrics as array operations, in the three forms that ``MetricInfo`` can name.
 
-A formula's arguments have one test set per entry of the first axis and its rows on the second:
+A ``Formula`` scores many test sets of one size at once. Its arguments have one test set per entry
+of the first axis, and its rows on the second:
 
 - ``"numbers"``: truth and predictions, both (sets, rows, outputs);
 - ``"labels"``: true and predicted labels, both (sets, rows);
 - ``"probabilities"``: class codes (sets, rows) and probabilities (sets, rows, classes).
 
 Weights are (sets, rows) or None. A value that is not finite is asked of scikit-learn instead.
+
+A ``FromShares`` takes a mask of the positive class, and then three arrays of (sets, classes): the
+shares of the rows that are in each class, that are predicted to be, and that are both.
+
+An ``Area`` takes two arrays of (thresholds, sets), highest threshold first: the weight of the
+positives and of the negatives at each.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,19 +27,33 @@ from dcv.core.arrays import Array
 
 Inputs = Literal["numbers", "labels", "probabilities"]
 PerRow = Callable[[Array, Array], Array]
-PerSet = Callable[[Array, Array, Array | None], Array]
+OfClass = Callable[[Array, Array, Array], Array]
+FromShares = Callable[[Array, Array, Array, Array], Array]
+Area = Callable[[Array, Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """A metric as a function of a few means, so that a resample costs one matrix product."""
+
+    terms: Any
+    """The values to average: a dense or sparse matrix with a row for each prediction."""
+    score: Callable[[Array], Array]
+    """Takes the means of the columns, a row of them for each resample, and returns the scores."""
 
 
 @dataclass(frozen=True)
 class Formula:
     inputs: Inputs
-    per_set: PerSet
+    per_set: Callable[[Array, Array, Array | None], Array]
+    sums: Callable[[Array, Array], Sums] | None = None
+    """Takes the truth and predictions of one test set, without the axis of sets."""
     per_row: PerRow | None = None
-    """Given if the score is the mean of a value for each row."""
+    """Returns each row's value, if the score is the mean of those."""
 
 
 def _mean(values: Array, weights: Array | None) -> Array:
-    """The mean over the rows of each test set."""
+    """Average over the rows of each test set."""
     if weights is None:
         return np.asarray(values.mean(axis=1))
     weights = weights.reshape(weights.shape + (1,) * (values.ndim - 2))
@@ -39,129 +61,130 @@ def _mean(values: Array, weights: Array | None) -> Array:
 
 
 def _mean_of(inputs: Inputs, per_row: PerRow) -> Formula:
-    return Formula(inputs, lambda truth, said, w: _mean(per_row(truth, said), w), per_row)
+    """Build the formula of a metric that is the mean of a value for each row."""
+    return Formula(
+        inputs,
+        lambda truth, y_pred, weights: _mean(per_row(truth, y_pred), weights),
+        lambda truth, y_pred: Sums(per_row(truth, y_pred)[:, None], lambda means: means[:, 0]),
+        per_row,
+    )
 
 
-def _correct(truth: Array, predicted: Array) -> Array:
-    return np.asarray(truth == predicted, dtype=np.float64)
+def _mean_error(error: PerRow) -> Formula:
+    return _mean_of("numbers", lambda truth, y_pred: -error(truth, y_pred).mean(axis=-1))
 
 
-def _neg_squared_error(truth: Array, predicted: Array) -> Array:
-    return np.asarray(-((truth - predicted) ** 2).mean(axis=-1))
+def _root_mean_error(error: PerRow) -> Formula:
+    def neg_root(means: Array) -> Array:
+        return np.asarray(-np.sqrt(means).mean(axis=-1))
+
+    return Formula(
+        "numbers",
+        lambda truth, y_pred, weights: neg_root(_mean(error(truth, y_pred), weights)),
+        lambda truth, y_pred: Sums(error(truth, y_pred), neg_root),
+    )
 
 
-def _neg_absolute_error(truth: Array, predicted: Array) -> Array:
-    return np.asarray(-np.abs(truth - predicted).mean(axis=-1))
+def _squared_error(truth: Array, y_pred: Array) -> Array:
+    return np.asarray((truth - y_pred) ** 2)
 
 
-def _neg_percentage_error(truth: Array, predicted: Array) -> Array:
-    scale = np.maximum(np.abs(truth), np.finfo(np.float64).eps)
-    return np.asarray(-(np.abs(truth - predicted) / scale).mean(axis=-1))
+def _squared_log_error(truth: Array, y_pred: Array) -> Array:
+    return _squared_error(np.log1p(truth), np.log1p(y_pred))
 
 
-def _neg_squared_log_error(truth: Array, predicted: Array) -> Array:
-    return _neg_squared_error(np.log1p(truth), np.log1p(predicted))
+def _percentage_error(truth: Array, y_pred: Array) -> Array:
+    return np.asarray(np.abs(truth - y_pred) / np.maximum(np.abs(truth), np.finfo(np.float64).eps))
 
 
-def _log_likelihood(codes: Array, probabilities: Array) -> Array:
-    eps = np.finfo(probabilities.dtype).eps
-    of_truth = np.take_along_axis(probabilities, codes[..., None], axis=-1)[..., 0]
+def _log_likelihood(codes: Array, proba: Array) -> Array:
+    eps = np.finfo(proba.dtype).eps
+    of_truth = np.take_along_axis(proba, codes[..., None], axis=-1)[..., 0]
     return np.asarray(np.log(np.clip(of_truth, eps, 1 - eps).astype(np.float64)))
 
 
-def _neg_brier(codes: Array, probabilities: Array) -> Array:
-    n_classes = probabilities.shape[-1]
-    errors = (probabilities - (codes[..., None] == np.arange(n_classes))) ** 2
+def _neg_brier(codes: Array, proba: Array) -> Array:
+    n_classes = proba.shape[-1]
+    errors = (proba - (codes[..., None] == np.arange(n_classes))) ** 2
     return np.asarray(-errors[..., 1] if n_classes == 2 else -errors.sum(axis=-1))
 
 
-def _neg_rmse(truth: Array, predicted: Array, weights: Array | None) -> Array:
-    return np.asarray(-np.sqrt(_mean((truth - predicted) ** 2, weights)).mean(axis=-1))
-
-
-def _neg_rmsle(truth: Array, predicted: Array, weights: Array | None) -> Array:
-    return _neg_rmse(np.log1p(truth), np.log1p(predicted), weights)
-
-
-def _neg_median_error(truth: Array, predicted: Array, weights: Array | None) -> Array:
+def _neg_median_error(truth: Array, y_pred: Array, weights: Array | None) -> Array:
     if weights is not None and truth.shape[1] > 1:
         return np.full(len(truth), np.nan)
-    return np.asarray(-np.median(np.abs(truth - predicted), axis=1).mean(axis=-1))
+    return np.asarray(-np.median(np.abs(truth - y_pred), axis=1).mean(axis=-1))
 
 
-def _neg_max_error(truth: Array, predicted: Array, weights: Array | None) -> Array:
+def _neg_max_error(truth: Array, y_pred: Array, weights: Array | None) -> Array:
     if weights is not None or truth.shape[-1] > 1:
         return np.full(len(truth), np.nan)
-    return np.asarray(-np.abs(truth - predicted).max(axis=(1, 2)))
+    return np.asarray(-np.abs(truth - y_pred).max(axis=(1, 2)))
 
 
-def _sum_of_squares(values: Array, weights: Array | None) -> Array:
-    squares = values**2 if weights is None else weights[..., None] * values**2
-    return np.asarray(squares.sum(axis=1))
+def _explained(forgives_bias: bool, truth: Array, y_pred: Array, weights: Array | None) -> Array:
+    """Compute R² or, if a constant bias is forgiven, the explained variance."""
+
+    def sum_of_squares(values: Array, is_centred: bool) -> Array:
+        squares = (values - _mean(values, weights)[:, None] if is_centred else values) ** 2
+        return np.asarray((squares if weights is None else weights[..., None] * squares).sum(1))
+
+    unexplained = sum_of_squares(truth - y_pred, forgives_bias) / sum_of_squares(truth, True)
+    return np.asarray((1 - unexplained).mean(axis=-1))
 
 
-def _explained(residuals: Array, truth: Array, weights: Array | None) -> Array:
-    total = _sum_of_squares(truth - _mean(truth, weights)[:, None], weights)
-    return np.asarray((1 - _sum_of_squares(residuals, weights) / total).mean(axis=-1))
+def _explained_sums(forgives_bias: bool, truth: Array, y_pred: Array) -> Sums:
+    def score(means: Array) -> Array:
+        mean, square, bias, error = np.split(means, 4, axis=1)
+        variance = np.where(square - mean**2 > 1e-12 * square, square - mean**2, np.nan)
+        return np.asarray((1 - (error - forgives_bias * bias**2) / variance).mean(axis=1))
+
+    centred, residuals = truth - truth.mean(axis=0), truth - y_pred
+    return Sums(np.hstack([centred, centred**2, residuals, residuals**2]), score)
 
 
-def _r2(truth: Array, predicted: Array, weights: Array | None) -> Array:
-    return _explained(truth - predicted, truth, weights)
+ACCURACY = _mean_of("labels", lambda truth, y_pred: np.asarray(truth == y_pred, np.float64))
+LOG_LOSS = _mean_of("probabilities", _log_likelihood)
+BRIER = _mean_of("probabilities", _neg_brier)
+MSE = _mean_error(_squared_error)
+MAE = _mean_error(lambda truth, y_pred: np.abs(truth - y_pred))
+MAPE = _mean_error(_percentage_error)
+MSLE = _mean_error(_squared_log_error)
+RMSE = _root_mean_error(_squared_error)
+RMSLE = _root_mean_error(_squared_log_error)
+MEDIAN_ERROR = Formula("numbers", _neg_median_error)
+MAX_ERROR = Formula("numbers", _neg_max_error)
+R2 = Formula("numbers", partial(_explained, False), partial(_explained_sums, False))
+EXPLAINED_VARIANCE = Formula("numbers", partial(_explained, True), partial(_explained_sums, True))
 
 
-def _explained_variance(truth: Array, predicted: Array, weights: Array | None) -> Array:
-    residuals = truth - predicted
-    return _explained(residuals - _mean(residuals, weights)[:, None], truth, weights)
+def averaged(of_class: OfClass, average: str, is_positive: Array, *shares: Array) -> Array:
+    """Average a metric of one class over the classes, as scikit-learn's ``average`` does."""
+    if average == "micro":
+        return of_class(*(share.sum(axis=1) for share in shares))
+    true, pred, _ = shares
+    weights = {"binary": is_positive[None], "macro": true + pred > 0, "weighted": true}[average]
+    by_class = np.nan_to_num(of_class(*shares))
+    return np.asarray((by_class * weights).sum(axis=1) / weights.sum(axis=1))
 
 
-FORMULAS: dict[str, Formula] = {
-    "accuracy": _mean_of("labels", _correct),
-    "neg_log_loss": _mean_of("probabilities", _log_likelihood),
-    "neg_brier_score": _mean_of("probabilities", _neg_brier),
-    "neg_mean_squared_error": _mean_of("numbers", _neg_squared_error),
-    "neg_mean_absolute_error": _mean_of("numbers", _neg_absolute_error),
-    "neg_mean_absolute_percentage_error": _mean_of("numbers", _neg_percentage_error),
-    "neg_mean_squared_log_error": _mean_of("numbers", _neg_squared_log_error),
-    "neg_root_mean_squared_error": Formula("numbers", _neg_rmse),
-    "neg_root_mean_squared_log_error": Formula("numbers", _neg_rmsle),
-    "neg_median_absolute_error": Formula("numbers", _neg_median_error),
-    "neg_max_error": Formula("numbers", _neg_max_error),
-    "r2": Formula("numbers", _r2),
-    "explained_variance": Formula("numbers", _explained_variance),
-}
+def balanced_accuracy(is_positive: Array, true: Array, pred: Array, both: Array) -> Array:
+    return np.asarray(np.nansum(both / true, axis=1) / (true > 0).sum(axis=1))
 
 
-def is_undefined_on_one_row(scorer_name: str | None) -> bool:
-    """Whether the metric compares rows with each other, and so says nothing about one."""
-    prefixes = ("r2", "d2_", "explained_variance", "roc_auc", "average_precision")
-    return scorer_name is not None and scorer_name.startswith(prefixes)
+def matthews(is_positive: Array, true: Array, pred: Array, both: Array) -> Array:
+    covariance = (both - true * pred).sum(axis=1)
+    variances = (true * (1 - true)).sum(axis=1) * (pred * (1 - pred)).sum(axis=1)
+    varies = ((true > 0).sum(axis=1) > 1) & ((pred > 0).sum(axis=1) > 1)
+    return np.where(varies, covariance / np.sqrt(variances), 0)
 
 
-def is_mean_of_rows(scorer_name: str | None) -> bool:
-    formula = FORMULAS.get(scorer_name or "")
-    return formula is not None and formula.per_row is not None
+def roc_area(positives: Array, negatives: Array) -> Array:
+    above = positives.cumsum(axis=0)
+    won = (negatives * (above - positives / 2)).sum(axis=0)
+    return np.asarray(won / (above[-1] * negatives.sum(axis=0)))
 
 
-def ranks_rows(scorer_name: str | None) -> bool:
-    """Whether the metric goes by the order of the rows' scores."""
-    return (scorer_name or "").startswith(("roc_auc", "average_precision"))
-
-
-# The first prefix that fits a scorer's name decides.
-_RANGES: dict[tuple[str, ...], tuple[float, float]] = {
-    ("neg_",): (-np.inf, 0),
-    ("r2", "d2_", "explained_variance", "adjusted_mutual_info"): (-np.inf, 1),
-    ("matthews",): (-1, 1),
-    ("adjusted_rand",): (-0.5, 1),
-    ("positive_likelihood", "mutual_info"): (0, np.inf),
-    ("accuracy", "balanced_accuracy", "top_k", "f1", "precision", "recall", "jaccard"): (0, 1),
-    ("roc_auc", "average_precision"): (0, 1),
-    ("completeness", "homogeneity", "v_measure", "rand", "fowlkes", "normalized_mutual"): (0, 1),
-}
-
-
-def range_of(scorer_name: str | None) -> tuple[float, float]:
-    """The lowest and the highest score there can be."""
-    name = scorer_name or ""
-    fitting = (limits for prefixes, limits in _RANGES.items() if name.startswith(prefixes))
-    return next(fitting, (-np.inf, np.inf))
+def precision_area(positives: Array, negatives: Array) -> Array:
+    found = positives.cumsum(axis=0)
+    precision = np.nan_to_num(found / (found + negatives.cumsum(axis=0)))
+    return np.asarray((positives * precision).sum(axis=0) / found[-1])

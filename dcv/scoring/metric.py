@@ -1,6 +1,7 @@
-"""From a user's ``scoring`` argument to metrics that know what they need of a model."""
+"""Turning a user's ``scoring`` argument into metrics that know what they need of a model."""
 
 import contextlib
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -9,13 +10,14 @@ from typing import Any, NoReturn
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import get_scorer, get_scorer_names, make_scorer
 from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsClassifier
 from sklearn.pipeline import Pipeline
 
-from dcv.core.errors import check_choice
+from dcv.core.dataset import Target
+from dcv.core.errors import check_choice, counted
 from dcv.core.model import RESPONSE_METHODS, Params
-from dcv.scoring import one_class
+from dcv.scoring.info import METRICS, MetricInfo
 
 _REPLAYABLE = (*RESPONSE_METHODS, "predict_log_proba")
 _STANDARD_SCORE = {
@@ -26,6 +28,8 @@ _STANDARD_SCORE = {
     RegressorMixin.score: "r2",
     DummyRegressor.score: "r2",
 }
+_CLASSES_SHOWN = 8
+_UNKNOWN = MetricInfo()
 
 
 class NotPerSplit:
@@ -38,7 +42,7 @@ class AbsentScorer:
 
     fingerprint: str
     methods: tuple[str, ...]
-    """As ``Metric.methods`` were while the code was there."""
+    """The responses that the scorer was computed from."""
 
     def __call__(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError("A store does not hold the code of a scorer; pass the scorer again.")
@@ -51,7 +55,8 @@ class Metric:
     name: str
     scorer: Callable[..., Any]
     standard: str | None = None
-    """scikit-learn's name for this scorer, if it is one of the named ones; see ``one_class``."""
+    """scikit-learn's name for this scorer, if it is one of the named ones. If its positive class is
+    not 1, that class follows in JSON, as in ``f1:"fraud"``. Stores know the scorer by this text."""
     methods: tuple[str, ...] = ()
     """The responses it can be computed from, preferred first; none if it needs the model."""
     params: Params = field(default_factory=Params)
@@ -60,7 +65,7 @@ class Metric:
 
     @classmethod
     def of(cls, scoring: Any, name: str | None = None) -> "Metric":
-        """From a scorer, its name, or None for each model's own ``score`` method."""
+        """Make a metric from a scorer, its name, or None for each model's own ``score`` method."""
         if scoring is None:
             return cls(name or "score", _own_score)
         if isinstance(scoring, Metric):
@@ -71,18 +76,35 @@ class Metric:
         _check_is_scorer(scoring)
         if type(scoring) is not type(_named_scorers()["accuracy"]):
             return cls(name or "score", scoring)
-        standard = _standard_name(scoring) or one_class.standard_name_of(scoring)
-        name = name or one_class.column_name(standard) or "score"
-        return cls(name, scoring, standard, _methods_asked_by(scoring))
+        metric = cls("score", scoring, _standard_name(scoring), _methods_asked_by(scoring))
+        return replace(metric, name=name or metric.title or "score")
 
     @classmethod
     def of_class(cls, name: str, positive: object) -> "Metric":
-        """A named metric such as ``f1``, about the class ``positive``."""
-        named = cls.of(name)
-        if positive == 1:
-            return named
-        standard = one_class.standard_name(name, positive)
-        return replace(named, scorer=one_class.scorer_of(name, positive), standard=standard)
+        """Make a named metric, such as ``f1``, that takes ``positive`` as its positive class."""
+        return cls.of(name) if positive == 1 else _of_class(cls.of(name), positive)
+
+    @classmethod
+    def of_standard(cls, standard: str | None, name: str) -> "Metric | None":
+        """Make a metric again from its ``standard``, if this scikit-learn knows it."""
+        base, positive = _name_and_class(standard)
+        return (
+            replace(cls.of_class(base, positive), name=name) if base in _named_scorers() else None
+        )
+
+    @property
+    def info(self) -> MetricInfo:
+        return METRICS.get(_name_and_class(self.standard)[0], _UNKNOWN)
+
+    @property
+    def positive_class(self) -> Any:
+        return _name_and_class(self.standard)[1]
+
+    @property
+    def title(self) -> str:
+        """What a named metric is called, such as "f1" or "f1_of_fraud". It is empty for others."""
+        base, positive = _name_and_class(self.standard)
+        return base if positive == 1 else f"{base}_of_{positive}"
 
     @property
     def needs_model(self) -> bool:
@@ -98,7 +120,7 @@ class Metric:
         return isinstance(self.scorer, AbsentScorer) and bool(self.scorer.methods)
 
     def for_estimator(self, estimator: Any) -> "Metric":
-        """An equivalent that works from predictions, if the model's ``score`` is a usual one."""
+        """Return an equivalent that works from predictions, if the model has a usual ``score``."""
         standard = standard_score_of(estimator) if self.is_own_score else None
         if standard is None or self.params.fixed or set(self.params.per_row) - {"sample_weight"}:
             return self
@@ -109,7 +131,7 @@ class Metric:
 
 
 def parse_scoring(scoring: Any) -> tuple[Metric, ...]:
-    """One metric or several, in any of the forms that scikit-learn takes."""
+    """Read one metric or several, in any of the forms that scikit-learn takes."""
     if isinstance(scoring, Mapping):
         metrics = [Metric.of(scorer, name) for name, scorer in scoring.items()]
     elif isinstance(scoring, list | tuple | set):
@@ -126,8 +148,28 @@ def parse_scoring(scoring: Any) -> tuple[Metric, ...]:
     return tuple(metrics)
 
 
+def check_suits(metric: Metric, target: Target) -> None:
+    """Refuse a named metric that could score no split of this target."""
+    if not target.is_single_label or metric.positive_class != 1:
+        return
+    name, info, classes = metric.title, metric.info, target.classes.tolist()
+    listed = ", ".join(map(repr, classes[:_CLASSES_SHOWN]))
+    listed += ", ..." * (len(classes) > _CLASSES_SHOWN)
+    if len(classes) > 2 and info.for_many_classes:
+        raise ValueError(
+            f"{name} is for two classes, and y has {counted(len(classes), 'label')}: {listed}. "
+            f"Correct any stray label, or use {info.for_many_classes!r}."
+        )
+    if len(classes) == 2 and info.function and info.is_of_one_class and 1 not in classes:
+        responses = ", response_method='predict_proba'" * info.ranks_rows
+        raise ValueError(
+            f"{name} is about the class 1, and y has {listed}. Name the class that matters, as in "
+            f"make_scorer({info.function.__name__}{responses}, pos_label={classes[0]!r})."
+        )
+
+
 def score_method_of(estimator: Any) -> Any:
-    """The function that ends up computing ``estimator.score``."""
+    """Return the function that ends up computing ``estimator.score``."""
     while type(estimator) is Pipeline and estimator.steps:
         estimator = estimator.steps[-1][1]
     return getattr(getattr(estimator, "score", None), "__func__", None)
@@ -170,12 +212,34 @@ def _named_metric(name: str) -> Metric:
     return Metric(name, scorer, name, _methods_asked_by(scorer))
 
 
+@cache
+def _name_and_class(standard: str | None) -> tuple[str, Any]:
+    name, _, positive = (standard or "").partition(":")
+    return name, json.loads(positive or "1")
+
+
 def _standard_name(scorer: Any) -> str | None:
-    for name, named in _named_scorers().items():
+    """Recognise a scorer that equals a named one, or differs from it by ``pos_label`` alone."""
+    known = [_named_metric(name) for name in _named_scorers()]
+    positive = scorer._kwargs.get("pos_label")
+    if type(positive) in (str, int, bool):
+        known += [_of_class(m, positive) for m in known if m.info.is_of_one_class]
+    for metric in known:
         with contextlib.suppress(ValueError):  # arrays among its arguments: not a named one
-            if vars(named) == vars(scorer):
-                return name
+            if vars(metric.scorer) == vars(scorer):
+                return metric.standard
     return None
+
+
+def _of_class(named: Metric, positive: object) -> Metric:
+    scorer = make_scorer(
+        named.info.function,
+        response_method=vars(named.scorer)["_response_method"],
+        greater_is_better=named.info.limits[1] > 0,
+        pos_label=positive,
+    )
+    suffix = f":{json.dumps(positive)}" if named.info.is_of_one_class and positive != 1 else ""
+    return replace(named, scorer=scorer, standard=named.name + suffix)
 
 
 class _Probe(ClassifierMixin, BaseEstimator):

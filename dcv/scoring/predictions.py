@@ -2,26 +2,27 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator
 
 from dcv.core.arrays import Array, FloatArray, IntArray, Ragged, segments_by_size
 from dcv.core.dataset import Target
 from dcv.core.rows import take_rows
-from dcv.scoring.formulas import FORMULAS, Formula, is_undefined_on_one_row
+from dcv.scoring.formulas import Formula, Sums
 from dcv.scoring.metric import Metric
 
-NOT_A_NUMBER = "scoring must return a number"
 
-# Left alone, these guess which class each column belongs to from the labels in the test set.
-_TAKE_LABELS = ("neg_log_loss", "neg_brier_score", "d2_log_loss", "d2_brier", "top_k", "roc_auc_ov")
+class NotANumberError(ValueError):
+    """A scorer returned something other than one number, which no ``error_score`` excuses."""
 
 
 def as_estimator_returns(response: Array, target: Target) -> Any:
-    """A kept response in scikit-learn's shape: several outputs make a list of matrices."""
+    """Give a kept response scikit-learn's shape, in which several labels make a list."""
     if response.ndim < 3 or not target.has_classes:
         return response
     widths = [len(classes) for classes in target.classes_by_output]
@@ -62,9 +63,9 @@ class StandIn(BaseEstimator):
 def replay_score(
     metric: Metric, target: Target, rows: IntArray, responses: Mapping[str, Array]
 ) -> float:
-    """The metric on one test set, by its scorer."""
+    """Score one test set by calling the metric's scorer."""
     params = metric.params.for_rows(rows)
-    if target.is_single_label and (metric.standard or "").startswith(_TAKE_LABELS):
+    if target.is_single_label and metric.info.takes_labels:
         params["labels"] = target.classes
     truth = take_rows(target.y, rows)
     # A scorer takes keywords other than sample_weight only while routing is on.
@@ -75,8 +76,9 @@ def replay_score(
 
 def as_number(score: Any, metric: Metric) -> float:
     if np.size(score) != 1 or np.asarray(score).dtype.kind not in "biuf":
-        raise ValueError(
-            f"{NOT_A_NUMBER}, got {score} ({type(score)}) instead. (scorer={metric.name})"
+        raise NotANumberError(
+            f"scoring must return a number, got {score} ({type(score)}) instead. "
+            f"(scorer={metric.name})"
         )
     return float(np.asarray(score).item())
 
@@ -98,15 +100,15 @@ class Predictions:
     responses: Mapping[str, Array]
 
     def pooled(self) -> "Predictions":
-        """The same rows as a single test set."""
+        """Return the same rows as a single test set."""
         return replace(self, tests=Ragged(self.tests.values, self.tests.offsets[[0, -1]]))
 
     def score(self, metric: Metric) -> Scores:
-        """The metric on each test set: by formula where there is one, else by the scorer."""
+        """Score each test set, by formula where there is one and else by the scorer."""
         values = self._by_formula(metric)
         unknown = ~np.isfinite(values)
         is_multilabel = self.target.has_classes and not self.target.is_single_label
-        if is_undefined_on_one_row(metric.standard) and not is_multilabel:
+        if metric.info.on_one_row == "undefined" and not is_multilabel:
             alone = self.tests.sizes == 1
             values[alone], unknown[alone] = np.nan, False
         errors: dict[int, Exception] = {}
@@ -119,14 +121,31 @@ class Predictions:
         return Scores(values, errors)
 
     def formula_inputs(self, metric: Metric) -> tuple[Formula, Array, Array] | None:
-        """The metric's formula with the truth and response of every row, if it applies here."""
-        formula = FORMULAS.get(metric.standard or "")
+        """Return the metric's formula with every row's truth and response, if it applies."""
+        formula = metric.info.formula
         method = metric.method_among(self.responses.__contains__)
         other_params = metric.params.fixed or metric.params.per_row.keys() - {"sample_weight"}
         if formula is None or method is None or other_params or self.target.y is None:
             return None
         arrays = _prepared(formula, self.target, self.tests.values, self.responses[method])
         return None if arrays is None else (formula, *arrays)
+
+    def sums(self, metric: Metric) -> Sums | None:
+        """Write the metric on these rows as a function of a few means, if it is one."""
+        if inputs := self.formula_inputs(metric):
+            return inputs[0].sums and inputs[0].sums(*inputs[1:])
+        target, y_pred = self.target, self.responses.get("predict")
+        from_shares = metric.info.from_shares
+        if from_shares is None or y_pred is None or y_pred.ndim > 1 or not target.is_single_label:
+            return None
+        if not np.isin(y_pred, target.classes).all():
+            return None
+        indicator = sparse.eye_array(len(target.classes), format="csr")
+        true = indicator[target.codes[self.tests.values]]
+        pred = indicator[np.searchsorted(target.classes, y_pred)]
+        score = partial(from_shares, target.classes == metric.positive_class)
+        terms = sparse.hstack([true, pred, true * pred], "csr")
+        return Sums(terms, lambda means: score(*np.split(means, 3, axis=1)))
 
     def weights(self, metric: Metric) -> FloatArray | None:
         weights = metric.params.per_row.get("sample_weight")
@@ -155,7 +174,7 @@ class Predictions:
         return replay_score(metric, self.target, self.tests[position], responses)
 
     def _alike(self, metric: Metric, positions: IntArray) -> list[IntArray]:
-        """These test sets, gathered where one call of the scorer serves for many.
+        """Group these test sets so that one call of the scorer serves a whole group.
 
         One labelled row allows only as many cases as there are pairs of classes.
         """
@@ -169,8 +188,8 @@ class Predictions:
             and np.all(self.tests.sizes == 1)
         ):
             return list(positions[:, None])
-        said = np.unique(self.responses["predict"][positions], return_inverse=True)[1].ravel()
-        cases = said * len(self.target.classes) + self.target.codes[self.tests.values[positions]]
+        y_pred = np.unique(self.responses["predict"][positions], return_inverse=True)[1].ravel()
+        cases = y_pred * len(self.target.classes) + self.target.codes[self.tests.values[positions]]
         order = np.argsort(cases, kind="stable")
         return np.split(positions[order], np.flatnonzero(np.diff(cases[order])) + 1)
 

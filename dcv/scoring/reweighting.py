@@ -1,4 +1,4 @@
-"""A metric on many resamples of the same predictions.
+"""Scoring many resamples of the same predictions.
 
 Rows belong to units, and a resample is a count for each unit. An undefined score is NaN.
 """
@@ -13,10 +13,9 @@ from scipy import sparse
 
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray, Ragged
 from dcv.core.rows import dense
+from dcv.scoring.formulas import Area, Sums
 from dcv.scoring.metric import Metric
-from dcv.scoring.one_class import name_and_class
 from dcv.scoring.predictions import Predictions
-from dcv.scoring.sums import Sums, as_sums
 
 _QUICK_AT_ONCE = 250
 _SCORER_CALLS_AT_ONCE = 20
@@ -24,12 +23,12 @@ _ROWS_AT_ONCE = 500_000
 _THRESHOLDS_PER_CLASS = 512
 
 OfCounts = Callable[[Array], Array]
-Area = Callable[[Array, Array], Array]
-"""From the weights of positives and of negatives at each threshold, highest first."""
 
 
 @dataclass(frozen=True, eq=False)
 class Reweighting:
+    """Scores resamples by sums or by ranks if the metric allows, and else by its scorer."""
+
     predictions: Predictions
     metric: Metric
     units: IntArray
@@ -39,7 +38,7 @@ class Reweighting:
     """The metric on the rows as they are. A quick route is taken only if it arrives there too."""
 
     def scores(self, counts: Array) -> Iterator[FloatArray]:
-        """The score for each row of ``counts``, a few at a time."""
+        """Yield the score for each row of ``counts``, a few at a time."""
         score, step = self._route
         for start in range(0, len(counts), step):
             with np.errstate(all="ignore"):
@@ -49,7 +48,7 @@ class Reweighting:
     @cached_property
     def _route(self) -> tuple[OfCounts, int]:
         with np.errstate(all="ignore"):
-            sums = as_sums(self.predictions, self.metric)
+            sums = self.predictions.sums(self.metric)
             quick = self._by_ranks() if sums is None else self._by_sums(sums)
             if quick and np.isclose(quick(np.ones((1, self.n_units)))[0], self.whole_score, 1e-6):
                 return quick, _QUICK_AT_ONCE
@@ -70,22 +69,23 @@ class Reweighting:
         return lambda counts: sums.score(counts @ totals / (counts @ sizes)[:, None])
 
     def _by_ranks(self) -> OfCounts | None:
-        (name, positive), target = name_and_class(self.metric.standard), self.predictions.target
+        info, target = self.metric.info, self.predictions.target
         method = self.metric.method_among(self.predictions.responses.__contains__)
-        areas = {"roc_auc": _roc_area, "roc_auc_ovr": _roc_area, "average_precision": _pr_area}
-        if name not in areas or method is None or not target.is_single_label:
+        if info.area is None or method is None or not target.is_single_label:
             return None
         response = self.predictions.responses[method].reshape(len(self.units), -1)
-        codes, area = target.codes[self.predictions.tests.values], areas[name]
+        codes, area = target.codes[self.predictions.tests.values], info.area
         if len(target.classes) == 2:
-            if name == "average_precision" and target.classes[0] == positive:
+            if info.is_of_one_class and target.classes[0] == self.metric.positive_class:
                 return self._along_curve(area, -response[:, -1], codes == 0)
             return self._along_curve(area, response[:, -1], codes == 1)
-        curves = [self._along_curve(area, said, codes == at) for at, said in enumerate(response.T)]
+        curves = [
+            self._along_curve(area, y_score, codes == at) for at, y_score in enumerate(response.T)
+        ]
         return lambda counts: np.mean([curve(counts) for curve in curves], axis=0)
 
-    def _along_curve(self, area: Area, said: Array, is_positive: BoolArray) -> OfCounts:
-        levels = np.unique(-said.astype(np.float64), return_inverse=True)[1]
+    def _along_curve(self, area: Area, y_score: Array, is_positive: BoolArray) -> OfCounts:
+        levels = np.unique(-y_score.astype(np.float64), return_inverse=True)[1]
         exact = self._at_levels(area, levels, is_positive)
         if levels.max() < 2 * _THRESHOLDS_PER_CLASS:
             return exact
@@ -107,7 +107,7 @@ class Reweighting:
         repeat = partial(np.repeat, np.arange(len(self.units)))
         drawn = Ragged.of([repeat(row[self.units].astype(np.intp)) for row in counts])
         tests = Ragged(self.predictions.tests.values[drawn.values], drawn.offsets)
-        responses = {key: said[drawn.values] for key, said in self.predictions.responses.items()}
+        responses = {key: rows[drawn.values] for key, rows in self.predictions.responses.items()}
         scores, filled = np.full(len(counts), np.nan), drawn.sizes > 0
         resamples = Predictions(
             self.predictions.target, tests.take(np.flatnonzero(filled)), responses
@@ -123,15 +123,3 @@ def _coarsened(levels: IntArray, is_positive: BoolArray) -> IntArray:
     edges = [ranks[:: 1 + len(ranks) // _THRESHOLDS_PER_CLASS] for ranks in classes]
     # Each edge is a level of its own, so that a class with few rows is ranked exactly.
     return np.searchsorted(np.union1d(np.concatenate(edges), np.concatenate(edges) - 1), levels)
-
-
-def _roc_area(positives: Array, negatives: Array) -> Array:
-    above = positives.cumsum(axis=0)
-    won = (negatives * (above - positives / 2)).sum(axis=0)
-    return np.asarray(won / (above[-1] * negatives.sum(axis=0)))
-
-
-def _pr_area(positives: Array, negatives: Array) -> Array:
-    found = positives.cumsum(axis=0)
-    precision = np.nan_to_num(found / (found + negatives.cumsum(axis=0)))
-    return np.asarray((positives * precision).sum(axis=0) / found[-1])

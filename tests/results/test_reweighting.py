@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score, get_scorer_names, roc_auc_s
 from dcv.core.arrays import Ragged
 from dcv.core.dataset import Target
 from dcv.results.contents import weighted
-from dcv.scoring.formulas import FORMULAS, range_of
+from dcv.scoring.info import METRICS
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions, replay_score
 from dcv.scoring.reweighting import Reweighting
@@ -21,15 +21,15 @@ AVERAGED = [
 ]
 OF_ANY_CLASSES = [*AVERAGED, "balanced_accuracy", "matthews_corrcoef", "accuracy", "neg_log_loss"]
 OF_TWO_CLASSES = ["f1", "precision", "recall", "jaccard", "roc_auc", "average_precision"]
-OF_NUMBERS = [name for name, formula in FORMULAS.items() if formula.inputs == "numbers"]
+OF_NUMBERS = [n for n, info in METRICS.items() if info.formula and info.formula.inputs == "numbers"]
 
 
 def classified(classes):
     rng, classes = np.random.default_rng(0), np.array(classes)
     votes = rng.integers(1, 5, (N, len(classes)))  # few values, so that they tie
-    said = {"predict": classes[votes.argmax(1)], "predict_proba": votes / votes.sum(1)[:, None]}
+    y_pred = {"predict": classes[votes.argmax(1)], "predict_proba": votes / votes.sum(1)[:, None]}
     target = Target(rng.choice(classes, N), "classification")
-    return Predictions(target, Ragged.of([rng.permutation(N)]), said)
+    return Predictions(target, Ragged.of([rng.permutation(N)]), y_pred)
 
 
 def regressed(shape):
@@ -59,8 +59,8 @@ def test_a_resample_scores_as_its_rows_do(predictions, name, weights):
 
     def by_scorer(counts):
         rows = np.repeat(np.arange(N), counts[units])
-        said = {method: response[rows] for method, response in predictions.responses.items()}
-        return replay_score(metric, predictions.target, predictions.tests.values[rows], said)
+        y_pred = {method: response[rows] for method, response in predictions.responses.items()}
+        return replay_score(metric, predictions.target, predictions.tests.values[rows], y_pred)
 
     counts = np.random.default_rng(1).poisson(size=(3, N_UNITS))
     whole = by_scorer(np.ones(N_UNITS, int))
@@ -75,14 +75,14 @@ def test_a_resample_scores_as_its_rows_do(predictions, name, weights):
 def test_a_long_curve_is_coarsened_without_changing_its_spread(name, exact, share):
     rng, rows = np.random.default_rng(0), np.arange(20_000)
     y = (rng.random(len(rows)) < share).astype(int)
-    said, counts = 3 * y + rng.normal(size=len(y)), rng.poisson(size=(12, 500))
+    y_pred, counts = 3 * y + rng.normal(size=len(y)), rng.poisson(size=(12, 500))
     target = Target(y, "classification")
-    predictions = Predictions(target, Ragged.of([rows]), {"decision_function": said})
-    resampled = Reweighting(predictions, Metric.of(name), rows % 500, 500, exact(y, said))
-    expected = [exact(y, said, sample_weight=drawn[rows % 500]) for drawn in counts]
+    predictions = Predictions(target, Ragged.of([rows]), {"decision_function": y_pred})
+    resampled = Reweighting(predictions, Metric.of(name), rows % 500, 500, exact(y, y_pred))
+    expected = [exact(y, y_pred, sample_weight=drawn[rows % 500]) for drawn in counts]
     (found,) = resampled.scores(counts.astype(float))
     assert_allclose(found, expected, atol=0.05 * np.std(expected))
 
 
-def test_every_named_scorer_has_a_range():
-    assert [name for name in get_scorer_names() if np.isinf(range_of(name)).all()] == []
+def test_every_named_scorer_has_a_row_with_a_range():
+    assert [name for name in get_scorer_names() if np.isinf(METRICS[name].limits).all()] == []

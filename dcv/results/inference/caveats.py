@@ -5,9 +5,7 @@ import numpy as np
 from dcv.core.arrays import BoolArray
 from dcv.results.inference import layout
 from dcv.results.inference.intervals import IntervalMethod, PooledMethod
-from dcv.scoring.formulas import is_mean_of_rows, range_of
 from dcv.scoring.metric import Metric
-from dcv.scoring.sums import as_sums
 
 # Rules of thumb that flag the cases in which benchmarks/coverage.py finds too little coverage.
 _FEWEST_OF_A_CLASS = 20
@@ -61,7 +59,7 @@ def _of_tilted_classes(method: IntervalMethod, model: str) -> list[str]:
 
 
 def _of_long_tail(method: IntervalMethod, model: str) -> list[str]:
-    if range_of(method.metric.standard) != (-np.inf, 0):
+    if method.metric.info.limits != (-np.inf, 0):
         return []
     kept = method.pool.answered(model, method.metric)
     # A small sample has most likely missed the rare large errors, so it cannot show them.
@@ -75,8 +73,8 @@ def _of_long_tail(method: IntervalMethod, model: str) -> list[str]:
 
 
 def _of_rare_class(method: IntervalMethod) -> list[str]:
-    target, name = method.contents.target, method.metric.standard
-    if not (target.is_single_label and name) or is_mean_of_rows(name):
+    target, metric = method.contents.target, method.metric
+    if not (target.is_single_label and metric.standard) or metric.info.is_mean_of_rows:
         return []
     sizes = np.bincount(target.codes[np.flatnonzero(np.bincount(method.pool.samples))])
     if np.all((sizes == 0) | (sizes >= _FEWEST_OF_A_CLASS)):
@@ -87,7 +85,7 @@ def _of_rare_class(method: IntervalMethod) -> list[str]:
 def _skew_of_loss(method: IntervalMethod, model: str, kept: BoolArray) -> float:
     """The skewness of the mean loss: 0 if it is normal, 1 if it all comes from one sample."""
     predictions = method.pool.predictions(model, method.metric, kept)
-    sums = as_sums(predictions, method.metric)
+    sums = predictions.sums(method.metric)
     if sums is None:
         return np.nan
     losses, weights = np.abs(sums.terms).sum(axis=1), predictions.weights(method.metric)

@@ -27,7 +27,6 @@ from dcv.results.inference.estimates import (
     wilson_interval,
 )
 from dcv.results.inference.pooled_rows import N_RESAMPLES, Bootstrap, PooledRows, shown_progress
-from dcv.scoring.formulas import is_mean_of_rows, range_of
 from dcv.scoring.metric import Metric
 
 T = TypeVar("T")
@@ -58,14 +57,14 @@ class IntervalMethod(ABC):
         estimate = self._checked([model], self.scored(model), level)
         if estimate.low == estimate.high:
             estimate = self._widened(estimate, self.scored(model), level)
-        return estimate.within(*range_of(self.metric.standard))
+        return estimate.within(*self.metric.info.limits)
 
     def difference(self, a: str, b: str, level: float) -> Estimate:
         """``a - b``, on the items where both have a score."""
         estimate = self._checked([a, b], self.scored(a) & self.scored(b), level)
         if estimate.low == estimate.high != 0:
             estimate = estimate.noting(_NO_SPREAD)
-        lowest, highest = range_of(self.metric.standard)
+        lowest, highest = self.metric.info.limits
         return estimate.within(lowest - highest, highest - lowest)
 
     @abstractmethod
@@ -95,7 +94,7 @@ class IntervalMethod(ABC):
     def _widened(self, estimate: Estimate, kept: BoolArray, level: float) -> Estimate:
         """An AUC or F1 of 1, or of 0, proves no more than that record on the rarest class."""
         target = self.contents.target
-        is_share = target.is_single_label and range_of(self.metric.standard) == (0, 1)
+        is_share = target.is_single_label and self.metric.info.limits == (0, 1)
         if not (is_share and np.isclose(estimate.value, [0, 1]).any()):
             return estimate.noting(_NO_SPREAD)
         entries = self._entries(kept)
@@ -221,7 +220,7 @@ class PooledMethod(IntervalMethod):
         if len(models) > 1:
             return t_interval(value, error, dof, level)
         if self.metric.standard != "accuracy":
-            return skewed_interval(value, error, dof, level, range_of(self.metric.standard))
+            return skewed_interval(value, error, dof, level, self.metric.info.limits)
         most = effective_count(self._weights(kept)) / self.pool.inflation
         trials = min(trials_of(value, error) or n_units / self.pool.inflation, most)
         return replace(
@@ -248,7 +247,7 @@ class OverRows(PooledMethod):
     _error_from = "t"
 
     def applies_to(self, models: Iterable[str]) -> bool:
-        if not is_mean_of_rows(self.metric.standard):
+        if not self.metric.info.is_mean_of_rows:
             return False
         masks = {model: self.scored(model) for model in models}
         return all(self._by_row(m, kept) is not None for m, kept in masks.items() if kept.any())

@@ -9,7 +9,6 @@ from dcv.core.arrays import BoolArray, IntArray
 from dcv.core.errors import warn
 from dcv.core.splits import Splits
 from dcv.results.contents import ResultContents
-from dcv.scoring.formulas import is_mean_of_rows, is_undefined_on_one_row, ranks_rows
 from dcv.scoring.metric import Metric
 
 _FEWEST_ROWS_FOR_A_SCORE = 5
@@ -79,11 +78,7 @@ def must_pool(contents: ResultContents, metric: Metric) -> bool:
 
 def pools_ranks(contents: ResultContents, metric: Metric) -> bool:
     """Whether pooling ranks the answers of models that were trained on different class shares."""
-    return (
-        ranks_rows(metric.standard)
-        and len(contents.splits) > 1
-        and _are_too_small(contents, metric)
-    )
+    return metric.info.ranks_rows and len(contents.splits) > 1 and _are_too_small(contents, metric)
 
 
 def warn_of_pooled_ranks(contents: ResultContents, metric: Metric) -> None:
@@ -104,7 +99,7 @@ def _are_too_small(contents: ResultContents, metric: Metric) -> bool:
     sizes = splits.tests.sizes
     if sizes.max() == 1 or (groups is not None and _kinds_per_split(splits, groups).max() == 1):
         return True
-    if is_mean_of_rows(metric.standard):
+    if metric.info.is_mean_of_rows:
         return False
     is_tiny = sizes.min() == 1 or np.median(sizes) < _FEWEST_ROWS_FOR_A_SCORE
     return bool(is_tiny) or _lack_variety(contents, metric)
@@ -114,9 +109,9 @@ def _lack_variety(contents: ResultContents, metric: Metric) -> bool:
     """Whether a test set lacks the different values of y that the metric compares."""
     target, splits = contents.target, contents.splits
     if target.is_single_label and metric.standard:
-        needed = len(target.classes) if ranks_rows(metric.standard) else 2
+        needed = len(target.classes) if metric.info.ranks_rows else 2
         return bool(_kinds_per_split(splits, target.codes).min() < needed)
-    if target.task != "regression" or not is_undefined_on_one_row(metric.standard):
+    if target.task != "regression" or metric.info.on_one_row != "undefined":
         return False
     truth, starts = target.values[splits.tests.values], splits.tests.offsets[:-1]
     is_constant = np.minimum.reduceat(truth, starts) == np.maximum.reduceat(truth, starts)

@@ -1,0 +1,123 @@
+"""What dcv knows of each of scikit-learn's named metrics, in one table.
+
+To add a metric, add its row to ``METRICS``. Every field has a default that is safe, so a metric
+without a row still works: its scorer is called for each test set and each resample.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from sklearn import metrics
+
+from dcv.scoring import formulas as f
+
+
+@dataclass(frozen=True)
+class MetricInfo:
+    """The facts of one metric. The defaults describe a metric of which nothing is known."""
+
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    """The lowest and the highest score there can be."""
+    on_one_row: Literal["valid", "altered", "undefined"] = "valid"
+    """It is "altered" if the mean of its values on single rows is another metric."""
+    formula: f.Formula | None = None
+    """Computes it on many test sets at once."""
+    from_shares: f.FromShares | None = None
+    """Computes it from the shares of each class among the true and the predicted labels."""
+    area: f.Area | None = None
+    """Computes it from the positives and negatives at each threshold."""
+    ranks_rows: bool = False
+    """Whether it depends only on the order of the predictions."""
+    takes_labels: bool = False
+    """Whether its scorer must be told the classes, which it would guess from the test set."""
+    function: Callable[..., Any] | None = None
+    """scikit-learn's function, if that takes a ``pos_label``."""
+    is_of_one_class: bool = False
+    """Whether its value depends on which of two classes is the positive one."""
+    for_many_classes: str | None = None
+    """The metric to suggest instead, if this one takes only two classes."""
+    abbreviation: str | None = None
+    """What people type for it, by which an error message can suggest it."""
+
+    @property
+    def is_mean_of_rows(self) -> bool:
+        return self.formula is not None and self.formula.per_row is not None
+
+
+_share = partial(MetricInfo, (0, 1))
+_loss = partial(MetricInfo, (-np.inf, 0))
+_skill = partial(MetricInfo, (-np.inf, 1), "undefined")
+_of_ranks = partial(_share, "undefined", ranks_rows=True)
+
+
+def _averages(name: str, function: Any, of_class: f.OfClass) -> dict[str, MetricInfo]:
+    """Return the rows of a metric of one class, such as F1, and of its averages over classes."""
+    binary = _share("altered", from_shares=partial(f.averaged, of_class, "binary"))
+    return {
+        name: replace(
+            binary, function=function, is_of_one_class=True, for_many_classes=f"{name}_macro"
+        ),
+        f"{name}_macro": replace(binary, from_shares=partial(f.averaged, of_class, "macro")),
+        f"{name}_weighted": replace(binary, from_shares=partial(f.averaged, of_class, "weighted")),
+        f"{name}_micro": _share(from_shares=partial(f.averaged, of_class, "micro")),
+        f"{name}_samples": _share(),
+    }
+
+
+METRICS: dict[str, MetricInfo] = {
+    # Of predicted labels
+    "accuracy": _share(formula=f.ACCURACY),
+    "balanced_accuracy": _share("altered", from_shares=f.balanced_accuracy),
+    "matthews_corrcoef": MetricInfo((-1, 1), "altered", from_shares=f.matthews),
+    **_averages("precision", metrics.precision_score, lambda true, pred, both: both / pred),
+    **_averages("recall", metrics.recall_score, lambda true, pred, both: both / true),
+    **_averages("f1", metrics.f1_score, lambda true, pred, both: 2 * both / (true + pred)),
+    **_averages(
+        "jaccard", metrics.jaccard_score, lambda true, pred, both: both / (true + pred - both)
+    ),
+    "positive_likelihood_ratio": MetricInfo((0, np.inf)),
+    "neg_negative_likelihood_ratio": _loss(),
+    # Of probabilities or decision values
+    "roc_auc": _of_ranks(area=f.roc_area, for_many_classes="roc_auc_ovr", abbreviation="auc"),
+    "roc_auc_ovr": _of_ranks(area=f.roc_area, takes_labels=True),
+    "roc_auc_ovr_weighted": _of_ranks(takes_labels=True),
+    "roc_auc_ovo": _of_ranks(takes_labels=True),
+    "roc_auc_ovo_weighted": _of_ranks(takes_labels=True),
+    "average_precision": _of_ranks(
+        area=f.precision_area, function=metrics.average_precision_score, is_of_one_class=True
+    ),
+    "top_k_accuracy": _share(takes_labels=True),
+    "neg_log_loss": _loss(formula=f.LOG_LOSS, takes_labels=True),
+    "neg_brier_score": _loss(formula=f.BRIER, takes_labels=True, function=metrics.brier_score_loss),
+    "d2_log_loss_score": _skill(takes_labels=True),
+    "d2_brier_score": _skill(takes_labels=True),
+    # Of numbers
+    "r2": _skill(f.R2),
+    "explained_variance": _skill(f.EXPLAINED_VARIANCE),
+    "d2_absolute_error_score": _skill(),
+    "neg_mean_squared_error": _loss(formula=f.MSE, abbreviation="mse"),
+    "neg_mean_absolute_error": _loss(formula=f.MAE, abbreviation="mae"),
+    "neg_mean_absolute_percentage_error": _loss(formula=f.MAPE),
+    "neg_mean_squared_log_error": _loss(formula=f.MSLE),
+    "neg_root_mean_squared_error": _loss("altered", f.RMSE, abbreviation="rmse"),
+    "neg_root_mean_squared_log_error": _loss("altered", f.RMSLE),
+    "neg_median_absolute_error": _loss("altered", f.MEDIAN_ERROR),
+    "neg_max_error": _loss("altered", f.MAX_ERROR),
+    "neg_mean_poisson_deviance": _loss(),
+    "neg_mean_gamma_deviance": _loss(),
+    # Of clusters
+    "adjusted_mutual_info_score": MetricInfo((-np.inf, 1)),
+    "adjusted_rand_score": MetricInfo((-0.5, 1)),
+    "mutual_info_score": MetricInfo((0, np.inf)),
+    "normalized_mutual_info_score": _share(),
+    "completeness_score": _share(),
+    "homogeneity_score": _share(),
+    "v_measure_score": _share(),
+    "rand_score": _share(),
+    "fowlkes_mallows_score": _share(),
+}
+
+DEFAULT_METRICS = {"classification": "accuracy", "regression": "r2"}
