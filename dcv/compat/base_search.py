@@ -19,7 +19,7 @@ from dcv.compat.arguments import check_arguments
 from dcv.compat.callbacks import (
     CallbackSupportMixin,
     reporting_fit,
-    reporting_refit,
+    reporting_fits,
     reporting_search,
     with_callbacks,
 )
@@ -29,9 +29,8 @@ from dcv.compat.score_matrix import ErrorScore, ScoreMatrix
 from dcv.compat.scorers import Scorers
 from dcv.compat.search_results import search_results
 from dcv.core.options import RunOptionsMixin
-from dcv.core.splits import Splits
 from dcv.engine.inner_groups import with_groups
-from dcv.fitting.job import Outputs
+from dcv.engine.run import Round, Run
 
 
 def check_refits(search: Any, wanted: str) -> None:
@@ -139,12 +138,14 @@ class BaseSearch(
         candidates = self._candidates(y)
         setup = self._setup(X, y, scorers, Metadata.of_search(self, scorers, params), candidates)
         with reporting_fit(self, X, y, params) as root:
-            with reporting_search(self, root, setup) as observed:
-                records = observed.run(setup.outputs(train_scores=self.return_train_score))
-            matrix = ScoreMatrix.of(records, scorers, self.error_score)
-            self._conclude(matrix, scorers, candidates, setup)
-            if self.refit:
-                self._refit(setup, root)
+            setup, task = reporting_fits(self, root, setup)
+            with setup.open_run() as run:
+                with reporting_search(self, task):
+                    records = setup.fit(run, setup.outputs(train_scores=self.return_train_score))
+                matrix = ScoreMatrix.of(records, scorers, self.error_score)
+                self._conclude(matrix, scorers, candidates, setup)
+                if self.refit:
+                    self._refit(run, setup)
         return self
 
     def score(self, X: Any, y: Any = None, **params: Any) -> Any:
@@ -221,18 +222,12 @@ class BaseSearch(
                 f"the keys are {list(names)}."
             )
 
-    def _refit(self, setup: CVSetup, root: Any) -> None:
-        """Here, with every core, unless a cluster was named for the work."""
-        best = setup.workload.models[self.best_index_]
-        workload = replace(setup.workload, models=(best,), metrics=())
-        options = replace(
-            self._run_options(), n_jobs=1, store=None, shortcuts="off", progress=False
-        )
-        setup = reporting_refit(
-            self, root, replace(setup, workload=workload, call=CallOptions(options))
-        )
-        (record,) = setup.run(Outputs(fitted=True), Splits.refit(setup.splits.n_samples))
-        self.best_estimator_ = setup.handed_back(record.fitted[0])
+    def _refit(self, run: Run, setup: CVSetup) -> None:
+        """Refit the best here, with every core, unless a cluster was named for the work."""
+        round = Round.refit([setup.workload.models[self.best_index_]], setup.splits.n_samples)
+        run.complete(round := replace(round, runs_on_driver=True))
+        (record,) = round.records
+        self.best_estimator_ = setup.handed_back(record.fitted[0], self.best_index_)
         self.refit_time_ = float(record.fit_seconds[0])
 
 

@@ -36,7 +36,7 @@ def _accept_weights(callbacks: Any, hook: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _FitTasks:
-    """A callback context for each fit, model after model."""
+    """Holds a callback context for each fit, model after model, and last one for the refit."""
 
     search: Any
     contexts: Sequence[Any]
@@ -44,9 +44,15 @@ class _FitTasks:
 
     @contextmanager
     def __call__(
-        self, model: int, split: int, estimator: Any, X: Any, y: Any, params: Mapping[str, Any]
+        self,
+        model: int,
+        split: int | None,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        params: Mapping[str, Any],
     ) -> Iterator[None]:
-        context = self.contexts[model * self.n_splits + split]
+        context = self.contexts[-1 if split is None else model * self.n_splits + split]
         try:
             with context.propagate_callback_context(estimator):
                 _tell(context, "on_fit_task_begin", self.search, X, y, params)
@@ -67,27 +73,24 @@ def reporting_fit(search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Ite
     _tell(root, "on_fit_task_end", search, X, y, params)
 
 
-@contextmanager
-def reporting_search(search: Any, root: Any, setup: CVSetup) -> Iterator[CVSetup]:
+def reporting_fits(search: Any, root: Any, setup: CVSetup) -> tuple[CVSetup, Any]:
+    """Return a set-up whose fits call the callbacks, and the context of the search among them."""
     if root is None:
-        yield setup
-        return
+        return setup, None
     n_fits = len(setup.workload.models) * len(setup.splits)
     task = root.subcontext("search", max_subtasks=n_fits, sequential_subtasks=False)
-    task.call_on_fit_task_begin(estimator=search)
     contexts = [task.subcontext("candidate-split-evaluation", at) for at in range(n_fits)]
-    yield _observed(setup, _FitTasks(search, contexts, len(setup.splits)))
-    task.call_on_fit_task_end(estimator=search)
+    contexts += [root.subcontext("refit-with-best-params")] if search.refit else []
+    workload = replace(setup.workload, around_fit=_FitTasks(search, contexts, len(setup.splits)))
+    # Callbacks expect every fit to take place, so none is spared or shared.
+    call = replace(setup.call, options=replace(setup.call.options, shortcuts="off"))
+    return replace(setup, workload=workload, call=call), task
 
 
-def reporting_refit(search: Any, root: Any, setup: CVSetup) -> CVSetup:
-    if root is None:
-        return setup
-    return _observed(setup, _FitTasks(search, [root.subcontext("refit-with-best-params")], 1))
-
-
-def _observed(setup: CVSetup, tasks: _FitTasks) -> CVSetup:
-    """Callbacks expect every fit to take place, so none is spared or shared."""
-    workload = replace(setup.workload, around_fit=tasks)
-    options = replace(setup.call.options, shortcuts="off")
-    return replace(setup, workload=workload, call=replace(setup.call, options=options))
+@contextmanager
+def reporting_search(search: Any, task: Any) -> Iterator[None]:
+    if task is not None:
+        task.call_on_fit_task_begin(estimator=search)
+    yield
+    if task is not None:
+        task.call_on_fit_task_end(estimator=search)

@@ -15,7 +15,7 @@ from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.errors import warn
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.splits import Splits
-from dcv.engine.randomness import resumable
+from dcv.engine.preparing import resumable
 
 _FIVE_SHARES = np.linspace(0.1, 1.0, 5)
 

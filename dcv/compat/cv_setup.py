@@ -1,8 +1,8 @@
 """What every drop-in starts from: data, fixed splits and models, ready for the engine."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 from sklearn.base import clone
@@ -10,23 +10,20 @@ from sklearn.base import clone
 from dcv.compat.metadata import Metadata
 from dcv.compat.score_matrix import ErrorScore
 from dcv.compat.scorers import Scorers, warn_of_single_rows
-from dcv.core.dataset import Dataset, Target
+from dcv.core.dataset import Dataset
 from dcv.core.errors import counted
-from dcv.core.model import RESPONSE_METHODS, Model, Params, shared_task, task_of
+from dcv.core.model import RESPONSE_METHODS, Model, shared_task
 from dcv.core.options import RunOptions
 from dcv.core.outcome import Outcome
 from dcv.core.splits import Splits
-from dcv.core.splitting import choose_splitter
-from dcv.engine.collecting import Collector
-from dcv.engine.inner_groups import with_groups
-from dcv.engine.plan import Plan
-from dcv.engine.randomness import RunRandomness
+from dcv.engine.preparing import Setup, make_model, prepare
+from dcv.engine.run import OnError, Round, Run
 from dcv.fitting.cloning import SeededCloner
-from dcv.fitting.job import Outputs, RoundPart
+from dcv.fitting.job import Outputs
 from dcv.fitting.labels import EncodedLabels
-from dcv.fitting.workload import Workload
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
+from dcv.store.writer import RunLabel
 
 
 @dataclass(frozen=True)
@@ -40,14 +37,15 @@ class CallOptions:
     def run_options(self) -> RunOptions:
         return self.options.with_bar_if(self.verbose == 1)
 
-    def collect(self, plan: Plan) -> Collector:
-        collector = Collector(plan, "raise" if self.error_score == "raise" else "record")
-        return collector.run(self.run_options, partial(self.tell, plan))
+    def follow(self, run: Run) -> Iterator[tuple[Round, Outcome]]:
+        """Yield the run's outcomes as they come, and print them if ``verbose`` asks for that."""
+        for round, outcome in run.as_completed():
+            if self.verbose >= 2:
+                self._print(round, outcome)
+            yield round, outcome
 
-    def tell(self, plan: Plan, round: RoundPart, outcome: Outcome) -> None:
-        if self.verbose < 2:
-            return
-        name = plan.workload.models[outcome.model].name
+    def _print(self, round: Round, outcome: Outcome) -> None:
+        name = round.models[outcome.model].name
         lines = {failure.split: [failure.message] for failure in outcome.failures}
         for at, split in enumerate(outcome.splits.tolist()):
             seconds = outcome.fit_seconds[at] + outcome.score_seconds[at]
@@ -70,10 +68,7 @@ Settings = Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
-class CVSetup:
-    workload: Workload
-    splitter: Any
-    splits: Splits
+class CVSetup(Setup):
     call: CallOptions
 
     @classmethod
@@ -88,33 +83,50 @@ class CVSetup:
         call: CallOptions,
         candidates: Sequence[Settings] = ({},),
     ) -> Self:
-        """One model for each of the ``candidates``, which are values of parameters."""
+        """Set up one model for each of the ``candidates``, which are values of parameters."""
         estimators = [configured(estimator, settings) for settings in candidates]
         data = Dataset.of(X, y, shared_task(estimators), metadata.groups)
         metrics = scorers.metrics_on(data, metadata.score, estimator) if scorers else ()
-        models = tuple(
+        models = [
             _model(candidate, settings, data, metadata, metrics)
             for candidate, settings in zip(estimators, candidates, strict=True)
+        ]
+        setup = prepare(
+            data,
+            models,
+            cv,
+            call.options,
+            metrics=metrics,
+            drop_in_for=estimator,
+            split_params=metadata.split,
         )
-        # Whether folds are stratified goes by the estimator as given, as in scikit-learn.
-        as_given = replace(data, target=Target(data.y, task_of(estimator)))
-        splitter = choose_splitter(cv, as_given, group_aware=False)
-        randomness = RunRandomness(data, call.options)
-        splits = randomness.splits(splitter, metadata.split)
-        workload = Workload(data, models, randomness.seed(models), metrics)
-        warn_of_single_rows(workload.metrics_for(0), splits, data)
-        return cls(workload, splitter, splits, call)
+        warn_of_single_rows(setup.workload.metrics_for(0), setup.splits, data)
+        return cls(setup.workload, setup.splitter, setup.splits, call)
 
     def outputs(self, *, train_scores: bool = False, fitted: bool = False) -> Outputs:
-        """Test scores; predictions come back only if they are to be pooled."""
+        """Ask for test scores, and for predictions only if they are to be pooled."""
         pooled = [metric.is_pooled for metric in self.workload.metrics]
         return Outputs(any(pooled), not all(pooled), train_scores, fitted=fitted)
 
+    def open_run(self, *, has_result: bool = True) -> Run:
+        """``has_result`` says that one round on ``splits`` will follow, which ``load`` can open."""
+        label = RunLabel(splits=self.splits if has_result else None)
+        return Run(self.workload, self.call.run_options, label)
+
+    def fit(self, run: Run, outputs: Outputs, *splits: Splits) -> list[Record]:
+        """Return a record for each set of ``splits`` (by default the call's own) and each model."""
+        on_error: OnError = "raise" if self.call.error_score == "raise" else "record"
+        rounds = [
+            Round(self.workload.models, part, outputs, on_error) for part in splits or [self.splits]
+        ]
+        run.submit(*rounds)
+        deque(self.call.follow(run), maxlen=0)
+        return [record for round in rounds for record in round.records]
+
     def run(self, outputs: Outputs, *splits: Splits) -> list[Record]:
-        """A record for each set of ``splits`` (by default the trial's own) and each model."""
-        rounds = [RoundPart(at, part, outputs) for at, part in enumerate(splits or [self.splits])]
-        collector = self.call.collect(Plan.of(self.workload, *rounds))
-        return [record for round in rounds for record in collector.records(round)]
+        """Do what ``fit`` does, in a run of its own."""
+        with self.open_run(has_result=not splits) as run:
+            return self.fit(run, outputs, *splits)
 
     def why_undefined(self) -> str:
         """The likely cause of a score that is NaN although nothing raised."""
@@ -143,9 +155,8 @@ def _model(
     name = type(estimator).__name__
     if settings:
         name += f"({', '.join(f'{key}={value}' for key, value in settings.items())})"
-    params = Params.of(with_groups(metadata.fit, estimator, data.groups), data.n_samples)
     pooled = [method for m in metrics if m.is_pooled for method in _methods_for(m, estimator)]
-    return Model(name, estimator, params, tuple(dict.fromkeys(pooled)) or RESPONSE_METHODS)
+    return make_model(name, estimator, metadata.fit, pooled or RESPONSE_METHODS, data)
 
 
 def _methods_for(metric: Metric, estimator: Any) -> tuple[str, ...]:

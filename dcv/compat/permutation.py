@@ -21,16 +21,11 @@ from dcv.core.arrays import FloatArray, IntArray, Ragged
 from dcv.core.dataset import Target
 from dcv.core.errors import warn
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
-from dcv.core.outcome import Outcome
 from dcv.core.rows import dense
 from dcv.core.splits import Splits
 from dcv.core.splitting import make_splits
-from dcv.engine.collecting import raise_any_failure
-from dcv.engine.plan import Plan
-from dcv.engine.randomness import resumable
-from dcv.engine.run import run_plan
-from dcv.fitting.job import RoundPart
-from dcv.results.record import Record
+from dcv.engine.preparing import resumable
+from dcv.engine.run import Round
 
 Shuffle = Callable[[np.random.RandomState], IntArray]
 
@@ -179,38 +174,37 @@ def permutation_test_score(
 
 
 class _Permutations:
-    """Round 0 has the true target. Of a finished round only its score is kept."""
+    """Each is a round, the first with the true target. Of a finished one only its score is kept."""
 
     def __init__(self, setup: CVSetup, metadata: Metadata, count: int) -> None:
         self._setup, self._metadata, self._data = setup, metadata, setup.workload.data
         self._scores = np.full(count + 1, np.nan)
-        self._open: dict[int, Record] = {}
+        self._numbers: dict[Round, int] = {}
         self._unchanged: list[int] = []
 
     def run(self, shuffle: Shuffle, generator: np.random.RandomState) -> FloatArray:
-        setup = self._setup
-        rounds = self._rounds(shuffle, generator)
-        plan = Plan(setup.workload, rounds, len(self._scores) * len(setup.splits))
-
-        def keep(round: RoundPart, outcome: Outcome) -> None:
-            raise_any_failure(plan, round, outcome)
-            self._keep(round, outcome)
-            setup.call.tell(plan, round, outcome)
-
-        run_plan(plan, setup.call.run_options, keep)
+        with self._setup.open_run(has_result=False) as run:
+            run.submit_lazily(self._rounds(shuffle, generator), len(self._scores))
+            for round, _ in self._setup.call.follow(run):
+                if round in self._numbers and round.records[0].done.all():
+                    self._scores[self._numbers.pop(round)] = self._score(round)
         self._scores[self._unchanged] = self._scores[0]
         return self._scores
 
-    def _rounds(self, shuffle: Shuffle, generator: np.random.RandomState) -> Iterator[RoundPart]:
-        outputs = self._setup.outputs()
-        yield RoundPart(0, self._setup.splits, outputs)
+    def _rounds(self, shuffle: Shuffle, generator: np.random.RandomState) -> Iterator[Round]:
+        setup = self._setup
+        first = Round(setup.workload.models, setup.splits, setup.outputs())
+        self._numbers[first] = 0
+        yield first
         for number in range(1, len(self._scores)):
             order = shuffle(generator)
             splits = self._splits_for(order)
             if self._changes_nothing(order, splits):
                 self._unchanged.append(number)  # an exact tie, whatever rounding would say
-            else:
-                yield RoundPart(number, splits, outputs, order)
+                continue
+            round = replace(first, splits=splits, target_order=order)
+            self._numbers[round] = number
+            yield round
 
     def _splits_for(self, order: IntArray) -> Splits:
         splitter = self._setup.splitter
@@ -223,18 +217,11 @@ class _Permutations:
         values, first = self._data.target.values, self._setup.splits
         return np.array_equal(values[order], values) and splits.fingerprint == first.fingerprint
 
-    def _keep(self, round: RoundPart, outcome: Outcome) -> None:
-        if round.number not in self._open:
-            self._open[round.number] = Record(round.splits)
-        record = self._open[round.number]
-        record.add(outcome)
-        if record.done.all():
-            self._scores[round.number] = self._score(self._open.pop(round.number), round)
-
-    def _score(self, record: Record, round: RoundPart) -> float:
-        (metric,) = self._setup.workload.metrics
+    def _score(self, round: Round) -> float:
+        (metric,), (record,) = self._setup.workload.metrics, round.records
         if metric.is_pooled:
-            return pooled_score(record, metric, round.target(self._data))
+            target, order = self._data.target, round.target_order
+            return pooled_score(record, metric, target if order is None else target.take(order))
         check_no_dict(list(record.scores))
         return float(record.scores["score"].mean())
 

@@ -9,7 +9,7 @@ from dcv.compat.base_search import BaseSearch
 from dcv.compat.cv_setup import Settings
 from dcv.compat.score_matrix import ErrorScore
 from dcv.core.options import ShortcutLevel, StorePath
-from dcv.engine.randomness import resumable
+from dcv.engine.preparing import resumable
 
 
 class GridSearchCV(BaseSearch):

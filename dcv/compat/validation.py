@@ -211,5 +211,5 @@ def _asking_for(method: str, setup: CVSetup) -> CVSetup:
     data, (model,) = setup.workload.data, setup.workload.models
     if method != "predict" and data.target.task == "other":
         data = replace(data, target=Target(data.y, "classification"))
-    models = (replace(model, methods=(method,)),)
+    models = [replace(model, methods=(method,))]
     return replace(setup, workload=replace(setup.workload, data=data, models=models))

@@ -1,13 +1,13 @@
 """Telling the user of failed fits and missed shortcuts: during a long run, and at its end."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from sklearn.exceptions import FitFailedWarning
 
 from dcv.core.errors import counted, warn
+from dcv.core.model import Model
 from dcv.core.outcome import Failure, Outcome
-from dcv.engine.plan import Plan
 from dcv.execution.progress import Progress
 from dcv.shortcuts.planner import is_near_miss
 
@@ -18,8 +18,9 @@ _MANY_SPLITS = 100
 class EarlyNotices:
     """A short run says nothing here, since its warnings and its result come soon enough."""
 
-    def __init__(self, plan: Plan, progress: Progress) -> None:
-        self._plan, self._progress = plan, progress
+    def __init__(self, models: Sequence[Model], progress: Progress) -> None:
+        self._models, self._progress = models, progress
+        self.n_splits = 0
         self._failures: dict[int, str] = {}
         self._said: set[str] = set()
 
@@ -33,12 +34,12 @@ class EarlyNotices:
         if len(self._said) >= _MOST_REMARKS or not self._progress.has_long_to_go:
             return
         remarks = list(self._failures.items())
-        if self._plan.n_splits >= _MANY_SPLITS:
+        if self.n_splits >= _MANY_SPLITS:
             remarks += [(model, note) for model, note in notes.items() if is_near_miss(note)]
         for model, remark in remarks:
             if remark not in self._said and len(self._said) < _MOST_REMARKS:
                 self._said.add(remark)
-                self._progress.remark(f"{self._plan.workload.models[model].name}: {remark}")
+                self._progress.remark(f"{self._models[model].name}: {remark}")
 
 
 _CAUSES_SHOWN = 5

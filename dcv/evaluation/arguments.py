@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 from sklearn.utils.multiclass import type_of_target
 
 from dcv.core.arrays import FloatArray
-from dcv.core.dataset import Dataset, Target, Task
+from dcv.core.dataset import Target, Task
 from dcv.core.errors import check_choice, counted, warn
-from dcv.core.model import RESPONSE_METHODS, Model, Params, is_semi_supervised, shared_task, task_of
+from dcv.core.model import RESPONSE_METHODS, is_semi_supervised, shared_task, task_of
 from dcv.core.rows import dense
-from dcv.engine.inner_groups import with_groups
 from dcv.scoring.info import DEFAULT_METRICS
 from dcv.scoring.metric import (
     Metric,
@@ -96,18 +94,15 @@ def checked_weights(weights: Any, n_samples: int) -> FloatArray | None:
     return values
 
 
-def model_of(
-    name: str, estimator: Any, params: Params, wanted: Any, metrics: Sequence[Metric]
-) -> Model:
-    """It keeps the responses asked for, and those that its metrics need in order to be pooled."""
+def methods_to_keep(estimator: Any, wanted: Any, metrics: Sequence[Metric]) -> list[str]:
+    """Return the responses asked for, and those that the metrics need in order to be pooled."""
     if wanted is None:
         wanted = RESPONSE_METHODS
     kept = [wanted] if isinstance(wanted, str) else list(wanted)
     for metric in metrics:
         needed = metric.method_among(lambda method: hasattr(estimator, method))
         kept += [needed] if needed else []
-    # A clone, so that a later stack is not changed by what the caller does to the estimator.
-    return Model(str(name), clone(estimator), params, tuple(dict.fromkeys(kept)))
+    return kept
 
 
 def check_response_methods(wanted: Any, estimators: Iterable[Any]) -> None:
@@ -128,18 +123,13 @@ def check_run_name(name: object, store: object) -> None:
 
 def fit_params(
     estimators: Mapping[str, Any],
-    data: Dataset,
     params: Mapping[str, Any] | None,
     model_params: Mapping[str, Mapping[str, Any]] | None,
-) -> dict[str, Params]:
-    """For each model: the parameters of all, its own, and the groups if it splits by them."""
+) -> dict[str, dict[str, Any]]:
+    """Return for each model the parameters of all, and its own."""
     for what, given in (("params", params), ("model_params", model_params)):
         if not isinstance(given, Mapping | None):
             raise TypeError(f"{what} must be a dict; got {type(given).__name__}.")
     for name in model_params or {}:
         check_choice("model in model_params", name, estimators)
-    chosen = {}
-    for name, estimator in estimators.items():
-        merged = {**(params or {}), **(model_params or {}).get(name, {})}
-        chosen[name] = Params.of(with_groups(merged, estimator, data.groups), data.n_samples)
-    return chosen
+    return {name: {**(params or {}), **(model_params or {}).get(name, {})} for name in estimators}

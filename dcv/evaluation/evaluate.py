@@ -6,24 +6,21 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from dcv.core.arrays import FloatArray
 from dcv.core.dataset import Dataset
 from dcv.core.errors import ClusterError, check_choice
-from dcv.core.model import Model
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.rows import dense, index_of
-from dcv.core.splits import Splits
-from dcv.core.splitting import choose_splitter
-from dcv.engine.collecting import Collector, OnError
 from dcv.engine.notices import warn_failures
-from dcv.engine.plan import Plan
-from dcv.engine.randomness import RunRandomness
+from dcv.engine.preparing import Setup, make_model, prepare
+from dcv.engine.run import OnError, Round, Run
 from dcv.evaluation import arguments
 from dcv.evaluation.candidates import GridName, named_estimators
 from dcv.fitting.early_stopping import follow_time_order
-from dcv.fitting.job import Outputs, RoundPart
-from dcv.fitting.workload import Extract, Workload
+from dcv.fitting.job import Outputs
+from dcv.fitting.workload import Extract
 from dcv.results.contents import ResultContents, RunInputs, weighted
 from dcv.results.record import Record
 from dcv.results.result import Result
@@ -123,7 +120,7 @@ def evaluate(
     """
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     check_choice("on_error", on_error, ("record", "raise"))
-    check_pilot(pilot)
+    _check_pilot(pilot)
     arguments.check_run_name(run_name, store)
     if not (extract is None or callable(extract)):
         raise TypeError(f"extract must be a function of (fitted, X_test, y_test); got {extract!r}.")
@@ -137,70 +134,59 @@ def evaluate(
     weights = arguments.checked_weights(score_weights, data.n_samples)
     chosen = arguments.choose_metrics(scoring, estimators, data.target)
     metrics = tuple(weighted(metric, weights) for metric in chosen)
-    fit_params = arguments.fit_params(estimators, data, params, model_params)
-    candidates = tuple(
-        arguments.model_of(name, estimator, fit_params[name], response_methods, metrics)
+    fit_params = arguments.fit_params(estimators, params, model_params)
+    candidates = [
+        # A clone, so that a later stack is not changed by what the caller does to the estimator.
+        make_model(str(name), clone(estimator), fit_params[name], methods, data)
         for name, estimator in estimators.items()
+        for methods in [arguments.methods_to_keep(estimator, response_methods, metrics)]
+    ]
+    setup = prepare(
+        data, candidates, cv, options, metrics=metrics, extract=extract, random_state=random_state
     )
-    randomness = RunRandomness(data, options, random_state)
-    splitter = choose_splitter(cv, data, group_aware=True)
-    splits = randomness.splits(splitter)
-    follow_time_order([model.estimator for model in candidates], splits)
-    workload = Workload(data, candidates, randomness.seed(candidates), metrics, extract)
+    follow_time_order([model.estimator for model in candidates], setup.splits)
     settings = {str(name): name.settings for name in estimators if isinstance(name, GridName)}
-    inputs = RunInputs(
-        workload, options, data.glimpse(), splitter if hasattr(splitter, "split") else None
-    )
-    contents = _empty_contents(inputs, splits, weights)
-    contents = replace(contents, settings=settings)
-    return run_contents(
-        contents if pilot is None else as_pilot(contents, pilot), on_error, run_name
-    )
+    contents = replace(_empty_contents(setup, options, weights), settings=settings)
+    contents = contents if pilot is None else _as_pilot(contents, pilot)
+    label = RunLabel(run_name, settings, contents.pilot_of, contents.splits)
+    with Run(setup.workload, options, label) as run:
+        return fill(run, contents, on_error)
 
 
-def run_contents(
-    contents: ResultContents, on_error: OnError, name: str | None = None, *, is_aside: bool = False
-) -> Result:
-    """Fill a study that has a source and no records yet. See ``RunLabel`` for the rest."""
+def fill(run: Run, contents: ResultContents, on_error: OnError) -> Result:
+    """Fit the models of ``contents`` on its splits, and return it with their records."""
     assert contents.inputs is not None
     workload = contents.inputs.workload
     has_new, has_extract = workload.data.X_new is not None, workload.extract is not None
     outputs = Outputs(responses=True, scores=True, new=has_new, extracts=has_extract)
-    round = RoundPart(0, contents.splits, outputs)
-    label = RunLabel(name, contents.settings, contents.pilot_of, is_aside)
-    plan = replace(Plan.of(workload, round), label=label)
-    collector = Collector(plan, on_error)
-    records = _by_name(workload.models, collector.records(round))
+    round = Round(workload.models, contents.splits, outputs, on_error)
     try:
-        collector.run(contents.inputs.options)
+        run.complete(round)
     except ClusterError as error:
-        error.result = filled(contents, records)
+        error.result = filled(contents, round.by_name)
         raise
-    failures = [(name, f) for name, record in records.items() for f in record.failures]
-    warn_failures(failures, plan.n_fits, "See result.failures.")
-    return filled(contents, records)
+    failures = [(name, f) for name, record in round.by_name.items() for f in record.failures]
+    warn_failures(failures, round.n_fits, "See result.failures.")
+    return filled(contents, round.by_name)
 
 
 def _empty_contents(
-    inputs: RunInputs, splits: Splits, weights: FloatArray | None
+    setup: Setup, options: RunOptions, weights: FloatArray | None
 ) -> ResultContents:
-    data = inputs.workload.data
+    workload, data = setup.workload, setup.workload.data
+    splitter = setup.splitter if hasattr(setup.splitter, "split") else None
     return ResultContents(
         data.target,
-        splits,
+        setup.splits,
         {},
-        inputs.workload.metrics,
+        workload.metrics,
         groups=None if data.groups is None else dense(data.groups),
         score_weights=weights,
         index=data.index,
         new_index=index_of(data.X_new),
-        inputs=inputs,
-        seed=inputs.workload.seed,
+        inputs=RunInputs(workload, options, data.glimpse(), splitter),
+        seed=workload.seed,
     )
-
-
-def _by_name(models: Sequence[Model], records: Sequence[Record]) -> dict[str, Record]:
-    return {model.name: record for model, record in zip(models, records, strict=True)}
 
 
 def filled(contents: ResultContents, records: Mapping[str, Record]) -> Result:
@@ -215,13 +201,13 @@ def _as_scored(metrics: tuple[Metric, ...], records: Mapping[str, Record]) -> tu
     return tuple(replace(metrics[0], name=name) for name in scored)
 
 
-def check_pilot(pilot: object) -> None:
+def _check_pilot(pilot: object) -> None:
     is_count = isinstance(pilot, Integral) and not isinstance(pilot, bool) and int(pilot) > 0
     if not (pilot is None or is_count):
         raise ValueError(f"pilot must be a number of splits to try, such as 20; got {pilot!r}.")
 
 
-def as_pilot(contents: ResultContents, size: int) -> ResultContents:
+def _as_pilot(contents: ResultContents, size: int) -> ResultContents:
     """The sample is the same on every call, and a larger one includes it."""
     splits = contents.splits
     sample = np.sort(np.random.RandomState(0).permutation(len(splits))[:size])

@@ -63,6 +63,13 @@ class BatchQueue:
         self._count(job.strategy, waiting.chunks)
         heapq.heappush(self._heap, waiting)
 
+    def cancel(self, round: int) -> None:
+        for waiting in self._heap:
+            if waiting.job.round.number == round:
+                self._count(waiting.job.strategy, -waiting.chunks)
+        self._heap = [waiting for waiting in self._heap if waiting.job.round.number != round]
+        heapq.heapify(self._heap)
+
     def learn(self, done: JobResult) -> None:
         """Take a finished job's time as the pace of its strategy, with half the weight."""
         strategy = done.job.strategy

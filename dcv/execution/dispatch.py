@@ -1,6 +1,6 @@
-"""Takes jobs, and gives them back done, in parts and in any order."""
+"""Choosing where a run's jobs go, and gathering them as they finish, in parts and in any order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from dcv.core.options import RunOptions
 from dcv.execution.dask.cluster import choose_cluster
@@ -32,29 +32,41 @@ class Dispatcher:
             self._main = DaskExecutor(workload, handle, settings, timeout, progress.say)
         self._executors: list[Executor] = list(dict.fromkeys([self._main, self._here]))
         # A caller who names a cluster may have no cores or memory to spare.
-        self._keeps_brief_jobs = options.client is None
+        self._may_use_driver = options.client is None
+        self._cancelled: set[int] = set()
 
     @property
     def slots(self) -> int:
         return self._main.slots
 
-    def add(self, job: Job) -> None:
-        """Queue one more job, also while ``run`` is under way."""
-        if len(job.splits):
-            (self._here if job.runs_on_driver and self._keeps_brief_jobs else self._main).add(job)
+    @property
+    def wants_more(self) -> bool:
+        """Whether seeing further jobs would help to plan."""
+        return all(executor.wants_more for executor in self._executors)
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[JobResult]:
-        """``jobs`` is drawn from only as far ahead as planning needs."""
-        jobs = iter(jobs)
-        while True:
-            while all(r.wants_more for r in self._executors) and (job := next(jobs, None)):
-                self.add(job)
-            busy = [executor for executor in self._executors if executor.is_busy]
-            if not busy:
-                return
-            for executor in busy:
-                yield from executor.advance(_PATIENCE if len(busy) == 1 else 0.0)
-            self._progress.advance()
+    @property
+    def is_busy(self) -> bool:
+        return any(executor.is_busy for executor in self._executors)
+
+    def add(self, job: Job) -> None:
+        if len(job.splits) and job.round.number not in self._cancelled:
+            (self._here if job.runs_on_driver and self._may_use_driver else self._main).add(job)
+
+    def cancel(self, round: int) -> None:
+        """Start no more jobs of this round. Those under way still come back."""
+        self._cancelled.add(round)
+        for executor in self._executors:
+            executor.cancel(round)
+
+    def advance(self) -> Iterator[JobResult]:
+        """Move the work on for a moment, and yield what has finished."""
+        busy = [executor for executor in self._executors if executor.is_busy]
+        for executor in busy:
+            for done in executor.advance(_PATIENCE if len(busy) == 1 else 0.0):
+                if done.job.round.number in self._cancelled:  # its rest may have been put back
+                    executor.cancel(done.job.round.number)
+                yield done
+        self._progress.advance()
 
     def close(self) -> None:
         for executor in self._executors:

@@ -4,7 +4,7 @@ import hashlib
 import importlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +13,8 @@ from typing import Self
 import cloudpickle
 
 from dcv.core.errors import ClusterError
+from dcv.core.model import Model
 from dcv.fitting.cloning import walk
-from dcv.fitting.workload import Workload
 
 _ALWAYS_USED = ("sklearn", "numpy", "scipy", "pandas")
 
@@ -37,9 +37,9 @@ class CallerPaths:
             os.chdir(self.directory)
 
 
-def modules_of(workload: Workload) -> list[str]:
+def modules_of(models: Iterable[Model]) -> list[str]:
     """The modules that define the models and their parts."""
-    parts = (part for model in workload.models for _, part in walk(model.estimator))
+    parts = (part for model in models for _, part in walk(model.estimator))
     return sorted({type(part).__module__ for part in parts})
 
 
@@ -57,8 +57,11 @@ def versions_of(modules: list[str]) -> dict[str, str]:
     return versions
 
 
-def differences(expected: dict[str, str], worker: str) -> Iterator[str]:
-    """Warnings of what differs here from the caller's versions. Raises if fits cannot be mixed."""
+def differences(expected: dict[str, str], worker: str) -> Iterator[tuple[str, str]]:
+    """Yield each package and version here that differs from the caller's, with a warning of it.
+
+    Raise if the difference is so large that fits cannot be mixed.
+    """
     for name, theirs in expected.items():
         with suppress(ImportError):  # unpickling the workload says so, if it matters
             importlib.import_module(name)
@@ -70,7 +73,7 @@ def differences(expected: dict[str, str], worker: str) -> Iterator[str]:
         remedy = f"Install the caller's {package} on the workers, and restart them."
         if name == "sklearn" and str(ours).split(".")[:2] != theirs.split(".")[:2]:
             raise ClusterError(f"{found}, whose models and defaults differ. {remedy}")
-        yield f"{found}, so results may depend on where a fit ran. {remedy}"
+        yield f"{name} {ours}", f"{found}, so results may depend on where a fit ran. {remedy}"
 
 
 def why_unusable(error: BaseException) -> str:

@@ -24,6 +24,9 @@ class Executor(Protocol):
 
     def add(self, job: Job) -> None: ...
 
+    def cancel(self, round: int) -> None:
+        """Drop the jobs of this round that have not begun."""
+
     def advance(self, patience: float) -> list[JobResult]:
         """Move the work on, waiting at most ``patience`` seconds for other processes."""
 
@@ -69,6 +72,11 @@ class InProcessExecutor:
 
     def add(self, job: Job) -> None:
         self._jobs.append(job)
+
+    def cancel(self, round: int) -> None:
+        kept = [job for job in self._jobs if job.round.number != round]
+        self._jobs.clear()
+        self._jobs.extend(kept)
 
     def advance(self, patience: float) -> list[JobResult]:
         batch = self._next_batch()

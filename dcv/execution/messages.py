@@ -1,6 +1,6 @@
 """What the driver asks of another process, and the answers that it can get."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dcv.core.outcome import Failure
@@ -40,7 +40,8 @@ class LostBatch:
 class VersionWarnings:
     """The batch was not begun, so that the caller is warned now and not after a long fit."""
 
-    warnings: Sequence[str]
+    warnings: Mapping[str, str]
+    """The keys name a package and its version, so that many workers give one warning."""
 
 
 # A string says why that process can run no batch at all; it needs no dcv to be made or read.

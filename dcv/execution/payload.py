@@ -1,4 +1,8 @@
-"""A run's workload as bytes, which only the process that fits unpickles."""
+"""A run's workload as bytes, which only the process that fits unpickles.
+
+The first payload of a run holds the data, the settings and the models known by then. Models that
+later rounds bring follow in payloads of their own, so the data is pickled and sent only once.
+"""
 
 import itertools
 import pickle
@@ -10,7 +14,7 @@ import cloudpickle
 
 from dcv.core.arrays import Array
 from dcv.execution.environment import CallerPaths, modules_of, versions_of
-from dcv.fitting.workload import Workload
+from dcv.fitting.workload import MoreModels, WorkerState, Workload
 
 _SEGMENT_BYTES = 8_000_000  # Dask warns of a graph over 10 MB
 _ALIGNMENT = 64
@@ -26,21 +30,28 @@ class PayloadHeader:
     """Given on the caller's own machine. Elsewhere ``versions`` are checked."""
     versions: dict[str, str]
 
-    def unpack(self, content: Array) -> Workload:
+    def unpack(self, content: Array, state: WorkerState | None) -> WorkerState:
+        """Start a worker's state from a run's first payload, or add a later one to ``state``."""
         pickled, *buffers = (content[start:stop].data for start, stop in self.spans)
-        workload: Workload = pickle.loads(pickled, buffers=buffers)
-        return workload
+        unpickled = pickle.loads(pickled, buffers=buffers)
+        if state is None:
+            return WorkerState(unpickled)
+        state.add(unpickled)
+        return state
+
+
+ReceivedPayload = tuple[PayloadHeader, Array]
 
 
 class Payload:
-    """The pickle of a workload, then its arrays, which are not copied until they are sent."""
+    """A pickle, followed by its arrays, which are not copied until they are sent."""
 
-    def __init__(self, workload: Workload, paths: CallerPaths | None) -> None:
-        self._frames = _frames(workload)
+    def __init__(self, content: Workload | MoreModels, paths: CallerPaths | None) -> None:
+        self._frames = _frames(content)
         sizes = [frame.nbytes for frame in self._frames]
         *starts, self.size = itertools.accumulate(map(_padded, sizes), initial=0)
         spans = [(start, start + size) for start, size in zip(starts, sizes, strict=True)]
-        modules = modules_of(workload)
+        modules = modules_of(content.models)
         self.header = PayloadHeader(spans, modules, paths, {} if paths else versions_of(modules))
 
     @property
@@ -58,6 +69,20 @@ class Payload:
                 segment += piece
             segment += bytes(_padded(frame.nbytes) - frame.nbytes)
         yield bytes(segment)
+
+
+class RunPayloads:
+    def __init__(self, workload: Workload, paths: CallerPaths | None) -> None:
+        self._workload, self._paths = workload, paths
+        self._payloads, self._n_models = [Payload(workload, paths)], len(workload.models)
+
+    def so_far(self) -> list[Payload]:
+        """Return the payloads that, opened in order, give the workload as it is now."""
+        if models := self._workload.models[self._n_models :]:
+            more = MoreModels(models, self._workload.on_arrival)
+            self._payloads.append(Payload(more, self._paths))
+            self._n_models += len(models)
+        return self._payloads
 
 
 def joiner(header: PayloadHeader, size: int) -> Callable[[Iterable[bytes]], Any]:
@@ -79,22 +104,23 @@ def joiner(header: PayloadHeader, size: int) -> Callable[[Iterable[bytes]], Any]
     return join
 
 
-def _frames(workload: Workload) -> list[memoryview]:
+def _frames(content: Workload | MoreModels) -> list[memoryview]:
     buffers: list[pickle.PickleBuffer] = []
     try:
-        pickled = cloudpickle.dumps(workload, protocol=5, buffer_callback=buffers.append)
+        pickled = cloudpickle.dumps(content, protocol=5, buffer_callback=buffers.append)
     except Exception as error:
         raise pickle.PicklingError(
-            f"{_unpicklable_part(workload)} cannot be pickled, so it cannot reach another process: "
+            f"{_unpicklable_part(content)} cannot be pickled, so it cannot reach another process: "
             f"{error}. Create locks, files and connections inside fit, or pass n_jobs=1 and no "
             "timeout."
         ) from error
     return [memoryview(pickled), *(buffer.raw() for buffer in buffers)]
 
 
-def _unpicklable_part(workload: Workload) -> str:
-    parts: dict[str, Any] = {f"Model {model.name!r}": model for model in workload.models}
-    parts |= {"The scorer": workload.metrics, "extract": workload.extract}
+def _unpicklable_part(content: Workload | MoreModels) -> str:
+    parts: dict[str, Any] = {f"Model {model.name!r}": model for model in content.models}
+    if isinstance(content, Workload):
+        parts |= {"The scorer": content.metrics, "extract": content.extract}
     for name, part in parts.items():
         try:
             cloudpickle.dumps(part)

@@ -22,6 +22,12 @@ class Progress:
         has_lines = wanted is None and self._bar is None
         self._next_line = self._started + _SECONDS_BETWEEN_LINES if has_lines else float("inf")
 
+    def expect(self, count: int) -> None:
+        """Add work to the total, or with a negative count take some away."""
+        self._total += count
+        if self._bar is not None:
+            self._bar.total = self._total
+
     def advance(self, count: int = 0) -> None:
         self._done += count
         if self._bar is not None:

@@ -153,7 +153,8 @@ def fit_on(state: WorkerState, index: int, fold: Fold) -> Any:
     X, y = fold.X(model, rows), fold.y(rows)
     estimator = state.cloner(index).fresh(state.workload.seed, fold.number)
     params, around = model.params.for_rows(rows), state.workload.around_fit
-    with around(index, fold.number, estimator, X, y, params) if around else nullcontext():
+    split = fold.number if len(fold.test) else None
+    with around(index, split, estimator, X, y, params) if around else nullcontext():
         estimator = accepting_labels(estimator, y)
         estimator.fit(*((X,) if y is None else (X, y)), **params)
     return estimator

@@ -17,28 +17,43 @@ from dcv.fitting.warning_log import WarningFilter, WarningRecord, current_filter
 from dcv.scoring.metric import Metric
 
 Extract = Callable[[Any, Any, Any], Mapping[str, Any]]
-AroundFit = Callable[[int, int, Any, Any, Any, Mapping[str, Any]], AbstractContextManager[None]]
-"""Takes the model's and the split's number, then the estimator, X, y and fit parameters."""
+AroundFit = Callable[
+    [int, int | None, Any, Any, Any, Mapping[str, Any]], AbstractContextManager[None]
+]
+"""It takes the model's number, the split's (None for a fit on all the rows), the estimator, X, y
+and the fit parameters."""
+OnArrival = Callable[[], Sequence[WarningRecord]]
 
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """The data, the models, and the caller's settings. Jobs name models by position here."""
+    """The data, the caller's settings, and the models, which jobs name by their position here.
+
+    In an open run the list of models grows as rounds bring new ones.
+    """
 
     data: Dataset
-    models: tuple[Model, ...]
+    models: list[Model]
     seed: int
     metrics: tuple[Metric, ...] = ()
     extract: Extract | None = None
     around_fit: AroundFit | None = None
-    """Entered for each plain fit; a run that needs it for all turns shortcuts off."""
+    """It is entered for each plain fit, so a run that needs it for all turns shortcuts off."""
     sklearn_config: Mapping[str, Any] = field(default_factory=get_config)
     warning_filters: tuple[WarningFilter, ...] = field(default_factory=current_filters)
-    on_arrival: Callable[[], Sequence[WarningRecord]] = tuple
-    """Called before a process's first fit. Its warnings go back with each job run there."""
+    on_arrival: OnArrival = tuple
+    """It is called before a process's first fit. Its warnings go back with each job run there."""
 
     def metrics_for(self, model: int) -> list[Metric]:
         return [metric.for_estimator(self.models[model].estimator) for metric in self.metrics]
+
+
+@dataclass(frozen=True, eq=False)
+class MoreModels:
+    """The models that joined a workload after it was sent to the workers."""
+
+    models: list[Model]
+    on_arrival: OnArrival
 
 
 T = TypeVar("T")
@@ -46,7 +61,7 @@ _REMEMBERED = 4
 
 
 class WorkerState:
-    """Shared by all the threads of a worker, for the length of one run."""
+    """All the threads of a worker share this, for the length of one run."""
 
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
@@ -57,6 +72,10 @@ class WorkerState:
         self.cloner = cache(lambda model: SeededCloner(workload.models[model].estimator))
         self._remembered: OrderedDict[Hashable, Any] = OrderedDict()
         self._lock = threading.RLock()
+
+    def add(self, more: MoreModels) -> None:
+        self.models.extend(more.models)
+        self.warnings = more.on_arrival()
 
     def remember(self, key: Hashable, build: Callable[[], T]) -> T:
         """Build something large once for many jobs. Only the last few are kept."""

@@ -31,6 +31,11 @@ class RunInputs:
     splitter: Any = None
     """None if the splits were listed, and so belong to these rows alone."""
 
+    def for_further_fits(self) -> Workload:
+        """Return the workload without what only scores, extracts and ``X_new`` need."""
+        data = replace(self.workload.data, X_new=None)
+        return replace(self.workload, data=data, metrics=(), extract=None)
+
 
 @dataclass(frozen=True, eq=False)
 class ResultContents:

@@ -9,14 +9,13 @@ import numpy as np
 
 from dcv.core.errors import counted, warn
 from dcv.core.model import RESPONSE_METHODS, Model
-from dcv.core.options import RunKeywords
+from dcv.core.options import RunKeywords, RunOptions
 from dcv.core.outcome import Failure, Outcome
 from dcv.core.rows import take_rows
-from dcv.engine.collecting import Collector
 from dcv.engine.notices import warn_failures
-from dcv.engine.plan import Plan
-from dcv.evaluation.evaluate import run_contents
-from dcv.fitting.job import Outputs, RoundPart
+from dcv.engine.run import Round, Run
+from dcv.evaluation.evaluate import fill
+from dcv.fitting.job import Outputs
 from dcv.fitting.responses import respond
 from dcv.fitting.warning_log import catching, current_filters
 from dcv.results.contents import ResultContents, RunInputs
@@ -26,7 +25,7 @@ from dcv.stacking.features import Column
 from dcv.stacking.meta import MetaModelSpec
 from dcv.stacking.nesting import Nesting, fewer_folds, nest
 from dcv.stacking.oof_table import OofTable, columns_for, inputs_of, spec_for
-from dcv.stacking.refitting import for_any_meta_model, narrowed
+from dcv.stacking.training import for_any_meta_model
 from dcv.stacking.weights import MetaTarget
 
 STACK = "stack"
@@ -58,12 +57,19 @@ def assess_stack(
     inputs, members = inputs_of(contents, columns)
     _check_assessable(contents, inputs)
     inputs = replace(inputs, options=inputs.options.updated(**run_options))
-    contents, remark = _on_few_enough_splits(replace(contents, inputs=inputs))
-    nesting = nest(contents)
-    inner = _inner_records(inputs, members, columns, nesting)
+    contents, folds, remark = replace(contents, inputs=inputs), fewer_folds(contents), ""
+    workload = inputs.for_further_fits() if folds is None else inputs.workload
+    with Run(workload, inputs.options) as run:
+        if folds is not None:
+            n_splits = len(contents.splits)
+            remark = f"on {len(folds)} folds, since {n_splits:,} splits have too many pairs"
+            warn(f"The stack and its base models are assessed {remark}.")
+            contents = contents_of(fill(run, replace(contents, splits=folds), "record"))
+        nesting = nest(contents)
+        inner = _inner_records(run, _as_members(members, columns, inputs.options), nesting)
     record = _Assessment(contents, spec, columns, inputs.workload.data.X).record(nesting, inner)
     record.note = f"{nesting.description}: {counted(len(nesting.inner), 'further fit')} per model"
-    record.note += remark
+    record.note += remark and f"; {remark}"
     warn_failures(
         [(STACK, f) for f in record.failures], len(contents.splits), "See result.failures."
     )
@@ -81,31 +87,21 @@ def _check_assessable(contents: ResultContents, inputs: RunInputs) -> None:
         )
 
 
-def _on_few_enough_splits(contents: ResultContents) -> tuple[ResultContents, str]:
-    folds = fewer_folds(contents)
-    if folds is None:
-        return contents, ""
-    remark = f"on {len(folds)} folds, since {len(contents.splits):,} splits have too many pairs"
-    warn(f"The stack and its base models are assessed {remark}.")
-    merged = run_contents(replace(contents, splits=folds, records={}), "record", is_aside=True)
-    return contents_of(merged), f"; {remark}"
+def _as_members(
+    models: Sequence[Model], columns: Sequence[Column], options: RunOptions
+) -> list[Model]:
+    """Have each model keep only the response that the meta-model reads."""
+    pairs = zip(models, columns, strict=True)
+    return [for_any_meta_model(replace(m, methods=(c.method,)), options) for m, c in pairs]
 
 
-def _inner_records(
-    inputs: RunInputs, members: Sequence[Model], columns: Sequence[Column], nesting: Nesting
-) -> dict[str, Record]:
-    models = [replace(m, methods=(c.method,)) for m, c in zip(members, columns, strict=True)]
-    models = [for_any_meta_model(model, inputs.options) for model in models]
-    round = RoundPart(0, nesting.inner, Outputs(responses=True))
-    collector = Collector(Plan.of(narrowed(inputs.workload, models), round), "record")
-    records = collector.run(inputs.options).records(round)
-    for model, record in zip(models, records, strict=True):
+def _inner_records(run: Run, models: Sequence[Model], nesting: Nesting) -> dict[str, Record]:
+    run.complete(round := Round(models, nesting.inner, Outputs(responses=True), "record"))
+    for name, record in round.by_name.items():
         if not record.done.any():
-            message = (
-                f"Model {model.name!r} failed on every inner split; leave it out with models=."
-            )
+            message = f"Model {name!r} failed on every inner split; leave it out with models=."
             raise ValueError(message) from record.failures[0].exception()
-    return {model.name: record for model, record in zip(models, records, strict=True)}
+    return round.by_name
 
 
 @dataclass(frozen=True, eq=False)

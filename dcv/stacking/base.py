@@ -21,12 +21,10 @@ from sklearn.utils.validation import check_is_fitted
 from dcv.core.arrays import Array
 from dcv.core.dataset import Dataset
 from dcv.core.errors import check_choice
-from dcv.core.model import Model, Params
+from dcv.core.model import Params
 from dcv.core.options import RunOptionsMixin
 from dcv.core.rows import own_copy
-from dcv.core.splitting import choose_splitter
-from dcv.engine.inner_groups import with_groups
-from dcv.engine.randomness import RunRandomness
+from dcv.engine.preparing import make_model
 from dcv.stacking.features import choose_method
 from dcv.stacking.meta import MetaModel, MetaModelSpec, default_estimator, explain_refused_weights
 from dcv.stacking.training import Trained, Training
@@ -128,12 +126,8 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         training = self._training(data, members, spec, fit_params)
         if isinstance(self.cv, str) and self.cv == "prefit":
             return self._adopt(training.on_prefit(X), data)
-        randomness = RunRandomness(data, options)
-        splits = randomness.splits(choose_splitter(self.cv, data, group_aware=True))
-        seed = randomness.seed([*training.models, Model("final_estimator", spec.estimator)])
-        training = replace(training, spec=replace(training.spec, seed=seed))
         try:
-            return self._adopt(training.on_folds(splits, options), data)
+            return self._adopt(training.on_folds(self.cv, options), data)
         except TypeError as error:
             explain_refused_weights(error, " or ".join(members))
             raise
@@ -221,11 +215,10 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
             params = {name: routed[name]["fit"] for name in members}
         else:
             shared = {name: given[name] for name in given.keys() & {"sample_weight"}}
-            params = {name: with_groups(shared, m, data.groups) for name, m in members.items()}
+            params = dict.fromkeys(members, shared)
         models = [
-            Model(name, member, Params.of(params[name], data.n_samples), (method,))
+            make_model(name, member, params[name], [self._method_of(name, member, spec)], data)
             for name, member in members.items()
-            for method in [self._method_of(name, member, spec)]
         ]
         weights = given.get("sample_weight")
         if weights is not None:

@@ -9,6 +9,7 @@ import pandas as pd
 from dcv.core.errors import check_choice
 from dcv.core.model import RESPONSE_METHODS
 from dcv.core.options import RunKeywords
+from dcv.engine.run import Run
 from dcv.fitting.responses import respond
 from dcv.results.contents import ResultContents
 from dcv.results.oof import for_new_rows, labelled
@@ -17,7 +18,7 @@ from dcv.stacking.estimators import StackingClassifier, StackingRegressor
 from dcv.stacking.features import Column
 from dcv.stacking.meta import MetaModel, MetaModelSpec
 from dcv.stacking.oof_table import OofTable, columns_for, inputs_of, spec_for
-from dcv.stacking.refitting import narrowed, refit
+from dcv.stacking.training import refit_round
 from dcv.stacking.weights import MetaTarget
 
 
@@ -57,8 +58,9 @@ def stack(
     inputs, members = inputs_of(contents, columns)
     options = inputs.options.updated(**run_options)
     meta = _meta_model(contents, spec, columns, inputs.workload.data.X)
-    needed = {column.name for column in meta.columns}
-    fitted = refit(narrowed(inputs.workload, [m for m in members if m.name in needed]), options)
+    with Run(inputs.for_further_fits(), options) as run:
+        run.complete(whole := refit_round(meta, members, inputs.workload.data))
+    fitted = {name: record.fitted[0] for name, record in whole.by_name.items()}
     kind = StackingClassifier if spec.is_classifier else StackingRegressor
     unfitted = kind(
         [(model.name, model.estimator) for model in members],

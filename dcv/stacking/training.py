@@ -11,18 +11,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from dcv.core.arrays import Array, FloatArray
 from dcv.core.dataset import Dataset
-from dcv.core.model import Model
+from dcv.core.model import Model, task_of
 from dcv.core.options import RunOptions
 from dcv.core.rows import dense, own_copy
-from dcv.core.splits import Splits
-from dcv.engine.collecting import Collector
-from dcv.engine.plan import Plan
-from dcv.fitting.job import Outputs, RoundPart
-from dcv.fitting.workload import Workload
+from dcv.engine.preparing import prepare
+from dcv.engine.run import Round, Run
+from dcv.fitting.job import Outputs
 from dcv.stacking.features import Column
 from dcv.stacking.meta import MetaModel, MetaModelSpec
 from dcv.stacking.oof_table import OofTable
-from dcv.stacking.refitting import fitted_models, for_any_meta_model, narrowed, refit, refit_round
 from dcv.stacking.weights import MetaTarget
 
 Trained = tuple[MetaModel, Mapping[str, Any]]
@@ -38,23 +35,20 @@ class Training:
     spec: MetaModelSpec
     sample_weight: FloatArray | None
 
-    def on_folds(self, splits: Splits, options: RunOptions) -> Trained:
-        self.spec.warn_of_leak(splits)
-        models = tuple(for_any_meta_model(self._on_codes(model), options) for model in self.models)
-        workload = Workload(self.data, models, self.spec.seed)
-        folds, whole = RoundPart(0, splits, Outputs(responses=True)), refit_round(workload, 1)
-        # Weights may spare some models their refit. Otherwise refits run beside the folds.
-        rounds = [folds] if self.spec.is_mean else [whole, folds]
-        collector = Collector(Plan.of(workload, *rounds), "raise").run(options)
-        names = [model.name for model in self.models]
-        records = dict(zip(names, collector.records(folds), strict=True))
-        meta = self._meta_model(OofTable.of(records, self._columns).for_training())
-        if self.spec.is_mean:
-            kept = [workload.models[names.index(column.name)] for column in meta.columns]
-            fitted = refit(narrowed(workload, kept), options)
-        else:
-            fitted = fitted_models(workload, collector, whole)
-        return meta, {name: _unwrapped(estimator) for name, estimator in fitted.items()}
+    def on_folds(self, cv: Any, options: RunOptions) -> Trained:
+        models = [for_any_meta_model(self._on_codes(model), options) for model in self.models]
+        setup = prepare(self.data, models, cv, options, also_seeded=[self.spec.estimator])
+        spec = replace(self.spec, seed=setup.workload.seed)
+        spec.warn_of_leak(setup.splits)
+        folds = Round(models, setup.splits, Outputs(responses=True))
+        whole = Round.refit(models, self.data.n_samples)
+        with Run(setup.workload, options) as run:
+            # Weights may spare some models their refit. Otherwise refits run beside the folds.
+            run.complete(*([folds] if spec.is_mean else [whole, folds]))
+            meta = self._meta_model(spec, OofTable.of(folds.by_name, self._columns).for_training())
+            if spec.is_mean:
+                run.complete(whole := refit_round(meta, models, self.data))
+        return meta, {name: _unwrapped(record.fitted[0]) for name, record in whole.by_name.items()}
 
     def on_prefit(self, X: Any) -> Trained:
         fitted = {model.name: model.estimator for model in self.models}
@@ -63,7 +57,8 @@ class Training:
             self._check_same_classes(model)
         responses = {c.name: getattr(fitted[c.name], c.method)(own_copy(X)) for c in self._columns}
         every = np.arange(self.data.n_samples)
-        return self._meta_model(OofTable(responses, every, np.ones(len(every), bool))), fitted
+        table = OofTable(responses, every, np.ones(len(every), bool))
+        return self._meta_model(self.spec, table), fitted
 
     @property
     def _columns(self) -> list[Column]:
@@ -74,9 +69,9 @@ class Training:
             for model in self.models
         ]
 
-    def _meta_model(self, table: OofTable) -> MetaModel:
+    def _meta_model(self, spec: MetaModelSpec, table: OofTable) -> MetaModel:
         truth = MetaTarget(self.data.target, table.samples, self.sample_weight)
-        return self.spec.fit(self._columns, table.responses, truth, self.data.X)
+        return spec.fit(self._columns, table.responses, truth, self.data.X)
 
     def _on_codes(self, model: Model) -> Model:
         target = self.data.target
@@ -94,6 +89,22 @@ class Training:
             raise ValueError(
                 f"{model.name} was fitted on the classes {seen}, but y has {target.classes}."
             )
+
+
+def for_any_meta_model(model: Model, options: RunOptions) -> Model:
+    """With a store, also keep the response that another kind of meta-model would read."""
+    if options.store is None or task_of(model.estimator) != "classification":
+        return model
+    others: tuple[str, ...] = ("decision_function", "predict")
+    if hasattr(model.estimator, "predict_proba"):
+        others = ("predict_proba",)
+    return replace(model, methods=tuple(dict.fromkeys([*model.methods, *others])))
+
+
+def refit_round(meta: MetaModel, models: Sequence[Model], data: Dataset) -> Round:
+    """Return the round that fits on all the rows those of the models that ``meta`` reads."""
+    needed = {column.name for column in meta.columns}
+    return Round.refit([model for model in models if model.name in needed], data.n_samples)
 
 
 class _RegressorOnCodes(MetaEstimatorMixin, RegressorMixin, BaseEstimator):

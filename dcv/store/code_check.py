@@ -19,22 +19,26 @@ from dcv.store.fingerprint import Fingerprinter, NoFingerprint
 
 @dataclass(frozen=True, eq=False)
 class WorkerCodeCheck:
-    digests: Mapping[Name, str]
-    has_travelled: bool = False
+    """Passes on the driver. Its pickle checks the code that ``fingerprint`` has met by then."""
 
-    @classmethod
-    def of(cls, fingerprint: Fingerprinter) -> "WorkerCodeCheck":
-        """For the code that ``fingerprint`` has met, unless it travels by value."""
-        by_value = tuple(f"{name}." for name in cloudpickle.list_registry_pickle_by_value())
-        names = [name for name in fingerprint.names if not f"{name[0]}.".startswith(by_value)]
-        return cls(_digests(sorted(names), fingerprint))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return WorkerCodeCheck, (self.digests, True)
+    fingerprint: Fingerprinter
 
     def __call__(self) -> list[WarningRecord]:
-        """A warning, if this process has other code than the driver."""
-        here = _digests(self.digests if self.has_travelled else (), Fingerprinter())
+        return []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        by_value = tuple(f"{name}." for name in cloudpickle.list_registry_pickle_by_value())
+        names = [name for name in self.fingerprint.names if not f"{name[0]}.".startswith(by_value)]
+        return _CodeComparison, (_digests(sorted(names), self.fingerprint),)
+
+
+@dataclass(frozen=True, eq=False)
+class _CodeComparison:
+    digests: Mapping[Name, str]
+
+    def __call__(self) -> list[WarningRecord]:
+        """Return a warning if this process has other code than the driver."""
+        here = _digests(self.digests, Fingerprinter())
         changed = (name for name, digest in here.items() if digest != self.digests[name])
         if (name := next(changed, None)) is None:
             return []

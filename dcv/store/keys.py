@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,37 +44,49 @@ class ModelKeys:
         return digest and hashlib.sha256(f"{digest} {variant}".encode()).hexdigest()
 
 
-def keys_of(
-    workload: Workload, level: ShortcutLevel, fingerprint: Fingerprinter
-) -> list[ModelKeys]:
-    """One for each model. Its name and its place among the others do not count."""
-    data = workload.data
+class RunKeys:
+    """Fingerprints the data once, and each model when it is first asked for."""
 
-    def of(what: str, *values: Any, within: Digest | None = None) -> Digest:
-        if within and not within.digest:
-            return within
-        try:
-            return Digest(fingerprint(within and within.digest, *values))
-        except NoFingerprint as error:
-            return Digest(None, f"{what} has no fingerprint ({error})")
+    def __init__(
+        self, workload: Workload, level: ShortcutLevel, fingerprint: Fingerprinter
+    ) -> None:
+        self._workload, self._level, self._fingerprint = workload, level, fingerprint
+        self._known: dict[int, ModelKeys] = {}
 
-    config = {k: v for k, v in workload.sklearn_config.items() if k not in _DISPLAY_SETTINGS}
-    setting = core_versions(), sorted(config.items()), level
-    shared = of("the data", data.X, data.y, data.target.task, setting)
-    extract = of("extract", workload.extract)
-    keys = []
-    for index, model in enumerate(workload.models):
+    def of(self, model: int) -> ModelKeys:
+        """A model's name and its place among the others do not count."""
+        if model not in self._known:
+            self._known[model] = self._keys(model)
+        return self._known[model]
+
+    def _keys(self, index: int) -> ModelKeys:
+        workload, of = self._workload, self._digest
+        model = workload.models[index]
         seed = workload.seed if SeededCloner(model.estimator).unseeded else None
-        recipe = _cloned(model.estimator), _sorted(model.params), seed, workload.around_fit
-        fit = of("the model", *recipe, within=shared)
+        parts = _cloned(model.estimator), _sorted(model.params), seed, workload.around_fit
+        fit = of("the model", *parts, within=self._data)
         metrics = [
             (m, of(f"the scorer {m.name!r}", m.name, m.standard or m.scorer, _sorted(m.params)))
             for m in workload.metrics_for(index)
             if not m.is_pooled
         ]
-        new = of("X_new", data.X_new, sorted(model.methods))
-        keys.append(ModelKeys(fit, metrics, new, extract))
-    return keys
+        new = of("X_new", workload.data.X_new, sorted(model.methods))
+        return ModelKeys(fit, metrics, new, of("extract", workload.extract))
+
+    @cached_property
+    def _data(self) -> Digest:
+        data, settings = self._workload.data, self._workload.sklearn_config
+        config = {name: value for name, value in settings.items() if name not in _DISPLAY_SETTINGS}
+        setting = core_versions(), sorted(config.items()), self._level
+        return self._digest("the data", data.X, data.y, data.target.task, setting)
+
+    def _digest(self, what: str, *values: Any, within: Digest | None = None) -> Digest:
+        if within and not within.digest:
+            return within
+        try:
+            return Digest(self._fingerprint(within and within.digest, *values))
+        except NoFingerprint as error:
+            return Digest(None, f"{what} has no fingerprint ({error})")
 
 
 def target_key(y: Any) -> str | None:

@@ -35,8 +35,8 @@ class RunLabel:
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     pilot_of: int | None = None
     """If the run's splits are a sample: of how many."""
-    is_aside: bool = False
-    """Whether the run is only a step of another call, so that ``load`` should pass it over."""
+    splits: Splits | None = None
+    """If the run scores every model on one set of splits, so that ``load`` can open it: those."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,27 +44,23 @@ class RunHeader:
     workload: Workload
     level: str
     label: RunLabel
-    n_splits: int
-    splits: Splits | None
-    """Those of the run's ``Result``, if it has one."""
 
     def insert(self, database: Database, started: str) -> int:
-        """Add the run and its models, and return its number."""
-        data, splits = self.workload.data, self.splits
+        """Add the run, as yet without models or splits, and return its number."""
+        has_scores = any(m.standard or not m.is_pooled for m in self.workload.metrics)
+        data, splits = self.workload.data, self.label.splits if has_scores else None
         run: int = database.insert(
             "runs",
             name=self.label.name,
             started=started,
             n_samples=data.n_samples,
-            n_splits=self.n_splits,
+            n_splits=0,
             pilot_of=self.label.pilot_of,
             target=target_key(data.y),
             setup=database.put(self._setup()),
             samples=None if splits is None else database.put(self._samples()),
             splits=None if splits is None else put_splits(database, splits),
         )
-        for position, model in enumerate(self.workload.models):
-            database.insert("models", run=run, position=position, name=model.name, note="")
         return run
 
     def _setup(self) -> Document:
@@ -150,6 +146,8 @@ class _Unsaved:
 
 @dataclass
 class _Pending:
+    models: set[int] = field(default_factory=set)
+    n_splits: int = 0
     fresh: dict[Destination, _Unsaved] = field(default_factory=dict)
     restored: list[RestoredOutcome] = field(default_factory=list)
     since: float | None = None
@@ -169,6 +167,13 @@ class Writer:
         """For each model, why its outcomes will not serve again."""
         self._distrusted: set[int] = set()
         self.trouble = ""
+
+    def extend(self, models: Iterable[int], n_splits: int) -> None:
+        """List these models and so many more splits with the run, which is then unfinished."""
+        with self._lock:
+            self._expect_commit()
+            self._pending.models.update(models)
+            self._pending.n_splits += n_splits
 
     def begin(self) -> None:
         """Show the run to readers. Until now, nothing has been written."""
@@ -202,12 +207,17 @@ class Writer:
         if now >= min(self._affordable_at, since + _LONGEST_WAIT):
             self._commit()
 
-    def close(self, notes: dict[int, str] | None) -> None:
-        """Save what is waiting. ``notes`` are given if the run came to its end."""
+    def finish(self, notes: dict[int, str]) -> None:
+        """Save what is waiting, and mark the run as finished."""
+        self._commit(notes, is_last=True)
+
+    def close(self) -> None:
+        """Save what is waiting."""
         self._closing.set()
         if self._watch.ident is not None:
             self._watch.join()
-            self._commit(notes, is_last=True)
+            if self._pending.since is not None:
+                self._commit(is_last=True)
 
     def _expect_commit(self) -> bool:
         self._pending.since = self._pending.since or monotonic()
@@ -240,6 +250,8 @@ class Writer:
             run = self._run or self._header.insert(database, self._started)
             if not database.value("SELECT 1 FROM runs WHERE id = ?", run):
                 raise Unavailable(f"Run {run} was dropped from the store {database.path}.")
+            if pending.n_splits:
+                self._extend(run, pending)
             for restored in pending.restored:
                 self._enter(run, restored.id, restored.outcome, database.put(restored.revision))
             for destination, waiting in pending.fresh.items():
@@ -247,6 +259,13 @@ class Writer:
             if notes is not None:
                 self._finish(run, notes)
         self._run = run
+
+    def _extend(self, run: int, pending: _Pending) -> None:
+        sql = "UPDATE runs SET n_splits = n_splits + ?, finished = NULL WHERE id = ?"
+        self._database.execute(sql, (pending.n_splits, run))
+        sql = "INSERT OR IGNORE INTO models (run, position, name, note) VALUES (?, ?, ?, '')"
+        for model in sorted(pending.models):
+            self._database.execute(sql, (run, model, self._header.workload.models[model].name))
 
     def _insert(self, run: int, destination: Destination, waiting: _Unsaved) -> None:
         database, splits, query = self._database, destination.splits, destination.query

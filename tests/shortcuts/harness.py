@@ -16,9 +16,8 @@ from dcv.core.options import RunOptions
 from dcv.core.outcome import Origin
 from dcv.core.rows import take_rows
 from dcv.core.splits import Splits
-from dcv.engine.plan import Plan
-from dcv.engine.run import run_plan
-from dcv.fitting.job import Outputs, RoundPart
+from dcv.engine import run as engine
+from dcv.fitting.job import Outputs
 from dcv.fitting.workload import Workload
 from dcv.shortcuts.costs import Cost
 
@@ -43,12 +42,17 @@ class Run:
 def through_dcv(estimator, X, y, pairs, params=None):
     model = Model("model", estimator, Params.of(params, len(y)))
     workload = Workload(Dataset.of(X, y, task_of(estimator)), (model,), seed=0, warning_filters=())
-    splits, outcomes = Splits.of(pairs, len(y)), []
-    plan = Plan.of(workload, RoundPart(0, splits, Outputs(responses=True)))
+    splits = Splits.of(pairs, len(y))
+    round = engine.Round([model], splits, Outputs(responses=True), "record")
     options = RunOptions(n_jobs=1, shortcuts="solver", progress=False)
-    with whatever_the_cost(), warnings.catch_warnings(record=True, action="always") as caught:
-        notes = run_plan(plan, options, lambda _, outcome: outcomes.append(outcome))
-    run = Run({}, {}, [], notes[0], {warning.category for warning in caught})
+    with (
+        whatever_the_cost(),
+        warnings.catch_warnings(record=True, action="always") as caught,
+        engine.Run(workload, options) as open_run,
+    ):
+        open_run.submit(round)
+        outcomes = [outcome for _, outcome in open_run.as_completed()]
+    run = Run({}, {}, [], round.records[0].note, {warning.category for warning in caught})
     for outcome in outcomes:
         offsets = splits.numbered(outcome.splits).tests.offsets
         for split, start, stop in zip(outcome.splits, offsets, offsets[1:], strict=False):

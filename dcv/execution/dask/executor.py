@@ -11,7 +11,7 @@ from dcv.execution.batching import BatchQueue
 from dcv.execution.dask.cluster import ClusterHandle
 from dcv.execution.dask.tasks import AdaptiveDemand, Tasks
 from dcv.execution.messages import BatchRequest, LostBatch, VersionWarnings
-from dcv.execution.payload import Payload
+from dcv.execution.payload import RunPayloads
 from dcv.execution.retries import RetryPolicy
 from dcv.execution.settings import Settings
 from dcv.fitting.job import Job, JobResult
@@ -34,12 +34,12 @@ class DaskExecutor:
     ) -> None:
         self._workload, self._handle, self._say = workload, handle, say
         self._queue = BatchQueue()
-        self._policy = RetryPolicy(settings, timeout, self.add)
+        self._policy = RetryPolicy(settings, timeout, self._queue.add)
         self._link: tuple[Tasks, AdaptiveDemand] | None = None
         self._threads = 1
         self._started = time.monotonic()
         self._restarts = self._losses = 0  # since the last answer
-        self._remarks: set[str] = set()
+        self._warned_versions: set[str] = set()
         self._has_withdrawn = False
 
     @property
@@ -56,6 +56,9 @@ class DaskExecutor:
 
     def add(self, job: Job) -> None:
         self._queue.add(job)
+
+    def cancel(self, round: int) -> None:
+        self._queue.cancel(round)
 
     def advance(self, patience: float) -> list[JobResult]:
         tasks, demand = self._link = self._link or self._connect()
@@ -78,10 +81,10 @@ class DaskExecutor:
 
     def _connect(self) -> tuple[Tasks, AdaptiveDemand]:
         handle = self._handle
-        payload = Payload(self._workload, handle.paths)
+        payloads = RunPayloads(self._workload, handle.paths)
         # Fixed for the run, since the number of threads can change a result's last digits.
         self._threads = handle.threads_per_fit(self._queue.n_chunks)
-        tasks = Tasks(handle.client, payload, handle.monitor)
+        tasks = Tasks(handle.client, payloads, handle.monitor)
         return tasks, AdaptiveDemand(handle.client, tasks.run)
 
     def _watch(self, tasks: Tasks, demand: AdaptiveDemand) -> list[JobResult]:
@@ -127,7 +130,7 @@ class DaskExecutor:
     def _receive(self, tasks: Tasks, arrivals: list[tuple[BatchRequest, Any]]) -> list[JobResult]:
         finished, interruption = [], None
         for request, sent in arrivals:
-            if _needs_new_payload(sent):
+            if _needs_new_payload(sent, tasks):
                 self._policy.hand_back(request)
                 interruption = sent
             else:
@@ -156,10 +159,10 @@ class DaskExecutor:
                 self._queue.learn(done)
         return finished
 
-    def _warn(self, remarks: VersionWarnings) -> None:
-        for warning in remarks.warnings:
-            if (difference := warning.partition(" has ")[2]) not in self._remarks:
-                self._remarks.add(difference)
+    def _warn(self, answer: VersionWarnings) -> None:
+        for version, warning in answer.warnings.items():
+            if version not in self._warned_versions:
+                self._warned_versions.add(version)
                 warn(warning, RuntimeWarning)
 
     def _count_loss(self, lost: LostBatch) -> None:
@@ -181,14 +184,14 @@ class DaskExecutor:
             self._policy.hand_back(request)
 
 
-def _needs_new_payload(sent: Any) -> bool:
+def _needs_new_payload(sent: Any, tasks: Tasks) -> bool:
     """Whether Dask has dropped the run's tasks, or given up on the task that delivers the data."""
     if isinstance(sent, bytes):
         return False
     from distributed import KilledWorker
 
     if isinstance(sent, KilledWorker):
-        return "dcv-fit" not in str(sent.task)
+        return not tasks.is_fit(sent.task)
     return isinstance(sent, CancelledError)
 
 

@@ -1,6 +1,6 @@
 """A run's tasks on a Dask cluster.
 
-The payload is the result of a task rather than scattered data, so it reaches workers that join late
+A payload is the result of a task rather than scattered data, so it reaches workers that join late
 and survives the loss of every worker. Task functions are closures, which are pickled by value, and
 their arguments are bytes, so the Dask scheduler imports nothing of dcv or of the user's code.
 
@@ -22,7 +22,7 @@ from typing import Any
 
 from dcv.execution.dask.monitor import WorkerMonitor, in_background
 from dcv.execution.messages import BatchRequest
-from dcv.execution.payload import Payload, joiner
+from dcv.execution.payload import Payload, RunPayloads, joiner
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,14 +36,14 @@ class BatchTask:
 class Tasks:
     """Those in flight. Nothing here waits for the cluster longer than it is told to."""
 
-    def __init__(self, client: Any, payload: Payload, monitor: WorkerMonitor) -> None:
-        self._client, self._payload, self._monitor = client, payload, monitor
+    def __init__(self, client: Any, payloads: RunPayloads, monitor: WorkerMonitor) -> None:
+        self._client, self._payloads, self._monitor = client, payloads, monitor
         self.run = uuid.uuid4().hex
+        self._fit_group = f"dcv-fit-{self.run}"
         self._numbers = itertools.count()
         self._in_flight: set[BatchTask] = set()
         self._arrived: queue.SimpleQueue[tuple[BatchTask, Any]] = queue.SimpleQueue()
-        self._data: Any = None
-        self._data_home: str | None = None
+        self._sent: list[tuple[Any, str | None]] = []  # each payload's future, and its first worker
         self._wave_size = 0
 
     def __len__(self) -> int:
@@ -57,31 +57,34 @@ class Tasks:
     def submit(self, requests: list[BatchRequest]) -> None:
         if not requests:
             return
-        if self._data is None:
-            self._data = self._send_payload()
-        fit, data = _fitting_task(), self._data
-        keys = [(f"dcv-fit-{self.run}", next(self._numbers)) for _ in requests]
+        self._sent += map(self._send, self._payloads.so_far()[len(self._sent) :])
+        fit, data = _fitting_task(), [future for future, _ in self._sent]
+        keys = [(self._fit_group, next(self._numbers)) for _ in requests]
         pickled = [pickle.dumps(request) for request in requests]
         homes = self._homes(len(requests))
         if homes:
             futures = [
-                self._client.submit(fit, data, request, key=key, **self._near(home))
+                self._client.submit(fit, request, *data, key=key, **self._near(home))
                 for request, key, home in zip(pickled, keys, homes, strict=True)
             ]
         else:
-            futures = self._client.map(fit, [data] * len(keys), pickled, key=keys)
+            futures = self._client.map(fit, pickled, *([f] * len(keys) for f in data), key=keys)
         for task in itertools.starmap(BatchTask, itertools.zip_longest(requests, futures, homes)):
             self._in_flight.add(task)
             in_background(self._client, self._fetch(task))
 
     def arrivals(self, patience: float) -> list[tuple[BatchRequest, Any]]:
-        """Each order that has ended, with its pickled answer or with Dask's exception."""
+        """Return each request that has ended, with its pickled answer or with Dask's exception."""
         ended = []
         with suppress(queue.Empty):
             ended.append(self._arrived.get(timeout=patience))
             while True:
                 ended.append(self._arrived.get_nowait())
         return [(self._drop(task), answer) for task, answer in ended if task in self._in_flight]
+
+    def is_fit(self, key: Any) -> bool:
+        """Tell the key of a batch's task from that of a payload's."""
+        return isinstance(key, tuple) and key[0] == self._fit_group
 
     def withdraw(self, is_unwanted: Callable[[BatchRequest], bool]) -> list[BatchRequest]:
         return [self._drop(task) for task in list(self._in_flight) if is_unwanted(task.request)]
@@ -96,15 +99,14 @@ class Tasks:
 
     @property
     def is_payload_stranded(self) -> bool:
-        is_awaited = self._data is not None and self._data.status != "finished"
-        return is_awaited and self._data_home not in {None, *self._monitor.workers}
+        present = {None, *self._monitor.workers}
+        return any(data.status != "finished" and home not in present for data, home in self._sent)
 
     def withdraw_all(self) -> list[BatchRequest]:
-        """Along with the payload, which the next submission sends again."""
+        """Withdraw the payloads too. The next submission sends them again."""
         requests = self.withdraw(lambda request: True)
-        if self._data is not None:
-            self._data.release()
-        self._data = None
+        while self._sent:
+            self._sent.pop()[0].release()
         return requests
 
     def _drop(self, task: BatchTask) -> BatchRequest:
@@ -119,12 +121,12 @@ class Tasks:
             answer = error.with_traceback(None)
         self._arrived.put((task, answer))
 
-    def _send_payload(self) -> Any:
-        """Through one worker, from which the others fetch it whole."""
-        payload, name = self._payload, f"{self.run}-{next(self._numbers)}"
+    def _send(self, payload: Payload) -> tuple[Any, str | None]:
+        """Send a payload to one worker; the others copy it from there."""
+        name = f"{self.run}-{next(self._numbers)}"
         is_free = payload.is_small or self._is_restricted
-        self._data_home = None if is_free else next(iter(self._monitor.workers), None)
-        place = self._near(self._data_home) if self._data_home else {}
+        home = None if is_free else next(iter(self._monitor.workers), None)
+        place = self._near(home) if home else {}
         segments = [
             segment
             if payload.is_small
@@ -132,17 +134,18 @@ class Tasks:
             for number, segment in enumerate(payload.segments())
         ]
         join = joiner(payload.header, payload.size)
-        return self._client.submit(join, segments, key=f"dcv-data-{name}", **place)
+        return self._client.submit(join, segments, key=f"dcv-data-{name}", **place), home
 
     def _homes(self, count: int) -> list[str]:
         """The least busy workers, wherever Dask would pile tasks on the one that has the data.
 
-        It spreads a group of tasks only if they ask for no resources, and outnumber the threads
-        twice over.
+        It spreads a group of tasks only if they ask for no resources, depend on fewer than five
+        tasks, and outnumber the threads twice over.
         """
         monitor = self._monitor
         self._wave_size = count + (self._wave_size if self._in_flight else 0)
-        is_spread = self._wave_size > 2 * monitor.slots or self._is_restricted
+        is_large = self._wave_size > 2 * monitor.slots and len(self._sent) < 5
+        is_spread = is_large or self._is_restricted
         if not monitor.workers or (is_spread and not monitor.resources):
             return []
         loads, homes = Counter(task.home for task in self._in_flight), []
@@ -162,23 +165,22 @@ class Tasks:
         return not get_annotations().keys().isdisjoint(("workers", "resources"))
 
 
-def _fitting_task() -> Callable[[Any, bytes], bytes]:
+def _fitting_task() -> Callable[..., bytes]:
     version = import_module("dcv").__version__
 
-    def fit(payload: Any, request: bytes) -> bytes:
+    def fit(request: bytes, *payloads: Any) -> bytes:
         import pickle
         from importlib import import_module
 
         from distributed import get_worker
 
         try:
-            from dcv.execution.dask.worker import serve
+            # The version comes first, since another one may lack the module.
+            if (installed := import_module("dcv").__version__) == version:
+                return bytes(import_module("dcv.execution.dask.worker").serve(payloads, request))
+            problem = f"has dcv {installed}"
         except ImportError as error:
             problem = f"cannot import dcv: {error}"
-        else:
-            if (installed := import_module("dcv").__version__) == version:
-                return serve(payload, request)
-            problem = f"has dcv {installed}"
         remedy = f"Install dcv {version} on the workers, and restart them."
         return pickle.dumps(f"Worker {get_worker().address} {problem}. {remedy}")
 

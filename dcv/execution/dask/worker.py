@@ -1,9 +1,10 @@
-"""The worker's end of a task: open the payload, run the order, pickle the answer."""
+"""The worker's end of a task: open the payloads, run the batch, pickle the answer."""
 
 import math
 import pickle
 import threading
 import weakref
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,63 +12,74 @@ import cloudpickle
 import dask
 from distributed import get_worker
 
-from dcv.core.arrays import Array
 from dcv.core.errors import ClusterError
 from dcv.execution.environment import differences, why_unusable
 from dcv.execution.isolation.child import spare_cores
 from dcv.execution.isolation.pool import SupervisorPool
 from dcv.execution.messages import Answer, BatchRequest, LostBatch, VersionWarnings
-from dcv.execution.payload import PayloadHeader
+from dcv.execution.payload import PayloadHeader, ReceivedPayload
 from dcv.fitting.batch import Reply, run_batch
 from dcv.fitting.workload import WorkerState
 
 _opening = threading.Lock()
 
 
-class _OpenedPayload:
-    """Lives as long as the payload does, and stays behind when Dask copies the payload."""
+class _OpenedRun:
+    """Lives as long as the run's first payload does, and stays behind when Dask copies that."""
 
-    def __init__(self, header: PayloadHeader, content: Array) -> None:
-        self._header, self._content = header, content
-        if header.paths is not None:
-            header.paths.adopt()
+    def __init__(self) -> None:
+        self._payloads: list[ReceivedPayload] = []
+        self._state: WorkerState | None = None
+        self._n_unpacked = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
 
-    @cached_property
+    def receive(self, payloads: Sequence[Any]) -> dict[str, str]:
+        """Take in those that are new here. Return warnings of versions that differ."""
+        warnings: dict[str, str] = {}
+        for payload in payloads[len(self._payloads) :]:
+            header: PayloadHeader = pickle.loads(payload.header)
+            warnings.update(differences(header.versions, _this_worker()))
+            if header.paths is not None:
+                header.paths.adopt()
+            self._payloads.append((header, payload.content))
+        return warnings
+
+    @property
     def state(self) -> WorkerState:
-        try:
-            return WorkerState(self._header.unpack(self._content))
-        except Exception as error:
-            raise ClusterError(f"{_this_worker()} {why_unusable(error)}") from error
+        for header, content in self._payloads[self._n_unpacked :]:
+            try:
+                self._state = header.unpack(content, self._state)
+            except Exception as error:
+                raise ClusterError(f"{_this_worker()} {why_unusable(error)}") from error
+            self._n_unpacked += 1
+        assert self._state is not None
+        return self._state
 
     @cached_property
     def isolation(self) -> SupervisorPool:
-        isolation = SupervisorPool(self._header, self._content, _memory_limit())
+        isolation = SupervisorPool(self._payloads, _memory_limit())
         weakref.finalize(self, isolation.close)
         return isolation
 
 
-def serve(payload: Any, pickled_request: bytes) -> bytes:
+def serve(payloads: Sequence[Any], pickled_request: bytes) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(_answer(payload, pickled_request)))
+        return bytes(cloudpickle.dumps(_answer(payloads, pickled_request)))
     except ClusterError as error:
         return pickle.dumps(str(error))
     except BaseException as error:  # in isolation it will be traced to its fit
         return pickle.dumps(LostBatch(f"The task raised {type(error).__name__}."))
 
 
-def _answer(payload: Any, pickled_request: bytes) -> Answer | list[Reply]:
+def _answer(payloads: Sequence[Any], pickled_request: bytes) -> Answer | list[Reply]:
     request: BatchRequest = pickle.loads(pickled_request)
     with _opening:
-        if payload.opened is None:
-            header: PayloadHeader = pickle.loads(payload.header)
-            warnings = list(differences(header.versions, _this_worker()))
-            payload.opened = _OpenedPayload(header, payload.content)
-            if warnings:
-                return VersionWarnings(warnings)
-        place = payload.opened.isolation if request.is_isolated else payload.opened.state
+        run = payloads[0].opened = payloads[0].opened or _OpenedRun()
+        if warnings := run.receive(payloads):
+            return VersionWarnings(warnings)
+        place = run.isolation if request.is_isolated else run.state
     if isinstance(place, WorkerState):
         with spare_cores(request.batch):
             return run_batch(place, request.batch)

@@ -11,15 +11,15 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import cloudpickle
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from dcv.core.arrays import Array
 from dcv.core.outcome import Failure
 from dcv.execution.environment import why_unusable
-from dcv.execution.payload import PayloadHeader
+from dcv.execution.payload import ReceivedPayload
 from dcv.fitting.batch import Batch, run_batch
 from dcv.fitting.workload import WorkerState
 
@@ -27,14 +27,14 @@ BEGUN, FINISHED = 1, 2
 _LARGEST_REPLY = 50_000_000
 
 
-def serve(
-    supervisor: Connection, header: PayloadHeader, content: Array, last_words: Connection
-) -> None:
+def serve(supervisor: Connection, payloads: list[ReceivedPayload], last_words: Connection) -> None:
     """For each batch sends BEGUN, a pickled reply per chunk, and FINISHED or a ``Failure``."""
     _prepare_to_die(last_words)
     np.random.seed()  # every fork would otherwise draw the same "random" numbers
+    state: Any = None
     try:
-        state = WorkerState(header.unpack(content))
+        for header, content in payloads:
+            state = header.unpack(content, state)
     except Exception as error:
         supervisor.send(why_unusable(error))
         return

@@ -1,10 +1,12 @@
 """Running jobs one at a time in a child of the caller's process, in the order given."""
 
+from functools import cached_property
+
 from dcv.core.errors import ClusterError
 from dcv.execution.environment import CallerPaths
 from dcv.execution.executor import InProcessExecutor
 from dcv.execution.isolation.pool import SupervisorPool
-from dcv.execution.payload import Payload, joiner
+from dcv.execution.payload import ReceivedPayload, RunPayloads, joiner
 from dcv.execution.retries import RetryPolicy
 from dcv.execution.settings import Settings
 from dcv.fitting.job import JobResult
@@ -15,6 +17,7 @@ class IsolatedExecutor(InProcessExecutor):
     def __init__(self, workload: Workload, settings: Settings, timeout: float | None) -> None:
         super().__init__(workload)
         self._policy = RetryPolicy(settings, timeout, self._jobs.appendleft)
+        self._received: list[ReceivedPayload] = []
         self._isolation: SupervisorPool | None = None
 
     @property
@@ -26,7 +29,10 @@ class IsolatedExecutor(InProcessExecutor):
         request = policy.retries.popleft() if policy.retries else policy.request(self._next_batch())
         if policy.is_given_up(request):
             return policy.give_up(request)
-        self._isolation = self._isolation or _isolation_of(self._state.workload)
+        for payload in self._payloads.so_far()[len(self._received) :]:
+            joined = joiner(payload.header, payload.size)(payload.segments())
+            self._received.append((payload.header, joined.content))
+        self._isolation = self._isolation or SupervisorPool(self._received)
         answer = self._isolation.run(request)
         if isinstance(answer, str):
             raise ClusterError(f"A new Python process {answer}")
@@ -37,9 +43,6 @@ class IsolatedExecutor(InProcessExecutor):
         if self._isolation is not None:
             self._isolation.close()
 
-
-def _isolation_of(workload: Workload) -> SupervisorPool:
-    payload = Payload(workload, CallerPaths.here())
-    return SupervisorPool(
-        payload.header, joiner(payload.header, payload.size)(payload.segments()).content
-    )
+    @cached_property
+    def _payloads(self) -> RunPayloads:
+        return RunPayloads(self._state.workload, CallerPaths.here())

@@ -13,23 +13,21 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from dcv.core.arrays import Array
 from dcv.execution.environment import CallerPaths
 from dcv.execution.messages import BatchRequest, IsolatedReply, LostBatch
-from dcv.execution.payload import PayloadHeader
+from dcv.execution.payload import ReceivedPayload
 
 _SECONDS_TO_END = 1.0
 
 
 class SupervisorPool:
-    """One payload's supervisors in this process: one for each thread that runs a batch."""
+    """One run's supervisors in this process: one for each thread that runs a batch."""
 
-    def __init__(
-        self, header: PayloadHeader, content: Array, memory_limit: float = math.inf
-    ) -> None:
-        self._load = replace(header, paths=CallerPaths.here()), content, memory_limit
+    def __init__(self, payloads: list[ReceivedPayload], memory_limit: float = math.inf) -> None:
+        """``payloads`` may grow; a supervisor is sent the new ones before its next batch."""
+        self._payloads, self._memory_limit, self._paths = payloads, memory_limit, CallerPaths.here()
         # A supervisor takes seconds to start, but on someone else's machine a run leaves nothing.
-        self._leaves_spares = header.paths is not None
+        self._leaves_spares = payloads[0][0].paths is not None
         self._idle: list[_SupervisorHandle] = []
 
     def run(
@@ -38,9 +36,8 @@ class SupervisorPool:
         """A string ends the sentence that says why this process can isolate nothing."""
         supervisor = _take(self._idle)
         try:
-            if supervisor is None:
-                supervisor = _take(_spares) or _SupervisorHandle()
-                supervisor.send("load", *self._load)
+            supervisor = supervisor or _take(_spares) or _SupervisorHandle()
+            self._load(supervisor)
             supervisor.send("run", pickle.dumps(request.batch), request.timeout)
             while (answer := supervisor.receive()) is None:
                 if not is_wanted():
@@ -63,9 +60,15 @@ class SupervisorPool:
             if self._leaves_spares:
                 with suppress(OSError):
                     supervisor.send("unload")
+                supervisor.n_payloads = 0
                 _spares.append(supervisor)
             else:  # this may be a worker's event loop, which must not wait
                 threading.Thread(target=supervisor.end).start()
+
+    def _load(self, supervisor: "_SupervisorHandle") -> None:
+        for header, content in self._payloads[supervisor.n_payloads :]:
+            supervisor.send("load", replace(header, paths=self._paths), content, self._memory_limit)
+            supervisor.n_payloads += 1
 
 
 class _SupervisorHandle:
@@ -73,6 +76,7 @@ class _SupervisorHandle:
 
     def __init__(self) -> None:
         self._process: Any = start_module("dcv.execution.isolation.supervisor")
+        self.n_payloads = 0
 
     @property
     def is_alive(self) -> bool:

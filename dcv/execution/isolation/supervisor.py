@@ -25,7 +25,7 @@ from dcv.core.arrays import Array
 from dcv.core.outcome import Failure, FailureKind
 from dcv.execution.isolation.child import serve
 from dcv.execution.messages import IsolatedReply, LostBatch
-from dcv.execution.payload import PayloadHeader
+from dcv.execution.payload import PayloadHeader, ReceivedPayload
 
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 _SECONDS_BETWEEN_LOOKS = 0.05
@@ -35,11 +35,11 @@ _SENT_FROM_OUTSIDE = {"SIGTERM", "SIGKILL", "SIGINT", "SIGHUP"}
 class _Child:
     """One child process, for as long as it lives."""
 
-    def __init__(self, header: PayloadHeader, content: Array) -> None:
+    def __init__(self, payloads: list[ReceivedPayload]) -> None:
         context: Any = multiprocessing.get_context(_START_METHOD)
         self.pipe, its_end = context.Pipe()
         self._last_words, its_words = context.Pipe(duplex=False)
-        self._process = context.Process(target=serve, args=(its_end, header, content, its_words))
+        self._process = context.Process(target=serve, args=(its_end, payloads, its_words))
         self._process.start()
         its_end.close()
         its_words.close()
@@ -91,7 +91,7 @@ class _Child:
 class _Supervisor:
     def __init__(self, beat: Callable[[], None]) -> None:
         self._beat = beat
-        self._payload: tuple[PayloadHeader, Array] | None = None
+        self._payloads: list[ReceivedPayload] = []
         self._child: _Child | None = None
         self._memory_limit = math.inf
 
@@ -102,17 +102,22 @@ class _Supervisor:
             if module.startswith("sklearn."):
                 with suppress(ImportError):
                     importlib.import_module(module)
-        self._payload, self._memory_limit = (header, content), memory_limit
+        self._stop_child()  # the next one starts with every payload
+        self._payloads.append((header, content))
+        self._memory_limit = memory_limit
 
     def unload(self) -> None:
+        self._stop_child()
+        self._payloads.clear()
+
+    def _stop_child(self) -> None:
         if self._child is not None:
             self._child.stop()
-        self._payload = self._child = None
+        self._child = None
 
     def run(self, batch: bytes, timeout: float | None) -> IsolatedReply | LostBatch | str:
         if self._child is None or not self._child.is_alive:
-            assert self._payload is not None
-            self._child = _Child(*self._payload)
+            self._child = _Child(self._payloads)
         child = self._child
         with suppress(OSError):  # listening finds out why
             child.pipe.send_bytes(batch)

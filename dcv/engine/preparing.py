@@ -1,0 +1,108 @@
+"""The set-up that every entry point shares. It turns data, models and ``cv`` into a workload."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+from sklearn.utils import check_random_state
+
+from dcv.core.dataset import Dataset, Target
+from dcv.core.model import Model, Params, task_of
+from dcv.core.options import RunOptions
+from dcv.core.splits import Splits
+from dcv.core.splitting import choose_splitter, is_unseeded, make_splits, seeded
+from dcv.engine.caching import store_of
+from dcv.engine.inner_groups import with_groups
+from dcv.fitting.cloning import SeededCloner
+from dcv.fitting.workload import Extract, Workload
+from dcv.scoring.metric import Metric
+from dcv.store.draws import Draws
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    workload: Workload
+    splitter: Any
+    """This is the splitter, or the iterable of (train, test), that gave ``splits``."""
+    splits: Splits
+
+
+def make_model(
+    name: str, estimator: Any, params: Mapping[str, Any], methods: Iterable[str], data: Dataset
+) -> Model:
+    """Return a model whose fits get ``params``, and the groups if it splits by them."""
+    fit_params = Params.of(with_groups(params, estimator, data.groups), data.n_samples)
+    return Model(name, estimator, fit_params, tuple(dict.fromkeys(methods)))
+
+
+def prepare(
+    data: Dataset,
+    models: Sequence[Model],
+    cv: Any,
+    options: RunOptions,
+    *,
+    metrics: tuple[Metric, ...] = (),
+    extract: Extract | None = None,
+    random_state: Any = None,
+    drop_in_for: Any = None,
+    split_params: Mapping[str, Any] | None = None,
+    also_seeded: Sequence[Any] = (),
+) -> Setup:
+    """Draw the two things that a run leaves to chance, once each: its splits, then its seed.
+
+    ``drop_in_for`` is the estimator that a drop-in was given: ``cv`` then means what scikit-learn
+    would take it to mean for that one. ``split_params`` go to the splitter's ``split``, in place of
+    the data's groups. ``also_seeded`` are other estimators that will use the seed.
+    """
+    if drop_in_for is None:
+        splitter = choose_splitter(cv, data, group_aware=True)
+    else:
+        as_given = replace(data, target=Target(data.y, task_of(drop_in_for)))
+        splitter = choose_splitter(cv, as_given, group_aware=False)
+    randomness = _Randomness(data, options, random_state)
+    splits = randomness.splits(splitter, split_params)
+    seed = randomness.seed([*(model.estimator for model in models), *also_seeded])
+    return Setup(Workload(data, list(models), seed, metrics, extract), splitter, splits)
+
+
+class _Randomness:
+    """Without a ``random_state`` it draws from NumPy's global generator, as scikit-learn does.
+
+    A store keeps those draws, and gives the same to later calls on the same target.
+    """
+
+    def __init__(self, data: Dataset, options: RunOptions, random_state: Any) -> None:
+        self._data, self._random_state = data, random_state
+        self._generator = check_random_state(random_state)
+        store = store_of(options) if random_state is None else None
+        self._draws = None if store is None else Draws(store, data.y)
+
+    def splits(self, splitter: Any, params: Mapping[str, Any] | None) -> Splits:
+        if self._random_state is not None and is_unseeded(splitter):
+            splitter = seeded(splitter, self._draw())
+        draw = partial(make_splits, splitter, self._data, params)
+        if self._draws is not None and is_unseeded(splitter):
+            return self._draws.splits(splitter, self._data, params, draw)
+        return draw()
+
+    def seed(self, estimators: Iterable[Any]) -> int:
+        """Return the seed that unseeded estimators derive theirs from."""
+        is_needed = any(SeededCloner(estimator).unseeded for estimator in estimators)
+        if is_needed and self._draws is not None:
+            return self._draws.seed(self._draw)
+        return self._draw() if is_needed or self._random_state is not None else 0
+
+    def _draw(self) -> int:
+        if isinstance(self._random_state, Integral):
+            return int(self._random_state)
+        return int(self._generator.randint(2**31 - 1))
+
+
+def resumable(random_state: Any, y: Any, options: RunOptions) -> Any:
+    """For a ``random_state`` of None, return the seed that the store has for this target."""
+    store = store_of(options)
+    if random_state is not None or store is None:
+        return random_state
+    return Draws(store, y).seed(lambda: int(check_random_state(None).randint(2**31 - 1)))
