@@ -38,7 +38,7 @@ class Chaos:
     def __init__(self, seed, slots, workload):
         self.slots, self._random, self._state = slots, random.Random(seed), WorkerState(workload)
         self._queue, self._in_flight = BatchQueue(), []
-        self.add = self._queue.add
+        self.add, self.cancel = self._queue.add, self._queue.cancel
         self._policy = RetryPolicy(Settings.read(), None, self.add)
 
     @property
