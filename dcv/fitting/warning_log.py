@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from types import FrameType
+from typing import Any, cast
 
 
 def _qualified(category: type) -> str:
@@ -95,80 +96,121 @@ class WarningFilter:
 
 
 def current_filters() -> tuple[WarningFilter, ...]:
-    if _local.sinks:
-        return _local.sinks[-1].filters
+    """Return the filters that hold for this thread, in a form that can be sent to a worker."""
+    if sinks := _hook.sinks.get(threading.current_thread()):
+        return sinks[-1].filters
     return tuple(
         WarningFilter(action, message, _qualified(category), module, lineno)
-        for action, message, category, module, lineno in warnings.filters
-        if isinstance(category, type)
+        for action, message, category, module, lineno in list(warnings.filters)
+        if isinstance(category, type) and category is not _Logged
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Sink:
     filters: tuple[WarningFilter, ...]
     log: WarningLog
+    older_threads: list[threading.Thread]
+    display: Any
+    """What displayed warnings when the sink was opened. A fit that records its own changes it."""
 
 
-class _Local(threading.local):
-    def __init__(self) -> None:
-        self.sinks: list[_Sink] = []
+class _LoggedType(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return category is cls or _hook.sink_here() is not None
+
+
+class _Logged(Warning, metaclass=_LoggedType):
+    """As a filter's category, this matches every warning, but only in a thread that has a sink."""
 
 
 class _Hook:
-    """Replaces ``showwarning`` while any thread listens; ``catch_warnings`` is per process."""
+    """Sends each thread's warnings to its sink, and leaves those of other threads alone.
+
+    Python has one list of filters for the process. So while any sink is open, a first filter lets
+    through the warnings of just those threads, and the sink then applies its caller's filters.
+    The hook replaces ``_showwarnmsg``, because ``showwarning`` would be put back whenever another
+    thread left a ``catch_warnings`` block, as scikit-learn does in every check of an array.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._sinks: list[_Sink] = []
+        self.sinks: dict[threading.Thread, list[_Sink]] = {}
+        self._lock = threading.RLock()
         self._installed = ExitStack()
+        self._show_as_usual = _internals._showwarnmsg
 
     def attach(self, sink: _Sink) -> None:
         with self._lock:
-            if not self._sinks:
-                self._installed.enter_context(warnings.catch_warnings(action="always"))
-                warnings.showwarning = self._show
-            self._sinks.append(sink)
+            if not self.sinks:
+                # This also undoes what fits, in several threads at once, leave in the filters.
+                self._installed.enter_context(warnings.catch_warnings())
+                self._installed.callback(setattr, warnings, "_showwarnmsg", self._show_as_usual)
+                _internals._showwarnmsg = self._show
+            warnings.simplefilter("always", _Logged)
+            thread = threading.current_thread()
+            self.sinks = self.sinks | {thread: [*self.sinks.get(thread, ()), sink]}
 
-    def detach(self, sink: _Sink) -> None:
+    def detach(self) -> None:
         with self._lock:
-            self._sinks.remove(sink)
-            if not self._sinks:
+            thread, sinks = threading.current_thread(), dict(self.sinks)
+            if outer := sinks.pop(thread)[:-1]:
+                sinks[thread] = outer
+            self.sinks = sinks  # replaced and never changed, so that readers need no lock
+            if not sinks:
                 self._installed.close()
 
-    def _show(
-        self, message: Any, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any
-    ) -> None:
-        lineage = tuple(_qualified(base) for base in category.__mro__)
-        caught = WarningRecord(str(message), lineage, filename, lineno, _module_at(filename))
-        # A thread with no sink of its own was most likely started by a fit.
-        for sink in (_local.sinks or self._sinks)[-1:]:
-            action = next((f.action for f in sink.filters if f.matches(caught)), "default")
-            if action == "error":
-                raise message
-            if action != "ignore":
-                sink.log.add([caught])
+    def sink_here(self) -> _Sink | None:
+        """Return this thread's sink, or else that of the fit which started the thread."""
+        thread, sinks = threading.current_thread(), self.sinks
+        # The threads of joblib's pools know which thread started them.
+        if own := sinks.get(thread) or sinks.get(getattr(thread, "_parent", thread)):
+            return own[-1]
+        older = [of[-1] for of in sinks.values() if thread not in of[-1].older_threads]
+        is_caller = any(str(f.f_globals.get("__name__")).startswith("dcv.") for f in _frames())
+        return older[-1] if older and not is_caller else None
+
+    def _show(self, shown: warnings.WarningMessage) -> None:
+        sink = self.sink_here()
+        if sink is None or sink.display != _internals._showwarnmsg_impl:
+            self._show_as_usual(shown)
+            return
+        lineage = tuple(_qualified(base) for base in shown.category.__mro__)
+        place = shown.filename, shown.lineno, _module_at(shown.filename)
+        caught = WarningRecord(str(shown.message), lineage, *place)
+        action = next((f.action for f in sink.filters if f.matches(caught)), "default")
+        if action == "error":
+            raise cast(Warning, shown.message)
+        if action != "ignore":
+            sink.log.add([caught])
+
+
+def _frames() -> Iterator[FrameType]:
+    """Yield the frames of this thread that lie outside this module, innermost first."""
+    frame = inspect.currentframe()
+    while frame:
+        if frame.f_globals is not globals():
+            yield frame
+        frame = frame.f_back
 
 
 def _module_at(filename: str) -> str:
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_filename != filename:
-        frame = frame.f_back
-    return str(frame.f_globals.get("__name__")) if frame else filename
+    names = (f.f_globals.get("__name__") for f in _frames() if f.f_code.co_filename == filename)
+    return str(next(names, filename))
 
 
-_local = _Local()
+_internals: Any = warnings
 _hook = _Hook()
 
 
 @contextmanager
-def catching(filters: tuple[WarningFilter, ...]) -> Iterator[WarningLog]:
-    """Log this thread's warnings, ignoring or raising those that ``filters`` say to."""
-    sink = _Sink(filters, WarningLog())
+def catching(filters: tuple[WarningFilter, ...] = ()) -> Iterator[WarningLog]:
+    """Log this thread's warnings, ignoring or raising those that ``filters`` say to.
+
+    Use it also to silence warnings: ``warnings.catch_warnings`` would silence every thread.
+    """
+    sink = _Sink(filters, WarningLog(), threading.enumerate(), _internals._showwarnmsg_impl)
     _hook.attach(sink)
-    _local.sinks.append(sink)
     try:
         yield sink.log
     finally:
-        _local.sinks.pop()
-        _hook.detach(sink)
+        _hook.detach()
