@@ -2,13 +2,13 @@
 
 import re
 import textwrap
-import warnings
 from dataclasses import replace
 from html import escape
 
 import pandas as pd
 
 from dcv.core.errors import counted
+from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
 from dcv.results.inference.caveats import caveats
 from dcv.results.inference.intervals import ranked, suitable_method
@@ -56,7 +56,7 @@ def _of_pilot(contents: ResultContents) -> str:
 
 def _overview(contents: ResultContents) -> tuple[pd.DataFrame | None, list[str]]:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with catching():
             table, remarks = _quick_summary(replace(contents, inputs=None))
     except Exception as error:  # debuggers and notebooks call repr unasked
         return None, [f"summary() fails with {type(error).__name__}: {error}"]

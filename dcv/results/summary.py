@@ -1,7 +1,6 @@
 """Scores with their intervals: for each model, for a pair of models, and within labels."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +10,7 @@ import pandas as pd
 
 from dcv.core.arrays import offsets_of
 from dcv.core.errors import counted
+from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents, check_replayable, label_codes
 from dcv.results.inference import layout
 from dcv.results.inference.caveats import caveats, caveats_of
@@ -179,7 +179,7 @@ def breakdown_table(
     by_label = []
     with (
         shown_progress(contents, len(contents.records) * len(parts)) as progress,
-        warnings.catch_warnings(action="ignore"),  # what is undefined is noted in its row
+        catching(),  # what is undefined is noted in its row
     ):
         for part in parts:
             method = pooled_method(pool.part(part), metric, progress)

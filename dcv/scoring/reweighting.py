@@ -3,7 +3,6 @@
 Rows belong to units, and a resample is a count for each unit. An undefined score is NaN.
 """
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -112,8 +111,7 @@ class Reweighting:
         resamples = Predictions(
             self.predictions.target, tests.take(np.flatnonzero(filled)), responses
         )
-        with warnings.catch_warnings(action="ignore"):  # a resample may lack a class
-            scores[filled] = resamples.score(self.metric).values
+        scores[filled] = resamples.score(self.metric).values
         return scores
 
 

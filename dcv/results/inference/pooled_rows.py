@@ -10,6 +10,7 @@ import numpy as np
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray, Ragged
 from dcv.execution.progress import Progress
+from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
 from dcv.results.inference import layout
 from dcv.scoring.metric import Metric
@@ -123,9 +124,10 @@ class Bootstrap:
         bundles = self.resamples.bundle_of[self._pool.units[kept]]
         parts = []
         rows = Reweighting(predictions, self._metric, bundles, self.resamples.n_bundles, whole)
-        for scores in rows.scores(counts):
-            parts.append(scores)
-            self._progress.advance(len(scores))
+        with catching():  # a resample may lack a class
+            for scores in rows.scores(counts):
+                parts.append(scores)
+                self._progress.advance(len(scores))
         return np.concatenate(parts)
 
 
