@@ -53,6 +53,10 @@ class Params:
     def __bool__(self) -> bool:
         return bool(self.per_row or self.fixed)
 
+    @property
+    def names(self) -> list[str]:
+        return [*self.per_row, *self.fixed]
+
     def for_rows(self, rows: IntArray) -> dict[str, Any]:
         """Copies, since a fit may write to an array or keep state in a callback."""
         sliced = {name: take_rows(value, rows) for name, value in self.per_row.items()}

@@ -1,6 +1,7 @@
 """Counting and selecting rows of anything an estimator takes."""
 
 import copy
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from dcv.core.arrays import Array, IntArray
 
 def count_rows(data: Any) -> int | None:
     """The number of rows, or None for something that has no rows."""
-    if isinstance(data, str | bytes | dict | set) or hasattr(data, "fit"):
+    if isinstance(data, type) or hasattr(data, "fit"):
         return None
     shape = getattr(data, "shape", None)
-    if shape is not None:
+    if isinstance(shape, Sequence):
         return int(shape[0]) if len(shape) else None
+    if isinstance(data, str | bytes | dict | set):
+        return None
     if hasattr(data, "__len__"):
         return len(data)
     return count_rows(np.asarray(data)) if hasattr(data, "__array__") else None
@@ -56,6 +59,8 @@ def own_copy(data: Any) -> Any:
     """A copy of all the rows that the receiver may write to."""
     if isinstance(data, np.ndarray):
         return data.copy(order="K")
+    if isinstance(data, Mapping):  # a copy of it would share its arrays
+        return take_rows(data, np.arange(count_rows(data) or 0))
     return data.copy() if hasattr(data, "copy") else copy.copy(data)
 
 

@@ -10,6 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from dcv.core.arrays import IntArray, Ragged, offsets_of
+from dcv.core.limits import Limit
+
+_SPLITS_TO_PROJECT_FROM = 20
 
 
 class TrainForm(IntEnum):
@@ -36,15 +39,24 @@ class Splits:
     train_limit: int | None = None
 
     @classmethod
-    def of(cls, pairs: Iterable[tuple[IntArray, IntArray]], n_samples: int) -> Self:
-        """Compress (train, test) pairs of valid row numbers, one pair at a time."""
+    def of(
+        cls, pairs: Iterable[tuple[IntArray, IntArray]], n_samples: int, expected: int = 0
+    ) -> Self:
+        """Compress (train, test) pairs of valid row numbers, one pair at a time.
+
+        ``expected`` is their number, if known, by which too large a set is refused at its start.
+        """
         narrow: type[np.integer[Any]] = np.int32 if n_samples < 2**31 else np.int64
-        tests, trains, forms = [], [], []
+        tests, trains, forms, size = [], [], [], 0
         for train, test in pairs:
             form, stored = _compress(train, test, n_samples)
             tests.append(test.astype(narrow))
             trains.append(stored.astype(narrow))
             forms.append(form)
+            size += len(test) + len(stored)
+            if len(forms) == _SPLITS_TO_PROJECT_FROM:
+                Limit.SPLIT_ROWS.check(size * expected // len(forms))
+            Limit.SPLIT_ROWS.check(size, is_exact=False)
         numbers = np.arange(len(forms))
         return cls(
             n_samples, numbers, Ragged.of(tests), Ragged.of(trains), np.array(forms, np.int8)

@@ -1,7 +1,8 @@
 """From a user's ``cv`` argument to checked, fixed splits."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from numbers import Integral
 from typing import Any
 
@@ -20,6 +21,8 @@ from sklearn.utils.multiclass import type_of_target
 from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
+from dcv.core.limits import Limit
+from dcv.core.rows import dense
 from dcv.core.splits import Splits
 
 
@@ -40,17 +43,17 @@ class ShuffledFolds(BaseCrossValidator):
 def choose_splitter(cv: Any, data: Dataset, *, group_aware: bool) -> Any:
     """The splitter or iterable of (train, test) that ``cv`` stands for.
 
-    With ``group_aware``, a number or ``"loo"`` keeps each of the data's groups in one fold.
-    Without it, ``cv`` means what it means to scikit-learn.
+    ``"loo"`` leaves out one group at a time if the data has groups. With ``group_aware``, a number
+    keeps each group in one fold too; without it, a number means what it means to scikit-learn.
     """
     by_group = group_aware and data.groups is not None
     if isinstance(cv, str):
-        if cv.lower() != "loo":
+        if not is_loo(cv):
             raise ValueError(
                 'Expected `cv` as an integer, "loo", a cross-validation object or an iterable '
                 f"of (train, test); got {cv!r}."
             )
-        return LeaveOneGroupOut() if by_group else LeaveOneOut()
+        return LeaveOneOut() if data.groups is None else LeaveOneGroupOut()
     if isinstance(cv, type):
         raise TypeError(f"cv is a class; pass an instance, such as {cv.__name__}().")
     if isinstance(cv, Iterable) and not hasattr(cv, "split"):
@@ -84,21 +87,61 @@ def needs_groups(splitter: Any) -> bool:
     return bool(splitter.get_metadata_routing().consumes("split", ["groups"]))
 
 
+def takes_groups(splitter: Any) -> bool:
+    """Tell whether a splitter needs groups, or is a user's own and has an argument for them."""
+    if isinstance(splitter, str) or not hasattr(splitter, "split"):
+        return False
+    if type(splitter).__module__.startswith(("sklearn.", "dcv.")):
+        return needs_groups(splitter)
+    return "groups" in inspect.signature(splitter.split).parameters
+
+
+def is_loo(cv: Any) -> bool:
+    return isinstance(cv, str) and cv.lower() == "loo"
+
+
 def make_splits(splitter: Any, data: Dataset, params: Mapping[str, Any] | None = None) -> Splits:
     """Run the splitter once. ``params`` go to its ``split``, in place of the data's groups."""
     if params is None:
         params = {} if data.groups is None else {"groups": data.groups}
+    if type(splitter).__module__.startswith("sklearn.") and needs_groups(splitter):
+        _check_one_label_each(params.get("groups"))
     codes = _left_out_codes(splitter, data.n_samples, params.get("groups"))
     if codes is not None:
+        Limit.SPLITS.check(int(codes.max()) + 1)
         return Splits.leave_one_label_out(codes)
+    count = _number_of_splits(splitter, data, params)
+    Limit.SPLITS.check(count or 0)
     pairs = splitter.split(data.X, data.y, **params) if hasattr(splitter, "split") else splitter
-    splits = Splits.of(_checked(pairs, data.n_samples), data.n_samples)
+    splits = Splits.of(_checked(pairs, data.n_samples, count), data.n_samples, count or 0)
     if not len(splits):
         raise ValueError(
             "No fits were performed. Was the CV iterator empty? Were there no candidates? cv gave "
             "no splits. A generator can be used only once; pass the splitter, or a list of splits."
         )
     return splits
+
+
+def _check_one_label_each(groups: Any) -> None:
+    if isinstance(groups, pd.MultiIndex) and any(np.any(codes < 0) for codes in groups.codes):
+        raise ValueError(
+            "A level of groups has missing values; label those rows or leave them out."
+        )
+    if dense(groups).ndim > 1:
+        raise ValueError(
+            f"groups must hold one label per row; it has shape {dense(groups).shape}. Pass one "
+            "column, or join several with pd.MultiIndex.from_frame."
+        )
+
+
+def _number_of_splits(splitter: Any, data: Dataset, params: Mapping[str, Any]) -> int | None:
+    """Return how many splits there will be, or None if only drawing them can tell."""
+    if isinstance(splitter, Sized):
+        return len(splitter)
+    try:
+        return int(splitter.get_n_splits(data.X, data.y, **params))
+    except Exception:  # if anything is wrong, split has the better message
+        return None
 
 
 def _can_stratify(data: Dataset) -> bool:
@@ -114,16 +157,22 @@ def _left_out_codes(splitter: Any, n_samples: int, groups: Any) -> IntArray | No
         if groups is not None:
             warn("The groups parameter is ignored by LeaveOneOut")
         return np.arange(n_samples)
-    has_labels = np.shape(groups) == (n_samples,) and not np.any(pd.isna(groups))
-    if type(splitter) is LeaveOneGroupOut and has_labels:
-        labels, codes = np.unique(np.asarray(groups), return_inverse=True)
-        return codes if len(labels) > 1 else None
-    return None
+    if type(splitter) is not LeaveOneGroupOut:
+        return None
+    groups = dense(groups)
+    if groups.shape != (n_samples,) or pd.isna(groups).any():
+        return None
+    labels, codes = np.unique(groups, return_inverse=True)
+    return codes if len(labels) > 1 else None
 
 
-def _checked(pairs: Iterable[Any], n_samples: int) -> Iterator[tuple[IntArray, IntArray]]:
+def _checked(
+    pairs: Iterable[Any], n_samples: int, count: int | None
+) -> Iterator[tuple[IntArray, IntArray]]:
     overlapping = []
     for number, pair in enumerate(pairs):
+        if number >= (count or 0):
+            Limit.UNCOUNTED_SPLITS.check(number + 1, is_exact=False)
         try:
             train, test = pair
         except (TypeError, ValueError):

@@ -1,12 +1,13 @@
 """The models of a run, each under its own name."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
+from itertools import islice
 from typing import Any
 
 from sklearn.base import clone
-from sklearn.model_selection import ParameterGrid
 
+from dcv.core.limits import Limit, grid_points
 from dcv.core.model import final_step
 
 
@@ -37,7 +38,7 @@ def grid(estimator: Any, param_grid: Any) -> dict[str, Any]:
     ['ridge(alpha=0.1)', 'ridge(alpha=10)']
     """
     _check_estimator("estimator", estimator)
-    combinations = list(ParameterGrid(param_grid))
+    combinations = grid_points(param_grid)
     titles = numbered([f"{_default_name(estimator)}({_spelled(c)})" for c in combinations])
     models: dict[str, Any] = {}
     for title, settings in zip(titles, combinations, strict=True):
@@ -54,7 +55,10 @@ def named_estimators(models: Any) -> dict[str, Any]:
     elif hasattr(models, "fit") or isinstance(models, str) or not isinstance(models, Iterable):
         pairs = [(_default_name(models), models)]
     else:
-        entries = [m if isinstance(m, tuple) else (_default_name(m), m) for m in models]
+        listed = list(islice(models, Limit.CANDIDATES.most + 1))
+        count = len(models) if isinstance(models, Sized) else len(listed)
+        Limit.CANDIDATES.check(count, is_exact=isinstance(models, Sized))
+        entries = [m if isinstance(m, tuple) else (_default_name(m), m) for m in listed]
         names = numbered([name for name, _ in entries])
         pairs = [(name, entry[1]) for name, entry in zip(names, entries, strict=True)]
     if not pairs:

@@ -18,8 +18,14 @@ Path = tuple[str | int, ...]
 thread_budget: ContextVar[int | None] = ContextVar("thread_budget", default=None)
 """How many threads a fit may use; None where it has the machine to itself."""
 
-# For these, no seed already means one fixed seed, and no n_jobs means every core.
-_BOOSTERS = ("lightgbm", "xgboost")
+# For these libraries, no seed already means one fixed seed, and no thread count means every core.
+# Each has its names for the thread count, the usual one first.
+_THREAD_PARAMETERS = {
+    "lightgbm": ("n_jobs", "num_threads", "num_thread", "nthread", "nthreads"),
+    "xgboost": ("n_jobs", "nthread"),
+    "catboost": ("thread_count",),
+}
+_BOOSTERS = tuple(_THREAD_PARAMETERS)
 
 
 class SeededCloner:
@@ -34,7 +40,7 @@ class SeededCloner:
         self.unseeded = [
             path for path, part in unseeded.items() if path not in self._cloned or _is_known(part)
         ]
-        self._greedy = [path for path, part in parts if _takes_every_core(part)]
+        self._threads = {path: own for path, part in parts if (own := _open_thread_counts(part))}
 
     def fresh(self, seed: int, split: int) -> Any:
         """An unfitted copy for one split."""
@@ -43,8 +49,8 @@ class SeededCloner:
             own = seed_for(seed, split, path)
             _give_seed(follow(estimator, path), _Forking(own) if path in self._cloned else own)
         if (threads := thread_budget.get()) is not None:
-            for path in self._greedy:
-                follow(estimator, path).n_jobs = threads
+            for path, names in self._threads.items():
+                follow(estimator, path).set_params(**dict.fromkeys(names, threads))
         return estimator
 
     def unseed(self, fitted: Any) -> None:
@@ -56,8 +62,12 @@ class SeededCloner:
 
     def release(self, fitted: Any) -> None:
         """Give a model that leaves the worker its own thread settings back."""
-        for path in self._greedy:
-            follow(fitted, path).set_params(n_jobs=follow(self.estimator, path).n_jobs)
+        for path, own in self._threads.items():
+            part = follow(fitted, path)
+            if is_from(part, ("catboost",)):  # it refuses set_params once it is fitted
+                part._init_params.pop("thread_count", None)
+            else:
+                part.set_params(**own)
 
 
 class _Forking(np.random.RandomState):
@@ -147,5 +157,17 @@ def _give_seed(part: Any, seed: Any) -> None:
         part.random_state = seed
 
 
-def _takes_every_core(part: Any) -> bool:
-    return is_from(part, _BOOSTERS) and (getattr(part, "n_jobs", 1) or 0) <= 0
+def _open_thread_counts(part: Any) -> dict[str, Any]:
+    """Return a booster's thread parameters, with their values, that would take every core."""
+    for library, names in _THREAD_PARAMETERS.items():
+        if is_from(part, (library,)) and hasattr(part, "get_params"):
+            params = part.get_params(deep=False)
+            own = {name: params[name] for name in names if name in params}
+            if library == "catboost":  # it lists only the parameters that were set
+                own.setdefault("thread_count", None)
+            if all(int(count or 0) <= 0 for count in own.values()):
+                return own
+            return {
+                name: count for name, count in own.items() if count is not None and int(count) <= 0
+            }
+    return {}

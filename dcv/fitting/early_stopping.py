@@ -13,15 +13,21 @@ from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, StratifiedS
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import check_choice
-from dcv.core.model import Params
+from dcv.core.model import Params, final_step
 from dcv.core.rows import dense, sliceable, take_rows
 from dcv.core.splits import Splits
-from dcv.fitting.boosters import Rows, stopper_for
-from dcv.fitting.cloning import is_from, walk
+from dcv.fitting.boosters import Booster, Rows, Score, booster_for
+from dcv.fitting.cloning import walk
+from dcv.fitting.inner_splits import InnerSplits
+from dcv.fitting.responses import call_method
+from dcv.scoring.metric import Metric
+
+# The arguments by which rankers are told each row's query.
+_QUERIES = "qid", "group", "group_id"
 
 
 def _booster_has(method: str) -> Any:
@@ -29,34 +35,51 @@ def _booster_has(method: str) -> Any:
 
 
 class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
-    """Stops a booster when it no longer improves on rows held out of its training data.
+    """Stop a booster when it no longer improves on rows held out of its training data.
 
     Parameters
     ----------
-    estimator : LightGBM, XGBoost or HistGradientBoosting model, or a Pipeline that ends in one
-        The pipeline's other steps learn from the remaining rows alone, and then transform the
-        validation rows. The booster's number of rounds is the most that it may use.
-    validation_fraction : float
+    estimator : LightGBM, XGBoost, CatBoost or HistGradientBoosting model, or a Pipeline
+        A pipeline, from scikit-learn or imbalanced-learn, must end in such a model. Its other steps
+        learn from the remaining rows alone, and then transform the validation rows, which are never
+        resampled. The booster's number of rounds is the most that it may use.
+    validation_fraction : float, default=0.1
         The share of the rows, or of the groups, to hold out.
-    patience : int
-        How many rounds without improvement end the fit.
-    hold_out : {"auto", "random", "groups", "time"}
+    patience : int, default=20
+        How many rounds without improvement end the fit. It replaces the booster's own setting.
+    hold_out : {"auto", "random", "groups", "time"}, default="auto"
         "random" is stratified for classifiers, and "time" holds out the last rows. "auto" follows
         the splits of ``evaluate``; elsewhere it goes by groups if ``fit`` is given any.
     random_state : int, optional
-        Seeds the choice of validation rows.
+        It seeds the choice of validation rows.
+    scoring : str or scorer, optional
+        The metric to stop on; by default the booster's own. With a metric given here CatBoost fits
+        all its rounds, and is then cut back to where it would have stopped.
+    refit : bool, default=False
+        Whether to fit again on all the rows, validation rows included, for the best number of
+        rounds.
 
     Attributes
     ----------
     estimator_ : estimator
         The fitted booster or pipeline.
     best_iteration_ : int
-        The number of rounds at which validation was best. HistGradientBoosting keeps the rounds
-        after it; the others predict without them.
+        The number of rounds at which validation was best. Unless it is refitted,
+        HistGradientBoosting keeps the rounds after it; the others predict without them.
+
+    Examples
+    --------
+    >>> from lightgbm import LGBMRegressor
+    >>> from sklearn.datasets import load_diabetes
+    >>> model = EarlyStopping(LGBMRegressor(n_estimators=1000, verbose=-1), random_state=0)
+    >>> model.fit(*load_diabetes(return_X_y=True)).best_iteration_ < 100
+    True
     """
 
-    _splits_by_group = True
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    # Pickles from 0.1.0 lack these.
+    scoring: Any = None
+    refit: bool = False
 
     def __init__(
         self,
@@ -66,54 +89,80 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         patience: int = 20,
         hold_out: str = "auto",
         random_state: Any = None,
+        scoring: Any = None,
+        refit: bool = False,
     ) -> None:
         self.estimator = estimator
         self.validation_fraction = validation_fraction
         self.patience = patience
         self.hold_out = hold_out
         self.random_state = random_state
+        self.scoring = scoring
+        self.refit = refit
 
     def fit(
         self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None, **params: Any
     ) -> Self:
-        """``sample_weight`` goes to the booster; ``params`` to the estimator, as it names them."""
+        """Hold out validation rows, and fit on the others until the booster stops improving.
+
+        Parameters
+        ----------
+        X, y : anything the estimator takes
+        groups : array of shape (n_samples,), optional
+            Each row's group. Groups are held out whole.
+        sample_weight : array of shape (n_samples,), optional
+            It weights the booster's training and validation rows.
+        **params
+            Arguments for the estimator's ``fit``. Those with a value per row, such as
+            ``init_score``, ``base_margin``, ``baseline`` or ``qid``, are divided as the rows are.
+
+        Returns
+        -------
+        self
+        """
         self._check_parameters(params)
-        X, labels = sliceable(X), dense(y)
+        labels = dense(y)
         labels = labels.ravel() if labels.size == len(labels) else labels
-        train, valid = self._divided(labels, groups)
-        weights = None if sample_weight is None else np.asarray(sample_weight)
-        parts = [
-            Rows(take_rows(X, rows), labels[rows], take_rows(weights, rows))
-            for rows in (train, valid)
-        ]
-        self.estimator_ = clone(self.estimator)
-        given = Params.of(params, len(labels)).for_rows(train)
-        self.best_iteration_ = self._fit_through(self.estimator_, parts[0], parts[1], given)
+        if sample_weight is not None:
+            params["sample_weight"] = np.asarray(sample_weight)
+        model = _BoosterPipeline(self.estimator, sliceable(X), labels, groups, params)
+        train, valid = self._divide(labels, groups, model.queries)
+        self.estimator_, booster, training, validation = model.fit_steps(train, valid)
+        self.best_iteration_ = self._fit_stopping(booster, training, validation)
+        if self.refit:
+            settings = booster.settings_for(self.best_iteration_)
+            self.estimator_, booster, training, _ = model.fit_steps(np.arange(len(labels)))
+            booster.model.set_params(**settings)
+            booster.fit(*self._encode(booster, training))
         return self
 
-    def predict(self, X: Any) -> Any:
-        """The booster's predictions."""
-        predicted = self._fitted().predict(X)
+    def predict(self, X: Any, **params: Any) -> Any:
+        """Return the booster's predictions. It is given ``params``, such as ``base_margin``."""
+        predicted = call_method(self._fitted(), "predict", X, **params)
         return self.classes_[predicted] if self._is_encoded else predicted
 
     @_booster_has("predict_proba")  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Any:
-        """The booster's probabilities."""
-        return self._fitted().predict_proba(X)
+    def predict_proba(self, X: Any, **params: Any) -> Any:
+        """Return the booster's probabilities. It is given ``params``."""
+        return call_method(self._fitted(), "predict_proba", X, **params)
 
     @_booster_has("decision_function")  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
-        """The booster's decision values."""
+        """Return the booster's decision values."""
         return self._fitted().decision_function(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy or r2."""
+        """Return the accuracy of a classifier, or the R² of a regressor."""
         metric = accuracy_score if is_classifier(self) else r2_score
         return float(metric(y, self.predict(X), sample_weight=sample_weight))
 
     @property
     def n_features_in_(self) -> int:
         return int(self._fitted().n_features_in_)
+
+    @property
+    def _splits_by_group(self) -> bool:
+        return self.hold_out in ("auto", "groups")
 
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.estimator)
@@ -124,6 +173,7 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
 
     def _check_parameters(self, params: dict[str, Any]) -> None:
         check_choice("hold_out", self.hold_out, ("auto", "random", "groups", "time"))
+        check_choice("refit setting", self.refit, (True, False))
         fraction: object = self.validation_fraction
         if not (isinstance(fraction, Real) and 0 < float(fraction) < 1):
             raise ValueError(f"validation_fraction must be between 0 and 1; got {fraction!r}.")
@@ -133,47 +183,131 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         if own := [key for key in params if key.endswith(("eval_set", "eval_X", "X_val"))]:
             raise ValueError(f"EarlyStopping chooses the validation rows; leave out {own[0]}.")
 
-    def _divided(self, labels: Array, groups: Any) -> tuple[IntArray, IntArray]:
+    def _divide(self, labels: Array, groups: Any, queries: Any) -> tuple[IntArray, IntArray]:
+        """Return the training and the validation rows. A ranker's queries stay whole."""
         rows, size = np.arange(len(labels)), math.ceil(len(labels) * self.validation_fraction)
         if self.hold_out == "time":
-            return rows[:-size], rows[-size:]
-        if self.hold_out == "groups" or (self.hold_out == "auto" and groups is not None):
+            start = len(rows) - size
+            start = start if queries is None else int(np.argmax(queries == queries[start]))
+            return rows[:start], rows[start:]
+        units = groups if groups is not None and self._splits_by_group else queries
+        if units is not None or self.hold_out == "groups":
             kind = GroupShuffleSplit
         else:
-            groups = None
             can_stratify = is_classifier(self) and _can_stratify(labels, size)
             kind = StratifiedShuffleSplit if can_stratify else ShuffleSplit
         splitter = kind(1, test_size=self.validation_fraction, random_state=self.random_state)
-        train, valid = next(splitter.split(rows, labels, groups))
+        train, valid = next(splitter.split(rows, labels, units))
         return train, valid
 
-    def _fit_through(self, estimator: Any, train: Rows, valid: Rows, params: dict[str, Any]) -> int:
-        if type(estimator) is not Pipeline:
-            return self._fit_booster(estimator, train, valid, params)
-        name, last = estimator.steps[-1]
-        own = [key for key in params if key.startswith(f"{name}__")]
-        inner = {key.removeprefix(f"{name}__"): params.pop(key) for key in own}
-        head = Pipeline([*estimator.steps[:-1], (name, "passthrough")], memory=estimator.memory)
-        train = replace(train, X=head.fit_transform(train.X, train.y, **params))
-        estimator.steps[:-1] = head.steps[:-1]
-        return self._fit_through(last, train, replace(valid, X=head.transform(valid.X)), inner)
+    def _fit_stopping(self, booster: Booster, train: Rows, valid: Rows) -> int:
+        if is_classifier(self) and train.y.ndim == 1:
+            known = np.flatnonzero(np.isin(valid.y, train.y))
+            if not len(known):
+                raise ValueError(
+                    "The validation rows have no class in common with the training rows."
+                )
+            valid = valid.take(known)
+        score = None if self.scoring is None else Score(self._metric(), self, train, valid)
+        train, valid = self._encode(booster, train, valid)
+        return booster.fit_stopping(train, valid, self.patience, score)
 
-    def _fit_booster(self, booster: Any, train: Rows, valid: Rows, params: dict[str, Any]) -> int:
-        stopper = stopper_for(booster)
-        if "sample_weight" in params:
-            raise ValueError("Pass sample_weight without a step's name, so that it can be split.")
-        self._is_encoded = False
-        if is_classifier(booster) and train.y.ndim == 1:
-            self.classes_ = np.unique(train.y)
-            valid = _rows_of(valid, np.flatnonzero(np.isin(valid.y, self.classes_)))
-            # XGBoost takes only codes, and LightGBM takes validation labels for codes.
-            self._is_encoded = is_from(booster, ("lightgbm", "xgboost"))
-        if self._is_encoded:
-            _encode_class_weights(booster, self.classes_)
-            train, valid = (
-                replace(r, y=np.searchsorted(self.classes_, r.y)) for r in (train, valid)
+    def _metric(self) -> Metric:
+        metric = Metric.of(self.scoring)
+        if metric.needs_model:
+            raise ValueError(
+                "EarlyStopping scores each round's predictions, so its scoring must be the name of "
+                f"a metric or come from make_scorer; got {self.scoring!r}."
             )
-        return stopper(booster, train, valid, self.patience, params)
+        return metric
+
+    def _encode(self, booster: Booster, *parts: Rows) -> tuple[Rows, ...]:
+        """Learn the classes from the first part, and give all the labels that the booster takes."""
+        has_classes = is_classifier(self) and parts[0].y.ndim == 1
+        self._is_encoded = has_classes and booster.takes_codes
+        if has_classes:
+            self.classes_ = np.unique(parts[0].y)
+        if not self._is_encoded:
+            return parts
+        _encode_class_weights(booster.model, self.classes_)
+        return tuple(replace(part, y=np.searchsorted(self.classes_, part.y)) for part in parts)
+
+
+class _BoosterPipeline:
+    """A booster, the steps before it if any, and the data and arguments of their fit."""
+
+    def __init__(
+        self, estimator: Any, X: Any, y: Array, groups: Any, params: dict[str, Any]
+    ) -> None:
+        self._estimator, self._groups = estimator, sliceable(groups)
+        own = _pop_own_arguments(estimator, params)
+        if own.get("group") is not None:
+            own["group"] = np.repeat(np.arange(len(own["group"])), own["group"])
+        self._inner = InnerSplits(estimator, groups is not None, params)
+        self._params = Params.of(dict.fromkeys(self._inner.arguments, groups) | params, len(y))
+        self._own = Params.of(own, len(y))
+        self._rows = Rows(X, y, self._own.per_row)
+        self.queries = next((dense(own[n]) for n in _QUERIES if own.get(n) is not None), None)
+
+    def fit_steps(
+        self, train: IntArray, valid: IntArray | None = None
+    ) -> tuple[Any, Booster, Rows, Any]:
+        """Fit all but the booster in a new copy. Return it, its booster, and their rows."""
+        estimator = self._inner.bind(clone(self._estimator), take_rows(self._groups, train))
+        training = self._rows.take(train)
+        validation = None if valid is None else self._rows.take(valid)
+        last, params = estimator, self._params.for_rows(train)
+        while _is_plain_pipeline(last):
+            name, end = last.steps[-1][0], _End()
+            passed_on = _pop_prefixed(params, f"{name}__")
+            head = type(last)([*last.steps[:-1], (name, end)], memory=last.memory)
+            with self._inner.routing():
+                head.fit(training.X, training.y, **params)
+            if training.arguments and any(hasattr(s, "fit_resample") for _, s in head.steps):
+                raise ValueError(
+                    f"{next(iter(training.arguments))} cannot follow the rows through resampling. "
+                    "Leave out either it or the sampler."
+                )
+            training = replace(training, X=end.X_, y=dense(end.y_))
+            if validation is not None:
+                validation = replace(validation, X=head.transform(validation.X))
+            last.steps[:-1] = head.steps[:-1]
+            last, params = last.steps[-1][1], passed_on
+        self._inner.unbind(estimator)
+        fixed = Params(fixed=self._own.fixed).for_rows(train)
+        return estimator, booster_for(last, fixed | params), training, validation
+
+
+class _End(BaseEstimator):
+    """Stands in for a pipeline's last step, and keeps what the steps before it have made."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.X_, self.y_ = X, y
+        return self
+
+    def transform(self, X: Any) -> Any:
+        return X
+
+
+def _is_plain_pipeline(estimator: Any) -> bool:
+    """A subclass may do more in its ``fit`` than to fit its steps."""
+    kind = type(estimator)
+    return kind is Pipeline or (kind.__module__, kind.__name__) == ("imblearn.pipeline", "Pipeline")
+
+
+def _pop_own_arguments(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Take out the booster's arguments, which may come with or without the name of its step."""
+    prefix, booster = "", final_step(estimator)
+    while isinstance(estimator, Pipeline) and estimator.steps:
+        name, estimator = estimator.steps[-1]
+        prefix += f"{name}__"
+    bare = {name: params.pop(name) for name in list(params) if has_fit_parameter(booster, name)}
+    return bare | _pop_prefixed(params, prefix)
+
+
+def _pop_prefixed(params: dict[str, Any], prefix: str) -> dict[str, Any]:
+    names = [name for name in params if name.startswith(prefix)]
+    return {name.removeprefix(prefix): params.pop(name) for name in names}
 
 
 def follow_time_order(estimators: Iterable[Any], splits: Splits) -> None:
@@ -192,9 +326,3 @@ def _can_stratify(labels: Array, held_out: int) -> bool:
     counts = np.unique(labels, return_counts=True)[1]
     sides = min(held_out, len(labels) - held_out)
     return labels.ndim == 1 and bool(counts.min() > 1) and len(counts) <= sides
-
-
-def _rows_of(part: Rows, rows: IntArray) -> Rows:
-    if not len(rows):
-        raise ValueError("The validation rows have no class in common with the training rows.")
-    return Rows(take_rows(part.X, rows), part.y[rows], take_rows(part.sample_weight, rows))

@@ -28,6 +28,14 @@ class Fold:
         target = target_of(state, job)
         return cls(number, splits.train(position), splits.test(position), state.data, target)
 
+    def fresh(self, state: WorkerState, model: int) -> Any:
+        """Return an unfitted copy of a model, with the seeds and inner splits of this fold."""
+        estimator = state.cloner(model).fresh(state.workload.seed, self.number)
+        inner = state.inner_splits(model)
+        if inner.bound:
+            inner.bind(estimator, take_rows(self.data.groups, self.train))
+        return estimator
+
     def X(self, model: Model, rows: IntArray) -> Any:
         if model.is_pairwise:
             _check_square(self.data.X)

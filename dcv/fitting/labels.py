@@ -59,7 +59,7 @@ def accepting_labels(estimator: Any, y: Any) -> Any:
     if labels.size != len(labels):
         return estimator
     classes = np.unique(labels)
-    are_codes = classes.dtype.kind in "iuf" and np.array_equal(classes, np.arange(len(classes)))
+    are_codes = classes.dtype.kind in "biuf" and np.array_equal(classes, np.arange(len(classes)))
     return estimator if are_codes else EncodedLabels(estimator)
 
 

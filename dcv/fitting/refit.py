@@ -1,6 +1,6 @@
 """The plain way to an outcome, and the oracle for every other: clone, fit, predict."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from time import perf_counter
@@ -14,7 +14,7 @@ from dcv.core.outcome import Failure, Outcome, Tally
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job, Outputs
 from dcv.fitting.labels import accepting_labels
-from dcv.fitting.responses import respond, tallies
+from dcv.fitting.responses import UnknownClassesError, respond, tallies
 from dcv.fitting.scores import Scored, score_model, score_predictions
 from dcv.fitting.workload import WorkerState
 from dcv.scoring.metric import Metric
@@ -47,7 +47,8 @@ class FittedFold:
         started, outputs = perf_counter(), self.job.outputs
         if responses is None:
             responses = self._test_responses(outputs)
-        scores, failures = self._model_scores(self.fold.test) if outputs.scores else ({}, [])
+        test = self.fold.test
+        scores, failures = self._model_scores(test, responses) if outputs.scores else ({}, [])
         score_seconds = perf_counter() - started
         train_scores, train_failures = self._train_scores() if outputs.train_scores else ({}, [])
         return Outcome(
@@ -77,28 +78,45 @@ class FittedFold:
     def _respond(self, methods: list[str], rows: IntArray) -> dict[str, Array]:
         if not methods:
             return {}
-        responses = respond(self.fitted, methods, self.fold.X(self.model, rows), self.fold.target)
+        responses = self._answers(methods, lambda: self.fold.X(self.model, rows))
         for method, response in responses.items():
             if response.shape[:1] != rows.shape:
                 raise ValueError(f"{method} returned shape {response.shape} for {len(rows)} rows.")
         return responses
 
-    def _model_scores(self, rows: IntArray) -> Scored:
-        metrics = [m for m in self.state.metrics_for(self.index) if m.needs_model]
+    def _answers(self, methods: list[str], X: Callable[[], Any]) -> dict[str, Array]:
+        """Keep only the labels of a model whose columns are not those of the classes of y."""
+        try:
+            return respond(self.fitted, methods, X(), self.fold.target)
+        except UnknownClassesError:
+            if "predict" not in methods and not self.job.outputs.scores:
+                raise
+        return respond(self.fitted, _available(["predict"], self.fitted), X(), self.fold.target)
+
+    def _needs_model(self, metric: Metric, responses: Mapping[str, Array]) -> bool:
+        """Tell whether the scorer must be called on the model, for want of its response."""
+        if metric.needs_model or metric.is_pooled:
+            return metric.needs_model
+        is_kept = metric.method_among(responses.__contains__)
+        return not is_kept and bool(_available(metric.methods, self.fitted))
+
+    def _model_scores(self, rows: IntArray, responses: Mapping[str, Array]) -> Scored:
+        metrics = [m for m in self.state.metrics_for(self.index) if self._needs_model(m, responses)]
         return score_model(metrics, self.model, self.fitted, self.fold, rows)
 
     def _train_scores(self) -> Scored:
-        rows = self.fold.train
-        metrics = [m for m in self.state.metrics_for(self.index) if not m.needs_model]
+        rows, metrics = self.fold.train, self.state.metrics_for(self.index)
         responses = self._respond(_methods_for(metrics, self.fitted), rows)
+        metrics = [metric for metric in metrics if not self._needs_model(metric, responses)]
         predictions = Predictions(self.fold.target, Ragged.of([rows]), responses)
         scores, failures = score_predictions(metrics, predictions, np.array([self.fold.number]))
-        more_scores, more_failures = self._model_scores(rows)
+        more_scores, more_failures = self._model_scores(rows, responses)
         return scores | more_scores, failures + more_failures
 
     def _new(self) -> dict[str, Tally]:
-        methods, target = _available(self.model.methods, self.fitted), self.fold.target
-        return tallies(respond(self.fitted, methods, self.fold.X_new(self.model), target), target)
+        methods = _available(self.model.methods, self.fitted)
+        responses = self._answers(methods, lambda: self.fold.X_new(self.model))
+        return tallies(responses, self.fold.target)
 
     def _extract(self) -> dict[str, Array]:
         extract, test = self.state.workload.extract, self.fold.test
@@ -112,6 +130,7 @@ class FittedFold:
 
     def _released(self) -> Any:
         self.state.cloner(self.index).release(self.fitted)
+        self.state.inner_splits(self.index).unbind(self.fitted)
         return self.fitted
 
 
@@ -151,10 +170,11 @@ def fit_on(state: WorkerState, index: int, fold: Fold) -> Any:
     """A fresh copy of a model, fitted on the fold's training rows."""
     model, rows = state.models[index], fold.train
     X, y = fold.X(model, rows), fold.y(rows)
-    estimator = state.cloner(index).fresh(state.workload.seed, fold.number)
+    estimator = fold.fresh(state, index)
     params, around = model.params.for_rows(rows), state.workload.around_fit
     split = fold.number if len(fold.test) else None
     with around(index, split, estimator, X, y, params) if around else nullcontext():
         estimator = accepting_labels(estimator, y)
-        estimator.fit(*((X,) if y is None else (X, y)), **params)
+        with state.inner_splits(index).routing():
+            estimator.fit(*((X,) if y is None else (X, y)), **params)
     return estimator

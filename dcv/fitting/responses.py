@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.pipeline import Pipeline
 
 from dcv.core.arrays import Array
@@ -12,9 +13,14 @@ from dcv.core.dataset import Target
 from dcv.core.model import final_step
 from dcv.core.outcome import Tally
 from dcv.core.rows import dense, own_copy
+from dcv.fitting.cloning import thread_budget
 
 # What a model that never saw a class says of it.
 _OF_UNSEEN_CLASS = {"predict_proba": 0.0, "predict_log_proba": -np.inf, "decision_function": np.nan}
+
+
+class UnknownClassesError(ValueError):
+    """The model has a column for a class that y lacks, as a frozen model may."""
 
 
 def respond(fitted: Any, methods: Iterable[str], X: Any, target: Target) -> dict[str, Array]:
@@ -30,8 +36,17 @@ def respond(fitted: Any, methods: Iterable[str], X: Any, target: Target) -> dict
     answers = _from_one_pass(fitted, methods, X)
     rest = [method for method in methods if method not in answers]
     for method in rest:
-        answers[method] = getattr(fitted, method)(X if method == rest[-1] else own_copy(X))
+        answers[method] = call_method(fitted, method, X if method == rest[-1] else own_copy(X))
     return {method: aligned(answers[method], method, fitted, target) for method in methods}
+
+
+def call_method(fitted: Any, method: str, X: Any, **params: Any) -> Any:
+    """Call a response method. CatBoost's takes every core, however the model was fitted."""
+    threads, last = thread_budget.get(), final_step(fitted)
+    is_routed = last is not fitted and get_config()["enable_metadata_routing"]
+    if threads is not None and type(last).__module__.startswith("catboost.") and not is_routed:
+        params.setdefault("thread_count", threads)
+    return getattr(fitted, method)(X, **params)
 
 
 def _from_one_pass(fitted: Any, methods: list[str], X: Any) -> dict[str, Any]:
@@ -49,7 +64,7 @@ def aligned(response: Any, method: str, fitted: Any, target: Target) -> Array:
     Several outputs, each with its classes, make an array of (rows, outputs, classes).
     """
     if method not in _OF_UNSEEN_CLASS or not target.has_classes:
-        return dense(response)
+        return _as_labels(dense(response), target)
     seen = getattr(fitted, "classes_", None)
     if target.is_single_label:
         if seen is None or np.array_equal(seen, target.classes):
@@ -65,6 +80,12 @@ def aligned(response: Any, method: str, fitted: Any, target: Target) -> Array:
     return _stacked_outputs(response, method, target.classes if seen is None else seen, target)
 
 
+def _as_labels(predicted: Array, target: Target) -> Array:
+    """XGBoost answers in 0 and 1 where it was given False and True."""
+    is_bool = target.has_classes and target.values.dtype == bool and predicted.dtype.kind == "i"
+    return predicted.astype(bool) if is_bool and np.isin(predicted, (0, 1)).all() else predicted
+
+
 def tallies(responses: dict[str, Array], target: Target) -> dict[str, Tally]:
     """Responses in a form that can be averaged over folds: labels become votes."""
     if target.has_classes and "predict" in responses:
@@ -73,8 +94,13 @@ def tallies(responses: dict[str, Array], target: Target) -> dict[str, Tally]:
 
 
 def votes(labels: Array, target: Target) -> Array:
-    """Predicted labels as indicators of (rows, outputs, classes)."""
+    """Turn predicted labels into indicators of shape (rows, outputs, classes).
+
+    Where one label is predicted several times, as at each time point, those axes are the outputs.
+    """
     by_output = target.classes_by_output
+    if target.is_single_label and labels.ndim > 1:
+        return np.asarray(labels[..., None] == target.classes, float)
     columns = labels.reshape(len(labels), len(by_output))
     cast = np.zeros((*columns.shape, max(map(len, by_output))))
     for output, classes in enumerate(by_output):
@@ -100,10 +126,14 @@ def _stacked_outputs(response: list[Any], method: str, seen: Any, target: Target
 
 def _with_all_classes(response: Array, method: str, seen: Array, classes: Array) -> Array:
     if not np.isin(seen, classes).all():
-        raise ValueError(f"The model's classes_ {seen} are not among the labels of y, {classes}.")
-    is_margin = response.ndim == 1 and method == "decision_function"
+        raise UnknownClassesError(
+            f"The model's classes_ {seen} are not among the labels of y, {classes}."
+        )
+    # Classes are on the last axis, but a decision between two classes has no axis for them.
+    lacks_axis = response.ndim == 1 or (len(seen) == 2 and response.shape[-1] != 2)
+    is_margin = method == "decision_function" and lacks_axis
     if is_margin and len(seen) == 2:
-        response = np.column_stack([-response, response])
+        response = np.stack([-response, response], axis=-1)
     elif is_margin:
         response = np.full((len(response), len(seen)), np.nan)
     if len(seen) < len(classes):
@@ -115,7 +145,7 @@ def _with_all_classes(response: Array, method: str, seen: Array, classes: Array)
             RuntimeWarning,
             stacklevel=1,
         )
-    full = np.full((len(response), len(classes)), _OF_UNSEEN_CLASS[method])
+    full = np.full((*response.shape[:-1], len(classes)), _OF_UNSEEN_CLASS[method])
     # Boosters give two probabilities even after seeing one class.
-    full[:, np.searchsorted(classes, seen)] = response[:, : len(seen)]
-    return full[:, 1] if is_margin and len(classes) == 2 else full
+    full[..., np.searchsorted(classes, seen)] = response[..., : len(seen)]
+    return full[..., 1] if is_margin and len(classes) == 2 else full

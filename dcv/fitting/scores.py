@@ -60,7 +60,8 @@ def finished(state: WorkerState, job: Job, outcome: Outcome) -> Outcome:
     scores, failures = outcome.scores, outcome.failures
     if job.outputs.scores:
         wanted = state.metrics_for(outcome.model)
-        metrics = [m for m in wanted if not (m.needs_model or m.is_pooled)]
+        settled = {*scores, *(failure.metric for failure in failures)}
+        metrics = [m for m in wanted if not (m.needs_model or m.is_pooled or m.name in settled)]
         tests = job.splits.numbered(outcome.splits).tests
         predictions = Predictions(target_of(state, job), tests, outcome.responses)
         more_scores, more_failures = score_predictions(metrics, predictions, outcome.splits)

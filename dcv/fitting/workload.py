@@ -13,6 +13,7 @@ from sklearn import get_config
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
 from dcv.fitting.cloning import SeededCloner
+from dcv.fitting.inner_splits import InnerSplits
 from dcv.fitting.warning_log import WarningFilter, WarningRecord, current_filters
 from dcv.scoring.metric import Metric
 
@@ -69,6 +70,7 @@ class WorkerState:
         self.models = workload.models
         self.warnings = workload.on_arrival()
         self.metrics_for = cache(workload.metrics_for)
+        self.inner_splits = cache(lambda model: InnerSplits.of(workload.models[model], self.data))
         self.cloner = cache(lambda model: SeededCloner(workload.models[model].estimator))
         self._remembered: OrderedDict[Hashable, Any] = OrderedDict()
         self._lock = threading.RLock()

@@ -47,8 +47,7 @@ class Site:
 
     def fit(self, chain: Chain, stage: Stage) -> Fit:
         """The chain's next step, seeded as in a separate fit of its model, and fitted."""
-        cloner = self.state.cloner(chain.model)
-        steps = steps_of(cloner.fresh(self.state.workload.seed, self.fold.number))
+        steps = steps_of(self.fold.fresh(self.state, chain.model))
         is_final = stage.depth + 1 == len(steps)
         return stage.fit(steps[stage.depth], self.params(chain, stage), is_final)
 

@@ -1,0 +1,47 @@
+"""The largest job that dcv takes. A larger one is refused before it can fill the memory."""
+
+import math
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from typing import Any
+
+from sklearn.model_selection import ParameterGrid
+
+
+class Limit(Enum):
+    """Each member is the most that is allowed, what it counts, and the advice to go with it."""
+
+    SPLITS = 10_000_000, "splits", "Use fewer, such as a sample from ShuffleSplit."
+    UNCOUNTED_SPLITS = (
+        200_000,
+        "splits from a generator",
+        "Pass the splitter itself or a list, which can be counted beforehand.",
+    )
+    SPLIT_ROWS = 2_000_000_000, "row numbers in the splits", "Use fewer splits, or k-fold."
+    CANDIDATES = 100_000, "candidates", "Use fewer, or draw a sample as RandomizedSearchCV does."
+    PERMUTATIONS = 10_000_000, "permutations", "Use fewer."
+    FITS = 1_000_000_000, "fits (models times splits)", "Use fewer models or fewer splits."
+
+    def __init__(self, most: int, noun: str, advice: str) -> None:
+        self.most, self._noun, self._advice = most, noun, advice
+
+    def check(self, count: int, *, is_exact: bool = True) -> None:
+        """Raise a ValueError if the count, which may be a lower bound, is past the limit."""
+        if count > self.most:
+            shown = f"{count:,}" if count < 10**30 else f"about 10^{math.log10(count):.0f}"
+            raise ValueError(
+                f"This call has {'' if is_exact else 'at least '}{shown} {self._noun}, and the "
+                f"limit is {self.most:,}. {self._advice}"
+            )
+
+
+def grid_points(param_grid: Any) -> list[dict[str, Any]]:
+    """List the combinations of a parameter grid, unless there are too many."""
+    grid = ParameterGrid(param_grid)
+    Limit.CANDIDATES.check(_size(grid.param_grid))
+    return list(grid)
+
+
+def _size(grids: Iterable[Mapping[str, Any]]) -> int:
+    """The ``len`` of a ParameterGrid overflows where it matters."""
+    return sum(math.prod(map(len, grid.values())) for grid in grids)

@@ -1,0 +1,95 @@
+"""Models that split their training rows again get the groups of those rows."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import config_context
+from sklearn import linear_model as lm
+from sklearn import model_selection as ms
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import StackingRegressor, VotingRegressor
+from sklearn.feature_selection import RFECV, SelectFromModel, SequentialFeatureSelector
+from sklearn.multioutput import RegressorChain
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import dcv
+
+GROUPS = np.arange(60) % 6
+ALPHAS = [0.01, 0.1, 0.3, 1]
+
+
+def lasso(cv):
+    return lm.LassoCV(alphas=ALPHAS, cv=cv)
+
+
+HAVE_A_CV = {
+    "lasso": lasso,
+    "ridge": lambda cv: lm.RidgeCV(ALPHAS, cv=cv),
+    "lars": lambda cv: lm.LarsCV(cv=cv),
+    "search": lambda cv: ms.GridSearchCV(lm.Lasso(), {"alpha": ALPHAS[::3]}, cv=cv),
+    "calibrated": lambda cv: CalibratedClassifierCV(lm.RidgeClassifier(), cv=cv),
+    "stack": lambda cv: StackingRegressor([("a", lm.Ridge())], lasso(cv), cv=cv),
+    "rfe": lambda cv: make_pipeline(RFECV(lm.Ridge(), cv=cv), lasso(cv)),
+    "forward": lambda cv: make_pipeline(SequentialFeatureSelector(lm.Ridge(), cv=cv), lm.Ridge()),
+    "selected": lambda cv: make_pipeline(SelectFromModel(lasso(cv)), lm.Ridge()),
+    "wrapped": lambda cv: TransformedTargetRegressor(VotingRegressor([("a", lasso(cv))])),
+    "chain": lambda cv: RegressorChain(lm.Ridge(), cv=cv),
+}
+
+
+def by_hand(build, X, y):
+    predicted = np.empty(y.shape)
+    for train, test in ms.GroupKFold(2).split(X, y, GROUPS):
+        inner = list(ms.GroupKFold(2).split(X[train], groups=GROUPS[train]))
+        predicted[test] = build(inner).fit(X[train], y[train]).predict(X[test])
+    return predicted
+
+
+def evaluate(models, X, y, **arguments):
+    usual = {"cv": ms.GroupKFold(2), "groups": GROUPS, "n_jobs": 1, "on_error": "raise"}
+    return dcv.evaluate(models, X, y, **usual | arguments)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("name", HAVE_A_CV)
+def test_a_group_splitter_equals_its_splits_as_a_list(name, routing, X, y_real, y_binary):
+    y = {"calibrated": y_binary, "chain": np.c_[y_real, y_real**2]}.get(name, y_real)
+    expected = by_hand(HAVE_A_CV[name], X, y)
+    with config_context(enable_metadata_routing=routing):
+        assert_allclose(evaluate(HAVE_A_CV[name](ms.GroupKFold(2)), X, y).oof(), expected)
+
+
+def test_pipelines_that_share_a_step_get_their_groups_too(X, y_real):
+    def build(cv):
+        return make_pipeline(StandardScaler(), lasso(cv))
+
+    result = evaluate({"a": build(ms.GroupKFold(2)), "b": build(ms.GroupKFold(3))}, X, y_real)
+    assert "share" in result.work.note["a"]
+    assert_allclose(result.oof("a"), by_hand(build, X, y_real))
+
+
+def test_a_part_inside_a_search_gets_the_groups_of_that_searchs_rows(X, y_real):
+    search = ms.GridSearchCV(lasso(ms.GroupKFold(2)), {"tol": [1e-4]}, cv=ms.LeaveOneGroupOut())
+    assert_allclose(evaluate(search, X, y_real).oof(), by_hand(lasso, X, y_real))
+
+
+def test_a_users_own_splitter_gets_the_groups(X, y_real):
+    class Own:
+        def get_n_splits(self, X=None, y=None, groups=None):
+            return 2
+
+        def split(self, X, y=None, groups=None):
+            return ms.GroupKFold(2).split(X, y, groups)
+
+    assert_allclose(evaluate(lasso(Own()), X, y_real).oof(), by_hand(lasso, X, y_real))
+
+
+def test_a_returned_model_has_its_own_splitter(X, y_real):
+    model = lasso(ms.GroupShuffleSplit(2))
+    fitted = dcv.cross_validate(
+        model, X, y_real, groups=GROUPS, cv=ms.GroupKFold(2), return_estimator=True
+    )["estimator"][0]
+    assert type(fitted.cv) is ms.GroupShuffleSplit
+    assert fitted.cv.random_state is None
