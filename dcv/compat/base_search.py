@@ -28,9 +28,10 @@ from dcv.compat.metadata import Metadata, is_routing, router_of, scorer_of
 from dcv.compat.score_matrix import ErrorScore, ScoreMatrix
 from dcv.compat.scorers import Scorers
 from dcv.compat.search_results import search_results
+from dcv.core.limits import check_search
 from dcv.core.options import RunOptionsMixin
-from dcv.engine.inner_groups import with_groups
 from dcv.engine.run import Round, Run
+from dcv.fitting.inner_splits import wants_groups
 
 
 def check_refits(search: Any, wanted: str) -> None:
@@ -135,6 +136,7 @@ class BaseSearch(
         scorers = self._scorers()
         if scorers.are_several:
             self._check_refit_names_one([metric.name for metric in scorers.metrics])
+        check_search(self)
         candidates = self._candidates(y)
         setup = self._setup(X, y, scorers, Metadata.of_search(self, scorers, params), candidates)
         with reporting_fit(self, X, y, params) as root:
@@ -173,7 +175,7 @@ class BaseSearch(
     @property
     def _splits_by_group(self) -> bool:
         """Whether the estimator splits by group, so that an outer loop should pass them in."""
-        return bool(with_groups({}, self.estimator, groups=()))
+        return wants_groups(self.estimator)
 
     def _scorers(self) -> Scorers:
         return Scorers.of(self.estimator, self.scoring, poolable=True)

@@ -13,6 +13,7 @@ from dcv.compat.score_matrix import ErrorScore, ScoreMatrix, check_no_dict
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.errors import warn
+from dcv.core.limits import Limit
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.splits import Splits
 from dcv.engine.preparing import resumable
@@ -136,6 +137,7 @@ def validation_curve(
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     scorers = Scorers.single("validation_curve", estimator, scoring)
     metadata = Metadata.of_function("validation_curve", estimator, cv, scorers, groups, params)
+    Limit.CANDIDATES.check(len(param_range))
     candidates = [{param_name: value} for value in param_range]
     setup = CVSetup.of(
         estimator,

@@ -8,10 +8,12 @@ from typing import Any, Self
 
 from sklearn import get_config
 from sklearn.metrics import check_scoring
+from sklearn.model_selection import LeaveOneGroupOut
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from dcv.compat.scorers import Scorers
 from dcv.core.errors import warn
+from dcv.core.splitting import is_loo
 from dcv.scoring.metric import Metric
 
 
@@ -22,7 +24,8 @@ def is_routing() -> bool:
 def router_of(owner: Any, estimator: Any, cv: Any, scorers: Scorers | None) -> Any:
     router = MetadataRouter(owner=owner)
     router.add(estimator=estimator, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
-    router.add(splitter=cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+    splitter = LeaveOneGroupOut() if is_loo(cv) else cv  # it asks for the groups, if there are any
+    router.add(splitter=splitter, method_mapping=MethodMapping().add(caller="fit", callee="split"))
     if scorers is not None:
         mapping = MethodMapping().add(caller="fit", callee="score")
         mapping.add(caller="score", callee="score")
@@ -34,7 +37,7 @@ def router_of(owner: Any, estimator: Any, cv: Any, scorers: Scorers | None) -> A
 class Metadata:
     fit: Mapping[str, Any]
     groups: Any = None
-    """For the splitter and for estimators that split again, when routing is off."""
+    """For the splitter, and for estimators that split again."""
     split: Mapping[str, Any] | None = None
     """For the splitter, when routing is on."""
     score: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -69,7 +72,8 @@ class Metadata:
     def _routed(cls, router: Any, scorers: Scorers | None, params: Mapping[str, Any]) -> Self:
         routed = process_routing(router, "fit", **params)
         score = {} if scorers is None else _by_metric(scorers, routed.scorer.score)
-        return cls(routed.estimator.fit, split=routed.splitter.split, score=score)
+        split = routed.splitter.split
+        return cls(routed.estimator.fit, split.get("groups"), split, score)
 
 
 def _by_metric(scorers: Scorers, params: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:

@@ -20,6 +20,7 @@ from dcv.compat.scorers import Scorers
 from dcv.core.arrays import FloatArray, IntArray, Ragged
 from dcv.core.dataset import Target
 from dcv.core.errors import warn
+from dcv.core.limits import Limit
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.rows import dense
 from dcv.core.splits import Splits
@@ -156,6 +157,7 @@ def permutation_test_score(
     0.05
     """
     check_arguments("permutation_test_score", locals())
+    Limit.PERMUTATIONS.check(n_permutations)
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     if y is None:
         raise ValueError("y is missing, and a permutation test permutes it.")

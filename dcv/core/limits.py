@@ -1,7 +1,8 @@
 """The largest job that dcv takes. A larger one is refused before it can fill the memory."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -42,6 +43,21 @@ def grid_points(param_grid: Any) -> list[dict[str, Any]]:
     return list(grid)
 
 
-def _size(grids: Iterable[Mapping[str, Any]]) -> int:
-    """The ``len`` of a ParameterGrid overflows where it matters."""
-    return sum(math.prod(map(len, grid.values())) for grid in grids)
+def check_search(search: Any) -> None:
+    """Raise a ValueError if this is a grid or randomized search with too many candidates."""
+    if not hasattr(search, "cv"):
+        return
+    # The search has the better message for a malformed grid.
+    with suppress(TypeError, AttributeError):
+        if hasattr(search, "param_grid"):
+            Limit.CANDIDATES.check(_size(search.param_grid))
+        elif hasattr(search, "param_distributions"):
+            Limit.CANDIDATES.check(min(search.n_iter, _size(search.param_distributions)))
+
+
+def _size(grids: Any) -> Any:
+    """Count the combinations; a distribution has infinitely many. ParameterGrid's len overflows."""
+    return sum(
+        math.prod(math.inf if hasattr(values, "rvs") else len(values) for values in grid.values())
+        for grid in ([grids] if isinstance(grids, Mapping) else grids)
+    )

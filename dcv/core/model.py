@@ -1,6 +1,7 @@
 """An estimator with its name and what its fits are given."""
 
 import copy
+import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -44,7 +45,7 @@ class Params:
         for name, value in (params or {}).items():
             if isinstance(value, Whole):
                 fixed[name] = value.value
-            elif count_rows(rows := sliceable(value)) == n_samples:
+            elif count_rows(rows := sliceable(value)) == n_samples and hasattr(rows, "__getitem__"):
                 per_row[name] = rows
             else:
                 fixed[name] = value
@@ -100,6 +101,12 @@ def final_step(estimator: Any) -> Any:
     while isinstance(estimator, Pipeline) and estimator.steps:
         estimator = estimator.steps[-1][1]
     return estimator
+
+
+def fit_accepts(estimator: Any, argument: str) -> bool:
+    """Tell whether an estimator's ``fit`` names this argument, or takes any keyword."""
+    parameters = inspect.signature(estimator.fit).parameters
+    return argument in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
 def is_semi_supervised(estimator: Any) -> bool:

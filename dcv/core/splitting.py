@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from itertools import chain, combinations
 from numbers import Integral
 from typing import Any
 
@@ -13,12 +14,13 @@ from sklearn.model_selection import (
     GroupKFold,
     LeaveOneGroupOut,
     LeaveOneOut,
+    LeavePOut,
     StratifiedGroupKFold,
     check_cv,
 )
 from sklearn.utils.multiclass import type_of_target
 
-from dcv.core.arrays import IntArray
+from dcv.core.arrays import IntArray, Ragged
 from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
 from dcv.core.limits import Limit
@@ -112,6 +114,8 @@ def make_splits(splitter: Any, data: Dataset, params: Mapping[str, Any] | None =
         return Splits.leave_one_label_out(codes)
     count = _number_of_splits(splitter, data, params)
     Limit.SPLITS.check(count or 0)
+    if type(splitter) is LeavePOut and count and 0 < splitter.p < data.n_samples:
+        return _leave_p_out(splitter.p, data.n_samples, count, params)
     pairs = splitter.split(data.X, data.y, **params) if hasattr(splitter, "split") else splitter
     splits = Splits.of(_checked(pairs, data.n_samples, count), data.n_samples, count or 0)
     if not len(splits):
@@ -120,6 +124,15 @@ def make_splits(splitter: Any, data: Dataset, params: Mapping[str, Any] | None =
             "no splits. A generator can be used only once; pass the splitter, or a list of splits."
         )
     return splits
+
+
+def _leave_p_out(p: int, n_samples: int, count: int, params: Mapping[str, Any]) -> Splits:
+    """List the test sets alone. The splitter would make each training set too."""
+    Limit.SPLIT_ROWS.check(count * p)
+    if params.get("groups") is not None:
+        warn("The groups parameter is ignored by LeavePOut")
+    rows = np.fromiter(chain.from_iterable(combinations(range(n_samples), p)), np.int32, count * p)
+    return Splits.leaving_out(Ragged(rows, np.arange(count + 1) * p), n_samples)
 
 
 def _check_one_label_each(groups: Any) -> None:

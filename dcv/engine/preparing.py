@@ -9,13 +9,16 @@ from typing import Any
 from sklearn.utils import check_random_state
 
 from dcv.core.dataset import Dataset, Target
+from dcv.core.limits import Limit, check_search
 from dcv.core.model import Model, Params, task_of
 from dcv.core.options import RunOptions
 from dcv.core.splits import Splits
 from dcv.core.splitting import choose_splitter, is_unseeded, make_splits, seeded
 from dcv.engine.caching import store_of
-from dcv.engine.inner_groups import with_groups
-from dcv.fitting.cloning import SeededCloner
+from dcv.engine.leaks import warn_of_split_groups, warn_of_validation_rows
+from dcv.fitting.batch import inside_fit
+from dcv.fitting.cloning import SeededCloner, walk
+from dcv.fitting.inner_splits import InnerSplits
 from dcv.fitting.workload import Extract, Workload
 from dcv.scoring.metric import Metric
 from dcv.store.draws import Draws
@@ -33,7 +36,8 @@ def make_model(
     name: str, estimator: Any, params: Mapping[str, Any], methods: Iterable[str], data: Dataset
 ) -> Model:
     """Return a model whose fits get ``params``, and the groups if it splits by them."""
-    fit_params = Params.of(with_groups(params, estimator, data.groups), data.n_samples)
+    inner = InnerSplits(estimator, data.groups is not None, params)
+    fit_params = Params.of({**inner.params(data.groups), **params}, data.n_samples)
     return Model(name, estimator, fit_params, tuple(dict.fromkeys(methods)))
 
 
@@ -56,6 +60,9 @@ def prepare(
     would take it to mean for that one. ``split_params`` go to the splitter's ``split``, in place of
     the data's groups. ``also_seeded`` are other estimators that will use the seed.
     """
+    Limit.CANDIDATES.check(len(models))
+    for _, part in walk([model.estimator for model in models]):
+        check_search(part)
     if drop_in_for is None:
         splitter = choose_splitter(cv, data, group_aware=True)
     else:
@@ -63,6 +70,10 @@ def prepare(
         splitter = choose_splitter(cv, as_given, group_aware=False)
     randomness = _Randomness(data, options, random_state)
     splits = randomness.splits(splitter, split_params)
+    Limit.FITS.check(len(models) * len(splits))
+    if not inside_fit.get():  # or else the outer call has warned
+        warn_of_split_groups(models, data)
+        warn_of_validation_rows(models, data)
     seed = randomness.seed([*(model.estimator for model in models), *also_seeded])
     return Setup(Workload(data, list(models), seed, metrics, extract), splitter, splits)
 

@@ -244,7 +244,7 @@ class _BoosterPipeline:
         if own.get("group") is not None:
             own["group"] = np.repeat(np.arange(len(own["group"])), own["group"])
         self._inner = InnerSplits(estimator, groups is not None, params)
-        self._params = Params.of(dict.fromkeys(self._inner.arguments, groups) | params, len(y))
+        self._params = Params.of(self._inner.params(groups) | params, len(y))
         self._own = Params.of(own, len(y))
         self._rows = Rows(X, y, self._own.per_row)
         self.queries = next((dense(own[n]) for n in _QUERIES if own.get(n) is not None), None)

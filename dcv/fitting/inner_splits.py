@@ -11,10 +11,11 @@ A part is reached in the first of three ways that applies:
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from numbers import Integral
 from typing import Any, ClassVar
 
 from sklearn import config_context, get_config
-from sklearn.model_selection import BaseCrossValidator
+from sklearn.model_selection import BaseCrossValidator, PredefinedSplit
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -23,7 +24,7 @@ from sklearn.utils.validation import has_fit_parameter
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
 from dcv.core.rows import count_rows
-from dcv.core.splitting import needs_groups, takes_groups
+from dcv.core.splitting import is_loo, needs_groups, takes_groups
 from dcv.fitting.cloning import Path, follow, walk
 
 # These fit each of their parts on all the rows that they are given, in the same order.
@@ -77,6 +78,8 @@ class InnerSplits:
         The parts whose ``cv`` is replaced by an ``InnerCV``.
     unreached : list of (holder, part)
         The parts that the groups do not reach, each with the estimator that is in the way.
+    blind : list of parts
+        The parts whose ``cv`` takes no groups, and so cuts through them.
     """
 
     def __init__(self, estimator: Any, has_groups: bool, given: Iterable[str] = ()) -> None:
@@ -86,11 +89,14 @@ class InnerSplits:
         self.arguments: list[str] = []
         self.bound: list[Path] = []
         self.unreached: list[tuple[Any, Any]] = []
+        self.blind: list[Any] = []
         if not has_groups:
             return
         for path, part in walk(estimator):
             if _wants_groups(part):
                 self._reach(path, part)
+            if _ignores_groups(part):
+                self.blind.append(part)
         is_routing = get_config()["enable_metadata_routing"]
         would_fail = any(needs_groups(cv_of(part)) for _, part in self.unreached)
         # Routing changes how other arguments are named and passed, so it is not forced on them.
@@ -100,6 +106,10 @@ class InnerSplits:
     @classmethod
     def of(cls, model: Model, data: Dataset) -> "InnerSplits":
         return cls(model.estimator, data.groups is not None, model.params.names)
+
+    def params(self, groups: Any) -> dict[str, Any]:
+        """Return the arguments of ``fit`` that carry these groups."""
+        return dict.fromkeys(self.arguments, groups)
 
     def bind(self, estimator: Any, groups: Any) -> Any:
         """Give an unfitted copy of the estimator the groups of the rows that it will fit."""
@@ -151,8 +161,24 @@ def cv_of(part: Any) -> Any:
     return getattr(part, "cv", None) if hasattr(part, "get_params") else None
 
 
+def wants_groups(estimator: Any) -> bool:
+    """Tell whether any part of an estimator would split by group, if it were given groups."""
+    return any(_wants_groups(part) for _, part in walk(estimator))
+
+
 def _wants_groups(part: Any) -> bool:
-    return bool(getattr(part, "_splits_by_group", False)) or takes_groups(cv_of(part))
+    cv = cv_of(part)
+    return bool(getattr(part, "_splits_by_group", False)) or takes_groups(cv) or is_loo(cv)
+
+
+def _ignores_groups(part: Any) -> bool:
+    cv = cv_of(part)
+    if hasattr(cv, "get_n_splits"):
+        return not takes_groups(cv) and not isinstance(cv, PredefinedSplit)
+    if not hasattr(part, "cv") or getattr(part, "_folds_follow_groups", False):
+        return False
+    # To a chain, None means no splits. To the others it means the default ones.
+    return isinstance(cv, Integral) or (cv is None and not type(part).__name__.endswith("Chain"))
 
 
 def _fit_takes_groups(part: Any) -> bool:

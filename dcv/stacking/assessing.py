@@ -134,7 +134,7 @@ class _Assessment:
 
     def _add_split(self, record: Record, train: OofTable, test: OofTable, number: int) -> None:
         started, target = perf_counter(), self.contents.target
-        truth = MetaTarget(target, train.samples, self.contents.score_weights)
+        truth = MetaTarget(target, train.samples, self.contents.score_weights, self.contents.groups)
         meta = self.spec.fit(self.columns, train.responses, truth, self.X)
         rows = take_rows(self.X, test.samples) if meta.passthrough else None
         methods = [method for method in RESPONSE_METHODS if hasattr(meta.estimator, method)]

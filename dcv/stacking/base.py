@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn import get_config
 from sklearn.base import (
     BaseEstimator,
@@ -13,6 +15,7 @@ from sklearn.base import (
     is_classifier,
     is_regressor,
 )
+from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.utils import Bunch, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
@@ -23,10 +26,13 @@ from dcv.core.dataset import Dataset
 from dcv.core.errors import check_choice
 from dcv.core.model import Params
 from dcv.core.options import RunOptionsMixin
-from dcv.core.rows import own_copy
+from dcv.core.rows import dense, own_copy
+from dcv.core.splitting import is_loo, takes_groups
 from dcv.engine.preparing import make_model
+from dcv.fitting.batch import inside_fit
+from dcv.fitting.inner_splits import wants_groups
 from dcv.stacking.features import choose_method
-from dcv.stacking.meta import MetaModel, MetaModelSpec, default_estimator, explain_refused_weights
+from dcv.stacking.meta import MetaModel, MetaModelSpec, check_takes_weights, default_estimator
 from dcv.stacking.training import Trained, Training
 from dcv.stacking.weights import Weighting
 
@@ -126,11 +132,9 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         training = self._training(data, members, spec, fit_params)
         if isinstance(self.cv, str) and self.cv == "prefit":
             return self._adopt(training.on_prefit(X), data)
-        try:
-            return self._adopt(training.on_folds(self.cv, options), data)
-        except TypeError as error:
-            explain_refused_weights(error, " or ".join(members))
-            raise
+        for model in training.models:
+            check_takes_weights(model.name, model.estimator, model.params.names)
+        return self._adopt(training.on_folds(self._inner_cv(data), options), data)
 
     def transform(self, X: Any) -> Any:
         """What the meta-model reads for these rows."""
@@ -180,10 +184,34 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         router = MetadataRouter(owner=self)
         for name, member in self._members().items():
             router.add(**{name: member}, method_mapping=_calling("fit", "fit"))
-        if hasattr(self.cv, "get_n_splits"):
-            router.add(cv=self.cv, method_mapping=_calling("fit", "split"))
+        # A number of folds and "loo" ask for the groups, as GroupKFold does.
+        splitter = GroupKFold() if self._folds_follow_groups else self.cv
+        if hasattr(splitter, "get_n_splits"):
+            router.add(cv=splitter, method_mapping=_calling("fit", "split"))
         final = getattr(self, "final_estimator_", self.final_estimator)
         return router.add(final_estimator_=final, method_mapping=_calling("predict", "predict"))
+
+    @property
+    def _folds_follow_groups(self) -> bool:
+        return self.cv is None or isinstance(self.cv, Integral) or is_loo(self.cv)
+
+    @property
+    def _splits_by_group(self) -> bool:
+        """Tell an outer loop whether to pass in the groups of its training rows."""
+        parts = [*self._members().values(), self.final_estimator]
+        return self._folds_follow_groups or takes_groups(self.cv) or wants_groups(parts)
+
+    def _inner_cv(self, data: Dataset) -> Any:
+        """Return ``cv``, with fewer folds if an outer loop has left too few groups for them."""
+        folds = 5 if self.cv is None else self.cv
+        if data.groups is None or not (inside_fit.get() and isinstance(folds, Integral)):
+            return self.cv
+        n_groups = len(pd.unique(dense(data.groups).ravel()))
+        if n_groups == 1:
+            return list(
+                check_cv(folds, data.y, classifier=is_classifier(self)).split(data.X, data.y)
+            )
+        return min(int(folds), n_groups)
 
     def _final_estimator(self) -> Any:
         given = self.final_estimator

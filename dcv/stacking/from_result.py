@@ -126,5 +126,5 @@ def _meta_model(
 ) -> MetaModel:
     spec.warn_of_leak(contents.splits)
     table = OofTable.of(contents.records, columns).for_training()
-    truth = MetaTarget(contents.target, table.samples, contents.score_weights)
+    truth = MetaTarget(contents.target, table.samples, contents.score_weights, contents.groups)
     return spec.fit(columns, table.responses, truth, X)

@@ -1,6 +1,6 @@
 """Fitting a meta-model on base models' responses, and feeding it afterwards."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,10 +11,11 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from dcv.core.arrays import Array
 from dcv.core.errors import warn
-from dcv.core.model import Params
+from dcv.core.model import Params, fit_accepts
 from dcv.core.rows import take_rows
 from dcv.core.splits import Splits
 from dcv.fitting.cloning import SeededCloner
+from dcv.fitting.inner_splits import InnerSplits
 from dcv.fitting.labels import accepting_labels
 from dcv.stacking.features import Column, beside, column_names
 from dcv.stacking.weights import MetaTarget, WeightedMean, Weighting
@@ -114,15 +115,17 @@ class MetaModelSpec:
 
     def _fitted(self, features: Any, truth: MetaTarget) -> Any:
         y = truth.target.values[truth.samples]
-        estimator = accepting_labels(SeededCloner(self.estimator).fresh(self.seed, -1), y)
         params = self.params.for_rows(truth.samples)
         if truth.sample_weight is not None:
             params["sample_weight"] = truth.shares
+        check_takes_weights(type(self.estimator).__name__, self.estimator, params)
+        groups = take_rows(truth.groups, truth.samples)
+        inner = InnerSplits(self.estimator, groups is not None, params)
+        fresh = inner.bind(SeededCloner(self.estimator).fresh(self.seed, -1), groups)
+        estimator = accepting_labels(fresh, y)
         try:
-            estimator.fit(features, y, **params)
-        except TypeError as error:
-            explain_refused_weights(error, estimator)
-            raise
+            with inner.routing():
+                estimator.fit(features, y, **inner.params(groups) | params)
         except ValueError as error:
             if self.passthrough:
                 error.add_note(
@@ -131,6 +134,7 @@ class MetaModelSpec:
                     "such as a pipeline that encodes and imputes, or leave passthrough off."
                 )
             raise
+        inner.unbind(fresh)
         return estimator
 
 
@@ -139,10 +143,10 @@ def default_estimator(is_classifier: bool) -> Any:
     return LogisticRegression() if is_classifier else RidgeCV()
 
 
-def explain_refused_weights(error: TypeError, estimator: Any) -> None:
-    if "unexpected keyword argument 'sample_weight'" in str(error):
-        name = estimator if isinstance(estimator, str) else type(estimator).__name__
-        raise TypeError(f"Underlying estimator {name} does not support sample weights.") from error
+def check_takes_weights(name: str, estimator: Any, arguments: Container[str]) -> None:
+    """Raise a TypeError if ``arguments`` has sample weights and the estimator's fit takes none."""
+    if "sample_weight" in arguments and not fit_accepts(estimator, "sample_weight"):
+        raise TypeError(f"Underlying estimator {name} does not support sample weights.")
 
 
 def _blocks(columns: Sequence[Column], responses: Mapping[str, Any], is_mean: bool) -> list[Array]:

@@ -70,7 +70,7 @@ class Training:
         ]
 
     def _meta_model(self, spec: MetaModelSpec, table: OofTable) -> MetaModel:
-        truth = MetaTarget(self.data.target, table.samples, self.sample_weight)
+        truth = MetaTarget(self.data.target, table.samples, self.sample_weight, self.data.groups)
         return spec.fit(self._columns, table.responses, truth, self.data.X)
 
     def _on_codes(self, model: Model) -> Model:

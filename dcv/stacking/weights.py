@@ -25,7 +25,8 @@ class MetaTarget:
     target: Target
     samples: IntArray
     sample_weight: FloatArray | None = None
-    """Like the target, it has an entry for every sample of the data."""
+    """Like the target and the groups, it has an entry for every sample of the data."""
+    groups: Any = None
 
     @property
     def classes(self) -> list[Array] | None:

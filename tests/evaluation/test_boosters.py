@@ -4,14 +4,17 @@ import pickle
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor, Pool
 from imblearn.over_sampling import RandomOverSampler
 from imblearn.pipeline import make_pipeline as make_resampling_pipeline
 from lightgbm import LGBMClassifier, LGBMRanker, LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.datasets import make_classification
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
@@ -202,3 +205,35 @@ def test_a_booster_that_would_take_every_core_keeps_to_the_budget(booster, name,
     assert fresh[0].get_params()[name] == in_fit
     cloner.release(fresh.fit(X, CODES))
     assert fresh[0].get_params().get(name) == booster.get_params().get(name)
+
+
+class Validating(DummyClassifier):
+    def fit(self, X, y, **validation):
+        return super().fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"eval_set": [(X, CODES)]},
+        {"eval_set": (2 * X, list(CODES))},
+        {"eval_set": [(X + 1, 1 - CODES), (pd.DataFrame(X[VAL]), CODES[VAL])]},
+        {"eval_set": Pool(X, CODES)},
+        {"eval_X": (X[VAL],), "eval_y": (CODES[VAL],)},
+        {"X_val": X, "y_val": CODES},
+    ],
+)
+def test_validation_on_rows_of_the_data_draws_one_warning(params):
+    named = {f"validating__{name}": value for name, value in params.items()}
+    with pytest.warns(UserWarning, match="holds rows of X.*EarlyStopping") as caught:
+        dcv.evaluate([make_pipeline(Validating())] * 2, X, CODES, params=named, n_jobs=1)
+    assert sum("holds rows" in str(each.message) for each in caught) == 1
+    with pytest.warns(UserWarning, match="holds rows of X"):
+        dcv.GridSearchCV(Validating(), {}, cv=2).fit(X, CODES, **params)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("features", [X, X > 0, csr_array(X), pd.DataFrame(X).astype(str)])
+def test_validation_rows_of_their_own_draw_none(features):
+    params = {"eval_set": [(features[200:], CODES[200:])]}
+    dcv.cross_val_score(Validating(), features[:200], CODES[:200], params=params)

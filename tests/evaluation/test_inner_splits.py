@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn import config_context
+from sklearn import clone, config_context
 from sklearn import linear_model as lm
 from sklearn import model_selection as ms
 from sklearn.calibration import CalibratedClassifierCV
@@ -11,6 +11,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import StackingRegressor, VotingRegressor
 from sklearn.feature_selection import RFECV, SelectFromModel, SequentialFeatureSelector
 from sklearn.multioutput import RegressorChain
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -39,11 +40,11 @@ HAVE_A_CV = {
 }
 
 
-def by_hand(build, X, y):
+def by_hand(build, X, y, inner=None):
     predicted = np.empty(y.shape)
     for train, test in ms.GroupKFold(2).split(X, y, GROUPS):
-        inner = list(ms.GroupKFold(2).split(X[train], groups=GROUPS[train]))
-        predicted[test] = build(inner).fit(X[train], y[train]).predict(X[test])
+        splits = list((inner or ms.GroupKFold(2)).split(X[train], groups=GROUPS[train]))
+        predicted[test] = build(splits).fit(X[train], y[train]).predict(X[test])
     return predicted
 
 
@@ -93,3 +94,80 @@ def test_a_returned_model_has_its_own_splitter(X, y_real):
     )["estimator"][0]
     assert type(fitted.cv) is ms.GroupShuffleSplit
     assert fitted.cv.random_state is None
+
+
+SUBJECTS = np.repeat(np.arange(20), 6)
+IDENTITY = SUBJECTS[:, None] + np.random.default_rng(0).normal(0, 0.01, (120, 1))
+DIAGNOSIS = np.random.default_rng(0).permutation(np.arange(20) % 2)[SUBJECTS]
+NEAREST = KNeighborsClassifier(1)
+ENTRY_POINTS = {
+    "score": lambda cv, **kw: dcv.cross_val_score(NEAREST, IDENTITY, DIAGNOSIS, cv=cv, **kw),
+    "predict": lambda cv, **kw: dcv.cross_val_predict(NEAREST, IDENTITY, DIAGNOSIS, cv=cv, **kw),
+    "permutation": lambda cv, **kw: dcv.permutation_test_score(
+        NEAREST, IDENTITY, DIAGNOSIS, cv=cv, n_permutations=1, permute="groups", **kw
+    )[0],
+    "learning": lambda cv, **kw: dcv.learning_curve(
+        NEAREST, IDENTITY, DIAGNOSIS, cv=cv, train_sizes=[1.0], **kw
+    )[2],
+    "search": lambda cv, params=None, **kw: (
+        (
+            dcv.GridSearchCV(NEAREST, {"p": [2]}, cv=cv).fit(IDENTITY, DIAGNOSIS, **params or kw)
+        ).best_score_
+    ),
+    "stack": lambda cv, params=None, **kw: (
+        (
+            dcv.StackingClassifier([("a", NEAREST)], cv=cv).fit(IDENTITY, DIAGNOSIS, **params or kw)
+        ).final_estimator_.coef_
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Under leave-one-out")
+@pytest.mark.parametrize("name", ENTRY_POINTS)
+def test_loo_leaves_out_a_group_at_every_entry_point(name):
+    expected = ENTRY_POINTS[name](ms.LeaveOneGroupOut(), groups=SUBJECTS)
+    assert_allclose(ENTRY_POINTS[name]("loo", groups=SUBJECTS), expected)
+    with config_context(enable_metadata_routing=True):
+        assert_allclose(ENTRY_POINTS[name]("loo", params={"groups": SUBJECTS}), expected)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize(
+    ("build", "cv"),
+    [
+        (lambda cv: dcv.GridSearchCV(lm.Lasso(), {"alpha": ALPHAS}, cv=cv), "loo"),
+        (lambda cv: dcv.StackingRegressor([("a", lm.Ridge())], cv=cv), "loo"),
+        (lambda cv: make_pipeline(dcv.StackingRegressor([("a", lm.Ridge())], cv=cv)), None),
+    ],
+)
+def test_dcvs_own_estimators_split_by_group_inside(build, cv, routing, X, y_real):
+    expected = by_hand(build, X, y_real, inner=ms.LeaveOneGroupOut())
+    with config_context(enable_metadata_routing=routing):
+        assert_allclose(evaluate(build(cv), X, y_real).oof(), expected)
+
+
+def test_a_meta_model_gets_the_groups(X, y_real):
+    result = evaluate([lm.Ridge(), lm.Lasso()], X, y_real)
+    expected = lasso(list(ms.GroupKFold(3).split(X, groups=GROUPS)))
+    expected.fit(np.c_[result.oof("ridge"), result.oof("lasso")], y_real)
+    stack = dcv.stack(result, lasso(ms.GroupKFold(3)))
+    assert_allclose(stack.final_estimator_.mse_path_, expected.mse_path_)
+    assert_allclose(clone(stack).fit(X, y_real, groups=GROUPS).predict(X), stack.predict(X))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ms.GridSearchCV(lm.Ridge(), {"alpha": [1]}, cv=3),
+        dcv.GridSearchCV(lm.RidgeCV(), {"fit_intercept": [True]}, cv=ms.GroupKFold(2)),
+        dcv.RandomizedSearchCV(lm.Ridge(), {"alpha": [1]}, n_iter=1),
+        make_pipeline(StandardScaler(), lasso(ms.KFold(2))),
+    ],
+)
+def test_a_cv_that_ignores_the_groups_draws_one_warning(model, X, y_real):
+    with pytest.warns(UserWarning, match="ignores the groups.*GroupKFold") as caught:
+        evaluate([model, model], X, y_real)
+    assert len(caught) == 1
+    with pytest.warns(UserWarning, match="ignores the groups"):
+        dcv.cross_val_score(model, X, y_real, groups=GROUPS, cv=ms.GroupKFold(2))
