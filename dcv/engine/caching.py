@@ -9,6 +9,7 @@ from sklearn import config_context
 
 from dcv.core.arrays import BoolArray
 from dcv.core.errors import warn
+from dcv.core.notes import Note
 from dcv.core.options import RunOptions, StorePath
 from dcv.core.outcome import Outcome
 from dcv.fitting.batch import inside_fit
@@ -126,7 +127,7 @@ class RunCache:
                 self._has_warned = True
                 _warn_of_trouble(self._writer.trouble)
 
-    def finish(self, notes: dict[int, str]) -> dict[int, str]:
+    def finish(self, notes: dict[int, Note]) -> dict[int, Note]:
         """Mark the run as complete so far. Return the notes on the models, with the store's own."""
         if self._writer is None or not self._is_unfinished:
             return notes

@@ -7,12 +7,14 @@ from sklearn.exceptions import FitFailedWarning
 
 from dcv.core.errors import counted, warn
 from dcv.core.model import Model
+from dcv.core.notes import Code, Note
 from dcv.core.outcome import Failure, Outcome
 from dcv.execution.progress import Progress
-from dcv.shortcuts.planner import is_near_miss
 
 _MOST_REMARKS = 8
 _MANY_SPLITS = 100
+# A change to the model or the call might give these a shortcut.
+_NEAR_MISSES = Code.NOT_COVERED, Code.UNSURE, Code.FAILED_AUDIT, Code.RAISED
 
 
 class EarlyNotices:
@@ -30,12 +32,12 @@ class EarlyNotices:
             message = first.message.partition("\n")[0]
             self._failures.setdefault(outcome.model, f"failed on split {first.split}: {message}")
 
-    def speak(self, notes: Mapping[int, str]) -> None:
+    def speak(self, notes: Mapping[int, Note]) -> None:
         if len(self._said) >= _MOST_REMARKS or not self._progress.has_long_to_go:
             return
         remarks = list(self._failures.items())
         if self.n_splits >= _MANY_SPLITS:
-            remarks += [(model, note) for model, note in notes.items() if is_near_miss(note)]
+            remarks += [(model, n.text) for model, n in notes.items() if n.has(*_NEAR_MISSES)]
         for model, remark in remarks:
             if remark not in self._said and len(self._said) < _MOST_REMARKS:
                 self._said.add(remark)

@@ -6,6 +6,7 @@ from uuid import uuid4
 
 from dcv.core.dataset import Target
 from dcv.core.errors import counted, warn
+from dcv.core.notes import Note
 from dcv.core.options import StorePath
 from dcv.evaluation.candidates import numbered
 from dcv.evaluation.evaluate import filled
@@ -62,7 +63,7 @@ def load(store: StorePath, run: int | str | None = None) -> Result:
 def _records(stored: StoredRun) -> dict[str, Record]:
     records = [Record(stored.splits) for _ in stored.models]
     for record, (_, note) in zip(records, stored.models, strict=True):
-        record.note = note
+        record.note = Note.stored(note)
     for outcome in stored.outcomes:
         records[outcome.model].add(outcome)
     return dict(zip(numbered([name for name, _ in stored.models]), records, strict=True))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.errors import counted
+from dcv.core.notes import Code
 from dcv.reporting import charts
 from dcv.reporting.blocks import PageBlock, TableColumn, Text, aside, caution, long_table, picture
 from dcv.reporting.charts.models import stacks
@@ -113,7 +114,7 @@ def _alerts(view: ResultView) -> list[PageBlock]:
         alerts.append(f"{counted(unscored, 'score')} could not be computed; see Failures below.")
     if waiting := sum(int(np.sum(~record.done)) for record in records) - failed:
         alerts.append(f"The run is unfinished: {waiting:,} of {n_fits} have not been made.")
-    if any("too many pairs" in contents.records[name].note for name in stacks(view)):
+    if any(contents.records[name].note.has(Code.MERGED_SPLITS) for name in stacks(view)):
         alerts.append(
             f"To assess the stack, the run's splits were merged into {len(contents.splits)} folds. "
             "Every figure on this page is from those, and can differ from the run's own."

@@ -7,6 +7,7 @@ import numpy as np
 
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray
 from dcv.core.dataset import Target
+from dcv.core.notes import Note
 from dcv.core.outcome import Failure, Outcome, Tally
 from dcv.core.splits import Splits
 from dcv.scoring.predictions import Predictions
@@ -34,9 +35,15 @@ class Record:
         self.fitted: dict[int, Any] = {}
         self.failures: list[Failure] = []
         self._is_begun = False
-        self.note = ""
+        self.note = Note()
         self.stack_weights: dict[int, Mapping[str, float]] | None = None
         """Only for an assessed stack: by split, its members' weights, if it has weights."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"note": self.note.text}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, note=Note.stored(state["note"]))
 
     @property
     def done(self) -> BoolArray:

@@ -8,12 +8,12 @@ import pandas as pd
 
 from dcv.core.arrays import Array
 from dcv.core.errors import warn
+from dcv.core.notes import Code
 from dcv.core.outcome import Origin
 from dcv.results.contents import ResultContents, pooled_score, split_scores
 from dcv.results.inference.layout import splits_run, warn_of_pooled_ranks
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
-from dcv.shortcuts.planner import pays_on_more_splits
 
 
 def scores_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd.DataFrame:
@@ -72,7 +72,8 @@ def pilot_table(contents: ResultContents) -> pd.DataFrame:
         {"sampled": len(contents.splits), "splits": contents.pilot_of}, model_index(contents)
     )
     # A shortcut does most of its work once, so its time grows far more slowly than the splits.
-    is_bound = [Origin.SHORTCUT in r.origins or pays_on_more_splits(r.note) for r in records]
+    too_small = Code.TOO_FEW_SPLITS, Code.NO_QUICKER
+    is_bound = [Origin.SHORTCUT in r.origins or r.note.has(*too_small) for r in records]
     return table.assign(core_hours=table["splits"] * seconds / 3600, upper_bound=is_bound)
 
 
@@ -121,5 +122,5 @@ def _work_of(record: Record) -> dict[str, Any]:
         **{origin.name.lower(): counts[origin] for origin in Origin},
         "failed": record.n_failed,
         "seconds": record.fit_seconds.sum() + record.score_seconds.sum(),
-        "note": record.note,
+        "note": record.note.text,
     }

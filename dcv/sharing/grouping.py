@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, StandardScaler
 
+from dcv.core.notes import Code, Note, Reason
 from dcv.fitting.job import Outputs, RoundPart, Strategy, needs_fitted_model
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import Workload
@@ -24,26 +25,28 @@ _numberings: WeakKeyDictionary[Workload, Numbering] = WeakKeyDictionary()
 
 def fitting_strategies(
     workload: Workload, round: RoundPart, models: Sequence[int], slots: int
-) -> list[tuple[Strategy, str]]:
+) -> list[tuple[Strategy, Note]]:
     """Methods that cover each of these models once, each with a note on what it shares."""
     if len(models) < 2:
-        return [(Refit(model), "") for model in models]
+        return [(Refit(model), Note()) for model in models]
     numbering = _numberings.setdefault(workload, Numbering(workload))
     chains = [numbering.chain(model) for model in models]
     needs = {model: _need(workload, model, round.outputs) for model in models}
     missed = {
-        chain.model: f"no shared fit across {parameter}: it cannot serve {needs[chain.model]}"
+        chain.model: Reason(
+            Code.NO_SHARED_FIT, f"{parameter}: it cannot serve {needs[chain.model]}"
+        )
         for parameter, kin in _grids(workload, [chain for chain in chains if needs[chain.model]])
         for chain in kin
     }
     chains = [chain.without_families() if needs[chain.model] else chain for chain in chains]
     trees = grouped(chains, lambda chain: (chain.links[0].kin, needs[chain.model]))
-    strategies: list[tuple[Strategy, str]] = []
+    strategies: list[tuple[Strategy, Note]] = []
     for piece in _spread(workload, [sorted(tree) for tree in trees], slots, len(round.splits)):
         first = piece[0].model
         strategy = Together(tuple(piece), bool(needs[first])) if len(piece) > 1 else Refit(first)
         notes = [*_shared_by(workload, piece), *(missed.get(chain.model) for chain in piece)]
-        strategies.append((strategy, "; ".join(filter(None, dict.fromkeys(notes)))))
+        strategies.append((strategy, Note.of(filter(None, notes))))
     return strategies
 
 
@@ -99,8 +102,8 @@ def _grids(workload: Workload, chains: list[Chain]) -> Iterator[tuple[str, list[
             yield FAMILIES[type(step)].parameter, [chain for chain, _ in kin]
 
 
-def _shared_by(workload: Workload, chains: list[Chain]) -> Iterator[str]:
+def _shared_by(workload: Workload, chains: list[Chain]) -> Iterator[Reason]:
     if len({chain.links[0] for chain in chains}) < len(chains):
-        yield "shared pipeline steps"
+        yield Reason(Code.SHARED_STEPS)
     for parameter, _ in _grids(workload, chains):
-        yield f"shared fit across {parameter}"
+        yield Reason(Code.SHARED_FIT, parameter)

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from dcv.core.dataset import Dataset
 from dcv.core.model import task_of
+from dcv.core.notes import Reason
 from dcv.core.splits import Splits
 from dcv.fitting.job import Outputs, needs_fitted_model
 from dcv.fitting.workload import Workload
@@ -38,7 +39,7 @@ class Group:
 
 def gather(
     workload: Workload, models: Sequence[int], outputs: Outputs
-) -> tuple[list[Group], dict[int, str]]:
+) -> tuple[list[Group], dict[int, Reason]]:
     """The groups, and for each of the other models why it has no shortcut."""
     alike: dict[Hashable, dict[int, Recipe]] = {}
     reasons = {}
@@ -49,8 +50,8 @@ def gather(
             if wanted := needs_fitted_model(workload, model, outputs):
                 raise NoShortcut(f"it cannot serve {wanted}")
             alike.setdefault(recipe.key, {})[model] = recipe
-        except NoShortcut as reason:
-            reasons[model] = str(reason)
+        except NoShortcut as refusal:
+            reasons[model] = refusal.reason
     return [_group(recipes) for recipes in alike.values()], reasons
 
 

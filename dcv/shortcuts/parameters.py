@@ -7,12 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from dcv.core.notes import Code, Reason
+
 Check = Callable[[Any], bool]
 Understood = Mapping[str, Check]
 
 
 class NoShortcut(Exception):
     """Says, in words for ``result.work``, why a model must be refitted."""
+
+    def __init__(self, detail: str = "", code: Code = Code.NOT_COVERED) -> None:
+        super().__init__(detail)
+        self.reason = Reason(code, detail)
 
 
 def anything(value: Any) -> bool:

@@ -7,6 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from dcv.core.errors import warn
+from dcv.core.notes import Code, Note, Reason
 from dcv.core.options import ShortcutLevel
 from dcv.core.outcome import Outcome
 from dcv.fitting.job import Job, JobResult, RoundPart
@@ -18,30 +19,13 @@ from dcv.shortcuts.converged import ConvergedRefit
 from dcv.shortcuts.costs import FEWEST_SPLITS, Cost
 from dcv.shortcuts.custody import Custody
 from dcv.shortcuts.groups import Group, gather
-from dcv.shortcuts.hint import SOLVER_LEVEL, SolverHint
+from dcv.shortcuts.hint import SolverHint
 from dcv.shortcuts.method import Refusal, Shortcut
 from dcv.shortcuts.parameters import NoShortcut
-from dcv.shortcuts.recipe import NONE_KNOWN, family_of
 
 # About what starting a local cluster takes; and how much brief work adds up to a long run.
 _BRIEF_SECONDS = 3.0
 _BRIEF_SECONDS_IN_ALL = 10.0
-
-_TOO_FEW_SPLITS = "too few splits to gain from one"
-_NO_QUICKER = "refitting is about as quick"
-
-
-def pays_on_more_splits(note: str) -> bool:
-    """Whether the model has a shortcut that the run was too small for."""
-    return note.endswith((_TOO_FEW_SPLITS, _NO_QUICKER))
-
-
-def is_near_miss(note: str) -> bool:
-    """Whether a change to the model or the call would give it a shortcut."""
-    is_hinted = SOLVER_LEVEL in note
-    return "no shortcut" in note and not (
-        NONE_KNOWN in note or is_hinted or pays_on_more_splits(note)
-    )
 
 
 @dataclass(eq=False)
@@ -63,7 +47,7 @@ class Planner:
         self._attempts: dict[tuple[int, ...], _Attempt] = {}
         self._hint = SolverHint(slots)
         self._brief_seconds = 0.0
-        self.notes: dict[int, str] = {}
+        self.notes: dict[int, Note] = {}
         """For each model: which shortcut it took, or why none."""
 
     def jobs(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job]:
@@ -71,16 +55,13 @@ class Planner:
         if self._level == "off":
             yield from (Job(Refit(model), round) for model in models)
             return
-        if len(round.splits) < FEWEST_SPLITS and round.target_order is None:
-            reasons = {model: self._why_not_on_few_splits(model) for model in models}
-        else:
-            groups, refused = self._gather(tuple(models), round.outputs)
-            reasons = dict(refused)
-            for group in groups:
-                try:
-                    yield self._shortcut(group, round)
-                except NoShortcut as reason:
-                    reasons |= dict.fromkeys(group.models, str(reason))
+        groups, refused = self._gather(tuple(models), round.outputs)
+        reasons = dict(refused)
+        for group in groups:
+            try:
+                yield self._shortcut(group, round)
+            except NoShortcut as refusal:
+                reasons |= dict.fromkeys(group.models, refusal.reason)
         yield from self._refits(round, dict(sorted(reasons.items())))
 
     def receive(self, done: JobResult) -> Iterator[Outcome | Job]:
@@ -103,41 +84,39 @@ class Planner:
         for part in attempt.custody.release():
             yield from self._keep(attempt, part) if objection is None else self._redo(attempt, part)
 
-    def _why_not_on_few_splits(self, model: int) -> str:
-        try:
-            family_of(self._workload.models[model])
-        except NoShortcut as reason:
-            return str(reason)
-        return _TOO_FEW_SPLITS
-
     def _shortcut(self, group: Group, round: RoundPart) -> Job:
-        cost, n_splits = group.cost(self._workload.data, round.splits), len(round.splits)
-        if round.target_order is None:
-            pays = cost.pays(n_splits, len(group.models), self._slots)
-        else:
+        n_splits, is_permuted = len(round.splits), round.target_order is not None
+        needs_level = group.recipe.family.converged is not None and self._level != "solver"
+        no_gain = NoShortcut("solver", Code.NO_GAIN_AT_LEVEL) if needs_level else None
+        if n_splits < FEWEST_SPLITS and not is_permuted:
+            raise no_gain or NoShortcut(code=Code.TOO_FEW_SPLITS)
+        cost = group.cost(self._workload.data, round.splits)
+        if is_permuted:
             pays = cost.pays_when_permuted(n_splits, len(group.models))
+        else:
+            pays = cost.pays(n_splits, len(group.models), self._slots)
         if not pays:
-            raise NoShortcut(_NO_QUICKER)
-        if group.recipe.family.converged is not None and self._level != "solver":
+            raise no_gain or NoShortcut(code=Code.NO_QUICKER)
+        if needs_level:
             self._hint.expect(group.models, n_splits)
-            raise NoShortcut(f"{SOLVER_LEVEL} has one")
+            raise NoShortcut("solver", Code.NEEDS_LEVEL)
         attempt = self._attempts.setdefault(group.models, _Attempt(group, cost))
         if attempt.custody.objection is not None:
-            raise NoShortcut(_reason(attempt.custody.objection))
+            reason = _reason(attempt.custody.objection)
+            raise NoShortcut(reason.detail, reason.code)
         is_brief = cost.refit < _BRIEF_SECONDS and self._is_brief(cost.seconds(n_splits))
         job = Job(Shortcut(group.models, cost.chunk_size), round, is_brief)
         attempt.custody.expect(job)
         return job
 
-    def _refits(self, round: RoundPart, reasons: dict[int, str]) -> Iterator[Job]:
+    def _refits(self, round: RoundPart, reasons: dict[int, Reason]) -> Iterator[Job]:
         is_tested = len(round.splits.tests.values) > 0
         for strategy, shared in fitting_strategies(
             self._workload, round, list(reasons), self._slots
         ):
             for model in strategy.models:
                 if is_tested or model not in self.notes:
-                    parts = shared, f"no shortcut: {reasons[model]}"
-                    self.notes[model] = "; ".join(filter(None, parts))
+                    self.notes[model] = shared + Note.of([reasons[model]])
             yield Job(strategy, round)
 
     def _keep(self, attempt: _Attempt, part: JobResult) -> Iterator[Outcome | Job]:
@@ -149,7 +128,8 @@ class Planner:
             if answered:
                 attempt.answered.add(model)
             is_used = model in attempt.answered
-            self.notes[model] = family.name if is_used else "no shortcut: unsure of every split"
+            reason = Reason(Code.METHOD, family.name) if is_used else Reason(Code.UNSURE)
+            self.notes[model] = Note.of([reason])
             if sum(map(len, answered)) < len(numbers):
                 rest = np.setdiff1d(numbers, np.concatenate([numbers[:0], *answered]))
                 round = replace(part.job.round, splits=part.job.splits.numbered(rest))
@@ -175,7 +155,7 @@ class Planner:
         )
 
 
-def _reason(objection: Refusal | Verdict) -> str:
+def _reason(objection: Refusal | Verdict) -> Reason:
     if isinstance(objection, Refusal):
-        return objection.reason
-    return f"it failed its audit ({objection.mismatch})"
+        return Reason(Code.NOT_COVERED, objection.reason)
+    return Reason(Code.FAILED_AUDIT, str(objection.mismatch))

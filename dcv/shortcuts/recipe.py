@@ -16,6 +16,7 @@ from sklearn.preprocessing import (
 )
 
 from dcv.core.model import Model, final_step
+from dcv.core.notes import Code
 from dcv.fitting.workload import Workload
 from dcv.sharing.identity import Same, key_of
 from dcv.shortcuts.families import FAMILY_OF
@@ -69,13 +70,10 @@ _PIPELINE: Understood = {
 }
 
 
-NONE_KNOWN = "none is known"
-
-
 def family_of(model: Model) -> Family:
     kind = type(final_step(model.estimator))
     if kind not in FAMILY_OF:
-        raise NoShortcut(f"{NONE_KNOWN} for {kind.__name__}")
+        raise NoShortcut(kind.__name__, Code.NO_FAMILY)
     return FAMILY_OF[kind]
 
 

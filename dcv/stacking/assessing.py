@@ -9,6 +9,7 @@ import numpy as np
 
 from dcv.core.errors import counted, warn
 from dcv.core.model import RESPONSE_METHODS, Model
+from dcv.core.notes import Code, Note, Reason
 from dcv.core.options import RunKeywords, RunOptions
 from dcv.core.outcome import Failure, Outcome
 from dcv.core.rows import take_rows
@@ -57,19 +58,19 @@ def assess_stack(
     inputs, members = inputs_of(contents, columns)
     _check_assessable(contents, inputs)
     inputs = replace(inputs, options=inputs.options.updated(**run_options))
-    contents, folds, remark = replace(contents, inputs=inputs), fewer_folds(contents), ""
+    contents, folds, reasons = replace(contents, inputs=inputs), fewer_folds(contents), []
     workload = inputs.for_further_fits() if folds is None else inputs.workload
     with Run(workload, inputs.options) as run:
         if folds is not None:
             n_splits = len(contents.splits)
-            remark = f"on {len(folds)} folds, since {n_splits:,} splits have too many pairs"
-            warn(f"The stack and its base models are assessed {remark}.")
+            reasons = [Reason(Code.MERGED_SPLITS, f"{len(folds)} folds, since {n_splits:,}")]
+            warn(f"The stack and its base models are assessed {reasons[0]}.")
             contents = contents_of(fill(run, replace(contents, splits=folds), "record"))
         nesting = nest(contents)
         inner = _inner_records(run, _as_members(members, columns, inputs.options), nesting)
     record = _Assessment(contents, spec, columns, inputs.workload.data.X).record(nesting, inner)
-    record.note = f"{nesting.description}: {counted(len(nesting.inner), 'further fit')} per model"
-    record.note += remark and f"; {remark}"
+    method = f"{nesting.description}: {counted(len(nesting.inner), 'further fit')} per model"
+    record.note = Note.of([Reason(Code.METHOD, method), *reasons])
     warn_failures(
         [(STACK, f) for f in record.failures], len(contents.splits), "See result.failures."
     )

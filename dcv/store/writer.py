@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from dcv.core.arrays import FloatArray
+from dcv.core.notes import Code, Note, Reason
 from dcv.core.outcome import Outcome, merge_outcomes
 from dcv.core.rows import dense, index_of
 from dcv.core.splits import Splits
@@ -207,7 +208,7 @@ class Writer:
         if now >= min(self._affordable_at, since + _LONGEST_WAIT):
             self._commit()
 
-    def finish(self, notes: dict[int, str]) -> None:
+    def finish(self, notes: dict[int, Note]) -> None:
         """Save what is waiting, and mark the run as finished."""
         self._commit(notes, is_last=True)
 
@@ -228,7 +229,7 @@ class Writer:
             if (since := self._pending.since) and monotonic() >= since + _LONGEST_WAIT:
                 self.commit_if_due()
 
-    def _commit(self, notes: dict[int, str] | None = None, *, is_last: bool = False) -> None:
+    def _commit(self, notes: dict[int, Note] | None = None, *, is_last: bool = False) -> None:
         with self._lock:
             # Taken off first, so that an interrupt can lose them but never have them saved twice.
             started, pending, self._pending = monotonic(), self._pending, _Pending()
@@ -244,7 +245,7 @@ class Writer:
                     self.trouble = str(error)
             self._affordable_at = started + (monotonic() - started) / _SHARE_OF_TIME
 
-    def _write(self, pending: _Pending, notes: dict[int, str] | None) -> None:
+    def _write(self, pending: _Pending, notes: dict[int, Note] | None) -> None:
         database = self._database
         with database.writing():
             run = self._run or self._header.insert(database, self._started)
@@ -295,17 +296,16 @@ class Writer:
         row = {"run": run, "model": outcome.model, "outcome": id, "revision": revision}
         self._database.insert("entries", **row, **counts)
 
-    def _finish(self, run: int, notes: dict[int, str]) -> None:
+    def _finish(self, run: int, notes: dict[int, Note]) -> None:
         sql = "UPDATE models SET note = ? WHERE run = ? AND position = ?"
         for model, note in self.with_own(notes).items():
-            self._database.execute(sql, (note, run, model))
+            self._database.execute(sql, (note.text, run, model))
         self._database.execute("UPDATE runs SET finished = ? WHERE id = ?", (_now(), run))
 
-    def with_own(self, notes: dict[int, str]) -> dict[int, str]:
+    def with_own(self, notes: dict[int, Note]) -> dict[int, Note]:
         """The planner's notes, and after them the store's."""
-        own = {model: f"not reusable from the store: {why}" for model, why in self.notes.items()}
-        both = {model: (notes.get(model), own.get(model)) for model in notes | own}
-        return {model: "; ".join(filter(None, parts)) for model, parts in both.items()}
+        own = {m: Note.of([Reason(Code.NOT_REUSABLE, why)]) for m, why in self.notes.items()}
+        return {model: notes.get(model, Note()) + own.get(model, Note()) for model in notes | own}
 
 
 def _now() -> str:

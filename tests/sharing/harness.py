@@ -12,6 +12,7 @@ from sklearn.model_selection import KFold
 
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model, Params, shared_task
+from dcv.core.notes import Note
 from dcv.core.outcome import Origin
 from dcv.core.splits import Splits
 from dcv.fitting.batch import Batch, run_batch
@@ -69,7 +70,7 @@ class Case:
         return self._run(self.methods(slots))
 
     def separate(self):
-        return self._run([(Refit(model), "") for model in range(len(self.workload.models))])
+        return self._run([(Refit(model), Note()) for model in range(len(self.workload.models))])
 
     def checked(self, slots=1):
         """The shared run, which has given all that separate fits give."""
@@ -94,7 +95,7 @@ class Case:
         return Run(
             [outcome for reply in replies for outcome in reply.outcomes],
             {caught.kind for reply in replies for caught in reply.warnings},
-            {note for _, note in methods},
+            {note.text for _, note in methods},
         )
 
     def _values(self, run):

@@ -52,7 +52,7 @@ def through_dcv(estimator, X, y, pairs, params=None):
     ):
         open_run.submit(round)
         outcomes = [outcome for _, outcome in open_run.as_completed()]
-    run = Run({}, {}, [], round.records[0].note, {warning.category for warning in caught})
+    run = Run({}, {}, [], round.records[0].note.text, {warning.category for warning in caught})
     for outcome in outcomes:
         offsets = splits.numbered(outcome.splits).tests.offsets
         for split, start, stop in zip(outcome.splits, offsets, offsets[1:], strict=False):

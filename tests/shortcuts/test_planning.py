@@ -1,5 +1,6 @@
 """When a shortcut is taken, when it steps aside, and what ``result.work`` says of it."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import KFold, LeaveOneGroupOut, LeaveOneOut, ShuffleSplit
@@ -123,6 +125,23 @@ def test_a_parameter_of_a_future_release_means_refit(X, y_real, monkeypatch):
 )
 def test_a_run_that_cannot_use_one_says_why(options, note, X, y_real):
     assert work_of(loo(Ridge(), X, y_real, **options))[1:] == (0, note)
+
+
+@pytest.mark.parametrize(
+    ("model", "is_bound"),
+    [
+        (make_pipeline(StandardScaler(), RidgeClassifier()), True),
+        (make_pipeline(Nystroem(n_components=5), RidgeClassifier()), False),
+        (LogisticRegression(), False),
+    ],
+)
+def test_a_pilots_time_is_an_upper_bound_only_if_the_job_has_a_shortcut(
+    model, is_bound, X, y_binary, tmp_path
+):
+    result = loo(model, X, y_binary, pilot=5, store=tmp_path / "runs")
+    for each in (result, pickle.loads(pickle.dumps(result)), dcv.load(tmp_path / "runs")):
+        assert each.pilot["upper_bound"].item() is is_bound
+        assert each.work["note"].equals(result.work["note"])
 
 
 def test_sparse_rows_are_refitted(X, y_real):
