@@ -62,8 +62,15 @@ class Params:
         """Copies, since a fit may write to an array or keep state in a callback."""
         sliced = {name: take_rows(value, rows) for name, value in self.per_row.items()}
         # A sentinel has no state, and a copy of it would no longer be it.
-        sentinels = {id(value): value for value in self.fixed.values() if type(value) is object}
-        return {**copy.deepcopy(self.fixed, sentinels), **sliced} if self.fixed else sliced
+        memo = {id(value): value for value in self.fixed.values() if type(value) is object}
+        return {name: _copy_or_same(value, memo) for name, value in self.fixed.items()} | sliced
+
+
+def _copy_or_same(value: Any, memo: dict[int, Any]) -> Any:
+    try:
+        return copy.deepcopy(value, memo)
+    except Exception:  # such as an open file, or CatBoost's Pool
+        return value
 
 
 @dataclass(frozen=True, eq=False)
