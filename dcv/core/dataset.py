@@ -46,6 +46,11 @@ class Target:
             return None
         return self.classes_by_output[0] if self.is_single_label else self.classes_by_output
 
+    @property
+    def class_lists(self) -> list[Array] | None:
+        """Return the sorted labels of each output, or None if the target has no classes."""
+        return self.classes_by_output if self.has_classes else None
+
     @cached_property
     def codes(self) -> IntArray:
         """For a single label, each sample's position in ``classes``."""

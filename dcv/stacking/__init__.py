@@ -1,1 +1,18 @@
-"""Meta-models over out-of-fold predictions, fitted in the caller's process."""
+"""Fits meta-models on out-of-fold predictions. Base models run on the engine, meta-models here.
+
+There are three ways in. ``from_result`` has ``stack`` and ``blend``, which use the predictions that
+a ``Result`` already holds. ``estimators`` and ``base`` have scikit-learn's two Stacking estimators,
+for which ``training`` first fits the folds. ``assessing`` cross-validates a whole stack, on the
+further splits that ``nesting`` chooses so that no meta-model sees its test rows.
+
+All three then take the same steps. ``oof_table`` gathers the base models' responses into an
+``OofTable``, with a row for each (split, sample). ``features`` lays each model's response out as
+columns. In ``meta``, a ``MetaModelSpec`` is fitted on those columns and gives a ``MetaModel``,
+which lays out new responses in the same way.
+
+The meta-model is any estimator, or a weighted mean from ``weights``; ``simplex`` solves for the
+convex weights. A base model whose weight is zero is dropped, and is never refitted.
+
+Users' pickles name classes in ``estimators``, ``features``, ``meta`` and ``weights``, so those
+classes must keep their modules and names.
+"""

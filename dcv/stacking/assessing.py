@@ -1,4 +1,4 @@
-"""An honest estimate of how well a stack predicts."""
+"""Estimates how well a stack predicts, without letting its meta-model see the test rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -46,11 +46,30 @@ def assess_stack(
     training features saw its test rows. This gives what nested cross-validation gives; on K folds
     it takes K(K-1)/2 further fits of each base model.
 
+    Parameters
+    ----------
+    result : Result
+        It must come from ``evaluate``, since further fits need its data and models.
+    final_estimator, passthrough, models, **run_options
+        These are as for ``stack``.
+
     Returns
     -------
     Result
         The result's models, and one named ``"stack"``, on the same splits. Leave-one-out, or more
         than 50 folds, has too many pairs: then all are assessed on 10 folds, with a warning.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn.neighbors import KNeighborsRegressor
+    >>> import dcv
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> models = {"ridge": Ridge(0.1), "near": KNeighborsRegressor(15)}
+    >>> result = dcv.evaluate(models, X, y, n_jobs=1)
+    >>> sorted(dcv.assess_stack(result).pooled().index)
+    ['near', 'ridge', 'stack']
     """
     contents = contents_of(result)
     spec = spec_for(contents, final_estimator, passthrough)

@@ -1,4 +1,4 @@
-"""What the stacking classifier and regressor have in common."""
+"""Holds what the stacking classifier and the stacking regressor have in common."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -38,13 +38,17 @@ from dcv.stacking.weights import Weighting
 
 
 class WithMembers(MetaEstimatorMixin, BaseEstimator):
-    """Setting a parameter may not fail on a malformed ``estimators``; only ``fit`` complains."""
+    """Exposes each named base model as a parameter.
+
+    Only ``fit`` complains of a malformed ``estimators``: scikit-learn requires that setting a
+    parameter never fails.
+    """
 
     estimators: Any
 
     @property
     def named_estimators(self) -> Any:
-        """The unfitted base models by name."""
+        """Return the unfitted base models by name."""
         return Bunch(**dict(self.estimators))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -79,7 +83,7 @@ class WithMembers(MetaEstimatorMixin, BaseEstimator):
         return dict(pairs) if is_valid else {}
 
     def _checked_members(self) -> dict[str, Any]:
-        """Those that are not dropped."""
+        """Validate ``estimators``, and return the base models that are not dropped."""
         members = self._members()
         if not members:
             raise ValueError(
@@ -137,12 +141,12 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         return self._adopt(training.on_folds(self._inner_cv(data), options), data)
 
     def transform(self, X: Any) -> Any:
-        """What the meta-model reads for these rows."""
+        """Return the matrix that the meta-model reads for these rows."""
         return self._features(X)
 
     @available_if(final_has("predict"))  # type: ignore[untyped-decorator]
     def predict(self, X: Any, **predict_params: Any) -> Any:
-        """The meta-model's predictions. It is given ``predict_params``."""
+        """Return the meta-model's predictions. It is given ``predict_params``."""
         features = self._features(X)
         if predict_params and get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "predict", **predict_params)
@@ -157,13 +161,13 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
 
     @property
     def weights_(self) -> Any:
-        """Each base model's weight, if the meta-model is a weighted mean."""
+        """Return each base model's weight, if the meta-model is a weighted mean."""
         if (weights := self._meta.weights) is None:
             raise AttributeError("Only ConvexWeights and GreedyWeights give a stack weights_.")
         return weights
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the columns of ``transform``."""
+        """Return the names of the columns of ``transform``."""
         check_is_fitted(self)
         known = getattr(self, "feature_names_in_", None)
         if input_features is not None:
@@ -180,7 +184,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         return np.array([*self._meta.names, *passed], dtype=object)
 
     def get_metadata_routing(self) -> Any:
-        """Where ``fit`` and ``predict`` send metadata."""
+        """Return the router that says where ``fit`` and ``predict`` send metadata."""
         router = MetadataRouter(owner=self)
         for name, member in self._members().items():
             router.add(**{name: member}, method_mapping=_calling("fit", "fit"))

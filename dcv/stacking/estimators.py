@@ -1,4 +1,4 @@
-"""scikit-learn's stacking estimators, with their fits on dcv's engine."""
+"""Provides scikit-learn's stacking estimators, with their fits run by dcv's engine."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ from dcv.stacking.meta import MetaModelSpec
 
 
 class StackingClassifier(ClassifierMixin, BaseStacking):
-    """Base models, and a classifier that learns from their out-of-fold predictions.
+    """Stack base models under a classifier that learns from their out-of-fold predictions.
 
     Parameters
     ----------
@@ -26,12 +26,13 @@ class StackingClassifier(ClassifierMixin, BaseStacking):
     final_estimator : classifier, ConvexWeights or GreedyWeights, optional
         By default logistic regression.
     cv : int, "loo", "prefit", splitter or iterable of (train, test), optional
-        By default 5 stratified folds. The test sets need not cover each sample exactly once.
+        By default 5 stratified folds, which keep groups whole if ``fit`` is given any. The test
+        sets need not cover each sample exactly once.
     stack_method : {"auto", "predict_proba", "decision_function", "predict"}
         What the meta-model reads; "auto" is the first of the three that a base model has.
-    passthrough : bool
+    passthrough : bool, default=False
         Whether the meta-model also reads X.
-    verbose : int
+    verbose : int, default=0
         Above 0, shows the progress bar.
     n_jobs, client, store, timeout, shortcuts, progress
         As for ``evaluate``, but by default ``n_jobs`` means what it does to scikit-learn.
@@ -42,6 +43,16 @@ class StackingClassifier(ClassifierMixin, BaseStacking):
         As in scikit-learn. A base model with no weight counts as dropped.
     weights_ : Series
         Each base model's weight, under ConvexWeights or GreedyWeights.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.neighbors import KNeighborsClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> models = [("bayes", GaussianNB()), ("near", KNeighborsClassifier())]
+    >>> StackingClassifier(models).fit(X, y).predict(X[:2])
+    array([0, 0])
     """
 
     def __init__(
@@ -67,7 +78,7 @@ class StackingClassifier(ClassifierMixin, BaseStacking):
 
     @available_if(final_has("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
-        """A column per class; for multilabel targets, the probability of each label."""
+        """Return a probability for each class or, for a multilabel target, for each label."""
         features = self._features(X)
         found = self.final_estimator_.predict_proba(features)
         if isinstance(found, list) and all(len(known) <= 2 for known in self.classes_):
@@ -78,7 +89,7 @@ class StackingClassifier(ClassifierMixin, BaseStacking):
 
     @available_if(final_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
-        """The meta-model's decision values."""
+        """Return the meta-model's decision values."""
         features = self._features(X)
         return self.final_estimator_.decision_function(features)
 
@@ -94,10 +105,20 @@ class StackingClassifier(ClassifierMixin, BaseStacking):
 
 
 class StackingRegressor(RegressorMixin, BaseStacking):
-    """Base models, and a regressor that learns from their out-of-fold predictions.
+    """Stack base models under a regressor that learns from their out-of-fold predictions.
 
     It has the parameters and attributes of ``StackingClassifier``, less ``stack_method`` and
     ``classes_``. The default meta-model is ``RidgeCV``, and the default folds are not stratified.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn.neighbors import KNeighborsRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> models = {"ridge": Ridge(0.1), "near": KNeighborsRegressor(15)}
+    >>> StackingRegressor(list(models.items())).fit(X, y).transform(X).shape
+    (442, 2)
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""From base models' responses to the matrix that a meta-model reads."""
+"""Turns the base models' responses into the matrix that a meta-model reads."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,15 +12,15 @@ from dcv.core.rows import dense
 
 
 class Column(NamedTuple):
-    """One base model's part of the matrix."""
+    """Describes the columns that one base model contributes to the matrix."""
 
     name: str
     method: str
     classes: list[Array] | None
-    """By output, if the model is a classifier."""
+    """These are the classes of each output, or None if the model is a regressor."""
 
     def for_estimator(self, response: Any) -> Array:
-        """Laid out as scikit-learn's stacks do it, without the column that the others imply."""
+        """Lay out a response as scikit-learn's stacks do: two classes give only one column."""
         if self.classes is None:
             return _matrix(dense(response))
         if self.method == "predict":
@@ -34,7 +34,7 @@ class Column(NamedTuple):
         return _matrix(response[:, 1:] if is_binary else response)
 
     def for_weights(self, response: Any) -> Array:
-        """On one scale for all models: numbers, or a probability for each class of each output."""
+        """Lay out a response for averaging: numbers, or a probability per class and output."""
         if self.classes is None:
             return _matrix(dense(response))
         if self.method == "predict":
@@ -57,16 +57,18 @@ def choose_method(name: str, has: Callable[[str], bool], wanted: Sequence[str]) 
     )
 
 
-def column_names(prefix: str, names: Sequence[str], widths: Sequence[int]) -> list[str]:
+def column_names(columns: Sequence[Column], widths: Sequence[int], has_classes: bool) -> list[str]:
+    """Name the matrix's columns as scikit-learn's stacks do."""
+    prefix = "stackingclassifier" if has_classes else "stackingregressor"
     return [
-        f"{prefix}_{name}{'' if width == 1 else number}"
-        for name, width in zip(names, widths, strict=True)
+        f"{prefix}_{column.name}{'' if width == 1 else number}"
+        for column, width in zip(columns, widths, strict=True)
         for number in range(width)
     ]
 
 
 def beside(features: Array, names: Sequence[str], X: Any) -> Any:
-    """The features, then the columns of ``X``. A frame stays one if an array would spoil it."""
+    """Append the columns of ``X`` to the features, as a frame if some are not numbers."""
     if sparse.issparse(X):
         return sparse.hstack([features, X], format=X.format)
     if isinstance(X, pd.DataFrame) and not all(map(pd.api.types.is_numeric_dtype, X.dtypes)):
@@ -99,7 +101,7 @@ def _by_output(response: Any, classes: list[Array]) -> Any:
 
 
 def _with_unseen_classes_last(decisions: Array) -> Array:
-    """A class that a fold's model never saw gets that row's lowest decision value."""
+    """Give a class that a fold's model never saw the lowest decision value of its row."""
     unseen = np.isnan(decisions)
     if not unseen.any():
         return decisions

@@ -1,4 +1,4 @@
-"""Stacks and blends from the predictions that a result already has."""
+"""Builds stacks and blends from the predictions that a result already has."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -51,6 +51,18 @@ def stack(
     -------
     StackingClassifier or StackingRegressor
         Fitted. It predicts and pickles without a cluster.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn.neighbors import KNeighborsRegressor
+    >>> import dcv
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> models = {"ridge": Ridge(0.1), "near": KNeighborsRegressor(15)}
+    >>> result = dcv.evaluate(models, X, y, n_jobs=1)
+    >>> dcv.stack(result).predict(X[:2]).shape
+    (2,)
     """
     contents = contents_of(result)
     spec = spec_for(contents, final_estimator, passthrough)
@@ -74,23 +86,23 @@ def stack(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Blend:
-    """What ``blend`` returns."""
+    """Holds a fitted meta-model, and applies it to a result's predictions for ``X_new``."""
 
-    _study: ResultContents
+    _study: ResultContents  # pickles hold it under this name
     _meta: MetaModel
 
     @property
     def final_estimator(self) -> Any:
-        """The fitted meta-model."""
+        """Return the fitted meta-model."""
         return self._meta.estimator
 
     @property
     def weights(self) -> pd.Series | None:
-        """Each model's weight, under ConvexWeights or GreedyWeights."""
+        """Return each model's weight under ConvexWeights or GreedyWeights, or else None."""
         return self._meta.weights
 
     def new(self, method: str = "predict") -> Any:
-        """The meta-model's predictions for ``X_new``, from each model's mean over the folds."""
+        """Predict ``X_new`` from each base model's mean response over the folds."""
         contents, meta = self._study, self._meta
         check_choice("method", method, [m for m in RESPONSE_METHODS if hasattr(meta.estimator, m)])
         responses = {c.name: for_new_rows(contents, c.name, c.method) for c in meta.columns}
@@ -109,12 +121,30 @@ def blend(
     """Fit a meta-model on a result's predictions, to predict ``X_new`` with no further fit.
 
     It needs neither data nor models, so combined and loaded results will do.
-    ``final_estimator`` and ``models`` are as for ``stack``.
+
+    Parameters
+    ----------
+    result : Result
+        To predict anything, it must come from an ``evaluate`` that was given ``X_new``.
+    final_estimator, models
+        These are as for ``stack``.
 
     Returns
     -------
     Blend
-        With ``weights``, ``final_estimator`` and ``new(method="predict")``.
+        It has ``weights``, ``final_estimator`` and ``new(method="predict")``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn.neighbors import KNeighborsRegressor
+    >>> import dcv
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> models = {"ridge": Ridge(0.1), "near": KNeighborsRegressor(15)}
+    >>> result = dcv.evaluate(models, X, y, X_new=X[:2], n_jobs=1)
+    >>> dcv.blend(result).new().shape
+    (2,)
     """
     contents = contents_of(result)
     spec = spec_for(contents, final_estimator, passthrough=False)

@@ -1,4 +1,4 @@
-"""Fitting a meta-model on base models' responses, and feeding it afterwards."""
+"""Fits a meta-model on the base models' responses, and builds its input afterwards."""
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,19 +23,19 @@ from dcv.stacking.weights import MetaTarget, WeightedMean, Weighting
 
 @dataclass(frozen=True, eq=False)
 class MetaModel:
-    """A fitted meta-model, and the base models that it reads."""
+    """Holds a fitted meta-model, and says which responses of which base models it reads."""
 
     estimator: Any
     columns: Sequence[Column]
     passthrough: bool = False
     names: Sequence[str] = ()
-    """Of the matrix's columns, but for those passed through."""
+    """These name the matrix's columns, apart from those that are passed through."""
     weights: pd.Series | None = None
     passed: Sequence[Any] = ()
-    """The names of the columns passed through, if X had any."""
+    """These name the columns that are passed through, if X had named columns."""
 
     def features(self, responses: Mapping[str, Any], X: Any = None) -> Any:
-        """``responses`` is by model; ``X`` has the same rows."""
+        """Build the meta-model's input from responses by model, and from the same rows of X."""
         if self.passed and list(getattr(X, "columns", self.passed)) != list(self.passed):
             raise ValueError(
                 "With passthrough, X must have the columns that the stack was fitted on, in "
@@ -48,7 +48,7 @@ class MetaModel:
 
 @dataclass(frozen=True, eq=False)
 class MetaModelSpec:
-    """An unfitted meta-model."""
+    """Holds an unfitted meta-model, with the settings of its fit."""
 
     estimator: Any
     is_classifier: bool
@@ -75,7 +75,7 @@ class MetaModelSpec:
 
     @property
     def methods(self) -> tuple[str, ...]:
-        """The responses that it would like from a base model, best first."""
+        """Return the response methods that it can read from a base model, best first."""
         if not self.is_classifier:
             return ("predict",)
         decisions = () if self.is_mean else ("decision_function",)
@@ -96,22 +96,18 @@ class MetaModelSpec:
         truth: MetaTarget,
         X: Any = None,
     ) -> MetaModel:
-        """``responses`` has a row for each of ``truth.samples``; ``X`` is the whole data."""
+        """Fit a copy. ``responses`` has a row for each of ``truth.samples``; ``X`` has all rows."""
         blocks = _blocks(columns, responses, self.is_mean)
         widths = [block.shape[1] for block in blocks]
         if self.is_mean:
             weights = self.estimator._weigh(_stacked(columns, blocks), truth)
             return _weighted_mean(columns, weights, widths[0], truth)
-        names = column_names(self._prefix, [column.name for column in columns], widths)
+        names = column_names(columns, widths, self.is_classifier)
         rows = take_rows(X, truth.samples) if self.passthrough else None
         # The columns of an Arrow table, which has no dtypes, are its data and not their names.
         passed = list(getattr(rows, "columns", ())) if hasattr(rows, "dtypes") else []
         meta = MetaModel(None, columns, self.passthrough, names, passed=passed)
         return replace(meta, estimator=self._fitted(meta.features(responses, rows), truth))
-
-    @property
-    def _prefix(self) -> str:
-        return "stackingclassifier" if self.is_classifier else "stackingregressor"
 
     def _fitted(self, features: Any, truth: MetaTarget) -> Any:
         y = truth.target.values[truth.samples]
@@ -139,7 +135,7 @@ class MetaModelSpec:
 
 
 def default_estimator(is_classifier: bool) -> Any:
-    """scikit-learn's default meta-model."""
+    """Return scikit-learn's default meta-model."""
     return LogisticRegression() if is_classifier else RidgeCV()
 
 
@@ -167,8 +163,7 @@ def _weighted_mean(
     columns: Sequence[Column], weights: Array, width: int, truth: MetaTarget
 ) -> MetaModel:
     kept = [column for column, weight in zip(columns, weights, strict=True) if weight]
-    prefix = "stackingregressor" if truth.classes is None else "stackingclassifier"
-    names = column_names(prefix, [column.name for column in kept], [width] * len(kept))
+    names = column_names(kept, [width] * len(kept), truth.classes is not None)
     index = pd.Index([column.name for column in columns], name="model")
     mean = WeightedMean(weights[weights > 0], truth.classes)
     return MetaModel(mean, kept, False, names, pd.Series(weights, index, name="weight"))

@@ -1,4 +1,4 @@
-"""Inner splits whose predictions can train a meta-model that has not seen an outer test set."""
+"""Chooses inner splits whose predictions train a meta-model without its outer test set."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -20,12 +20,15 @@ _HELD_OUT_SHARE = 0.25
 class Nesting:
     inner: Splits
     training_rows: Callable[[int], IntArray]
-    """For an outer split: places among the inner test rows, followed by the outer test rows."""
+    """This maps an outer split to the rows of the table that train its meta-model.
+
+    The table has the test rows of the inner splits, followed by those of the outer splits.
+    """
     description: str
 
 
 def nest(contents: ResultContents) -> Nesting:
-    """The cheapest honest scheme for the study's splits."""
+    """Return the cheapest scheme that does not leak on the result's splits."""
     splits = contents.splits
     partitions = _partitions(splits)
     if partitions and all(3 <= len(folds) <= _MOST_FOLDS_TO_PAIR for folds in partitions):
@@ -34,7 +37,7 @@ def nest(contents: ResultContents) -> Nesting:
 
 
 def fewer_folds(contents: ResultContents) -> Splits | None:
-    """Ten folds made of the study's test sets, if there are too many of those to pair."""
+    """Merge the test sets into ten folds if there are too many to pair, or else return None."""
     splits = contents.splits
     most = _MERGED_FOLDS if splits.is_leave_one_out else _MOST_FOLDS_TO_PAIR
     if len(splits) <= most or not splits.trains_on_the_rest or np.any(splits.test_counts != 1):
@@ -45,7 +48,7 @@ def fewer_folds(contents: ResultContents) -> Splits | None:
 
 
 def _partitions(splits: Splits) -> list[range]:
-    """Runs of splits that each test every sample once, if the splits consist of such runs."""
+    """Divide the splits into runs that each test every sample once, or return an empty list."""
     ends = np.flatnonzero(splits.tests.offsets % splits.n_samples == 0)
     if not splits.trains_on_the_rest or ends[-1] != len(splits):
         return []
@@ -55,7 +58,10 @@ def _partitions(splits: Splits) -> list[range]:
 
 
 def _pairs_of_folds(splits: Splits, partitions: list[range]) -> Nesting:
-    """A fit without folds j and k predicts j for the stack tested on k, and k for the other."""
+    """Leave out each pair of folds.
+
+    The fit without folds j and k predicts j for the stack that is tested on k, and the reverse.
+    """
     pairs = np.array([pair for folds in partitions for pair in itertools.combinations(folds, 2)])
     halves = splits.tests.take(pairs.ravel())
     inner = Splits.leaving_out(Ragged(halves.values, halves.offsets[::2]), splits.n_samples)
@@ -66,6 +72,7 @@ def _pairs_of_folds(splits: Splits, partitions: list[range]) -> Nesting:
 
 
 def _plain(contents: ResultContents) -> Nesting:
+    """Divide each training set into inner folds, stratified and by group."""
     splits, strata = contents.splits, _strata(contents)
     units = np.arange(splits.n_samples)
     if contents.groups is not None:
@@ -90,7 +97,10 @@ def _plain(contents: ResultContents) -> Nesting:
 
 
 def _earlier_folds(splits: Splits) -> Nesting:
-    """Outer predictions for rows up to the end of training; a split with none holds some out."""
+    """Train each meta-model on the outer predictions up to the end of its training rows.
+
+    A split that has none before it holds out its last training rows instead.
+    """
     tested = splits.tests.values
     last_rows = [train.max() for train, _ in splits]
     first = [outer for outer, last in enumerate(last_rows) if last < tested.min()]
@@ -107,7 +117,7 @@ def _earlier_folds(splits: Splits) -> Nesting:
 
 
 def _held_out(train: IntArray, test: IntArray) -> tuple[IntArray, IntArray]:
-    """The last training rows, after as long a gap as the outer split leaves."""
+    """Split off the last training rows, after as long a gap as the outer split leaves."""
     train = np.sort(train)
     held = train[-max(int(len(train) * _HELD_OUT_SHARE), 1) :]
     kept = train[train <= held[0] - (test.min() - train[-1])]
@@ -122,7 +132,7 @@ def _strata(contents: ResultContents) -> Array:
 
 
 def _dealt(units: Array, strata: Array, n_folds: int) -> IntArray:
-    """A fold for each row: units are shuffled, sorted by class and dealt out like cards."""
+    """Return a fold for each row. Units are shuffled, sorted by class and assigned in turn."""
     _, first_rows, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
     order = np.lexsort((np.random.default_rng(0).random(len(first_rows)), strata[first_rows]))
     folds: IntArray = (np.argsort(order) % n_folds)[unit_of_row]

@@ -1,4 +1,4 @@
-"""The out-of-fold responses that a meta-model is trained on."""
+"""Chooses the base models of a result, and gathers their out-of-fold responses."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -22,12 +22,15 @@ from dcv.store.fingerprint import Fingerprinter, NoFingerprint
 
 @dataclass(frozen=True, eq=False)
 class OofTable:
-    """A row for each (split, sample), never averaged: a mean over splits would be an ensemble."""
+    """Holds responses with a row for each (split, sample).
+
+    A sample's rows are never averaged, since a mean over splits predicts better than any one fit.
+    """
 
     responses: Mapping[str, Array]
     samples: IntArray
     answered: BoolArray
-    """The rows for which every model has a response."""
+    """This marks the rows for which every model has a response."""
 
     @classmethod
     def of(cls, records: Mapping[str, Record], columns: Sequence[Column]) -> Self:
@@ -52,7 +55,7 @@ class OofTable:
         return OofTable(responses, self.samples[rows], self.answered[rows])
 
     def for_training(self) -> "OofTable":
-        """The answered rows in sample order, since a meta-model may depend on the order."""
+        """Return the answered rows in sample order, since a meta-model may depend on the order."""
         rows = np.flatnonzero(self.answered)
         if not len(rows):
             raise ValueError(
@@ -83,7 +86,7 @@ def columns_for(
     contents: ResultContents, spec: MetaModelSpec, models: str | Sequence[str] | None
 ) -> list[Column]:
     names = _complete_models(contents) if models is None else _named_models(contents, models)
-    classes = contents.target.classes_by_output if contents.target.has_classes else None
+    classes = contents.target.class_lists
     return [
         Column(
             name,
@@ -97,7 +100,7 @@ def columns_for(
 def inputs_of(
     contents: ResultContents, columns: Sequence[Column]
 ) -> tuple[RunInputs, tuple[Model, ...]]:
-    """The inputs of the run, and those of its models that the columns name."""
+    """Return the inputs of the run, and those of its models that the columns name."""
     if contents.inputs is None:
         raise ValueError(
             "This result has predictions, but not the data and models that further fits need. "
@@ -120,7 +123,7 @@ def _check_unchanged(inputs: RunInputs) -> None:
 
 
 def _complete_models(contents: ResultContents) -> list[str]:
-    """Those with the most splits done; the others would cost all of them rows."""
+    """Return the models with the most finished splits. Any other would cost the table rows."""
     done = {name: int(record.done.sum()) for name, record in contents.records.items()}
     if contents.inputs is not None:  # an assessed stack is no base model of the next one
         done = {model.name: done[model.name] for model in contents.inputs.workload.models}

@@ -1,4 +1,4 @@
-"""Two convex problems over weights that are not negative and sum to one."""
+"""Solves two convex problems over weights that are not negative and sum to one."""
 
 import numpy as np
 from scipy.optimize import nnls
@@ -11,7 +11,7 @@ _MOST_STEPS = 200
 
 
 def least_squares(residuals: Array) -> Array:
-    """The weights ``w`` that minimise ``|residuals @ w|``.
+    """Return the weights ``w`` that minimise ``|residuals @ w|``.
 
     The problem is homogeneous, so the constraint can be one more row of a non-negative
     least-squares problem whose solution is then rescaled. That gives exact zeros.
@@ -30,7 +30,7 @@ def least_squares(residuals: Array) -> Array:
 
 
 def most_likely(likelihoods: Array, shares: Array) -> Array:
-    """The weights that maximise ``shares @ log(likelihoods @ w)``, by constrained Newton steps."""
+    """Return the weights that maximise ``shares @ log(likelihoods @ w)``, by Newton steps."""
     likelihoods = np.maximum(likelihoods, np.finfo(np.float64).eps)
     shares = shares / shares.sum()
     weights = np.full(likelihoods.shape[1], 1 / likelihoods.shape[1])
@@ -46,7 +46,7 @@ def most_likely(likelihoods: Array, shares: Array) -> Array:
 
 
 def _step_length(change: Array, shares: Array) -> float:
-    """Far enough to gain, but not so far that a row's likelihood collapses."""
+    """Backtrack to a step that raises the objective and leaves every likelihood positive."""
     length = min(1.0, 0.9 / max(-float(change.min()), _TOLERANCE))
     while (
         length > _TOLERANCE and shares @ np.log1p(length * change) < length * (shares @ change) / 4

@@ -1,4 +1,4 @@
-"""Fitting a whole stack from data: folds, meta-model and refits."""
+"""Fits a whole stack from data: the folds, the meta-model and the refits."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,12 +23,12 @@ from dcv.stacking.oof_table import OofTable
 from dcv.stacking.weights import MetaTarget
 
 Trained = tuple[MetaModel, Mapping[str, Any]]
-"""The meta-model, and the fitted base models that it reads."""
+"""This pairs the meta-model with the fitted base models that it reads."""
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """Each model keeps one response, which is the one that the meta-model reads."""
+    """Fits one stack. Each model's only method is the response that the meta-model reads."""
 
     data: Dataset
     models: Sequence[Model]
@@ -62,8 +62,7 @@ class Training:
 
     @property
     def _columns(self) -> list[Column]:
-        target = self.data.target
-        classes = target.classes_by_output if target.has_classes else None
+        classes = self.data.target.class_lists
         return [
             Column(model.name, model.methods[0], None if is_regressor(model.estimator) else classes)
             for model in self.models
@@ -92,7 +91,7 @@ class Training:
 
 
 def for_any_meta_model(model: Model, options: RunOptions) -> Model:
-    """With a store, also keep the response that another kind of meta-model would read."""
+    """Have a stored model also keep the response that another kind of meta-model would read."""
     if options.store is None or task_of(model.estimator) != "classification":
         return model
     others: tuple[str, ...] = ("decision_function", "predict")
@@ -108,7 +107,7 @@ def refit_round(meta: MetaModel, models: Sequence[Model], data: Dataset) -> Roun
 
 
 class _RegressorOnCodes(MetaEstimatorMixin, RegressorMixin, BaseEstimator):
-    """A regressor under a classifier, which predicts the position of the label among classes."""
+    """Lets a regressor serve in a classifier's stack, by fitting it on the labels' codes."""
 
     def __init__(self, estimator: Any, classes: Array) -> None:
         self.estimator = estimator

@@ -1,4 +1,4 @@
-"""Meta-models that are a weighted mean of the base models."""
+"""Provides the meta-models that are a weighted mean of the base models."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from dcv.stacking import simplex
 
 @dataclass(frozen=True, eq=False)
 class MetaTarget:
-    """What the rows of a meta-model's training matrix should have predicted."""
+    """Holds the target of a meta-model's training rows, which are the rows ``samples``."""
 
     target: Target
     samples: IntArray
@@ -30,7 +30,7 @@ class MetaTarget:
 
     @property
     def classes(self) -> list[Array] | None:
-        return self.target.classes_by_output if self.target.has_classes else None
+        return self.target.class_lists
 
     @property
     def shares(self) -> FloatArray:
@@ -39,7 +39,7 @@ class MetaTarget:
 
     @property
     def ideal(self) -> Array:
-        """The columns of a base model that is always right."""
+        """Return the columns that a base model would give if it were always right."""
         values = self.target.values[self.samples].reshape(len(self.samples), -1)
         if self.classes is None:
             return values.astype(np.float64)
@@ -47,7 +47,7 @@ class MetaTarget:
 
 
 class WeightedMean(BaseEstimator):
-    """A fitted meta-model. Its input has equally many columns for each weight."""
+    """Averages the base models' columns. Its input has equally many for each weight."""
 
     def __init__(self, weights: Array, classes: list[Array] | None) -> None:
         self.weights = weights
@@ -76,19 +76,35 @@ class WeightedMean(BaseEstimator):
 
 
 class Weighting(BaseEstimator, ABC):
-    """A way to choose the weights of a ``WeightedMean``."""
+    """Chooses the weights of a ``WeightedMean``."""
 
     @abstractmethod
     def _weigh(self, blocks: Array, truth: MetaTarget) -> Array:
-        """``blocks`` has the axes (base model, row, column)."""
+        """Return a weight per base model. ``blocks`` has the axes (base model, row, column)."""
 
 
 class ConvexWeights(Weighting):
-    """The weighted mean of the base models with the least squared error or log loss.
+    """Weigh the base models so that their mean has the least squared error or log loss.
 
     The weights are not negative and sum to 1: the super learner. Pass it as ``final_estimator``;
     it is the default of ``stack``, ``blend`` and ``assess_stack``. Classifiers are mixed as
     probabilities, and one without ``predict_proba`` gives its predicted class probability 1.
+
+    References
+    ----------
+    van der Laan, Polley and Hubbard (2007), "Super Learner".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn.neighbors import KNeighborsRegressor
+    >>> import dcv
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> models = {"ridge": Ridge(0.1), "near": KNeighborsRegressor(15)}
+    >>> result = dcv.evaluate(models, X, y, n_jobs=1)
+    >>> float(dcv.blend(result, dcv.ConvexWeights()).weights.sum().round(6))
+    1.0
     """
 
     def _weigh(self, blocks: Array, truth: MetaTarget) -> Array:
@@ -100,7 +116,7 @@ class ConvexWeights(Weighting):
 
 
 class GreedyWeights(Weighting):
-    """Ensemble selection (Caruana and others, 2004), for any metric and very many models.
+    """Weigh the base models by ensemble selection, which suits any metric and many models.
 
     Each step adds to the mean the base model that improves its score most, which may be one that
     it already has. The best mean on the way is kept. Pass it as ``final_estimator``.
@@ -109,8 +125,24 @@ class GreedyWeights(Weighting):
     ----------
     scoring : str or scorer, optional
         By default the result's main metric; in a Stacking estimator, log loss or squared error.
-    n_steps : int
+    n_steps : int, default=50
         How many additions to try, so that no more models than this get a weight.
+
+    References
+    ----------
+    Caruana, Niculescu-Mizil, Crew and Ksikes (2004), "Ensemble Selection from Libraries of Models".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn.neighbors import KNeighborsRegressor
+    >>> import dcv
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> models = {"ridge": Ridge(0.1), "near": KNeighborsRegressor(15)}
+    >>> result = dcv.evaluate(models, X, y, n_jobs=1)
+    >>> dcv.blend(result, dcv.GreedyWeights("r2", n_steps=1)).weights.to_dict()
+    {'ridge': 1.0, 'near': 0.0}
     """
 
     def __init__(self, scoring: Any = None, n_steps: int = 50) -> None:
@@ -155,7 +187,7 @@ class _BlendScorer:
         self._method = metric.method_among(lambda name: hasattr(self._model, name)) or "predict"
 
     def merit(self, mean: Array) -> tuple[float, float]:
-        """The score, and then squared error to break the ties that metrics of labels abound in."""
+        """Return the score, then minus the squared error, which breaks ties between labels."""
         answer = getattr(self._model, self._method)(mean)
         response = aligned(answer, self._method, None, self._target)
         scores = Predictions(self._target, self._rows, {self._method: response}).score(self.metric)
