@@ -1,1 +1,16 @@
-"""The nouns of a run: data, splits, models, outcomes. Immutable, and free of Dask."""
+"""Defines the values that the other packages pass around. They are immutable and free of Dask.
+
+A run starts from a ``Dataset`` (``dataset``): X, a ``Target`` and the groups, checked once and
+matched by position. ``rows`` counts and slices them whatever their container. A ``Model``
+(``model``) is an unfitted estimator with its name and its fit arguments. ``RunOptions``
+(``options``) says where the fits run and where they are stored.
+
+``splitting`` turns the user's ``cv`` into ``Splits`` (``splits``), drawn once for all models. Test
+sets lie end to end in a ``Ragged`` (``arrays``), and a training set is stored only if it cannot be
+derived, so leave-one-out takes linear memory. ``limits`` refuses a job that is too large before it
+is built.
+
+What comes back is an ``Outcome`` (``outcome``): one model's arrays for some splits. A fit that
+fails is a ``Failure`` inside it and not an exception, so it costs no other fit. ``notes`` says how
+a model's outcomes were obtained, and ``errors`` words errors and warnings.
+"""

@@ -1,4 +1,4 @@
-"""Array aliases, and a list of index arrays held as two flat arrays."""
+"""Defines the array aliases, and ``Ragged``, which holds many index arrays in two flat ones."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,14 +14,14 @@ IntArray = NDArray[np.integer[Any]]
 
 
 def offsets_of(sizes: Sequence[int] | IntArray) -> IntArray:
-    """Where each segment starts when segments of these sizes lie end to end, then the total."""
+    """Return where each segment starts if these sizes lie end to end, followed by the total."""
     offsets = np.zeros(len(sizes) + 1, dtype=np.int64)
     np.cumsum(sizes, out=offsets[1:], dtype=np.int64)
     return offsets
 
 
 def segments_by_size(offsets: IntArray) -> Iterator[tuple[IntArray, IntArray]]:
-    """For each distinct size: the segments of that size, and their elements as a matrix."""
+    """Yield, for each distinct size, the segments of that size and their elements as a matrix."""
     sizes = np.diff(offsets)
     for size in np.unique(sizes):
         segments = np.flatnonzero(sizes == size)
@@ -30,7 +30,7 @@ def segments_by_size(offsets: IntArray) -> Iterator[tuple[IntArray, IntArray]]:
 
 @dataclass(frozen=True, eq=False)
 class Ragged:
-    """Index arrays of different lengths: item ``i`` is ``values[offsets[i]:offsets[i + 1]]``."""
+    """Holds index arrays of any lengths: item ``i`` is ``values[offsets[i]:offsets[i + 1]]``."""
 
     values: IntArray
     offsets: IntArray
@@ -55,7 +55,7 @@ class Ragged:
         return np.diff(self.offsets)
 
     def places(self, positions: IntArray) -> IntArray:
-        """Where in ``values`` the elements of these items lie, item after item."""
+        """Return where in ``values`` the elements of these items lie, item after item."""
         starts = self.offsets[positions]
         sizes = self.offsets[positions + 1] - starts
         offsets = offsets_of(sizes)

@@ -1,4 +1,4 @@
-"""The data of a run, checked once: features, target and groups."""
+"""Holds the data of a run, and checks it once."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,14 +16,14 @@ Task = Literal["classification", "regression", "other"]
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """``y`` as the user gave it, and the views of it that scoring needs."""
+    """Holds ``y`` as the user gave it, and derives the views of it that scoring needs."""
 
     y: Any
     task: Task
 
     @cached_property
     def values(self) -> Array:
-        """``y`` as a dense array; a single column is flattened."""
+        """Return ``y`` as a dense array. A single column is flattened."""
         values = dense(self.y)
         return values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
 
@@ -41,7 +41,7 @@ class Target:
 
     @property
     def classes(self) -> Any:
-        """The sorted labels of all of ``y``: a list of them for several outputs, or None."""
+        """Return the sorted labels of all of ``y``: a list for several outputs, or None."""
         if not self.has_classes:
             return None
         return self.classes_by_output[0] if self.is_single_label else self.classes_by_output
@@ -53,7 +53,7 @@ class Target:
 
     @cached_property
     def codes(self) -> IntArray:
-        """For a single label, each sample's position in ``classes``."""
+        """Return each sample's position in ``classes``. The target must have a single label."""
         codes: IntArray = np.searchsorted(self.classes, self.values)
         return codes
 
@@ -66,7 +66,7 @@ _ROWS_GLIMPSED = 8
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Features, target and groups, matched by position, and unlabelled rows to predict."""
+    """Holds features, target and groups, matched by position, and unlabelled rows to predict."""
 
     X: Any
     target: Target
@@ -86,12 +86,12 @@ class Dataset:
         return cls(X, Target(y, task), n_samples, groups, X_new)
 
     def detached(self) -> Self:
-        """Safe from what the caller later does to y and the groups. X may be too large to copy."""
+        """Copy y and the groups, which the caller may change later. X may be too large to copy."""
         target = Target(own_copy(self.y), self.target.task)
         return replace(self, target=target, groups=own_copy(self.groups))
 
     def glimpse(self) -> Any:
-        """A copy of a few rows of X, by which to notice that it has been changed in place."""
+        """Copy a few rows of X, by which to notice later that it has been changed in place."""
         return take_rows(self.X, np.linspace(0, self.n_samples - 1, _ROWS_GLIMPSED, dtype=np.intp))
 
     @property
@@ -100,7 +100,7 @@ class Dataset:
 
     @property
     def index(self) -> pd.Index | None:
-        """The row labels of X, or else of y, if either is pandas."""
+        """Return the row labels of X, or else of y, if either is a pandas object."""
         index = index_of(self.X)
         return index_of(self.y) if index is None else index
 

@@ -1,4 +1,4 @@
-"""dcv's exceptions, and helpers that word errors and warnings."""
+"""Defines dcv's exception, and the helpers that word errors and warnings."""
 
 import difflib
 import inspect
@@ -8,7 +8,7 @@ from typing import Any
 
 
 class ClusterError(RuntimeError):
-    """The cluster cannot run or finish the job.
+    """Signals that the cluster cannot run or finish the job.
 
     Attributes
     ----------
@@ -20,7 +20,7 @@ class ClusterError(RuntimeError):
 
 
 def suggestion(name: object, choices: Iterable[object]) -> str:
-    """The end of a message about an unknown name: the likely one, or else the valid ones."""
+    """Return the end of a message about an unknown name: the likely one, or the valid ones."""
     by_lower_case = {str(choice).lower(): choice for choice in choices}
     close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     if close:

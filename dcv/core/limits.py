@@ -1,4 +1,4 @@
-"""The largest job that dcv takes. A larger one is refused before it can fill the memory."""
+"""States the largest job that dcv takes, and refuses a larger one before it fills the memory."""
 
 import math
 from collections.abc import Mapping

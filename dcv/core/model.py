@@ -1,4 +1,4 @@
-"""An estimator with its name and what its fits are given."""
+"""Pairs an estimator with its name and the arguments of its fits."""
 
 import copy
 import inspect
@@ -25,6 +25,16 @@ class Whole:
 def whole(value: Any) -> Whole:
     """Mark a fit parameter to be passed as it is, although it has one entry per sample.
 
+    Parameters
+    ----------
+    value : anything
+        Each fit gets all of it, not just the entries of its training rows.
+
+    Returns
+    -------
+    object
+        A marker to use in place of the value in ``params``.
+
     Examples
     --------
     >>> params = {"feature_weights": whole([1.0, 2.0, 3.0])}
@@ -34,7 +44,7 @@ def whole(value: Any) -> Whole:
 
 @dataclass(frozen=True, eq=False)
 class Params:
-    """Keyword arguments for a fit or a scorer: those to slice by row, and the others."""
+    """Holds keyword arguments for a fit or a scorer: those to slice by row, and the others."""
 
     per_row: Mapping[str, Any] = field(default_factory=dict)
     fixed: Mapping[str, Any] = field(default_factory=dict)
@@ -59,7 +69,7 @@ class Params:
         return [*self.per_row, *self.fixed]
 
     def for_rows(self, rows: IntArray) -> dict[str, Any]:
-        """Copies, since a fit may write to an array or keep state in a callback."""
+        """Return copies for these rows: a fit may write to an array or keep state in a callback."""
         sliced = {name: take_rows(value, rows) for name, value in self.per_row.items()}
         # A sentinel has no state, and a copy of it would no longer be it.
         memo = {id(value): value for value in self.fixed.values() if type(value) is object}
@@ -75,17 +85,17 @@ def _copy_or_same(value: Any, memo: dict[int, Any]) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """One candidate. ``estimator`` is only ever cloned, never fitted."""
+    """Describes one candidate. Its ``estimator`` is only ever cloned, never fitted."""
 
     name: str
     estimator: Any
     params: Params = field(default_factory=Params)
     methods: tuple[str, ...] = RESPONSE_METHODS
-    """The responses to keep, of those that the fitted model has."""
+    """These are the responses to keep, of those that the fitted model has."""
 
     @cached_property
     def is_pairwise(self) -> bool:
-        """Whether X is a kernel or distance matrix, whose columns are samples too."""
+        """Tell whether X is a kernel or distance matrix, whose columns are samples too."""
         return _is_tagged(self.estimator) and bool(get_tags(self.estimator).input_tags.pairwise)
 
 
@@ -97,7 +107,7 @@ def task_of(estimator: Any) -> Task:
 
 
 def shared_task(estimators: Iterable[Any]) -> Task:
-    """The task of a run. Classes are tracked as soon as one model is a classifier."""
+    """Return the task of a run. It is classification as soon as one model is a classifier."""
     tasks = {task_of(estimator) for estimator in estimators}
     if "classification" in tasks:
         return "classification"
@@ -117,7 +127,7 @@ def fit_accepts(estimator: Any, argument: str) -> bool:
 
 
 def is_semi_supervised(estimator: Any) -> bool:
-    """Whether -1 in y means "no label" to it."""
+    """Tell whether the estimator takes -1 in y to mean that a row has no label."""
     return type(final_step(estimator)).__module__.startswith("sklearn.semi_supervised")
 
 

@@ -1,4 +1,4 @@
-"""Where and how a run happens: as one value, and as parameters of an estimator."""
+"""Says where and how a run happens, as one value or as the parameters of an estimator."""
 
 import copy
 import os
@@ -13,7 +13,7 @@ StorePath = str | os.PathLike[str]
 
 
 class RunKeywords(TypedDict, total=False):
-    """The run options as keyword arguments, for entry points that pass them on."""
+    """Types the run options as keyword arguments, for entry points that pass them on."""
 
     client: Any
     n_jobs: int | None
@@ -25,7 +25,7 @@ class RunKeywords(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class RunOptions:
-    """The options that every entry point that fits takes; ``evaluate`` describes them."""
+    """Holds the options that every entry point that fits takes. ``evaluate`` describes them."""
 
     client: Any = None
     n_jobs: int | None = None
@@ -49,11 +49,11 @@ class RunOptions:
             raise TypeError(f"store must be the path of a file; got {self.store!r}.")
 
     def updated(self, **changes: Unpack[RunKeywords]) -> "RunOptions":
-        """A new ``n_jobs`` is a new place to run, so it sets the old client aside."""
+        """Return a copy with these changes. A new ``n_jobs`` also drops the old client."""
         return replace(replace(self, client=None) if "n_jobs" in changes else self, **changes)
 
     def with_bar_if(self, is_wanted: bool) -> "RunOptions":
-        """An explicit ``progress`` has the last word."""
+        """Turn the progress bar on if it is wanted, unless ``progress`` was given."""
         return replace(self, progress=True) if is_wanted and self.progress is None else self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -61,12 +61,12 @@ class RunOptions:
 
 
 def portable_client(client: Any) -> Any:
-    """An address or a path can be pickled; a connection cannot."""
+    """Return an address or a path as it is, and None for a connection, which cannot be pickled."""
     return client if isinstance(client, str | os.PathLike) else None
 
 
 class RunOptionsMixin:
-    """For estimators whose ``__init__`` stores each run option. List it before BaseEstimator.
+    """Serves estimators whose ``__init__`` stores each run option. List it before BaseEstimator.
 
     A clone shares a live client, and a pickle leaves it out.
     """

@@ -1,4 +1,4 @@
-"""What one model gave on some splits, held as arrays, with its failures."""
+"""Holds what one model gave on some splits, as arrays, with its failures."""
 
 import operator
 import pickle
@@ -17,7 +17,7 @@ from dcv.core.arrays import Array, FloatArray, IntArray
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """Sums and counts. The rounding error is carried along, so arrival order does not show."""
+    """Accumulates a mean. It carries its rounding error, so the order of arrival does not show."""
 
     total: FloatArray
     error: FloatArray
@@ -25,7 +25,7 @@ class Tally:
 
     @classmethod
     def of(cls, values: Array) -> Self:
-        """The tally of one array, in which NaN is no observation."""
+        """Return the tally of one array, in which NaN counts as no observation."""
         present = ~np.isnan(values)
         total = np.where(present, values, 0).astype(np.float64)
         return cls(total, np.zeros_like(total), present.astype(np.int32))
@@ -50,7 +50,7 @@ FailureKind = Literal["error", "scoring", "exit", "crash", "memory", "timeout"]
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a split gave nothing or, for the kind ``"scoring"``, no value of one metric."""
+    """Says why a split gave nothing or, for the kind ``"scoring"``, no value of one metric."""
 
     split: int
     kind: FailureKind
@@ -59,7 +59,7 @@ class Failure:
     pickled_error: bytes | None = None
     metric: str | None = None
     in_fit: bool = True
-    """False if the model was fitted, and then failed to predict, score or extract."""
+    """This is False if the model was fitted, and then failed to predict, score or extract."""
 
     @classmethod
     def of(
@@ -71,7 +71,7 @@ class Failure:
         return cls(split, kind, message, text, _pickled(error), metric, in_fit and metric is None)
 
     def exception(self) -> Exception:
-        """The original exception if it survives pickling, or else one that quotes it."""
+        """Return the original exception if it survives pickling, or else one that quotes it."""
         error = _unpickled(self.pickled_error)
         if not isinstance(error, Exception):
             error = (TimeoutError if self.kind == "timeout" else RuntimeError)(self.message)
@@ -112,7 +112,7 @@ class Origin(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """One model on some splits of one round.
+    """Holds what one model gave on some splits of one round.
 
     ``splits`` numbers the splits that gave results. ``responses`` has a row for each of their
     test rows, split after split, with class columns in the order of ``Target.classes``. ``new``
@@ -140,12 +140,12 @@ class Outcome:
 
     @property
     def n_settled(self) -> int:
-        """How many splits this outcome accounts for, failed ones included."""
+        """Return how many splits this outcome accounts for, failed ones included."""
         return len(self.splits) + sum(failure.kind != "scoring" for failure in self.failures)
 
 
 def merge_outcomes(outcomes: Iterable[Outcome]) -> list[Outcome]:
-    """The same content in as few outcomes as their shapes allow."""
+    """Concatenate outcomes into as few as their shapes allow."""
     alike: dict[Hashable, list[Outcome]] = {}
     for outcome in outcomes:
         alike.setdefault(_layout(outcome), []).append(outcome)

@@ -1,4 +1,4 @@
-"""Counting and selecting rows of anything an estimator takes."""
+"""Counts and selects the rows of anything that an estimator takes."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from dcv.core.arrays import Array, IntArray
 
 
 def count_rows(data: Any) -> int | None:
-    """The number of rows, or None for something that has no rows."""
+    """Return the number of rows, or None for something that has no rows."""
     if isinstance(data, type) or hasattr(data, "fit"):
         return None
     shape = getattr(data, "shape", None)
@@ -27,7 +27,7 @@ def count_rows(data: Any) -> int | None:
 
 
 def sliceable(data: Any) -> Any:
-    """The same rows in a form that can be indexed by position."""
+    """Return the same rows in a form that can be indexed by position."""
     if hasattr(data, "__dask_graph__"):
         data = data.compute()
     if sparse.issparse(data):
@@ -38,7 +38,7 @@ def sliceable(data: Any) -> Any:
 
 
 def take_rows(data: Any, rows: IntArray) -> Any:
-    """A copy of these rows, by position, that the receiver may write to."""
+    """Return a copy of the rows at these positions, which the receiver may write to."""
     if data is None:
         return None
     if type(data) is np.ndarray:
@@ -56,7 +56,7 @@ def take_columns(data: Any, columns: IntArray) -> Any:
 
 
 def own_copy(data: Any) -> Any:
-    """A copy of all the rows that the receiver may write to."""
+    """Return a copy of all the rows, which the receiver may write to."""
     if isinstance(data, np.ndarray):
         return data.copy(order="K")
     if isinstance(data, Mapping):  # a copy of it would share its arrays

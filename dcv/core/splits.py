@@ -1,4 +1,4 @@
-"""A fixed set of train and test splits, in memory proportional to what must be remembered."""
+"""Holds a fixed set of train and test splits, storing no rows that can be derived."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ _SPLITS_TO_PROJECT_FROM = 20
 
 
 class TrainForm(IntEnum):
-    """How a split's training rows are written down."""
+    """Says how a split's training rows are stored."""
 
     COMPLEMENT = 0  # every row that is not tested, ascending; nothing is stored
     RANGE = 1  # consecutive rows, stored as (start, stop)
@@ -25,7 +25,7 @@ class TrainForm(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """Some or all of a run's splits.
+    """Holds some or all of a run's splits.
 
     Methods take *positions* in this object. ``numbers`` holds each split's number in the whole
     set, which is what outcomes, seeds and users go by; in the whole set the two are the same.
@@ -64,20 +64,20 @@ class Splits:
 
     @classmethod
     def leaving_out(cls, tests: Ragged, n_samples: int) -> Self:
-        """Splits that train on everything but these test sets."""
+        """Return splits that each train on all the rows outside one of these test sets."""
         count = len(tests)
         forms = np.full(count, TrainForm.COMPLEMENT, np.int8)
         return cls(n_samples, np.arange(count), tests, Ragged.empty(count), forms)
 
     @classmethod
     def leave_one_label_out(cls, codes: IntArray) -> Self:
-        """One split per code in ``0..k-1``, testing the samples that carry it."""
+        """Return a split for each code in ``0..k-1``, which tests the samples with that code."""
         tests = Ragged(np.argsort(codes, kind="stable"), offsets_of(np.bincount(codes)))
         return cls.leaving_out(tests, len(codes))
 
     @classmethod
     def refit(cls, n_samples: int) -> Self:
-        """One split that trains on every row and tests none."""
+        """Return one split that trains on every row and tests none."""
         return cls.leaving_out(Ragged.empty(1), n_samples)
 
     def __len__(self) -> int:
@@ -110,11 +110,11 @@ class Splits:
         )
 
     def numbered(self, numbers: IntArray) -> "Splits":
-        """The splits that carry these numbers."""
+        """Return the splits that have these numbers."""
         return self.take(np.searchsorted(self.numbers, numbers))
 
     def shortened(self, train_size: int) -> "Splits":
-        """The same splits, each training on only its first ``train_size`` training rows."""
+        """Return the same splits, each cut to its first ``train_size`` training rows."""
         return replace(self, train_limit=train_size)
 
     @property
@@ -129,12 +129,12 @@ class Splits:
 
     @property
     def test_counts(self) -> IntArray:
-        """For each sample, how many splits test it."""
+        """Return for each sample how many splits test it."""
         return np.bincount(self.tests.values, minlength=self.n_samples)
 
     @property
     def trains_on_the_rest(self) -> bool:
-        """Whether every split trains on all the rows it does not test, in ascending order."""
+        """Tell whether every split trains on all the rows it does not test, in ascending order."""
         return self.train_limit is None and bool(np.all(self.forms == TrainForm.COMPLEMENT))
 
     @property
@@ -143,12 +143,12 @@ class Splits:
 
     @cached_property
     def is_time_ordered(self) -> bool:
-        """Whether every split trains only on rows that come before its test rows."""
+        """Tell whether every split trains only on rows that come before its test rows."""
         return all(len(test) and train.max() < test.min() for train, test in self)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for equal splits, however and wherever they were made."""
+        """Return a hash that is equal for equal splits, however and wherever they were made."""
         digest = hashlib.sha256(repr((self.n_samples, self.train_limit)).encode())
         tests, trains = self.tests, self.trains
         parts = self.numbers, self.forms, tests.offsets, tests.values, trains.offsets, trains.values

@@ -1,4 +1,4 @@
-"""From a user's ``cv`` argument to checked, fixed splits."""
+"""Turns a user's ``cv`` argument into checked, fixed splits."""
 
 import copy
 import inspect
@@ -29,7 +29,7 @@ from dcv.core.splits import Splits
 
 
 class ShuffledFolds(BaseCrossValidator):
-    """What a number of folds means to scikit-learn, shuffled with a seed."""
+    """Makes the folds that scikit-learn would make for a number, but shuffled with a seed."""
 
     def __init__(self, n_splits: int, stratify: bool, random_state: int) -> None:
         self.n_splits, self.stratify, self.random_state = n_splits, stratify, random_state
@@ -43,7 +43,7 @@ class ShuffledFolds(BaseCrossValidator):
 
 
 def choose_splitter(cv: Any, data: Dataset, *, group_aware: bool) -> Any:
-    """The splitter or iterable of (train, test) that ``cv`` stands for.
+    """Return the splitter, or the iterable of (train, test), that ``cv`` stands for.
 
     ``"loo"`` leaves out one group at a time if the data has groups. With ``group_aware``, a number
     keeps each group in one fold too; without it, a number means what it means to scikit-learn.
@@ -67,7 +67,7 @@ def choose_splitter(cv: Any, data: Dataset, *, group_aware: bool) -> Any:
 
 
 def is_unseeded(splitter: Any) -> bool:
-    """Whether this is a splitter that shuffles differently on every call."""
+    """Tell whether this is a splitter that shuffles differently on every call."""
     return (
         hasattr(splitter, "split")
         and getattr(splitter, "random_state", 0) is None
@@ -162,7 +162,7 @@ def _can_stratify(data: Dataset) -> bool:
 
 
 def _left_out_codes(splitter: Any, n_samples: int, groups: Any) -> IntArray | None:
-    """Each sample's split under the two splitters that would take quadratic time to list.
+    """Return each sample's split under the two splitters that would take quadratic time to list.
 
     None leaves the matter, and the wording of any complaint, to the splitter.
     """

@@ -1,4 +1,4 @@
-"""Running a batch of jobs under the caller's settings, for about as long as was planned."""
+"""Runs a batch of jobs under the caller's settings, for about as long as was planned."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -21,11 +21,11 @@ inside_fit: ContextVar[bool] = ContextVar("inside_fit", default=False)
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """What one task runs."""
+    """Holds the jobs that one task runs."""
 
     jobs: Sequence[Job]
     seconds: float
-    """After this long the rest is handed back, so that a wrong estimate holds nothing up."""
+    """This is the time budget. Splits not yet run by then return to the queue."""
     threads: int | None = None
 
     def chunks(self) -> Iterator[Job]:
@@ -34,7 +34,7 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class Reply:
-    """What came of the first ``n_splits`` splits of a job."""
+    """Holds the results of the first ``n_splits`` splits of a job."""
 
     n_splits: int
     outcomes: Sequence[Outcome]
@@ -44,7 +44,7 @@ class Reply:
 
 
 def run_batch(state: WorkerState, batch: Batch) -> list[Reply]:
-    """One reply for each job that was begun, in order. At least one chunk always runs."""
+    """Return a reply for each job that was begun, in order. At least one chunk always runs."""
     deadline = perf_counter() + batch.seconds
     replies = []
     with _settings(state, batch.threads):

@@ -1,4 +1,4 @@
-"""How each boosting library is told to stop early, and to run for a given number of rounds."""
+"""Tells each boosting library to stop early, or to run for a given number of rounds."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ _WITHOUT_PROBABILITIES = "binary:logitraw", "binary:hinge", "multi:softmax"
 
 @dataclass(frozen=True)
 class Rows:
-    """These are features and labels, with the per-row arguments of the booster's ``fit``."""
+    """Holds features and labels, with the per-row arguments of the booster's ``fit``."""
 
     X: Any
     y: Any
@@ -67,10 +67,10 @@ class Score:
 
 
 class Booster(ABC):
-    """An unfitted booster, and the arguments of its ``fit`` that are the same for all rows."""
+    """Adapts an unfitted booster. ``params`` are the fit arguments that are not per row."""
 
     takes_codes = False
-    """Whether a classifier must be given its labels as 0, 1, ..."""
+    """This says whether a classifier must be given its labels as 0, 1, ..."""
 
     def __init__(self, model: Any, params: Mapping[str, Any]) -> None:
         self.model, self.params = model, params
@@ -245,7 +245,7 @@ def _for_validation(valid: Rows, **names: str) -> dict[str, Any]:
 
 
 def _with_query_sizes(rows: Rows) -> dict[str, Any]:
-    """A ranker's ``group`` is kept as each row's query while rows are divided. It takes sizes."""
+    """Turn a ranker's ``group`` from each row's query back into the sizes that it takes."""
     arguments = dict(rows.arguments)
     if "group" in arguments:
         arguments["group"] = np.unique(arguments["group"], return_counts=True)[1]

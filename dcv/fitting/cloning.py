@@ -1,4 +1,4 @@
-"""Fresh copies of an estimator, seeded so that scheduling cannot change a result."""
+"""Makes fresh copies of an estimator, seeded so that scheduling cannot change a result."""
 
 import hashlib
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from dcv.core.splitting import ShuffledFolds, is_unseeded
 Path = tuple[str | int, ...]
 
 thread_budget: ContextVar[int | None] = ContextVar("thread_budget", default=None)
-"""How many threads a fit may use; None where it has the machine to itself."""
+"""This is how many threads a fit may use, or None where it has the machine to itself."""
 
 # For these libraries, no seed already means one fixed seed, and no thread count means every core.
 # Each has its names for the thread count, the usual one first.
@@ -29,7 +29,7 @@ _BOOSTERS = tuple(_THREAD_PARAMETERS)
 
 
 class SeededCloner:
-    """An estimator, and where in it the seeds and thread counts are that dcv fills in."""
+    """Clones an estimator, and fills in the seeds and thread counts that the user left open."""
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
@@ -43,7 +43,7 @@ class SeededCloner:
         self._threads = {path: own for path, part in parts if (own := _open_thread_counts(part))}
 
     def fresh(self, seed: int, split: int) -> Any:
-        """An unfitted copy for one split."""
+        """Return an unfitted copy for one split."""
         estimator = clone(self.estimator)
         for path in self.unseeded:
             own = seed_for(seed, split, path)
@@ -71,7 +71,7 @@ class SeededCloner:
 
 
 class _Forking(np.random.RandomState):
-    """Each copy draws other numbers, as each copy of an unseeded estimator does."""
+    """Gives each of its copies other numbers, as the copies of an unseeded estimator get."""
 
     def __deepcopy__(self, memo: Any) -> "_Forking":
         return _Forking(self.randint(2**31))
@@ -81,13 +81,13 @@ class _Forking(np.random.RandomState):
 
 
 def seed_for(seed: int, split: int, path: Path) -> int:
-    """A seed that depends on the run, the split and the parameter's place, and nothing else."""
+    """Return a seed that depends only on the run, the split and the parameter's place."""
     digest = hashlib.blake2b(repr((seed, split, path)).encode(), digest_size=4).digest()
     return int.from_bytes(digest) >> 1
 
 
 def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Every estimator and splitter in ``value``. Pipeline steps go by position, not by name."""
+    """Yield each estimator and splitter in ``value`` with its path. Steps go by position."""
     if isinstance(value, type | FrozenEstimator):
         return
     if hasattr(value, "get_params") or hasattr(value, "get_n_splits"):
@@ -105,7 +105,7 @@ def follow(value: Any, path: Path) -> Any:
 
 
 def holders(value: Any, path: Path) -> list[Any]:
-    """The estimators that the part at ``path`` lies in."""
+    """Return the estimators that contain the part at ``path``, outermost first."""
     around = (follow(value, path[:depth]) for depth in range(len(path)))
     return [holder for holder in around if hasattr(holder, "get_params")]
 
@@ -141,7 +141,7 @@ def _lacks_seed(part: Any) -> bool:
 
 
 def _shuffles_without_seed(part: Any) -> bool:
-    """A TargetEncoder's own seed is deprecated, so it takes one only through its ``cv``."""
+    """Tell whether this is a TargetEncoder that can be seeded only through its ``cv``."""
     return (
         isinstance(part, TargetEncoder)
         and isinstance(part.cv, int)

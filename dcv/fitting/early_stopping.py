@@ -1,4 +1,4 @@
-"""Boosting that stops early, on validation rows that come out of its own training rows."""
+"""Stops boosting early, on validation rows that come out of the model's own training rows."""
 
 import math
 from collections.abc import Iterable
@@ -234,7 +234,7 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
 
 
 class _BoosterPipeline:
-    """A booster, the steps before it if any, and the data and arguments of their fit."""
+    """Fits the steps before a booster, if any, and divides the fit arguments between them."""
 
     def __init__(
         self, estimator: Any, X: Any, y: Array, groups: Any, params: dict[str, Any]
@@ -290,7 +290,7 @@ class _End(BaseEstimator):
 
 
 def _is_plain_pipeline(estimator: Any) -> bool:
-    """A subclass may do more in its ``fit`` than to fit its steps."""
+    """Tell whether this is exactly a Pipeline. A subclass may do more than fit its steps."""
     kind = type(estimator)
     return kind is Pipeline or (kind.__module__, kind.__name__) == ("imblearn.pipeline", "Pipeline")
 

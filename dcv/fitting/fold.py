@@ -1,4 +1,4 @@
-"""One split's rows, sliced afresh for whoever asks."""
+"""Slices the data of one split."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,7 +13,7 @@ from dcv.fitting.workload import WorkerState
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """Every slice is a copy, so a fit that writes to its input harms no other."""
+    """Gives out one split's rows. Each slice is a copy, since a fit may write to its input."""
 
     number: int
     train: IntArray
@@ -51,7 +51,7 @@ class Fold:
 
 
 def target_of(state: WorkerState, job: Job) -> Target:
-    """The target in this job's round."""
+    """Return the target of this job's round, which a permutation test has reordered."""
     if job.round.target_order is None:
         return state.data.target
     key = "target", job.round.number

@@ -1,4 +1,4 @@
-"""Giving the groups of the training rows to the parts of a model that split those rows again.
+"""Gives the groups of the training rows to the parts of a model that split those rows again.
 
 A part is reached in the first of three ways that applies:
 
@@ -83,7 +83,7 @@ class InnerSplits:
     """
 
     def __init__(self, estimator: Any, has_groups: bool, given: Iterable[str] = ()) -> None:
-        """``given`` names the other arguments that ``fit`` gets."""
+        """Inspect the estimator. ``given`` names the other arguments that its ``fit`` gets."""
         self._estimator = estimator
         self._needs_routing = False
         self.arguments: list[str] = []

@@ -1,4 +1,4 @@
-"""The unit of planning: some models, one variant of the target, some splits, and what to return."""
+"""Defines a job, which is one strategy applied to part of a round, and what comes of it."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ from dcv.fitting.workload import WorkerState, Workload
 
 @dataclass(frozen=True)
 class Outputs:
-    """What is wanted of each fit. The names are those of ``Outcome``."""
+    """Says what is wanted of each fit. The names are those of ``Outcome``."""
 
     responses: bool = False
     scores: bool = False
@@ -23,12 +23,12 @@ class Outputs:
     extracts: bool = False
     fitted: bool = False
     responses_optional: bool = False
-    """Whether ``responses`` are wanted only in case of later use, so must not fail a fit."""
+    """If True, ``responses`` are wanted only for later use, so an error in them fails no fit."""
 
 
 @dataclass(frozen=True, eq=False)
 class RoundPart:
-    """Some or all of the splits of a round, and what is wanted of their fits."""
+    """Holds some or all of the splits of a round, and what is wanted of their fits."""
 
     number: int
     splits: Splits
@@ -41,30 +41,30 @@ class RoundPart:
 
 
 class PlannerMessage:
-    """Something other than an outcome that a strategy has to tell the planner."""
+    """Carries something other than an outcome from a strategy back to the planner."""
 
 
 class Strategy(Hashable, Protocol):
-    """A way to get the outcomes of some models. Small, since it travels with every task."""
+    """Gets the outcomes of some models. It must be small, since it travels with every task."""
 
     @property
     def models(self) -> tuple[int, ...]: ...
 
     @property
     def chunk_size(self) -> int:
-        """How many splits one call of ``run`` takes: 1 if it fits, a block if it is algebra."""
+        """Return how many splits one ``run`` takes: 1 if it fits, many if it is algebra."""
 
     def run(self, state: WorkerState, job: "Job") -> Sequence[Outcome | PlannerMessage]: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """A strategy, and the part of a round that it is to cover."""
+    """Pairs a strategy with the part of a round that it is to cover."""
 
     strategy: Strategy
     round: RoundPart
     runs_on_driver: bool = False
-    """Whether it takes less time than starting a local cluster would."""
+    """If True, the job runs in the caller's process rather than start a local cluster."""
 
     @property
     def splits(self) -> Splits:
@@ -85,7 +85,7 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class JobResult:
-    """A finished job and all that came of it."""
+    """Holds a finished job and all that came of it."""
 
     job: Job
     outcomes: Sequence[Outcome]
@@ -93,13 +93,15 @@ class JobResult:
     warnings: Sequence[WarningRecord] = field(default_factory=tuple)
     seconds: float = 0.0
     is_lost: bool = False
-    """The job crashed or overran and gave nothing, not even reports. The planner is to ``Refit``
-    each of its models on its splits, which finds the fit at fault. A ``Refit`` is never lost: its
-    crash comes back as a failed outcome."""
+    """If True, the job crashed or overran, and gave neither outcomes nor messages.
+
+    The planner then gives each of its models a ``Refit``, which finds the fit at fault. A ``Refit``
+    is never lost: its crash comes back as a failed outcome.
+    """
 
 
 def needs_fitted_model(workload: Workload, model: int, outputs: Outputs) -> str | None:
-    """What is wanted that predictions on the test rows cannot give, in words; or None."""
+    """Name an output that predictions on the test rows cannot give, or return None."""
     wanted = {
         "fitted models": outputs.fitted,
         "extract": outputs.extracts,

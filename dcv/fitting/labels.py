@@ -1,4 +1,4 @@
-"""Classifiers that accept only the labels 0 to k-1, given the user's labels all the same."""
+"""Lets classifiers that accept only the labels 0 to k-1 be fitted on the user's labels."""
 
 from typing import Any, Self
 
@@ -47,12 +47,12 @@ class EncodedLabels(ClassifierMixin, BaseEstimator):
 
 
 def encode_labels(y: Any) -> tuple[Array, IntArray]:
-    """The sorted labels, and each sample's position among them."""
+    """Return the sorted labels, and each sample's position among them."""
     return np.unique(dense(y).ravel(), return_inverse=True)
 
 
 def accepting_labels(estimator: Any, y: Any) -> Any:
-    """``estimator`` itself, unless it would refuse the labels in ``y``."""
+    """Return the estimator, wrapped in ``EncodedLabels`` if it would refuse these labels."""
     if y is None or not _needs_codes(estimator):
         return estimator
     labels = dense(y)
@@ -64,6 +64,6 @@ def accepting_labels(estimator: Any, y: Any) -> Any:
 
 
 def _needs_codes(estimator: Any) -> bool:
-    """Not true of a search around such a model, whose scorers must see the user's labels."""
+    """Tell whether a model needs codes. A search does not: its scorers must see the labels."""
     last = final_step(estimator)
     return is_from(last, ("xgboost",)) and bool(is_classifier(last))

@@ -1,4 +1,4 @@
-"""The plain way to an outcome, and the oracle for every other: clone, fit, predict."""
+"""Clones, fits and predicts. This plain strategy is the oracle for every other."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
@@ -22,7 +22,7 @@ from dcv.scoring.predictions import Predictions
 
 
 def methods_to_call(state: WorkerState, model: int, outputs: Outputs, fitted: Any) -> list[str]:
-    """The responses on test rows that are to be kept or scored, of those ``fitted`` has."""
+    """Return the methods of ``fitted`` whose responses on test rows are to be kept or scored."""
     kept = _available(state.models[model].methods, fitted) if outputs.responses else []
     scored = _methods_for(state.metrics_for(model), fitted) if outputs.scores else []
     return list(dict.fromkeys([*kept, *scored]))
@@ -30,7 +30,7 @@ def methods_to_call(state: WorkerState, model: int, outputs: Outputs, fitted: An
 
 @dataclass(frozen=True, eq=False)
 class FittedFold:
-    """A model fitted on a fold, about to be asked for what the job wants."""
+    """Asks a model that was fitted on a fold for what the job wants."""
 
     state: WorkerState
     job: Job
@@ -43,7 +43,7 @@ class FittedFold:
         return self.state.models[self.index]
 
     def outcome(self, fit_seconds: float, responses: Mapping[str, Array] | None = None) -> Outcome:
-        """Give ``responses`` on the test rows if there is a cheaper way to them than the model."""
+        """Build the outcome. Pass ``responses`` if the test rows are already predicted."""
         started, outputs = perf_counter(), self.job.outputs
         if responses is None:
             responses = self._test_responses(outputs)
@@ -167,7 +167,7 @@ class Refit:
 
 
 def fit_on(state: WorkerState, index: int, fold: Fold) -> Any:
-    """A fresh copy of a model, fitted on the fold's training rows."""
+    """Return a fresh copy of a model, fitted on the fold's training rows."""
     model, rows = state.models[index], fold.train
     X, y = fold.X(model, rows), fold.y(rows)
     estimator = fold.fresh(state, index)

@@ -1,4 +1,4 @@
-"""A fitted model's answers, as arrays whose class columns mean the same in every fold."""
+"""Gets a fitted model's responses as arrays whose class columns mean the same in every fold."""
 
 import warnings
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ _OF_UNSEEN_CLASS = {"predict_proba": 0.0, "predict_log_proba": -np.inf, "decisio
 
 
 class UnknownClassesError(ValueError):
-    """The model has a column for a class that y lacks, as a frozen model may."""
+    """Signals that the model has a column for a class that y lacks, as a frozen model may."""
 
 
 def respond(fitted: Any, methods: Iterable[str], X: Any, target: Target) -> dict[str, Array]:
@@ -50,16 +50,16 @@ def call_method(fitted: Any, method: str, X: Any, **params: Any) -> Any:
 
 
 def _from_one_pass(fitted: Any, methods: list[str], X: Any) -> dict[str, Any]:
-    """A plain forest's ``predict`` is no more than the likeliest class of its ``predict_proba``."""
+    """Get a plain forest's ``predict`` from its ``predict_proba``, to walk the trees only once."""
     is_forest = type(fitted).__module__ == "sklearn.ensemble._forest"
     if not (is_forest and {"predict", "predict_proba"} <= set(methods) and fitted.n_outputs_ == 1):
         return {}
-    chances = fitted.predict_proba(X)
-    return {"predict": fitted.classes_[chances.argmax(axis=1)], "predict_proba": chances}
+    proba = fitted.predict_proba(X)
+    return {"predict": fitted.classes_[proba.argmax(axis=1)], "predict_proba": proba}
 
 
 def aligned(response: Any, method: str, fitted: Any, target: Target) -> Array:
-    """One response with a column for every class of the target, seen in training or not.
+    """Give a response a column for every class of the target, seen in training or not.
 
     Several outputs, each with its classes, make an array of (rows, outputs, classes).
     """
@@ -81,13 +81,13 @@ def aligned(response: Any, method: str, fitted: Any, target: Target) -> Array:
 
 
 def _as_labels(predicted: Array, target: Target) -> Array:
-    """XGBoost answers in 0 and 1 where it was given False and True."""
+    """Turn 0 and 1 back into booleans, since XGBoost answers in numbers where y was boolean."""
     is_bool = target.has_classes and target.values.dtype == bool and predicted.dtype.kind == "i"
     return predicted.astype(bool) if is_bool and np.isin(predicted, (0, 1)).all() else predicted
 
 
 def tallies(responses: dict[str, Array], target: Target) -> dict[str, Tally]:
-    """Responses in a form that can be averaged over folds: labels become votes."""
+    """Put responses in a form that can be averaged over folds: labels become votes."""
     if target.has_classes and "predict" in responses:
         responses = {**responses, "predict": votes(responses["predict"], target)}
     return {method: Tally.of(response) for method, response in responses.items()}

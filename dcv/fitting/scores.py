@@ -1,4 +1,4 @@
-"""Scores computed beside the fit: those that need the model, and those of scores-only runs."""
+"""Computes scores on the worker, where a scorer needs the model or no predictions travel."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -21,7 +21,7 @@ Scored = tuple[dict[str, FloatArray], list[Failure]]
 def score_predictions(
     metrics: Iterable[Metric], predictions: Predictions, numbers: IntArray
 ) -> Scored:
-    """Each metric on each of the splits with these numbers."""
+    """Compute each metric on each of the splits with these numbers."""
     scores, failures = {}, []
     for metric in metrics:
         scored = predictions.score(metric)

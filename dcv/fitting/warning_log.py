@@ -1,4 +1,4 @@
-"""Catching the warnings of fits, thread by thread, to repeat them in the caller."""
+"""Catches the warnings of fits, thread by thread, so that the caller can repeat them."""
 
 import inspect
 import re
@@ -19,7 +19,7 @@ def _qualified(category: type) -> str:
 
 @dataclass(frozen=True)
 class WarningRecord:
-    """A warning, and how often it was raised."""
+    """Describes a warning, and counts how often it was raised."""
 
     message: str
     lineage: tuple[str, ...]
@@ -30,12 +30,12 @@ class WarningRecord:
 
     @property
     def kind(self) -> Hashable:
-        """Equal for warnings that differ only in their figures."""
+        """Return a key that is equal for warnings that differ only in their figures."""
         return self.lineage[0], re.sub(r"[-+]?\d[\d.e+-]*", "#", self.message)
 
     @property
     def category(self) -> type[Warning]:
-        """The warning's class, or the nearest base of it that this process knows."""
+        """Return the warning's class, or the nearest base of it that this process knows."""
         for name in self.lineage:
             module, _, attribute = name.partition(":")
             found = getattr(sys.modules.get(module), attribute, None)
@@ -45,7 +45,7 @@ class WarningRecord:
 
 
 class WarningLog:
-    """Warnings, each kind once."""
+    """Collects warnings, and keeps one record of each kind."""
 
     def __init__(self) -> None:
         self._by_kind: dict[Hashable, WarningRecord] = {}
@@ -112,7 +112,7 @@ class _Sink:
     log: WarningLog
     older_threads: list[threading.Thread]
     display: Any
-    """What displayed warnings when the sink was opened. A fit that records its own changes it."""
+    """This displayed warnings when the sink was opened. A fit that records its own changes it."""
 
 
 class _LoggedType(type):

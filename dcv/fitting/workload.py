@@ -1,4 +1,4 @@
-"""What a worker knows of a run: the workload that it was sent, and what it has computed since."""
+"""Holds what a worker knows of a run: the workload, and what it has computed since."""
 
 import threading
 from collections import OrderedDict
@@ -28,7 +28,7 @@ OnArrival = Callable[[], Sequence[WarningRecord]]
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """The data, the caller's settings, and the models, which jobs name by their position here.
+    """Holds the data, the caller's settings, and the models, which jobs name by position.
 
     In an open run the list of models grows as rounds bring new ones.
     """
@@ -51,7 +51,7 @@ class Workload:
 
 @dataclass(frozen=True, eq=False)
 class MoreModels:
-    """The models that joined a workload after it was sent to the workers."""
+    """Holds the models that joined a workload after it was sent to the workers."""
 
     models: list[Model]
     on_arrival: OnArrival
