@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from dcv.core.options import StorePath
 from dcv.store.codec import Packed, pack, unpack
@@ -35,7 +36,6 @@ class Database:
 
     def __init__(self, path: StorePath, *, create: bool = False) -> None:
         self.path = Path(path).expanduser().absolute()
-        self._is_checked = False
         _check_place(self.path, create)
         with self._translating():
             self._refuse_strangers()
@@ -56,12 +56,11 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """All or nothing. The first time, it makes sure not to write to a damaged file."""
-        if not self._is_checked:
-            with self.reading():
-                if (verdict := self.value("PRAGMA quick_check(1)")) != "ok":
-                    raise self.damaged(" ".join(verdict.split()))
-            self._is_checked = True
+        """Open a transaction that writes everything or nothing.
+
+        SQLite checks each page that it reads, and a damaged one rolls the transaction back. The
+        rest of the file is not checked, since every call would then cost more as the store grew.
+        """
         with self._translating(), self._connection:
             self.execute("BEGIN IMMEDIATE")
             if not self._has_tables():
@@ -175,8 +174,9 @@ def _check_place(path: Path, create: bool) -> None:
 
 
 def _connect(path: Path, how: str) -> sqlite3.Connection:
+    # Every separator is escaped, since SQLite refuses the host in the usual URI of a network share.
     return sqlite3.connect(
-        f"{path.as_uri()}?{how}",
+        f"file:{quote(bytes(path), safe='')}?{how}",
         timeout=_SECONDS_FOR_A_LOCK,
         isolation_level=None,
         check_same_thread=False,

@@ -1,6 +1,7 @@
 """Splits and outcomes as documents. The names and codes here belong to the file format."""
 
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -19,6 +20,7 @@ Document = dict[str, Any]
 _FAILURE_FIELDS = ("split", "kind", "message", "traceback", "metric", "in_fit")
 _WARNING_FIELDS = ("message", "lineage", "filename", "lineno", "module", "count")
 _addresses: WeakKeyDictionary[Splits, str] = WeakKeyDictionary()
+_MOST_CHECKSUMS = 1000
 
 
 def splits_document(splits: Splits) -> Document:
@@ -42,6 +44,18 @@ def splits_address(splits: Splits) -> str:
     if splits not in _addresses:
         _addresses[splits] = address_of(pack(splits_document(splits)))
     return _addresses[splits]
+
+
+def split_checksums(splits: Splits, positions: Sequence[int] | IntArray) -> set[str]:
+    """Return a word for each of these splits, or none if they are very many.
+
+    Equal splits have equal words. They are saved with an outcome, so that a later run on other
+    splits can pass it over without reading it.
+    """
+    if len(positions) > _MOST_CHECKSUMS:
+        return set()
+    rows = (np.concatenate([splits.tests[at], splits.trains[at]], dtype="<i8") for at in positions)
+    return {f"split:{zlib.crc32(each.data):x}" for each in rows}
 
 
 def put_splits(database: Database, splits: Splits) -> str:

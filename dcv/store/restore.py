@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from dcv.store.documents import (
     Document,
     SavedOutcome,
     failure_documents,
+    split_checksums,
     splits_address,
     splits_from,
 )
@@ -164,6 +166,8 @@ class OutcomeFinder:
             answers = set(words.split())
             if not (missing.any() and query.is_answered_by(answers)):
                 continue
+            if splits not in self._alike and self._is_of_other_splits(answers):
+                continue
             if (saved := self._read(id, splits, address, model, missing)) is None:
                 continue
             places, wanted = _find(self._splits, saved.outcome.splits)
@@ -173,6 +177,14 @@ class OutcomeFinder:
             if wanted.all() if query.outputs.new else wanted.any():
                 missing[places[wanted]] = False
                 yield self._taken(id, saved, np.flatnonzero(wanted), query, answers)
+
+    def _is_of_other_splits(self, answers: set[str]) -> bool:
+        theirs = {word for word in answers if word.startswith("split:")}
+        return bool(theirs and self._checksums) and theirs.isdisjoint(self._checksums)
+
+    @cached_property
+    def _checksums(self) -> set[str]:
+        return split_checksums(self._splits, range(len(self._splits)))
 
     def _read(
         self, id: int, splits: str, address: str, model: int, missing: BoolArray

@@ -22,7 +22,7 @@ from dcv.scoring.metric import Metric
 from dcv.store.code_hash import core_versions
 from dcv.store.codec import pack
 from dcv.store.database import Database, Locked, Unavailable
-from dcv.store.documents import Document, SavedOutcome, put_splits
+from dcv.store.documents import Document, SavedOutcome, put_splits, split_checksums
 from dcv.store.fingerprint import Fingerprinter, NoFingerprint
 from dcv.store.keys import target_key
 from dcv.store.restore import CacheQuery, RestoredOutcome
@@ -282,7 +282,9 @@ class Writer:
                 "outcomes",
                 key=destination.key if is_reusable else None,
                 splits=put_splits(database, splits),
-                answers=" ".join(query.answers_in(outcome)),
+                answers=" ".join(
+                    [*query.answers_in(outcome), *sorted(split_checksums(splits, at))]
+                ),
                 document=database.put(packed),
             )
             self._enter(run, id, outcome, None)

@@ -9,15 +9,17 @@ import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
+import psutil
 import pytest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
 from sklearn.tree import ExtraTreeRegressor
 
 import dcv
+from dcv.store.database import _connect
 from tests.learners import Mean, logged_fits, numbered_rows
 from tests.store.checks import assert_same, assert_same_numbers, computed, output_of, python
 
@@ -292,3 +294,29 @@ def test_paths(run, tmp_path, X, y_real):
         dcv.load(odd)
     run(Ridge(), X, y_real, store=str(odd))
     assert (dcv.load(odd).models, list(tmp_path.iterdir())) == (["ridge"], [odd])
+
+
+@pytest.mark.parametrize(
+    "path", [r"\\server\share\runs.dcv", r"\\?\C:\long\runs.dcv", r"C:\a b\100%#.dcv"]
+)
+def test_a_windows_path_reaches_sqlite_as_it_is(path, tmp_path, monkeypatch):
+    """Here, each is a plain name in the working directory."""
+    monkeypatch.chdir(tmp_path)
+    with closing(_connect(PureWindowsPath(path), "mode=rwc")) as connection:
+        connection.execute("CREATE TABLE t (a)")
+    assert [file.name for file in tmp_path.iterdir()] == [path]
+
+
+@pytest.mark.parametrize("differing", ["model", "data", "splits"])
+def test_a_call_reads_no_more_of_a_larger_store(run, store, differing):
+    X, y = numbered_rows(20_000)
+
+    def bytes_read(at):
+        cv = KFold(3, shuffle=True, random_state=at * (differing == "splits"))
+        before = psutil.Process().io_counters().read_chars
+        model = Mean(seconds=at * 1e-9 * (differing == "model"))
+        assert computed(run(model, X, y + at * (differing == "data"), cv=cv)) == [3]
+        return psutil.Process().io_counters().read_chars - before
+
+    read = [bytes_read(at) for at in range(16)]
+    assert min(read[-3:]) - min(read[1:4]) < store.stat().st_size / 20
