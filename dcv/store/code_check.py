@@ -1,4 +1,4 @@
-"""Checking that a worker runs the code that the driver fingerprinted.
+"""Checks that a worker runs the code that the driver fingerprinted.
 
 Workers import the user's modules themselves. They miss what the driver changed after its import,
 and see edits that it has not reloaded, so their outcomes could be saved under a false key.
@@ -19,7 +19,7 @@ from dcv.store.fingerprint import Fingerprinter, NoFingerprint
 
 @dataclass(frozen=True, eq=False)
 class WorkerCodeCheck:
-    """Passes on the driver. Its pickle checks the code that ``fingerprint`` has met by then."""
+    """Does nothing on the driver. A worker unpickles it as a check of the code hashed so far."""
 
     fingerprint: Fingerprinter
 

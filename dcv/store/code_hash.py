@@ -1,7 +1,7 @@
-"""What a function, a class or a module consists of, for its fingerprint.
+"""Says what a function, a class or a module consists of, for its fingerprint.
 
-A library's code is named with its version. The user's own is taken apart: its bytecode, and all
-that it refers to. File names and line numbers are left out, so moving it changes nothing.
+A library's code is identified by its name and version. The user's own is identified by its bytecode
+and all that it refers to. File names and line numbers are left out, so moving code changes nothing.
 """
 
 import dis
@@ -28,12 +28,12 @@ _PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info
 
 
 def core_versions() -> dict[str, str]:
-    """The versions that any fit may depend on."""
+    """Return the versions on which any fit may depend."""
     return {"python": _PYTHON} | {name: __import__(name).__version__ for name in _ALWAYS_INVOLVED}
 
 
 def release_of(module: str | None) -> str | None:
-    """What identifies the code of a library's module; None for the user's own."""
+    """Return text that identifies a library's release, or None for the user's own module."""
     top = (module or "__main__").partition(".")[0]
     if top in _ALWAYS_INVOLVED:
         return str(__import__(top).__version__)
@@ -48,7 +48,7 @@ def release_of(module: str | None) -> str | None:
 
 
 def _places_of(top: str) -> list[Path]:
-    """The file of a top-level module, or the directories of a package."""
+    """Return the file of a top-level module, or the directories of a package."""
     if top == "__main__":
         return []
     spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
@@ -64,7 +64,7 @@ def _is_in_python(place: Path) -> bool:
 
 @cache
 def _installed(place: Path) -> tuple[str, ...]:
-    """The distributions that put files here, and those that they require."""
+    """List the distributions that installed this path, and those that they require."""
     releases = set()
     for distribution in metadata.distributions(path=[str(place.parent)]):
         record = "\n" + (distribution.read_text("RECORD") or "")
@@ -102,19 +102,19 @@ _HEAP_TYPE = 1 << 9
 
 
 Name = tuple[str, str]
-"""A module and one of its members, or "" for all of it."""
+"""This names a module and one of its members; "" stands for the whole module."""
 
 
 @dataclass(frozen=True, eq=False)
 class ModuleMember:
-    """What code takes from one of the user's modules."""
+    """Holds a value that code reads from one of the user's modules, with its name there."""
 
     name: Name
     value: Any
 
 
 def importable_name(value: Any) -> Name | None:
-    """For the user's code, the name under which a worker imports its own copy."""
+    """Return the name under which a worker imports its own copy of the user's code, if it does."""
     if isinstance(value, ModuleMember):
         name = value.name
     elif isinstance(value, ModuleType):
@@ -161,7 +161,7 @@ def code_parts(code: CodeType) -> Any:
 
 
 def global_parts(value: Any, name: str) -> Any:
-    """For what pickle knows by name alone: compiled functions, wrappers and singletons."""
+    """Identify what pickle saves by name alone: a compiled function, a wrapper or a singleton."""
     module = getattr(value, "__module__", None) or type(value).__module__
     content = release_of(module) or _binary_of(module) or getattr(value, "__wrapped__", None)
     if isinstance(value, np.ufunc):
@@ -180,7 +180,7 @@ def _is_known_by_name(value: Any) -> bool:
 
 
 def _patches(kind: type) -> list[tuple[str, FunctionType]]:
-    """The methods of a library's estimator that the user has replaced."""
+    """List the methods of a library's estimator that the user has replaced."""
     return [
         (name, member)
         for base in (kind.__mro__ if hasattr(kind, "get_params") else ())
@@ -207,7 +207,7 @@ def _binary_of(module: str) -> bytes | None:
 
 
 def _outside(code: CodeType, scope: dict[str, Any]) -> list[Any]:
-    """The globals that the code reads, and the modules that it imports as it runs."""
+    """List the globals, imports and environment variables that the code uses."""
     chains, imports = _references(code)
     is_dynamic = any(chain[0] in _LOOKUPS or chain[:2] in _MODULE_LOOKUPS for chain in chains)
     if is_dynamic or not _spells_out_variables(code):
@@ -217,7 +217,7 @@ def _outside(code: CodeType, scope: dict[str, Any]) -> list[Any]:
 
 
 def _spells_out_variables(code: CodeType) -> bool:
-    """Whether each use of the environment is followed by a variable's whole name."""
+    """Return whether each use of the environment is followed by a variable's whole name."""
     steps = [
         step
         for step in _instructions(code)
@@ -234,7 +234,7 @@ def _spells_out_variables(code: CodeType) -> bool:
 
 
 def _process_state(code: CodeType) -> list[Any]:
-    """The environment variables that the code names, and the command line if it reads that."""
+    """List the environment variables that the code names, and the command line if it reads it."""
     words = {*code.co_names, *(text for text in code.co_consts if isinstance(text, str))}
     variables = sorted(words & os.environ.keys()) if words & _ENVIRONMENT else []
     inner = [_process_state(c) for c in code.co_consts if isinstance(c, CodeType)]
@@ -242,7 +242,7 @@ def _process_state(code: CodeType) -> list[Any]:
 
 
 def _resolved(chain: tuple[str, ...], scope: dict[str, Any]) -> Any:
-    """Of the user's module, only the attribute that is used."""
+    """Look up a global. Of a user's module, take only the attribute that the code uses."""
     value = found = scope[chain[0]]
     for name in chain[1:]:
         if not isinstance(value, ModuleType) or release_of(value.__name__):
@@ -271,7 +271,7 @@ def _imported(statement: tuple[str, tuple[str, ...]], scope: dict[str, Any]) -> 
 def _references(
     code: CodeType,
 ) -> tuple[list[tuple[str, ...]], list[tuple[str, tuple[str, ...]]]]:
-    """Each global with the attributes taken of it, and each import with the names it takes."""
+    """List each global with the attributes read from it, and each import with its names."""
     chains: list[tuple[str, ...]] = []
     imports = []
     steps = list(_instructions(code))

@@ -1,4 +1,4 @@
-"""Values as JSON and raw arrays, and back. docs/store.md describes the format.
+"""Turns values into JSON and raw arrays, and back. docs/store.md describes the format.
 
 Only the types that are listed here can be built, so reading a store runs no code.
 """
@@ -36,10 +36,12 @@ _SPELLED: dict[type, tuple[str, Callable[[Any], str]]] = {
 
 @dataclass(frozen=True, eq=False)
 class Packed:
+    """Holds a value as JSON, and the bytes of the arrays to which the JSON points."""
+
     json: str
     content: bytearray
     lost: tuple[str, ...] = ()
-    """The types of the values that are kept only as text."""
+    """These name the types of the values that could be kept only as text."""
 
 
 def pack(value: Any) -> Packed:
@@ -73,6 +75,7 @@ class _Packer:
         return {"$": tag, **{name: self.node(field) for name, field in fields.items()}}
 
     def _approximated(self, value: Any) -> Any:
+        """Keep a value of an unknown type as its plain base type or as text, and note the loss."""
         self.lost[type(value).__name__] = None
         if isinstance(value, str):
             return str.__str__(value)
@@ -100,7 +103,7 @@ class _Packer:
 
 
 def _step_of(flat: Array) -> int | None:
-    """The step between integers that are evenly spaced, as most arrays of splits are."""
+    """Return the step between integers that are evenly spaced, as most arrays of splits are."""
     if flat.dtype.kind != "i" or len(flat) < 2:
         return None
     first, last = int(flat[0]), int(flat[-1])
@@ -111,7 +114,7 @@ def _step_of(flat: Array) -> int | None:
 
 
 def _coded(items: list[Any]) -> dict[str, Any]:
-    """Each distinct text once. Other objects can be equal and yet differ, as 1 and True do."""
+    """Store each distinct text once. Other objects are listed in full, since 1 equals True."""
     if set(map(type, items)) - {str, type(None)}:
         return {"values": items, "codes": np.arange(len(items))}
     codes = {item: code for code, item in enumerate(dict.fromkeys(items))}
@@ -120,6 +123,7 @@ def _coded(items: list[Any]) -> dict[str, Any]:
 
 
 Described = tuple[str, dict[str, Any]] | None
+"""This is a value's tag and fields, or None if the value is of another kind."""
 
 
 def _plain(value: Any) -> Described:
@@ -148,10 +152,10 @@ def _pandas_scalar(value: Any) -> Described:
 
 def _table(value: Any) -> Described:
     if isinstance(value, pd.DataFrame):
-        values = [_values_of(column) for _, column in value.items()]
+        values = [values_of(column) for _, column in value.items()]
         return "frame", {"index": value.index, "columns": value.columns, "values": values}
     if isinstance(value, pd.Series):
-        return "series", {"index": value.index, "name": value.name, "values": _values_of(value)}
+        return "series", {"index": value.index, "name": value.name, "values": values_of(value)}
     if isinstance(value, pd.Index):
         return _index(value)
     return _column(value) if isinstance(value, pd.api.extensions.ExtensionArray) else None
@@ -166,10 +170,11 @@ def _index(index: pd.Index) -> Described:
         return "multi_index", {"names": list(index.names), **parts}
     is_regular = isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex)
     freq = index.freqstr if is_regular else None
-    return "index", {"name": index.name, "values": _values_of(index), "freq": freq}
+    return "index", {"name": index.name, "values": values_of(index), "freq": freq}
 
 
-def _values_of(column: Any) -> Any:
+def values_of(column: Any) -> Any:
+    """Return a pandas column's values, as a NumPy array unless it has an extension dtype."""
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 

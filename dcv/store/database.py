@@ -1,4 +1,4 @@
-"""The SQLite file: recognising it, transactions on it, and its checksummed documents."""
+"""Opens the SQLite file, runs transactions on it, and keeps checksummed documents in it."""
 
 import hashlib
 import sqlite3
@@ -20,18 +20,18 @@ _UNTOUCHED = "It was left as it is."
 
 
 class Unavailable(OSError):
-    """The file cannot be used just now, as on a full disk."""
+    """Says that the file cannot be used just now, as on a full disk."""
 
 
 class Locked(Unavailable):
-    """Another process holds the file."""
+    """Says that another process holds the file."""
 
 
 class Database:
-    """A connection for one thread at a time. Statements run inside ``reading`` or ``writing``.
+    """Connects one thread at a time. Statements run inside ``reading`` or ``writing``.
 
-    It uses a rollback journal rather than a write-ahead log, which would need memory shared by
-    all readers, and after a crash would keep finished transactions in a second file.
+    It uses a rollback journal rather than a write-ahead log, which would need memory shared by all
+    readers, and after a crash would keep finished transactions in a second file.
     """
 
     def __init__(self, path: StorePath, *, create: bool = False) -> None:
@@ -48,11 +48,12 @@ class Database:
         self._connection.close()
 
     @contextmanager
-    def reading(self) -> Iterator[bool]:
-        """A consistent view. Yields whether the file has its tables yet."""
+    def reading(self) -> Iterator[None]:
+        """Open a transaction that sees one state of the file."""
         with self._translating(), self._connection:
             self.execute("BEGIN")
-            yield self._has_tables()
+            self._is_blank = not self._has_tables()
+            yield
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -65,20 +66,28 @@ class Database:
             self.execute("BEGIN IMMEDIATE")
             if not self._has_tables():
                 self._create_tables()
+            self._is_blank = False
             yield
 
+    def rows(self, sql: str, *values: Any) -> list[Any]:
+        """Return the rows of a query. A file that has no tables yet has no rows."""
+        return [] if self._is_blank else self.execute(sql, values).fetchall()
+
     def value(self, sql: str, *values: Any) -> Any:
-        """The first column of the first row, or None."""
-        row = self.execute(sql, values).fetchone()
-        return None if row is None else row[0]
+        """Return the first column of a query's first row, or None."""
+        return next((row[0] for row in self.rows(sql, *values)), None)
+
+    def has_row(self, table: str, id: int) -> bool:
+        """Return whether a row is still there: another process may drop a run at any time."""
+        return bool(self.rows(f"SELECT 1 FROM {table} WHERE id = ?", id))
 
     def insert(self, table: str, **row: Any) -> Any:
-        """Returns the new row's id."""
+        """Add a row, and return its id."""
         sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
         return self.execute(sql, [*row.values()]).lastrowid
 
     def put(self, value: Any) -> str:
-        """Keep a value as a document, once however often it is put. Returns its address."""
+        """Save a value as a document, unless it is there already, and return its address."""
         packed = value if isinstance(value, Packed) else pack(value)
         address, content = address_of(packed), memoryview(packed.content)
         sql = "INSERT OR IGNORE INTO documents (sha256, json) VALUES (?, ?)"
@@ -89,6 +98,7 @@ class Database:
         return address
 
     def get(self, address: str) -> Any:
+        """Read the document at an address, and verify its checksum."""
         text = self.value("SELECT json FROM documents WHERE sha256 = ?", address)
         sql = "SELECT CAST(bytes AS BLOB) FROM blobs WHERE document = ? ORDER BY position"
         packed = Packed(text, bytearray().join(row[0] for row in self.execute(sql, (address,))))
@@ -111,7 +121,7 @@ class Database:
         )
 
     def _refuse_strangers(self) -> None:
-        """Merely opening another program's database can make SQLite write to it."""
+        """Look at the file read-only first: to open another program's database may change it."""
         with (
             suppress(sqlite3.Error),  # absent, or in mid-write: a proper look will tell
             closing(_connect(self.path, "mode=ro&immutable=1")) as glance,
@@ -120,11 +130,9 @@ class Database:
                 self._check_identity(glance)
 
     def _has_tables(self) -> bool:
-        is_blank = not self.value("PRAGMA application_id") and not self.value(
-            "SELECT count(*) FROM sqlite_master"
-        )
+        sql = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
         # SQLite takes a file of one byte for an empty one.
-        if is_blank and self.path.stat().st_size != 1:
+        if not any(self.execute(sql).fetchone()) and self.path.stat().st_size != 1:
             return False
         self._check_identity(self._connection)
         return True
@@ -150,6 +158,7 @@ class Database:
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
+        """Turn SQLite's errors into ``Unavailable``, or into ``ValueError`` for a bad file."""
         try:
             yield
         except sqlite3.IntegrityError as error:

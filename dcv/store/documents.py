@@ -1,4 +1,4 @@
-"""Splits and outcomes as documents. The names and codes here belong to the file format."""
+"""Turns splits and outcomes into documents, and back. The field names are part of the format."""
 
 import zlib
 from collections.abc import Iterable, Sequence
@@ -35,9 +35,8 @@ def splits_document(splits: Splits) -> Document:
 
 
 def splits_from(document: Document) -> Splits:
-    tests, trains = Ragged(**document["tests"]), Ragged(**document["trains"])
-    numbers, forms = document["numbers"], document["forms"]
-    return Splits(document["n_samples"], numbers, tests, trains, forms, document["train_limit"])
+    rows: Document = {name: Ragged(**document[name]) for name in ("tests", "trains")}
+    return Splits(**document | rows)
 
 
 def splits_address(splits: Splits) -> str:
@@ -66,13 +65,13 @@ def put_splits(database: Database, splits: Splits) -> str:
 
 @dataclass(frozen=True, eq=False)
 class SavedOutcome:
-    """An outcome, and what else a later run has to know of its fits."""
+    """Holds an outcome, with what else a later run has to know of its fits."""
 
     outcome: Outcome
     sizes: IntArray
-    """How many rows each of its splits tested."""
+    """These count the rows that each split tested."""
     metrics: list[str]
-    """The names of the metrics that were asked for."""
+    """These name the metrics that were asked for."""
     warnings: list[WarningRecord]
 
     def document(self) -> Document:
@@ -116,7 +115,7 @@ class SavedOutcome:
         return cls(outcome, document["sizes"], document["metrics"], warnings)
 
     def revised(self, revision: Document) -> Outcome:
-        """The part of the outcome that a later run took, with the scores that it added."""
+        """Return the part of the outcome that a later run took, with the scores that it added."""
         whole, at = self.outcome, revision["positions"]
         offsets = offsets_of(self.sizes)
         is_whole = len(at) == len(whole.splits)
@@ -137,7 +136,7 @@ class SavedOutcome:
 
 
 def failure_documents(failures: Iterable[Failure]) -> list[Document]:
-    """Without their exceptions, which only a pickle could keep."""
+    """Describe failures without their exceptions, which only a pickle could keep."""
     return [_fields(failure, _FAILURE_FIELDS) for failure in failures]
 
 

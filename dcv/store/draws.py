@@ -1,4 +1,4 @@
-"""The splits and the seed that the first unseeded call on a target drew."""
+"""Remembers the splits and the seed that the first unseeded call on a target drew."""
 
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
@@ -14,7 +14,7 @@ from dcv.store.keys import target_key
 
 
 class Draws:
-    """Whatever cannot be fingerprinted or saved is drawn afresh; the run says if saving fails."""
+    """Repeats the first call's draw. What cannot be fingerprinted or saved is drawn afresh."""
 
     def __init__(self, path: StorePath, y: Any) -> None:
         self._path, self._y = path, y
@@ -41,8 +41,8 @@ class Draws:
             closing(Database(self._path, create=True)) as database,
         ):
             key = Fingerprinter()(target, inputs)
-            with database.reading() as has_tables:
-                kept = _kept(database, key) if has_tables else None
+            with database.reading():
+                kept = _kept(database, key)
             if kept or target is None:
                 return kept or draw()
             drawn = draw()

@@ -1,4 +1,4 @@
-"""A SHA-256 of any value, which is the same for an equal value in another process."""
+"""Hashes any value with SHA-256, so that an equal value has the same hash in any process."""
 
 import copyreg
 import hashlib
@@ -23,10 +23,11 @@ from scipy import sparse
 from dcv.core.arrays import Array
 from dcv.store import code_hash
 from dcv.store.code_hash import Name, importable_name, release_of
+from dcv.store.codec import values_of
 
 
 def parts_of(value: Any) -> Any:
-    """Simpler values that, with its type, determine this one."""
+    """Return simpler values that, with its type, determine this one."""
     if type(value) in _BY_TYPE:
         return _BY_TYPE[type(value)](value)
     if isinstance(value, type):
@@ -43,7 +44,7 @@ def parts_of(value: Any) -> Any:
 
 
 def _reduced(value: Any) -> Any:
-    """What pickle would keep of an object. Nothing is pickled, since its bytes are not stable."""
+    """Return what pickle would keep of an object. A pickle's own bytes are not reproducible."""
     reducer: Any = copyreg.dispatch_table.get(type(value))
     reduced = reducer(value) if reducer else value.__reduce_ex__(4)
     if isinstance(reduced, str):
@@ -73,17 +74,13 @@ def _array_parts(array: Array) -> Any:
 
 
 def _frame_parts(frame: pd.DataFrame) -> Any:
-    columns = [_values_of(column) for _, column in frame.items()]
+    columns = [values_of(column) for _, column in frame.items()]
     return frame.index, frame.columns, columns, frame.attrs
 
 
 def _index_parts(index: pd.Index) -> Any:
-    levels = [_values_of(index.get_level_values(level)) for level in range(index.nlevels)]
+    levels = [values_of(index.get_level_values(level)) for level in range(index.nlevels)]
     return list(index.names), levels, getattr(index, "freqstr", None)
-
-
-def _values_of(column: Any) -> Any:
-    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
 def _extension_parts(array: Any) -> Any:
@@ -111,7 +108,7 @@ _BY_TYPE: dict[type, Callable[[Any], Any]] = {
     np.memmap: _array_parts,
     np.ndarray: _array_parts,
     pd.DataFrame: _frame_parts,
-    pd.Series: lambda series: (series.index, series.name, _values_of(series), series.attrs),
+    pd.Series: lambda series: (series.index, series.name, values_of(series), series.attrs),
     property: lambda attribute: (attribute.fget, attribute.fset, attribute.fdel),
     staticmethod: lambda method: method.__func__,
 }
@@ -130,11 +127,11 @@ _LONG_LIST = 64
 
 
 class NoFingerprint(Exception):
-    """The value holds something whose content cannot be read, such as an open file."""
+    """Says that a value holds something whose content cannot be read, such as an open file."""
 
 
 class Fingerprinter:
-    """Remembers what it has seen, so values must not change while it is in use."""
+    """Hashes values, and caches each hash by identity: values must not change while it is used."""
 
     def __init__(self) -> None:
         # Each digest is kept with its value, which keeps that id from being used again.
@@ -143,7 +140,7 @@ class Fingerprinter:
         self._depths: dict[int, int] = {}
         self._cycles_met = 0
         self.names: set[Name] = set()
-        """Of the code in the user's modules that it has met."""
+        """These name the code from the user's modules that it has hashed."""
 
     def __call__(self, *values: Any) -> str:
         try:
@@ -156,7 +153,7 @@ class Fingerprinter:
             self._depths.clear()
 
     def _framed(self, value: Any) -> bytes:
-        """Bytes that show where they end, so that no two sequences of values give the same."""
+        """Return bytes that mark their own end, so that no two sequences of values collide."""
         kind = type(value)
         if kind in _ATOMS:
             content = _ATOMS[kind](value)
@@ -197,8 +194,15 @@ class Fingerprinter:
         return [self._framed("object"), self._framed(label), self._framed(parts_of(value))]
 
 
+def fingerprint_or_none(*values: Any) -> str | None:
+    try:
+        return Fingerprinter()(*values)
+    except NoFingerprint:
+        return None
+
+
 def _packed(items: Any) -> Any:
-    """A long run of text or of floats in a form that is hashed at once."""
+    """Put a long list of strings or floats in a form that is hashed in one step."""
     kinds = set(map(type, items)) if len(items) > _LONG_LIST else None
     if kinds == {str}:
         return "texts", np.fromiter(map(len, items), "<i8").data, "".join(items)

@@ -1,6 +1,5 @@
-"""The fingerprints under which a run's outcomes are kept and looked up."""
+"""Computes the fingerprints under which a run's outcomes are saved and looked up."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,22 +16,22 @@ from dcv.fitting.job import RoundPart
 from dcv.fitting.workload import Workload
 from dcv.scoring.metric import Metric
 from dcv.store.code_hash import core_versions
-from dcv.store.fingerprint import Fingerprinter, NoFingerprint
+from dcv.store.fingerprint import Fingerprinter, NoFingerprint, fingerprint_or_none
 
 _DISPLAY_SETTINGS = ("display", "print_changed_only")
 
 
 @dataclass(frozen=True)
 class Digest:
-    """A fingerprint, or why there is none."""
+    """Holds a fingerprint, or the reason why there is none."""
 
-    digest: str | None
+    value: str | None
     obstacle: str = ""
 
 
 @dataclass(frozen=True, eq=False)
 class ModelKeys:
-    """``fit`` stands for the model's fits, and the others for what is asked of them."""
+    """Holds the fingerprint of a model's fits, and of each output that may be asked of them."""
 
     fit: Digest
     metrics: Sequence[tuple[Metric, Digest]]
@@ -40,8 +39,8 @@ class ModelKeys:
     extract: Digest
 
     def in_round(self, variant: str) -> str | None:
-        digest = self.fit.digest
-        return digest and hashlib.sha256(f"{digest} {variant}".encode()).hexdigest()
+        """Return the key of the model's outcomes in a round, given the round's ``variant_of``."""
+        return self.fit.value and Fingerprinter()(self.fit.value, variant)
 
 
 class RunKeys:
@@ -54,7 +53,7 @@ class RunKeys:
         self._known: dict[int, ModelKeys] = {}
 
     def of(self, model: int) -> ModelKeys:
-        """A model's name and its place among the others do not count."""
+        """Return a model's keys. They depend neither on its name nor on its position."""
         if model not in self._known:
             self._known[model] = self._keys(model)
         return self._known[model]
@@ -81,24 +80,21 @@ class RunKeys:
         return self._digest("the data", data.X, data.y, data.target.task, setting)
 
     def _digest(self, what: str, *values: Any, within: Digest | None = None) -> Digest:
-        if within and not within.digest:
+        if within and not within.value:
             return within
         try:
-            return Digest(self._fingerprint(within and within.digest, *values))
+            return Digest(self._fingerprint(within and within.value, *values))
         except NoFingerprint as error:
             return Digest(None, f"{what} has no fingerprint ({error})")
 
 
 def target_key(y: Any) -> str | None:
-    """What runs have in common whose splits and seed can be the same."""
-    try:
-        return Fingerprinter()(None if y is None else dense(y))
-    except NoFingerprint:
-        return None
+    """Fingerprint y. Unseeded runs on the same y share their splits and their seed."""
+    return fingerprint_or_none(None if y is None else dense(y))
 
 
 def variant_of(round: RoundPart) -> str:
-    """What sets a round's fits apart, other than the rows of its splits."""
+    """Fingerprint what else changes a round's fits: a permuted y, or a shortened training set."""
     order = round.target_order
     order = None if order is None else np.asarray(order, np.int64)
     limit = round.splits.train_limit
@@ -106,7 +102,7 @@ def variant_of(round: RoundPart) -> str:
 
 
 def _cloned(estimator: Any) -> Any:
-    """A clone, which has lost whatever an earlier fit left on the caller's estimator."""
+    """Return a clone, which lacks whatever an earlier fit left on the caller's estimator."""
     try:
         return clone(estimator)
     except Exception:  # every fit will fail and say why

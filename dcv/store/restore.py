@@ -1,4 +1,4 @@
-"""Finding the saved outcomes that spare a round its fits."""
+"""Finds the saved outcomes that a round can use in place of fits."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -30,7 +30,11 @@ from dcv.store.keys import Digest, ModelKeys
 
 @dataclass(frozen=True, eq=False)
 class CacheQuery:
-    """An outcome is saved with a list of *answers*: words such as ``score:<fingerprint>``."""
+    """Says what a round asks of one model, and whether a saved outcome can supply it.
+
+    An outcome is saved with *answers*: words such as ``response:predict`` and
+    ``score:<fingerprint>``, which tell what it holds without its being read.
+    """
 
     model: Model
     keys: ModelKeys
@@ -43,35 +47,35 @@ class CacheQuery:
 
     @property
     def obstacle(self) -> str:
-        """Why no saved outcome can serve, if that is so."""
-        needed = [self.keys.fit, *(mark for _, mark in self._of_the_model())]
-        return next((mark.obstacle for mark in needed if mark.obstacle), "")
+        """Say why no saved outcome can be used, or return "" if one can."""
+        needed = [self.keys.fit, *(digest for _, digest in self._of_the_model())]
+        return next((digest.obstacle for digest in needed if digest.obstacle), "")
 
     def answers_in(self, outcome: Outcome) -> list[str]:
-        """What a fresh outcome answers."""
+        """List the words to save with a fresh outcome."""
         absent = [method for method in self.model.methods if method not in outcome.responses]
         if not self.outputs.responses:  # spare ones are also absent where asking for them raised
             absent = [method for method in absent if not hasattr(self.model.estimator, method)]
         asked = self._of_the_model()
         if self.outputs.scores:
-            asked += [("score", mark) for m, mark in self.keys.metrics if not m.needs_model]
+            asked += [("score", digest) for m, digest in self.keys.metrics if not m.needs_model]
         return [
             *(f"response:{method}" for method in outcome.responses),
             *(f"no_response:{method}" for method in absent),
-            *(f"{kind}:{mark.digest}" for kind, mark in asked if mark.digest),
+            *(f"{kind}:{digest.value}" for kind, digest in asked if digest.value),
         ]
 
     def is_answered_by(self, answers: Collection[str]) -> bool:
         methods = self.model.methods if self.outputs.responses else ()
         scored = self.keys.metrics if self.outputs.scores else ()
         return (
-            all(f"{kind}:{mark.digest}" in answers for kind, mark in self._of_the_model())
+            all(f"{kind}:{digest.value}" in answers for kind, digest in self._of_the_model())
             and all(f"response:{m}" in answers or f"no_response:{m}" in answers for m in methods)
-            and all(f"score:{p.digest}" in answers or _can_score(m, answers) for m, p in scored)
+            and all(f"score:{d.value}" in answers or _can_score(m, answers) for m, d in scored)
         )
 
     def usable(self, saved: SavedOutcome, answers: Collection[str]) -> BoolArray:
-        """For each split, whether it is free of failed scores that only a new fit can make good."""
+        """Mark the splits that have no failed score which only a new fit could repair."""
         beyond_repair = {
             metric.name
             for metric in self.metrics
@@ -81,17 +85,17 @@ class CacheQuery:
         return np.isin(saved.outcome.splits, failed, invert=True)
 
     def to_score(self, saved: SavedOutcome, answers: Collection[str]) -> list[Metric]:
-        """The metrics to compute from the saved responses: new ones, and those that failed."""
+        """List the metrics to compute from the saved responses: new ones, and those that failed."""
         failed = {failure.metric for failure in saved.outcome.failures}
         return [
             metric
-            for metric, mark in (self.keys.metrics if self.outputs.scores else ())
+            for metric, digest in (self.keys.metrics if self.outputs.scores else ())
             if _can_score(metric, answers)
-            and (metric.name in failed or f"score:{mark.digest}" not in answers)
+            and (metric.name in failed or f"score:{digest.value}" not in answers)
         ]
 
     def selection(self, saved: SavedOutcome, answers: Collection[str]) -> Document:
-        """The fields of a revision that say which parts of the outcome are wanted."""
+        """Return the fields of a revision that say which parts of the outcome are wanted."""
         outcome, outputs = saved.outcome, self.outputs
         scores, train_scores = (
             self._own_scores(saved, names) for names in (outcome.scores, outcome.train_scores)
@@ -106,24 +110,24 @@ class CacheQuery:
         }
 
     def _own_scores(self, saved: SavedOutcome, names: Collection[str]) -> list[str]:
-        """A scorer that returned a dict left its scores under names that no metric has."""
+        """Pick this run's scores. A scorer that returns a dict has names that no metric has."""
         own = {metric.name for metric in self.metrics}
         has_dict = any(m.needs_model and m.name not in names for m in self.metrics)
         return [name for name in names if name in own or (has_dict and name not in saved.metrics)]
 
     def _of_the_model(self) -> list[tuple[str, Digest]]:
-        """What is asked that predictions on the test rows cannot give."""
+        """List the outputs that need the fitted model, and not just its test predictions."""
         keys, outputs = self.keys, self.outputs
         return [
-            *(("score", mark) for m, mark in keys.metrics if outputs.scores and m.needs_model),
-            *(("train_score", mark) for _, mark in keys.metrics if outputs.train_scores),
+            *(("score", digest) for m, digest in keys.metrics if outputs.scores and m.needs_model),
+            *(("train_score", digest) for _, digest in keys.metrics if outputs.train_scores),
             *([("new", keys.new)] if outputs.new else []),
             *([("extract", keys.extract)] if outputs.extracts else []),
         ]
 
 
 def _can_score(metric: Metric, answers: Collection[str]) -> bool:
-    """Whether the response that the metric would choose is there, or known not to exist."""
+    """Return whether the response that the metric would choose was saved."""
     for method in metric.methods:
         if f"no_response:{method}" not in answers:
             return f"response:{method}" in answers
@@ -140,15 +144,17 @@ _BY_RUN = """
 
 @dataclass(frozen=True, eq=False)
 class RestoredOutcome:
+    """Holds the part of a saved outcome that a run takes, and the revision that describes it."""
+
     id: int
-    """Of the saved outcome that it was taken from."""
+    """This is the row of the saved outcome from which it was taken."""
     revision: Document
     outcome: Outcome
     warnings: list[WarningRecord]
 
 
 class OutcomeFinder:
-    """For one round. A split is the same if its number and its rows are, in whatever set."""
+    """Searches for one round. Two splits match if their numbers and their rows are equal."""
 
     def __init__(self, database: Database, round: RoundPart, target: Target) -> None:
         self._database, self._round, self._target = database, round, target
@@ -158,10 +164,10 @@ class OutcomeFinder:
     def restore(
         self, model: int, key: str, query: CacheQuery, missing: BoolArray
     ) -> Iterator[RestoredOutcome]:
-        """Outcomes for the ``missing`` splits, which it strikes from that mask."""
+        """Yield outcomes for the ``missing`` splits, and clear each in that mask."""
         sql = _BY_RUN if query.outputs.new else _BY_AGE
-        with self._database.reading() as has_tables:
-            rows = self._database.execute(sql, (key,)).fetchall() if has_tables else []
+        with self._database.reading():
+            rows = self._database.rows(sql, key)
         for id, splits, words, address in rows:
             answers = set(words.split())
             if not (missing.any() and query.is_answered_by(answers)):
@@ -189,12 +195,12 @@ class OutcomeFinder:
     def _read(
         self, id: int, splits: str, address: str, model: int, missing: BoolArray
     ) -> SavedOutcome | None:
-        """None if it has no split to offer, or if its run has just been dropped."""
+        """Read an outcome, unless it has no missing split or its run has just been dropped."""
         if splits in self._alike and not np.any(self._alike[splits] & missing):
             return None
         database = self._database
         with database.reading():
-            if not database.value("SELECT 1 FROM outcomes WHERE id = ?", id):
+            if not database.has_row("outcomes", id):
                 return None
             if splits not in self._alike:
                 self._alike[splits] = _also_in(self._splits, splits_from(database.get(splits)))
@@ -222,13 +228,13 @@ class OutcomeFinder:
 
 
 def _find(splits: Splits, numbers: IntArray) -> tuple[IntArray, BoolArray]:
-    """The position of the split with each number, and whether there is one."""
+    """Return the position of the split with each number, and whether there is one."""
     places = np.minimum(np.searchsorted(splits.numbers, numbers), len(splits) - 1)
     return places, splits.numbers[places] == numbers
 
 
 def _also_in(ours: Splits, theirs: Splits) -> BoolArray:
-    """For each of our splits, whether they have one with the same number and the same rows."""
+    """Mark each of our splits for which they have one with the same number and the same rows."""
     places, alike = _find(theirs, ours.numbers)
     alike &= ours.forms == theirs.forms[places]
     for own, other in ((ours.tests, theirs.tests), (ours.trains, theirs.trains)):

@@ -1,4 +1,4 @@
-"""A store's runs: listing them, reading one, dropping one."""
+"""Lists a store's runs, reads one, or drops one."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -50,11 +50,12 @@ _FORGETTING = (
 
 
 def runs(store: StorePath) -> pd.DataFrame:
-    """The runs in a store, oldest first. Each call with ``store=`` is one.
+    """List the runs in a store, oldest first. Each call with ``store=`` is one.
 
     Parameters
     ----------
     store : path
+        The file that was given as ``store=``.
 
     Returns
     -------
@@ -63,9 +64,19 @@ def runs(store: StorePath) -> pd.DataFrame:
         missing while it runs, or if it was cut short); ``models`` (a list of names); ``metric``;
         ``samples``; ``splits``; ``pilot_of`` (for a pilot, the splits of the whole job); ``done``
         and ``failed`` (counts of fits); and ``has_result`` (whether ``load`` can open it).
+
+    Examples
+    --------
+    >>> import tempfile, dcv
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = [[row] for row in range(10)], list(range(10))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = dcv.evaluate(Ridge(), X, y, store=f"{folder}/runs.dcv", run_name="first")
+    ...     dcv.runs(f"{folder}/runs.dcv")["name"].tolist()
+    ['first']
     """
-    with closing(Database(store)) as database, database.reading() as has_tables:
-        found = database.execute(_LISTING).fetchall() if has_tables else []
+    with closing(Database(store)) as database, database.reading():
+        found = database.rows(_LISTING)
         rows = [(*row[:4], *_subjects(database, row[0], row[4]), *row[5:]) for row in found]
     return (
         pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS).set_index("run")
@@ -78,14 +89,26 @@ def drop_run(store: StorePath, run: int | str) -> None:
     Parameters
     ----------
     store : path
+        The file that was given as ``store=``.
     run : int or str
-        Its number, or a name that no other run has.
+        The run's number, or a name that no other run has.
+
+    Examples
+    --------
+    >>> import tempfile, dcv
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = [[row] for row in range(10)], list(range(10))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = dcv.evaluate(Ridge(), X, y, store=f"{folder}/runs.dcv", run_name="first")
+    ...     dcv.drop_run(f"{folder}/runs.dcv", "first")
+    ...     len(dcv.runs(f"{folder}/runs.dcv"))
+    0
     """
     if run is None:
         raise TypeError("run must be a run's number or name; got None.")
     with closing(Database(store)) as database:
-        with database.reading() as has_tables:
-            number, *others = _numbers_of(database, run, has_tables)
+        with database.reading():
+            number, *others = _numbers_of(database, run)
         if others:
             listed = ", ".join(map(str, sorted([number, *others])))
             raise ValueError(f"Runs {listed} are all named {run!r}; drop one by its number.")
@@ -106,22 +129,22 @@ class StoredRun:
     samples: Document
     splits: Splits
     models: list[tuple[str, str]]
-    """Each one's name and note."""
+    """This lists each model's name and note."""
     outcomes: Iterator[Outcome]
-    """Read as they are drawn, each in a transaction of its own, so that no writer is held up."""
+    """Each is read when it is needed, in a transaction of its own, so that no writer waits."""
 
 
 def read_run(database: Database, run: int | str | None) -> StoredRun:
-    """By default the latest run that has a result."""
-    with database.reading() as has_tables:
-        number = _choose(database, run, has_tables)
+    """Read a run; by default, the latest that has a result."""
+    with database.reading():
+        number = _choose(database, run)
         sql = "SELECT finished, pilot_of, setup, samples, splits FROM runs WHERE id = ?"
-        finished, pilot_of, *addresses = database.execute(sql, (number,)).fetchone()
+        finished, pilot_of, *addresses = database.rows(sql, number)[0]
         setup, samples, splits = map(database.get, addresses)
         models = _models(database, number)
         sql = """SELECT model, document, revision FROM entries
             LEFT JOIN outcomes ON outcome = outcomes.id WHERE run = ? ORDER BY entries.id"""
-        entries = database.execute(sql, (number,)).fetchall()
+        entries = database.rows(sql, number)
     outcomes = (_outcome(database, number, *entry) for entry in entries)
     return StoredRun(
         number, bool(finished), pilot_of, setup, samples, splits_from(splits), models, outcomes
@@ -132,15 +155,14 @@ def _outcome(
     database: Database, run: int, model: int, address: str, revision: str | None
 ) -> Outcome:
     with database.reading():
-        if not database.value("SELECT 1 FROM runs WHERE id = ?", run):
+        if not database.has_row("runs", run):
             raise ValueError(f"Run {run} was dropped from {database.path} while it was being read.")
         saved = SavedOutcome.of(database.get(address), model, 0)
         return saved.outcome if revision is None else saved.revised(database.get(revision))
 
 
-def _choose(database: Database, run: int | str | None, has_tables: bool) -> int:
-    numbers = _numbers_of(database, run, has_tables)
-    for number in numbers:
+def _choose(database: Database, run: int | str | None) -> int:
+    for number in _numbers_of(database, run):
         if database.value("SELECT samples FROM runs WHERE id = ?", number):
             return number
     raise ValueError(
@@ -151,12 +173,11 @@ def _choose(database: Database, run: int | str | None, has_tables: bool) -> int:
     )
 
 
-def _numbers_of(database: Database, run: int | str | None, has_tables: bool) -> list[int]:
-    """The runs that ``run`` can mean, latest first."""
+def _numbers_of(database: Database, run: int | str | None) -> list[int]:
+    """List the runs that ``run`` can mean, latest first."""
     if isinstance(run, bool) or not isinstance(run, Integral | str | None):
         raise TypeError(f"run must be a run's number or name; got {run!r}.")
-    sql = "SELECT id, name FROM runs ORDER BY id DESC"
-    names = dict(database.execute(sql)) if has_tables else {}
+    names = dict(database.rows("SELECT id, name FROM runs ORDER BY id DESC"))
     if not names:
         raise ValueError(f"The store {database.path} holds no runs.")
     if numbers := [number for number, name in names.items() if run in (None, number, name)]:
@@ -167,10 +188,10 @@ def _numbers_of(database: Database, run: int | str | None, has_tables: bool) -> 
 
 
 def _models(database: Database, run: int) -> list[tuple[str, str]]:
-    sql = "SELECT name, note FROM models WHERE run = ? ORDER BY position"
-    return database.execute(sql, (run,)).fetchall()
+    return database.rows("SELECT name, note FROM models WHERE run = ? ORDER BY position", run)
 
 
 def _subjects(database: Database, run: int, setup: str) -> tuple[list[str], str | None]:
+    """Return the names of a run's models, and of its first metric."""
     metrics = database.get(setup)["metrics"]
     return [name for name, _ in _models(database, run)], metrics[0]["name"] if metrics else None

@@ -1,4 +1,4 @@
-"""Saving a run: its header first, then its outcomes soon after they arrive."""
+"""Saves a run: its header first, and then each outcome soon after it arrives."""
 
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,25 +23,27 @@ from dcv.store.code_hash import core_versions
 from dcv.store.codec import pack
 from dcv.store.database import Database, Locked, Unavailable
 from dcv.store.documents import Document, SavedOutcome, put_splits, split_checksums
-from dcv.store.fingerprint import Fingerprinter, NoFingerprint
+from dcv.store.fingerprint import fingerprint_or_none
 from dcv.store.keys import target_key
 from dcv.store.restore import CacheQuery, RestoredOutcome
 
 
 @dataclass(frozen=True, eq=False)
 class RunLabel:
-    """What only the caller can say of a run."""
+    """Holds what the entry point knows of a run, and the engine does not."""
 
     name: str | None = None
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     pilot_of: int | None = None
-    """If the run's splits are a sample: of how many."""
+    """For a pilot, this is the number of splits from which its own were sampled."""
     splits: Splits | None = None
-    """If the run scores every model on one set of splits, so that ``load`` can open it: those."""
+    """These are given if the run scores every model on them, so that ``load`` can open it."""
 
 
 @dataclass(frozen=True, eq=False)
 class RunHeader:
+    """Describes a run apart from its outcomes: what ``runs`` lists and ``load`` starts from."""
+
     workload: Workload
     level: str
     label: RunLabel
@@ -76,8 +78,9 @@ class RunHeader:
         }
 
     def _metric(self, forms: Sequence[Metric]) -> Document:
-        """``forms`` are one metric as each model takes it, since each has its own ``score``."""
+        """Describe a metric. It has a form for each model, since each has its own ``score``."""
         first, weights = forms[0], self._weights()
+        scorers = {id(form.scorer): form.scorer for form in forms}
         own_weights = first.params.per_row.get("sample_weight")
         is_standard = (
             len({form.standard for form in forms}) == 1
@@ -89,7 +92,7 @@ class RunHeader:
             "name": first.name,
             "standard": first.standard if is_standard else None,
             "methods": list(first.methods),
-            "fingerprint": _fingerprint_of(forms),
+            "fingerprint": fingerprint_or_none(*scorers.values(), first.params),
         }
 
     def _weights(self) -> FloatArray | None:
@@ -108,22 +111,14 @@ class RunHeader:
         }
 
 
-def _fingerprint_of(forms: Sequence[Metric]) -> str | None:
-    scorers = {id(form.scorer): form.scorer for form in forms}
-    try:
-        return Fingerprinter()(*scorers.values(), forms[0].params)
-    except NoFingerprint:
-        return None
-
-
 def _portable(y: Any) -> Any:
     is_kept = y is None or isinstance(y, pd.DataFrame | pd.Series) or sparse.issparse(y)
     return y if is_kept else dense(y)
 
 
-# A commit waits for the disk. The run's own thread commits whenever that keeps within a share of
-# its time, so the outcome of a slow fit is safe at once; a second thread sees to what is left
-# waiting while that one is away in a fit.
+# A commit waits for the disk. The run's own thread commits as often as it can within a small share
+# of its time, so the outcome of a slow fit is saved at once. A second thread commits what has
+# waited too long while the first is busy with a fit.
 _SHARE_OF_TIME = 0.005
 _LONGEST_WAIT = 0.75
 _SECONDS_BETWEEN_LOOKS = 0.25
@@ -132,7 +127,7 @@ _SECONDS_BEFORE_RETRY = 5.0
 
 @dataclass(frozen=True, eq=False)
 class Destination:
-    """Where one model's outcomes in one round go."""
+    """Says where to save one model's outcomes in one round."""
 
     key: str | None
     splits: Splits
@@ -155,7 +150,7 @@ class _Pending:
 
 
 class Writer:
-    """Never raises for a file that cannot be written: ``trouble`` then says why."""
+    """Commits outcomes in batches. If the file cannot be written, ``trouble`` says why."""
 
     def __init__(self, database: Database, header: RunHeader) -> None:
         self._database, self._header, self._started = database, header, _now()
@@ -165,7 +160,7 @@ class Writer:
         self._lock, self._closing = threading.RLock(), threading.Event()
         self._watch = threading.Thread(target=self._keep_watch, name="dcv-store", daemon=True)
         self.notes: dict[int, str] = {}
-        """For each model, why its outcomes will not serve again."""
+        """This says, for each model whose outcomes cannot be reused, why not."""
         self._distrusted: set[int] = set()
         self.trouble = ""
 
@@ -195,7 +190,7 @@ class Writer:
                 self._pending.restored.append(restored)
 
     def distrust(self, models: Iterable[int]) -> None:
-        """From now on, their outcomes serve this run alone."""
+        """Save these models' further outcomes without a key, so that no other run reuses them."""
         with self._lock:
             for model in models:
                 self._distrusted.add(model)
@@ -249,7 +244,7 @@ class Writer:
         database = self._database
         with database.writing():
             run = self._run or self._header.insert(database, self._started)
-            if not database.value("SELECT 1 FROM runs WHERE id = ?", run):
+            if not database.has_row("runs", run):
                 raise Unavailable(f"Run {run} was dropped from the store {database.path}.")
             if pending.n_splits:
                 self._extend(run, pending)
@@ -305,7 +300,7 @@ class Writer:
         self._database.execute("UPDATE runs SET finished = ? WHERE id = ?", (_now(), run))
 
     def with_own(self, notes: dict[int, Note]) -> dict[int, Note]:
-        """The planner's notes, and after them the store's."""
+        """Return the planner's notes, each followed by the store's."""
         own = {m: Note.of([Reason(Code.NOT_REUSABLE, why)]) for m, why in self.notes.items()}
         return {model: notes.get(model, Note()) + own.get(model, Note()) for model in notes | own}
 
