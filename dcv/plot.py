@@ -40,7 +40,7 @@ def summary(
     models: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The scores and intervals of ``result.summary``. A model that is clearly worse is grey."""
+    """Plot the scores and intervals of ``result.summary``. A clearly worse model is grey."""
     return _drawn(charts.summary(ResultView.of(result, scoring, level), models), ax)
 
 
@@ -51,26 +51,26 @@ def scores(
     models: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The score on each split: as dots, as boxes past 100 splits, or as lines over time."""
+    """Plot the score on each split: as dots, as boxes past 100 splits, or as lines over time."""
     return _drawn(charts.scores(ResultView.of(result, scoring), models), ax)
 
 
 def splits(result: Result, *, ax: Axes | None = None) -> Axes:
-    """The samples that each split trains on and tests, above their targets and groups."""
+    """Plot the samples that each split trains on and tests, above their targets and groups."""
     return _drawn(charts.splits(contents_of(result)), ax)
 
 
 def confusion(
     result: Result, model: str | None = None, *, output: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """The confusion matrix, coloured by row. Of many classes, the most confused are shown."""
+    """Plot the confusion matrix, coloured by row. Of many classes it shows the most confused."""
     return _of_model(charts.confusion, result, model, output, ax)
 
 
 def roc(
     result: Result, model: str | None = None, *, output: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """The pooled ROC curve of the second class, or of each large class against the rest.
+    """Plot the pooled ROC curve of the second class, or of each large class against the rest.
 
     To compare models, call it again with the same axes.
     """
@@ -80,7 +80,7 @@ def roc(
 def calibration(
     result: Result, model: str | None = None, *, output: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """Frequency against probability in ten bins, for the second class or else the likeliest.
+    """Plot frequency against probability in ten bins, for the second or the likeliest class.
 
     To compare models, call it again with the same axes.
     """
@@ -90,31 +90,31 @@ def calibration(
 def predictions(
     result: Result, model: str | None = None, *, output: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """The truth against a regressor's predictions."""
+    """Plot the truth against a regressor's predictions."""
     return _of_model(charts.predictions, result, model, output, ax)
 
 
 def residuals(
     result: Result, model: str | None = None, *, output: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """The truth less a regressor's prediction, against the prediction, with a running mean."""
+    """Plot the truth less a regressor's prediction against the prediction, with a running mean."""
     return _of_model(charts.residuals, result, model, output, ax)
 
 
 def error_correlation(
     result: Result, *, models: Sequence[str] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The correlation between models of their residuals, or for classifiers of being wrong."""
+    """Plot the correlation of the models' residuals, or for classifiers of being wrong."""
     return _drawn(charts.error_correlation(ResultView.of(result), models), ax)
 
 
 def weights(result: Result, model: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """The weights that the stack in a result of ``assess_stack`` had on each split."""
+    """Plot the weights that the stack in a result of ``assess_stack`` had on each split."""
     return _drawn(charts.weights(ResultView.of(result), model), ax)
 
 
 def work(result: Result, *, ax: Axes | None = None) -> Axes:
-    """The seconds that the slowest models spent on fitting, and on predicting and scoring."""
+    """Plot the seconds that the slowest models spent on fitting, and on predicting and scoring."""
     return _drawn(charts.work(ResultView.of(result)), ax)
 
 

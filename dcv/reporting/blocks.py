@@ -28,7 +28,7 @@ class PageBlock:
 class Text(PageBlock):
     text: str
     role: str = "plain"
-    """Or "lead", "aside", "caution" or "code"."""
+    """Its style: "plain", "lead", "aside", "caution" or "code"."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Picture(PageBlock):
 
 @dataclass(frozen=True)
 class Row(PageBlock):
-    """Side by side where there is room."""
+    """Sets its blocks side by side where there is room."""
 
     blocks: Sequence[PageBlock]
 
@@ -83,7 +83,7 @@ class Section:
 def picture(
     chart_of: Callable[..., Chart], *arguments: Any, inches: tuple[float, float] | None = None
 ) -> PageBlock:
-    """The chart, or the reason why there is none."""
+    """Draw the chart, or give the reason why there is none."""
     try:
         chart = chart_of(*arguments)
     except NothingToShow as reason:
@@ -101,7 +101,7 @@ def caution(text: object) -> Text:
 
 
 def long_table(columns: Sequence[TableColumn], shown: int, most: int, noun: str) -> list[PageBlock]:
-    """The first rows in sight, more in a fold, and a count of those that are left out."""
+    """Show the first rows, fold more away, and count those that are left out."""
 
     def part(rows: slice) -> PageTable:
         return PageTable.of([TableColumn(c.heading, c.cells[rows], c.is_numeric) for c in columns])
@@ -144,7 +144,7 @@ _SETTINGS = threading.Lock()
 
 
 def as_data_uri(chart: Chart) -> str:
-    """An SVG in an ``img`` element can run no script and load nothing."""
+    """Draw an SVG for an ``img`` element, in which it can run no script and load nothing."""
     svg = _as_svg(chart).replace(b"</defs>", _FONTS + b"</defs>", 1)
     return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
 

@@ -41,7 +41,7 @@ def facts(contents: ResultContents) -> list[str]:
 
 
 def _positive_classes(contents: ResultContents) -> list[str]:
-    """Recall and the like mean little without the class that they are about."""
+    """Name the class that recall and the like are about, without which they mean little."""
     if not contents.target.is_single_label or len(contents.target.classes) != 2:
         return []
     about: dict[object, list[str]] = {}

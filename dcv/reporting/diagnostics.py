@@ -95,7 +95,7 @@ def worst(view: ResultView) -> list[PageBlock]:
 
 
 def _worst_predictions(oof: OofView, n_outputs: int) -> tuple[IntArray, IntArray]:
-    """For the samples of the highest mean loss: the place and output of their worst prediction."""
+    """Find the samples of highest mean loss, and the place and output of each one's worst."""
     total, highest = np.zeros((2, len(oof.rows)))
     columns = np.zeros(len(oof.rows), np.intp)
     for output in range(n_outputs):
@@ -113,7 +113,7 @@ def _worst_predictions(oof: OofView, n_outputs: int) -> tuple[IntArray, IntArray
 
 
 def _loss(oof: OofView, needs_scale: bool) -> FloatArray:
-    """Zero if right. A wrong class costs 1, and more the less the true one was believed in."""
+    """Return each row's loss. A wrong class costs 1, and more the less likely the true one was."""
     if not oof.contents.target.has_classes:
         scale = (oof.truth.astype(np.float64).std() or 1) if needs_scale else 1
         return np.where(np.isnan(oof.residuals), np.inf, np.abs(oof.residuals) / scale)
@@ -152,7 +152,7 @@ def _of_classes(cells: Sequence[OofView]) -> list[TableColumn]:
 
 
 def _models_wrong(cell: OofView) -> str:
-    """Of those that have a prediction for this sample on this split."""
+    """Count the models that are wrong, of those that predicted this sample on this split."""
     contents = cell.contents
     position = np.searchsorted(contents.splits.tests.offsets, cell.rows[0], side="right") - 1
     y_pred = [

@@ -1,6 +1,5 @@
 """The top of the report: which model to choose, and all the models in order."""
 
-import re
 from collections.abc import Callable
 
 import numpy as np
@@ -16,6 +15,7 @@ from dcv.reporting.wording import MISSING, duration, figures, listed, shortened
 from dcv.results.inference.intervals import suitable_method
 from dcv.results.inference.pooled_rows import Resamples
 from dcv.results.selection import best
+from dcv.results.summary import grouped_notes
 from dcv.results.tables import pilot_table
 from dcv.scoring.metric import Metric
 
@@ -26,6 +26,7 @@ _QUICK_TO_RESAMPLE, _SUMS_TO_START = 3_000_000, 50
 
 
 def verdict(view: ResultView) -> list[PageBlock]:
+    """State the best model, its close rivals, and anything that went wrong."""
     metric = shortened(view.metric.name, 60)
     if not view.can_score(view.metric):
         return [Text(f"The models cannot be ranked by {metric}.", "lead"), *_alerts(view)]
@@ -184,7 +185,7 @@ def _columns(view: ResultView) -> list[TableColumn]:
 
 
 def _other_metric(view: ResultView, metric: Metric) -> TableColumn:
-    """The score that a summary by this metric would give."""
+    """List the scores that a summary by this metric would give."""
     with suitable_method(view.contents, metric) as method:
         scores = [method.score(name, method.scored(name)) for name in view.summary.index]
     return TableColumn(metric.name, list(map(figures(scores[0]), scores)))
@@ -205,13 +206,8 @@ def _standing(row: pd.Series) -> str:
 
 
 def _notes(table: pd.DataFrame) -> list[PageBlock]:
-    """Each sentence once, with the models it is about unless that is all of them."""
-    about: dict[str, list[str]] = {}
-    for model, note in table["note"].items():
-        for sentence in re.split(r"(?<=\.) (?=[A-Z])", note) if note else ():
-            about.setdefault(sentence, []).append(model)
-    general = " ".join(text for text, names in about.items() if len(names) == len(table))
-    own = [f"{listed(names)}: {text}" for text, names in about.items() if len(names) < len(table)]
+    general, others = grouped_notes(table["note"])
+    own = [f"{listed(names)}: {note}" for note, names in others.items()]
     if len(own) > _MOST_NOTES:
         own[_MOST_NOTES:] = [f"result.summary() has {len(own) - _MOST_NOTES:,} more notes."]
     return [caution(note) for note in [general, *own] if note]

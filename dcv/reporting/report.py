@@ -1,4 +1,4 @@
-"""One HTML file that says which model to choose, and shows why."""
+"""Writing one HTML file that says which model to choose, and shows why."""
 
 import os
 from collections.abc import Callable, Iterator

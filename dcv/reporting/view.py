@@ -28,6 +28,8 @@ class NothingToShow(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class ResultView:
+    """Shows a result by one metric, and works out once what several plots need."""
+
     contents: ResultContents
     metric: Metric
     level: float = 0.95
@@ -35,13 +37,10 @@ class ResultView:
     @classmethod
     def of(cls, result: Result, scoring: Any = None, level: float = 0.95) -> Self:
         contents = contents_of(result)
-        first, *others = contents.metrics_for(scoring)
-        if others and scoring is not None:
-            raise ValueError(f"A plot shows one metric at a time, such as {first.name!r}.")
-        return cls(contents, first, level)
+        return cls(contents, contents.metric_for(scoring), level)
 
     def can_score(self, metric: Metric) -> bool:
-        """A store lacks the code of a user's scorer, without which it cannot be pooled."""
+        """Tell whether a summary is possible. A store lacks the code to pool a user's scorer."""
         return not (metric.lacks_code and must_pool(self.contents, metric))
 
     @cached_property
@@ -62,11 +61,11 @@ class ResultView:
         return [name for name in self.ranking if self.contents.records[name].done.any()]
 
     def model(self, name: str | None) -> str:
-        """The one named, or else the best."""
+        """Return the model that is named, or else the best."""
         return self.models(None if name is None else [name], 1)[0]
 
     def models(self, names: str | Sequence[str] | None, most: int) -> list[str]:
-        """Those named, or else the best few."""
+        """Return the models that are named, or else the best few."""
         if names is None:
             if not self.working:
                 raise NothingToShow("No fit succeeded; see the failures.")
@@ -79,11 +78,11 @@ class ResultView:
         return chosen
 
     def label(self, name: str) -> str:
-        """Short enough for a plot. If that makes two alike, each has its rank beside it."""
+        """Shorten a name for a plot. If that makes two alike, each gets its rank beside it."""
         return self._labels[name]
 
     def among(self, shown: Sequence[str]) -> str:
-        """The end of a title, which owns up to the models that are left out."""
+        """Return the end of a title, which says how many models are left out."""
         total = len(self.contents.records)
         return f" ({len(shown):,} of {total:,} models)" if len(shown) < total else ""
 
@@ -93,7 +92,7 @@ class ResultView:
 
 
 def output_names(contents: ResultContents) -> list[Any]:
-    """The columns of y, by name if they have names."""
+    """List the columns of y, by name if they have names."""
     target = contents.target
     if target.y is None or target.task == "other":
         raise NothingToShow("Only classifiers and regressors have predictions to set against y.")
@@ -115,7 +114,11 @@ def output_position(contents: ResultContents, output: Any) -> int:
 
 @dataclass(frozen=True, eq=False)
 class OofView:
-    """One model on one column of y."""
+    """Sets one model's predictions beside one column of y.
+
+    There is a row for each (split, sample). A mean over the splits would be an ensemble, and
+    flatter the model.
+    """
 
     contents: ResultContents
     model: str
@@ -167,14 +170,14 @@ class OofView:
 
     @cached_property
     def predicted_codes(self) -> IntArray:
-        """-1 for a label that y does not have."""
+        """Each predicted label's position among the classes, or -1 if y does not have it."""
         return np.asarray(pd.Index(self.classes).get_indexer(self.predicted))
 
     def has(self, method: str) -> bool:
         return method in self.contents.records[self.model].responses
 
     def by_class(self, method: str) -> FloatArray:
-        """Probabilities or decision values, with a column for each class."""
+        """Return probabilities or decision values, with a column for each class."""
         n_classes, response = len(self.classes), self._response(method)
         if response.ndim == 3:
             return response[self.rows, self.output, :n_classes]
@@ -188,7 +191,7 @@ class OofView:
         return response
 
     def titled(self, label: str) -> str:
-        """``label``, with the output if there are several."""
+        """Add the output to ``label``, if there are several."""
         names = output_names(self.contents)
         return label if len(names) == 1 else f"{label}, output {shortened(names[self.output], 20)}"
 

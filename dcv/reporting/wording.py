@@ -1,4 +1,4 @@
-"""Users' labels and dcv's numbers, as text fit to show."""
+"""Turning users' labels and dcv's numbers into text that is fit to show."""
 
 import math
 import re
@@ -11,7 +11,7 @@ MISSING = "–"
 
 
 def shortened(label: object, width: int) -> str:
-    """Without its middle if it is too long, since the names of a grid differ at the end."""
+    """Cut out the middle of a long label, since the names of a grid differ at the end."""
     text = str(label)
     if len(text) > width:
         head = width // 3
@@ -20,7 +20,7 @@ def shortened(label: object, width: int) -> str:
 
 
 def abbreviated(label: object, width: int) -> str:
-    """Long words give way first, which keeps the values in the names of a grid."""
+    """Shorten long words first, which keeps the values in the names of a grid."""
     text = shortened(label, 10 * width)
     for kept in range(16, 4, -1):
         if len(text) > width:
@@ -29,7 +29,7 @@ def abbreviated(label: object, width: int) -> str:
 
 
 def distinct(labels: Iterable[object], width: int) -> list[str]:
-    """Each on one short line. Those that then look alike get their place in the list."""
+    """Put each label on one short line. Those that then look alike get their position."""
     lines = [re.sub(r"\s", " ", abbreviated(label, width)) for label in labels]
     counts = Counter(lines)
     return [line if counts[line] == 1 else f"{line} #{at}" for at, line in enumerate(lines, 1)]
@@ -43,7 +43,7 @@ def listed(labels: Sequence[object], most: int = 5) -> str:
 
 
 def figures(size: float, uncertainty: float = math.nan) -> Callable[[float], str]:
-    """A format that shows three digits of ``size``, or more if ``uncertainty`` needs them."""
+    """Return a format with three digits of ``size``, or more if ``uncertainty`` needs them."""
     power = math.floor(math.log10(abs(size))) if 0 < abs(size) < math.inf else -1
     digits = 3
     if 0 < uncertainty < math.inf:

@@ -1,1 +1,15 @@
-"""What a run produced, and every question that can be asked of it without a fit."""
+"""The ``Result`` of a run, and everything that can be asked of it without another fit.
+
+A ``Record`` (``record``) holds one model's outcomes, each in the place of its split.
+``ResultContents`` (``contents``) holds the records of all the models with the target, the splits
+and the metrics. ``Result`` (``result``) is the public face: each of its methods passes the
+contents to one function in this package.
+
+- ``oof`` and ``tables`` arrange predictions, scores, failures and work as arrays and tables.
+- ``summary`` and ``selection`` rank and compare the models. They take their intervals from
+  ``inference``, which chooses a method from the structure of the splits.
+- ``units`` and ``combining`` make new contents from old: by subject, or from several runs.
+- ``display`` prints a result.
+
+Contents are never changed. A function that needs other contents makes them with ``replace``.
+"""

@@ -22,7 +22,7 @@ from dcv.scoring.predictions import Predictions
 
 @dataclass(frozen=True, eq=False)
 class RunInputs:
-    """What further fits need: the inputs of a run, and where it ran."""
+    """Holds what further fits need: the inputs of a run, and where it ran."""
 
     workload: Workload
     options: RunOptions
@@ -39,7 +39,7 @@ class RunInputs:
 
 @dataclass(frozen=True, eq=False)
 class ResultContents:
-    """Models' records on the same target and splits, with the labels that tables show."""
+    """Holds the models' records on one target and one set of splits, and the tables' labels."""
 
     target: Target
     splits: Splits
@@ -62,7 +62,7 @@ class ResultContents:
         vars(self).update({"inputs" if name == "source" else name: v for name, v in state.items()})
 
     def name_of(self, model: str | None) -> str:
-        """A model's name, which the user may leave out if there is only one."""
+        """Check a model's name, which the user may leave out if there is only one."""
         if model is None:
             if len(self.records) > 1:
                 raise ValueError(f"Name one of the models: {', '.join(self.records)}.")
@@ -74,7 +74,7 @@ class ResultContents:
         return self.records[name].predictions(self.target)
 
     def metrics_for(self, scoring: Any) -> tuple[Metric, ...]:
-        """The metrics that ``scoring`` asks for. A name may be one that the run gave a scorer."""
+        """Return the metrics that ``scoring`` asks for. It may name one of the run's own."""
         if scoring is None:
             return self.metrics
         own = {metric.name: metric for metric in self.metrics}
@@ -82,6 +82,13 @@ class ResultContents:
         if entries and all(isinstance(entry, str) for entry in entries):
             return tuple(own.get(entry) or self._adopted(Metric.of(entry)) for entry in entries)
         return tuple(self._adopted(metric) for metric in parse_scoring(scoring))
+
+    def metric_for(self, scoring: Any) -> Metric:
+        """Return the one metric that ``scoring`` asks for, by default the main one."""
+        first, *others = self.metrics_for(scoring)
+        if others and scoring is not None:
+            raise ValueError(f"This takes one metric at a time, such as {first.name!r}.")
+        return first
 
     def _adopted(self, metric: Metric) -> Metric:
         check_suits(metric, self.target)
@@ -93,7 +100,7 @@ def weighted(metric: Metric, weights: FloatArray | None) -> Metric:
 
 
 def split_scores(contents: ResultContents, name: str, metric: Metric) -> FloatArray:
-    """NaN where the fit or the scorer failed."""
+    """Return a model's score on each split, which is NaN where the fit or the scorer failed."""
     record = contents.records[name]
     scores = np.full(len(contents.splits), np.nan)
     if metric in contents.metrics and (metric.name in record.scores or metric.needs_model):
@@ -104,13 +111,14 @@ def split_scores(contents: ResultContents, name: str, metric: Metric) -> FloatAr
 
 
 def pooled_score(contents: ResultContents, name: str, metric: Metric) -> float:
-    """One score over a row for each (split, sample)."""
+    """Score all of a model's predictions at once, with a row for each (split, sample)."""
     if not contents.records[name].done.any():
         return np.nan
     return float(score_sets(contents.predictions(name).pooled(), name, metric)[0])
 
 
 def check_replayable(metric: Metric) -> None:
+    """Refuse a metric that cannot be computed from kept predictions."""
     if metric.lacks_code:
         raise ValueError(
             f"The scorer {metric.name!r} is your own, and a store holds no code: only its score on "
@@ -126,6 +134,7 @@ def check_replayable(metric: Metric) -> None:
 
 
 def score_sets(predictions: Predictions, name: str, metric: Metric) -> FloatArray:
+    """Score each test set, and warn once if the scorer raised."""
     check_replayable(metric)
     scores = predictions.score(metric)
     if scores.errors:
@@ -140,7 +149,7 @@ def score_sets(predictions: Predictions, name: str, metric: Metric) -> FloatArra
 def label_codes(
     contents: ResultContents, labels: Any, sort: bool = True
 ) -> tuple[IntArray, pd.Index]:
-    """Each sample's code, and the label that each code stands for. None means the groups."""
+    """Return each sample's code and the label of each code. The labels default to the groups."""
     name = "group" if labels is None else getattr(labels, "name", None) or "label"
     values = _checked(contents, contents.groups if labels is None else labels)
     codes, distinct = pd.factorize(values, sort=sort)

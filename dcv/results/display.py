@@ -1,6 +1,5 @@
-"""A result at a glance: quick, quiet, and no wider than a terminal."""
+"""Printing a result: quickly, without warnings, and no wider than a terminal."""
 
-import re
 import textwrap
 from dataclasses import replace
 from html import escape
@@ -13,7 +12,7 @@ from dcv.results.contents import ResultContents
 from dcv.results.inference.caveats import caveats
 from dcv.results.inference.intervals import ranked, suitable_method
 from dcv.results.inference.layout import must_pool
-from dcv.results.summary import gaps, summary_table
+from dcv.results.summary import gaps, grouped_notes, summary_table
 from dcv.results.tables import pilot_table
 
 _WIDTH = 100
@@ -91,7 +90,7 @@ def _scores_alone(contents: ResultContents) -> pd.DataFrame:
         for model in models:
             _, failed, notes = gaps(method, model)
             score = method.score(model, method.scored(model))
-            rows.append({"score": score, "failed": failed, "note": " ".join(notes + shared)})
+            rows.append({"score": score, "failed": failed, "note": notes + shared})
     return pd.DataFrame(rows, pd.Index(models, name="model"))
 
 
@@ -106,16 +105,10 @@ def _figures(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _notes(notes: pd.Series) -> list[str]:
-    """Each sentence once, with the models it is about unless that is all of them."""
-    about: dict[str, list[str]] = {}
-    for model, note in notes.items():
-        for sentence in re.split(r"(?<=\.) (?=[A-Z])", note) if note else ():
-            about.setdefault(sentence, []).append(model)
-    general = " ".join(text for text, models in about.items() if len(models) == len(notes))
-    own = [f"{', '.join(m)}: {text}" for text, m in about.items() if len(m) < len(notes)]
-    return [general] * bool(general) + own
+    general, others = grouped_notes(notes)
+    return [general] * bool(general) + [f"{', '.join(m)}: {note}" for note, m in others.items()]
 
 
 def _shortened(name: str) -> str:
-    """Without its middle, since the names of a grid differ at the end."""
+    """Cut out the middle of a long name, since the names of a grid differ at the end."""
     return name if len(name) <= _NAME_WIDTH else f"{name[:8]}…{name[9 - _NAME_WIDTH :]}"

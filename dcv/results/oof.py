@@ -15,7 +15,7 @@ from dcv.scoring.predictions import as_estimator_returns
 
 
 def out_of_fold(contents: ResultContents, name: str, method: str) -> Array:
-    """Row ``i`` is sample ``i``: the mean or the vote of its predictions, or missing."""
+    """Return a row for each sample: the mean or the vote of its predictions, or missing."""
     predictions, n_samples = contents.predictions(name), contents.splits.n_samples
     response = _answer(predictions.responses, name, method)
     samples = predictions.tests.values
@@ -31,7 +31,7 @@ def out_of_fold(contents: ResultContents, name: str, method: str) -> Array:
 
 
 def for_new_rows(contents: ResultContents, name: str, method: str) -> Array:
-    """The mean or the vote of the folds' models on ``X_new``."""
+    """Return the mean or the vote of the folds' models on ``X_new``."""
     record, target = contents.records[name], contents.target
     if not record.new and record.done.any():
         raise ValueError("There are no predictions for new rows; pass X_new= to evaluate.")
@@ -49,7 +49,7 @@ def for_new_rows(contents: ResultContents, name: str, method: str) -> Array:
 
 
 def _without_target_classes(mean: Array, out_of_fold: Array | None) -> Array:
-    """The mean of numbers, or the vote of an outlier detector."""
+    """Return the mean of numbers, or the vote of an outlier detector."""
     if out_of_fold is None or out_of_fold.dtype.kind == "f":
         return mean
     if not np.isin(out_of_fold, (-1, 1)).all():
@@ -60,7 +60,7 @@ def _without_target_classes(mean: Array, out_of_fold: Array | None) -> Array:
 
 
 def average(values: Array, owners: IntArray, n_owners: int) -> Array:
-    """The mean of each owner's rows, leaving out NaN."""
+    """Average each owner's rows, leaving out NaN."""
     present = ~np.isnan(values)
     totals, counts = np.zeros((2, n_owners, *values.shape[1:]))
     np.add.at(totals, owners, np.where(present, values, 0))
@@ -70,7 +70,7 @@ def average(values: Array, owners: IntArray, n_owners: int) -> Array:
 
 
 def vote(labels: Array, owners: IntArray, n_owners: int) -> Array:
-    """The commonest label among each owner's rows; in a tie, the one that sorts first."""
+    """Find the commonest label among each owner's rows. A tie goes to the one that sorts first."""
     if labels.ndim > 1:
         return np.column_stack([vote(column, owners, n_owners) for column in labels.T])
     classes, codes = np.unique(labels, return_inverse=True)
@@ -80,7 +80,7 @@ def vote(labels: Array, owners: IntArray, n_owners: int) -> Array:
 
 
 def labelled(values: Array, method: str, target: Target, index: pd.Index | None) -> Any:
-    """As the estimator would return them, and as pandas if there is an index to give them."""
+    """Shape the values as the estimator would, and as pandas if there is an index."""
     if values.ndim == 3 and target.has_classes:
         parts = as_estimator_returns(values, target)
         pairs = zip(parts, target.classes_by_output, strict=True)
@@ -119,6 +119,7 @@ def _with_missing(values: Array, missing: BoolArray) -> Array:
 def wide_table(
     by_model: Mapping[str, Array], target: Target, index: pd.Index | None
 ) -> pd.DataFrame:
+    """Put the predictions of all the models side by side."""
     named = [
         (name + suffix, column)
         for name, values in by_model.items()
@@ -145,7 +146,7 @@ def _columns(values: Array, target: Target) -> dict[str, Array]:
 
 
 def _by_class(values: Array, classes: Array) -> dict[str, Array]:
-    """Of two classes only the second, which says it all."""
+    """Return a column for each class, or only that of the second if there are two."""
     if len(classes) == 2:
         return {"": values[:, 1]}
     return {f":{label}": values[:, at] for at, label in enumerate(classes)}

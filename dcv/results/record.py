@@ -1,4 +1,4 @@
-"""One model's outcomes on one set of splits, each in its place whatever the order of arrival."""
+"""Collecting one model's outcomes, each in its place whatever the order of arrival."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -16,7 +16,10 @@ T = TypeVar("T")
 
 
 class Record:
-    """Arrays have an entry per split, but ``responses`` a row per entry of ``splits.tests.values``.
+    """Holds what one model gave on one set of splits.
+
+    Arrays have an entry per split, but ``responses`` has a row per entry of
+    ``splits.tests.values``.
 
     Entries of splits that are not ``done`` mean nothing. A response method is kept only if every
     split's model has it, which a search's need not.
@@ -80,7 +83,7 @@ class Record:
         self.fitted.update(zip(map(int, outcome.splits), outcome.fitted, strict=False))
 
     def predictions(self, target: Target) -> Predictions:
-        """Those of the splits that are done."""
+        """Return the predictions of the splits that are done."""
         tests, done = self.splits.tests, self.done
         if done.all():
             return Predictions(target, tests, self.responses)
@@ -91,7 +94,7 @@ class Record:
 
 
 def _common(kept: dict[str, T], arrived: Mapping[str, T]) -> Mapping[str, T]:
-    """Drops from ``kept`` what has not arrived, and gives what has arrived of the rest."""
+    """Drop from ``kept`` what has not arrived, and return what has arrived of the rest."""
     for method in kept.keys() - arrived.keys():
         del kept[method]
     return {method: arrived[method] for method in kept}

@@ -1,4 +1,4 @@
-"""What ``evaluate`` returns."""
+"""The ``Result`` that ``evaluate`` returns."""
 
 from typing import Any
 
@@ -11,11 +11,10 @@ from dcv.results.oof import for_new_rows, labelled, out_of_fold, wide_table
 from dcv.results.selection import Best, best
 from dcv.results.summary import Comparison, breakdown_table, compare, summary_table
 from dcv.results.units import per_unit
-from dcv.scoring.metric import Metric
 
 
 class Result:
-    """Out-of-fold predictions of some models on the same splits, and what follows from them.
+    """Holds the out-of-fold predictions of some models on the same splits.
 
     Nothing here fits a model. ``model`` is a model's name, and may be left out when there is only
     one. ``scoring`` is anything that ``evaluate`` takes, and defaults to what it was given.
@@ -62,7 +61,7 @@ class Result:
         return None if self._contents.pilot_of is None else tables.pilot_table(self._contents)
 
     def oof(self, model: str | None = None, method: str = "predict") -> Any:
-        """Out-of-fold predictions, where row ``i`` is sample ``i``.
+        """Return the out-of-fold predictions, where row ``i`` is sample ``i``.
 
         A sample that was tested several times gets the mean, or for labels the vote. That is an
         ensemble and flatters the model, so use ``pooled`` for a score. A sample that was never
@@ -73,13 +72,13 @@ class Result:
         return labelled(values, method, contents.target, contents.index)
 
     def new(self, model: str | None = None, method: str = "predict") -> Any:
-        """Predictions for ``X_new``: the mean over the folds' models, or for labels their vote."""
+        """Predict ``X_new`` by the mean over the folds' models, or for labels by their vote."""
         contents = self._contents
         values = for_new_rows(contents, contents.name_of(model), method)
         return labelled(values, method, contents.target, contents.new_index)
 
     def oof_matrix(self, method: str = "predict") -> pd.DataFrame:
-        """``oof`` of every model, side by side: a row per sample and a column per model.
+        """Put ``oof`` of every model side by side: a row per sample and a column per model.
 
         With two classes a model's column is that of the second; with more, or with several
         outputs, it has a column "model:label" for each.
@@ -89,29 +88,29 @@ class Result:
         return wide_table(by_model, contents.target, contents.index)
 
     def new_matrix(self, method: str = "predict") -> pd.DataFrame:
-        """``new`` of every model, with the columns of ``oof_matrix``."""
+        """Put ``new`` of every model side by side, with the columns of ``oof_matrix``."""
         contents = self._contents
         by_model = {name: for_new_rows(contents, name, method) for name in contents.records}
         return wide_table(by_model, contents.target, contents.new_index)
 
     def extracted(self, model: str | None = None) -> pd.DataFrame:
-        """What ``extract`` returned: a row per split and a column per name."""
+        """Tabulate what ``extract`` returned: a row per split and a column per name."""
         return tables.extracts_table(self._contents, self._contents.name_of(model))
 
     def predictions(self) -> pd.DataFrame:
-        """A row per prediction: model, split, sample (its position), group, truth, prediction."""
+        """List each prediction: model, split, sample (its position), group, truth, prediction."""
         return tables.predictions_table(self._contents)
 
     def scores(self, scoring: Any = None) -> pd.DataFrame:
-        """A row per (model, split) and a column per metric."""
+        """Score each split: a row per (model, split) and a column per metric."""
         return tables.scores_table(self._contents, self._contents.metrics_for(scoring))
 
     def pooled(self, scoring: Any = None) -> pd.DataFrame:
-        """A row per model: each metric, computed once over the predictions of all the splits."""
+        """Score the predictions of all the splits at once: a row per model, a column per metric."""
         return tables.pooled_table(self._contents, self._contents.metrics_for(scoring))
 
     def summary(self, scoring: Any = None, level: float = 0.95) -> pd.DataFrame:
-        """A row per model, best first, for one metric: by default the main one.
+        """Rank the models, best first, by one metric: by default the main one.
 
         A model that lacks scores which others have is ranked after them, whatever its score.
 
@@ -133,37 +132,42 @@ class Result:
             param_*
                 The values of the parameters, for models from ``grid``.
         """
-        return summary_table(self._contents, self._metric(scoring), level)
+        table = summary_table(self._contents, self._contents.metric_for(scoring), level)
+        return table.assign(note=table["note"].map(" ".join))
 
     def compare(self, a: str, b: str, scoring: Any = None, level: float = 0.95) -> Comparison:
-        """The paired difference ``a - b``, with its confidence interval and p-value.
+        """Estimate the paired difference ``a - b``, with its confidence interval and p-value.
 
         It is for a pair chosen before seeing the scores. ``summary`` allows for looking first.
         """
         contents = self._contents
         return compare(
-            contents, contents.name_of(a), contents.name_of(b), self._metric(scoring), level
+            contents,
+            contents.name_of(a),
+            contents.name_of(b),
+            self._contents.metric_for(scoring),
+            level,
         )
 
     def best(self, scoring: Any = None, level: float = 0.95) -> Best:
-        """The first model of ``summary``, with its score corrected for having been picked.
+        """Pick the first model of ``summary``, and correct its score for having been picked.
 
         Raises ValueError if no model has a score.
         """
-        return best(self._contents, self._metric(scoring), level)
+        return best(self._contents, self._contents.metric_for(scoring), level)
 
     def summary_by(
         self, labels: Any = None, scoring: Any = None, level: float = 0.95
     ) -> pd.DataFrame:
-        """The pooled score within each site, subject or other label, with its interval.
+        """Give the pooled score within each site, subject or other label, with its interval.
 
         ``labels`` has an entry per sample, and defaults to the groups. The table has a row per
         (model, label), and the columns score, low, high, method, samples and note.
         """
-        return breakdown_table(self._contents, labels, self._metric(scoring), level)
+        return breakdown_table(self._contents, labels, self._contents.metric_for(scoring), level)
 
     def per_unit(self, units: Any = None) -> "Result":
-        """A result with one sample for each unit, such as a subject with several recordings.
+        """Make a result with one sample for each unit, such as a subject with many recordings.
 
         ``units`` has an entry per sample, and defaults to the groups. Predictions, and y in
         regression, are averaged within each. A unit's class is its likeliest on average, or the
@@ -177,15 +181,9 @@ class Result:
     def _repr_html_(self) -> str:
         return display.as_html(self._contents)
 
-    def _metric(self, scoring: Any) -> Metric:
-        first, *others = self._contents.metrics_for(scoring)
-        if others and scoring is not None:
-            raise ValueError(f"Models are ranked by one metric at a time, such as {first.name!r}.")
-        return first
-
 
 def contents_of(result: Result) -> ResultContents:
-    """The contents of a result, for the rest of dcv."""
+    """Return the contents of a result, for the rest of dcv."""
     if not isinstance(result, Result):
         raise TypeError(f"Expected the Result of dcv.evaluate; got {type(result).__name__}.")
     return result._contents

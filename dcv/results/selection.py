@@ -1,4 +1,4 @@
-"""The winner, and how much of its score it owes to having been picked."""
+"""Picking the best model, and correcting its score for having been picked."""
 
 from dataclasses import dataclass, replace
 
@@ -24,7 +24,7 @@ from dcv.scoring.metric import Metric
 
 @dataclass(frozen=True)
 class Best:
-    """What ``Result.best`` returns.
+    """Holds the best model and its corrected score, as ``Result.best`` returns them.
 
     Attributes
     ----------
@@ -133,7 +133,7 @@ def _drawn_then_left_out(resamples: Resamples) -> FloatArray:
 
 
 def _lost_by_picking(whole: FloatArray, resampled: FloatArray) -> float:
-    """How far the winner of a resample falls behind the overall winner on the units left out.
+    """Measure how far a resample's winner falls behind the overall one on the units left out.
 
     This is the bootstrap bias correction of Tsamardinos et al. (BBC-CV). Measuring against the
     overall winner on the same units cancels the noise of the draw, and the bias that a metric

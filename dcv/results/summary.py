@@ -27,6 +27,7 @@ from dcv.scoring.metric import Metric
 
 
 def summary_table(contents: ResultContents, metric: Metric, level: float) -> pd.DataFrame:
+    """Rank the models. Each entry of the column ``note`` is a list, for the caller to word."""
     check_level(level)
     with suitable_method(contents, metric) as method:
         models = ranked(method)
@@ -38,8 +39,18 @@ def summary_table(contents: ResultContents, metric: Metric, level: float) -> pd.
     return table.assign(**_parameter_columns(contents.settings, table.index))
 
 
+def grouped_notes(notes: pd.Series) -> tuple[str, dict[str, list[str]]]:
+    """Return the notes that hold for every model as one text, and the others with their models."""
+    about: dict[str, list[str]] = {}
+    for model, own in notes.items():
+        for note in own:
+            about.setdefault(note, []).append(model)
+    general = " ".join(note for note, models in about.items() if len(models) == len(notes))
+    return general, {note: models for note, models in about.items() if len(models) < len(notes)}
+
+
 def gaps(method: IntervalMethod, model: str) -> tuple[int, int, list[str]]:
-    """How many splits the model has a score on, how many it failed on, and that in words."""
+    """Count the splits that the model has a score on and that it failed on, and note any gap."""
     record, total = method.contents.records[model], len(method.contents.splits)
     scored = method.count_splits(method.scored(model))
     failed = record.n_failed + int(record.done.sum()) - scored
@@ -72,14 +83,14 @@ def _row(
         "method": own.method,
         "splits": scored,
         "failed": failed,
-        "note": " ".join(dict.fromkeys([*notes, *own.notes, *against, *shared])),
+        "note": list(dict.fromkeys([*notes, *own.notes, *against, *shared])),
     }
 
 
 def _notes_on_difference(
     method: IntervalMethod, model: str, best: str, behind: Estimate
 ) -> list[str]:
-    """Without a word on the splits that it uses, it would seem at odds with the two scores."""
+    """Say if the difference uses fewer splits, or it would seem at odds with the two scores."""
     ours, theirs = method.scored(model), method.scored(best)
     if np.isnan(behind.value) or np.array_equal(ours, theirs):
         return list(behind.notes)
@@ -105,7 +116,7 @@ def _are_alike(values: Sequence[Any]) -> bool:
 
 @dataclass(frozen=True)
 class Comparison:
-    """What ``Result.compare`` returns.
+    """Holds the paired difference of two models, as ``Result.compare`` returns it.
 
     Attributes
     ----------
@@ -168,6 +179,7 @@ def compare(contents: ResultContents, a: str, b: str, metric: Metric, level: flo
 def breakdown_table(
     contents: ResultContents, labels: Any, metric: Metric, level: float
 ) -> pd.DataFrame:
+    """Score each model within each site, subject or other label."""
     check_level(level)
     check_replayable(metric)
     codes, distinct = label_codes(contents, labels)
@@ -214,7 +226,7 @@ def _row_of_label(
 
 
 def _is_defined(method: PooledMethod) -> bool:
-    """Where y is constant, scikit-learn makes up an R² of 0 or 1."""
+    """Tell whether y varies enough. Where it is constant, scikit-learn makes up an R²."""
     if method.metric.info.on_one_row != "undefined":
         return True
     truth = method.contents.target.values[method.pool.samples]

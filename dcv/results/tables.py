@@ -1,4 +1,4 @@
-"""A study as pandas tables."""
+"""The scores, predictions, failures and work of a result as pandas tables."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -65,7 +65,7 @@ def work_table(contents: ResultContents) -> pd.DataFrame:
 
 
 def pilot_table(contents: ResultContents) -> pd.DataFrame:
-    """The mean time of the fits that succeeded, for every split of the whole job."""
+    """Project the mean time of the fits that succeeded onto every split of the whole job."""
     records = contents.records.values()
     seconds = [pd.Series(r.fit_seconds + r.score_seconds)[r.done].mean() for r in records]
     table = pd.DataFrame(

@@ -1,4 +1,4 @@
-"""A study whose samples are units, such as subjects, with predictions averaged within each."""
+"""Turning a result into one whose samples are units, such as subjects."""
 
 import copy
 from dataclasses import replace
@@ -18,6 +18,7 @@ from dcv.scoring.metric import Metric
 
 
 def per_unit(contents: ResultContents, units: Any) -> ResultContents:
+    """Average the predictions within each unit."""
     codes, index = label_codes(contents, units, sort=not layout.follows_time(contents.splits))
     if not layout.tests_whole(contents.splits, codes):
         raise ValueError(
@@ -40,7 +41,7 @@ def per_unit(contents: ResultContents, units: Any) -> ResultContents:
 
 
 def _splits_of_units(splits: Splits, codes: IntArray) -> tuple[Splits, IntArray]:
-    """The same splits over units, and for each tested row the place of its (split, unit)."""
+    """Return the same splits over units, and each tested row's place among their test rows."""
     n_units = int(codes.max()) + 1
     pairs = layout.split_of_rows(splits) * n_units + codes[splits.tests.values]
     pairs, owners = np.unique(pairs, return_inverse=True)
@@ -72,7 +73,7 @@ def _target_of_units(target: Target, codes: IntArray, index: pd.Index) -> Target
 
 
 def _metrics(contents: ResultContents) -> list[Metric]:
-    """A scorer that takes the model has seen only rows."""
+    """Keep the metrics that work from predictions. The others have seen only rows."""
     kept = [metric for metric in contents.metrics if not metric.needs_model]
     if not kept and contents.target.task == "other":
         raise ValueError("Scores per unit need a scorer that works from predictions.")
@@ -80,7 +81,7 @@ def _metrics(contents: ResultContents) -> list[Metric]:
 
 
 def _groups_of_units(groups: Array | None, codes: IntArray) -> Array | None:
-    """Each unit's group, unless the units are the larger of the two."""
+    """Return each unit's group, unless the units are the larger of the two."""
     if groups is None:
         return None
     first, numbered = _first_rows(codes), pd.factorize(groups.ravel())[0].reshape(groups.shape)
@@ -116,7 +117,7 @@ def _merged(target: Target, responses: Any, method: str, owners: IntArray) -> Ar
 
 
 def _means(values: Array, owners: IntArray) -> Array:
-    """A missing value spoils its owner's mean, so that the gap stays in sight."""
+    """Average each owner's rows. A missing value spoils the mean, so the gap stays in sight."""
     sizes = np.bincount(owners)
     totals = np.zeros((len(sizes), *values.shape[1:]))
     np.add.at(totals, owners, values.astype(np.float64))

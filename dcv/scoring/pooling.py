@@ -8,7 +8,7 @@ from dcv.scoring.metric import Metric, NotPerSplit
 
 @dataclass(frozen=True, repr=False)
 class Pooled(NotPerSplit):
-    """Not callable, so that a tool that scores split by split refuses it."""
+    """Wraps a metric to be pooled. It is not callable, so a tool that scores splits refuses it."""
 
     scoring: Any
 

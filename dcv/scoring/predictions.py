@@ -85,7 +85,7 @@ def as_number(score: Any, metric: Metric) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """A score per test set. Where the scorer raised, it is NaN and the exception is kept."""
+    """Holds a score per test set. Where the scorer raised, it is NaN and the error is kept."""
 
     values: FloatArray
     errors: dict[int, Exception]
@@ -93,7 +93,7 @@ class Scores:
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """Responses with one row for each sample of each test set, set after set."""
+    """Holds responses with one row for each sample of each test set, set after set."""
 
     target: Target
     tests: Ragged

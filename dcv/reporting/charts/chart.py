@@ -34,7 +34,7 @@ class Chart:
 
 
 def literal(label: object) -> str:
-    """Matplotlib reads what is between dollars as TeX, and hides a legend entry after a "_"."""
+    """Escape a label. Matplotlib reads $...$ as TeX, and hides a legend entry after a "_"."""
     text = shortened(label, 120)
     if matplotlib.rcParams["text.parse_math"]:
         text = text.replace("$", r"\$")
@@ -46,7 +46,7 @@ def tall_enough_for(n_rows: int) -> tuple[float, float]:
 
 
 def name_rows(ax: Axes, labels: Sequence[str]) -> None:
-    """Row ``i`` is at height ``i``, and the first is on top."""
+    """Label the rows. Row ``i`` is at height ``i``, and the first is on top."""
     ax.set_yticks(range(len(labels)), [literal(label) for label in labels])
     ax.set_ylim(len(labels) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
@@ -55,7 +55,7 @@ def name_rows(ax: Axes, labels: Sequence[str]) -> None:
 
 
 def next_colour(ax: Axes) -> str:
-    """So that a second call on the same axes can be told from the first."""
+    """Pick a colour by which a second call on the same axes differs from the first."""
     return COLOURS[len(ax.get_legend_handles_labels()[0]) % len(COLOURS)]
 
 
@@ -65,6 +65,7 @@ _LETTERS_PER_INCH = 10
 def label_cells(
     image: AxesImage, texts: Sequence[Sequence[str]], rows: Sequence[str], columns: Sequence[str]
 ) -> None:
+    """Write a text in each cell of a matrix, and name its rows and columns."""
     ax: Axes = image.axes
     colours: FloatArray = image.to_rgba(np.ma.asarray(image.get_array()))
     is_dark = (colours[..., :3] @ [0.3, 0.6, 0.1] < 0.55) & (colours[..., 3] > 0)

@@ -51,7 +51,7 @@ def confusion(oof: OofView, label: str) -> Chart:
 
 
 def _most_confused(oof: OofView) -> IntArray:
-    """All the classes if they fit, or else those of the commonest mistakes."""
+    """Pick all the classes if they fit, or else those of the commonest mistakes."""
     n_classes = len(oof.classes)
     if n_classes <= _MOST_CLASSES:
         return np.arange(n_classes)
@@ -64,7 +64,7 @@ def _most_confused(oof: OofView) -> IntArray:
 
 
 def _counts(oof: OofView, shown: IntArray) -> FloatArray:
-    """A row and a column for each class shown, and a last column for all the others."""
+    """Count with a row and a column for each class shown, and a last column for the others."""
     size = len(shown) + 1
     places = np.full(len(oof.classes) + 1, len(shown))
     places[shown] = np.arange(len(shown))
@@ -150,7 +150,7 @@ def calibration(oof: OofView, label: str) -> Chart:
 def _curve(
     is_positive: BoolArray, y_score: FloatArray, weights: FloatArray
 ) -> tuple[Array, Array, float] | None:
-    """The area is that of the whole curve, of which only as much is kept as the eye can see."""
+    """Return as much of the ROC curve as the eye can see, and the area of the whole curve."""
     # A model that never saw a class has no decision value for it, and so ranks it last.
     y_score = np.nan_to_num(y_score.astype(np.float64), nan=-1e300, neginf=-1e300, posinf=1e300)
     if is_positive.all() or not is_positive.any():
@@ -164,7 +164,7 @@ def _curve(
 
 
 def _binned(y_score: FloatArray, happened: BoolArray, weights: FloatArray) -> tuple[Array, ...]:
-    """For each bin that has any: the mean probability, the frequency, and its share of the rows."""
+    """Return each filled bin's mean probability, observed frequency and share of the rows."""
     bins = np.searchsorted(np.linspace(0, 1, _BINS + 1)[1:-1], y_score)
     sizes, promised, observed = (np.bincount(bins, weights * x) for x in (1, y_score, happened))
     filled = sizes > 0

@@ -76,7 +76,7 @@ def _how_drawn(values: FloatArray) -> str:
 
 
 def _running_mean(x: FloatArray, y: FloatArray, weights: FloatArray) -> tuple[Array, Array]:
-    """The means of x and of y within bins of x that hold about as many rows each."""
+    """Average x and y within bins of x that hold about as many rows each."""
     n_bins = int(np.clip(len(x) // _FEWEST_IN_A_BIN, 1, _MOST_BINS))
     bins = np.searchsorted(np.quantile(x, np.linspace(0, 1, n_bins + 1)[1:-1]), x)
     sizes, across, upwards = (np.bincount(bins, weights * values) for values in (1, x, y))
@@ -142,7 +142,7 @@ def _correlations(contents: ResultContents, names: Sequence[str], output: int) -
 
 
 def _errors(oof: OofView) -> FloatArray:
-    """An entry for each tested row, which is NaN where the model has no answer."""
+    """Return the error of each tested row, which is NaN where the model has no prediction."""
     errors = np.full(len(oof.contents.splits.tests.values), np.nan)
     if oof.contents.target.has_classes:
         errors[oof.rows] = oof.true_codes != oof.predicted_codes

@@ -1,4 +1,4 @@
-"""Which samples each split trains on and tests."""
+"""The plot of which samples each split trains on and tests."""
 
 import numpy as np
 import pandas as pd

@@ -145,7 +145,7 @@ def _over_time(
 
 
 def _far_behind(low: FloatArray, high: FloatArray) -> BoolArray:
-    """Models, such as one that diverged, beside which the better half would be a single dot."""
+    """Mark models, such as one that diverged, beside which the better half would be one dot."""
     is_known = ~np.isnan(high)
     better = is_known & (high >= np.median(high[is_known]))
     floor = low[better].min()
@@ -163,7 +163,7 @@ _MOST_MEMBERS = 20
 
 
 def stacks(view: ResultView) -> list[str]:
-    """The models that are assessed stacks, best first."""
+    """List the models that are assessed stacks, best first."""
     records = view.contents.records
     return [name for name in view.ranking if records[name].stack_weights is not None]
 

@@ -1,1 +1,16 @@
-"""How far a score can be trusted: the method that suits the splits, and its interval."""
+"""Confidence intervals and tests for the scores of a result.
+
+``layout`` reads the structure of the splits, whichever splitter made them: whether they follow
+time, keep groups whole, or have test sets too small to be scored one by one.
+
+From that, ``intervals.suitable_method`` chooses an ``IntervalMethod``. ``OverSplits`` averages the
+splits' scores. ``OverRows`` and ``OverResamples`` score all the predictions at once, and take the
+standard error from each row's loss or from a bootstrap. Both work on ``PooledRows``
+(``pooled_rows``), which says which rows form one independent unit: a sample, a group, or a block
+of time.
+
+A method returns an ``Estimate``, which the arithmetic in ``estimates`` builds from a standard
+error. ``caveats`` adds a note wherever an interval is known to fall short.
+
+docs/results.md states the methods, and benchmarks/coverage.py measures them by simulation.
+"""

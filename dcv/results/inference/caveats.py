@@ -1,4 +1,4 @@
-"""What a reader must know of an interval before trusting it."""
+"""Notes on what a reader must know of an interval before trusting it."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _ACCURACY = Metric.of("accuracy")
 
 
 def caveats(method: IntervalMethod) -> list[str]:
-    """Those that hold for every model."""
+    """Return the notes that hold for every model."""
     contents, metric, notes = method.contents, method.metric, []
     if contents.pilot_of is not None:
         notes.append(f"A pilot, on {len(contents.splits):,} of {contents.pilot_of:,} splits.")
@@ -38,7 +38,7 @@ def caveats(method: IntervalMethod) -> list[str]:
 
 
 def caveats_of(method: IntervalMethod, model: str) -> list[str]:
-    """Those that hold for one model's own score."""
+    """Return the notes that hold for one model's own score."""
     if not method.scored(model).any():
         return []
     return _of_long_tail(method, model) + _of_tilted_classes(method, model)
@@ -83,7 +83,7 @@ def _of_rare_class(method: IntervalMethod) -> list[str]:
 
 
 def _skew_of_loss(method: IntervalMethod, model: str, kept: BoolArray) -> float:
-    """The skewness of the mean loss: 0 if it is normal, 1 if it all comes from one sample."""
+    """Return the skewness of the mean loss: 0 if it is normal, 1 if one sample makes it all."""
     predictions = method.pool.predictions(model, method.metric, kept)
     sums = predictions.sums(method.metric)
     if sums is None:

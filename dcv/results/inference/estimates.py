@@ -11,7 +11,7 @@ from dcv.core.arrays import Array
 
 @dataclass(frozen=True)
 class Estimate:
-    """A score, or a difference of two. What could not be estimated is NaN."""
+    """Holds a score, or a difference of two, with its interval. What is unknown is NaN."""
 
     value: float = np.nan
     low: float = np.nan
@@ -39,14 +39,14 @@ def check_level(level: object) -> None:
 
 
 def t_interval(value: float, error: float, dof: float, level: float) -> Estimate:
-    """From a standard error with ``dof`` degrees of freedom."""
+    """Build Student's interval from a standard error with ``dof`` degrees of freedom."""
     reach = _t_quantile(level, dof) * error
     p_value = 2 * stdtr(dof, -abs(value) / error) if error else value == 0
     return Estimate(value, value - reach, value + reach, float(p_value))
 
 
 def wilson_interval(share: float, trials: float, dof: float, level: float) -> Estimate:
-    """For a proportion. Unlike ``t_interval``, it has a width at 0 and at 1."""
+    """Build Wilson's interval for a proportion, which has a width even at 0 and at 1."""
     prior = _t_quantile(level, dof) ** 2 / trials
     centre = (share + prior / 2) / (1 + prior)
     reach = float(np.sqrt(prior * share * (1 - share) + prior**2 / 4)) / (1 + prior)
@@ -56,7 +56,7 @@ def wilson_interval(share: float, trials: float, dof: float, level: float) -> Es
 def skewed_interval(
     value: float, error: float, dof: float, level: float, limits: tuple[float, float]
 ) -> Estimate:
-    """As ``t_interval``, but leaning away from the limits of the metric, as its errors do."""
+    """Build an interval that leans away from the limits of the metric, as its errors do."""
     lowest, highest = limits
     if limits == (0, 1) and (trials := trials_of(value, error)):
         return wilson_interval(value, trials, dof, level)
@@ -65,17 +65,17 @@ def skewed_interval(
 
 
 def trials_of(share: float, error: float) -> float | None:
-    """How many independent trials would leave a proportion this uncertain."""
+    """Count the independent trials that would leave a proportion this uncertain."""
     return share * (1 - share) / error**2 if error and 0 < share < 1 else None
 
 
 def effective_count(shares: Array) -> float:
-    """Units with unequal shares of the whole tell as much as this many equal ones."""
+    """Count the equal units that tell as much as units with these unequal shares."""
     return 1 / float(shares @ shares)
 
 
 def _with_long_tail(estimate: Estimate, highest: float) -> Estimate:
-    """For a loss, whose estimate looks the more certain the luckier the sample was.
+    """Lengthen the tail of a loss, which looks the more certain the luckier the sample was.
 
     The lower end goes where it would be on the log scale of the loss, to second order.
     """
@@ -84,7 +84,7 @@ def _with_long_tail(estimate: Estimate, highest: float) -> Estimate:
 
 
 def beyond_rounding(amount: float, scale: float) -> float:
-    """The amount, or zero if it may come from summing numbers of this size in another order."""
+    """Return the amount, or zero if it may be rounding error in a sum of this size."""
     return float(amount) if abs(amount) > 1e-13 * abs(scale) else 0.0
 
 

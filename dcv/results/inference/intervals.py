@@ -35,6 +35,8 @@ _NO_SPREAD = "The scores do not vary, so the interval has no width; the true unc
 
 
 class IntervalMethod(ABC):
+    """Scores the models of a result by one metric, and gives intervals for those scores."""
+
     name: str
     pool: PooledRows
 
@@ -43,7 +45,7 @@ class IntervalMethod(ABC):
         self._known: dict[tuple[Any, ...], Any] = {}
 
     def scored(self, model: str) -> BoolArray:
-        """The items on which the model has a score."""
+        """Mark the items on which the model has a score."""
         return self._remembered(self._scored, model)
 
     def score(self, model: str, kept: BoolArray) -> float:
@@ -60,7 +62,7 @@ class IntervalMethod(ABC):
         return estimate.within(*self.metric.info.limits)
 
     def difference(self, a: str, b: str, level: float) -> Estimate:
-        """``a - b``, on the items where both have a score."""
+        """Estimate ``a - b`` on the items where both have a score."""
         estimate = self._checked([a, b], self.scored(a) & self.scored(b), level)
         if estimate.low == estimate.high != 0:
             estimate = estimate.noting(_NO_SPREAD)
@@ -77,11 +79,11 @@ class IntervalMethod(ABC):
     def _estimate(
         self, models: Sequence[str], kept: BoolArray, value: float, level: float
     ) -> Estimate:
-        """The interval around ``value``: one model's score, or the difference of two."""
+        """Build the interval around ``value``: one model's score, or the difference of two."""
 
     @abstractmethod
     def _entries(self, kept: BoolArray) -> BoolArray:
-        """The same mask over the entries of the pool."""
+        """Turn a mask over the items into one over the pooled rows."""
 
     def _checked(self, models: Sequence[str], kept: BoolArray, level: float) -> Estimate:
         scores = [self.score(model, kept) for model in models]
@@ -92,7 +94,7 @@ class IntervalMethod(ABC):
         return replace(estimate, method=estimate.method or self.name)
 
     def _widened(self, estimate: Estimate, kept: BoolArray, level: float) -> Estimate:
-        """An AUC or F1 of 1, or of 0, proves no more than that record on the rarest class."""
+        """Widen an AUC or F1 of exactly 0 or 1, which proves only as much as the rarest class."""
         target = self.contents.target
         is_share = target.is_single_label and self.metric.info.limits == (0, 1)
         if not (is_share and np.isclose(estimate.value, [0, 1]).any()):
@@ -114,7 +116,7 @@ class IntervalMethod(ABC):
 
 
 class OverSplits(IntervalMethod):
-    """The mean of the splits' scores, with the corrected t of Nadeau and Bengio."""
+    """Averages the splits' scores, with the corrected t interval of Nadeau and Bengio."""
 
     name = "corrected t"
 
@@ -151,7 +153,7 @@ class OverSplits(IntervalMethod):
         return t_interval(value, deviation * float(np.sqrt(1 / count + ratio)), count - 1, level)
 
     def _half_a_row(self, kept: BoolArray) -> float:
-        """Half the deviation that one more wrong label would give scores that are all equal.
+        """Return half the deviation that one more wrong label would give to equal scores.
 
         Folds that differ in size by a row do not tie exactly, even on the same number of errors.
         """
@@ -185,7 +187,7 @@ class OverSplits(IntervalMethod):
 
 
 class PooledMethod(IntervalMethod):
-    """One score over all the predictions of a pool. Subclasses give its standard error."""
+    """Scores all the pooled rows at once. Subclasses give the standard error."""
 
     _error_from: str
 
@@ -196,7 +198,7 @@ class PooledMethod(IntervalMethod):
 
     @abstractmethod
     def _error(self, models: Sequence[str], kept: BoolArray, value: float) -> float:
-        """As if the units were many, and had no part in training."""
+        """Return the standard error as if the units were many, and had no part in training."""
 
     def _scored(self, model: str) -> BoolArray:
         kept = self.pool.answered(model, self.metric)
@@ -231,7 +233,7 @@ class PooledMethod(IntervalMethod):
         return kept
 
     def _weights(self, kept: BoolArray) -> FloatArray:
-        """They sum to 1."""
+        """Return the weights of the kept entries, scaled to sum to 1."""
         weights, samples = self.contents.score_weights, self.pool.samples[kept]
         weights = np.ones(len(samples)) if weights is None else weights[samples]
         return np.asarray(weights / weights.sum())
@@ -242,7 +244,7 @@ class PooledMethod(IntervalMethod):
 
 
 class OverRows(PooledMethod):
-    """The mean of a loss for each row, with the variance of its sums within units."""
+    """Averages a loss for each row, and takes the variance of its sums within units."""
 
     _error_from = "t"
 
@@ -265,7 +267,7 @@ class OverRows(PooledMethod):
 
 
 class OverResamples(PooledMethod):
-    """Any metric, with a bootstrap over the units."""
+    """Takes the standard error of any metric from a bootstrap over the units."""
 
     _error_from = "bootstrap"
 
@@ -286,7 +288,7 @@ class OverResamples(PooledMethod):
 
 
 def contrast(parts: Sequence[Any]) -> Any:
-    """The one part, or the first of two less the second."""
+    """Return the one part, or the first of two less the second."""
     return parts[0] if len(parts) == 1 else parts[0] - parts[1]
 
 
@@ -297,6 +299,7 @@ def pooled_method(pool: PooledRows, metric: Metric, progress: Progress) -> Poole
 
 @contextmanager
 def suitable_method(contents: ResultContents, metric: Metric) -> Iterator[IntervalMethod]:
+    """Choose the method that suits the splits and the metric."""
     if not layout.must_pool(contents, metric):
         yield OverSplits(contents, metric)
         return
@@ -307,7 +310,7 @@ def suitable_method(contents: ResultContents, metric: Metric) -> Iterator[Interv
 
 
 def ranked(method: IntervalMethod) -> list[str]:
-    """Best first: the complete models, then those with gaps, then those without a score."""
+    """Order the models: the complete ones best first, then those with gaps, then the unscored."""
     complete = complete_models(method)
     rest = [model for model in method.contents.records if model not in complete]
     partial = [model for model in rest if method.scored(model).any()]
@@ -316,14 +319,14 @@ def ranked(method: IntervalMethod) -> list[str]:
 
 
 def complete_models(method: IntervalMethod) -> list[str]:
-    """Those that have a score wherever any model has one."""
+    """List the models that have a score wherever any model has one."""
     masks = {model: method.scored(model) for model in method.contents.records}
     anywhere = np.logical_or.reduce(list(masks.values()))
     return [model for model, kept in masks.items() if kept.any() and np.all(kept == anywhere)]
 
 
 def _in_order(method: IntervalMethod, models: list[str]) -> list[str]:
-    """By the score on the splits that they share or, if there is none, by how many they have."""
+    """Order by the score on the shared splits or, if there is none, by the number of splits."""
     if not models:
         return []
     shared = np.logical_and.reduce([method.scored(model) for model in models])

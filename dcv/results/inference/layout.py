@@ -21,7 +21,7 @@ POOLED_RANKS = (
 
 
 def splits_run(contents: ResultContents) -> BoolArray:
-    """The splits that some model was run on. A pilot or an interrupted run has others."""
+    """Mark the splits that some model was run on. A pilot or an interrupted run has others."""
     records = contents.records.values()
     failed = np.isin(
         contents.splits.numbers, [f.split for record in records for f in record.failures]
@@ -30,7 +30,7 @@ def splits_run(contents: ResultContents) -> BoolArray:
 
 
 def split_of_rows(splits: Splits) -> IntArray:
-    """For each entry of ``splits.tests.values``, the position of its split."""
+    """Return the position of the split for each entry of ``splits.tests.values``."""
     return np.repeat(np.arange(len(splits)), splits.tests.sizes)
 
 
@@ -39,7 +39,7 @@ def follows_time(splits: Splits) -> bool:
 
 
 def independent_units(contents: ResultContents) -> tuple[str, IntArray]:
-    """What counts as one observation, and the one that each sample belongs to."""
+    """Return the name of an independent observation, and the one that each sample is in."""
     splits, groups = contents.splits, _whole_groups(contents)
     if groups is not None:
         return "group", groups
@@ -52,7 +52,7 @@ def independent_units(contents: ResultContents) -> tuple[str, IntArray]:
 
 
 def tests_whole(splits: Splits, codes: IntArray) -> bool:
-    """Whether each test set holds all of the samples with a code, or none."""
+    """Tell whether each test set holds all of the samples with a code, or none."""
     sizes = np.bincount(codes)
     pairs = split_of_rows(splits) * len(sizes) + codes[splits.tests.values]
     found, counts = np.unique(pairs, return_counts=True)
@@ -60,7 +60,7 @@ def tests_whole(splits: Splits, codes: IntArray) -> bool:
 
 
 def cuts_groups(contents: ResultContents) -> bool:
-    """Whether some split trains on a group that it tests."""
+    """Tell whether some split trains on a group that it tests."""
     if contents.groups is None or contents.groups.size != contents.splits.n_samples:
         return False
     codes = pd.factorize(contents.groups.ravel(), use_na_sentinel=False)[0]
@@ -70,14 +70,14 @@ def cuts_groups(contents: ResultContents) -> bool:
 
 
 def must_pool(contents: ResultContents, metric: Metric) -> bool:
-    """Whether the splits' own scores are too few, or their test sets too small, to average."""
+    """Tell whether the splits are too few, or their test sets too small, to average."""
     if metric.needs_model and not metric.lacks_code:
         return False
     return np.count_nonzero(splits_run(contents)) == 1 or _are_too_small(contents, metric)
 
 
 def pools_ranks(contents: ResultContents, metric: Metric) -> bool:
-    """Whether pooling ranks the answers of models that were trained on different class shares."""
+    """Tell whether pooling would rank predictions from fits on different class shares."""
     return metric.info.ranks_rows and len(contents.splits) > 1 and _are_too_small(contents, metric)
 
 
@@ -87,7 +87,7 @@ def warn_of_pooled_ranks(contents: ResultContents, metric: Metric) -> None:
 
 
 def _whole_groups(contents: ResultContents) -> IntArray | None:
-    """The groups as codes, if the splits keep them whole."""
+    """Return the groups as codes, if the splits keep them whole."""
     if contents.groups is None or contents.groups.size != contents.splits.n_samples:
         return None
     codes: IntArray = pd.factorize(contents.groups.ravel(), use_na_sentinel=False)[0]
@@ -106,7 +106,7 @@ def _are_too_small(contents: ResultContents, metric: Metric) -> bool:
 
 
 def _lack_variety(contents: ResultContents, metric: Metric) -> bool:
-    """Whether a test set lacks the different values of y that the metric compares."""
+    """Tell whether a test set lacks the different values of y that the metric compares."""
     target, splits = contents.target, contents.splits
     if target.is_single_label and metric.standard:
         needed = len(target.classes) if metric.info.ranks_rows else 2
@@ -119,6 +119,7 @@ def _lack_variety(contents: ResultContents, metric: Metric) -> bool:
 
 
 def _kinds_per_split(splits: Splits, codes: IntArray) -> IntArray:
+    """Count the distinct codes in each test set."""
     n_codes = int(codes.max()) + 1
     pairs = pd.unique(split_of_rows(splits) * n_codes + codes[splits.tests.values])
     return np.bincount(pairs // n_codes, minlength=len(splits))

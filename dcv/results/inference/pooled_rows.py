@@ -20,7 +20,7 @@ from dcv.scoring.reweighting import Reweighting
 
 @dataclass(frozen=True, eq=False)
 class PooledRows:
-    """Arrays have an entry for each (split, sample) in the pool."""
+    """Lists the (split, sample) entries that are scored together, with the unit of each."""
 
     contents: ResultContents
     rows: IntArray
@@ -34,7 +34,7 @@ class PooledRows:
 
     @classmethod
     def of(cls, contents: ResultContents) -> Self:
-        """Every split that some model was run on."""
+        """Pool every split that some model was run on."""
         splits = contents.splits
         rows = splits.tests.places(np.flatnonzero(layout.splits_run(contents)))
         samples = splits.tests.values[rows]
@@ -53,7 +53,7 @@ class PooledRows:
         return int(self.units.max(initial=-1)) + 1
 
     def part(self, places: IntArray) -> "PooledRows":
-        """Some of the entries. Within a single group, the samples become the units."""
+        """Take some of the entries. Within a single group, the samples become the units."""
         units, unit_name = self.units[places], self.unit_name
         if np.all(units == units[0]):
             units, unit_name = self.samples[places], "sample"
@@ -66,7 +66,7 @@ class PooledRows:
         )
 
     def answered(self, name: str, metric: Metric) -> BoolArray:
-        """The entries of the splits on which the model gave numbers for the metric to use."""
+        """Mark the entries of the splits on which the model gave numbers for the metric."""
         record = self.contents.records[name]
         kept = record.done[self.split_of]
         response = record.responses.get(metric.method_among(record.responses.__contains__) or "")
@@ -91,7 +91,7 @@ _SEED = 0
 
 
 class Resamples:
-    """How often each unit is drawn in each resample.
+    """Says how often each unit is drawn in each resample, alike for every model.
 
     Many units are first dealt at random into bundles, which are as independent as the units are.
     The bootstrap then estimates the same variance, at a cost that no longer grows with the data.
@@ -106,7 +106,7 @@ class Resamples:
 
     @cached_property
     def counts(self) -> FloatArray:
-        """A row for each resample and a column for each bundle."""
+        """The draws, with a row for each resample and a column for each bundle."""
         n = self.n_bundles
         draws = np.random.default_rng([_SEED, 1]).integers(n, size=(N_RESAMPLES, n))
         cells = draws + n * np.arange(N_RESAMPLES)[:, None]
@@ -119,7 +119,7 @@ class Bootstrap:
         self.resamples = Resamples(pool.n_units)
 
     def scores(self, name: str, kept: BoolArray, whole: float, counts: FloatArray) -> FloatArray:
-        """For each row of ``counts``, the score of the entries kept, whose own is ``whole``."""
+        """Score the kept entries for each row of ``counts``. Their own score is ``whole``."""
         predictions = self._pool.predictions(name, self._metric, kept)
         bundles = self.resamples.bundle_of[self._pool.units[kept]]
         parts = []
@@ -133,7 +133,7 @@ class Bootstrap:
 
 @contextmanager
 def shown_progress(contents: ResultContents, n_bootstraps: int) -> Iterator[Progress]:
-    """A display that stays out of sight while the work is quick, or if the run had none."""
+    """Show progress once the work turns out slow, unless the run had it turned off."""
     is_off = contents.inputs is not None and contents.inputs.options.progress is False
     wanted = False if is_off or not n_bootstraps else None
     with closing(Progress(n_bootstraps * N_RESAMPLES, wanted, "resample")) as progress:
