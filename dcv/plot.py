@@ -2,7 +2,8 @@
 
 Each function takes a ``Result``, draws on ``ax`` or else on a new pyplot figure, and returns the
 axes. ``model`` is a model's name, by default the best. ``models`` is a list of names, by default
-the best few. ``output`` is the name or position of a column of y, if y has several.
+the best few. ``output`` is the name or position of an output, such as a column of y, if there
+are several.
 
 Predictions are taken one per (split, sample), and weighted by the result's ``score_weights``.
 """

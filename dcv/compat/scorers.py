@@ -12,9 +12,10 @@ from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
 from dcv.core.model import Params, is_semi_supervised
 from dcv.core.splits import Splits
-from dcv.results.inference.layout import POOLED_RANKS
+from dcv.results.inference.layout import POOLED_OWN_METRIC, POOLED_RANKS
 from dcv.scoring.metric import Metric
 from dcv.scoring.pooling import Pooled
+from dcv.scoring.predictions import compares_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,11 @@ class Scorers:
     ) -> tuple[Metric, ...]:
         """Each metric with its own entry of ``params``."""
         metrics = (
-            replace(metric, params=Params.of(params.get(metric.name), data.n_samples))
+            replace(
+                metric,
+                params=Params.of(params.get(metric.name), data.n_samples),
+                averages_outputs=False,
+            )
             for metric in self.metrics
         )
         knows_classes = data.target.has_classes and not is_semi_supervised(estimator)
@@ -81,8 +86,8 @@ def warn_of_single_rows(metrics: Iterable[Metric], splits: Splits, data: Dataset
     for metric in metrics:
         name = metric.standard or ""
         if metric.is_pooled:
-            if metric.info.ranks_rows:
-                warn(POOLED_RANKS)
+            if compares_rows(metric, data.target):
+                warn(POOLED_RANKS if metric.standard else POOLED_OWN_METRIC)
         elif effect := _effect_of_one_row(metric, data, n_single == len(splits)):
             asked = repr(name) if name in get_scorer_names() else "scorer"
             warn(

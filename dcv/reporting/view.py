@@ -1,5 +1,6 @@
 """A result as plots and the report see it: its ranking, and predictions beside the truth."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,7 @@ from dcv.results.inference.intervals import ranked, suitable_method
 from dcv.results.inference.layout import must_pool
 from dcv.results.result import Result, contents_of
 from dcv.results.summary import summary_table
+from dcv.scoring import outputs
 from dcv.scoring.metric import Metric
 
 _LABEL_WIDTH = 44
@@ -92,19 +94,23 @@ class ResultView:
 
 
 def output_names(contents: ResultContents) -> list[Any]:
-    """List the columns of y, by name if they have names."""
+    """List the outputs: the columns of y, or the several predictions that are made of one y."""
     target = contents.target
-    if target.y is None or target.task == "other":
+    if target.y is None or target.task == "other" or target.values.dtype.names:
         raise NothingToShow("Only classifiers and regressors have predictions to set against y.")
-    width = len(target.values[0].ravel()) if target.values.ndim > 1 else 1
-    return list(getattr(target.y, "columns", range(width)))
+    kept = [record.responses for record in contents.records.values() if record.responses] or [{}]
+    if len({outputs.output_shape(target, responses) for responses in kept}) > 1:
+        raise NothingToShow("The models' predictions differ in shape; evaluate them separately.")
+    return outputs.output_names(target, kept[0])
 
 
 def output_position(contents: ResultContents, output: Any) -> int:
     names = output_names(contents)
     if output is None:
         if len(names) > 1:
-            raise ValueError(f"y has {len(names)} columns; choose one, as in output={names[0]!r}.")
+            raise ValueError(
+                f"There are {len(names):,} outputs; choose one, as in output={names[0]!r}."
+            )
         return 0
     if output not in names and isinstance(output, Integral) and 0 <= int(output) < len(names):
         return int(output)
@@ -147,7 +153,8 @@ class OofView:
 
     @cached_property
     def truth(self) -> Array:
-        return self._column(self.contents.target.values)[self.samples]
+        values = self.contents.target.values
+        return (values if values.ndim == 1 else self._column(values))[self.samples]
 
     @cached_property
     def predicted(self) -> Array:
@@ -162,7 +169,8 @@ class OofView:
     def classes(self) -> Array:
         if not self.contents.target.has_classes:
             raise NothingToShow("This plot is for classifiers; for regressors, plot residuals.")
-        return self.contents.target.classes_by_output[self.output]
+        target = self.contents.target
+        return target.classes_by_output[0 if target.is_single_label else self.output]
 
     @cached_property
     def true_codes(self) -> IntArray:
@@ -179,13 +187,14 @@ class OofView:
     def by_class(self, method: str) -> FloatArray:
         """Return probabilities or decision values, with a column for each class."""
         n_classes, response = len(self.classes), self._response(method)
-        if response.ndim == 3:
-            return response[self.rows, self.output, :n_classes]
-        if response.ndim == 1 or not self.contents.target.is_single_label:
-            second = self._column(response)[self.rows]
-            response = np.column_stack([(method == "predict_proba") - second, second])
-        elif len(self.rows) < len(response):
-            response = response[self.rows]
+        shape = outputs.output_shape(
+            self.contents.target, self.contents.records[self.model].responses
+        )
+        response = response.reshape(len(response), math.prod(shape), -1)[self.rows, self.output]
+        if response.shape[1] == 1 and n_classes <= 2:
+            response = np.hstack([(method == "predict_proba") - response, response])
+        elif not self.contents.target.is_single_label:
+            return response[:, :n_classes]
         if response.shape[1] != n_classes:
             raise NothingToShow(f"The {method} of model {self.model!r} is not one for each class.")
         return response

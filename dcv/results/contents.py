@@ -17,7 +17,7 @@ from dcv.core.splits import Splits
 from dcv.fitting.workload import Workload
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric, check_suits, parse_scoring
-from dcv.scoring.predictions import Predictions
+from dcv.scoring.predictions import Predictions, Scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,12 +136,15 @@ def check_replayable(metric: Metric) -> None:
 def score_sets(predictions: Predictions, name: str, metric: Metric) -> FloatArray:
     """Score each test set, and warn once if the scorer raised."""
     check_replayable(metric)
-    scores = predictions.score(metric)
+    return with_warning(predictions.score(metric), name, metric, "test set")
+
+
+def with_warning(scores: Scores, name: str, metric: Metric, noun: str) -> FloatArray:
     if scores.errors:
         error = next(iter(scores.errors.values()))
         warn(
             f"{metric.name} is missing for model {name!r} on "
-            f"{counted(len(scores.errors), 'test set')}: {type(error).__name__}: {error}"
+            f"{counted(len(scores.errors), noun)}: {type(error).__name__}: {error}"
         )
     return scores.values
 

@@ -1,6 +1,6 @@
 """Predictions arranged by sample: out of fold and for new rows, alone or side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,10 @@ from dcv.core.dataset import Target
 from dcv.core.errors import suggestion
 from dcv.core.outcome import Tally
 from dcv.results.contents import ResultContents
+from dcv.scoring.outputs import has_class_axis, output_shape
 from dcv.scoring.predictions import as_estimator_returns
+
+Key = tuple[Any, ...]
 
 
 def out_of_fold(contents: ResultContents, name: str, method: str) -> Array:
@@ -23,7 +26,7 @@ def out_of_fold(contents: ResultContents, name: str, method: str) -> Array:
     if counts.max() <= 1:
         placed = np.zeros((n_samples, *response.shape[1:]), response.dtype)
         placed[samples] = response
-    elif method == "predict" and contents.target.task != "regression":
+    elif are_labels(response, method, contents.target):
         placed = vote(response, samples, n_samples)
     else:
         placed = average(response, samples, n_samples)
@@ -40,12 +43,23 @@ def for_new_rows(contents: ResultContents, name: str, method: str) -> Array:
         return tally.mean
     if not target.has_classes:
         return _without_target_classes(tally.mean, contents.predictions(name).responses.get(method))
-    winners, shares = tally.total.argmax(axis=-1), tally.mean
-    by_output = [classes[winners[:, at]] for at, classes in enumerate(target.classes_by_output)]
-    labels = np.column_stack(by_output)
+    shares = tally.mean
+    winners = shares.argmax(axis=-1)
+    if target.is_single_label:
+        labels = target.classes[winners]
+    else:
+        by_output = zip(target.classes_by_output, winners.reshape(len(winners), -1).T, strict=True)
+        labels = np.column_stack([classes[codes] for classes, codes in by_output])
     # Votes are counted for the classes of y. Some models give another label, such as for outliers.
-    labels = _with_missing(labels, 1 - shares.sum(axis=-1) > shares.max(axis=-1) + 1e-9)
-    return labels[:, 0] if target.is_single_label else labels
+    is_other = 1 - shares.sum(axis=-1) > shares.max(axis=-1) + 1e-9
+    labels = _with_missing(labels, is_other.reshape(labels.shape))
+    return labels.reshape(len(labels), *output_shape(target, record.responses))
+
+
+def are_labels(response: Array, method: str, target: Target) -> bool:
+    """Tell whether predictions are merged by a vote. Numbers, such as risks, are averaged."""
+    is_number = target.task == "regression" or response.dtype.kind == "f"
+    return method == "predict" and (target.has_classes or not is_number)
 
 
 def _without_target_classes(mean: Array, out_of_fold: Array | None) -> Array:
@@ -72,7 +86,8 @@ def average(values: Array, owners: IntArray, n_owners: int) -> Array:
 def vote(labels: Array, owners: IntArray, n_owners: int) -> Array:
     """Find the commonest label among each owner's rows. A tie goes to the one that sorts first."""
     if labels.ndim > 1:
-        return np.column_stack([vote(column, owners, n_owners) for column in labels.T])
+        columns = [vote(column, owners, n_owners) for column in labels.reshape(len(labels), -1).T]
+        return np.column_stack(columns).reshape(n_owners, *labels.shape[1:])
     classes, codes = np.unique(labels, return_inverse=True)
     counts = np.zeros((n_owners, len(classes)), np.int32)
     np.add.at(counts, (owners, codes), 1)
@@ -81,16 +96,18 @@ def vote(labels: Array, owners: IntArray, n_owners: int) -> Array:
 
 def labelled(values: Array, method: str, target: Target, index: pd.Index | None) -> Any:
     """Shape the values as the estimator would, and as pandas if there is an index."""
-    if values.ndim == 3 and target.has_classes:
-        parts = as_estimator_returns(values, target)
+    if isinstance(parts := as_estimator_returns(values, target), list):
         pairs = zip(parts, target.classes_by_output, strict=True)
         return parts if index is None else [pd.DataFrame(p, index, classes) for p, classes in pairs]
     if index is None or values.ndim > 2:
         return values
+    if values.dtype.names and values.ndim == 1:
+        return pd.DataFrame(columns_of(values), index)
     if values.ndim == 1:
         return pd.Series(values, index, name=getattr(target.y, "name", None))
-    is_by_class = target.is_single_label and method != "predict"
-    columns = target.classes if is_by_class else getattr(target.y, "columns", None)
+    columns = (
+        target.classes if has_class_axis(target, method) else getattr(target.y, "columns", None)
+    )
     fits = columns is not None and len(columns) == values.shape[1]
     return pd.DataFrame(values, index, columns if fits else None)
 
@@ -117,36 +134,49 @@ def _with_missing(values: Array, missing: BoolArray) -> Array:
 
 
 def wide_table(
-    by_model: Mapping[str, Array], target: Target, index: pd.Index | None
+    by_model: Mapping[str, Array], method: str, target: Target, index: pd.Index | None
 ) -> pd.DataFrame:
     """Put the predictions of all the models side by side."""
     named = [
-        (name + suffix, column)
+        (":".join([name, *map(str, key)]), column)
         for name, values in by_model.items()
-        for suffix, column in _columns(values, target).items()
+        for key, column in _columns(values, method, target)
     ]
     titles, columns = zip(*named, strict=True)
     return pd.DataFrame(dict(enumerate(columns)), index).set_axis(list(titles), axis=1)
 
 
-def _columns(values: Array, target: Target) -> dict[str, Array]:
-    if values.ndim == 1 or values.shape[1:] == (1,):
-        return {"": values.ravel()}
-    if target.is_single_label and values.shape[1] == len(target.classes):
-        return _by_class(values, target.classes)
+def columns_of(values: Array) -> dict[str, Array]:
+    """Split an array into columns, named by their field and position, such as "time" or "3_1"."""
+    return {"_".join(map(str, key)): column for key, column in _flattened(values)}
+
+
+def _flattened(values: Array, outputs: Sequence[Any] = ()) -> Iterator[tuple[Key, Array]]:
+    """Yield each column with its key. ``outputs`` name the second axis, if they fit it."""
+    if values.dtype.names:
+        for field in values.dtype.names:
+            yield from (((field, *key), column) for key, column in _flattened(values[field]))
+    elif values.ndim == 1 or values.shape[1:] == (1,):
+        yield (), values.ravel()
+    else:
+        names = outputs if len(outputs) == values.shape[1] else range(values.shape[1])
+        for first, *rest in np.ndindex(values.shape[1:]):
+            yield (names[first], *rest), values[:, first, *rest]
+
+
+def _columns(values: Array, method: str, target: Target) -> Iterator[tuple[Key, Array]]:
+    """Yield the columns of one model. Of two classes, only the second has one."""
     outputs = list(getattr(target.y, "columns", ()))
-    outputs = outputs if len(outputs) == values.shape[1] else list(range(values.shape[1]))
-    if values.ndim == 2:
-        return {f":{output}": values[:, at] for at, output in enumerate(outputs)}
-    return {
-        f":{output}{suffix}": column
-        for at, output in enumerate(outputs)
-        for suffix, column in _by_class(values[:, at], target.classes_by_output[at]).items()
-    }
-
-
-def _by_class(values: Array, classes: Array) -> dict[str, Array]:
-    """Return a column for each class, or only that of the second if there are two."""
-    if len(classes) == 2:
-        return {"": values[:, 1]}
-    return {f":{label}": values[:, at] for at, label in enumerate(classes)}
+    is_stacked = isinstance(as_estimator_returns(values, target), list)
+    if not (
+        is_stacked or (has_class_axis(target, method) and values.shape[-1] == len(target.classes))
+    ):
+        yield from _flattened(values, outputs)
+        return
+    for place in np.ndindex(values.shape[1:-1]):
+        classes = target.classes_by_output[place[0] if is_stacked else 0]
+        key = (outputs[place[0]],) if is_stacked and outputs else place
+        if len(classes) == 2:
+            yield key, values[:, *place, 1]
+        else:
+            yield from (((*key, label), values[:, *place, at]) for at, label in enumerate(classes))

@@ -85,13 +85,13 @@ class Result:
         """
         contents = self._contents
         by_model = {name: out_of_fold(contents, name, method) for name in contents.records}
-        return wide_table(by_model, contents.target, contents.index)
+        return wide_table(by_model, method, contents.target, contents.index)
 
     def new_matrix(self, method: str = "predict") -> pd.DataFrame:
         """Put ``new`` of every model side by side, with the columns of ``oof_matrix``."""
         contents = self._contents
         by_model = {name: for_new_rows(contents, name, method) for name in contents.records}
-        return wide_table(by_model, contents.target, contents.new_index)
+        return wide_table(by_model, method, contents.target, contents.new_index)
 
     def extracted(self, model: str | None = None) -> pd.DataFrame:
         """Tabulate what ``extract`` returned: a row per split and a column per name."""
@@ -105,9 +105,34 @@ class Result:
         """Score each split: a row per (model, split) and a column per metric."""
         return tables.scores_table(self._contents, self._contents.metrics_for(scoring))
 
-    def pooled(self, scoring: Any = None) -> pd.DataFrame:
-        """Score the predictions of all the splits at once: a row per model, a column per metric."""
-        return tables.pooled_table(self._contents, self._contents.metrics_for(scoring))
+    def pooled(self, scoring: Any = None, *, per_output: bool = False) -> pd.DataFrame:
+        """Score the predictions of all the splits at once.
+
+        Parameters
+        ----------
+        scoring : str, scorer, list or dict, optional
+            The metrics; by default those of the run.
+        per_output : bool, default=False
+            Whether to score each output on its own. An output is a column of y, or one of several
+            predictions of the same y, such as the time points of MNE's ``SlidingEstimator``.
+
+        Returns
+        -------
+        DataFrame
+            It has a column per metric, and a row per model or per (model, output). An output is
+            named by its column of y, or else by its position: a tuple if it spans several axes.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_linnerud
+        >>> from sklearn.linear_model import Ridge
+        >>> from dcv import evaluate
+        >>> X, y = load_linnerud(return_X_y=True, as_frame=True)
+        >>> result = evaluate(Ridge(), X, y, cv="loo", n_jobs=1)
+        >>> result.pooled("r2", per_output=True).loc["ridge", "r2"].round(1).to_dict()
+        {'Weight': -0.3, 'Waist': -0.0, 'Pulse': -0.4}
+        """
+        return tables.pooled_table(self._contents, self._contents.metrics_for(scoring), per_output)
 
     def summary(self, scoring: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Rank the models, best first, by one metric: by default the main one.

@@ -13,7 +13,7 @@ from dcv.core.errors import counted
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents, check_replayable, label_codes
 from dcv.results.inference import layout
-from dcv.results.inference.caveats import caveats, caveats_of
+from dcv.results.inference.caveats import caveats, caveats_of, of_rare_class, of_splits
 from dcv.results.inference.estimates import Estimate, check_level
 from dcv.results.inference.intervals import (
     IntervalMethod,
@@ -188,14 +188,14 @@ def breakdown_table(
     order = np.argsort(codes[pool.samples], kind="stable")
     tested, sizes = np.unique(codes[pool.samples], return_counts=True)
     parts = np.split(order, offsets_of(sizes)[1:])[:-1]
-    by_label = []
+    by_label, shared = [], of_splits(contents, metric, is_pooled=True)
     with (
         shown_progress(contents, len(contents.records) * len(parts)) as progress,
         catching(),  # what is undefined is noted in its row
     ):
         for part in parts:
             method = pooled_method(pool.part(part), metric, progress)
-            notes = _caveats(method, pool)
+            notes = [*_within_a_unit(method, pool), *shared, *of_rare_class(method)]
             by_label.append(
                 [_row_of_label(method, model, level, notes) for model in contents.records]
             )
@@ -204,11 +204,10 @@ def breakdown_table(
     return pd.DataFrame(rows, index, ["score", "low", "high", "method", "samples", "note"])
 
 
-def _caveats(method: PooledMethod, whole: PooledRows) -> list[str]:
+def _within_a_unit(method: PooledMethod, whole: PooledRows) -> list[str]:
     if method.pool.unit_name == whole.unit_name:
-        return caveats(method)
-    within = f"All in one {whole.unit_name}, whose rows the interval takes as independent."
-    return [within, *caveats(method)]
+        return []
+    return [f"All in one {whole.unit_name}, whose rows the interval takes as independent."]
 
 
 def _row_of_label(

@@ -10,10 +10,18 @@ from dcv.core.arrays import Array
 from dcv.core.errors import warn
 from dcv.core.notes import Code
 from dcv.core.outcome import Origin
-from dcv.results.contents import ResultContents, pooled_score, split_scores
+from dcv.results.contents import (
+    ResultContents,
+    check_replayable,
+    pooled_score,
+    split_scores,
+    with_warning,
+)
 from dcv.results.inference.layout import splits_run, warn_of_pooled_ranks
+from dcv.results.oof import columns_of
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
+from dcv.scoring.outputs import output_names
 
 
 def scores_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd.DataFrame:
@@ -26,14 +34,37 @@ def scores_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd.Data
     return pd.DataFrame(columns, index)
 
 
-def pooled_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd.DataFrame:
+def pooled_table(
+    contents: ResultContents, metrics: Sequence[Metric], per_output: bool = False
+) -> pd.DataFrame:
     for metric in metrics:
+        check_replayable(metric)
         warn_of_pooled_ranks(contents, metric)
     _warn_of_gaps(contents)
+    if per_output:
+        return _per_output_table(contents, metrics)
     columns = {
         m.name: [pooled_score(contents, name, m) for name in contents.records] for m in metrics
     }
     return pd.DataFrame(columns, model_index(contents))
+
+
+def _per_output_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd.DataFrame:
+    parts, models, outputs = [], [], []
+    for name, record in contents.records.items():
+        own, predictions = (
+            output_names(contents.target, record.responses),
+            contents.predictions(name),
+        )
+        scores = np.full((len(own), len(metrics)), np.nan)
+        for at, metric in enumerate(metrics if record.done.any() else ()):
+            scores[:, at] = with_warning(predictions.score_outputs(metric), name, metric, "output")
+        parts.append(scores)
+        models += [name] * len(own)
+        outputs += own
+    levels = pd.Index(models, name="model"), pd.Index(outputs, name="output", tupleize_cols=False)
+    names = [metric.name for metric in metrics]
+    return pd.DataFrame(np.vstack(parts), pd.MultiIndex.from_arrays(levels), names)
 
 
 def _warn_of_gaps(contents: ResultContents) -> None:
@@ -101,8 +132,9 @@ def _predictions_of(contents: ResultContents, name: str) -> pd.DataFrame:
         "model": name,
         "split": np.repeat(numbers, predictions.tests.sizes),
         "sample": samples,
-        "group": None if contents.groups is None else contents.groups[samples],
     }
+    groups = contents.groups
+    columns |= {"group": None} if groups is None else _by_output("group", groups[samples])
     if contents.target.y is not None:
         columns |= _by_output("truth", contents.target.values[samples])
     if "predict" in predictions.responses:
@@ -111,9 +143,7 @@ def _predictions_of(contents: ResultContents, name: str) -> pd.DataFrame:
 
 
 def _by_output(title: str, values: Array) -> dict[str, Array]:
-    if values.ndim == 1 or values.shape[1] == 1:
-        return {title: values.ravel()}
-    return {f"{title}_{output}": column for output, column in enumerate(values.T)}
+    return {f"{title}_{key}" if key else title: own for key, own in columns_of(values).items()}
 
 
 def _work_of(record: Record) -> dict[str, Any]:

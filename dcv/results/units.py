@@ -12,7 +12,7 @@ from dcv.core.dataset import Target
 from dcv.core.splits import Splits
 from dcv.results.contents import ResultContents, label_codes, weighted
 from dcv.results.inference import layout
-from dcv.results.oof import vote
+from dcv.results.oof import are_labels, vote
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 
@@ -67,6 +67,8 @@ def _target_of_units(target: Target, codes: IntArray, index: pd.Index) -> Target
                 f"Unit {index[codes[is_mixed]].tolist()[0]!r} has rows of different classes, so "
                 "it has no one class to predict. For a score within each unit, use summary_by."
             )
+    if values.ndim > 2 or values.dtype.names:
+        return Target(values, target.task)
     if values.ndim == 1:
         return Target(pd.Series(values, index, name=getattr(target.y, "name", None)), target.task)
     return Target(pd.DataFrame(values, index, getattr(target.y, "columns", None)), target.task)
@@ -105,14 +107,14 @@ def _averaged(contents: ResultContents, name: str, splits: Splits, owners: IntAr
 
 
 def _merged(target: Target, responses: Any, method: str, owners: IntArray) -> Array:
-    if method != "predict" or target.task == "regression":
+    if not are_labels(responses[method], method, target):
         return _means(responses[method], owners)
     probabilities = responses.get("predict_proba") if target.is_single_label else None
     # A model with a threshold of its own does not predict its likeliest class, and gets a vote.
     if probabilities is not None and np.array_equal(
-        target.classes[probabilities.argmax(axis=1)], responses["predict"]
+        target.classes[probabilities.argmax(axis=-1)], responses["predict"]
     ):
-        return np.asarray(target.classes[_means(probabilities, owners).argmax(axis=1)])
+        return np.asarray(target.classes[_means(probabilities, owners).argmax(axis=-1)])
     return vote(responses["predict"], owners, int(owners.max()) + 1)
 
 

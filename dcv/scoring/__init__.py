@@ -11,6 +11,8 @@ it. The rest of dcv reads ``Metric.info``, so adding a metric means adding a row
 Otherwise, and wherever the formula gives no number, it calls scikit-learn's scorer with a stand-in
 that replays the kept predictions. The scorer is the reference for every formula.
 
+``outputs`` turns predictions of many outputs into one test set for each output.
+
 ``reweighting`` scores many resamples of one test set, for the bootstrap. ``pooling`` is the public
 ``dcv.pooled``, by which a search asks for one score over all its predictions.
 """

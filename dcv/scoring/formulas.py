@@ -47,7 +47,8 @@ class Formula:
     inputs: Inputs
     per_set: Callable[[Array, Array, Array | None], Array]
     sums: Callable[[Array, Array], Sums] | None = None
-    """Takes the truth and predictions of one test set, without the axis of sets."""
+    """Takes the truth and predictions of one test set, without the axis of sets.
+    A metric with ``per_row`` needs none."""
     per_row: PerRow | None = None
     """Returns each row's value, if the score is the mean of those."""
 
@@ -62,12 +63,7 @@ def _mean(values: Array, weights: Array | None) -> Array:
 
 def _mean_of(inputs: Inputs, per_row: PerRow) -> Formula:
     """Build the formula of a metric that is the mean of a value for each row."""
-    return Formula(
-        inputs,
-        lambda truth, y_pred, weights: _mean(per_row(truth, y_pred), weights),
-        lambda truth, y_pred: Sums(per_row(truth, y_pred)[:, None], lambda means: means[:, 0]),
-        per_row,
-    )
+    return Formula(inputs, lambda truth, y_pred, w: _mean(per_row(truth, y_pred), w), None, per_row)
 
 
 def _mean_error(error: PerRow) -> Formula:
@@ -176,6 +172,22 @@ def matthews(is_positive: Array, true: Array, pred: Array, both: Array) -> Array
     variances = (true * (1 - true)).sum(axis=1) * (pred * (1 - pred)).sum(axis=1)
     varies = ((true > 0).sum(axis=1) > 1) & ((pred > 0).sum(axis=1) > 1)
     return np.where(varies, covariance / np.sqrt(variances), 0)
+
+
+def areas(area: Area, is_positive: Array, y_score: Array, weights: Array) -> Array:
+    """Compute an area for each test set, from three arrays of (sets, rows)."""
+    n_sets, n_rows = y_score.shape
+    order = np.argsort(-y_score, axis=1)
+    ranked, is_positive, weights = (
+        np.take_along_axis(rows, order, axis=1) for rows in (y_score, is_positive, weights)
+    )
+    levels = np.cumsum(np.diff(ranked, axis=1, prepend=ranked[:, :1]) != 0, axis=1)
+    cells = (levels * n_sets + np.arange(n_sets)[:, None]).ravel()
+    positives, negatives = (
+        np.bincount(cells, (weights * kept).ravel(), n_rows * n_sets).reshape(n_rows, n_sets)
+        for kept in (is_positive, ~is_positive)
+    )
+    return np.where(np.isfinite(y_score).all(axis=1), area(positives, negatives), np.nan)
 
 
 def roc_area(positives: Array, negatives: Array) -> Array:

@@ -62,6 +62,8 @@ class Metric:
     params: Params = field(default_factory=Params)
     is_pooled: bool = False
     """Whether test rows are scored all together, on the driver, and not split by split."""
+    averages_outputs: bool = True
+    """Whether several predictions of one y get the mean of their scores. Drop-ins refuse them."""
 
     @classmethod
     def of(cls, scoring: Any, name: str | None = None) -> "Metric":

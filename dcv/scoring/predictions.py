@@ -1,6 +1,8 @@
 """Scoring kept predictions: by formula, or by a scorer with a stand-in for the model."""
 
-from collections.abc import Callable, Mapping
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,8 +15,11 @@ from sklearn.base import BaseEstimator
 from dcv.core.arrays import Array, FloatArray, IntArray, Ragged, segments_by_size
 from dcv.core.dataset import Target
 from dcv.core.rows import take_rows
-from dcv.scoring.formulas import Formula, Sums
+from dcv.scoring.formulas import Formula, Sums, areas
 from dcv.scoring.metric import Metric
+from dcv.scoring.outputs import has_class_axis, one_set_per_output, output_shape
+
+_ROWS_TRIED = 300
 
 
 class NotANumberError(ValueError):
@@ -23,7 +28,7 @@ class NotANumberError(ValueError):
 
 def as_estimator_returns(response: Array, target: Target) -> Any:
     """Give a kept response scikit-learn's shape, in which several labels make a list."""
-    if response.ndim < 3 or not target.has_classes:
+    if response.ndim != 3 or not target.has_classes or target.is_single_label:
         return response
     widths = [len(classes) for classes in target.classes_by_output]
     return [response[:, output, :width] for output, width in enumerate(widths)]
@@ -74,6 +79,33 @@ def replay_score(
         return as_number(metric.scorer(StandIn(responses, target), None, truth, **params), metric)
 
 
+def compares_rows(metric: Metric, target: Target) -> bool:
+    """Tell whether the metric compares predictions with each other, as ranks and correlations do.
+
+    A user's metric is tried on made-up predictions. It compares rows if it notices their order,
+    but not that they are all shifted and scaled.
+    """
+    if metric.standard or metric.needs_model or metric.lacks_code or target.y is None:
+        return metric.info.ranks_rows
+    method, n_samples = metric.methods[0], len(target.values)
+    if method == "predict" and target.has_classes:
+        return False
+    rng = np.random.default_rng(0)
+    rows = np.sort(rng.permutation(n_samples)[:_ROWS_TRIED])
+    if has_class_axis(target, method):
+        made_up = rng.dirichlet(np.ones(len(target.classes)), len(rows))
+    else:
+        made_up = rng.random((len(rows), *target.values.shape[1:] * (target.task != "other")))
+    tried = np.concatenate(
+        [made_up, (made_up + made_up.mean()) / 2, made_up[::-1], np.roll(made_up, 1, 0)]
+    )
+    with warnings.catch_warnings(action="ignore"):
+        predictions = Predictions(target, Ragged.of([rows] * 4), {method: tried})
+        first, shifted, *reordered = predictions.score(metric).values
+    is_moved = [not np.isclose(first, score, 1e-9, 0) for score in (shifted, *reordered)]
+    return not is_moved[0] and any(is_moved)
+
+
 def as_number(score: Any, metric: Metric) -> float:
     if np.size(score) != 1 or np.asarray(score).dtype.kind not in "biuf":
         raise NotANumberError(
@@ -103,9 +135,64 @@ class Predictions:
         """Return the same rows as a single test set."""
         return replace(self, tests=Ragged(self.tests.values, self.tests.offsets[[0, -1]]))
 
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return output_shape(self.target, self.responses)
+
+    def is_averaged(self, metric: Metric) -> bool:
+        """Tell whether the score is a mean over several predictions of the same y."""
+        is_named = metric.standard is not None and metric.averages_outputs
+        return is_named and bool(self.output_shape) and self.target.values.ndim == 1
+
+    def by_output(self, metric: Metric) -> Iterator[tuple["Predictions", Metric]]:
+        """Yield all the rows as one test set for each output, some outputs at a time."""
+        method = metric.method_among(self.responses.__contains__)
+        if method is None or not self.output_shape:
+            yield self.pooled(), replace(metric, averages_outputs=False)
+            return
+        n_outputs = math.prod(self.output_shape)
+        for target, tests, response, own in one_set_per_output(
+            self.target, self.tests.values, method, self.responses[method], n_outputs, metric
+        ):
+            yield Predictions(target, tests, {method: response}), own
+
+    def score_outputs(self, metric: Metric) -> Scores:
+        """Score each output over all the rows."""
+        values: list[float] = []
+        errors: dict[int, Exception] = {}
+        for part, own in self.by_output(metric):
+            scores = part._completed(own, part._by_arrays(own))
+            errors |= {len(values) + at: error for at, error in scores.errors.items()}
+            values += scores.values.tolist()
+        return Scores(np.array(values), errors)
+
     def score(self, metric: Metric) -> Scores:
         """Score each test set, by formula where there is one and else by the scorer."""
-        values = self._by_formula(metric)
+        if not self.is_averaged(metric):
+            return self._completed(metric, self._by_formula(metric))
+        by_set = [self.take(at).score_outputs(metric) for at in range(len(self.tests))]
+        errors = {at: error for at, found in enumerate(by_set) for error in found.errors.values()}
+        return Scores(np.array([found.values.mean() for found in by_set]), errors)
+
+    def take(self, position: int) -> "Predictions":
+        """Return one of the test sets."""
+        rows = slice(*self.tests.offsets[position : position + 2])
+        responses = {method: response[rows] for method, response in self.responses.items()}
+        return Predictions(self.target, Ragged.of([self.tests[position]]), responses)
+
+    def row_scores(self, metric: Metric) -> FloatArray | None:
+        """Return each row's score, if the metric is the mean of those."""
+        is_averaged = self.is_averaged(metric)
+        total = np.zeros(len(self.tests.values))
+        for part, own in self.by_output(metric) if is_averaged else [(self, metric)]:
+            inputs = part._formula_inputs(own)
+            if inputs is None or inputs[0].per_row is None:
+                return None
+            total += inputs[0].per_row(*inputs[1:]).reshape(-1, len(total)).sum(axis=0)
+        return total / math.prod(self.output_shape) if is_averaged else total
+
+    def _completed(self, metric: Metric, values: FloatArray) -> Scores:
+        """Ask the scorer for the values that are not finite."""
         unknown = ~np.isfinite(values)
         is_multilabel = self.target.has_classes and not self.target.is_single_label
         if metric.info.on_one_row == "undefined" and not is_multilabel:
@@ -120,7 +207,7 @@ class Predictions:
                 errors.update(dict.fromkeys(alike.tolist(), error))
         return Scores(values, errors)
 
-    def formula_inputs(self, metric: Metric) -> tuple[Formula, Array, Array] | None:
+    def _formula_inputs(self, metric: Metric) -> tuple[Formula, Array, Array] | None:
         """Return the metric's formula with every row's truth and response, if it applies."""
         formula = metric.info.formula
         method = metric.method_among(self.responses.__contains__)
@@ -132,28 +219,62 @@ class Predictions:
 
     def sums(self, metric: Metric) -> Sums | None:
         """Write the metric on these rows as a function of a few means, if it is one."""
-        if inputs := self.formula_inputs(metric):
+        if metric.info.is_mean_of_rows and (scores := self.row_scores(metric)) is not None:
+            return Sums(scores[:, None], lambda means: means[:, 0])
+        if inputs := self._formula_inputs(metric):
             return inputs[0].sums and inputs[0].sums(*inputs[1:])
-        target, y_pred = self.target, self.responses.get("predict")
         from_shares = metric.info.from_shares
-        if from_shares is None or y_pred is None or y_pred.ndim > 1 or not target.is_single_label:
+        if from_shares is None or (terms := self._class_indicators()) is None:
             return None
-        if not np.isin(y_pred, target.classes).all():
-            return None
-        indicator = sparse.eye_array(len(target.classes), format="csr")
-        true = indicator[target.codes[self.tests.values]]
-        pred = indicator[np.searchsorted(target.classes, y_pred)]
-        score = partial(from_shares, target.classes == metric.positive_class)
-        terms = sparse.hstack([true, pred, true * pred], "csr")
+        score = partial(from_shares, self.target.classes == metric.positive_class)
         return Sums(terms, lambda means: score(*np.split(means, 3, axis=1)))
 
     def weights(self, metric: Metric) -> FloatArray | None:
         weights = metric.params.per_row.get("sample_weight")
         return None if weights is None else np.asarray(weights, np.float64)[self.tests.values]
 
+    def binary_scores(self, metric: Metric) -> tuple[Array, Array] | None:
+        """With two classes, return which rows are positive and each row's score for that."""
+        target, method = self.target, metric.method_among(self.responses.__contains__)
+        if method is None or not target.is_single_label or len(target.classes) != 2:
+            return None
+        response = self.responses[method]
+        if response.shape[1:] != (2,) * has_class_axis(target, method):
+            return None
+        second = response.reshape(len(response), -1)[:, -1].astype(np.float64)
+        is_second = target.codes[self.tests.values] == 1
+        if metric.info.is_of_one_class and target.classes[1] != metric.positive_class:
+            return ~is_second, -second
+        return is_second, second
+
+    def _class_indicators(self) -> Any:
+        """Mark each row's true class, its predicted class, and that class if it is both."""
+        target, y_pred = self.target, self.responses.get("predict")
+        if y_pred is None or y_pred.ndim > 1 or not target.is_single_label:
+            return None
+        if not np.isin(y_pred, target.classes).all():
+            return None
+        indicator = sparse.eye_array(len(target.classes), format="csr")
+        true = indicator[target.codes[self.tests.values]]
+        pred = indicator[np.searchsorted(target.classes, y_pred)]
+        return sparse.hstack([true, pred, true * pred], "csr")
+
+    def _by_arrays(self, metric: Metric) -> FloatArray:
+        """Score test sets of one size by any array function. It may round unlike the scorer."""
+        info, n_sets, n_rows = metric.info, len(self.tests), len(self.tests.values)
+        weights = self.weights(metric)
+        weights = np.ones(n_rows) if weights is None else weights
+        with np.errstate(all="ignore"):
+            if info.from_shares and (sums := self.sums(metric)):
+                sets = sparse.csr_array((weights, np.arange(n_rows), self.tests.offsets))
+                return sums.score((sets @ sums.terms).toarray() / sets.sum(axis=1)[:, None])
+            if info.area and (binary := self.binary_scores(metric)):
+                return areas(info.area, *(rows.reshape(n_sets, -1) for rows in (*binary, weights)))
+        return self._by_formula(metric)
+
     def _by_formula(self, metric: Metric) -> FloatArray:
         values = np.full(len(self.tests), np.nan)
-        inputs = self.formula_inputs(metric)
+        inputs = self._formula_inputs(metric)
         if inputs is None:
             return values
         formula, truth, response = inputs
@@ -169,9 +290,9 @@ class Predictions:
             raise AttributeError(
                 f"{metric.name} needs {' or '.join(metric.methods)}, which the model does not have."
             )
-        rows = slice(*self.tests.offsets[position : position + 2])
-        responses = {method: response[rows] for method, response in self.responses.items()}
-        return replay_score(metric, self.target, self.tests[position], responses)
+        return replay_score(
+            metric, self.target, self.tests[position], self.take(position).responses
+        )
 
     def _alike(self, metric: Metric, positions: IntArray) -> list[IntArray]:
         """Group these test sets so that one call of the scorer serves a whole group.

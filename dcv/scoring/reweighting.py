@@ -4,7 +4,7 @@ Rows belong to units, and a resample is a count for each unit. An undefined scor
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -47,12 +47,24 @@ class Reweighting:
     @cached_property
     def _route(self) -> tuple[OfCounts, int]:
         with np.errstate(all="ignore"):
-            sums = self.predictions.sums(self.metric)
-            quick = self._by_ranks() if sums is None else self._by_sums(sums)
+            quick = self._quick_route()
             if quick and np.isclose(quick(np.ones((1, self.n_units)))[0], self.whole_score, 1e-6):
                 return quick, _QUICK_AT_ONCE
         step = min(_SCORER_CALLS_AT_ONCE, _ROWS_AT_ONCE // len(self.units))
         return self._by_repeating_rows, max(step, 1)
+
+    def _quick_route(self) -> OfCounts | None:
+        predictions, metric = self.predictions, self.metric
+        if sums := predictions.sums(metric):
+            return self._by_sums(sums)
+        if not predictions.is_averaged(metric):
+            return self._by_ranks()
+        routes = [
+            replace(self, predictions=part.take(at), metric=own)._quick_route()
+            for part, own in predictions.by_output(metric)
+            for at in range(len(part.tests))
+        ]
+        return _mean_of([route for route in routes if route]) if all(routes) else None
 
     @cached_property
     def _weights(self) -> FloatArray:
@@ -72,18 +84,16 @@ class Reweighting:
         method = self.metric.method_among(self.predictions.responses.__contains__)
         if info.area is None or method is None or not target.is_single_label:
             return None
-        response = self.predictions.responses[method].reshape(len(self.units), -1)
-        codes, area = target.codes[self.predictions.tests.values], info.area
-        if len(target.classes) == 2:
-            if info.is_of_one_class and target.classes[0] == self.metric.positive_class:
-                return self._along_curve(area, -response[:, -1], codes == 0)
-            return self._along_curve(area, response[:, -1], codes == 1)
-        curves = [
-            self._along_curve(area, y_score, codes == at) for at, y_score in enumerate(response.T)
-        ]
-        return lambda counts: np.mean([curve(counts) for curve in curves], axis=0)
+        if binary := self.predictions.binary_scores(self.metric):
+            return self._along_curve(info.area, *binary)
+        codes, response = (
+            target.codes[self.predictions.tests.values],
+            self.predictions.responses[method],
+        )
+        columns = enumerate(response.reshape(len(codes), -1).T)
+        return _mean_of([self._along_curve(info.area, codes == at, own) for at, own in columns])
 
-    def _along_curve(self, area: Area, y_score: Array, is_positive: BoolArray) -> OfCounts:
+    def _along_curve(self, area: Area, is_positive: BoolArray, y_score: Array) -> OfCounts:
         levels = np.unique(-y_score.astype(np.float64), return_inverse=True)[1]
         exact = self._at_levels(area, levels, is_positive)
         if levels.max() < 2 * _THRESHOLDS_PER_CLASS:
@@ -113,6 +123,10 @@ class Reweighting:
         )
         scores[filled] = resamples.score(self.metric).values
         return scores
+
+
+def _mean_of(routes: list[OfCounts]) -> OfCounts:
+    return lambda counts: np.mean([route(counts) for route in routes], axis=0)
 
 
 def _coarsened(levels: IntArray, is_positive: BoolArray) -> IntArray:

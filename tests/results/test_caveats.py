@@ -1,10 +1,16 @@
 """Intervals that are known to fall short say so, and others do not."""
 
+import warnings
+
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import Ridge
+from sklearn.metrics import make_scorer
 from sklearn.model_selection import RepeatedKFold
 
+import dcv
 from tests.results.runs import Believes, Says, beliefs, noisy, run
 
 MSE = "neg_mean_squared_error"
@@ -48,3 +54,42 @@ def test_a_baseline_that_leave_one_out_makes_always_wrong(scoring):
     table = run(models, y, cv="loo").summary(scoring)
     assert table.score["majority"] == 0 and "Worse than guessing" in table.note["majority"]
     assert table.note["skilled"] == ""
+
+
+def test_a_metric_of_ones_own_warns_only_if_it_compares_rows(y_real):
+    result = run(Says(noisy(y_real, 1, seed=0)), y_real, cv="loo")
+    with warnings.catch_warnings(action="error"):
+        result.pooled(make_scorer(lambda y, y_pred: np.abs(y - y_pred).max()))
+    correlation = make_scorer(lambda y, y_pred: np.corrcoef(y, y_pred)[0, 1])
+    with pytest.warns(UserWarning, match="ranks or correlates"):
+        result.pooled(correlation)
+    search = dcv.GridSearchCV(Ridge(), {}, cv="loo", scoring=dcv.pooled(correlation), n_jobs=1)
+    with pytest.warns(UserWarning, match="ranks or correlates"):
+        search.fit(y_real[:, None], y_real)
+
+
+@pytest.mark.parametrize("n_splits", [1, 3])
+def test_splits_that_train_on_their_test_rows(y_real, n_splits):
+    cv = [(np.arange(60), np.arange(at, 60, 3)) for at in range(n_splits)]
+    with pytest.warns(UserWarning, match="overlap"):
+        result = run([Says(noisy(y_real, 1, seed)) for seed in (0, 1)], y_real, cv=cv)
+    notes = [result.best().note, result.compare(*result.models).note, *result.summary().note]
+    notes += [*result.summary_by(np.arange(60) // 30).note, " ".join(repr(result).split())]
+    assert all("test rows that they trained on" in note for note in notes)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("cv", [5, "loo"])
+@pytest.mark.parametrize("scoring", ["f1", "precision", "recall_macro", "matthews_corrcoef"])
+def test_a_class_that_is_never_predicted(scoring, cv):
+    y = (np.arange(100) % 20 == 0).astype(int)
+    result = run({"timid": Believes(0.4 * y), "bold": Believes(0.9 * y)}, y, cv=cv)
+    notes = result.summary(scoring).note
+    assert "never predicts the class 1" in notes["timid"] and "never" not in notes["bold"]
+    assert "never" not in result.summary("roc_auc").note["timid"]
+
+
+def test_a_label_that_is_never_predicted():
+    y = pd.DataFrame({"common": np.arange(60) % 5 > 0, "rare": np.arange(60) % 5 == 1})
+    result = run(DummyClassifier(), y.astype(int), cv=2)
+    assert "never predicts the class 'rare'" in result.summary("recall_macro").note.item()

@@ -1,5 +1,7 @@
 """Scores per unit and by label, against pandas."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import accuracy_score, mean_absolute_error, r2_score, roc_auc_score
 from sklearn.model_selection import GroupShuffleSplit, TimeSeriesSplit
 
+from dcv.results import summary
 from tests.results.runs import Believes, Says, beliefs, noisy, run
 
 SUBJECTS = np.random.default_rng(0).permutation([f"s{at % 14:02}" for at in range(60)])
@@ -130,3 +133,26 @@ def test_bad_labels(y_real, labels, message):
 def test_labels_in_another_order_get_a_warning(y_real):
     with pytest.warns(UserWarning, match="different indexes"):
         run(Says(y_real + 1), pd.Series(y_real)).summary_by(SITES[::-1])
+
+
+@pytest.mark.parametrize("scoring", ["r2", "neg_mean_squared_error"])
+def test_a_label_costs_nothing_in_proportion_to_the_other_rows(scoring, monkeypatch):
+    n, peaks, score_label = 200_000, [], summary._row_of_label
+
+    def measured(*arguments):
+        row = score_label(*arguments)
+        now, peak = tracemalloc.get_traced_memory()
+        peaks.append(peak - now)
+        tracemalloc.reset_peak()
+        return row
+
+    y = noisy(np.zeros(n), 1, seed=0)
+    cv = [(np.arange(n - 12), np.arange(n - 12, n))]
+    result = run(Says(y + 1), y, cv=cv, groups=np.arange(n) // 2)
+    monkeypatch.setattr(summary, "_row_of_label", measured)
+    tracemalloc.start()
+    try:
+        result.summary_by(np.arange(n) // 4, scoring)
+    finally:
+        tracemalloc.stop()
+    assert len(peaks) == 3 and max(peaks[1:]) < 2 * n  # an index of the rows would take 8n bytes

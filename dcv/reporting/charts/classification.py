@@ -113,7 +113,7 @@ def roc(oof: OofView, label: str) -> Chart:
 
     caption = "Each class against the rest. " * (len(classes) > 2)
     caption += "The splits are pooled, so the area can differ from the mean of theirs."
-    caveat = layout.POOLED_RANKS * layout.pools_ranks(oof.contents, Metric.of("roc_auc"))
+    caveat = layout.pooling_caveat(oof.contents, Metric.of("roc_auc"))
     return Chart(f"ROC: {oof.titled(part)}", draw, SQUARE, caption, caveat)
 
 

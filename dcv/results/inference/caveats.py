@@ -1,23 +1,38 @@
 """Notes on what a reader must know of an interval before trusting it."""
 
+import math
+
 import numpy as np
+import pandas as pd
 
 from dcv.core.arrays import BoolArray
+from dcv.results.contents import ResultContents
 from dcv.results.inference import layout
 from dcv.results.inference.intervals import IntervalMethod, PooledMethod
 from dcv.scoring.metric import Metric
+from dcv.scoring.outputs import output_names
+from dcv.scoring.predictions import Predictions
 
 # Rules of thumb that flag the cases in which benchmarks/coverage.py finds too little coverage.
 _FEWEST_OF_A_CLASS = 20
 _FEWEST_FOR_A_LOSS = 100
 _MOST_SKEW = 0.3
 
+_CLASSES_SHOWN = 5
 _ACCURACY = Metric.of("accuracy")
 
 
 def caveats(method: IntervalMethod) -> list[str]:
     """Return the notes that hold for every model."""
-    contents, metric, notes = method.contents, method.metric, []
+    is_pooled = isinstance(method, PooledMethod)
+    return of_splits(method.contents, method.metric, is_pooled) + of_rare_class(method)
+
+
+def of_splits(contents: ResultContents, metric: Metric, is_pooled: bool) -> list[str]:
+    """Return the notes that follow from the splits, whichever rows are scored."""
+    notes = []
+    if layout.overlaps(contents.splits):
+        notes.append("Some splits test rows that they trained on, so the scores are too good.")
     if contents.pilot_of is not None:
         notes.append(f"A pilot, on {len(contents.splits):,} of {contents.pilot_of:,} splits.")
     if layout.follows_time(contents.splits):
@@ -27,21 +42,64 @@ def caveats(method: IntervalMethod) -> list[str]:
             "The splits put rows of one group in both training and test, so the scores do not "
             "hold for new groups: pass a number or a group splitter as cv."
         )
-    if isinstance(method, PooledMethod) and layout.pools_ranks(contents, metric):
-        notes.append(layout.POOLED_RANKS)
+    if is_pooled and (caveat := layout.pooling_caveat(contents, metric)):
+        notes.append(caveat)
     if metric.needs_model and contents.splits.tests.sizes.min() == 1:
         notes.append(
             "This scorer takes the model, so it cannot be pooled, and on one row it may mean "
             "little. Name a metric or use make_scorer."
         )
-    return notes + _of_rare_class(method)
+    return notes
 
 
 def caveats_of(method: IntervalMethod, model: str) -> list[str]:
     """Return the notes that hold for one model's own score."""
     if not method.scored(model).any():
         return []
-    return _of_long_tail(method, model) + _of_tilted_classes(method, model)
+    checks = _of_averaged_outputs, _of_unpredicted_classes, _of_long_tail, _of_tilted_classes
+    return [note for check in checks for note in check(method, model)]
+
+
+def _of_averaged_outputs(method: IntervalMethod, model: str) -> list[str]:
+    contents = method.contents
+    everything = Predictions(
+        contents.target, contents.splits.tests, contents.records[model].responses
+    )
+    if not everything.is_averaged(method.metric):
+        return []
+    return [
+        f"The score is the mean over {math.prod(everything.output_shape):,} predictions of each "
+        "sample: pooled(per_output=True) gives each its own."
+    ]
+
+
+def _of_unpredicted_classes(method: IntervalMethod, model: str) -> list[str]:
+    """Explain a metric of labels that is low because a class is never predicted."""
+    metric, target, pool = method.metric, method.contents.target, method.pool
+    is_by_class = metric.info.on_one_row == "altered" or not metric.standard
+    if not (target.has_classes and metric.methods == ("predict",) and is_by_class):
+        return []
+    predictions = pool.predictions(model, metric, pool.answered(model, metric))
+    if "predict" not in predictions.responses:
+        return []
+    truth, y_pred = target.values[predictions.tests.values], predictions.responses["predict"]
+    if target.is_single_label:
+        missed = pd.Index(pd.unique(truth)).difference(pd.unique(y_pred.ravel())).tolist()
+        if metric.info.is_of_one_class:
+            missed = [label for label in missed if label == metric.positive_class]
+    else:
+        is_missed = (truth == 1).any(axis=0) & ~(y_pred == 1).any(axis=0)
+        names = output_names(target, predictions.responses)
+        missed = [names[at] for at in np.flatnonzero(is_missed)]
+    if not missed:
+        return []
+    listed = ", ".join(map(repr, missed[:_CLASSES_SHOWN])) + ", ..." * (
+        len(missed) > _CLASSES_SHOWN
+    )
+    return [
+        f"The model never predicts the class{'es' * (len(missed) > 1)} {listed}, which holds "
+        f"{metric.name} down. Weight the classes, move the threshold, or score the probabilities."
+    ]
 
 
 def _of_tilted_classes(method: IntervalMethod, model: str) -> list[str]:
@@ -63,7 +121,7 @@ def _of_long_tail(method: IntervalMethod, model: str) -> list[str]:
         return []
     kept = method.pool.answered(model, method.metric)
     # A small sample has most likely missed the rare large errors, so it cannot show them.
-    if np.count_nonzero(np.bincount(method.pool.samples[kept])) < _FEWEST_FOR_A_LOSS:
+    if len(pd.unique(method.pool.samples[kept])) < _FEWEST_FOR_A_LOSS:
         cause = f"With under {_FEWEST_FOR_A_LOSS} samples, rare large errors may have been missed"
     elif _skew_of_loss(method, model, kept) > _MOST_SKEW:
         cause = "A few large errors dominate this loss"
@@ -72,11 +130,11 @@ def _of_long_tail(method: IntervalMethod, model: str) -> list[str]:
     return [f"{cause}: the true score may lie below the interval."]
 
 
-def _of_rare_class(method: IntervalMethod) -> list[str]:
+def of_rare_class(method: IntervalMethod) -> list[str]:
     target, metric = method.contents.target, method.metric
     if not (target.is_single_label and metric.standard) or metric.info.is_mean_of_rows:
         return []
-    sizes = np.bincount(target.codes[np.flatnonzero(np.bincount(method.pool.samples))])
+    sizes = np.bincount(target.codes[pd.unique(method.pool.samples)])
     if np.all((sizes == 0) | (sizes >= _FEWEST_OF_A_CLASS)):
         return []
     return [f"A class has under {_FEWEST_OF_A_CLASS} tested samples: intervals may be too narrow."]
@@ -92,6 +150,7 @@ def _skew_of_loss(method: IntervalMethod, model: str, kept: BoolArray) -> float:
     with np.errstate(all="ignore"):
         deviations = losses - np.average(losses, weights=weights)
         parts = np.bincount(
-            predictions.tests.values, deviations if weights is None else deviations * weights
+            pd.factorize(predictions.tests.values)[0],
+            deviations if weights is None else deviations * weights,
         )
         return float(np.sum(parts * parts * parts) / np.sum(parts * parts) ** 1.5)

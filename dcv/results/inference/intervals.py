@@ -255,10 +255,7 @@ class OverRows(PooledMethod):
         return all(self._by_row(m, kept) is not None for m, kept in masks.items() if kept.any())
 
     def _by_row(self, model: str, kept: BoolArray) -> FloatArray | None:
-        inputs = self.pool.predictions(model, self.metric, kept).formula_inputs(self.metric)
-        if inputs is None or inputs[0].per_row is None:
-            return None
-        return inputs[0].per_row(*inputs[1:])
+        return self.pool.predictions(model, self.metric, kept).row_scores(self.metric)
 
     def _error(self, models: Sequence[str], kept: BoolArray, value: float) -> float:
         values = contrast([self._by_row(model, kept) for model in models])

@@ -7,9 +7,10 @@ import pandas as pd
 
 from dcv.core.arrays import BoolArray, IntArray
 from dcv.core.errors import warn
-from dcv.core.splits import Splits
+from dcv.core.splits import Splits, TrainForm
 from dcv.results.contents import ResultContents
 from dcv.scoring.metric import Metric
+from dcv.scoring.predictions import compares_rows
 
 _FEWEST_ROWS_FOR_A_SCORE = 5
 
@@ -17,6 +18,11 @@ POOLED_RANKS = (
     "Pooled over splits, AUC and average precision are biased down: under leave-one-out, a "
     "model that predicts the training prior has an AUC of 0, not 0.5. Prefer repeated "
     "stratified folds."
+)
+POOLED_OWN_METRIC = (
+    "This metric is pooled over small test sets. If it ranks or correlates the predictions, as a "
+    "concordance does, it compares those of different fits and can be far off. Prefer repeated "
+    "folds, which are scored one by one."
 )
 
 
@@ -69,6 +75,12 @@ def cuts_groups(contents: ResultContents) -> bool:
     return any(np.isin(codes[test], codes[train]).any() for train, test in contents.splits)
 
 
+def overlaps(splits: Splits) -> bool:
+    """Tell whether some split trains on a row that it tests."""
+    listed = np.flatnonzero(splits.forms != TrainForm.COMPLEMENT)
+    return any(np.isin(splits.test(at), splits.train(at)).any() for at in listed.tolist())
+
+
 def must_pool(contents: ResultContents, metric: Metric) -> bool:
     """Tell whether the splits are too few, or their test sets too small, to average."""
     if metric.needs_model and not metric.lacks_code:
@@ -76,14 +88,19 @@ def must_pool(contents: ResultContents, metric: Metric) -> bool:
     return np.count_nonzero(splits_run(contents)) == 1 or _are_too_small(contents, metric)
 
 
-def pools_ranks(contents: ResultContents, metric: Metric) -> bool:
-    """Tell whether pooling would rank predictions from fits on different class shares."""
-    return metric.info.ranks_rows and len(contents.splits) > 1 and _are_too_small(contents, metric)
+def pooling_caveat(contents: ResultContents, metric: Metric) -> str:
+    """Say what is wrong with pooling this metric over these splits, if anything may be."""
+    is_of_labels = metric.methods == ("predict",) and contents.target.has_classes
+    may_rank = metric.info.ranks_rows if metric.standard else not is_of_labels
+    if not (may_rank and len(contents.splits) > 1 and _are_too_small(contents, metric)):
+        return ""
+    return POOLED_RANKS if metric.standard else POOLED_OWN_METRIC
 
 
 def warn_of_pooled_ranks(contents: ResultContents, metric: Metric) -> None:
-    if pools_ranks(contents, metric):
-        warn(POOLED_RANKS)
+    """Warn where the caveat is known to apply."""
+    if (caveat := pooling_caveat(contents, metric)) and compares_rows(metric, contents.target):
+        warn(caveat)
 
 
 def _whole_groups(contents: ResultContents) -> IntArray | None:

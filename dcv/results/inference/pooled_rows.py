@@ -14,6 +14,7 @@ from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
 from dcv.results.inference import layout
 from dcv.scoring.metric import Metric
+from dcv.scoring.outputs import output_shape
 from dcv.scoring.predictions import Predictions
 from dcv.scoring.reweighting import Reweighting
 
@@ -68,7 +69,7 @@ class PooledRows:
     def answered(self, name: str, metric: Metric) -> BoolArray:
         """Mark the entries of the splits on which the model gave numbers for the metric."""
         record = self.contents.records[name]
-        kept = record.done[self.split_of]
+        kept: BoolArray = record.origins[self.split_of] != 0
         response = record.responses.get(metric.method_among(record.responses.__contains__) or "")
         if response is not None and response.dtype.kind == "f":
             is_blank = ~np.isfinite(response[self.rows]).all(axis=tuple(range(1, response.ndim)))
@@ -77,7 +78,9 @@ class PooledRows:
 
     def predictions(self, name: str, metric: Metric, kept: BoolArray) -> Predictions:
         rows, responses = self.rows[kept], self.contents.records[name].responses
-        needed = {key: responses[key][rows] for key in metric.methods if key in responses}
+        has_outputs = bool(output_shape(self.contents.target, responses))
+        methods = (*metric.methods, *["predict"] * has_outputs)  # which tells the outputs' shape
+        needed = {key: responses[key][rows] for key in methods if key in responses}
         return Predictions(self.contents.target, Ragged.of([self.samples[kept]]), needed)
 
 
