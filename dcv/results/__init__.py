@@ -9,7 +9,7 @@ contents to one function in this package.
 - ``summary`` and ``selection`` rank and compare the models. They take their intervals from
   ``inference``, which chooses a method from the structure of the splits.
 - ``units`` and ``combining`` make new contents from old: by subject, or from several runs.
-- ``display`` prints a result.
+- ``display`` prints a result, and ``pickling`` gives it a form that names none of these classes.
 
 Contents are never changed. A function that needs other contents makes them with ``replace``.
 """

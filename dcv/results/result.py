@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from dcv.core.arrays import IntArray
-from dcv.results import display, tables
+from dcv.results import display, pickling, tables
 from dcv.results.contents import ResultContents
 from dcv.results.oof import for_new_rows, labelled, out_of_fold, wide_table
 from dcv.results.selection import Best, best
@@ -23,8 +23,13 @@ class Result:
     def __init__(self, contents: ResultContents) -> None:
         self._contents = contents
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_contents": pickling.to_plain(self._contents)}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._contents = state.get("_study") or state["_contents"]
+        vars(self).update(state)
+        # Version 0.1.0 pickled the contents as they were, under another name.
+        self._contents = vars(self).pop("_study", None) or pickling.from_plain(*state["_contents"])
 
     @property
     def models(self) -> list[str]:

@@ -1,5 +1,6 @@
 """What users pickled with a release opens, whole. ``record.py`` wrote the files."""
 
+import io
 import json
 import pickle
 import subprocess
@@ -13,6 +14,8 @@ from pandas.testing import assert_frame_equal
 from sklearn.base import clone
 
 import dcv
+from dcv.results import pickling
+from dcv.results.result import contents_of
 from tests.released.cases import CASES, FRAME, REAL, WORDS, X, plain
 
 HERE = Path(__file__).parent
@@ -100,6 +103,42 @@ def test_an_estimator_can_be_shown_cloned_and_fitted_again(path):
     data = (FRAME, WORDS) if hasattr(old, "classes_") else (X, REAL)
     assert_answers_as_recorded(clone(old).fit(*data), path)
     assert_answers_as_recorded(old.fit(*data), path)
+
+
+def named_in(pickled):
+    """Lists what a pickle imports from dcv."""
+    names = set()
+
+    class Spy(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.update([name] * module.startswith("dcv"))
+            return super().find_class(module, name)
+
+    Spy(io.BytesIO(pickled)).load()
+    return names
+
+
+@pickles("result_")
+def test_a_result_now_pickles_without_naming_an_internal_class(path):
+    for result in (load(path), CASES[path.stem][0]()):
+        assert named_in(pickle.dumps(result)) == {"Result"}
+        assert_answers_as_recorded(pickle.loads(pickle.dumps(result)), path)
+
+
+def test_a_result_that_was_pickled_again_can_be_stacked_and_shares_its_splits():
+    result = CASES["result_regression"][0]()
+    again = pickle.loads(pickle.dumps(result))
+    np.testing.assert_allclose(*(dcv.stack(each).predict(X) for each in (result, again)))
+    contents = contents_of(again)
+    assert all(record.splits is contents.splits for record in contents.records.values())
+
+
+def test_a_result_of_a_newer_format_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(pickling, "VERSION", pickling.VERSION + 1)
+        pickled = pickle.dumps(CASES["result_regression"][0]())
+    with pytest.raises(ValueError, match="upgrade dcv"):
+        pickle.loads(pickled)
 
 
 @pickles("result_")

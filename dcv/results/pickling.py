@@ -1,0 +1,116 @@
+"""The form in which a ``Result`` is pickled: a version number, and dicts that name no class.
+
+Each of dcv's objects becomes a dict of its fields, tagged with its kind. The classes can thus move
+or be renamed, and only ``_KINDS`` has to follow. The user's own data, estimators and scorers are
+left to pickle.
+
+The kinds and the names of the fields are the format. A new field needs a default, which older
+pickles then get. To rename or drop a field, raise ``VERSION`` and convert in ``_built``.
+"""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+from dcv.core.arrays import Ragged
+from dcv.core.dataset import Dataset, Target
+from dcv.core.model import Model, Params
+from dcv.core.options import RunOptions
+from dcv.core.outcome import Failure, Tally
+from dcv.core.splits import Splits
+from dcv.core.splitting import ShuffledFolds
+from dcv.fitting.warning_log import WarningFilter
+from dcv.fitting.workload import Workload
+from dcv.results.contents import ResultContents, RunInputs
+from dcv.results.record import Record
+from dcv.scoring.metric import AbsentScorer, Metric
+
+VERSION = 1
+
+_TAG = "dcv:kind"
+_KINDS: dict[str, type] = {
+    "contents": ResultContents,
+    "inputs": RunInputs,
+    "record": Record,
+    "failure": Failure,
+    "tally": Tally,
+    "target": Target,
+    "dataset": Dataset,
+    "splits": Splits,
+    "ragged": Ragged,
+    "shuffled folds": ShuffledFolds,
+    "metric": Metric,
+    "absent scorer": AbsentScorer,
+    "model": Model,
+    "params": Params,
+    "workload": Workload,
+    "options": RunOptions,
+    "warning filter": WarningFilter,
+}
+_KIND_OF = {cls: kind for kind, cls in _KINDS.items()}
+_OWN_SCORE = Metric.of(None).scorer
+
+
+def to_plain(contents: ResultContents) -> tuple[int, Any]:
+    return VERSION, _converted(contents, _is_ours, _taken_apart, {})
+
+
+def from_plain(version: int, plain: Any) -> ResultContents:
+    if version > VERSION:
+        raise ValueError(
+            f"This Result was pickled in format {version}, by a newer dcv; upgrade dcv to open it."
+        )
+    contents: ResultContents = _converted(plain, _is_tagged, _built, {})
+    return contents
+
+
+Convert = Callable[[Any], Any]
+
+
+def _converted(
+    value: Any, is_wanted: Convert, convert: Callable[[Any, Convert], Any], seen: dict[int, Any]
+) -> Any:
+    """Convert the wanted objects in ``value``. One that is shared, as the splits are, stays so."""
+
+    def inner(part: Any) -> Any:
+        return _converted(part, is_wanted, convert, seen)
+
+    if is_wanted(value):
+        if id(value) not in seen:
+            seen[id(value)] = convert(value, inner)
+        return seen[id(value)]
+    # dcv's containers hold one kind throughout. The user's, which may be huge, are not entered.
+    if type(value) is dict and is_wanted(next(iter(value.values()), None)):
+        return {key: inner(part) for key, part in value.items()}
+    if type(value) in (list, tuple) and value and is_wanted(value[0]):
+        return type(value)(map(inner, value))
+    return value
+
+
+def _is_ours(value: Any) -> bool:
+    return type(value) in _KIND_OF or value is _OWN_SCORE
+
+
+def _is_tagged(value: Any) -> bool:
+    return type(value) is dict and _TAG in value
+
+
+def _taken_apart(value: Any, inner: Convert) -> dict[str, Any]:
+    if value is _OWN_SCORE:
+        return {_TAG: "own score"}
+    state = value.__getstate__()
+    if hasattr(value, "__dataclass_fields__"):  # leave out what a cached property holds
+        state = {field.name: state[field.name] for field in fields(value) if field.name in state}
+    return {_TAG: _KIND_OF[type(value)]} | {name: inner(part) for name, part in state.items()}
+
+
+def _built(plain: dict[str, Any], inner: Convert) -> Any:
+    if plain[_TAG] == "own score":
+        return _OWN_SCORE
+    cls = _KINDS[plain[_TAG]]
+    state = {name: inner(part) for name, part in plain.items() if name != _TAG}
+    if cls is not Record:
+        return cls(**state)
+    record = Record(state["splits"])
+    vars(record).update(state)
+    return record
