@@ -126,6 +126,19 @@ def fit_accepts(estimator: Any, argument: str) -> bool:
     return argument in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
+def sliding_step(estimator: Any) -> Any:
+    """Return the final step if it is one of MNE's, which fit a model at each time point."""
+    step = final_step(estimator)
+    names = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(step).__mro__}
+    return step if ("mne", "SlidingEstimator") in names else None
+
+
+def has_response(estimator: Any, method: str) -> bool:
+    """Tell whether the method can be called. A sliding estimator claims to have them all."""
+    sliding = sliding_step(estimator)
+    return hasattr(estimator, method) and (not sliding or hasattr(sliding.base_estimator, method))
+
+
 def is_semi_supervised(estimator: Any) -> bool:
     """Tell whether the estimator takes -1 in y to mean that a row has no label."""
     return type(final_step(estimator)).__module__.startswith("sklearn.semi_supervised")

@@ -10,7 +10,14 @@ from sklearn.utils.multiclass import type_of_target
 from dcv.core.arrays import FloatArray
 from dcv.core.dataset import Target, Task
 from dcv.core.errors import check_choice, counted, warn
-from dcv.core.model import RESPONSE_METHODS, is_semi_supervised, shared_task, task_of
+from dcv.core.model import (
+    RESPONSE_METHODS,
+    has_response,
+    is_semi_supervised,
+    shared_task,
+    sliding_step,
+    task_of,
+)
 from dcv.core.rows import dense
 from dcv.scoring.info import DEFAULT_METRICS
 from dcv.scoring.metric import (
@@ -64,6 +71,10 @@ def choose_metrics(
     scoring: Any, estimators: Mapping[str, Any], target: Target
 ) -> tuple[Metric, ...]:
     """By default accuracy or r2, unless all the models share a ``score`` method of their own."""
+    sliding = [sliding_step(estimator) for estimator in estimators.values()]
+    if scoring is None and all(sliding):  # their score method gives an array, not a number
+        is_alike = all(step.scoring == sliding[0].scoring for step in sliding)
+        scoring = (is_alike and sliding[0].scoring) or DEFAULT_METRICS.get(target.task)
     if scoring is not None:
         metrics = parse_scoring(scoring)
         for metric in metrics:
@@ -100,7 +111,7 @@ def methods_to_keep(estimator: Any, wanted: Any, metrics: Sequence[Metric]) -> l
         wanted = RESPONSE_METHODS
     kept = [wanted] if isinstance(wanted, str) else list(wanted)
     for metric in metrics:
-        needed = metric.method_among(lambda method: hasattr(estimator, method))
+        needed = metric.method_among(lambda method: has_response(estimator, method))
         kept += [needed] if needed else []
     return kept
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dcv.core.arrays import Array, IntArray, Ragged
-from dcv.core.model import Model
+from dcv.core.model import Model, has_response
 from dcv.core.outcome import Failure, Outcome, Tally
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job, Outputs
@@ -135,11 +135,11 @@ class FittedFold:
 
 
 def _available(methods: Iterable[str], fitted: Any) -> list[str]:
-    return [method for method in methods if hasattr(fitted, method)]
+    return [method for method in methods if has_response(fitted, method)]
 
 
 def _methods_for(metrics: Iterable[Metric], fitted: Any) -> list[str]:
-    chosen = (metric.method_among(lambda name: hasattr(fitted, name)) for metric in metrics)
+    chosen = (metric.method_among(lambda name: has_response(fitted, name)) for metric in metrics)
     return list(dict.fromkeys(method for method in chosen if method))
 
 

@@ -222,7 +222,7 @@ def test_predictions_and_residuals_of_one_output(X, y_real, ax):
     np.testing.assert_allclose(points(ax), np.c_[said, y_real[samples] - said])
     sixths = pd.Series(y_real[samples] - said).groupby(pd.qcut(said, 6), observed=True).mean()
     np.testing.assert_allclose(ax.lines[-1].get_ydata(), sixths)
-    with pytest.raises(ValueError, match="2 columns; choose one, as in output='first'"):
+    with pytest.raises(ValueError, match="2 outputs; choose one, as in output='first'"):
         dcv.plot.residuals(result, ax=ax)
 
 

@@ -71,6 +71,49 @@ def test_several_predictions_of_one_label_stay_whole(outputs, n_classes, cv):
     assert "per_output=True" in result.summary().note.item()
 
 
+@pytest.mark.filterwarnings("ignore:Number of classes")
+def test_several_predictions_keep_their_classes_where_a_fold_lacks_one():
+    class Lacks(Slides):
+        def predict_proba(self, X):
+            return self.proba[X[:, 0]][..., self.classes_]
+
+    y, proba = sliding((4,), 3)
+    y = np.sort(y)
+    result = run(Lacks(proba), y, cv=KFold(3), X_new=np.arange(2)[:, None])
+    is_unseen = np.broadcast_to(y[:, None, None] == np.arange(3), proba.shape)
+    assert_allclose(result.oof(method="predict_proba"), np.where(is_unseen, 0, proba))
+    assert_array_equal(np.isnan(result.oof(method="decision_function")), is_unseen)
+    assert result.new().shape == (2, 4)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "model", "scoring"),
+    [
+        ("SlidingEstimator", KNeighborsClassifier(3), "roc_auc"),  # it has no decision_function
+        ("GeneralizingEstimator", KNeighborsClassifier(3), None),
+        ("SlidingEstimator", Ridge(), None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Pooled over splits")
+def test_mnes_estimators_under_leave_one_subject_out(wrapper, model, scoring):
+    from mne import decoding
+
+    y = np.arange(N) % 2
+    X = noisy(np.zeros((N, 2, 3)), 1, seed=0) + y[:, None, None] * np.arange(3)
+    model = getattr(decoding, wrapper)(model, scoring, verbose=False)
+    result = dcv.evaluate(model, X, y, cv="loo", groups=GROUPS, n_jobs=1)
+    cv = model_selection.LeaveOneGroupOut()
+    theirs = decoding.cross_val_multiscore(model, X, y, GROUPS, cv=cv, verbose=False)
+    assert_allclose(result.scores().iloc[:, 0], theirs.reshape(4, -1).mean(axis=1))
+    method = "predict_proba" if scoring else "predict"
+    oof = model_selection.cross_val_predict(model, X, y, groups=GROUPS, cv=cv, method=method)
+    table = result.pooled(per_output=True)
+    score = getattr(metrics, f"{table.columns.item()}_score")
+    columns = (oof[..., 1] if scoring else oof).reshape(N, -1).T
+    assert_allclose(table.iloc[:, 0], [score(y, column) for column in columns])
+    assert result.failures.empty and result.summary().low.notna().all()
+
+
 def test_cross_val_predict_keeps_every_output_and_no_drop_in_averages_them():
     y, proba = sliding((5,), 2)
     arguments = Slides(proba), np.arange(N)[:, None], y
