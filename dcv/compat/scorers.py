@@ -12,10 +12,9 @@ from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
 from dcv.core.model import Params, is_semi_supervised
 from dcv.core.splits import Splits
-from dcv.results.inference.layout import POOLED_OWN_METRIC, POOLED_RANKS
+from dcv.results.inference.layout import POOLED_OWN_METRIC, POOLED_RANKS, compares_rows
 from dcv.scoring.metric import Metric
 from dcv.scoring.pooling import Pooled
-from dcv.scoring.predictions import compares_rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -111,6 +111,6 @@ def _built(plain: dict[str, Any], inner: Convert) -> Any:
     state = {name: inner(part) for name, part in plain.items() if name != _TAG}
     if cls is not Record:
         return cls(**state)
-    record = Record(state["splits"])
-    vars(record).update(state)
+    record = Record.__new__(Record)
+    record.__setstate__(state)
     return record

@@ -7,7 +7,7 @@ import numpy as np
 
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray
 from dcv.core.dataset import Target
-from dcv.core.notes import Note
+from dcv.core.notes import Code, Note
 from dcv.core.outcome import Failure, Outcome, Tally
 from dcv.core.splits import Splits
 from dcv.scoring.predictions import Predictions
@@ -43,10 +43,15 @@ class Record:
         """Only for an assessed stack: by split, its members' weights, if it has weights."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"note": self.note.text}
+        return vars(self) | {"note": (self.note.text, sorted(c.name for c in self.note.codes))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, note=Note.stored(state["note"]))
+        Record.__init__(self, state["splits"])  # an older pickle lacks the newer attributes
+        if isinstance(note := state["note"], str):  # as 0.1.0 wrote it
+            note = Note.stored(note)
+        else:
+            note = Note(note[0], frozenset(code for code in Code if code.name in note[1]))
+        vars(self).update(state, note=note)
 
     @property
     def done(self) -> BoolArray:

@@ -1,7 +1,6 @@
 """Scoring kept predictions: by formula, or by a scorer with a stand-in for the model."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,8 +17,6 @@ from dcv.core.rows import take_rows
 from dcv.scoring.formulas import Formula, Sums, areas
 from dcv.scoring.metric import Metric
 from dcv.scoring.outputs import has_class_axis, one_set_per_output, output_shape
-
-_ROWS_TRIED = 300
 
 
 class NotANumberError(ValueError):
@@ -77,33 +74,6 @@ def replay_score(
     routing = get_config()["enable_metadata_routing"] or bool(params.keys() - {"sample_weight"})
     with config_context(enable_metadata_routing=routing):
         return as_number(metric.scorer(StandIn(responses, target), None, truth, **params), metric)
-
-
-def compares_rows(metric: Metric, target: Target) -> bool:
-    """Tell whether the metric compares predictions with each other, as ranks and correlations do.
-
-    A user's metric is tried on made-up predictions. It compares rows if it notices their order,
-    but not that they are all shifted and scaled.
-    """
-    if metric.standard or metric.needs_model or metric.lacks_code or target.y is None:
-        return metric.info.ranks_rows
-    method, n_samples = metric.methods[0], len(target.values)
-    if method == "predict" and target.has_classes:
-        return False
-    rng = np.random.default_rng(0)
-    rows = np.sort(rng.permutation(n_samples)[:_ROWS_TRIED])
-    if has_class_axis(target, method):
-        made_up = rng.dirichlet(np.ones(len(target.classes)), len(rows))
-    else:
-        made_up = rng.random((len(rows), *target.values.shape[1:] * (target.task != "other")))
-    tried = np.concatenate(
-        [made_up, (made_up + made_up.mean()) / 2, made_up[::-1], np.roll(made_up, 1, 0)]
-    )
-    with warnings.catch_warnings(action="ignore"):
-        predictions = Predictions(target, Ragged.of([rows] * 4), {method: tried})
-        first, shifted, *reordered = predictions.score(metric).values
-    is_moved = [not np.isclose(first, score, 1e-9, 0) for score in (shifted, *reordered)]
-    return not is_moved[0] and any(is_moved)
 
 
 def as_number(score: Any, metric: Metric) -> float:

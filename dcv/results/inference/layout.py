@@ -5,14 +5,18 @@ import math
 import numpy as np
 import pandas as pd
 
-from dcv.core.arrays import BoolArray, IntArray
+from dcv.core.arrays import BoolArray, IntArray, Ragged
+from dcv.core.dataset import Target
 from dcv.core.errors import warn
 from dcv.core.splits import Splits, TrainForm
+from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
 from dcv.scoring.metric import Metric
-from dcv.scoring.predictions import compares_rows
+from dcv.scoring.outputs import has_class_axis
+from dcv.scoring.predictions import Predictions
 
 _FEWEST_ROWS_FOR_A_SCORE = 5
+_ROWS_TRIED = 300
 
 POOLED_RANKS = (
     "Pooled over splits, AUC and average precision are biased down: under leave-one-out, a "
@@ -101,6 +105,33 @@ def warn_of_pooled_ranks(contents: ResultContents, metric: Metric) -> None:
     """Warn where the caveat is known to apply."""
     if (caveat := pooling_caveat(contents, metric)) and compares_rows(metric, contents.target):
         warn(caveat)
+
+
+def compares_rows(metric: Metric, target: Target) -> bool:
+    """Tell whether the metric compares predictions with each other, as ranks and correlations do.
+
+    A user's metric is tried on made-up predictions. It compares rows if it notices their order,
+    but not that they are all shifted and scaled.
+    """
+    if metric.standard or metric.needs_model or metric.lacks_code or target.y is None:
+        return metric.info.ranks_rows
+    method, n_samples = metric.methods[0], len(target.values)
+    if method == "predict" and target.has_classes:
+        return False
+    rng = np.random.default_rng(0)
+    rows = np.sort(rng.permutation(n_samples)[:_ROWS_TRIED])
+    if has_class_axis(target, method):
+        made_up = rng.dirichlet(np.ones(len(target.classes)), len(rows))
+    else:
+        made_up = rng.random((len(rows), *target.values.shape[1:] * (target.task != "other")))
+    tried = np.concatenate(
+        [made_up, (made_up + made_up.mean()) / 2, made_up[::-1], np.roll(made_up, 1, 0)]
+    )
+    with catching():
+        predictions = Predictions(target, Ragged.of([rows] * 4), {method: tried})
+        first, shifted, *reordered = predictions.score(metric).values
+    is_moved = [not np.isclose(first, score, 1e-9, 0) for score in (shifted, *reordered)]
+    return not is_moved[0] and any(is_moved)
 
 
 def _whole_groups(contents: ResultContents) -> IntArray | None:
