@@ -194,7 +194,7 @@ class OofView:
         if response.shape[1] == 1 and n_classes <= 2:
             response = np.hstack([(method == "predict_proba") - response, response])
         elif not self.contents.target.is_single_label:
-            return response[:, :n_classes]
+            return np.asarray(response[:, :n_classes])
         if response.shape[1] != n_classes:
             raise NothingToShow(f"The {method} of model {self.model!r} is not one for each class.")
         return response
