@@ -80,6 +80,7 @@ def from_log_odds(problem: Problem, scores: Array, errors: Array, allowed: float
         "decision_function": decisions.astype(problem.features.dtype, copy=False),
     }
     # A change in the log-odds moves a probability only as far as the outcome is open.
+    # The derivative of any probability is at most p (1 - p), and so at most 1 - max(p).
     openness = 1 - chances.max(axis=2, keepdims=True)
     risks = risk, number_risk(problem, scores, errors, allowed), worst(errors * openness) / allowed
     return Answer(responses, np.max(risks, axis=0))

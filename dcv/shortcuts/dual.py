@@ -29,6 +29,10 @@ class DualFits:
         self.errors: Array = self.block_inverse @ times(rows, ridge.solution.T)
         """(splits, rows, outputs): the weighted truth less the prediction."""
         self.solution: Array = ridge.solution - combined(self.errors.mT, self.solved_rows)
+        # If the kernel is off by E, the left-out errors move by inv(Q_SS) Q_S E c to first order,
+        # where c are the split's dual coefficients. That is at most reach * |E c|, and |E c| is
+        # about eps |noise * c|. A refit errs so on its own c, and we on the full fit's. The last
+        # term is the rounding of the result.
         reach = lengths(combined(self.block_inverse, self.solved_rows))[..., None]
         size = lengths(self.solution * ridge.noise) + lengths(ridge.solution * ridge.noise)
         self.sensitivity: Array = reach * size[:, None] + np.abs(self.errors)

@@ -70,6 +70,8 @@ class Features:
     @property
     def mean_eps(self) -> float:
         """The relative rounding error of a mean that is added up row by row."""
+        # Addition k errs by up to eps k mean / 2. With unrelated signs the n errors add up to about
+        # eps mean n^1.5 / 6, of which the mean gets an n-th.
         return self.eps * float(1 + np.sqrt(len(self.X)) / 4)
 
     @cached_property

@@ -102,7 +102,13 @@ class _Solver:
         reach = (lengths(rows)[..., None] + lengths(means)[:, None]) / slack[:, None, None]
         in_columns = lengths(times(directions, self._whiten.T) * self._spread)[:, None]
         root = np.sqrt(self._condition)
+        # A score is (x - m / 2)' w, with w = n inv(S) m. With s the columns' spread, rounding moves
+        # S[j, k] by about eps s[j] s[k], and so the score by (x - m / 2)' inv(S) v, where v[j] is
+        # about eps s[j] |s * w|. In whitened coordinates v has length eps root in_columns, and the
+        # rest at most `reach`.
         of_scatter = _ROUNDINGS * features.eps * root * reach * in_columns
+        # An error u in a class mean moves the score by u' w directly, and by n x' inv(S) u through
+        # w. The first factor below is |u / s|.
         of_means = (self._offset + features.eps / np.sqrt(n)) * (in_columns + n * root * reach)
         return np.asarray(of_scatter + of_means)
 

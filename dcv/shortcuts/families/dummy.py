@@ -76,6 +76,8 @@ class _Regressor(_Dummy):
         elif self._strategy == "mean":
             moments = self._moments
             values = moments.mean + moments.without(left_out)[0]
+            # Deviations are rounded to eps times the standard deviation. That shows only where the
+            # mean is far smaller.
             errors = 4 * EPS * np.sqrt(moments.squares / moments.total)
         else:
             values = self._quantile(left_out)

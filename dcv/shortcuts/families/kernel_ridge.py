@@ -59,6 +59,8 @@ def _decompose(
     if not linalg.issymmetric(kernel, atol=16 * EPS * largest * _cancellation(X, estimator)):
         raise NoShortcut("the kernel is not symmetric")
     values, vectors = linalg.eigh(kernel * roots * roots[:, None], overwrite_a=True, driver="evd")
+    # Two errors reach the kernel. Factorising it costs eps times its norm, of which about
+    # 1 / sqrt(n) falls along any one direction. And each entry is rounded, with unrelated signs.
     of_entries = largest * roots.max() ** 2 * _cancellation(X, estimator)
     return values, np.ascontiguousarray(vectors), values[-1] / np.sqrt(len(X)) + of_entries
 
@@ -67,6 +69,8 @@ def _cancellation(X: Array, estimator: KernelRidge) -> float:
     """Squared distances are computed from squared lengths, which can be far larger."""
     if estimator.kernel != "rbf":
         return 1.0
+    # An error of eps |x|² in the squared distance is a relative error of gamma times that in
+    # exp(-gamma distance²).
     gamma = 1 / X.shape[1] if estimator.gamma is None else estimator.gamma
     return float(1 + gamma * lengths(X.astype(np.float64)).max() ** 2)
 

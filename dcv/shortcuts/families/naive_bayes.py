@@ -72,6 +72,9 @@ class _Solver:
         score = -0.5 * (terms.sum(axis=2) + logs.sum(axis=1)[:, None])
 
         # The variance suffers from our subtraction and a refit's sum; the mean from the latter.
+        # A column adds -(d² / v + log v) / 2 to the score. So an error in the mean counts d / v
+        # times, and a relative error in v counts (d² / v + 1) / 2 times. A wrong mean also adds its
+        # square to v.
         mean_eps = features.eps * (1 + np.sqrt(len(moments.weights)) / 4)
         of_mean = mean_eps * np.abs(moments.mean - self._origin)
         kept = moments.total - weights.sum(axis=1, keepdims=True)
@@ -87,6 +90,7 @@ def _answer(problem: Problem, scores: Array, errors: Array) -> Answer:
     gaps = np.take_along_axis(scores, best, axis=2) - scores
     # Only differences from the best class reach the probabilities.
     errors = errors + np.take_along_axis(errors, best, axis=2)
+    # A class that trails by g has a probability below exp(-g), which is below 1 / (1 + g).
     matters = (gaps > 0) & (gaps - 10 * errors < _OUT_OF_THE_RUNNING)
     chance_risk = worst(np.where(matters, errors / (1 + gaps), 0)) / allowance(problem)
     chances = softmax(scores, axis=2).astype(problem.features.dtype, copy=False)

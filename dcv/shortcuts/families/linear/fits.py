@@ -43,6 +43,8 @@ def rescaling(fits: Fits, ratios: Array, strength: Array) -> tuple[Array, Array]
     change = np.zeros_like(start)
     for _ in range(_MOST_STEPS):
         previous, change = change, -fits.shrink(excess * (start + change))
+        # The step is a contraction by `rate`, so the steps still to come add up to at most the last
+        # one times rate + rate² + …
         missing = lengths(change - previous) * rate / (1 - rate)
         if not np.any(missing > enough):
             break

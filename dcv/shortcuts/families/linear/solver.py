@@ -57,6 +57,8 @@ class LeastSquares:
         values, errors = fits.values, _ROUNDINGS * features.eps * fits.sensitivity
         slack = fits.slack
         if ratios is not None:
+            # New scales multiply each squared singular value, and each penalty, by a factor between
+            # the extreme ratios. So the inverse grows by at most 1 / min(ratios).
             slack = slack * ratios.min(axis=1) / ratios.max(axis=1)
             errors = errors / np.minimum(ratios.min(axis=1), 1)[:, None, None]
         if ratios is not None and (alpha or design.is_wide):  # else the scales make no difference
@@ -73,6 +75,8 @@ class LeastSquares:
             values = values + self._y_mean
         elif design.is_centred:
             values = values - design.training_mean(self._y[left_out], left_out)
+        # An error in a mean that a refit subtracts goes straight into the intercept, times the
+        # column's coefficient.
         offsets = np.abs(self._core.ridges[at].coefficients) @ design.offsets[design.used]
         return self._responses(values, errors + features.mean_eps * (offsets + abs(self._y_mean)))
 
@@ -104,6 +108,8 @@ class LeastSquares:
             return np.inf
         if self._basis.residue > _NEGLIGIBLE * values[-1] or (has_empty_axes and not cut):
             return np.inf
+        # A split's singular values are at least sqrt(slack) times these. The smallest real one must
+        # stay above twice the cut, and the noise along an empty axis below half of it.
         closeness = max(cut / values[-1], noise / cut if has_empty_axes else 0)
         return float(4 * closeness**2)
 

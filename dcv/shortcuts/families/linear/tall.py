@@ -72,6 +72,13 @@ class _Ridge:
         else:
             slack = downdate().slack[:, None, None]
             values, moved = fitted - along @ (step() * self._gain).mT, lengths(step())[:, None]
+        # A fit solves A b = g. With d the lengths of the columns, rounding moves A[j, k] by about
+        # eps d[j] d[k], and g[j] by eps d[j] |y|. So g - A b is off by a vector v whose entries, of
+        # unrelated signs, are about eps d[j] (|d * b| + |y|); the bracket is `_size`. The
+        # prediction moves by x' inv(A) v, which is at most sqrt(leverage) sqrt(v' inv(A) v); and
+        # v' inv(A) v is about (eps size)² sum(d² diag(inv(A))), where the sum is the condition.
+        # Leaving rows out enlarges inv(A) by at most 1 / slack, and |d * b| by at most
+        # root_condition * moved.
         reach = self._root_condition * np.sqrt(leverage) / slack
         sensitivity = reach * (self._size + self._root_condition * moved)
         return Fits(values, sensitivity, slack[:, 0, 0], coefficients, shrink)

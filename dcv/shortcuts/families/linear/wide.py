@@ -26,6 +26,10 @@ class _Ridge:
     def __init__(self, basis: WideBasis, alpha: float, projected: Array) -> None:
         values = basis.values
         # With a penalty scikit-learn squares the matrix, and so its rounding errors.
+        # The kernel is then off by about eps values[0]² in norm. Such an error favours no
+        # direction, so about 1 / sqrt(rank) of it falls along any one. Without a penalty the SVD
+        # perturbs the rows themselves by eps values[0], which is eps values[0] values[j] in the
+        # kernel along axis j.
         noise = (values[0] ** 2 + alpha) / np.sqrt(len(values)) if alpha else values[0] * values
         self._dual = DualRidge(values**2 + alpha, basis.left, projected, np.asarray(noise))
         self._values, self._axes = values, basis.axes

@@ -59,6 +59,9 @@ class _Solver:
         scores = rows @ self._parameters(moves).mT
         if problem.n_classes > 2:
             scores = scores @ objective.contrasts.T
+        # This is the error of stopping, which is far above that of rounding. If each step is at
+        # most 0.9 times the last, those not taken add up to less than 10 times the last. The rate
+        # is not checked: the audit tests it.
         errors = (10 * reach * last_steps[:, None] + _SETTLED)[..., None]
         return [from_log_odds(problem, scores, errors, _ALLOWED)] * len(problem.estimators)
 

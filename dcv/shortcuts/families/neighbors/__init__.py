@@ -52,9 +52,12 @@ class _Solver:
         distances = np.where(np.isfinite(distances), distances, 0)
         size = np.linalg.norm(points, self._search.power, axis=1)[:, None] + distances
         # Scaling rounds every coordinate, but equal rows stay equal.
+        # A difference of coordinates then errs by eps times their size, and not its own.
         rounded = distances if features.steps.scaler is None else size * (distances > 0)
         errors = _ROUNDINGS * features.eps * rounded
         if self._takes_distances_from_lengths(n_train):
+            # In |a|² - 2 a'b + |b|² the terms add up to at most (|a| + |b|)². An error e in a
+            # squared distance d² moves d by at most e / d, and at most sqrt(e).
             squared = _ROUNDINGS * EPS * (lengths(points)[:, None] + size) ** 2
             errors += np.minimum(squared / distances, np.sqrt(squared))
         return np.asarray(errors)
@@ -96,6 +99,8 @@ class _Solver:
         is_twin = distances == 0
         weights = np.where(is_twin[:, :1], is_twin, 1 / distances)
         weights /= weights.sum(axis=1, keepdims=True)
+        # Each 1 / d has the relative error of d, and their sum has the weighted mean of those;
+        # hence the factor 2.
         relative = np.where(errors > 0, errors / distances, 0)
         return weights, 2 * (weights * relative).sum(axis=1) + _ROUNDINGS * EPS
 
@@ -113,6 +118,7 @@ class _Solver:
     def _average(self, y: Array, weights: Array, spread: Array) -> Answer:
         problem = self._problem
         values = np.einsum("srko,srk->sro", y, weights) / weights.sum(axis=2, keepdims=True)
+        # The errors in the weights add up to zero, so only the range of y counts.
         errors = spread * np.ptp(y, axis=2) + EPS * np.abs(y).max(axis=2)
         risk = number_risk(problem, values, errors, self._allowed)
         if problem.estimator.weights != "distance" and problem.target.values.dtype == np.float32:
