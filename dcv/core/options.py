@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from dcv.core.errors import check_choice
 
 ShortcutLevel = Literal["off", "exact", "solver"]
+"""Each level allows all that those before it do."""
 StorePath = str | os.PathLike[str]
 
 

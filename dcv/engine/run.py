@@ -131,6 +131,7 @@ class Run:
             self._progress.expect(-self._open.pop(number).n_owed)
             if self._fitting is not None:
                 self._fitting[1].cancel(number)
+                self._follow(self._fitting[0].cancel(number))
         self._arrived = deque(item for item in self._arrived if item[0] is not round)
 
     def as_completed(self) -> Iterator[tuple[Round, Outcome]]:
@@ -214,14 +215,17 @@ class Run:
     def _receive(self, done: JobResult, planner: Planner) -> None:
         self._warnings.add(done.warnings)
         self._cache.note_warnings(done)
-        for item in planner.receive(done):
+        self._follow(planner.receive(done))
+        self._notices.speak(planner.notes)
+        self._cache.commit_if_due()
+
+    def _follow(self, planned: Iterator[Outcome | Job]) -> None:
+        for item in planned:
             if isinstance(item, Job):
                 self._dispatch(item)
             else:
                 self._progress.advance(self._keep(self._cache.save(item)))
                 self._notices.observe(item)
-        self._notices.speak(planner.notes)
-        self._cache.commit_if_due()
 
     def _keep(self, outcome: Outcome) -> int:
         """Place an outcome in its round's records. Return how many owed fits it accounts for."""

@@ -1,6 +1,6 @@
 """Responses, each split's with the risk that a refit's would differ."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +28,28 @@ class Answer:
 
     responses: Mapping[str, Array]
     risk: Array
+
+
+def mismatch(
+    derived: Array, real: Array, tolerance: float | None, scale: Array, others: Iterable[Array] = ()
+) -> str | None:
+    """Say how a derived response differs from a real fit's, or return None if they agree.
+
+    Labels, which have no ``tolerance``, must be equal. Numbers may be off by that share of
+    ``scale`` or of their own size, or else by ten times as much as one of the ``others`` is, which
+    come from real fits on the same rows in another order.
+    """
+    if derived.shape != real.shape:
+        return f"has shape {derived.shape}, and a refit's {real.shape}"
+    if tolerance is None:
+        return None if np.array_equal(derived, real) else "gives another label than a refit"
+    real = real.astype(np.float64)
+    distance = np.abs(derived - real)
+    allowed = tolerance * np.maximum(scale, np.abs(real).max(axis=0))
+    bounds = (np.maximum(allowed, 10 * np.abs(other - real).max()) for other in others)
+    if np.all(distance <= allowed) or any(np.all(distance <= bound) for bound in bounds):
+        return None
+    return f"is {distance.max():.2g} from a refit's"
 
 
 def worst(values: Array) -> Array:
@@ -71,16 +93,16 @@ def from_log_odds(problem: Problem, scores: Array, errors: Array, allowed: float
     """The answer of a classifier whose decision function is the logarithm of its odds."""
     labels, risk = winners(problem, scores, errors)
     if scores.shape[2] == 1:
-        decisions, chances = scores[..., 0], expit(np.concatenate([-scores, scores], axis=2))
+        decisions, proba = scores[..., 0], expit(np.concatenate([-scores, scores], axis=2))
     else:
-        decisions, chances = scores, softmax(scores, axis=2)
+        decisions, proba = scores, softmax(scores, axis=2)
     responses = {
         "predict": labels,
-        "predict_proba": chances.astype(problem.features.dtype, copy=False),
+        "predict_proba": proba.astype(problem.features.dtype, copy=False),
         "decision_function": decisions.astype(problem.features.dtype, copy=False),
     }
     # A change in the log-odds moves a probability only as far as the outcome is open.
     # The derivative of any probability is at most p (1 - p), and so at most 1 - max(p).
-    openness = 1 - chances.max(axis=2, keepdims=True)
+    openness = 1 - proba.max(axis=2, keepdims=True)
     risks = risk, number_risk(problem, scores, errors, allowed), worst(errors * openness) / allowed
     return Answer(responses, np.max(risks, axis=0))

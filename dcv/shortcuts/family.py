@@ -1,38 +1,106 @@
-"""What a family of models must provide to have a shortcut."""
+"""What a family, a path and a step rule must provide."""
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from sklearn.base import is_classifier
 
 from dcv.core.arrays import IntArray
+from dcv.core.options import ShortcutLevel
 from dcv.shortcuts.answers import Answer
 from dcv.shortcuts.costs import Cost, Size
-from dcv.shortcuts.parameters import Understood
-from dcv.shortcuts.problem import Problem
+from dcv.shortcuts.parameters import ParamSpec
+from dcv.shortcuts.problem import Features, Problem
+
+Responses = dict[str, Any]
+
+
+class Variation(IntEnum):
+    """Says how the columns that leave some steps may differ between the splits of one solver."""
+
+    NONE = 0
+    SCALES = 1
+    """Each split shifts and scales each column in its own way: see ``Features.scaling``."""
 
 
 class Solver(Protocol):
-    """What is worked out from all the rows. Threads share it, so answering changes nothing."""
+    """Holds what is worked out from all the rows. Threads share it, so it must not change."""
 
     def block_size(self, n_left_out: int) -> int:
-        """How many splits to answer at once, if each leaves out so many rows."""
+        """Say how many splits to answer at once, if each leaves out so many rows."""
 
     def answer(self, left_out: IntArray) -> Sequence[Answer]:
-        """For each estimator, its responses on the (splits, rows) that it was not trained on."""
+        """Give each estimator's responses on the (splits, rows) that it was not trained on."""
 
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """Estimators that share a piece of mathematics."""
+    """Answers many splits of some estimators from one pass over all the rows."""
 
     name: str
-    """How the shortcut is described in ``result.work``."""
-    estimators: Mapping[type, Understood]
+    """This describes the shortcut in ``result.work``."""
+    estimators: Mapping[type, ParamSpec]
     solver: Callable[[Problem], Solver]
     cost: Callable[[Size], Cost]
     varies: str | None = None
-    """A parameter in which models may differ and still share one solver."""
+    """Models that differ only in this parameter share one solver."""
+    absorbs: Variation = Variation.NONE
+    """The solver itself accounts for this much variation in its columns."""
+    level: ShortcutLevel = "exact"
     converged: Mapping[str, Any] | None = None
-    """For an iterative model, the parameters with which a refit converges fully."""
+    """A refit of an iterative model converges fully with these parameters."""
     reads_features: bool = True
-    takes_scaler: bool = True
+
+
+class LargestFit(NamedTuple):
+    """Holds the fitted model of a path's largest value, and a copy of what it was fitted on."""
+
+    estimator: Any
+    X: Any
+    y: Any
+    sample_weight: Any
+    output: Any
+    """This is what a transformer's ``fit_transform`` returned."""
+
+
+class PathSolver(ABC):
+    """Works out from the largest fit what the models with ``values``, in ascending order, give.
+
+    scikit-learn has accepted that model's parameters and all the rows before a solver sees them.
+    """
+
+    def __init__(self, largest: LargestFit, values: Sequence[Any]) -> None:
+        self.largest, self.values = largest, values
+
+    @staticmethod
+    def covers(estimator: Any, X: Any, y: Any) -> bool:
+        """Tell whether this model can take part on this training set."""
+        return not is_classifier(estimator) or np.ndim(y) == 1
+
+    @abstractmethod
+    def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
+        """Yield each value's responses on ``X``. A model that lacks one is fitted instead."""
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """Answers a grid over one parameter from the fit of its largest value."""
+
+    parameter: str
+    estimators: Mapping[type, ParamSpec]
+    solver: type[PathSolver]
+    transforms: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class StepRule:
+    """Says what a transformer does on each split."""
+
+    estimators: Mapping[type, ParamSpec]
+    apply: Callable[[Any, Features, Any], Features]
+    """It takes the step, its input and its sample weights."""
+    makes: Variation = Variation.NONE

@@ -1,4 +1,4 @@
-"""Telling the user, once, that a long run would gain from the solver level."""
+"""Tells the user, once, that a long run would gain from the solver level."""
 
 from collections import Counter
 from collections.abc import Sequence

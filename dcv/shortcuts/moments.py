@@ -55,26 +55,6 @@ class Moments:
         return shift, squares / total - shift**2
 
 
-class Scaling:
-    """The scales that a ``StandardScaler`` learns, from all the rows and from each split's."""
-
-    def __init__(self, moments: Moments, is_constant: Array) -> None:
-        self._moments, self._is_constant = moments, is_constant
-        variance = moments.squares / moments.total
-        self._variance = np.where(variance > 0, variance, 1)
-        self.scale: Array = np.sqrt(self._variance)
-        # Not far below this the scaler takes a column for a constant, and leaves it unscaled.
-        negligible = (4 * moments.total * EPS * moments.mean) ** 2
-        self._least = np.maximum(negligible, VANISHING * variance)
-
-    def ratios(self, left_out: IntArray) -> Array:
-        """Each split's variances over those of all the rows; NaN where one vanishes."""
-        variance = self._moments.without(left_out)[1]
-        ratios = np.where(variance > self._least, variance / self._variance, np.nan)
-        ratios[:, self._is_constant] = 1
-        return ratios
-
-
 def remaining(total: Array | float, removed: Array) -> Array:
     """A total weight less a part of it; NaN where next to nothing is left."""
     left = total - removed

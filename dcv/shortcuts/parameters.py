@@ -1,4 +1,4 @@
-"""The parameter values that a shortcut understands. Any other means refit."""
+"""Describes the parameter values that a shortcut covers. Any other means refit."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,7 +10,8 @@ import numpy as np
 from dcv.core.notes import Code, Reason
 
 Check = Callable[[Any], bool]
-Understood = Mapping[str, Check]
+ParamSpec = Mapping[str, Check]
+"""It has a check for every parameter, so one that a later release adds is not covered."""
 
 
 class NoShortcut(Exception):
@@ -22,12 +23,17 @@ class NoShortcut(Exception):
 
 
 def anything(value: Any) -> bool:
-    """For a parameter with no effect on predictions. If it is invalid, the audit's fit says so."""
+    """Allow any value. If it is invalid, the audit's fit says so."""
     return True
 
 
-def one_of(*choices: str | bool | None) -> Check:
-    return lambda value: isinstance(value, str | bool | np.bool_ | None) and value in choices
+def free(names: str) -> ParamSpec:
+    """Allow any value for each of these parameters, whose names are separated by spaces."""
+    return dict.fromkeys(names.split(), anything)
+
+
+def one_of(*choices: str | float | None) -> Check:
+    return lambda value: isinstance(value, str | Real | np.bool_ | None) and value in choices
 
 
 def at_least(lowest: float) -> Check:
@@ -54,14 +60,12 @@ flag = one_of(True, False)
 unset = one_of(None)
 
 
-def understood_parameters(estimator: Any, understood: Understood) -> dict[str, Any]:
-    """The estimator's parameters, provided that each is known and has a value that is covered."""
+def check_parameters(estimator: Any, covered: ParamSpec) -> None:
+    """Raise ``NoShortcut`` unless each parameter is known and has a value that is covered."""
     kind = type(estimator).__name__
-    parameters: dict[str, Any] = estimator.get_params(deep=False)
-    for name, value in parameters.items():
-        if name not in understood or not understood[name](value):
+    for name, value in estimator.get_params(deep=False).items():
+        if name not in covered or not covered[name](value):
             shown = repr(value) if isinstance(value, str | Real | None) else "..."
             raise NoShortcut(f"{kind}({name}={shown}) is not covered")
     if any("callback" in name or hasattr(type(estimator), name) for name in vars(estimator)):
         raise NoShortcut(f"this {kind} has callbacks or replaced methods")
-    return parameters

@@ -1,161 +1,223 @@
 """Turns a round into jobs, and finished jobs into outcomes to keep."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
+from typing import get_args
 
 import numpy as np
+from scipy import sparse
 
 from dcv.core.errors import warn
+from dcv.core.model import task_of
 from dcv.core.notes import Code, Note, Reason
 from dcv.core.options import ShortcutLevel
 from dcv.core.outcome import Outcome
-from dcv.fitting.job import Job, JobResult, RoundPart
+from dcv.core.splits import Splits
+from dcv.fitting.job import Job, JobResult, Outputs, RoundPart, needs_fitted_model
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import Workload
-from dcv.sharing.grouping import fitting_strategies
-from dcv.shortcuts.audit import Audit, Verdict
-from dcv.shortcuts.converged import ConvergedRefit
-from dcv.shortcuts.costs import FEWEST_SPLITS, Cost
-from dcv.shortcuts.custody import Custody
-from dcv.shortcuts.groups import Group, gather
+from dcv.shortcuts.audit import Audit, AuditQueue, ConvergedRefit
+from dcv.shortcuts.costs import FEWEST_SPLITS, Cost, Size
 from dcv.shortcuts.hint import SolverHint
-from dcv.shortcuts.method import Refusal, Shortcut
+from dcv.shortcuts.leave_out import NotApplicable, Shortcut
 from dcv.shortcuts.parameters import NoShortcut
+from dcv.shortcuts.pipeline import ParsedPipeline
+from dcv.shortcuts.sharing.grouping import fitting_strategies
 
 # About what starting a local cluster takes; and how much brief work adds up to a long run.
 _BRIEF_SECONDS = 3.0
 _BRIEF_SECONDS_IN_ALL = 10.0
+_LEVELS = get_args(ShortcutLevel)
 
 
 @dataclass(eq=False)
 class _Attempt:
-    """A group's shortcut, from the first round that takes it."""
+    """Tracks the shortcut of models that share a solver, from the first round that takes it."""
 
-    group: Group
     cost: Cost
-    custody: Custody = field(default_factory=Custody)
-    answered: set[int] = field(default_factory=set)
+    queue: AuditQueue = field(default_factory=AuditQueue)
+    refusal: Reason | None = None
+    """Once there is one, nothing that is held or still to come may be kept."""
 
 
 class Planner:
-    """Lives on the driver for one run."""
+    """Chooses each model's strategy as its rounds arrive. It lives on the driver for one run."""
 
     def __init__(self, workload: Workload, level: ShortcutLevel, slots: int) -> None:
         self._workload, self._level, self._slots = workload, level, slots
-        self._gather = cache(partial(gather, workload))
+        self._parsed = cache(lambda model: ParsedPipeline.of(workload, model))
         self._attempts: dict[tuple[int, ...], _Attempt] = {}
+        self._answered: set[int] = set()
+        self._refused: dict[int, Reason] = {}
+        self._off_path: dict[int, Reason] = {}
+        self._reasons: dict[int, list[Reason]] = {}
+        self._faults: dict[int, Reason] = {}
         self._hint = SolverHint(slots)
         self._brief_seconds = 0.0
         self.notes: dict[int, Note] = {}
-        """For each model: which shortcut it took, or why none."""
+        """This says of each model which shortcut it took, or why none."""
 
     def jobs(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job]:
-        """Jobs for these models on the round's splits, which may be a part of the whole set."""
+        """Yield jobs for these models on the round's splits, which may be some of the whole set."""
         if self._level == "off":
             yield from (Job(Refit(model), round) for model in models)
             return
-        groups, refused = self._gather(tuple(models), round.outputs)
-        reasons = dict(refused)
-        for group in groups:
+        groups: dict[Hashable, list[int]] = {}
+        reasons = {}
+        for model in models:
             try:
-                yield self._shortcut(group, round)
+                groups.setdefault(self._usable(model, round.outputs).key, []).append(model)
             except NoShortcut as refusal:
-                reasons |= dict.fromkeys(group.models, refusal.reason)
-        yield from self._refits(round, dict(sorted(reasons.items())))
+                reasons[model] = refusal.reason
+        for group in groups.values():
+            group.sort(key=lambda model: self._parsed(model).setting)
+            try:
+                yield self._shortcut(tuple(group), round)
+            except NoShortcut as refusal:
+                reasons |= dict.fromkeys(group, refusal.reason)
+        yield from self._refits(round, reasons)
 
     def receive(self, done: JobResult) -> Iterator[Outcome | Job]:
-        """The outcomes that can now be kept, and any further jobs that have become necessary."""
+        """Yield the outcomes that can now be kept, and the jobs that have become necessary."""
         strategy = done.job.strategy
+        refusals = [message for message in done.messages if isinstance(message, NotApplicable)]
         if not isinstance(strategy, Shortcut | Audit):
-            self._hint.observe(done)
-            yield from done.outcomes
-            if done.is_lost:
-                yield from (Job(Refit(model), done.job.round) for model in strategy.models)
+            yield from self._fitted(done, refusals)
             return
-        attempt = self._attempts[
-            strategy.models if isinstance(strategy, Shortcut) else strategy.group
-        ]
-        had_objection = attempt.custody.objection is not None
-        yield from attempt.custody.receive(done)
-        objection = attempt.custody.objection
-        if isinstance(objection, Verdict) and not had_objection:
-            self._warn_of_mismatch(attempt.group, objection)
-        for part in attempt.custody.release():
-            yield from self._keep(attempt, part) if objection is None else self._redo(attempt, part)
+        group = strategy.group if isinstance(strategy, Audit) else strategy.models
+        attempt = self._attempts[group]
+        attempt.queue.add(done)
+        if attempt.refusal is None and (refusals or done.is_lost):
+            lost = Reason(Code.NOT_COVERED, "it ran out of time or lost its worker")
+            attempt.refusal = refusals[0].reason if refusals else lost
+            self._refused |= dict.fromkeys(group, attempt.refusal)
+            self._faults[group[0]] = attempt.refusal
+        yield from self._advance(attempt)
 
-    def _shortcut(self, group: Group, round: RoundPart) -> Job:
+    def cancel(self, round: int) -> Iterator[Outcome | Job]:
+        """Forget a round, and yield what other rounds can keep or need now that it is gone."""
+        for attempt in self._attempts.values():
+            attempt.queue.cancel(round)
+            yield from self._advance(attempt)
+
+    def _usable(self, model: int, outputs: Outputs) -> ParsedPipeline:
+        parsed, data = self._parsed(model), self._workload.data
+        if data.y is None or sparse.issparse(data.y):
+            raise NoShortcut("y is missing or sparse")
+        is_table = len(getattr(data.X, "shape", ())) == 2 and not sparse.issparse(data.X)
+        if parsed.family.reads_features and not is_table:
+            raise NoShortcut("X is not a dense array or a data frame")
+        if wanted := needs_fitted_model(self._workload, model, outputs):
+            raise NoShortcut(f"it cannot serve {wanted}")
+        if reason := self._refused.get(model):
+            raise NoShortcut(reason.detail, reason.code)
+        return parsed
+
+    def _shortcut(self, group: tuple[int, ...], round: RoundPart) -> Job:
         n_splits, is_permuted = len(round.splits), round.target_order is not None
-        needs_level = group.recipe.family.converged is not None and self._level != "solver"
-        no_gain = NoShortcut("solver", Code.NO_GAIN_AT_LEVEL) if needs_level else None
+        level = self._parsed(group[0]).family.level
+        needs_level = _LEVELS.index(level) > _LEVELS.index(self._level)
+        no_gain = NoShortcut(level, Code.NO_GAIN_AT_LEVEL) if needs_level else None
         if n_splits < FEWEST_SPLITS and not is_permuted:
             raise no_gain or NoShortcut(code=Code.TOO_FEW_SPLITS)
-        cost = group.cost(self._workload.data, round.splits)
+        cost = self._cost(group, round.splits)
         if is_permuted:
-            pays = cost.pays_when_permuted(n_splits, len(group.models))
+            pays = cost.pays_when_permuted(n_splits, len(group))
         else:
-            pays = cost.pays(n_splits, len(group.models), self._slots)
+            pays = cost.pays(n_splits, len(group), self._slots)
         if not pays:
             raise no_gain or NoShortcut(code=Code.NO_QUICKER)
         if needs_level:
-            self._hint.expect(group.models, n_splits)
-            raise NoShortcut("solver", Code.NEEDS_LEVEL)
-        attempt = self._attempts.setdefault(group.models, _Attempt(group, cost))
-        if attempt.custody.objection is not None:
-            reason = _reason(attempt.custody.objection)
-            raise NoShortcut(reason.detail, reason.code)
+            self._hint.expect(group, n_splits)
+            raise NoShortcut(level, Code.NEEDS_LEVEL)
         is_brief = cost.refit < _BRIEF_SECONDS and self._is_brief(cost.seconds(n_splits))
-        job = Job(Shortcut(group.models, cost.chunk_size), round, is_brief)
-        attempt.custody.expect(job)
+        job = Job(Shortcut(group, cost.chunk_size), round, is_brief)
+        self._attempts.setdefault(group, _Attempt(cost)).queue.expect(job)
         return job
+
+    def _cost(self, group: tuple[int, ...], splits: Splits) -> Cost:
+        parsed, data = self._parsed(group[0]), self._workload.data
+        shape, target = list(getattr(data.X, "shape", ())), data.target
+        columns = parsed.columns_from(shape[1]) if len(shape) == 2 else 1
+        counts_classes = target.is_single_label and task_of(parsed.estimator) == "classification"
+        outputs = len(target.classes) if counts_classes else target.values[0:1].size
+        left_out = max(1.0, data.n_samples - float(np.mean(splits.train_sizes)))
+        is_scaled = any(rule.makes for rule, _, _ in parsed.steps)
+        size = Size(data.n_samples, columns, outputs, left_out, len(group), is_scaled)
+        return parsed.family.cost(size)
 
     def _refits(self, round: RoundPart, reasons: dict[int, Reason]) -> Iterator[Job]:
         is_tested = len(round.splits.tests.values) > 0
-        for strategy, shared in fitting_strategies(
-            self._workload, round, list(reasons), self._slots
-        ):
+        strategies = fitting_strategies(self._workload, round, sorted(reasons), self._slots)
+        for strategy, shared in strategies:
             for model in strategy.models:
                 if is_tested or model not in self.notes:
-                    self.notes[model] = shared + Note.of([reasons[model]])
+                    self._note(model, [*shared, reasons[model]])
             yield Job(strategy, round)
 
-    def _keep(self, attempt: _Attempt, part: JobResult) -> Iterator[Outcome | Job]:
-        """What the shortcut stands by, and refits of the rest."""
+    def _fitted(self, done: JobResult, refusals: list[NotApplicable]) -> Iterator[Outcome | Job]:
+        for refusal in refusals:
+            if refusal.models[0] not in self._off_path:
+                self._faults[refusal.models[0]] = refusal.reason
+            for model in refusal.models:
+                self._off_path[model] = refusal.reason
+                self._note(model, self._reasons[model])
+        self._hint.observe(done)
+        for outcome in done.outcomes:
+            # Where the model's own fits fail too, the shortcut is not at fault.
+            if len(outcome.splits) and outcome.model in self._faults:
+                self._report(outcome.model, self._faults.pop(outcome.model))
+            yield outcome
+        if done.is_lost:
+            yield from (Job(Refit(model), done.job.round) for model in done.job.strategy.models)
+
+    def _advance(self, attempt: _Attempt) -> Iterator[Outcome | Job]:
+        if attempt.refusal is None:
+            for item in attempt.queue.advance():
+                yield from [item] if isinstance(item, Job) else self._keep(item, attempt.cost)
+            return
+        for part in attempt.queue.drain():
+            models, round = part.job.strategy.models, part.job.round
+            is_brief = self._is_brief(attempt.cost.refit * len(round.splits) * len(models))
+            for job in self._refits(round, dict.fromkeys(models, attempt.refusal)):
+                yield replace(job, runs_on_driver=is_brief)
+
+    def _keep(self, part: JobResult, cost: Cost) -> Iterator[Outcome | Job]:
+        """Yield what the shortcut stands by, and refits of the rest."""
         yield from part.outcomes
-        family, numbers = attempt.group.recipe.family, part.job.splits.numbers
-        for model in attempt.group.models:
+        self._answered.update(outcome.model for outcome in part.outcomes)
+        numbers = part.job.splits.numbers
+        for model in part.job.strategy.models:
+            family = self._parsed(model).family
+            used = Reason(Code.METHOD, family.name)
+            self._note(model, [used if model in self._answered else Reason(Code.UNSURE)])
             answered = [outcome.splits for outcome in part.outcomes if outcome.model == model]
-            if answered:
-                attempt.answered.add(model)
-            is_used = model in attempt.answered
-            reason = Reason(Code.METHOD, family.name) if is_used else Reason(Code.UNSURE)
-            self.notes[model] = Note.of([reason])
             if sum(map(len, answered)) < len(numbers):
                 rest = np.setdiff1d(numbers, np.concatenate([numbers[:0], *answered]))
                 round = replace(part.job.round, splits=part.job.splits.numbered(rest))
                 strategy = Refit(model) if family.converged is None else ConvergedRefit(model)
-                yield Job(strategy, round, self._is_brief(attempt.cost.refit * len(rest)))
+                yield Job(strategy, round, self._is_brief(cost.refit * len(rest)))
 
-    def _redo(self, attempt: _Attempt, part: JobResult) -> Iterator[Job]:
-        assert attempt.custody.objection is not None
-        models, round = sorted(attempt.group.models), part.job.round
-        is_brief = self._is_brief(attempt.cost.refit * len(round.splits) * len(models))
-        for job in self._refits(round, dict.fromkeys(models, _reason(attempt.custody.objection))):
-            yield replace(job, runs_on_driver=is_brief)
+    def _note(self, model: int, reasons: list[Reason]) -> None:
+        self._reasons[model] = reasons
+        if failure := self._off_path.get(model):
+            retracted = Reason(Code.NO_SHARED_FIT, f"its grid, as {_fault(failure)}")
+            reasons = [retracted if each.code is Code.SHARED_FIT else each for each in reasons]
+        self.notes[model] = Note.of(reasons)
+
+    def _report(self, model: int, reason: Reason) -> None:
+        if reason.code in (Code.FAILED_AUDIT, Code.RAISED):
+            warn(
+                f"The shortcut for {self._workload.models[model].name!r} gives way to refits, as "
+                f"{_fault(reason)}. The results are right, but take longer."
+            )
 
     def _is_brief(self, seconds: float) -> bool:
         self._brief_seconds += seconds
         return seconds < _BRIEF_SECONDS and self._brief_seconds < _BRIEF_SECONDS_IN_ALL
 
-    def _warn_of_mismatch(self, group: Group, verdict: Verdict) -> None:
-        name = self._workload.models[group.models[0]].name
-        warn(
-            f"The shortcut for {name!r} failed its audit ({verdict.mismatch}), so the model is "
-            "refitted instead. The results are right, but take longer."
-        )
 
-
-def _reason(objection: Refusal | Verdict) -> Reason:
-    if isinstance(objection, Refusal):
-        return Reason(Code.NOT_COVERED, objection.reason)
-    return Reason(Code.FAILED_AUDIT, str(objection.mismatch))
+def _fault(reason: Reason) -> str:
+    wording = "it raised {}" if reason.code is Code.RAISED else "it failed its audit ({})"
+    return wording.format(reason.detail)

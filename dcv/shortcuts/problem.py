@@ -1,4 +1,4 @@
-"""What a solver is given: checked arrays, after the steps that learn nothing."""
+"""Defines what a solver is given: checked arrays, as they leave the steps."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -6,61 +6,66 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.utils import check_array
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.dataset import Target
-from dcv.core.rows import own_copy
-from dcv.shortcuts.moments import Moments, Scaling
+from dcv.shortcuts.moments import Moments
 from dcv.shortcuts.parameters import NoShortcut
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class Steps:
-    """What comes before the final estimator, and the sample weights of both."""
+class Scaling:
+    """Says how each split shifts and scales the columns before its estimator sees them.
 
-    stateless: tuple[Any, ...] = ()
-    scaler: Any = None
-    scaler_weights: Any = None
-    weights: Any = None
+    A split's estimator gets ``(X - origin - shifts) / (scale * sqrt(ratios))``. The two functions
+    take the (splits, rows) that are left out, and return (splits, columns).
+    """
 
-    @property
-    def centre(self) -> bool:
-        return self.scaler is not None and bool(self.scaler.with_mean)
-
-    @property
-    def scale(self) -> bool:
-        return self.scaler is not None and bool(self.scaler.with_std)
+    origin: Array
+    scale: Array
+    shifts: Callable[[IntArray], Array]
+    ratios: Callable[[IntArray], Array]
+    """These are near 1, or NaN where a split's scale is in doubt."""
+    centring: Array | None
+    """If every column is centred on its training mean, these are the weights of that mean."""
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """The part of a problem that stays when the target is permuted."""
+    """Holds the part of a problem that stays when the target is permuted."""
 
-    raw: Any
-    steps: Steps
-    _kept: dict[Callable[..., Any], Any] = field(default_factory=dict)
+    matrix: Any
+    weights: Array | None = None
+    scaling: Scaling | None = None
+    _kept: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
 
     @cached_property
     def X(self) -> Array:
-        """The rows as they reach the scaler: where possible the user's own array, so read-only."""
-        X = own_copy(self.raw) if self.steps.stateless else self.raw
+        """These are the rows before any ``scaling``. They may be the user's own, so only read."""
         try:
-            for step in self.steps.stateless:
-                X = clone(step).fit_transform(X)
-            checked: Array = check_array(X)
+            checked: Array = check_array(self.matrix)
         except (TypeError, ValueError):
-            raise NoShortcut("X is not all finite numbers, or a step refuses it") from None
+            raise NoShortcut("X is not all finite numbers") from None
         if checked.dtype.kind not in "biu" and checked.dtype not in (np.float32, np.float64):
             raise NoShortcut(f"X is of type {checked.dtype}")
         return checked
 
     @property
+    def origin(self) -> Array:
+        """The steps subtract about this from each column."""
+        return np.zeros(self.X.shape[1]) if self.scaling is None else self.scaling.origin
+
+    @property
+    def centring(self) -> Array | None:
+        return None if self.scaling is None else self.scaling.centring
+
+    @property
     def dtype(self) -> type[np.floating[Any]]:
-        """The precision in which scikit-learn works on these rows."""
+        """scikit-learn works on these rows in this precision."""
         return np.float32 if self.X.dtype == np.float32 else np.float64
 
     @property
@@ -69,7 +74,7 @@ class Features:
 
     @property
     def mean_eps(self) -> float:
-        """The relative rounding error of a mean that is added up row by row."""
+        """This is the relative rounding error of a mean that is added up row by row."""
         # Addition k errs by up to eps k mean / 2. With unrelated signs the n errors add up to about
         # eps mean n^1.5 / 6, of which the mean gets an n-th.
         return self.eps * float(1 + np.sqrt(len(self.X)) / 4)
@@ -82,23 +87,11 @@ class Features:
     def is_constant(self) -> Array:
         return np.asarray(self.moments.squares == 0)
 
-    @cached_property
-    def weights(self) -> Array | None:
-        return _checked_weights(self.steps.weights)
-
-    @cached_property
-    def scaler_moments(self) -> Moments:
-        return self.weighted_moments(_checked_weights(self.steps.scaler_weights))
-
-    @cached_property
-    def scaling(self) -> Scaling | None:
-        return Scaling(self.scaler_moments, self.is_constant) if self.steps.scale else None
-
     def weighted_moments(self, weights: Array | None) -> Moments:
         return self.moments if weights is None else Moments(self.X, weights)
 
     def once(self, build: Callable[..., T], *arguments: Any) -> T:
-        """``build(self, *arguments)``, kept for later rounds, whose arguments are the same."""
+        """Call ``build(self, *arguments)`` once for all rounds, whose arguments are the same."""
         if build not in self._kept:
             self._kept[build] = build(self, *arguments)
         kept: T = self._kept[build]
@@ -107,7 +100,7 @@ class Features:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Final estimators that differ in at most one parameter, and their data."""
+    """Holds final estimators that differ in at most one parameter, and their data."""
 
     features: Features
     target: Target
@@ -128,7 +121,7 @@ class Problem:
 
     @cached_property
     def numbers(self) -> Array:
-        """A numeric target as (rows, outputs)."""
+        """This is a numeric target as (rows, outputs)."""
         values = self.target.values
         if values.dtype.kind not in "biuf" or values.ndim > 2 or not np.isfinite(values).all():
             raise NoShortcut("y is not all finite numbers")
@@ -136,7 +129,7 @@ class Problem:
 
     @cached_property
     def codes(self) -> IntArray:
-        """Each row's class."""
+        """This gives each row's position among the classes."""
         if not self.target.is_single_label:
             raise NoShortcut("y has several outputs")
         classes = self.target.classes
@@ -151,7 +144,7 @@ class Problem:
 
     @cached_property
     def scale(self) -> Array:
-        """For each output, a size against which errors are judged and which no outlier sets."""
+        """Each output's errors are judged against this size, which no outlier sets."""
         if self.classifies:
             return np.ones(1)
         sizes = (np.abs(column[column != 0]) for column in self.numbers.T)
@@ -162,18 +155,18 @@ class Problem:
         return np.bincount(self.codes, self.weights, self.n_classes)
 
     def class_totals_of(self, rows: IntArray) -> Array:
-        """For each split and class, the weight of these (splits, rows)."""
+        """Add up the weights of these (splits, rows), for each split and class."""
         cells = self.codes[rows] + self.n_classes * np.arange(len(rows))[:, None]
         totals = np.bincount(cells.ravel(), self.weights[rows].ravel(), len(rows) * self.n_classes)
         return totals.reshape(len(rows), -1)
 
     def shaped(self, values: Array, *, keeps_column: bool) -> Array:
-        """(splits, rows, outputs) as predictions. Estimators differ over a one-column ``y``."""
+        """Shape (splits, rows, outputs) as predictions. Estimators differ on a one-column ``y``."""
         is_flat = values.shape[2] == 1 and not (keeps_column and np.ndim(self.target.y) == 2)
         return values[..., 0] if is_flat else values
 
 
-def _checked_weights(weights: Any) -> Array | None:
+def checked_weights(weights: Any) -> Array | None:
     if weights is None:
         return None
     checked = np.asarray(weights, dtype=np.float64)

@@ -16,7 +16,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import Normalizer, PolynomialFeatures, StandardScaler
 from sklearn.utils.validation import has_fit_parameter
 
-from dcv.shortcuts.families import FAMILY_OF
+from dcv.shortcuts.family import Family
+from dcv.shortcuts.registry import find
 
 _RIDGE = {
     "alpha": [1.0, 1.0, 1e-3, 1e-8, 0, 1e3],
@@ -122,7 +123,7 @@ def make_case(kind, damages, rng):
 
     chosen = {name: pick(values) for name, values in PARAMETERS[kind].items()}
     final = kind(**{name: chosen[name] for name in chosen.keys() & kind().get_params()})
-    prefixes = [p for p in _PREFIXES if FAMILY_OF[kind].takes_scaler or not _ends_in_scaler(p)]
+    prefixes = [p for p in _PREFIXES if find(Family, kind()).absorbs or not _ends_in_scaler(p)]
     prefix = pick(prefixes)
     steps = [(f"step{at}", step) for at, step in enumerate(prefix)]
     estimator = Pipeline([*steps, ("final", final)]) if steps else final

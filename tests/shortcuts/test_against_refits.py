@@ -5,7 +5,8 @@ import pytest
 from sklearn.base import is_classifier
 from sklearn.model_selection import LeaveOneOut
 
-from dcv.shortcuts.families import FAMILY_OF
+from dcv.shortcuts.family import Family
+from dcv.shortcuts.registry import covered_types
 from tests.shortcuts.harness import assert_like_refits, refit
 from tests.shortcuts.hostile import DAMAGES, PARAMETERS, make_case
 
@@ -27,7 +28,7 @@ ANSWERED = {
 
 
 def test_every_estimator_with_a_shortcut_is_tried():
-    assert set(PARAMETERS) == set(FAMILY_OF)
+    assert set(PARAMETERS) == set(covered_types(Family))
 
 
 def check(kind, damage, seed):
@@ -37,6 +38,7 @@ def check(kind, damage, seed):
     run = assert_like_refits(case.estimator, case.X, case.y, case.pairs, case.params)
     # The audit would hide a wrong formula behind right refits.
     assert "failed its audit" not in run.note
+    assert "it raised" not in run.note or not run.responses
     for split in list(run.failures)[:1]:
         with pytest.raises(Exception, match=".") as raised:
             refit(case.estimator, case.X, case.y, *case.pairs[split], case.params)

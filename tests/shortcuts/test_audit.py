@@ -10,6 +10,16 @@ from sklearn.model_selection import LeaveOneOut
 from sklearn.naive_bayes import GaussianNB
 
 import dcv
+from dcv.core.dataset import Dataset
+from dcv.core.model import Model
+from dcv.core.outcome import Outcome
+from dcv.core.splits import Splits
+from dcv.fitting.batch import Batch, run_batch
+from dcv.fitting.job import JobResult, Outputs, RoundPart
+from dcv.fitting.workload import WorkerState, Workload
+from dcv.shortcuts.families.linear.solver import LeastSquares
+from dcv.shortcuts.paths.ridge import Penalties
+from dcv.shortcuts.planner import Planner
 from tests.learners import refit_loop
 
 
@@ -51,7 +61,6 @@ def test_another_label_is_a_mismatch_and_other_models_keep_their_shortcut(X, y_b
 
 
 @pytest.mark.parametrize("alpha", [0.1, 10])
-@pytest.mark.filterwarnings("ignore:One Ridge fit shared")
 def test_both_ends_of_a_grid_are_audited(alpha, X, y_real, monkeypatch):
     change(monkeypatch, Ridge, "predict", lambda model, X, said: said + (model.alpha == alpha))
     with pytest.warns(UserWarning, match="failed its audit"):
@@ -91,3 +100,45 @@ def test_a_warning_of_the_models_own_reaches_the_caller(X, y_real, monkeypatch):
     with pytest.warns(FutureWarning, match="going away"):
         result = dcv.evaluate(Ridge(), X, y_real, cv="loo", n_jobs=1)
     assert np.all(result.work["shortcut"] == 60)
+
+
+@pytest.mark.parametrize(
+    ("cv", "solver", "method"), [("loo", LeastSquares, "answer"), (3, Penalties, "responses")]
+)
+def test_a_solver_that_raises_is_reported(cv, solver, method, X, y_real, monkeypatch):
+    monkeypatch.setattr(solver, method, lambda *_: 1 / 0)
+    X, y, models = X[:20], y_real[:20], [Ridge(1), Ridge(2)]
+    with pytest.warns(UserWarning, match="it raised ZeroDivisionError") as caught:
+        result = dcv.evaluate(models, X, y, cv=cv, n_jobs=1)
+    assert len(caught) == 1
+    assert result.work["note"].str.contains("it raised ZeroDivisionError").all()
+    if solver is Penalties:
+        assert result.work["note"].str.startswith("no shared fit").all()
+    plain = dcv.evaluate(models, X, y, cv=cv, n_jobs=1, shortcuts="off")
+    assert_allclose(result.scores(), plain.scores())
+
+
+@pytest.mark.parametrize("arrives_late", [False, True])
+def test_cancelling_the_round_under_audit_holds_no_other_back(arrives_late, X, y_real):
+    workload = Workload(Dataset.of(X, y_real, "regression"), [Model("ridge", Ridge())], seed=0)
+    planner, state = Planner(workload, "exact", 1), WorkerState(workload)
+    splits = Splits.of(LeaveOneOut().split(X), len(X))
+
+    def finish(job):
+        [reply] = run_batch(state, Batch([job], np.inf))
+        return list(planner.receive(JobResult(job, reply.outcomes, reply.messages)))
+
+    [first], [second] = (
+        planner.jobs(RoundPart(number, splits, Outputs(responses=True)), [0]) for number in (0, 1)
+    )
+    if arrives_late:
+        assert not list(planner.cancel(0)) and not finish(first)
+        audits = finish(second)
+    else:
+        stale = finish(first)
+        assert not finish(second)
+        audits = list(planner.cancel(0))
+        assert not [item for job in stale for item in finish(job)]
+    assert {job.round.number for job in audits} == {1}
+    [outcome] = [item for job in audits for item in finish(job)]
+    assert isinstance(outcome, Outcome) and (outcome.round, len(outcome.splits)) == (1, len(X))

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 import dcv
 from dcv.scoring import predictions
-from dcv.shortcuts import costs, custody, planner
+from dcv.shortcuts import audit, costs, planner
 from tests.learners import refit_loop
 from tests.pages import ROOT
 
@@ -33,9 +33,9 @@ def sampled_refits(model, X, y, rows, method="predict"):
 
 
 def test_on_a_cluster_in_many_tasks_and_several_audits(remote, monkeypatch, fits):
-    monkeypatch.setattr(costs.Cost, "stride", 512)
-    monkeypatch.setattr(custody, "_STRETCH_SECONDS", 0)
-    monkeypatch.setattr(custody, "_STRETCH_AUDITS", 0)
+    monkeypatch.setattr(costs.Cost, "chunk_size", 512)
+    monkeypatch.setattr(audit, "_STRETCH_SECONDS", 0)
+    monkeypatch.setattr(audit, "_STRETCH_AUDITS", 0)
     X, y = regression(3000)
     X[:, 3] = np.arange(3000) == 1234
     models = {

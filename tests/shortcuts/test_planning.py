@@ -88,9 +88,9 @@ class ShiftedPipeline(Pipeline):
         (Ridge(solver="lsqr"), "Ridge(solver='lsqr') is not covered"),
         (Ridge(positive=True), "Ridge(positive=True) is not covered"),
         (KNeighborsRegressor(metric="cosine"), "KNeighborsRegressor(metric='cosine') is not"),
-        (make_pipeline(MinMaxScaler(), Ridge()), "MinMaxScaler may learn from the rows"),
-        (make_pipeline(StandardScaler(), PolynomialFeatures(), Ridge()), "is not the last step"),
-        (make_pipeline(StandardScaler(), KernelRidge()), "the scaler changes the kernel"),
+        (make_pipeline(MinMaxScaler(), Ridge()), "the step MinMaxScaler is not covered"),
+        (make_pipeline(StandardScaler(), PolynomialFeatures(), Ridge()), "input of Polynomial"),
+        (make_pipeline(StandardScaler(), KernelRidge()), "changes the input of KernelRidge"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -12,7 +12,7 @@ from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.answers import Answer, allowance, from_log_odds
 from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
 from dcv.shortcuts.downdate import Downdate, lengths, times
-from dcv.shortcuts.family import Family
+from dcv.shortcuts.family import Family, Variation
 from dcv.shortcuts.moments import EPS, chunks
 from dcv.shortcuts.parameters import NoShortcut, anything, at_least, one_of, unset
 from dcv.shortcuts.problem import Features, Problem
@@ -41,7 +41,7 @@ class _Solver:
         self._whiten = axes[:, is_real] / np.sqrt(values[is_real])
         self._smallest = values[is_real][0]
         self._condition = float(np.sum(1 / values[is_real]))
-        offsets = 0 if features.steps.centre else np.abs(features.moments.mean[self._used])
+        offsets = np.abs(features.moments.mean - features.origin)[self._used]
         # In the units of the columns' spread, the error in a refit's class means.
         self._offset = features.mean_eps * float(lengths(offsets / self._spread))
         self._check_empty(axes[:, ~is_real])
@@ -137,9 +137,9 @@ def _discounts_classes() -> bool:
 
 def _used_columns(features: Features) -> Array:
     """A refit blows up the rounding error of a constant column's means, if they have any."""
-    constants = features.X[0, features.is_constant].astype(np.float64)
+    constants = (features.X[0] - features.origin)[features.is_constant]
     add_up_exactly = (constants % 1 == 0) & (np.abs(constants) * len(features.X) * features.eps < 1)
-    if features.is_constant.all() or not (features.steps.centre or add_up_exactly.all()):
+    if features.is_constant.all() or not add_up_exactly.all():
         raise NoShortcut("a column is constant")
     return ~features.is_constant
 
@@ -174,4 +174,5 @@ FAMILY = Family(
     },
     _Solver,
     _cost,
+    absorbs=Variation.SCALES,
 )

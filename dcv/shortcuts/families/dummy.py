@@ -6,7 +6,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.answers import TOLERANCE, Answer, number_risk, winners
 from dcv.shortcuts.costs import CALL, ELEMENT, Cost, Size, per_block
-from dcv.shortcuts.family import Family
+from dcv.shortcuts.family import Family, Variation
 from dcv.shortcuts.moments import EPS, Moments
 from dcv.shortcuts.parameters import NoShortcut, anything, one_of
 from dcv.shortcuts.problem import Problem
@@ -17,10 +17,6 @@ class _Dummy:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._strategy = problem, problem.estimator.strategy
-        steps = problem.features.steps
-        if steps.stateless or steps.scaler is not None:
-            # The steps' output is ignored, but a row that they refuse is a failure all the same.
-            problem.features.X  # noqa: B018
 
     def block_size(self, n_left_out: int) -> int:
         problem = self._problem
@@ -49,9 +45,9 @@ class _Classifier(_Dummy):
         else:
             eps = np.finfo(np.float32).eps  # the weights take the precision of X
             labels, risk = winners(problem, totals, np.asarray(eps * problem.class_totals.sum()))
-        chances = totals if self._strategy == "prior" else labels[..., None] == classes
-        chances = chances / chances.sum(axis=2, keepdims=True)
-        return Answer({"predict": labels, "predict_proba": chances}, risk)
+        proba = totals if self._strategy == "prior" else labels[..., None] == classes
+        proba = proba / proba.sum(axis=2, keepdims=True)
+        return Answer({"predict": labels, "predict_proba": proba}, risk)
 
 
 class _Regressor(_Dummy):
@@ -123,5 +119,6 @@ FAMILY = Family(
     },
     _solver,
     _cost,
+    absorbs=Variation.SCALES,
     reads_features=False,
 )

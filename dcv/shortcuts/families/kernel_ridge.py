@@ -95,5 +95,4 @@ FAMILY = Family(
     _Solver,
     _cost,
     varies="alpha",
-    takes_scaler=False,
 )

@@ -7,7 +7,7 @@ from sklearn.naive_bayes import GaussianNB
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.answers import Answer, allowance, winners, worst
 from dcv.shortcuts.costs import CALL, ELEMENT, Cost, Size, per_block
-from dcv.shortcuts.family import Family
+from dcv.shortcuts.family import Family, Variation
 from dcv.shortcuts.moments import EPS, VANISHING, Moments
 from dcv.shortcuts.parameters import NoShortcut, anything, at_least
 from dcv.shortcuts.problem import Problem
@@ -25,7 +25,6 @@ class _Solver:
         self._classes = [Moments(features.X[rows], problem.weights[rows]) for rows in members]
         if problem.class_totals.min() < _LEAST_WEIGHT:
             raise NoShortcut("a class has next to no weight")
-        self._origin = features.scaler_moments.mean if features.steps.centre else 0.0
 
     def block_size(self, n_left_out: int) -> int:
         return per_block(2 * n_left_out * self._problem.features.X.shape[1])
@@ -76,7 +75,7 @@ class _Solver:
         # times, and a relative error in v counts (d² / v + 1) / 2 times. A wrong mean also adds its
         # square to v.
         mean_eps = features.eps * (1 + np.sqrt(len(moments.weights)) / 4)
-        of_mean = mean_eps * np.abs(moments.mean - self._origin)
+        of_mean = mean_eps * np.abs(moments.mean - features.origin)
         kept = moments.total - weights.sum(axis=1, keepdims=True)
         of_variance = (4 * EPS * moments.squares / kept + of_mean**2) * precision + mean_eps
         error = terms @ of_variance[..., None] + distances @ (of_mean * precision)[..., None]
@@ -92,9 +91,9 @@ def _answer(problem: Problem, scores: Array, errors: Array) -> Answer:
     errors = errors + np.take_along_axis(errors, best, axis=2)
     # A class that trails by g has a probability below exp(-g), which is below 1 / (1 + g).
     matters = (gaps > 0) & (gaps - 10 * errors < _OUT_OF_THE_RUNNING)
-    chance_risk = worst(np.where(matters, errors / (1 + gaps), 0)) / allowance(problem)
-    chances = softmax(scores, axis=2).astype(problem.features.dtype, copy=False)
-    return Answer({"predict": labels, "predict_proba": chances}, np.maximum(risk, chance_risk))
+    proba_risk = worst(np.where(matters, errors / (1 + gaps), 0)) / allowance(problem)
+    proba = softmax(scores, axis=2).astype(problem.features.dtype, copy=False)
+    return Answer({"predict": labels, "predict_proba": proba}, np.maximum(risk, proba_risk))
 
 
 def _cost(size: Size) -> Cost:
@@ -109,4 +108,5 @@ FAMILY = Family(
     {GaussianNB: {"priors": anything, "var_smoothing": at_least(0)}},
     _Solver,
     _cost,
+    absorbs=Variation.SCALES,
 )

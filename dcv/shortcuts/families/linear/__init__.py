@@ -4,9 +4,9 @@ from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 
 from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size
 from dcv.shortcuts.families.linear.solver import LeastSquares
-from dcv.shortcuts.family import Family
+from dcv.shortcuts.family import Family, Variation
 from dcv.shortcuts.parameters import (
-    Understood,
+    ParamSpec,
     anything,
     at_least,
     either,
@@ -30,8 +30,8 @@ def _cost(size: Size) -> Cost:
     return Cost(refit, setup, m * p * (3 * ELEMENT + 2 * rank * FLOP) + size.models * each)
 
 
-_COMMON: Understood = {"fit_intercept": flag, "copy_X": flag, "positive": one_of(False)}
-_RIDGE: Understood = {
+_COMMON: ParamSpec = {"fit_intercept": flag, "copy_X": flag, "positive": one_of(False)}
+_RIDGE: ParamSpec = {
     **_COMMON,
     "alpha": at_least(0),
     "solver": one_of("auto", "cholesky", "svd"),  # the others iterate, and stop short
@@ -47,5 +47,6 @@ FAMILY = Family(
     },
     LeastSquares,
     _cost,
+    absorbs=Variation.SCALES,
     varies="alpha",
 )

@@ -16,12 +16,13 @@ class Design:
 
     def __init__(self, features: Features, weights: Array | None, has_intercept: bool) -> None:
         self.features = features
-        self.is_centred = has_intercept or features.steps.centre
+        self.is_centred = has_intercept or features.centring is not None
         self.moments = features.weighted_moments(weights)
         self.weights = self.moments.weights
         self.root_weights = np.sqrt(self.weights)
-        if self.is_centred and not has_intercept:
-            _check_same_centre(self.weights, features.scaler_moments.weights)
+        centring = None if has_intercept else features.centring
+        if centring is not None and not np.array_equal(self.weights, centring):
+            raise NoShortcut("there is no intercept, and the scaler's weights are not the model's")
         is_used = ~features.is_constant if self.is_centred else np.any(features.X, axis=0)
         if not is_used.any():
             raise NoShortcut("every column is constant")
@@ -54,10 +55,10 @@ class Design:
     def offsets(self) -> Array:
         """For each column, the mean that a refit subtracts with rounding errors that stay."""
         features = self.features
-        if not self.is_centred or (features.steps.centre and self._has_intercept):
+        if not self.is_centred:
             return np.zeros(features.X.shape[1])
         scale = 1 if features.scaling is None else features.scaling.scale
-        return np.asarray(np.abs(self.moments.mean) / scale)
+        return np.asarray(np.abs(self.moments.mean - features.origin * self._has_intercept) / scale)
 
     @property
     def is_wide(self) -> bool:
@@ -112,8 +113,3 @@ def _decompose(gram: Array, lengths: Array) -> tuple[Array, Array]:
     order = np.argsort(-lengths, kind="stable")
     _, singular, right = linalg.svd(root[:, order], lapack_driver="gesvd")
     return np.pad(singular, (0, len(gram) - len(singular))), right.T[np.argsort(order)]
-
-
-def _check_same_centre(weights: Array, scaler_weights: Array) -> None:
-    if not np.array_equal(weights, scaler_weights):
-        raise NoShortcut("there is no intercept, and the scaler's weights are not the model's")

@@ -11,7 +11,7 @@ from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
 from dcv.shortcuts.downdate import Downdate, lengths, times
 from dcv.shortcuts.families.logistic.descent import minimise
 from dcv.shortcuts.families.logistic.objective import ROWS_AT_ONCE, Objective
-from dcv.shortcuts.family import Family
+from dcv.shortcuts.family import Family, Variation
 from dcv.shortcuts.moments import EPS
 from dcv.shortcuts.parameters import (
     NoShortcut,
@@ -110,7 +110,7 @@ class _Solver:
 def _design(problem: Problem) -> tuple[Array, Array]:
     """The rows, with a last column of ones for an intercept, and the penalty of each column."""
     features, estimator = problem.features, problem.estimator
-    if features.steps.centre and not estimator.fit_intercept:
+    if features.centring is not None and not estimator.fit_intercept:
         raise NoShortcut("the scaler centres the rows, and there is no intercept")
     X = features.moments.deviations(features.X) if estimator.fit_intercept else features.X
     X = X / (np.ones(1) if features.scaling is None else features.scaling.scale)
@@ -166,5 +166,7 @@ FAMILY = Family(
     },
     _Solver,
     _cost,
+    absorbs=Variation.SCALES,
+    level="solver",
     converged={"solver": "newton-cholesky", "tol": 1e-11, "max_iter": 1000},
 )

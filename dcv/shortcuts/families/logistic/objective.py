@@ -45,27 +45,27 @@ class Objective:
             return
         by_class = self.contrasts @ parameters
         for code, columns, weighted in self._pieces:
-            chances = times(by_class, columns)
-            chances -= chances.max(axis=-2, keepdims=True)
-            np.exp(chances, out=chances)
-            chances /= chances.sum(axis=-2, keepdims=True)
-            chances[..., code, :] -= 1
-            yield code, self.contrasts.T @ times(chances, weighted)
+            proba = times(by_class, columns)
+            proba -= proba.max(axis=-2, keepdims=True)
+            np.exp(proba, out=proba)
+            proba /= proba.sum(axis=-2, keepdims=True)
+            proba[..., code, :] -= 1
+            yield code, self.contrasts.T @ times(proba, weighted)
 
     def gradient_of(self, rows: IntArray, parameters: Array, weights: Array) -> Array:
         """For each split, the gradient over its (splits, rows) alone."""
-        chances = np.exp(self._log_chances(parameters, rows))
-        residuals = chances @ self.contrasts - self.contrasts[self.codes[rows]]
+        proba = np.exp(self._log_proba(parameters, rows))
+        residuals = proba @ self.contrasts - self.contrasts[self.codes[rows]]
         return np.asarray((weights[..., None] * residuals).mT @ self.X[rows])
 
     def curvature(self, parameters: Array, rows: IntArray | slice) -> Array:
         """Vectors whose outer products add up to these rows' share of the Hessian."""
-        chances = np.exp(self._log_chances(parameters, rows))
+        proba = np.exp(self._log_proba(parameters, rows))
         if self.n_classes == 2:
-            roots = np.sqrt(chances.prod(axis=-1))[..., None, None]
+            roots = np.sqrt(proba.prod(axis=-1))[..., None, None]
         else:
-            centred = self.contrasts - (chances @ self.contrasts)[..., None, :]
-            roots = np.sqrt(chances)[..., None] * centred
+            centred = self.contrasts - (proba @ self.contrasts)[..., None, :]
+            roots = np.sqrt(proba)[..., None] * centred
         weighted = self.X[rows] * np.sqrt(self.weights[rows])[..., None]
         vectors = roots[..., None] * weighted[..., None, None, :]
         return np.asarray(vectors.reshape(*weighted.shape[:-2], -1, parameters.size))
@@ -85,11 +85,11 @@ class Objective:
             parameters = parameters - step
         raise NoShortcut("the fit on all the rows does not converge")
 
-    def _log_chances(self, parameters: Array, rows: IntArray | slice) -> Array:
+    def _log_proba(self, parameters: Array, rows: IntArray | slice) -> Array:
         return np.asarray(log_softmax(self.X[rows] @ (self.contrasts @ parameters).mT, axis=-1))
 
     def _loss(self, parameters: Array) -> float:
-        of_truth = self._log_chances(parameters, slice(None))[np.arange(len(self.X)), self.codes]
+        of_truth = self._log_proba(parameters, slice(None))[np.arange(len(self.X)), self.codes]
         return float((self.penalty * parameters**2).sum() / 2 - self.weights @ of_truth)
 
     def _hessian(self, parameters: Array) -> Array:

@@ -8,9 +8,9 @@ from dcv.shortcuts.answers import SINGLE_TOLERANCE, TOLERANCE, Answer, number_ri
 from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
 from dcv.shortcuts.downdate import lengths
 from dcv.shortcuts.families.neighbors.search import POWERS, Nearest, Search
-from dcv.shortcuts.family import Family
+from dcv.shortcuts.family import Family, Variation
 from dcv.shortcuts.moments import EPS
-from dcv.shortcuts.parameters import Understood, anything, at_least, count, one_of, unset
+from dcv.shortcuts.parameters import ParamSpec, anything, at_least, count, one_of, unset
 from dcv.shortcuts.problem import Problem
 
 _ROUNDINGS = 4
@@ -44,16 +44,14 @@ class _Solver:
     def _errors(self, queries: IntArray, distances: Array, n_train: int) -> Array:
         """How far a refit's distances may be from these."""
         features = self._problem.features
-        points = features.X[queries].astype(np.float64)
-        if features.steps.centre:
-            points = features.scaler_moments.deviations(points)
+        points = features.X[queries] - features.origin
         if features.scaling is not None:
             points /= features.scaling.scale
         distances = np.where(np.isfinite(distances), distances, 0)
         size = np.linalg.norm(points, self._search.power, axis=1)[:, None] + distances
         # Scaling rounds every coordinate, but equal rows stay equal.
         # A difference of coordinates then errs by eps times their size, and not its own.
-        rounded = distances if features.steps.scaler is None else size * (distances > 0)
+        rounded = distances if features.scaling is None else size * (distances > 0)
         errors = _ROUNDINGS * features.eps * rounded
         if self._takes_distances_from_lengths(n_train):
             # In |a|² - 2 a'b + |b|² the terms add up to at most (|a| + |b|)². An error e in a
@@ -134,7 +132,7 @@ def _cost(size: Size) -> Cost:
     return Cost(2 * CALL + fit + m * query, 2 * CALL + 2 * fit, m * (1.5 * query + measure))
 
 
-_UNDERSTOOD: Understood = {
+_COVERED: ParamSpec = {
     "n_neighbors": count,
     "weights": one_of("uniform", "distance", None),
     "metric": one_of("minkowski", *POWERS),
@@ -145,8 +143,9 @@ _UNDERSTOOD: Understood = {
 
 FAMILY = Family(
     "one neighbour search",
-    {KNeighborsClassifier: _UNDERSTOOD, KNeighborsRegressor: _UNDERSTOOD},
+    {KNeighborsClassifier: _COVERED, KNeighborsRegressor: _COVERED},
     _Solver,
     _cost,
+    absorbs=Variation.SCALES,
     varies="n_neighbors",
 )

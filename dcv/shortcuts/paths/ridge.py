@@ -1,17 +1,17 @@
 """Ridge: the products of the data are formed once, and each penalty is one small solve."""
 
 from collections.abc import Iterator, Sequence
-from math import inf
-from numbers import Real
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
+from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.utils.class_weight import compute_sample_weight
 
 from dcv.core.arrays import Array, FloatArray
-from dcv.sharing.families.family import Family, Lead, Responses, has_plain_target
+from dcv.shortcuts.family import LargestFit, Path, PathSolver, Responses
+from dcv.shortcuts.parameters import at_least, free, one_of
 
 _EPS = np.finfo(np.float64).eps
 _WORST_CONDITION = 1e6
@@ -21,26 +21,17 @@ _SOLVES_PER_SPECTRUM = 10
 _SMALLEST_PENALTY = 1e-18  # below it, the cut-off of the "svd" solver could show
 
 
-class Penalties(Family):
-    parameter = "alpha"
-    free = "class_weight copy_X fit_intercept max_iter random_state tol"
-    limited: ClassVar = {"positive": (False,), "solver": ("auto", "cholesky", "svd")}
-
-    @staticmethod
-    def is_value(value: Any) -> bool:
-        is_number = isinstance(value, Real) and not isinstance(value, bool)
-        return is_number and _SMALLEST_PENALTY < float(value) < inf
-
+class Penalties(PathSolver):
     @staticmethod
     def covers(estimator: Any, X: Any, y: Any) -> bool:
         # Sparse rows go to an iterative solver.
-        return not sparse.issparse(X) and has_plain_target(estimator, y)
+        return not sparse.issparse(X) and PathSolver.covers(estimator, X, y)
 
-    def __init__(self, lead: Lead, values: Sequence[Any]) -> None:
-        super().__init__(lead, values)
-        model = lead.estimator
+    def __init__(self, largest: LargestFit, values: Sequence[Any]) -> None:
+        super().__init__(largest, values)
+        model = largest.estimator
         self._classes = getattr(model, "classes_", None)
-        X, Y, weights = np.asarray(lead.X, np.float64), self._targets(), self._weights()
+        X, Y, weights = np.asarray(largest.X, np.float64), self._targets(), self._weights()
         self._scale = np.abs(Y).max(axis=0)
         self._x_mean, self._y_mean = (
             np.average(part, axis=0, weights=weights) * model.fit_intercept for part in (X, Y)
@@ -67,17 +58,18 @@ class Penalties(Family):
             yield {"predict": values} if self._classes is None else _decide(values, self._classes)
 
     def _targets(self) -> FloatArray:
-        y, classes = np.asarray(self.lead.y), self._classes
+        y, classes = np.asarray(self.largest.y), self._classes
         if classes is None:
             return y.astype(np.float64).reshape(len(y), -1)
         return np.where(y[:, None] == (classes[1:] if len(classes) == 2 else classes), 1.0, -1.0)
 
     def _weights(self) -> FloatArray | None:
-        given = self.lead.sample_weight
+        given = self.largest.sample_weight
         weights = None if given is None else np.asarray(given, np.float64)
-        if by_class := getattr(self.lead.estimator, "class_weight", None):
+        if by_class := getattr(self.largest.estimator, "class_weight", None):
             return np.asarray(
-                compute_sample_weight(by_class, self.lead.y) * (1 if weights is None else weights)
+                compute_sample_weight(by_class, self.largest.y)
+                * (1 if weights is None else weights)
             )
         return weights
 
@@ -131,3 +123,12 @@ def _decide(values: FloatArray, classes: Array) -> Responses:
     if len(classes) < 2 or contenders.sum() != len(scores):
         return {}
     return {"predict": classes[scores.argmax(axis=1)], "decision_function": values}
+
+
+_COVERED = {
+    "alpha": at_least(_SMALLEST_PENALTY),
+    "positive": one_of(False),
+    "solver": one_of("auto", "cholesky", "svd"),
+    **free("class_weight copy_X fit_intercept max_iter random_state tol"),
+}
+PATH = Path("alpha", dict.fromkeys([Ridge, RidgeClassifier], _COVERED), Penalties)

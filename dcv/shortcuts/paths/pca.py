@@ -2,19 +2,16 @@
 
 import copy
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 from scipy import sparse
+from sklearn.decomposition import PCA
 
-from dcv.sharing.families.family import Family, Responses
+from dcv.shortcuts.family import Path, PathSolver, Responses
+from dcv.shortcuts.parameters import count, free, one_of
 
 
-class PrincipalComponents(Family):
-    parameter = "n_components"
-    free = "copy iterated_power n_oversamples power_iteration_normalizer random_state tol whiten"
-    limited: ClassVar = {"svd_solver": ("auto", "full", "covariance_eigh")}
-    transforms = True
-
+class PrincipalComponents(PathSolver):
     @staticmethod
     def covers(estimator: Any, X: Any, y: Any) -> bool:
         if sparse.issparse(X) or len(getattr(X, "shape", ())) != 2:
@@ -24,13 +21,13 @@ class PrincipalComponents(Family):
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
         # Each member repeats the arithmetic of its own fit: a later step, such as a tree, could
         # make much of a difference in the last bit.
-        [method], lead = methods, self.lead
-        is_cut = method == "fit_transform" and _solver(lead.estimator, X.shape) == "full"
-        for count in self.values:
+        [method], largest = methods, self.largest
+        is_cut = method == "fit_transform" and _solver(largest.estimator, X.shape) == "full"
+        for size in self.values:
             if is_cut:
-                yield {method: getattr(lead.output, "iloc", lead.output)[:, :count]}
+                yield {method: getattr(largest.output, "iloc", largest.output)[:, :size]}
             else:
-                yield {method: _truncated(lead.estimator, count).transform(X)}
+                yield {method: _truncated(largest.estimator, size).transform(X)}
 
 
 def _solver(pca: Any, shape: tuple[int, int]) -> str | None:
@@ -43,9 +40,17 @@ def _solver(pca: Any, shape: tuple[int, int]) -> str | None:
     return "full" if max(shape) <= 500 or pca.n_components >= 0.8 * min(shape) else None
 
 
-def _truncated(pca: Any, count: int) -> Any:
+def _truncated(pca: Any, size: int) -> Any:
     member = copy.copy(pca)
-    member.n_components = member.n_components_ = count
-    member.components_ = pca.components_[:count].copy(order="K")
-    member.explained_variance_ = pca.explained_variance_[:count]
+    member.n_components = member.n_components_ = size
+    member.components_ = pca.components_[:size].copy(order="K")
+    member.explained_variance_ = pca.explained_variance_[:size]
     return member
+
+
+_COVERED = {
+    "n_components": count,
+    "svd_solver": one_of("auto", "full", "covariance_eigh"),
+    **free("copy iterated_power n_oversamples power_iteration_normalizer random_state tol whiten"),
+}
+PATH = Path("n_components", {PCA: _COVERED}, PrincipalComponents, transforms=True)

@@ -20,7 +20,7 @@ from dcv.fitting.job import Job, Outputs, RoundPart
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import WorkerState, Workload
 from dcv.scoring.metric import parse_scoring
-from dcv.sharing.grouping import fitting_strategies
+from dcv.shortcuts.sharing.grouping import fitting_strategies
 
 RESPONSES = Outputs(responses=True)
 
@@ -30,6 +30,7 @@ class Run:
     outcomes: list
     warnings: set
     notes: set
+    messages: list
 
     def of(self, model):
         return [outcome for outcome in self.outcomes if outcome.model == model]
@@ -70,7 +71,7 @@ class Case:
         return self._run(self.methods(slots))
 
     def separate(self):
-        return self._run([(Refit(model), Note()) for model in range(len(self.workload.models))])
+        return self._run([(Refit(model), []) for model in range(len(self.workload.models))])
 
     def checked(self, slots=1):
         """The shared run, which has given all that separate fits give."""
@@ -95,7 +96,8 @@ class Case:
         return Run(
             [outcome for reply in replies for outcome in reply.outcomes],
             {caught.kind for reply in replies for caught in reply.warnings},
-            {note.text for _, note in methods},
+            {Note.of(reasons).text for _, reasons in methods},
+            [message for reply in replies for message in reply.messages],
         )
 
     def _values(self, run):

@@ -1,4 +1,4 @@
-"""A fold's rows as they leave the steps that have been fitted so far."""
+"""Holds a fold's rows as they leave the steps that have been fitted so far."""
 
 import copy
 import pickle
@@ -24,7 +24,7 @@ class Uncopyable(Exception):
 
 
 class Fit(NamedTuple):
-    """A fitted step, what it made of the training rows, and ``y`` as it left it."""
+    """Holds a fitted step, what it made of the training rows, and ``y`` as it left it."""
 
     estimator: Any
     output: Any
@@ -54,7 +54,7 @@ class Stage:
         return Fit(step, step.fit(X, y, **params).transform(X), y)
 
     def after(self, fit: Fit) -> "Stage":
-        """The next stage. Other rows are transformed once, when they are first asked for."""
+        """Return the next stage. It transforms other rows once, when they are first asked for."""
         step, kept = fit.estimator, {"fit": snapshot(fit.output)}
 
         def transformed(rows: Rows) -> Any:
@@ -71,7 +71,7 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class StagedFold(Fold):
-    """A fold as a final step sees it."""
+    """Presents a fold as a final step sees it."""
 
     source: Callable[[Rows], Any]
 
@@ -96,7 +96,7 @@ def first_stage(fold: Fold, model: Model, y: Callable[[], Any]) -> Stage:
 
 
 def snapshot(value: Any) -> Callable[[], Any]:
-    """A maker of deep copies that keep the memory layout, on which rounding depends."""
+    """Return a maker of deep copies that keep the memory layout, on which rounding depends."""
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return partial(np.copy, np.copy(value))
     with _copying():

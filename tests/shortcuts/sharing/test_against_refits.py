@@ -26,8 +26,9 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from dcv.core.splits import Splits
 from dcv.fitting.job import Outputs
-from dcv.sharing.families import FAMILIES
-from tests.sharing.harness import Case, classification, counting, regression
+from dcv.shortcuts.family import Path
+from dcv.shortcuts.registry import covered_types
+from tests.shortcuts.sharing.harness import Case, classification, counting, regression
 
 RIDGE = {"fit_intercept": [True, False], "solver": ["auto", "svd", "lsqr"]}
 NEIGHBORS = {
@@ -163,7 +164,7 @@ def _counting_fits(kind):
 
 
 def test_every_estimator_with_a_path_is_tried():
-    assert set(GRIDS) == set(SAVED) == set(FAMILIES)
+    assert set(GRIDS) == set(SAVED) == set(covered_types(Path))
 
 
 @pytest.mark.parametrize("kind", GRIDS, ids=lambda kind: kind.__name__)

@@ -1,4 +1,4 @@
-"""Keys that are equal only for estimators whose fits cannot differ.
+"""Makes keys that are equal only for estimators whose fits cannot differ.
 
 Equal things may get different keys, which costs a fit. The converse would be a wrong number, so
 nothing here goes by a name, a repr, or a user's ``__eq__``.
@@ -17,7 +17,7 @@ from dcv.fitting.cloning import is_from
 
 
 class Same:
-    """Equal only for the very same object, which it keeps alive so that its id is not reused."""
+    """Equals only a wrapper of the very same object, kept alive so that its id is not reused."""
 
     def __init__(self, value: object) -> None:
         self._value = value
@@ -30,7 +30,7 @@ class Same:
 
 
 def key_of(value: Any) -> Hashable:
-    """Give a clone of an estimator: all that it carries counts, ``set_output`` included."""
+    """Make a key. All that an estimator carries counts, ``set_output`` too, so pass a clone."""
     kind: Any = type(value)
     if kind in (str, bytes, int, bool, type(None)):
         return kind, value

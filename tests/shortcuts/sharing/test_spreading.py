@@ -7,8 +7,8 @@ from sklearn.linear_model import Lasso, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dcv.sharing import chains
-from tests.sharing.harness import Case, regression
+from dcv.shortcuts.sharing import keys
+from tests.shortcuts.sharing.harness import Case, regression
 
 X, y = regression()
 
@@ -38,7 +38,7 @@ def test_a_grid_that_one_fit_answers_is_never_cut():
 
 def test_models_are_compared_once_for_all_rounds(monkeypatch):
     cloned = []
-    monkeypatch.setattr(chains, "clone", lambda step, **how: cloned.append(step) or clone(step))
+    monkeypatch.setattr(keys, "clone", lambda step, **how: cloned.append(step) or clone(step))
     case = Case([make_pipeline(StandardScaler(), Lasso(alpha)) for alpha in (1, 2, 3)], X, y)
     assert case.methods() == case.methods()
     assert len(cloned) == 3

@@ -2,48 +2,41 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 from dcv.core.arrays import Array, BoolArray, FloatArray
 from dcv.core.rows import count_rows
-from dcv.sharing.families.family import Family, Responses, has_plain_target
+from dcv.shortcuts.family import Path, PathSolver, Responses
+from dcv.shortcuts.parameters import count, free, one_of, unset
 
 _TIE = 1e-9
 _SPARE = 8  # neighbours sought beyond the last, to see where its ties end
 
 
-class Neighbors(Family):
-    parameter = "n_neighbors"
-    free = "algorithm leaf_size n_jobs"
-    limited: ClassVar = {
-        "metric": ("minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "l1", "l2"),
-        "metric_params": (None,),
-        "p": (1, 2),
-        "weights": ("uniform", "distance"),
-    }
-
+class Neighbors(PathSolver):
     @staticmethod
     def covers(estimator: Any, X: Any, y: Any) -> bool:
         # From half the rows on, "auto" turns to another search, which rounds differently.
-        return estimator.n_neighbors < (count_rows(X) or 0) // 2 and has_plain_target(estimator, y)
+        is_few = estimator.n_neighbors < (count_rows(X) or 0) // 2
+        return is_few and PathSolver.covers(estimator, X, y)
 
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
-        model = self.lead.estimator
+        model = self.largest.estimator
         distances, found = model.kneighbors(X, min(self.values[-1] + _SPARE, model.n_samples_fit_))
-        classes, y = getattr(model, "classes_", None), np.asarray(self.lead.y)
+        classes, y = getattr(model, "classes_", None), np.asarray(self.largest.y)
         targets = (y if classes is None else np.searchsorted(classes, y))[found]
         is_unsure = _tie_matters(distances, targets)
         weights = _weights(distances) if model.weights == "distance" else None
         answers: Iterator[Responses]
         if classes is None:
-            answers = ({"predict": _mean(targets, weights, count)} for count in self.values)
+            answers = ({"predict": _mean(targets, weights, size)} for size in self.values)
         else:
             answers = self._votes(targets, weights, classes)
-        for count, responses in zip(self.values, answers, strict=True):
-            yield {} if is_unsure[count - 1] else responses
+        for size, responses in zip(self.values, answers, strict=True):
+            yield {} if is_unsure[size - 1] else responses
 
     def _votes(self, codes: Array, weights: Array | None, classes: Array) -> Iterator[Responses]:
         rows, wanted = np.arange(len(codes)), set(self.values)
@@ -78,11 +71,11 @@ def _weights(distances: FloatArray) -> Array:
     return np.where(np.isinf(weights[:, :1]), np.isinf(weights), weights)
 
 
-def _mean(targets: Array, weights: Array | None, count: int) -> Any:
+def _mean(targets: Array, weights: Array | None, size: int) -> Any:
     if weights is None:
-        return targets[:, :count].mean(axis=1)
-    weights = weights[:, :count, None] if targets.ndim == 3 else weights[:, :count]
-    return ((targets[:, :count] * weights).sum(axis=1) / weights.sum(axis=1)).astype(np.float64)
+        return targets[:, :size].mean(axis=1)
+    weights = weights[:, :size, None] if targets.ndim == 3 else weights[:, :size]
+    return ((targets[:, :size] * weights).sum(axis=1) / weights.sum(axis=1)).astype(np.float64)
 
 
 def _has_close_vote(shares: FloatArray) -> bool:
@@ -99,3 +92,16 @@ def _lowest_label_wins_ties() -> bool:
         KNeighborsClassifier(2, algorithm=algorithm, metric=metric).fit(X, y).predict(X).any()
         for algorithm, metric in searches
     )
+
+
+_COVERED = {
+    "n_neighbors": count,
+    "metric": one_of("minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "l1", "l2"),
+    "metric_params": unset,
+    "p": one_of(1, 2),
+    "weights": one_of("uniform", "distance"),
+    **free("algorithm leaf_size n_jobs"),
+}
+PATH = Path(
+    "n_neighbors", dict.fromkeys([KNeighborsClassifier, KNeighborsRegressor], _COVERED), Neighbors
+)

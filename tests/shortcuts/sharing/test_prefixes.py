@@ -30,7 +30,7 @@ from sklearn.tree import ExtraTreeRegressor
 
 from dcv.core.splits import Splits
 from dcv.fitting.job import Outputs
-from tests.sharing.harness import Case, classification, counting, regression
+from tests.shortcuts.sharing.harness import Case, classification, counting, regression
 
 X, y = regression()
 EVERY_RESPONSE = Outputs(responses=True, scores=True, train_scores=True, new=True)

@@ -12,18 +12,24 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
+from dcv.core.notes import Code
 from dcv.core.splits import Splits
 from dcv.fitting.job import Outputs
-from dcv.sharing.families import FAMILIES
-from tests.sharing.harness import Case, classification, counting, regression
+from dcv.shortcuts.family import Path
+from dcv.shortcuts.registry import covered_types, find
+from tests.shortcuts.sharing.harness import Case, classification, counting, regression
 
 X, y = regression()
 EVERY_RESPONSE = Outputs(responses=True, scores=True, train_scores=True, new=True)
 VALUES = [3, 1, 4, 2, 5]
 
 
+def parameter_of(kind):
+    return find(Path, PCA(1) if kind is PCA else kind()).parameter
+
+
 def grid(estimator, values=VALUES):
-    parameter = FAMILIES[type(estimator)].parameter
+    parameter = parameter_of(type(estimator))
     return [clone(estimator).set_params(**{parameter: value}) for value in values]
 
 
@@ -35,7 +41,7 @@ def fits_of(kind, case):
 
 
 @pytest.mark.parametrize("has_prefix", [False, True])
-@pytest.mark.parametrize("kind", [kind for kind in FAMILIES if kind is not PCA])
+@pytest.mark.parametrize("kind", [kind for kind in covered_types(Path) if kind is not PCA])
 def test_a_grid_takes_one_fit_per_split(kind, has_prefix):
     X, y = classification() if is_classifier(kind()) else regression()
     models = [make_pipeline(StandardScaler(), m) if has_prefix else m for m in grid(kind())]
@@ -43,7 +49,7 @@ def test_a_grid_takes_one_fit_per_split(kind, has_prefix):
     assert fits_of(kind, case) == 3 + 1
     run = case.shared()
     assert run.n_derived == 3 * 4
-    assert f"shared fit across {FAMILIES[kind].parameter}" in run.notes.pop()
+    assert f"shared fit across {parameter_of(kind)}" in run.notes.pop()
 
 
 @pytest.mark.parametrize("solver", ["auto", "full", "covariance_eigh"])
@@ -126,7 +132,7 @@ def test_tied_neighbours_get_a_member_fitted_only_if_their_labels_differ(labels,
 def test_scorers_find_the_response_that_they_prefer():
     scoring = ["roc_auc", "neg_log_loss", "f1"]
     X, y = classification(classes=2)
-    for kind in (kind for kind in FAMILIES if is_classifier(kind())):
+    for kind in (kind for kind in covered_types(Path) if is_classifier(kind())):
         outputs = Outputs(scores=True, train_scores=True)
         case = Case(grid(kind()), X, (y == "ant").astype(int), outputs, scoring=scoring)
         assert case.checked().n_derived == 3 * 4
@@ -166,8 +172,8 @@ def test_a_change_in_scikit_learn_is_noticed_and_the_grid_fitted_separately(
     monkeypatch.setattr(kind, "fit", change(kind.fit))
     case = Case(grid(kind()), X, y)
     shared, separate = case.shared(), case.separate()
-    [(_, message)] = shared.warnings
-    assert f"{kind.__name__} fit shared across" in message
+    [message] = shared.messages
+    assert message.reason.code is Code.FAILED_AUDIT
     for model in range(len(VALUES)):
         [ours], [theirs] = shared.of(model), separate.of(model)
         np.testing.assert_array_equal(ours.responses["predict"], theirs.responses["predict"])

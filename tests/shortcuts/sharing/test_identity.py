@@ -10,7 +10,7 @@ from sklearn.compose import make_column_selector
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from dcv.sharing.identity import key_of
+from dcv.shortcuts.identity import key_of
 
 
 class Alike:

@@ -1,1 +1,0 @@
-"""Work that several models have in common on a split, done once."""

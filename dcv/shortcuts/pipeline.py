@@ -1,0 +1,167 @@
+"""Takes a model apart into its steps, and finds the rules and the family that cover them."""
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import PolynomialFeatures
+
+from dcv.core.model import Model, Params, final_step
+from dcv.fitting.workload import Workload
+from dcv.shortcuts.family import Family, StepRule, Variation
+from dcv.shortcuts.identity import Same, key_of
+from dcv.shortcuts.parameters import NoShortcut
+from dcv.shortcuts.problem import Features, checked_weights
+from dcv.shortcuts.registry import find
+
+_PLAIN = {"transform_input": (None, ("X_val",)), "memory": (None,), "verbose": (False,)}
+
+
+class Step(NamedTuple):
+    """Holds an estimator, and its place among nested pipelines."""
+
+    estimator: Any
+    prefix: str = ""
+    """The names of its fit parameters begin with this."""
+    position: tuple[int, ...] = ()
+
+    def params(self, model: Model) -> Params:
+        """Return the step's fit parameters, under the names that it knows them by."""
+        per_row, fixed = (
+            {n.removeprefix(self.prefix): v for n, v in part.items() if n.startswith(self.prefix)}
+            for part in (model.params.per_row, model.params.fixed)
+        )
+        return Params(per_row, fixed)
+
+
+def steps_of(estimator: Any, *, ignore_memory: bool = False) -> list[Step]:
+    """List the steps of nested pipelines in a row, without those that are skipped.
+
+    A pipeline counts as one step if it does more than fit its steps in turn, or if scikit-learn
+    would refuse it, so that it fails in scikit-learn's words. Its ``memory`` changes no result,
+    but only a caller that hardly fits the steps should go round it.
+    """
+
+    def flattened(step: Step, is_final: bool) -> Iterator[Step]:
+        if not _is_plain(step.estimator, is_final, ignore_memory):
+            yield step
+            return
+        for at, (name, part) in enumerate(parts := step.estimator.steps):
+            if not _is_skipped(part):
+                inner = Step(part, f"{step.prefix}{name}__", (*step.position, at))
+                yield from flattened(inner, is_final and at == len(parts) - 1)
+
+    return list(flattened(Step(estimator), is_final=True))
+
+
+def with_steps(estimator: Any, fitted: Iterator[Any], is_final: bool = True) -> Any:
+    """Build the pipeline again, with ``fitted`` in place of what ``steps_of`` lists."""
+    if not _is_plain(estimator, is_final, ignore_memory=False):
+        return estimator if _is_skipped(estimator) else next(fitted)
+    last = estimator.steps[-1][0]
+    return Pipeline(
+        [(n, with_steps(s, fitted, is_final and n == last)) for n, s in estimator.steps]
+    )
+
+
+def check_fit_params(workload: Workload, model: Model, steps: list[Step]) -> None:
+    """Raise ``NoShortcut`` unless each fit parameter goes to the step that its name says."""
+    if model.params and steps[-1].prefix and workload.sklearn_config["enable_metadata_routing"]:
+        raise NoShortcut("fit parameters are routed")
+    for name in (*model.params.per_row, *model.params.fixed):
+        if not name.startswith(tuple(step.prefix for step in steps)):
+            raise NoShortcut(f"the fit parameter {name} is for no step")
+
+
+def sample_weights(model: Model, step: Step) -> Any:
+    """Return the step's sample weights or None. No other fit parameter is covered."""
+    params = step.params(model)
+    if others := [*params.per_row.keys() - {"sample_weight"}, *params.fixed]:
+        raise NoShortcut(f"the fit parameter {step.prefix}{min(others)} is not covered")
+    return params.per_row.get("sample_weight")
+
+
+@dataclass(frozen=True, eq=False)
+class ParsedPipeline:
+    """Holds a model whose transformers all have a rule, and whose estimator has a family."""
+
+    family: Family
+    steps: list[tuple[StepRule, Any, Any]]
+    estimator: Any
+    weights: Any
+    key: Hashable
+    """Models with equal keys can share a solver."""
+
+    @classmethod
+    def of(cls, workload: Workload, index: int) -> Self:
+        """Parse a model, or raise ``NoShortcut`` with the first obstacle."""
+        model = workload.models[index]
+        family = find(Family, final_step(model.estimator))
+        *before, final = steps = steps_of(model.estimator, ignore_memory=True)
+        if isinstance(final.estimator, Pipeline):
+            raise NoShortcut(f"this {type(final.estimator).__name__} is not a plain Pipeline")
+        if model.is_pairwise and before:
+            raise NoShortcut("steps come before a precomputed kernel")
+        check_fit_params(workload, model, steps)
+        weights = [sample_weights(model, step) for step in steps]
+        transformers = [step.estimator for step in before]
+        rules = [find(StepRule, transformer) for transformer in transformers]
+        for rule, step, following in zip(rules, before, steps[1:], strict=True):
+            if rule.makes > (family.absorbs if following is final else Variation.NONE):
+                names = (type(each.estimator).__name__ for each in (step, following))
+                raise NoShortcut("{} changes the input of {} in every split".format(*names))
+        settings = final.estimator.get_params(deep=False) | {family.varies: None}
+        key = key_of([type(final.estimator), transformers, settings, model.methods])
+        ruled = list(zip(rules, transformers, weights, strict=False))
+        return cls(family, ruled, final.estimator, weights[-1], (family, key, *map(Same, weights)))
+
+    @property
+    def setting(self) -> Any:
+        """This is the value of the parameter in which the models of one solver differ."""
+        return getattr(self.estimator, self.family.varies or "", 0)
+
+    def features(self, X: Any) -> Features:
+        """Pass all the rows through the steps."""
+        features = Features(X)
+        for rule, step, weights in self.steps:
+            features = rule.apply(step, features, weights)
+        return replace(features, weights=checked_weights(self.weights))
+
+    def columns_from(self, columns: int) -> int:
+        """Estimate how many columns the final estimator sees."""
+        for _, step, _ in self.steps:
+            if type(step) is PolynomialFeatures:
+                degree = int(np.max(step.degree))
+                products = sum(math.comb(columns, size) for size in range(degree + 1))
+                columns = products if step.interaction_only else math.comb(columns + degree, degree)
+        return min(columns, 2**31)
+
+
+def _is_plain(pipeline: Any, is_final: bool, ignore_memory: bool) -> bool:
+    if type(pipeline) is not Pipeline:
+        return False
+    steps, settings = pipeline.steps, vars(pipeline).keys() - {"steps", ignore_memory and "memory"}
+    if not (isinstance(steps, list | tuple) and steps and all(map(_is_named_step, steps))):
+        return False
+    transformers = [step for _, step in steps[: len(steps) - is_final] if not _is_skipped(step)]
+    return (
+        all(getattr(pipeline, name) in _PLAIN.get(name, ()) for name in settings)
+        and len({name for name, _ in steps}) == len(steps)
+        and (not is_final or hasattr(steps[-1][1], "fit"))
+        and all(hasattr(step, "fit") and hasattr(step, "transform") for step in transformers)
+    )
+
+
+def _is_named_step(pair: Any) -> bool:
+    match pair:
+        case (str(name), step) if not isinstance(step, type):
+            is_ambiguous = "__" in name or name.endswith("_")
+            return not is_ambiguous and name not in ("steps", *_PLAIN)
+    return False
+
+
+def _is_skipped(step: Any) -> bool:
+    return step is None or (isinstance(step, str) and step == "passthrough")

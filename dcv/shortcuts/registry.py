@@ -1,0 +1,66 @@
+"""Lists every family, path and step rule, and finds the one that covers an estimator."""
+
+from typing import Any, TypeVar
+
+from dcv.core.notes import Code
+from dcv.shortcuts.families import (
+    discriminant,
+    dummy,
+    kernel_ridge,
+    linear,
+    logistic,
+    naive_bayes,
+    neighbors,
+)
+from dcv.shortcuts.family import Family, Path, StepRule
+from dcv.shortcuts.parameters import NoShortcut, check_parameters
+from dcv.shortcuts.paths import boosting, forests, pca, pls, ridge
+from dcv.shortcuts.paths import neighbors as neighbor_counts
+from dcv.shortcuts.steps import rowwise, scalers
+
+Entry = TypeVar("Entry", Family, Path, StepRule)
+
+# Of several entries of one kind for one type, the first that covers the parameters is taken.
+_ENTRIES: list[Family | Path | StepRule] = [
+    discriminant.FAMILY,
+    dummy.FAMILY,
+    kernel_ridge.FAMILY,
+    linear.FAMILY,
+    logistic.FAMILY,
+    naive_bayes.FAMILY,
+    neighbors.FAMILY,
+    boosting.PATH,
+    forests.PATH,
+    neighbor_counts.PATH,
+    pca.PATH,
+    pls.PATH,
+    ridge.PATH,
+    *rowwise.RULES,
+    *scalers.RULES,
+]
+
+
+def find(kind: type[Entry], estimator: Any) -> Entry:
+    """Return the entry of this kind that covers the estimator, or raise ``NoShortcut``.
+
+    Types must match exactly, since a subclass may do anything.
+    """
+    name = type(estimator).__name__
+    refusal = NoShortcut(name, Code.NO_FAMILY)
+    if kind is StepRule:
+        refusal = NoShortcut(f"the step {name} is not covered")
+    for entry in _ENTRIES:
+        if isinstance(entry, kind) and type(estimator) in entry.estimators:
+            try:
+                check_parameters(estimator, entry.estimators[type(estimator)])
+            except NoShortcut as uncovered:
+                refusal = uncovered
+            else:
+                return entry
+    raise refusal
+
+
+def covered_types(kind: type[Entry]) -> list[type]:
+    """List the estimator types that have an entry of this kind."""
+    entries = (entry for entry in _ENTRIES if isinstance(entry, kind))
+    return list(dict.fromkeys(covered for entry in entries for covered in entry.estimators))

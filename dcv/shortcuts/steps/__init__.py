@@ -1,0 +1,1 @@
+"""Holds the step rules, which say what a transformer does on each split."""
