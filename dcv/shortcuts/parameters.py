@@ -52,10 +52,6 @@ def either(*checks: Check) -> Check:
     return lambda value: any(check(value) for check in checks)
 
 
-def instance_of(kind: type) -> Check:
-    return lambda value: isinstance(value, kind)
-
-
 flag = one_of(True, False)
 unset = one_of(None)
 

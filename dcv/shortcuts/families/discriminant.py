@@ -14,7 +14,7 @@ from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
 from dcv.shortcuts.downdate import Downdate, lengths, times
 from dcv.shortcuts.family import Family, Variation
 from dcv.shortcuts.moments import EPS, chunks
-from dcv.shortcuts.parameters import NoShortcut, anything, at_least, one_of, unset
+from dcv.shortcuts.parameters import NoShortcut, at_least, free, one_of, unset
 from dcv.shortcuts.problem import Features, Problem
 
 _ROUNDINGS = 4
@@ -169,7 +169,7 @@ FAMILY = Family(
             "solver": one_of("svd"),
             "tol": at_least(0),
             **dict.fromkeys(["shrinkage", "covariance_estimator"], unset),
-            **dict.fromkeys(["priors", "n_components", "store_covariance"], anything),
+            **free("priors n_components store_covariance"),
         }
     },
     _Solver,

@@ -8,7 +8,7 @@ from dcv.shortcuts.answers import TOLERANCE, Answer, number_risk, winners
 from dcv.shortcuts.costs import CALL, ELEMENT, Cost, Size, per_block
 from dcv.shortcuts.family import Family, Variation
 from dcv.shortcuts.moments import EPS, Moments
-from dcv.shortcuts.parameters import NoShortcut, anything, one_of
+from dcv.shortcuts.parameters import NoShortcut, free, one_of
 from dcv.shortcuts.problem import Problem
 
 
@@ -110,11 +110,11 @@ FAMILY = Family(
     {
         DummyClassifier: {
             "strategy": one_of("prior", "most_frequent", "constant"),
-            **dict.fromkeys(["constant", "random_state"], anything),
+            **free("constant random_state"),
         },
         DummyRegressor: {
             "strategy": one_of("mean", "median", "quantile", "constant"),
-            **dict.fromkeys(["constant", "quantile"], anything),
+            **free("constant quantile"),
         },
     },
     _solver,

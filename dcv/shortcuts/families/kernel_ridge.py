@@ -12,7 +12,7 @@ from dcv.shortcuts.downdate import lengths
 from dcv.shortcuts.dual import DualFits, DualRidge
 from dcv.shortcuts.family import Family
 from dcv.shortcuts.moments import EPS
-from dcv.shortcuts.parameters import NoShortcut, anything, at_least, one_of
+from dcv.shortcuts.parameters import NoShortcut, at_least, free, one_of
 from dcv.shortcuts.problem import Features, Problem
 
 _ROUNDINGS = 4
@@ -89,7 +89,7 @@ FAMILY = Family(
         KernelRidge: {
             "alpha": at_least(0),
             "kernel": one_of(*PAIRWISE_KERNEL_FUNCTIONS, "precomputed"),
-            **dict.fromkeys(["gamma", "degree", "coef0", "kernel_params"], anything),
+            **free("gamma degree coef0 kernel_params"),
         }
     },
     _Solver,

@@ -5,16 +5,7 @@ from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size
 from dcv.shortcuts.families.linear.solver import LeastSquares
 from dcv.shortcuts.family import Family, Variation
-from dcv.shortcuts.parameters import (
-    ParamSpec,
-    anything,
-    at_least,
-    either,
-    flag,
-    instance_of,
-    one_of,
-    unset,
-)
+from dcv.shortcuts.parameters import ParamSpec, at_least, flag, free, one_of
 
 
 def _cost(size: Size) -> Cost:
@@ -35,15 +26,15 @@ _RIDGE: ParamSpec = {
     **_COMMON,
     "alpha": at_least(0),
     "solver": one_of("auto", "cholesky", "svd"),  # the others iterate, and stop short
-    **dict.fromkeys(["max_iter", "tol", "random_state"], anything),
+    **free("max_iter tol random_state"),
 }
 
 FAMILY = Family(
     "downdated least squares",
     {
-        LinearRegression: {**_COMMON, "tol": at_least(0), "n_jobs": anything},
+        LinearRegression: {**_COMMON, "tol": at_least(0), **free("n_jobs")},
         Ridge: _RIDGE,
-        RidgeClassifier: {**_RIDGE, "class_weight": either(unset, instance_of(dict))},
+        RidgeClassifier: {**_RIDGE, "class_weight": lambda given: isinstance(given, dict | None)},
     },
     LeastSquares,
     _cost,

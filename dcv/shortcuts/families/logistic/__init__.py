@@ -15,11 +15,11 @@ from dcv.shortcuts.family import Family, Variation
 from dcv.shortcuts.moments import EPS
 from dcv.shortcuts.parameters import (
     NoShortcut,
-    anything,
     at_least,
     count,
     either,
     flag,
+    free,
     one_of,
     positive,
 )
@@ -160,8 +160,7 @@ FAMILY = Family(
             "solver": one_of("auto", "lbfgs", "newton-cg", "newton-cholesky", "sag", "saga"),
             "max_iter": count,
             "tol": at_least(0),
-            **dict.fromkeys(["class_weight", "intercept_scaling", "random_state"], anything),
-            **dict.fromkeys(["verbose", "warm_start", "n_jobs"], anything),
+            **free("class_weight intercept_scaling random_state verbose warm_start n_jobs"),
         }
     },
     _Solver,

@@ -10,7 +10,7 @@ from dcv.shortcuts.downdate import lengths
 from dcv.shortcuts.families.neighbors.search import POWERS, Nearest, Search
 from dcv.shortcuts.family import Family, Variation
 from dcv.shortcuts.moments import EPS
-from dcv.shortcuts.parameters import ParamSpec, anything, at_least, count, one_of, unset
+from dcv.shortcuts.parameters import ParamSpec, at_least, count, free, one_of, unset
 from dcv.shortcuts.problem import Problem
 
 _ROUNDINGS = 4
@@ -138,7 +138,7 @@ _COVERED: ParamSpec = {
     "metric": one_of("minkowski", *POWERS),
     "p": at_least(1),
     "metric_params": unset,
-    **dict.fromkeys(["algorithm", "leaf_size", "n_jobs"], anything),
+    **free("algorithm leaf_size n_jobs"),
 }
 
 FAMILY = Family(
