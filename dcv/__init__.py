@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dcv.compat.validation import cross_validate as cross_validate
     from dcv.core.errors import ClusterError as ClusterError
     from dcv.core.model import whole as whole
+    from dcv.core.time_splits import TimeSplit as TimeSplit
     from dcv.evaluation.candidates import grid as grid
     from dcv.evaluation.evaluate import evaluate as evaluate
     from dcv.evaluation.loading import load as load
@@ -49,6 +50,7 @@ _HOMES = {
     "Result": "results.result",
     "StackingClassifier": "stacking.estimators",
     "StackingRegressor": "stacking.estimators",
+    "TimeSplit": "core.time_splits",
     "assess_stack": "stacking.assessing",
     "blend": "stacking.from_result",
     "combine": "results.combining",

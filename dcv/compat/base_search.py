@@ -30,6 +30,8 @@ from dcv.compat.scorers import Scorers
 from dcv.compat.search_results import search_results
 from dcv.core.limits import check_search
 from dcv.core.options import RunOptionsMixin
+from dcv.core.splitting import split_arguments
+from dcv.core.time_splits import TimeSplit
 from dcv.engine.run import Round, Run
 from dcv.fitting.inner_splits import wants_groups
 
@@ -131,14 +133,18 @@ class BaseSearch(
 
         ``params`` go to the estimator's ``fit``, but ``groups`` to the splitter, and
         ``sample_weight`` to the scorers too. With metadata routing each gets what it requests.
+        ``time`` is as for ``evaluate``, unless the estimator's own ``fit`` takes it.
         """
         check_arguments(type(self).__name__, self.get_params(deep=False))
         scorers = self._scorers()
         if scorers.are_several:
             self._check_refit_names_one([metric.name for metric in scorers.metrics])
         check_search(self)
-        candidates = self._candidates(y)
-        setup = self._setup(X, y, scorers, Metadata.of_search(self, scorers, params), candidates)
+        metadata = Metadata.of_search(self, scorers, params)
+        # A store keeps random candidates by the target, but that of a backtest grows.
+        is_backtest = metadata.time is not None or isinstance(self.cv, TimeSplit)
+        candidates = self._candidates(None if is_backtest else y)
+        setup = self._setup(X, y, scorers, metadata, candidates)
         with reporting_fit(self, X, y, params) as root:
             setup, task = reporting_fits(self, root, setup)
             with setup.open_run() as run:
@@ -226,7 +232,7 @@ class BaseSearch(
 
     def _refit(self, run: Run, setup: CVSetup) -> None:
         """Refit the best here, with every core, unless a cluster was named for the work."""
-        round = Round.refit([setup.workload.models[self.best_index_]], setup.splits.n_samples)
+        round = Round.refit([setup.workload.models[self.best_index_]], setup.workload.data)
         run.complete(round := replace(round, runs_on_driver=True))
         (record,) = round.records
         self.best_estimator_ = setup.handed_back(record.fitted[0], self.best_index_)
@@ -238,6 +244,7 @@ def _check_number_of_splits(setup: CVSetup, metadata: Metadata) -> None:
         return
     data = setup.workload.data
     params = {"groups": data.groups} if metadata.split is None else metadata.split
+    params = split_arguments(setup.splitter, data, params)
     if (expected := setup.splitter.get_n_splits(data.X, data.y, **params)) != len(setup.splits):
         raise ValueError(
             "cv.split and cv.get_n_splits return inconsistent results. "

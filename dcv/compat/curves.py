@@ -39,6 +39,7 @@ def learning_curve(
     error_score: ErrorScore = np.nan,
     return_times: bool = False,
     params: dict[str, Any] | None = None,
+    time: Any = None,
     client: Any = None,
     store: StorePath | None = None,
     timeout: float | None = None,
@@ -47,8 +48,8 @@ def learning_curve(
 ) -> tuple[Array, ...]:
     """Training and test scores for growing parts of each training set.
 
-    The arguments are those of ``sklearn.model_selection.learning_curve``, and the run
-    options of ``evaluate``: ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+    The arguments are those of ``sklearn.model_selection.learning_curve``, and these of
+    ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
 
     Returns
     -------
@@ -76,14 +77,16 @@ def learning_curve(
     if exploit_incremental_learning:
         return _incrementally(arguments)
     scorers = Scorers.single("learning_curve", estimator, scoring)
-    metadata = Metadata.of_function("learning_curve", estimator, cv, scorers, groups, params)
+    metadata = Metadata.of_function("learning_curve", estimator, cv, scorers, groups, params, time)
     setup = CVSetup.of(
         estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose, error_score)
     )
     sizes = _row_counts(np.asarray(train_sizes), int(setup.splits.train_sizes[0]))
     if verbose:
         print(f"[learning_curve] Training set sizes: {sizes}")
-    splits = setup.splits
+    splits, data = setup.splits, setup.workload.data
+    if data.time is not None:  # a shorter training set is then the earliest part of the whole
+        splits = Splits.of(((data.for_fit(train), test) for train, test in splits), data.n_samples)
     if shuffle:
         splits = _shuffled(splits, resumable(random_state, y, options))
     parts = [splits.shortened(size) for size in sizes.tolist()]
@@ -109,6 +112,7 @@ def validation_curve(
     verbose: int = 0,
     error_score: ErrorScore = np.nan,
     params: dict[str, Any] | None = None,
+    time: Any = None,
     client: Any = None,
     store: StorePath | None = None,
     timeout: float | None = None,
@@ -117,8 +121,8 @@ def validation_curve(
 ) -> tuple[FloatArray, FloatArray]:
     """Training and test scores for each value of one parameter.
 
-    The arguments are those of ``sklearn.model_selection.validation_curve``, and the run
-    options of ``evaluate``: ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+    The arguments are those of ``sklearn.model_selection.validation_curve``, and these of
+    ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
 
     Returns
     -------
@@ -136,7 +140,9 @@ def validation_curve(
     check_arguments("validation_curve", locals())
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     scorers = Scorers.single("validation_curve", estimator, scoring)
-    metadata = Metadata.of_function("validation_curve", estimator, cv, scorers, groups, params)
+    metadata = Metadata.of_function(
+        "validation_curve", estimator, cv, scorers, groups, params, time
+    )
     Limit.CANDIDATES.check(len(param_range))
     candidates = [{param_name: value} for value in param_range]
     setup = CVSetup.of(
@@ -182,7 +188,9 @@ def _shuffled(splits: Splits, random_state: Any) -> Splits:
 
 def _incrementally(arguments: dict[str, Any]) -> tuple[Array, ...]:
     """Each size continues the fit of the one before, which the engine has no job for."""
-    given = [name for name in ("client", "store", "timeout") if arguments.pop(name) is not None]
+    given = [
+        name for name in ("time", "client", "store", "timeout") if arguments.pop(name) is not None
+    ]
     if given:
         raise ValueError(
             f"With exploit_incremental_learning scikit-learn runs the fits, so {given[0]}= cannot "

@@ -16,6 +16,7 @@ from dcv.core.model import RESPONSE_METHODS, Model, shared_task
 from dcv.core.options import RunOptions
 from dcv.core.outcome import Outcome
 from dcv.core.splits import Splits
+from dcv.core.time_splits import with_time
 from dcv.engine.preparing import Setup, make_model, prepare
 from dcv.engine.run import OnError, Round, Run
 from dcv.fitting.cloning import SeededCloner
@@ -86,6 +87,7 @@ class CVSetup(Setup):
         """Set up one model for each of the ``candidates``, which are values of parameters."""
         estimators = [configured(estimator, settings) for settings in candidates]
         data = Dataset.of(X, y, shared_task(estimators), metadata.groups)
+        data = with_time(data, metadata.time, cv, or_groups=True)
         metrics = scorers.metrics_on(data, metadata.score, estimator) if scorers else ()
         models = [
             _model(candidate, settings, data, metadata, metrics)

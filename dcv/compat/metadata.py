@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from sklearn import get_config
@@ -14,6 +14,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from dcv.compat.scorers import Scorers
 from dcv.core.errors import warn
 from dcv.core.splitting import is_loo
+from dcv.fitting.inner_splits import add_time, without_time
 from dcv.scoring.metric import Metric
 
 
@@ -26,6 +27,7 @@ def router_of(owner: Any, estimator: Any, cv: Any, scorers: Scorers | None) -> A
     router.add(estimator=estimator, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
     splitter = LeaveOneGroupOut() if is_loo(cv) else cv  # it asks for the groups, if there are any
     router.add(splitter=splitter, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+    add_time(router)
     if scorers is not None:
         mapping = MethodMapping().add(caller="fit", callee="score")
         mapping.add(caller="score", callee="score")
@@ -42,22 +44,37 @@ class Metadata:
     """For the splitter, when routing is on."""
     score: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """By metric."""
+    time: Any = None
 
     @classmethod
     def of_function(
-        cls, caller: str, estimator: Any, cv: Any, scorers: Scorers | None, groups: Any, params: Any
+        cls,
+        caller: str,
+        estimator: Any,
+        cv: Any,
+        scorers: Scorers | None,
+        groups: Any,
+        params: Any,
+        time: Any,
     ) -> Self:
         if not is_routing():
-            return cls(params or {}, groups)
+            return cls(params or {}, groups, time=time)
         if groups is not None:
             raise ValueError(
                 "`groups` can only be passed if metadata routing is off. While it is on, pass "
                 "params={'groups': groups}."
             )
-        return cls._routed(router_of(caller, estimator, cv, scorers), scorers, params or {})
+        params, own_time = without_time(params or {}, cv, estimator)
+        routed = cls._routed(router_of(caller, estimator, cv, scorers), scorers, params)
+        return replace(routed, time=own_time if time is None else time)
 
     @classmethod
     def of_search(cls, search: Any, scorers: Scorers, params: Mapping[str, Any]) -> Self:
+        params, time = without_time(params, search.cv, search.estimator)
+        return replace(cls._of_search(search, scorers, params), time=time)
+
+    @classmethod
+    def _of_search(cls, search: Any, scorers: Scorers, params: Mapping[str, Any]) -> Self:
         """Without routing a search, unlike the functions, weights its scores as its fits."""
         if is_routing():
             return cls._routed(search, scorers, params)

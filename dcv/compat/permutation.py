@@ -121,6 +121,7 @@ def permutation_test_score(
     scoring: Any = None,
     params: dict[str, Any] | None = None,
     permute: Literal["auto", "rows", "within_groups", "groups"] = "auto",
+    time: Any = None,
     client: Any = None,
     store: StorePath | None = None,
     timeout: float | None = None,
@@ -129,8 +130,8 @@ def permutation_test_score(
 ) -> tuple[float, FloatArray, float]:
     """How often a permuted target gives a cross-validated score as good as the true one's.
 
-    The arguments are those of ``sklearn.model_selection.permutation_test_score``, and the run
-    options of ``evaluate``: ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+    The arguments are those of ``sklearn.model_selection.permutation_test_score``, and these of
+    ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
 
     Parameters
     ----------
@@ -164,7 +165,7 @@ def permutation_test_score(
     caller = "permutation_test_score"
     generator = check_random_state(resumable(random_state, y, options))
     scorers = Scorers.single(caller, estimator, scoring, poolable=True)
-    metadata = Metadata.of_function(caller, estimator, cv, scorers, groups, params)
+    metadata = Metadata.of_function(caller, estimator, cv, scorers, groups, params, time)
     setup = CVSetup.of(estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose))
     if permute == "auto":
         permute = "rows" if groups is None else "within_groups"

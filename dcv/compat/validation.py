@@ -35,6 +35,7 @@ def cross_validate(
     return_estimator: bool = False,
     return_indices: bool = False,
     error_score: ErrorScore = np.nan,
+    time: Any = None,
     client: Any = None,
     store: StorePath | None = None,
     timeout: float | None = None,
@@ -43,8 +44,8 @@ def cross_validate(
 ) -> dict[str, Any]:
     """One or several scores on each split, with the times that they took.
 
-    The arguments are those of ``sklearn.model_selection.cross_validate``, and the run
-    options of ``evaluate``: ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+    The arguments are those of ``sklearn.model_selection.cross_validate``, and these of
+    ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
 
     Returns
     -------
@@ -63,7 +64,7 @@ def cross_validate(
     check_arguments("cross_validate", locals())
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     scorers = Scorers.of(estimator, scoring)
-    metadata = Metadata.of_function("cross_validate", estimator, cv, scorers, groups, params)
+    metadata = Metadata.of_function("cross_validate", estimator, cv, scorers, groups, params, time)
     setup = CVSetup.of(
         estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose, error_score)
     )
@@ -98,6 +99,7 @@ def cross_val_score(
     params: dict[str, Any] | None = None,
     pre_dispatch: int | str = "2*n_jobs",
     error_score: ErrorScore = np.nan,
+    time: Any = None,
     client: Any = None,
     store: StorePath | None = None,
     timeout: float | None = None,
@@ -106,8 +108,8 @@ def cross_val_score(
 ) -> FloatArray:
     """The score on each split.
 
-    The arguments are those of ``sklearn.model_selection.cross_val_score``, and the run
-    options of ``evaluate``: ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+    The arguments are those of ``sklearn.model_selection.cross_val_score``, and these of
+    ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
 
     Returns
     -------
@@ -123,7 +125,7 @@ def cross_val_score(
     check_arguments("cross_val_score", locals())
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     scorers = Scorers.single("cross_val_score", estimator, scoring)
-    metadata = Metadata.of_function("cross_val_score", estimator, cv, scorers, groups, params)
+    metadata = Metadata.of_function("cross_val_score", estimator, cv, scorers, groups, params, time)
     setup = CVSetup.of(
         estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose, error_score)
     )
@@ -154,6 +156,7 @@ def cross_val_predict(
     params: dict[str, Any] | None = None,
     pre_dispatch: int | str = "2*n_jobs",
     method: str = "predict",
+    time: Any = None,
     client: Any = None,
     store: StorePath | None = None,
     timeout: float | None = None,
@@ -162,8 +165,8 @@ def cross_val_predict(
 ) -> Any:
     """Each sample's prediction by the model that was not trained on it.
 
-    The arguments are those of ``sklearn.model_selection.cross_val_predict``, and the run
-    options of ``evaluate``: ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+    The arguments are those of ``sklearn.model_selection.cross_val_predict``, and these of
+    ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
 
     Returns
     -------
@@ -180,7 +183,7 @@ def cross_val_predict(
     """
     check_arguments("cross_val_predict", locals())
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
-    metadata = Metadata.of_function("cross_val_predict", estimator, cv, None, groups, params)
+    metadata = Metadata.of_function("cross_val_predict", estimator, cv, None, groups, params, time)
     setup = _asking_for(
         method, CVSetup.of(estimator, X, y, cv, None, metadata, CallOptions(options, verbose))
     )

@@ -10,6 +10,9 @@ sets lie end to end in a ``Ragged`` (``arrays``), and a training set is stored o
 derived, so leave-one-out takes linear memory. ``limits`` refuses a job that is too large before it
 is built.
 
+Given each row's time, the dataset also has a ``Timeline`` (``timeline``). The splitters in
+``time_splits`` go by it, and so does the order in which a fit gets its rows.
+
 What comes back is an ``Outcome`` (``outcome``): one model's arrays for some splits. A fit that
 fails is a ``Failure`` inside it and not an exception, so it costs no other fit. ``notes`` says how
 a model's outcomes were obtained, and ``errors`` words errors and warnings.

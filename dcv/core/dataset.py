@@ -10,6 +10,7 @@ import pandas as pd
 from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import warn
 from dcv.core.rows import count_rows, dense, index_of, own_copy, sliceable, take_rows
+from dcv.core.timeline import Timeline
 
 Task = Literal["classification", "regression", "other"]
 
@@ -66,13 +67,14 @@ _ROWS_GLIMPSED = 8
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Holds features, target and groups, matched by position, and unlabelled rows to predict."""
+    """Holds features, target, groups and time, matched by position, and new rows to predict."""
 
     X: Any
     target: Target
     n_samples: int
     groups: Any = None
     X_new: Any = None
+    time: Timeline | None = None
 
     @classmethod
     def of(cls, X: Any, y: Any, task: Task, groups: Any = None, X_new: Any = None) -> Self:
@@ -80,7 +82,7 @@ class Dataset:
         n_samples = _required_rows("X", X)
         for name, part in (("y", y), ("groups", groups)):
             if part is not None:
-                _check_matches(name, part, X, n_samples)
+                check_matches(name, part, X, n_samples)
         if X_new is not None:
             _check_same_columns(X_new, X)
         return cls(X, Target(y, task), n_samples, groups, X_new)
@@ -89,6 +91,10 @@ class Dataset:
         """Copy y and the groups, which the caller may change later. X may be too large to copy."""
         target = Target(own_copy(self.y), self.target.task)
         return replace(self, target=target, groups=own_copy(self.groups))
+
+    def for_fit(self, rows: IntArray) -> IntArray:
+        """Return training rows in the order in which a fit gets them: by time, if there is one."""
+        return rows if self.time is None else self.time.in_order(rows)
 
     def glimpse(self) -> Any:
         """Copy a few rows of X, by which to notice later that it has been changed in place."""
@@ -117,7 +123,8 @@ def _required_rows(name: str, data: Any) -> int:
     return rows
 
 
-def _check_matches(name: str, part: Any, X: Any, n_samples: int) -> None:
+def check_matches(name: str, part: Any, X: Any, n_samples: int) -> None:
+    """Raise if ``part`` has other rows than X in number, and warn if it labels them otherwise."""
     rows = _required_rows(name, part)
     if rows != n_samples:
         raise ValueError(

@@ -68,5 +68,28 @@ def dense(data: Any) -> Array:
     return np.asarray(data.toarray() if sparse.issparse(data) else data)
 
 
+def row_hashes(data: Any) -> Array:
+    """Return a number for each row that depends only on its content, as far as that can be read."""
+    if sparse.issparse(data):
+        return np.asarray(data @ np.random.default_rng(0).random(data.shape[1]))
+    n_rows = count_rows(data) or 0
+    if isinstance(data, Mapping):
+        columns = [row_hashes(part) for part in data.values()]
+    elif isinstance(data, pd.DataFrame):
+        columns = [column for _, column in data.items()]
+    elif isinstance(data, list | tuple):  # an array of texts would pad each to the longest
+        columns = [pd.Series(data, dtype=object)]
+    elif (values := dense(data)).dtype.names:
+        columns = [row_hashes(values[name]) for name in values.dtype.names]
+    else:
+        columns = list(values.reshape(n_rows, -1).T) if values.ndim else []
+    hashes = np.zeros(n_rows, np.uint64)
+    for column in map(pd.Series, columns):
+        readable = column.map(repr) if column.dtype == object else column
+        own = pd.util.hash_pandas_object(readable, index=False).to_numpy()
+        hashes = hashes * np.uint64(1_000_003) ^ own
+    return hashes
+
+
 def index_of(data: Any) -> pd.Index | None:
     return data.index if isinstance(data, pd.DataFrame | pd.Series) else None

@@ -75,11 +75,6 @@ class Splits:
         tests = Ragged(np.argsort(codes, kind="stable"), offsets_of(np.bincount(codes)))
         return cls.leaving_out(tests, len(codes))
 
-    @classmethod
-    def refit(cls, n_samples: int) -> Self:
-        """Return one split that trains on every row and tests none."""
-        return cls.leaving_out(Ragged.empty(1), n_samples)
-
     def __len__(self) -> int:
         return len(self.numbers)
 
@@ -145,6 +140,19 @@ class Splits:
     def is_time_ordered(self) -> bool:
         """Tell whether every split trains only on rows that come before its test rows."""
         return all(len(test) and train.max() < test.min() for train, test in self)
+
+    @cached_property
+    def looks_like_a_backtest(self) -> bool:
+        """Tell whether the splits walk forward, in whatever order the rows lie.
+
+        They do if some train on what earlier splits tested, and none on what later ones test.
+        """
+        if self.trains_on_the_rest or self.test_counts.max() > 1:
+            return False
+        tested_by = np.full(self.n_samples, -1)
+        tested_by[self.tests.values] = np.repeat(np.arange(len(self)), self.tests.sizes)
+        latest = np.array([tested_by[train].max() for train, _ in self])
+        return bool(latest.max() >= 0 and np.all(latest < np.arange(len(self))))
 
     @cached_property
     def fingerprint(self) -> str:

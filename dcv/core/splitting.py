@@ -26,6 +26,7 @@ from dcv.core.errors import counted, warn
 from dcv.core.limits import Limit
 from dcv.core.rows import dense
 from dcv.core.splits import Splits
+from dcv.core.time_splits import TimeSplitter, forward
 
 
 class ShuffledFolds(BaseCrossValidator):
@@ -47,6 +48,7 @@ def choose_splitter(cv: Any, data: Dataset, *, group_aware: bool) -> Any:
 
     ``"loo"`` leaves out one group at a time if the data has groups. With ``group_aware``, a number
     keeps each group in one fold too; without it, a number means what it means to scikit-learn.
+    If the data has times, a number means forward splits in either case.
     """
     by_group = group_aware and data.groups is not None
     if isinstance(cv, str):
@@ -60,6 +62,8 @@ def choose_splitter(cv: Any, data: Dataset, *, group_aware: bool) -> Any:
         raise TypeError(f"cv is a class; pass an instance, such as {cv.__name__}().")
     if isinstance(cv, Iterable) and not hasattr(cv, "split"):
         return cv  # check_cv would hold every training set in a list
+    if data.time is not None and (cv is None or isinstance(cv, Integral)):
+        return forward(cv)
     if by_group and (cv is None or isinstance(cv, Integral)):
         kind = StratifiedGroupKFold if _can_stratify(data) else GroupKFold
         return kind(5 if cv is None else cv)
@@ -102,10 +106,20 @@ def is_loo(cv: Any) -> bool:
     return isinstance(cv, str) and cv.lower() == "loo"
 
 
+def split_arguments(
+    splitter: Any, data: Dataset, params: Mapping[str, Any] | None
+) -> Mapping[str, Any]:
+    """Return what the splitter is given beside X and y: the time, ``params``, or the groups."""
+    if isinstance(splitter, TimeSplitter):
+        return {"time": data.time}
+    if params is None:
+        return {} if data.groups is None else {"groups": data.groups}
+    return params
+
+
 def make_splits(splitter: Any, data: Dataset, params: Mapping[str, Any] | None = None) -> Splits:
     """Run the splitter once. ``params`` go to its ``split``, in place of the data's groups."""
-    if params is None:
-        params = {} if data.groups is None else {"groups": data.groups}
+    params = split_arguments(splitter, data, params)
     if type(splitter).__module__.startswith("sklearn.") and needs_groups(splitter):
         _check_one_label_each(params.get("groups"))
     codes = _left_out_codes(splitter, data.n_samples, params.get("groups"))

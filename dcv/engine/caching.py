@@ -81,10 +81,11 @@ class RunCache:
             yield round, models
             return
         finder = OutcomeFinder(self._reader, round, round.target(self.workload.data))
-        variant = variant_of(round)
+        variant = variant_of(round, self.workload.data.y)
         alike: dict[bytes, tuple[BoolArray, list[int]]] = {}
         for model in models:
-            query = CacheQuery(self.workload.models[model], self._keys.of(model), round.outputs)
+            keys, rows = self._keys.of(model), self._keys.rows(model, round.splits)
+            query = CacheQuery(self.workload.models[model], keys, round.outputs, rows)
             destination = Destination(query.keys.in_round(variant), round.splits, query)
             missing = np.ones(len(round.splits), bool)
             yield from self._restore(finder, model, destination, missing, warnings)

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.model_selection import TimeSeriesSplit
 
-from dcv.core.arrays import Array
 from dcv.core.dataset import Dataset
 from dcv.core.errors import warn
 from dcv.core.model import Model
-from dcv.core.rows import count_rows, dense
+from dcv.core.rows import count_rows, dense, row_hashes
+from dcv.core.splits import Splits
+from dcv.fitting.cloning import walk
+from dcv.fitting.early_stopping import EarlyStopping
 from dcv.fitting.inner_splits import InnerSplits
 
 # The arguments of fit that hold validation features, each with the one that holds their labels.
@@ -19,8 +22,52 @@ _VALIDATION_PAIRS = {"eval_X": "eval_y", "X_val": "y_val", "X_valid": "y_valid"}
 _VALIDATION_SETS = "eval_set", "validation_data"
 
 
-def warn_of_split_groups(models: Sequence[Model], data: Dataset) -> None:
-    """Warn once if a model splits its training rows again, and cuts through groups to do so."""
+def warn_of_leaks(models: Sequence[Model], data: Dataset, splits: Splits) -> None:
+    """Give each of the warnings at most once, however many models it holds for."""
+    if data.time is not None:
+        _warn_of_the_future(models, data, splits)
+    else:
+        _warn_of_row_order(models, splits)
+        _warn_of_split_groups(models, data)
+    _warn_of_validation_rows(models, data)
+
+
+def _warn_of_the_future(models: Sequence[Model], data: Dataset, splits: Splits) -> None:
+    assert data.time is not None
+    if (number := data.time.first_leak(splits)) is not None:
+        warn(
+            f"Split {number} trains on the future: on rows that are no earlier in time= than some "
+            "that it tests. Its scores will not hold for a forecast. Pass a number or a "
+            "dcv.TimeSplit as cv."
+        )
+    inner = [InnerSplits.of(model, data) for model in models]
+    if names := dict.fromkeys(type(part).__name__ for each in inner for part in each.timeless):
+        warn(
+            f"time= does not reach the splits inside {' and '.join(names)}, whose validation rows "
+            "can then be as early as its training rows. The outer scores stay honest. Give it a "
+            "number as cv if it takes forward splits, and wrap it only in pipelines and in dcv's "
+            "searches and stacks."
+        )
+
+
+def _warn_of_row_order(models: Sequence[Model], splits: Splits) -> None:
+    parts = [part for _, part in walk([model.estimator for model in models])]
+    assuming = [part for part in parts if _takes_order_for_time(part, splits)]
+    if assuming and not splits.is_time_ordered:
+        warn(
+            f"{type(assuming[0]).__name__} can tell time only by the order of the rows, and the "
+            "splits do not look ordered. Pass each row's time as time=."
+        )
+
+
+def _takes_order_for_time(part: Any, splits: Splits) -> bool:
+    if not isinstance(part, EarlyStopping):
+        return isinstance(part, TimeSeriesSplit)
+    return part.hold_out == "time" or (part.hold_out == "auto" and splits.looks_like_a_backtest)
+
+
+def _warn_of_split_groups(models: Sequence[Model], data: Dataset) -> None:
+    """Warn if a model splits its training rows again, and cuts through groups to do so."""
     if data.groups is None or len(pd.unique(dense(data.groups).ravel())) == data.n_samples:
         return
     inner = [InnerSplits.of(model, data) for model in models]
@@ -38,8 +85,8 @@ def warn_of_split_groups(models: Sequence[Model], data: Dataset) -> None:
         )
 
 
-def warn_of_validation_rows(models: Sequence[Model], data: Dataset) -> None:
-    """Warn once if a fit is given validation data that consists of rows of X."""
+def _warn_of_validation_rows(models: Sequence[Model], data: Dataset) -> None:
+    """Warn if a fit is given validation data that consists of rows of X."""
     seen = set()
     for model in models:
         for name, X, y in _validation_data({**model.params.per_row, **model.params.fixed}):
@@ -79,14 +126,8 @@ def _comes_from(data: Dataset, X: Any, y: Any) -> bool:
         return True
     if not hasattr(X, "__getitem__") or not count_rows(X):
         return False
-    ours, theirs = _row_hashes(data.X), _row_hashes(X)
+    # As arrays, since one may be a frame and the other not.
+    ours, theirs = (row_hashes(a if sparse.issparse(a) else dense(a)) for a in (data.X, X))
     # A new row matches by chance about as often as one of the data's rows matches another.
     by_chance = pd.Series(ours).duplicated(keep=False).mean()
     return bool(np.isin(theirs, ours).mean() > (1 + by_chance) / 2)
-
-
-def _row_hashes(X: Any) -> Array:
-    if sparse.issparse(X):
-        return np.asarray(X @ np.random.default_rng(0).random(X.shape[1]))
-    table = pd.DataFrame(dense(X).reshape(count_rows(X) or 0, -1))
-    return np.asarray(pd.util.hash_pandas_object(table, index=False))

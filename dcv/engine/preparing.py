@@ -14,8 +14,10 @@ from dcv.core.model import Model, Params, task_of
 from dcv.core.options import RunOptions
 from dcv.core.splits import Splits
 from dcv.core.splitting import choose_splitter, is_unseeded, make_splits, seeded
+from dcv.core.time_splits import forward
+from dcv.core.timeline import follows
 from dcv.engine.caching import store_of
-from dcv.engine.leaks import warn_of_split_groups, warn_of_validation_rows
+from dcv.engine.leaks import warn_of_leaks
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.cloning import SeededCloner, walk
 from dcv.fitting.inner_splits import InnerSplits
@@ -35,9 +37,9 @@ class Setup:
 def make_model(
     name: str, estimator: Any, params: Mapping[str, Any], methods: Iterable[str], data: Dataset
 ) -> Model:
-    """Return a model whose fits get ``params``, and the groups if it splits by them."""
-    inner = InnerSplits(estimator, data.groups is not None, params)
-    fit_params = Params.of({**inner.params(data.groups), **params}, data.n_samples)
+    """Return a model whose fits get ``params``, and the groups and time if it splits by them."""
+    inner = InnerSplits(estimator, data.groups, data.time, params)
+    fit_params = Params.of({**inner.params(), **params}, data.n_samples)
     return Model(name, estimator, fit_params, tuple(dict.fromkeys(methods)))
 
 
@@ -63,6 +65,8 @@ def prepare(
     Limit.CANDIDATES.check(len(models))
     for _, part in walk([model.estimator for model in models]):
         check_search(part)
+    if inside_fit.get() and data.time is not None:
+        cv = forward(cv)  # as for any other TimeSeriesSplit inside a model
     if drop_in_for is None:
         splitter = choose_splitter(cv, data, group_aware=True)
     else:
@@ -72,10 +76,11 @@ def prepare(
     splits = randomness.splits(splitter, split_params)
     Limit.FITS.check(len(models) * len(splits))
     if not inside_fit.get():  # or else the outer call has warned
-        warn_of_split_groups(models, data)
-        warn_of_validation_rows(models, data)
-    seed = randomness.seed([*(model.estimator for model in models), *also_seeded])
-    return Setup(Workload(data, list(models), seed, metrics, extract), splitter, splits)
+        warn_of_leaks(models, data, splits)
+    is_backtest = follows(data.time, splits)
+    seed = randomness.seed([*(model.estimator for model in models), *also_seeded], is_backtest)
+    workload = Workload(data, list(models), seed, metrics, extract, is_backtest=is_backtest)
+    return Setup(workload, splitter, splits)
 
 
 class _Randomness:
@@ -98,11 +103,12 @@ class _Randomness:
             return self._draws.splits(splitter, self._data, params, draw)
         return draw()
 
-    def seed(self, estimators: Iterable[Any]) -> int:
+    def seed(self, estimators: Iterable[Any], is_backtest: bool) -> int:
         """Return the seed that unseeded estimators derive theirs from."""
         is_needed = any(SeededCloner(estimator).unseeded for estimator in estimators)
         if is_needed and self._draws is not None:
-            return self._draws.seed(self._draw)
+            # A backtest's target grows, and its old fits are of use only with the old seed.
+            return (self._draws.for_any_target() if is_backtest else self._draws).seed(self._draw)
         return self._draw() if is_needed or self._random_state is not None else 0
 
     def _draw(self) -> int:

@@ -8,7 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
+import numpy as np
+
 from dcv.core.arrays import IntArray
+from dcv.core.dataset import Dataset
 from dcv.core.model import Model
 from dcv.core.options import RunOptions
 from dcv.core.outcome import Outcome
@@ -42,9 +45,13 @@ class Round:
     """Whether the fits run in the caller's process, unless the caller has named a cluster."""
 
     @classmethod
-    def refit(cls, models: Sequence[Model], n_samples: int) -> Self:
-        """Return the round that fits these models on all the rows, and brings them back."""
-        return cls(models, Splits.refit(n_samples), Outputs(fitted=True))
+    def refit(cls, models: Sequence[Model], data: Dataset) -> Self:
+        """Return the round that fits these models on all the rows, and brings them back.
+
+        After a ``TimeSplit`` with a window, those are the rows of the last window.
+        """
+        rows = np.arange(data.n_samples) if data.time is None else data.time.final_rows()
+        return cls(models, Splits.of([(rows, rows[:0])], data.n_samples), Outputs(fitted=True))
 
     @property
     def n_fits(self) -> int:

@@ -13,6 +13,7 @@ from dcv.core.dataset import Dataset
 from dcv.core.errors import ClusterError, check_choice
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.rows import dense, index_of
+from dcv.core.time_splits import with_time
 from dcv.engine.notices import warn_failures
 from dcv.engine.preparing import Setup, make_model, prepare
 from dcv.engine.run import OnError, Round, Run
@@ -35,6 +36,7 @@ def evaluate(
     *,
     cv: Any = 5,
     groups: Any = None,
+    time: Any = None,
     scoring: Any = None,
     score_weights: Any = None,
     params: Mapping[str, Any] | None = None,
@@ -67,6 +69,9 @@ def evaluate(
         With a number of folds or "loo", each group stays in one fold. Estimators that split
         by group inside, such as a search with ``GroupKFold``, get the groups
         of their training rows.
+    time : array of numbers, dates or periods, optional
+        Each row's time. A number of folds then means forward splits, rows of equal time stay
+        together, and the order of the rows no longer matters. See ``TimeSplit``.
     scoring : str, scorer, list or dict, optional
         As in scikit-learn; by default accuracy or r2. The first is the main metric.
     score_weights : array, optional
@@ -127,7 +132,7 @@ def evaluate(
     estimators = named_estimators(models)
     arguments.check_response_methods(response_methods, estimators.values())
     data = Dataset.of(X, y, arguments.common_task(estimators), groups, X_new)
-    data = data.detached()
+    data = with_time(data.detached(), time, cv)
     arguments.check_target(data.target)
     arguments.check_groups(data.groups)
     arguments.warn_of_unlabelled(data.target, estimators.values())
@@ -144,7 +149,7 @@ def evaluate(
     setup = prepare(
         data, candidates, cv, options, metrics=metrics, extract=extract, random_state=random_state
     )
-    follow_time_order([model.estimator for model in candidates], setup.splits)
+    follow_time_order([model.estimator for model in candidates], data, setup.splits)
     settings = {str(name): name.settings for name in estimators if isinstance(name, GridName)}
     contents = replace(_empty_contents(setup, options, weights), settings=settings)
     contents = contents if pilot is None else _as_pilot(contents, pilot)
@@ -181,6 +186,7 @@ def _empty_contents(
         {},
         workload.metrics,
         groups=None if data.groups is None else dense(data.groups),
+        time=data.time,
         score_weights=weights,
         index=data.index,
         new_index=index_of(data.X_new),

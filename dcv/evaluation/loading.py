@@ -8,6 +8,7 @@ from dcv.core.dataset import Target
 from dcv.core.errors import counted, warn
 from dcv.core.notes import Note
 from dcv.core.options import StorePath
+from dcv.core.timeline import Timeline
 from dcv.evaluation.candidates import numbered
 from dcv.evaluation.evaluate import filled
 from dcv.results.contents import ResultContents, weighted
@@ -71,12 +72,14 @@ def _records(stored: StoredRun) -> dict[str, Record]:
 
 def _empty_contents(stored: StoredRun) -> ResultContents:
     samples, weights = stored.samples, stored.samples["score_weights"]
+    time = samples.get("time")  # 0.1.0 saved none
     return ResultContents(
         Target(samples["y"], samples["task"]),
         stored.splits,
         {},
         tuple(weighted(_metric(metric), weights) for metric in stored.setup["metrics"]),
         groups=samples["groups"],
+        time=None if time is None else Timeline(time, periods=samples["periods"]),
         score_weights=weights,
         index=samples["index"],
         new_index=samples["new_index"],

@@ -16,10 +16,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from dcv.core.arrays import Array, IntArray
+from dcv.core.dataset import Dataset
 from dcv.core.errors import check_choice
-from dcv.core.model import Params, final_step
-from dcv.core.rows import dense, sliceable, take_rows
+from dcv.core.model import Params, final_step, task_of
+from dcv.core.rows import dense
 from dcv.core.splits import Splits
+from dcv.core.time_splits import with_time
+from dcv.core.timeline import Timeline
 from dcv.fitting.boosters import Booster, Rows, Score, booster_for
 from dcv.fitting.cloning import walk
 from dcv.fitting.inner_splits import InnerSplits
@@ -48,8 +51,9 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
     patience : int, default=20
         How many rounds without improvement end the fit. It replaces the booster's own setting.
     hold_out : {"auto", "random", "groups", "time"}, default="auto"
-        "random" is stratified for classifiers, and "time" holds out the last rows. "auto" follows
-        the splits of ``evaluate``; elsewhere it goes by groups if ``fit`` is given any.
+        "random" is stratified for classifiers, and "time" holds out the latest rows. "auto" goes
+        by time if ``fit`` is given one or the splits of ``evaluate`` are in the order of the rows,
+        and otherwise by groups if there are any.
     random_state : int, optional
         It seeds the choice of validation rows.
     scoring : str or scorer, optional
@@ -76,7 +80,7 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
     True
     """
 
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True, "time": True}
     # Pickles from 0.1.0 lack these.
     scoring: Any = None
     refit: bool = False
@@ -101,7 +105,14 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         self.refit = refit
 
     def fit(
-        self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None, **params: Any
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        time: Any = None,
+        sample_weight: Any = None,
+        **params: Any,
     ) -> Self:
         """Hold out validation rows, and fit on the others until the booster stops improving.
 
@@ -110,6 +121,8 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         X, y : anything the estimator takes
         groups : array of shape (n_samples,), optional
             Each row's group. Groups are held out whole.
+        time : array of shape (n_samples,), optional
+            Each row's time. Without it, ``hold_out="time"`` goes by the order of the rows.
         sample_weight : array of shape (n_samples,), optional
             It weights the booster's training and validation rows.
         **params
@@ -125,13 +138,16 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         labels = labels.ravel() if labels.size == len(labels) else labels
         if sample_weight is not None:
             params["sample_weight"] = np.asarray(sample_weight)
-        model = _BoosterPipeline(self.estimator, sliceable(X), labels, groups, params)
-        train, valid = self._divide(labels, groups, model.queries)
+        data = with_time(Dataset.of(X, labels, task_of(self), groups), time, None)
+        model = _BoosterPipeline(self.estimator, data, params)
+        train, valid = map(data.for_fit, self._divide(data, model.queries))
         self.estimator_, booster, training, validation = model.fit_steps(train, valid)
         self.best_iteration_ = self._fit_stopping(booster, training, validation)
         if self.refit:
             settings = booster.settings_for(self.best_iteration_)
-            self.estimator_, booster, training, _ = model.fit_steps(np.arange(len(labels)))
+            self.estimator_, booster, training, _ = model.fit_steps(
+                data.for_fit(np.arange(len(labels)))
+            )
             booster.model.set_params(**settings)
             booster.fit(*self._encode(booster, training))
         return self
@@ -183,13 +199,12 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         if own := [key for key in params if key.endswith(("eval_set", "eval_X", "X_val"))]:
             raise ValueError(f"EarlyStopping chooses the validation rows; leave out {own[0]}.")
 
-    def _divide(self, labels: Array, groups: Any, queries: Any) -> tuple[IntArray, IntArray]:
+    def _divide(self, data: Dataset, queries: Any) -> tuple[IntArray, IntArray]:
         """Return the training and the validation rows. A ranker's queries stay whole."""
+        labels, groups = data.y, data.groups
         rows, size = np.arange(len(labels)), math.ceil(len(labels) * self.validation_fraction)
-        if self.hold_out == "time":
-            start = len(rows) - size
-            start = start if queries is None else int(np.argmax(queries == queries[start]))
-            return rows[:start], rows[start:]
+        if self.hold_out == "time" or (self.hold_out == "auto" and data.time is not None):
+            return _latest_apart(data.time or Timeline.of_positions(len(rows)), size, queries)
         units = groups if groups is not None and self._splits_by_group else queries
         if units is not None or self.hold_out == "groups":
             kind = GroupShuffleSplit
@@ -236,15 +251,13 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
 class _BoosterPipeline:
     """Fits the steps before a booster, if any, and divides the fit arguments between them."""
 
-    def __init__(
-        self, estimator: Any, X: Any, y: Array, groups: Any, params: dict[str, Any]
-    ) -> None:
-        self._estimator, self._groups = estimator, sliceable(groups)
+    def __init__(self, estimator: Any, data: Dataset, params: dict[str, Any]) -> None:
+        self._estimator, X, y = estimator, data.X, data.y
         own = _pop_own_arguments(estimator, params)
         if own.get("group") is not None:
             own["group"] = np.repeat(np.arange(len(own["group"])), own["group"])
-        self._inner = InnerSplits(estimator, groups is not None, params)
-        self._params = Params.of(self._inner.params(groups) | params, len(y))
+        self._inner = InnerSplits(estimator, data.groups, data.time, params)
+        self._params = Params.of(self._inner.params() | params, len(y))
         self._own = Params.of(own, len(y))
         self._rows = Rows(X, y, self._own.per_row)
         self.queries = next((dense(own[n]) for n in _QUERIES if own.get(n) is not None), None)
@@ -253,7 +266,7 @@ class _BoosterPipeline:
         self, train: IntArray, valid: IntArray | None = None
     ) -> tuple[Any, Booster, Rows, Any]:
         """Fit all but the booster in a new copy. Return it, its booster, and their rows."""
-        estimator = self._inner.bind(clone(self._estimator), take_rows(self._groups, train))
+        estimator = self._inner.bind(clone(self._estimator), train)
         training = self._rows.take(train)
         validation = None if valid is None else self._rows.take(valid)
         last, params = estimator, self._params.for_rows(train)
@@ -289,6 +302,20 @@ class _End(BaseEstimator):
         return X
 
 
+def _latest_apart(time: Timeline, size: int, queries: Any) -> tuple[IntArray, IntArray]:
+    """Hold out the latest ``size`` rows, and those that share a time or a query with them."""
+    first = int(np.partition(time.ranks, -size)[-size])
+    if queries is not None:
+        first = int(time.ranks[np.isin(queries, queries[time.ranks >= first])].min())
+    train = time.rows_between(0, time.training_stop(first))
+    if not len(train):
+        raise ValueError(
+            "No rows are left to train on before EarlyStopping's validation rows and the gap. "
+            "Lower validation_fraction, or train on more time."
+        )
+    return train, time.rows_between(first, len(time.moments))
+
+
 def _is_plain_pipeline(estimator: Any) -> bool:
     """Tell whether this is exactly a Pipeline. A subclass may do more than fit its steps."""
     kind = type(estimator)
@@ -310,11 +337,11 @@ def _pop_prefixed(params: dict[str, Any], prefix: str) -> dict[str, Any]:
     return {name.removeprefix(prefix): params.pop(name) for name in names}
 
 
-def follow_time_order(estimators: Iterable[Any], splits: Splits) -> None:
-    """Have the wrappers in these estimators hold out their last rows, if the splits do."""
+def follow_time_order(estimators: Iterable[Any], data: Dataset, splits: Splits) -> None:
+    """Have the wrappers in these estimators hold out their latest rows, if the splits do."""
     for _, part in walk(list(estimators)):
-        if isinstance(part, EarlyStopping) and part.hold_out == "auto" and splits.is_time_ordered:
-            part.hold_out = "time"
+        if isinstance(part, EarlyStopping) and part.hold_out == "auto":
+            part.hold_out = "time" if data.time is not None or splits.is_time_ordered else "auto"
 
 
 def _encode_class_weights(booster: Any, classes: Array) -> None:

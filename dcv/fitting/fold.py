@@ -26,15 +26,13 @@ class Fold:
         splits = job.splits
         number = int(splits.numbers[position])
         target = target_of(state, job)
-        return cls(number, splits.train(position), splits.test(position), state.data, target)
+        train = state.data.for_fit(splits.train(position))
+        return cls(number, train, splits.test(position), state.data, target)
 
     def fresh(self, state: WorkerState, model: int) -> Any:
         """Return an unfitted copy of a model, with the seeds and inner splits of this fold."""
         estimator = state.cloner(model).fresh(state.workload.seed, self.number)
-        inner = state.inner_splits(model)
-        if inner.bound:
-            inner.bind(estimator, take_rows(self.data.groups, self.train))
-        return estimator
+        return state.inner_splits(model).bind(estimator, self.train)
 
     def X(self, model: Model, rows: IntArray) -> Any:
         if model.is_pairwise:

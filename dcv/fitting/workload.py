@@ -44,6 +44,8 @@ class Workload:
     warning_filters: tuple[WarningFilter, ...] = field(default_factory=current_filters)
     on_arrival: OnArrival = tuple
     """It is called before a process's first fit. Its warnings go back with each job run there."""
+    is_backtest: bool = False
+    """If True, every split trains only on its past, and a store keys its fits by their own rows."""
 
     def metrics_for(self, model: int) -> list[Metric]:
         return [metric.for_estimator(self.models[model].estimator) for metric in self.metrics]

@@ -61,11 +61,11 @@ def splits(view: ResultView) -> list[PageBlock]:
 
 
 def _sizes(contents: ResultContents) -> str:
-    splits = contents.splits
+    splits, order = contents.splits, "the data" if contents.time is None else "time"
     text = (
         f"{'Each' if len(splits) > 1 else 'The one'} split trains on {_span(splits.train_sizes)} "
         f"samples and tests {_span(splits.tests.sizes)}"
-        f"{', which all come later in the data' * follows_time(splits)}."
+        f"{f', which all come later in {order}' * follows_time(contents)}."
     )
     if contents.groups is not None and independent_units(contents)[0] == "group":
         n_groups = len(pd.unique(contents.groups.ravel()))

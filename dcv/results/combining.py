@@ -65,6 +65,7 @@ def combine(*results: Result, **named: Result) -> Result:
         metrics=metrics,
         settings={new: s.settings[old] for new, (s, old) in sources.items() if old in s.settings},
         groups=next((s.groups for s in studies if s.groups is not None), None),
+        time=next((s.time for s in studies if s.time is not None), None),
         index=next((s.index for s in studies if s.index is not None), None),
         new_index=next((s.new_index for s in studies if s.new_index is not None), None),
         inputs=None,

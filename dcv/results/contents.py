@@ -14,6 +14,7 @@ from dcv.core.model import Params
 from dcv.core.options import RunOptions
 from dcv.core.rows import index_of
 from dcv.core.splits import Splits
+from dcv.core.timeline import Timeline
 from dcv.fitting.workload import Workload
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric, check_suits, parse_scoring
@@ -57,6 +58,7 @@ class ResultContents:
     """If ``splits`` are a sample: of how many."""
     seed: int = 0
     """The run's, which also seeds a meta-model."""
+    time: Timeline | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"inputs" if name == "source" else name: v for name, v in state.items()})
@@ -69,6 +71,13 @@ class ResultContents:
             return next(iter(self.records))
         check_choice("model", model, self.records)
         return model
+
+    @property
+    def split_labels(self) -> pd.Index:
+        """Label each split by its period under a ``TimeSplit``, or else by its number."""
+        if self.time is None or self.time.periods is None:
+            return pd.Index(self.splits.numbers, name="split")
+        return self.time.periods[self.splits.numbers]
 
     def predictions(self, name: str) -> Predictions:
         return self.records[name].predictions(self.target)

@@ -19,6 +19,8 @@ from dcv.core.options import RunOptions
 from dcv.core.outcome import Failure, Tally
 from dcv.core.splits import Splits
 from dcv.core.splitting import ShuffledFolds
+from dcv.core.time_splits import ForwardSplit
+from dcv.core.timeline import Timeline
 from dcv.fitting.warning_log import WarningFilter
 from dcv.fitting.workload import Workload
 from dcv.results.contents import ResultContents, RunInputs
@@ -36,7 +38,9 @@ _KINDS: dict[str, type] = {
     "tally": Tally,
     "target": Target,
     "dataset": Dataset,
+    "timeline": Timeline,
     "splits": Splits,
+    "forward split": ForwardSplit,
     "ragged": Ragged,
     "shuffled folds": ShuffledFolds,
     "metric": Metric,

@@ -107,7 +107,10 @@ class Result:
         return tables.predictions_table(self._contents)
 
     def scores(self, scoring: Any = None) -> pd.DataFrame:
-        """Score each split: a row per (model, split) and a column per metric."""
+        """Score each split: a row per (model, split) and a column per metric.
+
+        Under a ``TimeSplit`` the second level is "period", and holds each period's beginning.
+        """
         return tables.scores_table(self._contents, self._contents.metrics_for(scoring))
 
     def pooled(self, scoring: Any = None, *, per_output: bool = False) -> pd.DataFrame:

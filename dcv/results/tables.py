@@ -26,7 +26,7 @@ from dcv.scoring.outputs import output_names
 
 def scores_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd.DataFrame:
     names = list(contents.records)
-    index = pd.MultiIndex.from_product([names, contents.splits.numbers], names=["model", "split"])
+    index = pd.MultiIndex.from_product([model_index(contents), contents.split_labels])
     columns = {
         metric.name: np.concatenate([split_scores(contents, name, metric) for name in names])
         for metric in metrics

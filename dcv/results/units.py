@@ -10,6 +10,7 @@ import pandas as pd
 from dcv.core.arrays import Array, IntArray, Ragged, offsets_of
 from dcv.core.dataset import Target
 from dcv.core.splits import Splits
+from dcv.core.timeline import Timeline
 from dcv.results.contents import ResultContents, label_codes, weighted
 from dcv.results.inference import layout
 from dcv.results.oof import are_labels, vote
@@ -19,7 +20,8 @@ from dcv.scoring.metric import Metric
 
 def per_unit(contents: ResultContents, units: Any) -> ResultContents:
     """Average the predictions within each unit."""
-    codes, index = label_codes(contents, units, sort=not layout.follows_time(contents.splits))
+    rows_tell_time = contents.time is None and layout.follows_time(contents)
+    codes, index = label_codes(contents, units, sort=not rows_tell_time)
     if not layout.tests_whole(contents.splits, codes):
         raise ValueError(
             "A split tests only some rows of a unit, so its predictions cannot be averaged into "
@@ -34,6 +36,7 @@ def per_unit(contents: ResultContents, units: Any) -> ResultContents:
         records={name: _averaged(contents, name, splits, owners) for name in contents.records},
         metrics=tuple(weighted(metric, weights) for metric in _metrics(contents)),
         groups=_groups_of_units(contents.groups, codes),
+        time=contents.time and _time_of_units(contents.time, codes),
         score_weights=weights,
         index=index,
         inputs=None,
@@ -88,6 +91,12 @@ def _groups_of_units(groups: Array | None, codes: IntArray) -> Array | None:
         return None
     first, numbered = _first_rows(codes), pd.factorize(groups.ravel())[0].reshape(groups.shape)
     return groups[first] if np.array_equal(numbered[first][codes], numbered) else None
+
+
+def _time_of_units(time: Timeline, codes: IntArray) -> Timeline:
+    """Give each unit the time of its earliest row."""
+    rows = time.in_order(np.arange(len(codes)))
+    return Timeline(time.values[rows[_first_rows(codes[rows])]], periods=time.periods)
 
 
 def _averaged(contents: ResultContents, name: str, splits: Splits, owners: IntArray) -> Record:

@@ -144,7 +144,7 @@ class _Assessment:
                 test = outer.take(splits.tests.places(np.array([position])))
                 try:
                     _check_answered(train, test, causes)
-                    self._add_split(record, train.for_training(), test, number)
+                    self._add_split(record, train.for_training(self.contents.time), test, number)
                 except Exception as error:
                     record.add(Outcome.failed(0, 0, [Failure.of(error, number)]))
         log.repeat()
@@ -154,7 +154,13 @@ class _Assessment:
 
     def _add_split(self, record: Record, train: OofTable, test: OofTable, number: int) -> None:
         started, target = perf_counter(), self.contents.target
-        truth = MetaTarget(target, train.samples, self.contents.score_weights, self.contents.groups)
+        truth = MetaTarget(
+            target,
+            train.samples,
+            self.contents.score_weights,
+            self.contents.groups,
+            self.contents.time,
+        )
         meta = self.spec.fit(self.columns, train.responses, truth, self.X)
         rows = take_rows(self.X, test.samples) if meta.passthrough else None
         methods = [method for method in RESPONSE_METHODS if hasattr(meta.estimator, method)]

@@ -28,9 +28,10 @@ from dcv.core.model import Params
 from dcv.core.options import RunOptionsMixin
 from dcv.core.rows import dense, own_copy
 from dcv.core.splitting import is_loo, takes_groups
+from dcv.core.time_splits import with_time
 from dcv.engine.preparing import make_model
 from dcv.fitting.batch import inside_fit
-from dcv.fitting.inner_splits import wants_groups
+from dcv.fitting.inner_splits import add_time, wants_groups, without_time
 from dcv.stacking.features import choose_method
 from dcv.stacking.meta import MetaModel, MetaModelSpec, check_takes_weights, default_estimator
 from dcv.stacking.training import Trained, Training
@@ -124,8 +125,10 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         """Fit the base models on the folds and on all the data, and the meta-model.
 
         ``sample_weight`` goes to every model, and ``groups`` to the splitter and to base models
-        that split by group. Other arguments need scikit-learn's metadata routing.
+        that split by group. ``time`` is as for ``evaluate``. Other arguments need scikit-learn's
+        metadata routing.
         """
+        fit_params, time = without_time(fit_params, self.cv, self)
         self._check_fit_params(fit_params)
         members = self._checked_members()
         options = self._run_options().with_bar_if(bool(self.verbose))
@@ -133,6 +136,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         check_choice("passthrough", self.passthrough, (True, False))
         task: Any = "classification" if spec.is_classifier else "regression"
         data = Dataset.of(X, self._checked_target(y), task, fit_params.get("groups"))
+        data = with_time(data, time, self.cv, or_groups=True)
         training = self._training(data, members, spec, fit_params)
         if isinstance(self.cv, str) and self.cv == "prefit":
             return self._adopt(training.on_prefit(X), data)
@@ -192,6 +196,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         splitter = GroupKFold() if self._folds_follow_groups else self.cv
         if hasattr(splitter, "get_n_splits"):
             router.add(cv=splitter, method_mapping=_calling("fit", "split"))
+        add_time(router)
         final = getattr(self, "final_estimator_", self.final_estimator)
         return router.add(final_estimator_=final, method_mapping=_calling("predict", "predict"))
 
@@ -208,7 +213,8 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
     def _inner_cv(self, data: Dataset) -> Any:
         """Return ``cv``, with fewer folds if an outer loop has left too few groups for them."""
         folds = 5 if self.cv is None else self.cv
-        if data.groups is None or not (inside_fit.get() and isinstance(folds, Integral)):
+        is_by_group = data.groups is not None and data.time is None
+        if not (is_by_group and inside_fit.get() and isinstance(folds, Integral)):
             return self.cv
         n_groups = len(pd.unique(dense(data.groups).ravel()))
         if n_groups == 1:

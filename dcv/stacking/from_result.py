@@ -155,6 +155,8 @@ def _meta_model(
     contents: ResultContents, spec: MetaModelSpec, columns: Sequence[Column], X: Any = None
 ) -> MetaModel:
     spec.warn_of_leak(contents.splits)
-    table = OofTable.of(contents.records, columns).for_training()
-    truth = MetaTarget(contents.target, table.samples, contents.score_weights, contents.groups)
+    table = OofTable.of(contents.records, columns).for_training(contents.time)
+    truth = MetaTarget(
+        contents.target, table.samples, contents.score_weights, contents.groups, contents.time
+    )
     return spec.fit(columns, table.responses, truth, X)

@@ -115,13 +115,13 @@ class MetaModelSpec:
         if truth.sample_weight is not None:
             params["sample_weight"] = truth.shares
         check_takes_weights(type(self.estimator).__name__, self.estimator, params)
-        groups = take_rows(truth.groups, truth.samples)
-        inner = InnerSplits(self.estimator, groups is not None, params)
-        fresh = inner.bind(SeededCloner(self.estimator).fresh(self.seed, -1), groups)
+        inner = InnerSplits(self.estimator, truth.groups, truth.time, params)
+        params = {name: take_rows(v, truth.samples) for name, v in inner.params().items()} | params
+        fresh = inner.bind(SeededCloner(self.estimator).fresh(self.seed, -1), truth.samples)
         estimator = accepting_labels(fresh, y)
         try:
             with inner.routing():
-                estimator.fit(features, y, **inner.params(groups) | params)
+                estimator.fit(features, y, **params)
         except ValueError as error:
             if self.passthrough:
                 error.add_note(

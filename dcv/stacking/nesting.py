@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dcv.core.arrays import Array, IntArray, Ragged
+from dcv.core.errors import warn
 from dcv.core.splits import Splits
+from dcv.core.timeline import Timeline, follows
 from dcv.results.contents import ResultContents
 
 _MOST_FOLDS_TO_PAIR = 50
@@ -33,7 +35,14 @@ def nest(contents: ResultContents) -> Nesting:
     partitions = _partitions(splits)
     if partitions and all(3 <= len(folds) <= _MOST_FOLDS_TO_PAIR for folds in partitions):
         return _pairs_of_folds(splits, partitions)
-    return _earlier_folds(splits) if splits.is_time_ordered else _plain(contents)
+    if follows(contents.time, splits):
+        return _earlier_folds(splits, contents.time or Timeline.of_positions(splits.n_samples))
+    if contents.time is None and splits.looks_like_a_backtest:
+        warn(
+            "The splits look like a backtest, but not in the order of the rows, so the stack is "
+            "assessed on inner folds that ignore time. Give evaluate each row's time as time=."
+        )
+    return _plain(contents)
 
 
 def fewer_folds(contents: ResultContents) -> Splits | None:
@@ -96,34 +105,35 @@ def _plain(contents: ResultContents) -> Nesting:
     )
 
 
-def _earlier_folds(splits: Splits) -> Nesting:
+def _earlier_folds(splits: Splits, time: Timeline) -> Nesting:
     """Train each meta-model on the outer predictions up to the end of its training rows.
 
-    A split that has none before it holds out its last training rows instead.
+    A split that has none before it holds out its latest training rows instead.
     """
-    tested = splits.tests.values
-    last_rows = [train.max() for train, _ in splits]
-    first = [outer for outer, last in enumerate(last_rows) if last < tested.min()]
-    inner = Splits.of(
-        (_held_out(*splits_of) for splits_of in splits.take(np.array(first))), splits.n_samples
-    )
+    tested = time.ranks[splits.tests.values]
+    ends = [time.ranks[train].max() for train, _ in splits]
+    first = [outer for outer, end in enumerate(ends) if end < tested.min()]
+    held_out = (_held_out(train, test, time) for train, test in splits.take(np.array(first)))
+    inner = Splits.of(held_out, splits.n_samples)
 
     def training_rows(outer: int) -> IntArray:
         if outer in first:
             return inner.tests.places(np.array([first.index(outer)]))
-        return len(inner.tests.values) + np.flatnonzero(tested <= last_rows[outer])
+        return len(inner.tests.values) + np.flatnonzero(tested <= ends[outer])
 
     return Nesting(inner, training_rows, "earlier folds")
 
 
-def _held_out(train: IntArray, test: IntArray) -> tuple[IntArray, IntArray]:
-    """Split off the last training rows, after as long a gap as the outer split leaves."""
+def _held_out(train: IntArray, test: IntArray, time: Timeline) -> tuple[IntArray, IntArray]:
+    """Split off the latest training rows, after as long a gap as the outer split leaves."""
     train = np.sort(train)
-    held = train[-max(int(len(train) * _HELD_OUT_SHARE), 1) :]
-    kept = train[train <= held[0] - (test.min() - train[-1])]
+    ranks = time.ranks[train]
+    first = int(np.sort(ranks)[-max(int(len(train) * _HELD_OUT_SHARE), 1)])
+    skipped = time.ranks[test].min() - ranks.max() - 1
+    kept = train[ranks < (time.training_stop(first) if time.gap else first - skipped)]
     if not len(kept):
         raise ValueError("The first split trains on too few rows to nest a stack in; start later.")
-    return kept, held
+    return kept, train[ranks >= first]
 
 
 def _strata(contents: ResultContents) -> Array:

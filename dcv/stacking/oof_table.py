@@ -12,6 +12,7 @@ from sklearn.metrics import get_scorer_names
 from dcv.core.arrays import Array, BoolArray, IntArray
 from dcv.core.errors import check_choice, counted, warn
 from dcv.core.model import Model
+from dcv.core.timeline import Timeline
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.record import Record
 from dcv.stacking.features import Column, choose_method
@@ -54,14 +55,15 @@ class OofTable:
         responses = {name: response[rows] for name, response in self.responses.items()}
         return OofTable(responses, self.samples[rows], self.answered[rows])
 
-    def for_training(self) -> "OofTable":
-        """Return the answered rows in sample order, since a meta-model may depend on the order."""
+    def for_training(self, time: Timeline | None) -> "OofTable":
+        """Return the answered rows by time or by sample, since their order can matter to a fit."""
         rows = np.flatnonzero(self.answered)
         if not len(rows):
             raise ValueError(
                 "No split succeeded for all of these models; choose others with models=."
             )
-        return self.take(rows[np.argsort(self.samples[rows], kind="stable")])
+        keys = self.samples[rows] if time is None else time.sort_keys[self.samples[rows]]
+        return self.take(rows[np.argsort(keys, kind="stable")])
 
 
 def spec_for(contents: ResultContents, final_estimator: Any, passthrough: bool) -> MetaModelSpec:

@@ -41,11 +41,12 @@ class Training:
         spec = replace(self.spec, seed=setup.workload.seed)
         spec.warn_of_leak(setup.splits)
         folds = Round(models, setup.splits, Outputs(responses=True))
-        whole = Round.refit(models, self.data.n_samples)
+        whole = Round.refit(models, self.data)
         with Run(setup.workload, options) as run:
             # Weights may spare some models their refit. Otherwise refits run beside the folds.
             run.complete(*([folds] if spec.is_mean else [whole, folds]))
-            meta = self._meta_model(spec, OofTable.of(folds.by_name, self._columns).for_training())
+            table = OofTable.of(folds.by_name, self._columns).for_training(self.data.time)
+            meta = self._meta_model(spec, table)
             if spec.is_mean:
                 run.complete(whole := refit_round(meta, models, self.data))
         return meta, {name: _unwrapped(record.fitted[0]) for name, record in whole.by_name.items()}
@@ -69,7 +70,9 @@ class Training:
         ]
 
     def _meta_model(self, spec: MetaModelSpec, table: OofTable) -> MetaModel:
-        truth = MetaTarget(self.data.target, table.samples, self.sample_weight, self.data.groups)
+        truth = MetaTarget(
+            self.data.target, table.samples, self.sample_weight, self.data.groups, self.data.time
+        )
         return spec.fit(self._columns, table.responses, truth, self.data.X)
 
     def _on_codes(self, model: Model) -> Model:
@@ -103,7 +106,7 @@ def for_any_meta_model(model: Model, options: RunOptions) -> Model:
 def refit_round(meta: MetaModel, models: Sequence[Model], data: Dataset) -> Round:
     """Return the round that fits on all the rows those of the models that ``meta`` reads."""
     needed = {column.name for column in meta.columns}
-    return Round.refit([model for model in models if model.name in needed], data.n_samples)
+    return Round.refit([model for model in models if model.name in needed], data)
 
 
 class _RegressorOnCodes(MetaEstimatorMixin, RegressorMixin, BaseEstimator):

@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from dcv.core.arrays import Array, FloatArray, IntArray, Ragged
 from dcv.core.dataset import Target
 from dcv.core.model import Params
+from dcv.core.timeline import Timeline
 from dcv.fitting.responses import aligned
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
@@ -27,6 +28,7 @@ class MetaTarget:
     sample_weight: FloatArray | None = None
     """Like the target and the groups, it has an entry for every sample of the data."""
     groups: Any = None
+    time: Timeline | None = None
 
     @property
     def classes(self) -> list[Array] | None:

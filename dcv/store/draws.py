@@ -19,6 +19,9 @@ class Draws:
     def __init__(self, path: StorePath, y: Any) -> None:
         self._path, self._y = path, y
 
+    def for_any_target(self) -> "Draws":
+        return Draws(self._path, None)
+
     def seed(self, draw: Callable[[], int]) -> int:
         return int(self._first("seed", lambda: {"seed": draw()})["seed"])
 

@@ -11,12 +11,14 @@ from sklearn.base import clone
 from dcv.core.model import Params
 from dcv.core.options import ShortcutLevel
 from dcv.core.rows import dense
+from dcv.core.splits import Splits
 from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.job import RoundPart
 from dcv.fitting.workload import Workload
 from dcv.scoring.metric import Metric
 from dcv.store.code_hash import core_versions
 from dcv.store.fingerprint import Fingerprinter, NoFingerprint, fingerprint_or_none
+from dcv.store.split_rows import SplitRows, per_row_inputs
 
 _DISPLAY_SETTINGS = ("display", "print_changed_only")
 
@@ -51,6 +53,7 @@ class RunKeys:
     ) -> None:
         self._workload, self._level, self._fingerprint = workload, level, fingerprint
         self._known: dict[int, ModelKeys] = {}
+        self._rows = SplitRows(workload.data)
 
     def of(self, model: int) -> ModelKeys:
         """Return a model's keys. They depend neither on its name nor on its position."""
@@ -58,26 +61,42 @@ class RunKeys:
             self._known[model] = self._keys(model)
         return self._known[model]
 
+    def rows(self, model: int, splits: Splits) -> dict[int, str] | None:
+        """For a backtest, map each split's number to the word that stands for its rows."""
+        if not (self._workload.is_backtest and self.of(model).fit.value):
+            return None
+        words = self._rows.words(self._workload.models[model], splits)
+        return dict(zip(splits.numbers.tolist(), words, strict=True))
+
     def _keys(self, index: int) -> ModelKeys:
         workload, of = self._workload, self._digest
         model = workload.models[index]
         seed = workload.seed if SeededCloner(model.estimator).unseeded else None
-        parts = _cloned(model.estimator), _sorted(model.params), seed, workload.around_fit
-        fit = of("the model", *parts, within=self._data)
-        metrics = [
-            (m, of(f"the scorer {m.name!r}", m.name, m.standard or m.scorer, _sorted(m.params)))
-            for m in workload.metrics_for(index)
-            if not m.is_pooled
-        ]
+        params = sorted(model.params.per_row), sorted(model.params.fixed.items())
+        parts = _cloned(model.estimator), params, seed, workload.around_fit, self._setting
+        fit = of("the model", *parts, per_row_inputs(model, workload.data), within=self._data)
+        if fit.value and workload.is_backtest:  # ``rows`` stands for the data instead
+            fit = of("the model", *parts, workload.data.target.classes)
+        metrics = [(m, self._metric(m)) for m in workload.metrics_for(index) if not m.is_pooled]
         new = of("X_new", workload.data.X_new, sorted(model.methods))
         return ModelKeys(fit, metrics, new, of("extract", workload.extract))
 
+    def _metric(self, metric: Metric) -> Digest:
+        parts = metric.name, metric.standard or metric.scorer, _sorted(metric.params)
+        # Weights belong to rows by position, which a backtest's own key does not fix.
+        data = self._data.value if metric.params.per_row else None
+        return self._digest(f"the scorer {metric.name!r}", *parts, data)
+
     @cached_property
     def _data(self) -> Digest:
-        data, settings = self._workload.data, self._workload.sklearn_config
+        data = self._workload.data
+        return self._digest("the data", data.X, data.y, data.time and data.time.sort_keys)
+
+    @cached_property
+    def _setting(self) -> Any:
+        task, settings = self._workload.data.target.task, self._workload.sklearn_config
         config = {name: value for name, value in settings.items() if name not in _DISPLAY_SETTINGS}
-        setting = core_versions(), sorted(config.items()), self._level
-        return self._digest("the data", data.X, data.y, data.target.task, setting)
+        return task, core_versions(), sorted(config.items()), self._level
 
     def _digest(self, what: str, *values: Any, within: Digest | None = None) -> Digest:
         if within and not within.value:
@@ -93,12 +112,13 @@ def target_key(y: Any) -> str | None:
     return fingerprint_or_none(None if y is None else dense(y))
 
 
-def variant_of(round: RoundPart) -> str:
+def variant_of(round: RoundPart, y: Any) -> str:
     """Fingerprint what else changes a round's fits: a permuted y, or a shortened training set."""
     order = round.target_order
-    order = None if order is None else np.asarray(order, np.int64)
+    # A permutation brings values of y into a split from outside it.
+    permuted = None if order is None else (np.asarray(order, np.int64), target_key(y))
     limit = round.splits.train_limit
-    return Fingerprinter()(order, None if limit is None else int(limit))
+    return Fingerprinter()(permuted, None if limit is None else int(limit))
 
 
 def _cloned(estimator: Any) -> Any:

@@ -1,6 +1,6 @@
 """Finds the saved outcomes that a round can use in place of fits."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -39,6 +39,8 @@ class CacheQuery:
     model: Model
     keys: ModelKeys
     outputs: Outputs
+    rows: Mapping[int, str] | None = None
+    """For a backtest, this has the word for each split's rows; see ``split_rows``."""
 
     @property
     def metrics(self) -> list[Metric]:
@@ -63,6 +65,7 @@ class CacheQuery:
             *(f"response:{method}" for method in outcome.responses),
             *(f"no_response:{method}" for method in absent),
             *(f"{kind}:{digest.value}" for kind, digest in asked if digest.value),
+            *(self.rows[number] for number in outcome.splits.tolist() if self.rows),
         ]
 
     def is_answered_by(self, answers: Collection[str]) -> bool:
@@ -172,17 +175,27 @@ class OutcomeFinder:
             answers = set(words.split())
             if not (missing.any() and query.is_answered_by(answers)):
                 continue
-            if splits not in self._alike and self._is_of_other_splits(answers):
-                continue
-            if (saved := self._read(id, splits, address, model, missing)) is None:
+            alike = self._matching(id, splits, answers, query)
+            if not np.any(alike & missing) or (saved := self._read(id, address, model)) is None:
                 continue
             places, wanted = _find(self._splits, saved.outcome.splits)
-            wanted &= missing[places] & self._alike[splits][places]
+            wanted &= missing[places] & alike[places]
             wanted &= query.usable(saved, answers)
             # Predictions for X_new are summed over the splits, and cannot be taken apart.
             if wanted.all() if query.outputs.new else wanted.any():
                 missing[places[wanted]] = False
                 yield self._taken(id, saved, np.flatnonzero(wanted), query, answers)
+
+    def _matching(self, id: int, splits: str, answers: set[str], query: CacheQuery) -> BoolArray:
+        """Mark the round's splits that the saved outcome may have too."""
+        if query.rows is not None:
+            return np.array([word in answers for word in query.rows.values()])
+        if splits not in self._alike and not self._is_of_other_splits(answers):
+            with self._database.reading():
+                if self._database.has_row("outcomes", id):
+                    theirs = splits_from(self._database.get(splits))
+                    self._alike[splits] = _also_in(self._splits, theirs)
+        return self._alike.get(splits, np.zeros(len(self._splits), bool))
 
     def _is_of_other_splits(self, answers: set[str]) -> bool:
         theirs = {word for word in answers if word.startswith("split:")}
@@ -192,18 +205,12 @@ class OutcomeFinder:
     def _checksums(self) -> set[str]:
         return split_checksums(self._splits, range(len(self._splits)))
 
-    def _read(
-        self, id: int, splits: str, address: str, model: int, missing: BoolArray
-    ) -> SavedOutcome | None:
-        """Read an outcome, unless it has no missing split or its run has just been dropped."""
-        if splits in self._alike and not np.any(self._alike[splits] & missing):
-            return None
+    def _read(self, id: int, address: str, model: int) -> SavedOutcome | None:
+        """Read an outcome, unless its run has just been dropped."""
         database = self._database
         with database.reading():
             if not database.has_row("outcomes", id):
                 return None
-            if splits not in self._alike:
-                self._alike[splits] = _also_in(self._splits, splits_from(database.get(splits)))
             return SavedOutcome.of(database.get(address), model, self._round.number)
 
     def _taken(

@@ -108,6 +108,8 @@ class RunHeader:
             "score_weights": self._weights(),
             "index": data.index,
             "new_index": index_of(data.X_new),
+            "time": data.time and data.time.values,
+            "periods": data.time and data.time.periods,
         }
 
 

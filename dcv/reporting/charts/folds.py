@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.splits import Splits
+from dcv.core.timeline import Timeline
 from dcv.reporting.charts.chart import BLUE, WIDE, Chart
 from dcv.results.contents import ResultContents
 
@@ -21,9 +22,13 @@ _ROLES = {"Unused": "#ffffff", "Train": "#c9d7e4", "Test": BLUE}
 
 def splits(contents: ResultContents) -> Chart:
     whole = contents.splits
+    order = (contents.time or Timeline.of_positions(whole.n_samples)).in_order(
+        np.arange(whole.n_samples)
+    )
     positions, samples = _spread(len(whole), _MOST_SPLITS), _spread(whole.n_samples, _MOST_SAMPLES)
-    roles = np.array([_roles(whole, position, samples) for position in positions])
-    strips = _strips(contents, samples)
+    roles = np.array([_roles(whole, position, order, samples) for position in positions])
+    strips = _strips(contents, order[samples])
+    in_order_of = "the data" if contents.time is None else "time"
     image = np.array([*to_rgba_array(list(_ROLES.values()))[roles], *strips.values()])
     labels = [*(f"{number:,}" for number in whole.numbers[positions]), *strips]
 
@@ -35,7 +40,7 @@ def splits(contents: ResultContents) -> Chart:
         ax.tick_params(axis="y", length=0)
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True))
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        ax.set(xlabel="Sample, in the order of the data", ylabel="Split")
+        ax.set(xlabel=f"Sample, in the order of {in_order_of}", ylabel="Split")
         keys = [Patch(fc=colour, ec="#c9d7e4", label=role) for role, colour in _ROLES.items()]
         keys = [key for role, key in enumerate(keys) if role in roles]
         ax.legend(handles=keys[::-1], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
@@ -53,12 +58,12 @@ def _spread(count: int, most: int) -> IntArray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
-def _roles(splits: Splits, position: int, samples: IntArray) -> Array:
+def _roles(splits: Splits, position: int, order: IntArray, samples: IntArray) -> Array:
     roles, test = np.full(splits.n_samples, _UNUSED, np.int8), splits.test(position)
     roles[splits.train(position)], roles[test] = _TRAIN, _TEST
-    drawn = roles[samples]
+    drawn = roles[order[samples]]
     if _TEST not in drawn:  # a small test set can fall between the samples that are drawn
-        drawn[test * len(samples) // splits.n_samples] = _TEST
+        drawn[np.flatnonzero(roles[order] == _TEST) * len(samples) // splits.n_samples] = _TEST
     return drawn
 
 

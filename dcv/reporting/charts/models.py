@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
 from dcv.core.arrays import BoolArray, FloatArray
@@ -65,7 +66,7 @@ def scores(view: ResultView, models: Sequence[str] | None = None) -> Chart:
             "Each split tests a single sample, so its score says little or is undefined. The "
             "summary and the plots of the predictions cover all the splits together."
         )
-    in_time = follows_time(contents.splits)
+    in_time = follows_time(contents)
     names = view.models(models, len(COLOURS) if in_time else _MOST_MODELS)
     values = np.array([split_scores(contents, name, metric) for name in names])
     values = np.where(np.isfinite(values), values, np.nan)
@@ -125,7 +126,8 @@ def _boxes(ax: Axes, values: FloatArray, rows: FloatArray) -> None:
 def _over_time(
     view: ResultView, names: list[str], values: FloatArray, title: str, caveat: str
 ) -> Chart:
-    numbers = view.contents.splits.numbers
+    labels = view.contents.split_labels
+    numbers = labels.to_timestamp() if isinstance(labels, pd.PeriodIndex) else labels
     is_far = _far_behind(np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1))
 
     def draw(ax: Axes) -> None:
@@ -135,8 +137,14 @@ def _over_time(
             heights = np.where(is_far[at], np.nan, row)
             (line,) = ax.plot(numbers, heights, marker=marker, ms=4, label=literal(label))
             line.set(color=COLOURS[at % len(COLOURS)], rasterized=len(row) > _MOST_STEPS)
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-        ax.set(xlabel="Split", ylabel=literal(view.metric.name))
+        if isinstance(numbers, pd.DatetimeIndex):
+            dates = ConciseDateFormatter(ax.xaxis.get_major_locator(), numbers.tz)  # type: ignore[no-untyped-call]
+            ax.xaxis.set_major_formatter(
+                dates
+            )
+        elif numbers.dtype.kind == "i":
+            ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.set(xlabel=labels.name.capitalize(), ylabel=literal(view.metric.name))
         ax.grid(axis="y", alpha=0.3)
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 

@@ -35,9 +35,16 @@ def of_splits(contents: ResultContents, metric: Metric, is_pooled: bool) -> list
         notes.append("Some splits test rows that they trained on, so the scores are too good.")
     if contents.pilot_of is not None:
         notes.append(f"A pilot, on {len(contents.splits):,} of {contents.pilot_of:,} splits.")
-    if layout.follows_time(contents.splits):
+    if layout.follows_time(contents):
         notes.append("With time-ordered splits the interval is approximate: it assumes no drift.")
-    elif layout.cuts_groups(contents):
+    elif contents.time is not None:
+        notes.append("Some splits train on the future, so the scores do not hold for a forecast.")
+    elif contents.splits.looks_like_a_backtest:
+        notes.append(
+            "The splits look like a backtest, but not in the order of the rows, so neighbours in "
+            "time count as independent and the interval may be too narrow: pass time=."
+        )
+    if not layout.follows_time(contents) and layout.cuts_groups(contents):
         notes.append(
             "The splits put rows of one group in both training and test, so the scores do not "
             "hold for new groups: pass a number or a group splitter as cv."

@@ -9,6 +9,7 @@ from dcv.core.arrays import BoolArray, IntArray, Ragged
 from dcv.core.dataset import Target
 from dcv.core.errors import warn
 from dcv.core.splits import Splits, TrainForm
+from dcv.core.timeline import Timeline, follows
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
 from dcv.scoring.metric import Metric
@@ -44,8 +45,10 @@ def split_of_rows(splits: Splits) -> IntArray:
     return np.repeat(np.arange(len(splits)), splits.tests.sizes)
 
 
-def follows_time(splits: Splits) -> bool:
-    return len(splits) > 1 and splits.is_time_ordered
+def follows_time(contents: ResultContents) -> bool:
+    # Of a single split, the order of the rows alone does not show that it was meant as time.
+    is_evident = contents.time is not None or len(contents.splits) > 1
+    return is_evident and follows(contents.time, contents.splits)
 
 
 def independent_units(contents: ResultContents) -> tuple[str, IntArray]:
@@ -53,11 +56,12 @@ def independent_units(contents: ResultContents) -> tuple[str, IntArray]:
     splits, groups = contents.splits, _whole_groups(contents)
     if groups is not None:
         return "group", groups
-    if follows_time(splits):
-        # Neighbours in time err alike. Blocks of √n rows are the usual balance.
-        is_tested = splits.test_counts > 0
+    if follows_time(contents):
+        # Neighbours in time err alike. Blocks of √n times are the usual balance.
+        ranks = (contents.time or Timeline.of_positions(splits.n_samples)).ranks
+        is_tested = np.bincount(ranks, splits.test_counts) > 0
         earlier: IntArray = np.cumsum(is_tested) - is_tested
-        return "block", earlier // math.isqrt(int(is_tested.sum()))
+        return "block", earlier[ranks] // math.isqrt(int(is_tested.sum()))
     return "sample", np.arange(splits.n_samples)
 
 

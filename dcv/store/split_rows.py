@@ -1,0 +1,77 @@
+"""Fingerprints the rows of each split, so that a backtest can grow without losing its old fits.
+
+An ordinary fit is saved under the fingerprint of all the data. A backtest's key leaves the data
+out. Each of its outcomes instead lists a word ``rows:<fingerprint>`` for each of its splits, which
+covers the split's number and the content of its rows, wherever in the data they lie.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dcv.core.arrays import IntArray
+from dcv.core.dataset import Dataset
+from dcv.core.model import Model
+from dcv.core.rows import index_of, take_rows
+from dcv.core.splits import Splits
+from dcv.fitting.inner_splits import InnerSplits
+from dcv.store.fingerprint import Fingerprinter
+
+# Growing training sets begin alike, so they are hashed in chunks, and each chunk only once.
+_ROWS_PER_CHUNK = 4096
+
+
+def per_row_inputs(model: Model, data: Dataset) -> list[Any]:
+    """Return what a model's fits get for each training row, beside X and y."""
+    params = sorted(model.params.per_row.items())
+    return [*(values for _, values in params), *InnerSplits.of(model, data).bound_values()]
+
+
+class SplitRows:
+    """Gives the word for each split of a run's data."""
+
+    def __init__(self, data: Dataset) -> None:
+        self._data = data
+        self._chunks: dict[tuple[int, bytes], str] = {}
+        self._last: tuple[Splits, dict[tuple[int, ...], list[str]]] | None = None
+
+    def words(self, model: Model, splits: Splits) -> list[str]:
+        """Return a word for each of the splits. Models with the same inputs share the work."""
+        inputs = per_row_inputs(model, self._data)
+        if self._last is None or self._last[0] is not splits:
+            self._last = splits, {}
+        known, key = self._last[1], (model.is_pairwise, *map(id, inputs))
+        if key not in known:
+            known[key] = [
+                self._word(int(number), train, test, inputs, model.is_pairwise)
+                for number, (train, test) in zip(splits.numbers, splits, strict=True)
+            ]
+        return known[key]
+
+    def _word(
+        self, number: int, train: IntArray, test: IntArray, inputs: Sequence[Any], is_pairwise: bool
+    ) -> str:
+        data, train = self._data, self._data.for_fit(train)
+        trained = [self._hashes(part, train) for part in (data.X, data.y, *inputs)]
+        tested = [self._hashes(part, test) for part in (data.X, data.y)]
+        # The number seeds the fit. In a kernel, the positions choose the columns.
+        return "rows:" + Fingerprinter()(number, trained, tested, train if is_pairwise else None)
+
+    def _hashes(self, part: Any, rows: IntArray) -> list[str]:
+        hashes = []
+        for chunk in np.split(rows, range(_ROWS_PER_CHUNK, len(rows), _ROWS_PER_CHUNK)):
+            key = id(part), hashlib.sha256(chunk.tobytes()).digest()
+            if key not in self._chunks:
+                self._chunks[key] = Fingerprinter()(_unnumbered(take_rows(part, chunk)))
+            hashes.append(self._chunks[key])
+        return hashes
+
+
+def _unnumbered(part: Any) -> Any:
+    """Drop an index that only numbers the rows, since rows added in the middle renumber them."""
+    index = index_of(part)
+    is_numbering = index is not None and index.name is None and pd.api.types.is_integer_dtype(index)
+    return part.reset_index(drop=True) if is_numbering else part
