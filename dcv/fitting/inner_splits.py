@@ -64,7 +64,9 @@ class InnerCV(BaseCrossValidator):
     def __init__(self, cv: Any, name: str, values: Any) -> None:
         self.cv, self.name, self.values = cv, name, values
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None, time: Any = None) -> int:
+    def get_n_splits(
+        self, X: Any = None, y: Any = None, groups: Any = None, time: Any = None
+    ) -> int:
         return int(self._call("get_n_splits", X, y, groups))
 
     def split(self, X: Any, y: Any = None, groups: Any = None, time: Any = None) -> Any:

@@ -139,9 +139,7 @@ def _over_time(
             line.set(color=COLOURS[at % len(COLOURS)], rasterized=len(row) > _MOST_STEPS)
         if isinstance(numbers, pd.DatetimeIndex):
             dates = ConciseDateFormatter(ax.xaxis.get_major_locator(), numbers.tz)  # type: ignore[no-untyped-call]
-            ax.xaxis.set_major_formatter(
-                dates
-            )
+            ax.xaxis.set_major_formatter(dates)
         elif numbers.dtype.kind == "i":
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.set(xlabel=labels.name.capitalize(), ylabel=literal(view.metric.name))
