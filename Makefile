@@ -3,7 +3,7 @@ BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-slow test-wine lint benchmark
 
 $(RUNNABLE): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -31,6 +31,17 @@ test test-slow: $(INSTALLED)
 	$(BIN)/python -m compileall -q dcv tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m '$(MARKED)' \
 		--numprocesses 2 --dist loadfile --no-loadscope-reorder $(ONLY)
+
+# Windows Python under Wine. It needs wine, and micromamba to fetch that Python.
+# Before Python 3.13, Dask refines the clock of Windows in a way that never ends under Wine.
+WINDOWS ?= $(CURDIR)/build/windows
+test-wine: $(INSTALLED)
+	test -e $(WINDOWS)/python/python.exe || micromamba create --yes --quiet \
+		--prefix $(WINDOWS)/python --platform win-64 --channel conda-forge python=3.13
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --target $(WINDOWS)/packages --only-binary :all: \
+		--python-platform windows --python-version 3.13 --requirements pyproject.toml
+	tests/wine/run.sh $(WINDOWS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@ distributed:
   comm:
     require-encryption: true
   scheduler:
+    worker-ttl: null  # a healthy fit may hold the GIL, and so silence its worker, for hours
     http:
       routes: []  # HTTP has no authentication, so its servers get nothing to serve
   worker:

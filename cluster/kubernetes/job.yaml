@@ -67,7 +67,9 @@ spec:
               image: *image
               command: [/opt/dcv/node.sh, worker, /certificates, "tls://dcv-scheduler:8786"]
               args: [--nworkers, "1", --memory-limit, 2GiB, --name, $(DASK_WORKER_NAME)]
+              # The kernel kills a whole container that runs out of memory. So it has room for the
+              # worker and an isolated fit, each at --memory-limit, and for the processes around them.
               resources:
-                requests: {cpu: "1", memory: 2Gi}
-                limits: {memory: 2Gi}
+                requests: {cpu: "1", memory: 5Gi}
+                limits: {memory: 5Gi}
               volumeMounts: [*mount]

@@ -1,4 +1,4 @@
-"""Jobs that wait for a worker, cut into batches by how long their fits have taken so far."""
+"""Cutting the jobs that wait into batches, by how long their fits have taken so far."""
 
 import heapq
 import itertools
@@ -22,7 +22,7 @@ _JOBS_AHEAD = 4096
 
 @dataclass(order=True)
 class _QueuedJob:
-    """The rest of a job. Untimed strategies go first, in turn, and then the slowest."""
+    """This is the rest of a job. Untimed strategies go first, in turn, and then the slowest."""
 
     rank: float
     turn: int
@@ -35,6 +35,8 @@ class _QueuedJob:
 
 
 class BatchQueue:
+    """The queue takes jobs, learns their pace from those that finish, and gives out batches."""
+
     def __init__(self) -> None:
         self._heap: list[_QueuedJob] = []
         self._turns = itertools.count()
@@ -48,7 +50,7 @@ class BatchQueue:
 
     @property
     def seconds(self) -> float:
-        """How long one slot would take over all that waits, guessing where nothing is timed."""
+        """Estimate how long one slot would take over all that waits."""
         untimed = sum(n for strategy, n in self._chunks.items() if strategy not in self._pace)
         return self._timed_seconds + untimed * _LONGEST_BATCH
 
@@ -79,7 +81,7 @@ class BatchQueue:
         self._pace[strategy] = pace
 
     def next_batch(self, slots: int, threads: int | None) -> Batch:
-        """A small share of what is left, so that batches shrink as the end comes near."""
+        """Take a small share of what is left, so that batches shrink as the end comes near."""
         # A batch gains nothing by being shorter than it takes to serve every slot once.
         lap = max(slots * _SECONDS_PER_TASK, _SHORTEST_BATCH)
         seconds = max(min(self._timed_seconds / (2 * slots), _LONGEST_BATCH), 2 * lap)

@@ -17,6 +17,8 @@ _PATIENCE = 0.25
 
 
 class Dispatcher:
+    """The dispatcher picks a run's executors, and routes each job to one of them."""
+
     def __init__(self, workload: Workload, options: RunOptions, progress: Progress) -> None:
         settings, timeout = Settings.read(), options.timeout
         handle = choose_cluster(options, settings.wait)
@@ -41,7 +43,7 @@ class Dispatcher:
 
     @property
     def wants_more(self) -> bool:
-        """Whether seeing further jobs would help to plan."""
+        """Tell whether seeing further jobs would help the executors to plan."""
         return all(executor.wants_more for executor in self._executors)
 
     @property

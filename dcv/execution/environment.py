@@ -21,7 +21,7 @@ _ALWAYS_USED = ("sklearn", "numpy", "scipy", "pandas")
 
 @dataclass(frozen=True)
 class CallerPaths:
-    """Where the caller finds modules and files, for processes on its own machine."""
+    """The caller finds modules and files here, and so can processes on its machine."""
 
     path: list[str]
     directory: str
@@ -38,13 +38,13 @@ class CallerPaths:
 
 
 def modules_of(models: Iterable[Model]) -> list[str]:
-    """The modules that define the models and their parts."""
+    """Return the modules that define the models and their parts."""
     parts = (part for model in models for _, part in walk(model.estimator))
     return sorted({type(part).__module__ for part in parts})
 
 
 def versions_of(modules: list[str]) -> dict[str, str]:
-    """Each package's version here. A module of a package that has none stands for itself."""
+    """Return each package's version here. Where a package has none, hash the module's source."""
 
     by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
     versions = {}
@@ -77,7 +77,7 @@ def differences(expected: dict[str, str], worker: str) -> Iterator[tuple[str, st
 
 
 def why_unusable(error: BaseException) -> str:
-    """The end of a sentence about a process that could not unpickle the workload."""
+    """Say why a process could not unpickle the workload. The process's name goes in front."""
     if isinstance(error, ModuleNotFoundError):
         return (
             f"cannot import {error.name!r}. Install it on the workers, send its file with "

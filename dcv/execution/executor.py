@@ -10,19 +10,22 @@ from dcv.fitting.workload import WorkerState, Workload
 
 
 class Executor(Protocol):
+    """An executor takes jobs at any time, and returns them finished, in parts and in any order."""
+
     @property
     def slots(self) -> int:
-        """How many fits can run at once."""
+        """Return how many fits can run at once."""
 
     @property
     def is_busy(self) -> bool:
-        """Whether any job that was added has yet to come back."""
+        """Tell whether any job that was added has yet to come back."""
 
     @property
     def wants_more(self) -> bool:
-        """Whether seeing further jobs would help it to plan."""
+        """Tell whether seeing further jobs would help it to plan."""
 
-    def add(self, job: Job) -> None: ...
+    def add(self, job: Job) -> None:
+        """Queue a job, without beginning it."""
 
     def cancel(self, round: int) -> None:
         """Drop the jobs of this round that have not begun."""
@@ -37,7 +40,7 @@ class Executor(Protocol):
 def settle(
     batch: Batch, replies: Sequence[Reply], put_back: Callable[[Job], None]
 ) -> list[JobResult]:
-    """The finished parts of a batch. What it handed back is put back, last job first."""
+    """Return the finished parts of a batch, and put back the rest, last job first."""
     for job in reversed(batch.jobs[len(replies) :]):
         put_back(job)
     finished = []
@@ -56,6 +59,8 @@ _JOBS_AHEAD = 8
 
 
 class InProcessExecutor:
+    """This ``Executor`` runs jobs in the caller's thread, in the order given."""
+
     slots = 1
 
     def __init__(self, workload: Workload) -> None:

@@ -9,24 +9,24 @@ from dcv.fitting.batch import Batch
 
 @dataclass(frozen=True, eq=False)
 class BatchRequest:
-    """A batch, and how carefully to run it."""
+    """A request gives a batch, and says how carefully to run it."""
 
     batch: Batch
     is_isolated: bool = False
-    """Whether it runs in a child process, chunk by chunk, so that a fault has one culprit."""
+    """If true, it runs in a child process, chunk by chunk, so that a fault has one culprit."""
     timeout: float | None = None
     strikes: int = 0
-    """How often it has been lost, with no telling whose fault that was."""
+    """It has been lost this often, with no telling whose fault that was."""
 
 
 @dataclass(frozen=True)
 class IsolatedReply:
-    """An isolated batch: a pickled reply for each chunk that finished, and what ended the next."""
+    """This has a pickled reply for each chunk that finished, and the failure of the next."""
 
     replies: Sequence[bytes]
     failure: Failure | None = None
     is_certain: bool = True
-    """False if the process ended by a signal that someone else may have sent."""
+    """This is false if the process ended by a signal that someone else may have sent."""
 
 
 @dataclass(frozen=True)

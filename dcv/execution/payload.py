@@ -22,12 +22,12 @@ _ALIGNMENT = 64
 
 @dataclass(frozen=True)
 class PayloadHeader:
-    """What a process must know of a payload before it unpickles the content."""
+    """A process reads the header before it unpickles the content."""
 
     spans: list[tuple[int, int]]
     modules: list[str]
     paths: CallerPaths | None
-    """Given on the caller's own machine. Elsewhere ``versions`` are checked."""
+    """They are given on the caller's own machine. Elsewhere ``versions`` are checked."""
     versions: dict[str, str]
 
     def unpack(self, content: Array, state: WorkerState | None) -> WorkerState:
@@ -44,7 +44,7 @@ ReceivedPayload = tuple[PayloadHeader, Array]
 
 
 class Payload:
-    """A pickle, followed by its arrays, which are not copied until they are sent."""
+    """A payload is a pickle followed by its arrays, which are not copied until they are sent."""
 
     def __init__(self, content: Workload | MoreModels, paths: CallerPaths | None) -> None:
         self._frames = _frames(content)
@@ -72,6 +72,8 @@ class Payload:
 
 
 class RunPayloads:
+    """This pickles a run's workload, and then the models that join it."""
+
     def __init__(self, workload: Workload, paths: CallerPaths | None) -> None:
         self._workload, self._paths = workload, paths
         self._payloads, self._n_models = [Payload(workload, paths)], len(workload.models)

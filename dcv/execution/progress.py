@@ -12,6 +12,8 @@ _LONG_WAIT = 60.0
 
 
 class Progress:
+    """This counts finished work, and shows the count on standard error."""
+
     def __init__(self, total: int, wanted: bool | None, unit: str = "fit") -> None:
         self._total, self._unit = total, unit
         self._done = self._skipped = 0

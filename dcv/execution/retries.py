@@ -28,12 +28,14 @@ _FAULTS_BEFORE_SPLITTING_UP = 2
 
 
 class RetryPolicy:
+    """The policy turns answers into results, and decides what runs again, and in isolation."""
+
     def __init__(
         self, settings: Settings, timeout: float | None, put_back: Callable[[Job], None]
     ) -> None:
         self._settings, self._timeout, self._put_back = settings, timeout, put_back
         self.retries: deque[BatchRequest] = deque()
-        """Suspects, which are to run before anything else."""
+        """These suspects are to run before anything else."""
         self._isolated: set[int] = set()
         self._losses: Counter[Strategy] = Counter()  # in a row
         self._faults: Counter[Strategy] = Counter()
@@ -49,13 +51,13 @@ class RetryPolicy:
         return BatchRequest(batch, is_isolated, self._timeout)
 
     def is_given_up(self, request: BatchRequest) -> bool:
-        """Whether it holds work that has been given up."""
+        """Tell whether the request holds work that has been given up."""
         return bool(self._given_up) and any(
             j.strategy in self._given_up for j in request.batch.jobs
         )
 
     def give_up(self, request: BatchRequest) -> list[JobResult]:
-        """Fail the given_up jobs of an order that will not run, and put the others back."""
+        """Fail the jobs of a request that have been given up, and put the others back."""
         jobs = request.batch.jobs
         self._hand_back(request, [job for job in jobs if job.strategy not in self._given_up])
         return [
@@ -63,11 +65,13 @@ class RetryPolicy:
         ]
 
     def hand_back(self, request: BatchRequest) -> None:
+        """Queue a request again that was not begun."""
         self._hand_back(request, request.batch.jobs)
 
     def receive(
         self, request: BatchRequest, answer: list[Reply] | IsolatedReply | LostBatch
     ) -> list[JobResult]:
+        """Return what an answer has finished, and queue the rest of its request again."""
         if isinstance(answer, LostBatch):
             return self._lost(request, answer.cause)
         if isinstance(answer, IsolatedReply):
@@ -154,7 +158,7 @@ def _failed(job: Job, failure: Failure) -> JobResult:
 
 
 def _joined(job: Job, chunks: list[JobResult]) -> list[JobResult]:
-    """The first chunks of a job, with each stretch of those that ran as one."""
+    """Return the results of a job's first chunks, with neighbours that ran merged into one."""
     joined, start = [], 0
     for has_run, group in itertools.groupby(chunks, lambda done: done.seconds > 0):
         parts = list(group)

@@ -1,4 +1,4 @@
-"""The rare settings, which live in Dask's configuration under ``dcv``."""
+"""The settings that are rarely needed, which live in Dask's configuration under ``dcv``."""
 
 import math
 from dataclasses import dataclass
@@ -6,17 +6,21 @@ from typing import Any, Self
 
 from dcv.core.errors import check_choice
 
-_DEFAULTS = {"isolate": False, "wait": "1h", "give-up-after": 20}
+_DEFAULTS = {"isolate": False, "wait": "1h", "give-up-after": 20, "start-timeout": "2 minutes"}
 
 
 @dataclass(frozen=True)
 class Settings:
+    """A run reads these once, when it starts."""
+
     isolate: bool
-    """Whether every fit runs in a child process, and not only those under suspicion."""
+    """If true, every fit runs in a child process, and not only those under suspicion."""
     wait: float
-    """Seconds without any worker, after which the run ends."""
+    """The run ends after this many seconds without any worker."""
     give_up_after: float
-    """How many fits of a model may take their process down before one has succeeded."""
+    """A model is given up if this many fits end their process before one has succeeded."""
+    start_timeout: float = math.inf
+    """The local cluster has this many seconds to start."""
 
     @classmethod
     def read(cls) -> Self:
@@ -27,10 +31,11 @@ class Settings:
         for name in given:
             check_choice("dcv setting", name, _DEFAULTS)
         check_choice("value of dcv.isolate", given["isolate"], (True, False))
-        return cls(bool(given["isolate"]), _seconds(given["wait"]), _count(given["give-up-after"]))
+        wait, start_timeout = (_seconds(name, given[name]) for name in ("wait", "start-timeout"))
+        return cls(bool(given["isolate"]), wait, _count(given["give-up-after"]), start_timeout)
 
 
-def _seconds(value: Any) -> float:
+def _seconds(name: str, value: Any) -> float:
     from dask.utils import parse_timedelta
 
     try:
@@ -38,7 +43,7 @@ def _seconds(value: Any) -> float:
     except (ValueError, KeyError, IndexError, TypeError):
         seconds = math.nan
     if not seconds > 0:
-        raise ValueError(f"dcv.wait must be a duration such as '6h', or None; got {value!r}.")
+        raise ValueError(f"dcv.{name} must be a duration such as '6h', or None; got {value!r}.")
     return seconds
 
 

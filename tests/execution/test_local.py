@@ -178,3 +178,82 @@ def test_an_edited_module_reaches_the_workers(tmp_path, monkeypatch):
     write(22.0)
     assert prediction(reload(module)) == [22.0] * 8
     del sys.modules["being_edited"]
+
+
+def in_every_process(directory, code):
+    """Return a script's first lines, which have each Python that dcv starts run ``code`` first."""
+    (directory / "site").mkdir()
+    (directory / "site/sitecustomize.py").write_text(code)
+    return f"import sys; sys.path.insert(0, {str(directory / 'site')!r})\n"
+
+
+def printed(driver):
+    output, errors = driver.process.communicate(timeout=280)
+    assert driver.process.returncode == 0, errors
+    return output
+
+
+FAILING_START = """
+import dask, dcv
+from tests.execution.faulty import Faulty, leave_one_out
+dask.config.set({"dcv.start-timeout": "2s"})
+try:
+    leave_one_out(Faulty(), 4, n_jobs=2)
+except dcv.ClusterError as error:
+    print(error)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("then", "problem"),
+    [("time.sleep(600)", "did not start in 2 s"), ("os._exit(1)", "failed to start")],
+)
+def test_a_cluster_that_does_not_come_up_is_an_error_with_its_output(
+    start, tmp_path, then, problem
+):
+    site = in_every_process(tmp_path, f"import os, time; os.write(2, b'last words'); {then}")
+    message = printed(start("-c", site + FAILING_START))
+    assert problem in message
+    assert message.endswith("last words\n")
+
+
+SPAWNED = """
+from tests.execution.faulty import Faulty, assert_undisturbed, failed, leave_one_out
+result = leave_one_out(Faulty("segfault", [3]), 8, n_jobs=2)
+assert_undisturbed(result, but=[3])
+print(failed(result))
+"""
+
+
+@pytest.mark.slow
+def test_workers_and_isolated_fits_can_be_spawned_as_on_macos(start, tmp_path):
+    no_fork = "import os, dcv.execution.processes as p; p.CAN_FORK = False; os.fork = None"
+    output = printed(start("-c", in_every_process(tmp_path, no_fork) + SPAWNED))
+    assert output == "{('faulty', 3): 'crash'}\n"
+
+
+FEW_FILES = """
+import pathlib, resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+from tests.clusters import wait_until
+from tests.execution.faulty import Faulty, assert_undisturbed, in_thread, leave_one_out
+from tests.learners import logged_fits
+(gate := pathlib.Path("gate")).touch()
+run = in_thread(leave_one_out, Faulty(log="log", gate=gate), 32, n_jobs=32)
+wait_until(lambda: run.done() or len(logged_fits("log")) == 32, seconds=240)
+gate.unlink()
+assert_undisturbed(run.result())
+print(len(set(logged_fits("log"))))
+"""
+
+
+@pytest.mark.slow
+def test_32_workers_start_with_the_256_open_files_of_macos(start):
+    assert printed(start("-c", FEW_FILES)) == "32\n"
+
+
+def test_no_more_workers_start_than_there_are_fits():
+    assert_undisturbed(leave_one_out(Faulty(), 3, n_jobs=10_000))
+    (cluster,) = import_module("dcv.execution.dask.local")._clusters._open
+    assert len(cluster.client.nthreads()) == 3

@@ -68,9 +68,10 @@ def test_bad_clients_are_refused(remote, tmp_path):
         pass
     with pytest.raises(dcv.ClusterError, match="is closed"):
         leave_one_out(Faulty(), 5, client=closed)
-    with socket.socket() as deaf, pytest.raises(dcv.ClusterError, match="No Dask scheduler"):
+    with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         deaf.bind(("127.0.0.1", 0))
-        leave_one_out(Faulty(), 5, client=f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
+        with pytest.raises(dcv.ClusterError, match="Cannot connect.*scheduler is running"):
+            leave_one_out(Faulty(), 5, client=f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
 
 
 @pytest.mark.parametrize(
@@ -79,6 +80,7 @@ def test_bad_clients_are_refused(remote, tmp_path):
         ("isolated", True, "did you mean 'isolate'"),
         ("isolate", "yes", "dcv.isolate"),
         ("wait", "soon", "such as '6h'"),
+        ("start-timeout", -1, "dcv.start-timeout"),
         ("give-up-after", 0, "number of fits"),
     ],
 )

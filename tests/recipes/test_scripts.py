@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import yaml
+from dask.utils import parse_bytes
 
 from tests.clusters import ROOT
 from tests.recipes.hosts import RECIPES
@@ -92,3 +93,15 @@ def test_kubernetes_offers_one_tls_port_inside_the_cluster():
     assert scheduler["service"]["type"] == "ClusterIP"
     assert container["command"][0] == "/opt/dcv/node.sh"
     assert container["command"][-1] == f"tls://$(POD_IP):{port['port']}"
+
+
+def test_a_kubernetes_worker_has_room_beside_an_isolated_fit():
+    job = yaml.safe_load((RECIPES / "kubernetes/job.yaml").read_text())
+    (worker,) = job["spec"]["cluster"]["spec"]["worker"]["spec"]["containers"]
+    limit = parse_bytes(worker["args"][worker["args"].index("--memory-limit") + 1])
+    assert parse_bytes(worker["resources"]["limits"]["memory"]) >= 2 * limit + 2**30
+
+
+def test_no_recipe_kills_a_worker_whose_fit_holds_the_gil():
+    settings = yaml.safe_load((RECIPES / "dask.yaml").read_text())
+    assert settings["distributed"]["scheduler"]["worker-ttl"] is None

@@ -1,1 +1,15 @@
-"""Running batches on a Dask cluster: one that dcv starts, or one that it is given."""
+"""Running batches on a Dask cluster: one that dcv starts, or one that it is given.
+
+In the driver, ``choose_cluster`` (cluster.py) returns a handle on the user's cluster (external.py)
+or on the local one (local.py). The local cluster lives in a process of its own (host.py), whose
+workers are forked from a process that has imported their libraries (preload.py).
+
+``DaskExecutor`` (executor.py) keeps about two batches in flight for each worker thread. It submits
+them and collects their answers through ``Tasks`` (tasks.py), and learns which workers there are
+from the ``WorkerMonitor`` (monitor.py). None of these blocks on the cluster, which may be broken.
+
+On a worker, each task calls ``serve`` (worker.py). That opens the run's payloads once, and runs the
+batch in its own thread or, if the request says so, in a child process (see isolation/).
+
+Dask is slow to import, so the driver's modules import it only inside their functions.
+"""

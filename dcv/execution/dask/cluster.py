@@ -1,12 +1,14 @@
-"""Which cluster a run goes to, if any."""
+"""The choice of the cluster that a run goes to, if any."""
 
+import multiprocessing
 import sys
 from typing import Any, Protocol
 
 import joblib
+from joblib.parallel import get_active_backend
 
 from dcv.core.options import RunOptions
-from dcv.execution.dask.external import ExternalClusterHandle
+from dcv.execution.dask.external import ExternalClusterHandle, is_inherited
 from dcv.execution.dask.local import LocalClusterHandle
 from dcv.execution.dask.monitor import WorkerMonitor
 from dcv.execution.environment import CallerPaths
@@ -14,41 +16,50 @@ from dcv.fitting.batch import inside_fit
 
 
 class ClusterHandle(Protocol):
-    """A cluster, for the length of one run."""
+    """A handle gives one run the use of a cluster."""
+
+    paths: CallerPaths | None
+    """The workers find modules and files here, if they are on the driver's machine."""
+    may_grow: bool
+    """The cluster may be adaptive, and should be shown the work that remains."""
 
     @property
     def client(self) -> Any: ...
 
     @property
-    def paths(self) -> CallerPaths | None: ...
-
-    @property
     def monitor(self) -> WorkerMonitor: ...
 
-    @property
-    def may_grow(self) -> bool: ...
+    def slots(self) -> int:
+        """Return how many fits can run at once."""
 
-    def slots(self) -> int: ...
+    def reserve(self, n_fits: int) -> None:
+        """Start workers for this many fits, as far as that is dcv's to do."""
 
     def check(self) -> None:
         """Raise if the cluster is known to be gone for good."""
 
-    def threads_per_fit(self, n_fits: int) -> int: ...
+    def threads_per_fit(self, n_fits: int) -> int:
+        """Return how many threads each fit may use in a run of this size."""
 
     def leave(self, abandoned: bool) -> None:
         """End the run, which may have ``abandoned`` fits that are still running."""
 
 
 def choose_cluster(options: RunOptions, wait: float) -> ClusterHandle | None:
-    """None means this process."""
+    """Return the cluster for a run, or None if it is to stay in this process."""
     if inside_fit.get():  # waiting for other tasks from within one would deadlock a full cluster
         return None
     if options.client is not None:
         return ExternalClusterHandle(options.client, wait)
-    if options.n_jobs == 1 or _inside_dask_task():
+    # joblib's back end shares memory if the user asked for threads, and in all of its own workers.
+    backend, _ = get_active_backend()
+    wants_threads = getattr(backend, "supports_sharedmem", False)
+    if options.n_jobs == 1 or _inside_dask_task() or (wants_threads and not backend.nesting_level):
         return None
-    if (active := _active_client()) is not None:
+    if (active := _active_client(backend)) is not None:
         return ExternalClusterHandle(active, wait)
+    if wants_threads or multiprocessing.parent_process():  # an outer loop has the cores already
+        return None
     workers = joblib.effective_n_jobs(options.n_jobs)
     return LocalClusterHandle(workers, wait) if workers > 1 else None
 
@@ -65,12 +76,14 @@ def _inside_dask_task() -> bool:
     return True
 
 
-def _active_client() -> Any:
+def _active_client(backend: Any) -> Any:
+    """Return the client of joblib's back end, or else Dask's current one, or else None."""
     if "distributed" not in sys.modules:  # slow to import, and no client can exist without it
         return None
     from distributed import Client
 
     try:
-        return Client.current()
+        client = getattr(backend, "client", None) or Client.current()
     except ValueError:
         return None
+    return None if is_inherited(client) else client

@@ -22,7 +22,7 @@ _MOST_RESTARTS = 10
 
 
 class DaskExecutor:
-    """Touches the cluster only once it has a job for it."""
+    """This ``Executor`` touches the cluster only once it has a job for it."""
 
     def __init__(
         self,
@@ -61,6 +61,7 @@ class DaskExecutor:
         self._queue.cancel(round)
 
     def advance(self, patience: float) -> list[JobResult]:
+        self._handle.reserve(self._queue.n_chunks + (len(self._link[0]) if self._link else 0))
         tasks, demand = self._link = self._link or self._connect()
         finished = self._watch(tasks, demand) + self._dispatch(tasks)
         finished += self._receive(tasks, tasks.arrivals(0.0 if finished else patience))
@@ -88,6 +89,7 @@ class DaskExecutor:
         return tasks, AdaptiveDemand(handle.client, tasks.run)
 
     def _watch(self, tasks: Tasks, demand: AdaptiveDemand) -> list[JobResult]:
+        """React to the monitor's latest view of the workers."""
         monitor, queue = self._handle.monitor, self._queue
         self._handle.check()
         if not monitor.update():
@@ -110,6 +112,7 @@ class DaskExecutor:
         return bool(self._handle.client.status == "running")
 
     def _dispatch(self, tasks: Tasks) -> list[JobResult]:
+        """Fill the window with batches, and return the results of those that were given up."""
         policy, requests, given_up = self._policy, list[BatchRequest](), []
         room = self._window - len(tasks) if self._is_connected else 0
         while len(requests) < room and (policy.retries or self._queue):
@@ -174,6 +177,7 @@ class DaskExecutor:
             )
 
     def _restart(self, tasks: Tasks, cause: object) -> None:
+        """Take back every batch, so that the payloads are sent anew."""
         self._restarts += 1
         if self._restarts > _MOST_RESTARTS:
             raise ClusterError(
@@ -185,7 +189,7 @@ class DaskExecutor:
 
 
 def _needs_new_payload(sent: Any, tasks: Tasks) -> bool:
-    """Whether Dask has dropped the run's tasks, or given up on the task that delivers the data."""
+    """Tell whether Dask has dropped the run's tasks, or given up on a payload's task."""
     if isinstance(sent, bytes):
         return False
     from distributed import KilledWorker
@@ -196,6 +200,7 @@ def _needs_new_payload(sent: Any, tasks: Tasks) -> bool:
 
 
 def _opened(sent: Any) -> Any:
+    """Turn what Dask returned or raised for a task into an answer."""
     if isinstance(sent, bytes):
         try:
             return pickle.loads(sent)

@@ -1,12 +1,10 @@
-"""Someone else's cluster, which dcv uses and inspects but never restarts or closes."""
+"""A cluster that the user provides. dcv uses and inspects it, but never restarts or closes it."""
 
-import asyncio
 import json
 import os
 import re
-import socket
+import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,13 +13,14 @@ from typing import Any
 
 from dcv.core.errors import ClusterError
 from dcv.execution.dask.monitor import WorkerMonitor
+from dcv.execution.environment import CallerPaths
 from dcv.execution.settings import Settings
-
-_SECONDS_TO_START_LISTENING = 3
 
 
 class ExternalClusterHandle:
-    paths = None
+    """This is the ``ClusterHandle`` for a client, a cluster, an address or a scheduler file."""
+
+    paths: CallerPaths | None = None
     may_grow = True
 
     def __init__(self, given: Any, wait: float) -> None:
@@ -38,8 +37,11 @@ class ExternalClusterHandle:
     def threads_per_fit(self, n_fits: int) -> int:
         return 1
 
+    def reserve(self, n_fits: int) -> None:
+        """Do nothing, since the cluster's owner decides its size."""
+
     def check(self) -> None:
-        """The monitor finds out all that can be known of this cluster."""
+        """Do nothing, since the monitor finds out all that can be known of this cluster."""
 
     def leave(self, abandoned: bool) -> None:
         if self._is_ours:
@@ -56,22 +58,34 @@ def _client_of(given: Any) -> Any:
     if getattr(status, "name", status) in ("closing", "closed"):
         raise ClusterError(f"The {type(given).__name__} that was passed as client is closed.")
     if isinstance(given, Client):
-        return given
-    if isinstance(given, str | os.PathLike):
-        given = _address_of(given)
-        _check_listening(given)
-    elif not hasattr(given, "scheduler_address"):
+        if not is_inherited(given):
+            return given
+        address = given.scheduler.address  # type: ignore[union-attr]
+    elif isinstance(given, str | os.PathLike):
+        address = _address_of(given)
+    elif (address := getattr(given, "scheduler_address", None)) is None:
         raise TypeError(
             "client must be a Dask Client, a Cluster, a scheduler's address or the path of a "
             f"scheduler file; got {given!r}."
         )
     try:
-        return Client(given, set_as_default=False)
+        return Client(address, security=getattr(given, "security", None), set_as_default=False)
     except Exception as error:
         raise ClusterError(
-            f"Cannot connect to the Dask scheduler at {given}: {error}. Check the address and, "
-            "for tls://, the certificates under distributed.comm.tls in Dask's configuration."
+            f"Cannot connect to the Dask scheduler at {address}: {error}. Check the address, that "
+            "the scheduler is running and, for tls://, the certificates under "
+            "distributed.comm.tls in Dask's configuration."
         ) from error
+
+
+def is_inherited(client: Any) -> bool:
+    """Tell whether a client came through a fork, which leaves the thread that serves it behind.
+
+    The fork may precede dcv's import, so no hook can have seen it. But a client's name ends in a
+    UUID whose clock sequence is the low 14 bits of the id of the process that made it.
+    """
+    name = uuid.UUID(client.id[-36:])
+    return name.version == 1 and name.clock_seq != os.getpid() % 2**14
 
 
 def _address_of(given: str | os.PathLike[str]) -> str:
@@ -86,51 +100,24 @@ def _address_of(given: str | os.PathLike[str]) -> str:
         ) from error
 
 
-def _check_listening(address: str) -> None:
-    """Dask would try a wrong port or host name for as long as it tries a slow network."""
-    from distributed import Security
-    from distributed.comm.core import connect
-
-    async def knock() -> None:
-        arguments = Security().get_connection_args("client")
-        comm = await connect(address, timeout=_SECONDS_TO_START_LISTENING, **arguments)
-        await comm.close()
-
-    with ThreadPoolExecutor(1) as thread:  # a notebook has a running loop in this one
-        error = thread.submit(asyncio.run, knock()).exception()
-    if error is not None and _is_unheard_of(address):
-        raise ClusterError(
-            f"No Dask scheduler listens at {address}. Check the address, and that it is running."
-        ) from error
-
-
-def _is_unheard_of(address: str) -> bool:
-    """Whether the port is closed or the host has no such name, as opposed to being slow."""
-    from distributed.comm.addressing import get_address_host_port
-
-    try:
-        with socket.create_connection(get_address_host_port(address), _SECONDS_TO_START_LISTENING):
-            return False
-    except (OSError, ValueError) as error:
-        return isinstance(error, ConnectionRefusedError | socket.gaierror)
-
-
 Versions = dict[str, str | None]
-"""By package; None for one that cannot be imported."""
+"""Each package has its version, or None if it cannot be imported."""
 
 
 @dataclass(frozen=True)
 class WorkerFacts:
+    """A worker reports these facts about itself."""
+
     address: str
     threads: int
     memory: int | None
-    """Its limit in bytes, if it has one."""
+    """The limit is in bytes, and None if there is none."""
     versions: Versions
 
 
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
-    """A client, made as a run would make it."""
+    """Connect to a scheduler as a run would, and yield the client."""
     handle = ExternalClusterHandle(address, Settings.read().wait)
     try:
         yield handle.client
@@ -139,7 +126,7 @@ def connected(address: str) -> Iterator[Any]:
 
 
 def inspect_workers(client: Any) -> list[WorkerFacts]:
-    """The workers answer beside their tasks, so busy ones do too."""
+    """Ask every worker about itself. Busy ones answer too, since this is not a task."""
     read_versions = _version_reader()
 
     def describe(dask_worker: Any) -> tuple[int, int | None, Versions]:
@@ -150,11 +137,12 @@ def inspect_workers(client: Any) -> list[WorkerFacts]:
 
 
 def versions_here() -> Versions:
+    """Return the driver's versions of the packages that workers report."""
     return _version_reader()()
 
 
 def _version_reader() -> Callable[[], Versions]:
-    """A closure, which is pickled by value and so reaches a worker that lacks dcv."""
+    """Return a closure, which is pickled by value and so reaches a worker that lacks dcv."""
 
     def read_versions() -> Versions:
         import importlib

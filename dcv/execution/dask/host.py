@@ -1,41 +1,48 @@
-"""The process that holds the local cluster.
+"""The process that holds the local cluster: ``python -m dcv.execution.dask.host [MODULE ...]``.
 
-It runs as ``python -m dcv.execution.dask.host WORKERS [MODULE ...]``.
+Started inside the driver, a cluster would re-run a script that has no ``__main__`` guard, change
+its environment and die of its Ctrl-C. Each line of the host's input is a number of workers. When
+that many are up, it answers with a line that holds its address and credentials. It ends everything
+at an empty line or at the end of its input, however the driver went.
 
-Started inside the caller, a cluster would re-run a script that has no ``__main__`` guard, change
-its environment and die of its Ctrl-C. The host prints its address and credentials on one line,
-and ends everything when its input closes, however the caller went.
+The host replaces dead workers itself. Dask's nannies would, but at ten open files each, 32 of
+them exceed the 256 that macOS allows.
 """
 
+import asyncio
 import json
 import logging
 import multiprocessing
 import os
+import queue
 import shutil
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from contextlib import suppress
 from multiprocessing.util import get_temp_dir
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 import psutil
 
-_START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"
+from dcv.execution.processes import CAN_FORK, take_standard_streams
+
 _LONGEST_TMPDIR = 75
+_SECONDS_BETWEEN_CHECKS = 0.1
+_SERVER_OPTIONS: dict[str, Any] = {
+    "host": "127.0.0.1",
+    "protocol": "tls",
+    "dashboard_address": "127.0.0.1:0",
+    "silence_logs": logging.CRITICAL + 1,
+}
 _SETTINGS = {
-    "distributed.worker.multiprocessing-method": _START_METHOD,
-    # A fit may start processes of its own, or hold the GIL for hours.
-    "distributed.worker.daemon": False,
+    # A fit may hold the GIL for hours.
     "distributed.scheduler.worker-ttl": None,
     "distributed.scheduler.idle-timeout": None,
     # A lost task comes straight back to be isolated, and does not take further workers down.
     "distributed.scheduler.allowed-failures": 0,
-    # After this long Dask would close the nanny of a worker that is still restarting.
-    "distributed.deploy.lost-worker-timeout": "1000 days",
-    # Dask's default makes the allocator return memory so eagerly that small fits slow by a third.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     # Nothing here can be spilled, and a paused worker would never resume.
     "distributed.worker.memory.target": False,
     "distributed.worker.memory.spill": False,
@@ -54,71 +61,131 @@ _SETTINGS = {
     "distributed.admin.system-monitor.disk": False,
     "distributed.admin.system-monitor.gil.enabled": False,
 }
+_ending = threading.Lock()  # keeps the workers that are being ended from being replaced
 
 
-def main(n_workers: int, modules: list[str]) -> NoReturn:
-    to_caller = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # what fits print must not fill a pipe that nobody reads
+def main(modules: list[str]) -> NoReturn:
+    from_driver, to_driver = take_standard_streams()
     scratch = _scratch_directory()
-    threading.Thread(target=_end_with_caller, args=(scratch,), daemon=True).start()
+    requests: queue.SimpleQueue[int] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(from_driver, requests, scratch), daemon=True).start()
     try:
-        _preload(modules)
-        cluster = _start_cluster(n_workers, scratch)
-        credentials = cluster.security.tls_client_cert, cluster.security.tls_client_key
-        print(json.dumps([cluster.scheduler_address, *credentials]), file=to_caller, flush=True)
-        threading.Event().wait()
+        _allow_more_files()
+        context = _worker_context(modules)
+        _keep_workers(_start_scheduler(scratch), context, scratch, requests, to_driver)
     except Exception:
         traceback.print_exc()
     _end(scratch)
 
 
+def _listen(from_driver: IO[bytes], requests: queue.SimpleQueue[int], scratch: str) -> None:
+    with suppress(OSError):
+        while line := from_driver.readline().strip():
+            requests.put(int(line))
+    _end(scratch)
+
+
 def _scratch_directory() -> str:
-    """The one in which multiprocessing puts the fork server's socket, whose path must be short."""
-    if _START_METHOD == "forkserver" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TMPDIR:
+    """Return the directory of the fork server's socket, whose path must be short."""
+    if CAN_FORK and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TMPDIR:
         tempfile.tempdir = "/tmp"
     return get_temp_dir()
 
 
-def _preload(modules: list[str]) -> None:
-    """Import the libraries once, for every worker that is ever started, beside our own imports."""
-    if _START_METHOD == "forkserver":
-        from multiprocessing import forkserver
+def _allow_more_files() -> None:
+    if sys.platform != "win32":
+        import resource
 
-        multiprocessing.set_forkserver_preload([*modules, "dcv.execution.dask.preload"])
-        forkserver.ensure_running()
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 10_240)  # macOS's ceiling
+        if 0 <= soft < most:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
-def _start_cluster(n_workers: int, scratch: str) -> Any:
+def _worker_context(modules: list[str]) -> Any:
+    """Return what starts workers. A fork server imports their libraries once for them all."""
+    if not CAN_FORK:
+        return multiprocessing.get_context("spawn")
+    from multiprocessing import forkserver
+
+    multiprocessing.set_forkserver_preload([*modules, "dcv.execution.dask.preload"])
+    forkserver.ensure_running()  # now, so that its imports overlap with ours
+    return multiprocessing.get_context("forkserver")
+
+
+def _start_scheduler(scratch: str) -> Any:
     import dask
     from distributed import LocalCluster, Security
 
     dask.config.set({**_SETTINGS, "temporary-directory": scratch})
     return LocalCluster(
-        n_workers=n_workers,
-        threads_per_worker=1,
-        memory_limit=1.0,  # of the machine's: one large fit may use what the others leave
-        host="127.0.0.1",
-        protocol="tls",
+        n_workers=0,
         security=Security.temporary(),  # loopback is open to every user of the machine
-        dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL + 1,
+        **_SERVER_OPTIONS,
     )
 
 
-def _end_with_caller(scratch: str) -> None:
-    os.read(0, 1)
-    _end(scratch)
+def _keep_workers(
+    cluster: Any, context: Any, scratch: str, requests: queue.SimpleQueue[int], to_driver: IO[bytes]
+) -> NoReturn:
+    """Keep as many workers alive as were last asked for, and answer each request once it is met."""
+    address, security = cluster.scheduler_address, cluster.security
+    answer = json.dumps([address, security.tls_client_cert, security.tls_client_key])
+    workers: list[Any] = []
+    wanted, is_answered, has_started = requests.get(), False, False
+    while True:
+        if not has_started and (dead := [w for w in workers if not w.is_alive()]):
+            raise RuntimeError(f"A worker ended with status {dead[0].exitcode} as it started.")
+        workers = [worker for worker in workers if worker.is_alive()]
+        while len(workers) < wanted:
+            workers.append(context.Process(target=_work, args=(address, security, scratch)))
+            with _ending:
+                workers[-1].start()
+        if is_answered:
+            with suppress(queue.Empty):
+                wanted, is_answered = requests.get(timeout=_SECONDS_BETWEEN_CHECKS), False
+        elif len(cluster.scheduler.running) >= wanted:
+            to_driver.write(f"{answer}\n".encode())
+            to_driver.flush()
+            is_answered = has_started = True
+        else:
+            time.sleep(_SECONDS_BETWEEN_CHECKS / 5)
+
+
+def _work(address: str, security: Any, scratch: str) -> NoReturn:
+    """Be a worker until the scheduler dismisses it or the host dies."""
+    import dask
+    from distributed import Worker
+    from distributed.config import get_loop_factory
+
+    async def serve() -> None:
+        # The limit is all the machine's memory: one large fit may use what the others leave.
+        worker = Worker(address, nthreads=1, memory_limit=1.0, security=security, **_SERVER_OPTIONS)
+        await (await worker).finished()
+
+    def end_with_host() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(0)
+
+    threading.Thread(target=end_with_host, daemon=True).start()
+    dask.config.set({**_SETTINGS, "temporary-directory": scratch})
+    asyncio.Runner(loop_factory=get_loop_factory()).run(serve())
+    os._exit(0)
 
 
 def _end(scratch: str) -> NoReturn:
+    _ending.acquire(timeout=1)
     logging.disable()
-    for child in psutil.Process().children(recursive=True):
+    for child in (children := psutil.Process().children(recursive=True)):
         with suppress(psutil.Error):
-            child.terminate()  # which multiprocessing's tracker survives, to free its semaphores
+            child.terminate()  # which multiprocessing's tracker survives, to free fits' semaphores
+            child.resume()  # a stopped process acts on no signal
+    if sys.platform == "win32":  # where a file that is still open cannot be removed
+        psutil.wait_procs(children, timeout=2)
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2:])
+    main(sys.argv[1:])

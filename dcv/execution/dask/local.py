@@ -1,12 +1,15 @@
-"""The local cluster that dcv starts on first need, reuses, and ends with the caller's process."""
+"""The local cluster, which dcv starts on first need, reuses, and ends with the driver."""
 
 import atexit
 import json
 import os
+import queue
 import subprocess
 import sys
 import sysconfig
 import threading
+import time
+from collections import deque
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -16,18 +19,23 @@ import joblib
 from dcv.core.errors import ClusterError
 from dcv.execution.dask.monitor import WorkerMonitor
 from dcv.execution.environment import CallerPaths
-from dcv.execution.isolation.pool import start_module
+from dcv.execution.processes import kill_family, start_module
+from dcv.execution.settings import Settings
 
 _THREAD_LIMITS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR")
 _LONGEST_RESTART = 300.0
+_SECONDS_TO_END = 5.0
+# Fits that wait gain from more workers than cores, but each worker costs memory.
+_MOST_WORKERS, _MOST_WORKERS_PER_CORE = 32, 2
+_MOST_CONNECTIONS = 100  # macOS allows a process 256 open files
 
 
 class LocalClusterHandle:
-    """One run's hold on the local cluster."""
+    """This is the ``ClusterHandle`` for the local cluster, which it starts only when needed."""
 
     may_grow = False
 
-    def __init__(self, n_workers: int, wait: float) -> None:
+    def __init__(self, n_jobs: int, wait: float) -> None:
         from dask.base import get_annotations
 
         if resources := get_annotations().get("resources"):
@@ -35,75 +43,152 @@ class LocalClusterHandle:
                 f"The fits ask for resources {resources}, and dcv's local workers have none. "
                 "Pass a cluster whose workers have them as client."
             )
-        self._n_workers, self._wait = n_workers, min(wait, _LONGEST_RESTART)
+        self._cores = int(joblib.cpu_count())
+        self._limit = min(n_jobs, max(_MOST_WORKERS, _MOST_WORKERS_PER_CORE * self._cores))
+        self._wait = min(wait, _LONGEST_RESTART)
         self._cluster: _Cluster | None = None
-        self.paths = CallerPaths.here()
+        self.paths: CallerPaths | None = CallerPaths.here()
 
-    @cached_property
+    @property
     def client(self) -> Any:
-        self._cluster = _clusters.acquire(self._n_workers)
+        self.reserve(1)
+        assert self._cluster is not None
         return self._cluster.client
 
     @cached_property
     def monitor(self) -> WorkerMonitor:
         return WorkerMonitor(self.client, self._wait)
 
+    def slots(self) -> int:
+        return self._limit
+
+    def reserve(self, n_fits: int) -> None:
+        self._cluster = self._cluster or _clusters.acquire(self._limit)
+        self._cluster.grow(min(max(n_fits, 1), self._limit))
+
     def check(self) -> None:
-        if self._cluster is not None and not self._cluster.has_host:
+        if self._cluster is not None and not self._cluster.host.is_alive:
             raise ClusterError("The process that held the local cluster has died.")
 
-    def slots(self) -> int:
-        return self._n_workers
-
     def threads_per_fit(self, n_fits: int) -> int:
-        return max(int(joblib.cpu_count()) // min(n_fits, self._n_workers), 1)
+        return max(self._cores // min(n_fits, self._limit), 1)
 
     def leave(self, abandoned: bool) -> None:
         if self._cluster is not None:
             _clusters.release(self._cluster, abandoned)
 
 
-class _Cluster:
-    """A host process that runs the scheduler and the workers, and a client of it."""
+class _Host:
+    """This is the driver's end of a ``dcv.execution.dask.host`` process."""
 
-    def __init__(self, n_workers: int) -> None:
-        self.n_workers = n_workers
-        self.runs = 0
-        self.is_spoilt = False
-        self._sources: dict[str, int] = {}
-        self._host = _start_host(n_workers)
-        try:
-            self.client = _connect(self._host)
-        except BaseException:
-            self._stop_host()
-            raise
+    def __init__(self) -> None:
+        in_use = [name for name in list(sys.modules) if name.rpartition(".")[0] == "sklearn"]
+        env = {f"{library}_NUM_THREADS": "1" for library in _THREAD_LIMITS}
+        env["VECLIB_MAXIMUM_THREADS"] = "1"
+        env["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED", "6640")  # as Dask's workers have
+        self._process: Any = start_module(
+            "dcv.execution.dask.host", *in_use, env=env, stderr=subprocess.PIPE
+        )
+        self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._output: deque[int] = deque(maxlen=2000)
+        self._relay = threading.Thread(target=self._relay_output, daemon=True)
+        self._relay.start()
+        threading.Thread(target=self._read_answers, daemon=True).start()
 
     @property
-    def has_host(self) -> bool:
-        return self._host.poll() is None
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask_for(self, n_workers: int) -> None:
+        with suppress(OSError):  # waiting for the answer finds out why
+            self._process.stdin.write(b"%d\n" % n_workers)
+            self._process.stdin.flush()
+
+    def wait_for_workers(self, seconds: float) -> list[str]:
+        """Return the scheduler's address, a certificate and its key, once the workers are up."""
+        deadline = time.monotonic() + seconds
+        while self.is_alive and time.monotonic() < deadline:
+            with suppress(queue.Empty):  # Ctrl-C cannot interrupt a long wait on Windows
+                return list(json.loads(self._answers.get(timeout=0.1)))
+        problem = f"did not start in {seconds:g} s (dcv.start-timeout)"
+        problem = problem if self.is_alive else "failed to start"
+        self.stop()
+        output = bytes(self._output).decode(errors="replace").strip() or "(none)"
+        raise ClusterError(
+            f"The local cluster {problem}. Pass n_jobs=1 to run in this process. "
+            f"Its last output was:\n{output}"
+        )
+
+    def stop(self) -> None:
+        # An empty line as well as the end of input, since a forked child may hold the pipe open.
+        with suppress(OSError, ValueError), self._process.stdin:
+            self._process.stdin.write(b"\n")
+        try:
+            self._process.wait(_SECONDS_TO_END)
+        except subprocess.TimeoutExpired:
+            kill_family(self._process)
+        self._relay.join(1)
+
+    # Both threads read unbuffered, since a fork would copy a buffer's lock in its held state.
+
+    def _read_answers(self) -> None:
+        with self._process.stdout as answers:
+            for line in answers.raw:
+                self._answers.put(line)
+
+    def _relay_output(self) -> None:
+        with self._process.stderr as output:
+            while text := output.raw.read(2**16):
+                self._output.extend(text)
+                with suppress(OSError):
+                    os.write(2, text)
+
+
+class _Cluster:
+    """A cluster is a host process, a client of it, and a count of the runs that use it."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.runs = 0
+        self.is_spoilt = False
+        self.client: Any = None
+        self.host = _Host()
+        self._n_workers = 0
+        self._growing = threading.Lock()
+        self._sources = _user_sources()
+
+    def grow(self, n_workers: int) -> None:
+        """Return once the cluster has at least this many workers."""
+        if n_workers <= self._n_workers:
+            return
+        with self._growing:
+            n_workers = max(n_workers, self._n_workers)
+            try:
+                self.host.ask_for(n_workers)
+                import distributed  # noqa: F401  # slow, so it overlaps with the host's start
+
+                credentials = self.host.wait_for_workers(Settings.read().start_timeout)
+                self.client = self.client or _connect(*credentials)
+            except BaseException:
+                self.is_spoilt = True
+                raise
+            self._n_workers = n_workers
 
     def is_usable(self) -> bool:
-        """Workers keep the modules that they have imported, so an edit needs new workers."""
+        """Tell whether it is sound, and no module that its workers may hold has been edited."""
         sources = _user_sources()
         unedited = all(self._sources.setdefault(path, at) == at for path, at in sources.items())
-        is_alive = self.has_host and self.client.status == "running"
-        return unedited and is_alive and not self.is_spoilt
+        is_connected = self.client is None or self.client.status == "running"
+        return unedited and is_connected and self.host.is_alive and not self.is_spoilt
 
     def close(self) -> None:
         with suppress(Exception):
             self.client.close(timeout=1)
-        self._stop_host()
-
-    def _stop_host(self) -> None:
-        # A byte as well as the end of input, since a forked child may hold the pipe open.
-        assert self._host.stdin and self._host.stdout
-        with suppress(OSError), self._host.stdout, self._host.stdin:
-            self._host.stdin.write(b"\n")
-        self._host.wait()
+        self.host.stop()
 
 
-class _Clusters:
-    """One cluster as a rule; more only while runs in other threads need the older ones."""
+class _ClusterCache:
+    """The cache keeps one cluster, and more only while runs in other threads need older ones."""
 
     def __init__(self) -> None:
         self.forget()
@@ -112,10 +197,10 @@ class _Clusters:
         self._lock = threading.Lock()
         self._open: list[_Cluster] = []
 
-    def acquire(self, n_workers: int) -> _Cluster:
+    def acquire(self, limit: int) -> _Cluster:
         with self._lock:
-            fitting = [c for c in self._open if c.n_workers == n_workers and c.is_usable()]
-            cluster = fitting[0] if fitting else self._start(n_workers)
+            suitable = [c for c in self._open if c.limit == limit and c.is_usable()]
+            cluster = suitable[0] if suitable else self._start(limit)
             cluster.runs += 1
             return cluster
 
@@ -130,50 +215,39 @@ class _Clusters:
         for cluster in list(self._open):
             self._close(cluster)
 
-    def _start(self, n_workers: int) -> _Cluster:
+    def _start(self, limit: int) -> _Cluster:
         for idle in [cluster for cluster in self._open if not cluster.runs]:
             self._close(idle)
-        cluster = _Cluster(n_workers)
-        cluster.is_usable()  # notes the modules as they are now
-        self._open.append(cluster)
-        atexit.unregister(self.close_all)
-        atexit.register(self.close_all)  # last in, so it runs before Dask's own handlers
-        return cluster
+        self._open.append(_Cluster(limit))
+        return self._open[-1]
 
     def _close(self, cluster: _Cluster) -> None:
         self._open.remove(cluster)
         cluster.close()
 
 
-def _start_host(n_workers: int) -> subprocess.Popen[bytes]:
-    in_use = [name for name in list(sys.modules) if name.rpartition(".")[0] == "sklearn"]
-    one_thread = {f"{library}_NUM_THREADS": "1" for library in _THREAD_LIMITS}
-    env = {**one_thread, "VECLIB_MAXIMUM_THREADS": "1"}
-    return start_module("dcv.execution.dask.host", str(n_workers), *in_use, env=env)
+def _connect(address: str, certificate: str, key: str) -> Any:
+    from distributed import Client, Security
 
-
-def _connect(host: subprocess.Popen[bytes]) -> Any:
-    from distributed import Client, Security  # slow, so it overlaps with the host's start
-
-    assert host.stdout
-    greeting = host.stdout.readline()
-    if not greeting:
-        raise ClusterError(
-            "The local cluster failed to start; its traceback is on stderr. "
-            "Pass n_jobs=1 to run in this process."
-        )
-    address, certificate, key = json.loads(greeting)
+    atexit.unregister(_clusters.close_all)
+    atexit.register(_clusters.close_all)  # last in, so it runs before Dask's own handlers
     security = Security(
         require_encryption=True,
         tls_ca_file=certificate,
         tls_client_cert=certificate,
         tls_client_key=key,
     )
-    return Client(address, security=security, set_as_default=False, direct_to_workers=True)
+    return Client(
+        address,
+        security=security,
+        set_as_default=False,
+        direct_to_workers=True,
+        connection_limit=_MOST_CONNECTIONS,
+    )
 
 
 def _user_sources() -> dict[str, int]:
-    """When each imported file outside Python's own directories was last changed."""
+    """Return when each imported file outside Python's own directories was last changed."""
     installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
     changed = {}
     for name, module in list(sys.modules.items()):
@@ -184,6 +258,6 @@ def _user_sources() -> dict[str, int]:
     return changed
 
 
-_clusters = _Clusters()
+_clusters = _ClusterCache()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_clusters.forget)

@@ -1,4 +1,4 @@
-"""Which workers can take fits, asked now and then and never waited for."""
+"""Tracking which workers can take fits."""
 
 import asyncio
 import time
@@ -17,17 +17,19 @@ _SECONDS_BEFORE_NOTICE = 5.0
 
 
 class WorkerMonitor:
+    """The monitor polls the scheduler in the background, so a silent one blocks nothing."""
+
     def __init__(self, client: Any, wait: float) -> None:
         from dask.base import get_annotations
 
         self._client, self._wait = client, wait
         resources = get_annotations().get("resources")
         self.resources: Mapping[str, float] = resources if isinstance(resources, Mapping) else {}
-        """What each fit asks of its worker."""
+        """Each fit asks its worker for these Dask resources."""
         self.workers: dict[str, int] = {}
-        """How many fits each worker can run at once."""
+        """Each worker, by address, can run this many fits at once."""
         self.has_lost_workers = False
-        self._answered = self._asked = self._staffed = time.monotonic()
+        self._answered = self._asked = self._last_had_workers = time.monotonic()
         self._pending: Future[Any] | None = None
         self._ask()
         if self._pending is not None:
@@ -40,7 +42,7 @@ class WorkerMonitor:
         return max(sum(self.workers.values()), 1)
 
     def update(self) -> bool:
-        """Whether there is a new count. Raises once the scheduler or the workers are overdue."""
+        """Return whether there is a new count. Raise if the scheduler or workers are overdue."""
         is_new = self._collect()
         now = time.monotonic()
         pause = max(_SECONDS_BETWEEN_POLLS, len(self.workers) / _WORKERS_COUNTED_PER_SECOND)
@@ -49,19 +51,21 @@ class WorkerMonitor:
         if self._pending is None and now >= self._answered + pause:
             self._ask()
         if self._pending is not None and now - self._asked > min(self._wait, _LONGEST_SILENCE):
-            raise ClusterError(f"The Dask scheduler was silent for {_clock(now - self._asked)}.")
-        if not self.workers and self._answered - self._staffed > self._wait:
+            raise ClusterError(f"The Dask scheduler was silent for {_duration(now - self._asked)}.")
+        if not self.workers and self._answered - self._last_had_workers > self._wait:
             raise ClusterError(
-                f"There has been no {self._wanted} for {_clock(self._wait)}. Start workers, or "
+                f"There has been no {self._wanted} for {_duration(self._wait)}. Start workers, or "
                 f"raise dcv.wait in Dask's configuration.{self._hint}"
             )
         return is_new
 
     def notice(self) -> str | None:
-        """What the run is waiting for, once that is worth saying."""
-        if self.workers or self._answered - self._staffed < _SECONDS_BEFORE_NOTICE:
+        """Describe what the run is waiting for, once it has waited a few seconds."""
+        if self.workers or self._answered - self._last_had_workers < _SECONDS_BEFORE_NOTICE:
             return None
-        limit = f", for up to {_clock(self._wait)} (dcv.wait)" if self._wait < float("inf") else ""
+        limit = (
+            f", for up to {_duration(self._wait)} (dcv.wait)" if self._wait < float("inf") else ""
+        )
         return f"waiting for a {self._wanted}{limit}.{self._hint}"
 
     @property
@@ -89,7 +93,7 @@ class WorkerMonitor:
         workers = {address: slots for address, slots in found.items() if slots}
         self.has_lost_workers |= not self.workers.keys() <= workers.keys()
         if workers or self.workers:
-            self._staffed = self._answered
+            self._last_had_workers = self._answered
         self.workers = workers
         return True
 
@@ -107,5 +111,5 @@ def in_background(client: Any, coroutine: Coroutine[Any, Any, Any]) -> Future[An
     return asyncio.run_coroutine_threadsafe(coroutine, client.loop.asyncio_loop)
 
 
-def _clock(seconds: float) -> timedelta:
+def _duration(seconds: float) -> timedelta:
     return timedelta(seconds=round(seconds))

@@ -1,4 +1,4 @@
-"""Imported by the process that local workers are forked from."""
+"""The fork server imports this module, so that every local worker starts with its libraries."""
 
 import gc
 import os

@@ -1,11 +1,11 @@
-"""A run's tasks on a Dask cluster.
+"""Submitting a run's tasks to a Dask cluster, and collecting their answers.
 
 A payload is the result of a task rather than scattered data, so it reaches workers that join late
 and survives the loss of every worker. Task functions are closures, which are pickled by value, and
 their arguments are bytes, so the Dask scheduler imports nothing of dcv or of the user's code.
 
 Dask sizes a cluster by the tasks that it knows of, and a run shows it only a few batches at a
-time. So the rest is stood for by empty tasks that no worker may take.
+time. So empty tasks that no worker may take stand for the rest.
 """
 
 import itertools
@@ -27,14 +27,16 @@ from dcv.execution.payload import Payload, RunPayloads, joiner
 
 @dataclass(frozen=True, eq=False)
 class BatchTask:
+    """A task pairs a request with Dask's future of its answer."""
+
     request: BatchRequest
     future: Any
     home: str | None
-    """The worker that it was sent to, if the choice was not left to Dask."""
+    """It was sent to this worker. None means that the choice was left to Dask."""
 
 
 class Tasks:
-    """Those in flight. Nothing here waits for the cluster longer than it is told to."""
+    """This holds the tasks in flight. Nothing here waits longer than it is told to."""
 
     def __init__(self, client: Any, payloads: RunPayloads, monitor: WorkerMonitor) -> None:
         self._client, self._payloads, self._monitor = client, payloads, monitor
@@ -90,7 +92,7 @@ class Tasks:
         return [self._drop(task) for task in list(self._in_flight) if is_unwanted(task.request)]
 
     def withdraw_stranded(self) -> list[BatchRequest]:
-        """Those sent to a worker that has gone.
+        """Withdraw the tasks that were sent to a worker that has gone.
 
         Even a task that allows other workers waits for ever, if there is none at that moment.
         """
@@ -137,7 +139,7 @@ class Tasks:
         return self._client.submit(join, segments, key=f"dcv-data-{name}", **place), home
 
     def _homes(self, count: int) -> list[str]:
-        """The least busy workers, wherever Dask would pile tasks on the one that has the data.
+        """Choose the least busy workers, where Dask would pile tasks on the one with the data.
 
         It spreads a group of tasks only if they ask for no resources, depend on fewer than five
         tasks, and outnumber the threads twice over.
@@ -193,6 +195,8 @@ _MOST_TASKS_PER_SLOT = 20  # enough to double the cluster, at Dask's default tar
 
 
 class AdaptiveDemand:
+    """This keeps empty tasks on the scheduler, in proportion to the work that remains."""
+
     def __init__(self, client: Any, run: str) -> None:
         self._client = client
         self._keys = ((f"dcv-backlog-{run}", number) for number in itertools.count())

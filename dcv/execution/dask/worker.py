@@ -25,7 +25,7 @@ _opening = threading.Lock()
 
 
 class _OpenedRun:
-    """Lives as long as the run's first payload does, and stays behind when Dask copies that."""
+    """This lives as long as the run's first payload, and stays behind when Dask copies that."""
 
     def __init__(self) -> None:
         self._payloads: list[ReceivedPayload] = []
@@ -36,7 +36,7 @@ class _OpenedRun:
         return type(None), ()
 
     def receive(self, payloads: Sequence[Any]) -> dict[str, str]:
-        """Take in those that are new here. Return warnings of versions that differ."""
+        """Take in the payloads that are new here, and return warnings of versions that differ."""
         warnings: dict[str, str] = {}
         for payload in payloads[len(self._payloads) :]:
             header: PayloadHeader = pickle.loads(payload.header)
@@ -65,6 +65,7 @@ class _OpenedRun:
 
 
 def serve(payloads: Sequence[Any], pickled_request: bytes) -> bytes:
+    """Run a batch, and return the pickled answer. This never raises."""
     try:
         return bytes(cloudpickle.dumps(_answer(payloads, pickled_request)))
     except ClusterError as error:
@@ -93,7 +94,7 @@ def _is_wanted(worker: Any, key: Any) -> bool:
 
 
 def _memory_limit() -> float:
-    """What a nanny would allow the worker, though it does not look at the worker's children."""
+    """Return what a nanny would allow the worker. A nanny does not watch a worker's children."""
     share = dask.config.get("distributed.worker.memory.terminate")
     return float((get_worker().memory_manager.memory_limit or 0) * (share or 0)) or math.inf
 

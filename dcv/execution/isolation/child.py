@@ -28,7 +28,7 @@ _LARGEST_REPLY = 50_000_000
 
 
 def serve(supervisor: Connection, payloads: list[ReceivedPayload], last_words: Connection) -> None:
-    """For each batch sends BEGUN, a pickled reply per chunk, and FINISHED or a ``Failure``."""
+    """For each batch send BEGUN, a pickled reply per chunk, and FINISHED or a ``Failure``."""
     _prepare_to_die(last_words)
     np.random.seed()  # every fork would otherwise draw the same "random" numbers
     state: Any = None
@@ -49,7 +49,7 @@ def serve(supervisor: Connection, payloads: list[ReceivedPayload], last_words: C
 
 
 def spare_cores(batch: Batch) -> AbstractContextManager[object]:
-    """Lets BLAS and OpenMP use the batch's threads, where it has more than a worker's one."""
+    """Let BLAS and OpenMP use the batch's threads, where it has more than a worker's one."""
     return threadpool_limits(batch.threads) if (batch.threads or 1) > 1 else nullcontext()
 
 

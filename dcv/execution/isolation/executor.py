@@ -14,6 +14,8 @@ from dcv.fitting.workload import Workload
 
 
 class IsolatedExecutor(InProcessExecutor):
+    """This ``Executor`` serves a run that needs isolation and has no cluster."""
+
     def __init__(self, workload: Workload, settings: Settings, timeout: float | None) -> None:
         super().__init__(workload)
         self._policy = RetryPolicy(settings, timeout, self._jobs.appendleft)

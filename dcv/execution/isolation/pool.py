@@ -4,9 +4,7 @@ import atexit
 import math
 import os
 import pickle
-import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,12 +14,13 @@ from typing import Any
 from dcv.execution.environment import CallerPaths
 from dcv.execution.messages import BatchRequest, IsolatedReply, LostBatch
 from dcv.execution.payload import ReceivedPayload
+from dcv.execution.processes import kill_family, start_module
 
 _SECONDS_TO_END = 1.0
 
 
 class SupervisorPool:
-    """One run's supervisors in this process: one for each thread that runs a batch."""
+    """The pool has a run's supervisors in this process: one for each thread that runs a batch."""
 
     def __init__(self, payloads: list[ReceivedPayload], memory_limit: float = math.inf) -> None:
         """``payloads`` may grow; a supervisor is sent the new ones before its next batch."""
@@ -33,7 +32,7 @@ class SupervisorPool:
     def run(
         self, request: BatchRequest, is_wanted: Callable[[], bool] = lambda: True
     ) -> IsolatedReply | LostBatch | str:
-        """A string ends the sentence that says why this process can isolate nothing."""
+        """Run a batch in a child. A string says why this process can isolate nothing."""
         supervisor = _take(self._idle)
         try:
             supervisor = supervisor or _take(_spares) or _SupervisorHandle()
@@ -72,7 +71,7 @@ class SupervisorPool:
 
 
 class _SupervisorHandle:
-    """This end of a ``dcv.execution.isolation.supervisor`` process."""
+    """This is the caller's end of a ``dcv.execution.isolation.supervisor`` process."""
 
     def __init__(self) -> None:
         self._process: Any = start_module("dcv.execution.isolation.supervisor")
@@ -87,35 +86,18 @@ class _SupervisorHandle:
         self._process.stdin.flush()
 
     def receive(self) -> IsolatedReply | LostBatch | str | None:
-        """None is a heartbeat."""
+        """Return the next answer, or None for a heartbeat."""
         answer: IsolatedReply | LostBatch | str | None = pickle.load(self._process.stdout)
         return answer
 
     def end(self) -> int:
-        """Its exit status. It cleans up by itself once its pipes close."""
+        """Close its pipes, on which it cleans up and ends, and return its exit status."""
         for pipe in (self._process.stdin, self._process.stdout):
             with suppress(OSError):
                 pipe.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_SECONDS_TO_END)
-        if hasattr(os, "killpg"):
-            with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()
-        return int(self._process.wait())
-
-
-def start_module(*command: str, env: dict[str, str] | None = None) -> subprocess.Popen[bytes]:
-    """A Python process with our import path, and pipes for its input and output."""
-    return subprocess.Popen(
-        [sys.executable, "-P", "-W", "ignore:resource_tracker", "-m", *command],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env={**os.environ, **(env or {}), "PYTHONPATH": os.pathsep.join(CallerPaths.here().path)},
-        # Out of reach of the terminal's Ctrl-C, which is the caller's to handle.
-        start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-    )
+        return kill_family(self._process)
 
 
 def _take(supervisors: list[_SupervisorHandle]) -> _SupervisorHandle | None:

@@ -11,7 +11,6 @@ import multiprocessing
 import os
 import pickle
 import signal
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,17 +25,25 @@ from dcv.core.outcome import Failure, FailureKind
 from dcv.execution.isolation.child import serve
 from dcv.execution.messages import IsolatedReply, LostBatch
 from dcv.execution.payload import PayloadHeader, ReceivedPayload
+from dcv.execution.processes import CAN_FORK, take_standard_streams
 
-_START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 _SECONDS_BETWEEN_LOOKS = 0.05
 _SENT_FROM_OUTSIDE = {"SIGTERM", "SIGKILL", "SIGINT", "SIGHUP"}
+# Windows has no signals. A crash gives an exit status of the form 0xC......., or one of these.
+_WINDOWS_CRASHES = {
+    0x80000003: "a breakpoint",
+    0xC0000005: "an access violation",
+    0xC00000FD: "a stack overflow",
+    0xC0000409: "an abort",
+    0xE06D7363: "an uncaught C++ exception",
+}
 
 
 class _Child:
-    """One child process, for as long as it lives."""
+    """This starts one child process, and explains how it ended."""
 
     def __init__(self, payloads: list[ReceivedPayload]) -> None:
-        context: Any = multiprocessing.get_context(_START_METHOD)
+        context: Any = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
         self.pipe, its_end = context.Pipe()
         self._last_words, its_words = context.Pipe(duplex=False)
         self._process = context.Process(target=serve, args=(its_end, payloads, its_words))
@@ -71,6 +78,10 @@ class _Child:
         self._process.join(5)  # its pipe closes a moment before it has a status
         self.stop()
         status = self._process.exitcode
+        if status in _WINDOWS_CRASHES or status >> 28 == 0xC:
+            name = _WINDOWS_CRASHES.get(status, "an exception")
+            message = f"The process died of {name} (0x{status:X})."
+            return IsolatedReply((), self._failure("crash", message))
         if status >= 0:
             return IsolatedReply(
                 (), self._failure("exit", f"The process exited with status {status}.")
@@ -89,6 +100,8 @@ class _Child:
 
 
 class _Supervisor:
+    """Each public method is a request that the caller can send."""
+
     def __init__(self, beat: Callable[[], None]) -> None:
         self._beat = beat
         self._payloads: list[ReceivedPayload] = []
@@ -136,7 +149,7 @@ class _Supervisor:
         return IsolatedReply(replies, message if isinstance(message, Failure) else None)
 
     def _listen(self, child: _Child, timeout: float | None) -> Any:
-        """The child's next message, or the reply that says how it ended."""
+        """Return the child's next message, or the reply that says how it ended."""
         deadline = time.monotonic() + (timeout or math.inf)
         pipe: Connection = child.pipe
         while True:
@@ -157,33 +170,30 @@ class _Supervisor:
 
 
 def main() -> None:
-    requests, answers = os.dup(0), os.dup(1)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # what fits print must not pass for an answer
-    if _START_METHOD == "fork":  # the caller learns of our death when the last copy closes
-        os.register_at_fork(after_in_child=lambda: os.dup2(0, answers))
-    from_caller, to_caller, caller = (
-        os.fdopen(requests, "rb"),
-        os.fdopen(answers, "wb"),
-        os.getppid(),
-    )
+    (from_caller, to_caller), caller = take_standard_streams(), os.getppid()
+    if CAN_FORK:  # the caller learns of our death when the last copy closes
+        os.register_at_fork(after_in_child=lambda: os.dup2(0, to_caller.fileno()))
 
     def send(answer: object) -> None:
         if os.getppid() != caller:
             raise EOFError
-        pickle.dump(answer, to_caller)
-        to_caller.flush()
+        try:
+            pickle.dump(answer, to_caller)
+            to_caller.flush()
+        except OSError as error:  # Windows does not call it a BrokenPipeError
+            raise EOFError from error
 
     supervisor = _Supervisor(beat=lambda: send(None))
     try:
         while True:
             _obey(supervisor, pickle.load(from_caller), send)
-    except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+    except (EOFError, pickle.UnpicklingError):
         pass
     finally:
         supervisor.unload()
     if hasattr(os, "killpg"):
         os.killpg(os.getpid(), signal.SIGKILL)  # along with whatever a crashed fit had started
+    os._exit(0)  # without another try at an answer that nobody reads
 
 
 def _obey(

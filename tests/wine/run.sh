@@ -1,0 +1,10 @@
+#!/bin/sh
+# Usage: run.sh DIRECTORY [CHECK...], where `make test-wine` has put Windows Python and its packages.
+set -eu
+windows=$1 here=$(dirname "$(realpath "$0")")
+shift
+export WINEPREFIX="$windows/prefix" WINEDEBUG=-all WINEDLLOVERRIDES="mscoree=;mshtml=;ucrtbase=n,b"
+export PYTHONPATH="Z:$here/../..;Z:$windows/packages"
+# Through a pipe, since Python under Wine cannot use every kind of file as a standard stream.
+: | wine "$windows/python/python.exe" -u "Z:$here/smoke.py" "$@" 2>&1 | tee "$windows/log"
+grep -q "^All checks passed" "$windows/log"
