@@ -33,14 +33,13 @@ test test-slow: $(INSTALLED)
 		--numprocesses 2 --dist loadfile --no-loadscope-reorder $(ONLY)
 
 # Windows Python under Wine. It needs wine, and micromamba to fetch that Python.
-# Before Python 3.13, Dask refines the clock of Windows in a way that never ends under Wine.
 WINDOWS ?= $(CURDIR)/build/windows
 test-wine: $(INSTALLED)
 	test -e $(WINDOWS)/python/python.exe || micromamba create --yes --quiet \
-		--prefix $(WINDOWS)/python --platform win-64 --channel conda-forge python=3.13
+		--prefix $(WINDOWS)/python --platform win-64 --channel conda-forge python=3.11
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip install --quiet --target $(WINDOWS)/packages --only-binary :all: \
-		--python-platform windows --python-version 3.13 --requirements pyproject.toml
+		--python-platform windows --python-version 3.11 --requirements pyproject.toml
 	tests/wine/run.sh $(WINDOWS)
 
 lint: $(INSTALLED)
