@@ -1,5 +1,6 @@
 import signal
 
+import dask
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -31,11 +32,19 @@ def remote(tmp_path_factory):
         yield cluster.address
 
 
+@pytest.fixture
+def no_small_jobs():
+    """Have ``n_jobs=2`` use the local cluster, however little there is to do."""
+    with dask.config.set({"dcv.small-jobs-in-process": False}):
+        yield
+
+
 @pytest.fixture(params=["in-process", "local", "remote"])
 def place(request):
     """Run options for each of the three places where work can run."""
     if request.param == "remote":
         return {"client": request.getfixturevalue("remote")}
+    request.getfixturevalue("no_small_jobs")
     return {"n_jobs": 1 if request.param == "in-process" else 2}
 
 

@@ -3,9 +3,9 @@
 The engine gives each job to the ``Dispatcher`` (dispatch.py), which picks an ``Executor``
 (executor.py) for the run. An executor cuts jobs into batches, has some process call
 ``fitting.batch.run_batch`` on each, and returns the finished parts in any order.
-``InProcessExecutor`` is the smallest one. The others, in isolation/ and dask/, are built from:
+``InProcessExecutor`` is the smallest one. The others (isolation/, dask/, small_jobs.py) use:
 
-- payload.py, which turns the data and the models into bytes that are sent once;
+- payload.py, which turns the data and the models into bytes that are sent, or mapped, once;
 - batching.py, which sizes batches by the measured time of their fits;
 - messages.py, which has the request for a batch and every answer that it can get;
 - retries.py, which turns an answer into results, and traces a lost batch to the fit at fault.

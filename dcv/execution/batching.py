@@ -75,7 +75,7 @@ class BatchQueue:
     def learn(self, done: JobResult) -> None:
         """Take a finished job's time as the pace of its strategy, with half the weight."""
         strategy = done.job.strategy
-        measured = max(done.seconds, 1e-6) / math.ceil(len(done.job.splits) / strategy.chunk_size)
+        measured = max(done.seconds, 1e-6) / done.job.n_chunks
         pace = (measured + self._pace.get(strategy, measured)) / 2
         self._timed_seconds += self._chunks[strategy] * (pace - self._pace.get(strategy, 0.0))
         self._pace[strategy] = pace

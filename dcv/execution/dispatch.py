@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dcv.core.options import RunOptions
 from dcv.execution.dask.cluster import choose_cluster
 from dcv.execution.dask.executor import DaskExecutor
+from dcv.execution.dask.local import LocalClusterHandle
 from dcv.execution.executor import Executor, InProcessExecutor
 from dcv.execution.isolation.executor import IsolatedExecutor
 from dcv.execution.progress import Progress
 from dcv.execution.settings import Settings
+from dcv.execution.small_jobs import SmallJobExecutor, may_run_in_driver
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.job import Job, JobResult
 from dcv.fitting.workload import Workload
@@ -31,7 +33,10 @@ class Dispatcher:
         )
         self._main: Executor = self._here
         if handle is not None:
-            self._main = DaskExecutor(workload, handle, settings, timeout, progress.say)
+            may_stay = settings.small_jobs_in_process and isinstance(handle, LocalClusterHandle)
+            may_stay = may_stay and not is_isolated and may_run_in_driver(workload)
+            kind = SmallJobExecutor if may_stay else DaskExecutor
+            self._main = kind(workload, handle, settings, timeout, progress.say)
         self._executors: list[Executor] = list(dict.fromkeys([self._main, self._here]))
         # A caller who names a cluster may have no cores or memory to spare.
         self._may_use_driver = options.client is None

@@ -2,8 +2,10 @@
 
 The first payload of a run holds the data, the settings and the models known by then. Models that
 later rounds bring follow in payloads of their own, so the data is pickled and sent only once.
+On the driver's machine a large payload is not sent at all: its header names a file to map.
 """
 
+import io
 import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator
@@ -11,13 +13,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from dcv.core.arrays import Array
 from dcv.execution.environment import CallerPaths, modules_of, versions_of
+from dcv.execution.mapping import MappedFile, SharedFile, by_path
 from dcv.fitting.workload import MoreModels, WorkerState, Workload
 
 _SEGMENT_BYTES = 8_000_000  # Dask warns of a graph over 10 MB
 _ALIGNMENT = 64
+_LARGE = 500_000  # bytes, from which mapping a file is quicker than sending
 
 
 @dataclass(frozen=True)
@@ -29,9 +34,12 @@ class PayloadHeader:
     paths: CallerPaths | None
     """They are given on the caller's own machine. Elsewhere ``versions`` are checked."""
     versions: dict[str, str]
+    file: MappedFile | None
+    """If given, it holds the content."""
 
     def unpack(self, content: Array, state: WorkerState | None) -> WorkerState:
         """Start a worker's state from a run's first payload, or add a later one to ``state``."""
+        content = content if self.file is None else self.file.open()
         pickled, *buffers = (content[start:stop].data for start, stop in self.spans)
         unpickled = pickle.loads(pickled, buffers=buffers)
         if state is None:
@@ -46,13 +54,21 @@ ReceivedPayload = tuple[PayloadHeader, Array]
 class Payload:
     """A payload is a pickle followed by its arrays, which are not copied until they are sent."""
 
-    def __init__(self, content: Workload | MoreModels, paths: CallerPaths | None) -> None:
-        self._frames = _frames(content)
+    def __init__(
+        self, content: Workload | MoreModels, paths: CallerPaths | None, directory: str | None
+    ) -> None:
+        self._frames = _frames(content, is_local=paths is not None)
         sizes = [frame.nbytes for frame in self._frames]
         *starts, self.size = itertools.accumulate(map(_padded, sizes), initial=0)
         spans = [(start, start + size) for start, size in zip(starts, sizes, strict=True)]
         modules = modules_of(content.models)
-        self.header = PayloadHeader(spans, modules, paths, {} if paths else versions_of(modules))
+        self.file = None
+        if directory is not None and self.size > _LARGE:
+            parts = ((frame, bytes(-frame.nbytes % _ALIGNMENT)) for frame in self._frames)
+            self.file = SharedFile(itertools.chain.from_iterable(parts), directory)
+            self._frames, self.size = [], 0
+        versions = {} if paths else versions_of(modules)
+        self.header = PayloadHeader(spans, modules, paths, versions, self.file and self.file.mapped)
 
     @property
     def is_small(self) -> bool:
@@ -74,15 +90,23 @@ class Payload:
 class RunPayloads:
     """This pickles a run's workload, and then the models that join it."""
 
-    def __init__(self, workload: Workload, paths: CallerPaths | None) -> None:
-        self._workload, self._paths = workload, paths
-        self._payloads, self._n_models = [Payload(workload, paths)], len(workload.models)
+    def __init__(
+        self, workload: Workload, paths: CallerPaths | None, directory: str | None = None
+    ) -> None:
+        """Give a ``directory`` to have large payloads shared as files there."""
+        self._workload, self._place = workload, (paths, directory)
+        self._payloads, self._n_models = [Payload(workload, *self._place)], len(workload.models)
+
+    def close(self) -> None:
+        for payload in self._payloads:
+            if payload.file is not None:
+                payload.file.close()
 
     def so_far(self) -> list[Payload]:
         """Return the payloads that, opened in order, give the workload as it is now."""
         if models := self._workload.models[self._n_models :]:
             more = MoreModels(models, self._workload.on_arrival)
-            self._payloads.append(Payload(more, self._paths))
+            self._payloads.append(Payload(more, *self._place))
             self._n_models += len(models)
         return self._payloads
 
@@ -106,17 +130,33 @@ def joiner(header: PayloadHeader, size: int) -> Callable[[Iterable[bytes]], Any]
     return join
 
 
-def _frames(content: Workload | MoreModels) -> list[memoryview]:
+class _Pickler(cloudpickle.Pickler):
+    """This keeps every large array out of the pickle, of which each process has its own copy."""
+
+    is_local = False
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) in (np.ndarray, np.memmap) and value.nbytes > _LARGE:
+            if self.is_local and not value.dtype.hasobject and (mapped := by_path(value)):
+                return mapped
+            array = np.asarray(value)
+            return (array if array.flags.forc else array.copy()).__reduce_ex__(5)
+        return super().reducer_override(value)
+
+
+def _frames(content: Workload | MoreModels, is_local: bool) -> list[memoryview]:
     buffers: list[pickle.PickleBuffer] = []
+    pickler = _Pickler(pickled := io.BytesIO(), protocol=5, buffer_callback=buffers.append)
+    pickler.is_local = is_local
     try:
-        pickled = cloudpickle.dumps(content, protocol=5, buffer_callback=buffers.append)
+        pickler.dump(content)
     except Exception as error:
         raise pickle.PicklingError(
             f"{_unpicklable_part(content)} cannot be pickled, so it cannot reach another process: "
             f"{error}. Create locks, files and connections inside fit, or pass n_jobs=1 and no "
             "timeout."
         ) from error
-    return [memoryview(pickled), *(buffer.raw() for buffer in buffers)]
+    return [pickled.getbuffer(), *(buffer.raw() for buffer in buffers)]
 
 
 def _unpicklable_part(content: Workload | MoreModels) -> str:

@@ -6,7 +6,13 @@ from typing import Any, Self
 
 from dcv.core.errors import check_choice
 
-_DEFAULTS = {"isolate": False, "wait": "1h", "give-up-after": 20, "start-timeout": "2 minutes"}
+_DEFAULTS = {
+    "isolate": False,
+    "small-jobs-in-process": True,
+    "wait": "1h",
+    "give-up-after": 20,
+    "start-timeout": "2 minutes",
+}
 
 
 @dataclass(frozen=True)
@@ -19,8 +25,10 @@ class Settings:
     """The run ends after this many seconds without any worker."""
     give_up_after: float
     """A model is given up if this many fits end their process before one has succeeded."""
-    start_timeout: float = math.inf
+    start_timeout: float
     """The local cluster has this many seconds to start."""
+    small_jobs_in_process: bool
+    """If true, a job that the local cluster would not speed up may run in the caller."""
 
     @classmethod
     def read(cls) -> Self:
@@ -30,9 +38,18 @@ class Settings:
         given = _DEFAULTS | {name.replace("_", "-"): value for name, value in found.items()}
         for name in given:
             check_choice("dcv setting", name, _DEFAULTS)
-        check_choice("value of dcv.isolate", given["isolate"], (True, False))
-        wait, start_timeout = (_seconds(name, given[name]) for name in ("wait", "start-timeout"))
-        return cls(bool(given["isolate"]), wait, _count(given["give-up-after"]), start_timeout)
+        return cls(
+            _flag("isolate", given["isolate"]),
+            _seconds("wait", given["wait"]),
+            _count(given["give-up-after"]),
+            _seconds("start-timeout", given["start-timeout"]),
+            _flag("small-jobs-in-process", given["small-jobs-in-process"]),
+        )
+
+
+def _flag(name: str, value: Any) -> bool:
+    check_choice(f"value of dcv.{name}", value, (True, False))
+    return bool(value)
 
 
 def _seconds(name: str, value: Any) -> float:

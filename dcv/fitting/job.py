@@ -74,6 +74,10 @@ class Job:
     def outputs(self) -> Outputs:
         return self.round.outputs
 
+    @property
+    def n_chunks(self) -> int:
+        return -(-len(self.splits) // self.strategy.chunk_size)
+
     def part(self, positions: IntArray | slice) -> "Job":
         part = replace(self.round, splits=self.splits.take(positions))
         return Job(self.strategy, part, self.runs_on_driver)

@@ -29,6 +29,10 @@ class ClusterHandle(Protocol):
     @property
     def monitor(self) -> WorkerMonitor: ...
 
+    @property
+    def scratch(self) -> str | None:
+        """Return a directory that the workers share with the driver, and that goes with it."""
+
     def slots(self) -> int:
         """Return how many fits can run at once."""
 

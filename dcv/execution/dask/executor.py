@@ -4,6 +4,7 @@ import pickle
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from functools import cached_property
 from typing import Any
 
 from dcv.core.errors import ClusterError, warn
@@ -36,7 +37,6 @@ class DaskExecutor:
         self._queue = BatchQueue()
         self._policy = RetryPolicy(settings, timeout, self._queue.add)
         self._link: tuple[Tasks, AdaptiveDemand] | None = None
-        self._threads = 1
         self._started = time.monotonic()
         self._restarts = self._losses = 0  # since the last answer
         self._warned_versions: set[str] = set()
@@ -73,18 +73,21 @@ class DaskExecutor:
         if self._link is not None:
             tasks, demand = self._link
             demand.close()
-            abandoned |= bool(tasks.withdraw_all())
+            abandoned |= tasks.close()
         self._handle.leave(abandoned)
 
     @property
     def _window(self) -> int:
         return 2 * self.slots + 1
 
+    @cached_property
+    def _threads(self) -> int:
+        """This is fixed for the run, since it can change the last digits of a result."""
+        return self._handle.threads_per_fit(self._queue.n_chunks)
+
     def _connect(self) -> tuple[Tasks, AdaptiveDemand]:
         handle = self._handle
-        payloads = RunPayloads(self._workload, handle.paths)
-        # Fixed for the run, since the number of threads can change a result's last digits.
-        self._threads = handle.threads_per_fit(self._queue.n_chunks)
+        payloads = RunPayloads(self._workload, handle.paths, handle.scratch)
         tasks = Tasks(handle.client, payloads, handle.monitor)
         return tasks, AdaptiveDemand(handle.client, tasks.run)
 

@@ -21,6 +21,7 @@ class ExternalClusterHandle:
     """This is the ``ClusterHandle`` for a client, a cluster, an address or a scheduler file."""
 
     paths: CallerPaths | None = None
+    scratch = None
     may_grow = True
 
     def __init__(self, given: Any, wait: float) -> None:

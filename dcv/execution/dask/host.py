@@ -2,8 +2,8 @@
 
 Started inside the driver, a cluster would re-run a script that has no ``__main__`` guard, change
 its environment and die of its Ctrl-C. Each line of the host's input is a number of workers. When
-that many are up, it answers with a line that holds its address and credentials. It ends everything
-at an empty line or at the end of its input, however the driver went.
+that many are up, it answers with a line that holds its directory, address and credentials. It
+ends everything at an empty line or at the end of its input, however the driver went.
 
 The host replaces dead workers itself. Dask's nannies would, but at ten open files each, 32 of
 them exceed the 256 that macOS allows.
@@ -131,7 +131,7 @@ def _keep_workers(
 ) -> NoReturn:
     """Keep as many workers alive as were last asked for, and answer each request once it is met."""
     address, security = cluster.scheduler_address, cluster.security
-    answer = json.dumps([address, security.tls_client_cert, security.tls_client_key])
+    answer = json.dumps([scratch, address, security.tls_client_cert, security.tls_client_key])
     workers: list[Any] = []
     wanted, is_answered, has_started = requests.get(), False, False
     while True:

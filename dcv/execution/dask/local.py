@@ -36,9 +36,10 @@ class LocalClusterHandle:
     may_grow = False
 
     def __init__(self, n_jobs: int, wait: float) -> None:
-        from dask.base import get_annotations
-
-        if resources := get_annotations().get("resources"):
+        # Dask is slow to import, and nothing can have been annotated without it.
+        if (dask := sys.modules.get("dask")) and (
+            resources := dask.get_annotations().get("resources")
+        ):
             raise ValueError(
                 f"The fits ask for resources {resources}, and dcv's local workers have none. "
                 "Pass a cluster whose workers have them as client."
@@ -58,6 +59,15 @@ class LocalClusterHandle:
     @cached_property
     def monitor(self) -> WorkerMonitor:
         return WorkerMonitor(self.client, self._wait)
+
+    @property
+    def scratch(self) -> str | None:
+        return self._cluster and self._cluster.scratch
+
+    @property
+    def is_up(self) -> bool:
+        """Tell whether an earlier run has left a cluster of this size."""
+        return _clusters.has(self._limit)
 
     def slots(self) -> int:
         return self._limit
@@ -105,7 +115,7 @@ class _Host:
             self._process.stdin.flush()
 
     def wait_for_workers(self, seconds: float) -> list[str]:
-        """Return the scheduler's address, a certificate and its key, once the workers are up."""
+        """Return the host's directory, address, certificate and key, once the workers are up."""
         deadline = time.monotonic() + seconds
         while self.is_alive and time.monotonic() < deadline:
             with suppress(queue.Empty):  # Ctrl-C cannot interrupt a long wait on Windows
@@ -152,6 +162,7 @@ class _Cluster:
         self.runs = 0
         self.is_spoilt = False
         self.client: Any = None
+        self.scratch: str | None = None
         self.host = _Host()
         self._n_workers = 0
         self._growing = threading.Lock()
@@ -167,7 +178,8 @@ class _Cluster:
                 self.host.ask_for(n_workers)
                 import distributed  # noqa: F401  # slow, so it overlaps with the host's start
 
-                credentials = self.host.wait_for_workers(Settings.read().start_timeout)
+                seconds = Settings.read().start_timeout
+                self.scratch, *credentials = self.host.wait_for_workers(seconds)
                 self.client = self.client or _connect(*credentials)
             except BaseException:
                 self.is_spoilt = True
@@ -196,6 +208,9 @@ class _ClusterCache:
     def forget(self) -> None:
         self._lock = threading.Lock()
         self._open: list[_Cluster] = []
+
+    def has(self, limit: int) -> bool:
+        return any(cluster.limit == limit for cluster in self._open)
 
     def acquire(self, limit: int) -> _Cluster:
         with self._lock:

@@ -53,8 +53,7 @@ class Tasks:
 
     @property
     def n_chunks(self) -> int:
-        jobs = (job for task in self._in_flight for job in task.request.batch.jobs)
-        return sum(math.ceil(len(job.splits) / job.strategy.chunk_size) for job in jobs)
+        return sum(job.n_chunks for task in self._in_flight for job in task.request.batch.jobs)
 
     def submit(self, requests: list[BatchRequest]) -> None:
         if not requests:
@@ -110,6 +109,12 @@ class Tasks:
         while self._sent:
             self._sent.pop()[0].release()
         return requests
+
+    def close(self) -> bool:
+        """Leave nothing on the cluster, and tell whether any task was still in flight."""
+        was_busy = bool(self.withdraw_all())
+        self._payloads.close()
+        return was_busy
 
     def _drop(self, task: BatchTask) -> BatchRequest:
         self._in_flight.remove(task)

@@ -6,6 +6,7 @@ from dcv.core.errors import ClusterError
 from dcv.execution.environment import CallerPaths
 from dcv.execution.executor import InProcessExecutor
 from dcv.execution.isolation.pool import SupervisorPool
+from dcv.execution.mapping import HAS_NAMELESS_FILES
 from dcv.execution.payload import ReceivedPayload, RunPayloads, joiner
 from dcv.execution.retries import RetryPolicy
 from dcv.execution.settings import Settings
@@ -44,7 +45,10 @@ class IsolatedExecutor(InProcessExecutor):
         super().close()
         if self._isolation is not None:
             self._isolation.close()
+            self._payloads.close()
 
     @cached_property
     def _payloads(self) -> RunPayloads:
-        return RunPayloads(self._state.workload, CallerPaths.here())
+        # A file with a name would outlive a driver that is killed.
+        directory = "" if HAS_NAMELESS_FILES else None
+        return RunPayloads(self._state.workload, CallerPaths.here(), directory)

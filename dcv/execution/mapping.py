@@ -1,0 +1,100 @@
+"""Sharing large arrays with the processes of this machine, which map them read-only.
+
+A payload is written once to a file that only the user can open, and that goes with the driver
+however that ends. An array that is a map of a file already is sent as that file's path.
+"""
+
+import mmap
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Self
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from dcv.core.arrays import Array
+
+HAS_NAMELESS_FILES = sys.platform == "linux"
+
+
+class SharedFile:
+    """Other processes can open this file through ``mapped`` until it is closed.
+
+    On Linux it has no name, and lives in memory. Windows removes it when its last user has gone.
+    Elsewhere, whoever owns ``directory`` must remove that if the driver is killed.
+    """
+
+    def __init__(self, parts: Iterable[bytes | memoryview], directory: str | None) -> None:
+        self._file: IO[bytes]
+        if HAS_NAMELESS_FILES:
+            self._file = os.fdopen(os.memfd_create("dcv"), "wb")
+            os.fchmod(self._file.fileno(), 0o600)
+            path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
+        else:
+            self._file = tempfile.NamedTemporaryFile("wb", dir=directory)  # noqa: SIM115
+            path = self._file.name
+        self._file.writelines(parts)
+        self._file.flush()
+        self.mapped = MappedFile.of(path, getattr(os, "O_TEMPORARY", 0))
+
+    def close(self) -> None:
+        self._file.close()
+
+
+@dataclass(frozen=True)
+class MappedFile:
+    """This names a file for another process to map, and makes sure that it is still that file."""
+
+    path: str
+    inode: int
+    flags: int
+
+    @classmethod
+    def of(cls, path: str, flags: int = 0) -> Self:
+        return cls(path, Path(path).stat().st_ino, flags)
+
+    def open(self) -> Array:
+        """Return the file's bytes. The map ends with the last array that refers to it."""
+        with os.fdopen(os.open(self.path, os.O_RDONLY | self.flags), "rb") as file:
+            if os.fstat(file.fileno()).st_ino != self.inode:
+                raise OSError(f"{self.path} was replaced during the run")
+            return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+    def view(self, shape: Any, dtype: Any, offset: int, strides: Any) -> Array:
+        return np.ndarray(shape, dtype, self.open(), offset, strides)
+
+
+def by_path(array: Array) -> tuple[Callable[..., Array], tuple[Any, ...]] | None:
+    """Return how to map this view of a ``numpy.memmap`` again, if its file still holds it."""
+    whole: Any = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    if not (isinstance(whole, np.memmap) and whole.filename and whole.mode != "c"):
+        return None
+    offset = whole.offset + array.ctypes.data - whole.ctypes.data
+    try:
+        file = MappedFile.of(os.fspath(whole.filename))
+        is_there = _is_map_of(whole, file)
+    except (OSError, ValueError):
+        return None
+    return (file.view, (array.shape, array.dtype, offset, array.strides)) if is_there else None
+
+
+def _is_map_of(whole: np.memmap[Any, Any], file: MappedFile) -> bool:
+    """Notice a file that was replaced after it was mapped, whose path now leads to other data."""
+    if sys.platform != "linux":
+        ours = whole.reshape(-1, order="A").view(np.uint8)
+        theirs, step = file.open()[whole.offset :][: len(ours)], 2**24
+        blocks = (slice(at, at + step) for at in range(0, len(ours), step))
+        return all(np.array_equal(ours[block], theirs[block]) for block in blocks)
+    address = byte_bounds(whole)[0]
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        addresses, _, _, _, inode, *_ = line.split()
+        start, stop = (int(bound, 16) for bound in addresses.split(b"-"))
+        if start <= address < stop:
+            return int(inode) == file.inode and not line.endswith(b"(deleted)")
+    return False

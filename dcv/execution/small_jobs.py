@@ -1,0 +1,153 @@
+"""Running a small job in the caller's thread, and turning to the local cluster if it is not small.
+
+Nobody knows how long a fit takes before one has run. So the driver begins on the queue itself, and
+the cluster takes over as soon as the measured pace shows that it would pay. If one fit lasts too
+long, a thread gives the cluster the others meanwhile, so that a wrong guess holds nothing up.
+
+Only scikit-learn's own code runs here, and only on small data, since a crash would end the caller.
+"""
+
+import contextvars
+import pickle
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, cached_property
+from numbers import Number
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from dcv.core.dataset import Dataset
+from dcv.core.model import Model
+from dcv.execution.dask.executor import DaskExecutor
+from dcv.execution.dask.local import LocalClusterHandle
+from dcv.execution.executor import settle
+from dcv.fitting.batch import Batch, run_batch
+from dcv.fitting.job import JobResult
+from dcv.fitting.workload import WorkerState, Workload
+
+_SECONDS_TO_START = 2.0
+_SECONDS_PER_RUN = 0.05  # what a run costs on a cluster that is up
+_MOST_ROWS, _MOST_VALUES = 5_000, 1_000_000
+_DEEPEST = 30
+# The limit on native threads is the process's, so one run at a time may set it.
+_using_driver = threading.Lock()
+
+
+class SmallJobExecutor(DaskExecutor):
+    """This ``Executor`` for the local cluster runs batches itself while that is quicker."""
+
+    _handle: LocalClusterHandle
+    _seconds_forgone = 0.0
+    """A cluster would have saved earlier runs this much, which counts towards its start."""
+    _seconds, _n_chunks, _n_checked = 0.0, 0, 0
+
+    def advance(self, patience: float) -> list[JobResult]:
+        if self._link or not self._should_stay() or not _using_driver.acquire(blocking=False):
+            SmallJobExecutor._seconds_forgone = 0.0
+            return super().advance(patience)
+        try:
+            return self._run_here(self._queue.next_batch(self.slots, self._threads))
+        finally:
+            _using_driver.release()
+
+    def close(self) -> None:
+        saving = self._saving(self._seconds, self._n_chunks) - _SECONDS_PER_RUN
+        SmallJobExecutor._seconds_forgone += 0.0 if self._link else max(saving, 0.0)
+        super().close()
+
+    @cached_property
+    def _state(self) -> WorkerState:
+        return WorkerState(self._workload)
+
+    @property
+    def _cost_of_cluster(self) -> float:
+        start = 0.0 if self._handle.is_up else _SECONDS_TO_START - self._seconds_forgone
+        return max(start, _SECONDS_PER_RUN)
+
+    def _saving(self, seconds: float, n_chunks: int) -> float:
+        return seconds * (1 - 1 / min(self.slots, max(n_chunks, 1)))
+
+    def _should_stay(self) -> bool:
+        if not all(map(_is_safe_model, self._workload.models[self._n_checked :])):
+            return False
+        self._n_checked = len(self._workload.models)
+        cost, left = self._cost_of_cluster, self._queue.n_chunks
+        if self._seconds < cost / 10:  # the first fits import modules, and say little of the rest
+            return True
+        ahead = self._saving(self._seconds / self._n_chunks * left, left)
+        # What is behind counts too, since an open run shows only part of what is to come.
+        return ahead < cost and self._saving(self._seconds, self._n_chunks) < 2 * cost
+
+    def _run_here(self, batch: Batch) -> list[JobResult]:
+        started, has_ended = time.perf_counter(), threading.Event()
+        with ThreadPoolExecutor(1) as thread:
+            stand_in = thread.submit(contextvars.copy_context().run, self._stand_in, has_ended)
+            try:
+                # As many threads as on a worker, since their number can change the last digits.
+                with _native_threads().limit(limits=batch.threads):
+                    replies = run_batch(self._state, batch)
+            finally:
+                has_ended.set()
+        finished = settle(batch, replies, self._queue.add)
+        self._seconds += time.perf_counter() - started
+        for done in finished:
+            self._n_chunks += done.job.n_chunks
+            self._queue.learn(done)
+        return finished + stand_in.result()
+
+    def _stand_in(self, has_ended: threading.Event) -> list[JobResult]:
+        """Once the caller's batch is overdue, keep the cluster busy until that batch ends."""
+        finished: list[JobResult] = []
+        has_ended.wait(self._cost_of_cluster / 2)
+        with suppress(pickle.PicklingError):  # the fit may cache an attribute during the pickling
+            while self.is_busy and not has_ended.is_set():
+                finished += super().advance(_SECONDS_PER_RUN / 5)
+        return finished
+
+
+def may_run_in_driver(workload: Workload) -> bool:
+    """Tell whether the data is small, and scoring runs no code but scikit-learn's."""
+    scorers = [m.scorer for m in workload.metrics if not (m.is_own_score or m.standard)]
+    has_hooks = workload.extract is not None or workload.around_fit is not None
+    return not has_hooks and _is_small(workload.data) and _is_safe(scorers)
+
+
+def _is_small(data: Dataset) -> bool:
+    shapes = [getattr(X, "shape", None) or (len(X),) for X in (data.X, data.X_new) if X is not None]
+    return all(shape[0] <= _MOST_ROWS and np.prod(shape) <= _MOST_VALUES for shape in shapes)
+
+
+def _is_safe_model(model: Model) -> bool:
+    return _is_safe([model.estimator, dict(model.params.fixed)])
+
+
+def _is_safe(value: Any, depth: int = 0) -> bool:
+    """Tell whether a value is made only of plain data and of scikit-learn's own objects."""
+    if value is None or isinstance(value, str | Number | np.generic | slice | range | np.ufunc):
+        return True
+    if type(value) is np.ndarray:
+        parts = value.ravel() if value.dtype.hasobject else ()
+    elif type(value) in (list, tuple, set, dict):
+        parts = value.values() if isinstance(value, dict) else value
+    elif isinstance(value, type):
+        return _library(value) in ("sklearn", "numpy", "builtins")
+    elif isinstance(value, FunctionType):  # by its code, since a wrapper copies the module's name
+        code = getattr(value, "__wrapped__", value)
+        return all(f.__globals__["__name__"].startswith("sklearn.") for f in (value, code))
+    elif _library(type(value)) == "sklearn":
+        parts = getattr(value, "__dict__", {}).values()
+    else:
+        return type(value) is np.random.RandomState
+    return depth < _DEEPEST and all(_is_safe(part, depth + 1) for part in parts)
+
+
+def _library(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
+
+
+_native_threads = cache(ThreadpoolController)
