@@ -54,6 +54,10 @@ class BatchQueue:
         untimed = sum(n for strategy, n in self._chunks.items() if strategy not in self._pace)
         return self._timed_seconds + untimed * _LONGEST_BATCH
 
+    def estimate(self, batch: Batch) -> float:
+        """Return the seconds that a batch should take, or infinity if part of it is untimed."""
+        return sum(job.n_chunks * self._pace.get(job.strategy, math.inf) for job in batch.jobs)
+
     def wants_more(self, slots: int) -> bool:
         jobs = len(self._heap)
         if jobs < 4 * slots:

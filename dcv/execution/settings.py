@@ -9,6 +9,7 @@ from dcv.core.errors import check_choice
 _DEFAULTS = {
     "isolate": False,
     "small-jobs-in-process": True,
+    "copies": 2,
     "wait": "1h",
     "give-up-after": 20,
     "start-timeout": "2 minutes",
@@ -29,6 +30,8 @@ class Settings:
     """The local cluster has this many seconds to start."""
     small_jobs_in_process: bool
     """If true, a job that the local cluster would not speed up may run in the caller."""
+    copies: int
+    """An overdue batch may be started on this many other workers."""
 
     @classmethod
     def read(cls) -> Self:
@@ -44,6 +47,7 @@ class Settings:
             _count(given["give-up-after"]),
             _seconds("start-timeout", given["start-timeout"]),
             _flag("small-jobs-in-process", given["small-jobs-in-process"]),
+            _copies(given["copies"]),
         )
 
 
@@ -62,6 +66,12 @@ def _seconds(name: str, value: Any) -> float:
     if not seconds > 0:
         raise ValueError(f"dcv.{name} must be a duration such as '6h', or None; got {value!r}.")
     return seconds
+
+
+def _copies(value: Any) -> int:
+    if not (isinstance(value, int) and value >= 0):
+        raise ValueError(f"dcv.copies must be a whole number, or 0 for none; got {value!r}.")
+    return value
 
 
 def _count(value: Any) -> float:

@@ -81,6 +81,7 @@ def test_bad_clients_are_refused(remote, tmp_path):
         ("isolate", "yes", "dcv.isolate"),
         ("wait", "soon", "such as '6h'"),
         ("start-timeout", -1, "dcv.start-timeout"),
+        ("copies", -1, "0 for none"),
         ("give-up-after", 0, "number of fits"),
     ],
 )

@@ -7,6 +7,7 @@ workers are forked from a process that has imported their libraries (preload.py)
 ``DaskExecutor`` (executor.py) keeps about two batches in flight for each worker thread. It submits
 them and collects their answers through ``Tasks`` (tasks.py), and learns which workers there are
 from the ``WorkerMonitor`` (monitor.py). None of these blocks on the cluster, which may be broken.
+With each new view from the monitor, ``Stragglers`` (stragglers.py) copies the overdue batches.
 
 On a worker, each task calls ``serve`` (worker.py). That opens the run's payloads once, and runs the
 batch in its own thread or, if the request says so, in a child process (see isolation/).

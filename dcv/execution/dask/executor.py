@@ -10,6 +10,7 @@ from typing import Any
 from dcv.core.errors import ClusterError, warn
 from dcv.execution.batching import BatchQueue
 from dcv.execution.dask.cluster import ClusterHandle
+from dcv.execution.dask.stragglers import Stragglers
 from dcv.execution.dask.tasks import AdaptiveDemand, Tasks
 from dcv.execution.messages import BatchRequest, LostBatch, VersionWarnings
 from dcv.execution.payload import RunPayloads
@@ -36,6 +37,8 @@ class DaskExecutor:
         self._workload, self._handle, self._say = workload, handle, say
         self._queue = BatchQueue()
         self._policy = RetryPolicy(settings, timeout, self._queue.add)
+        is_local = handle.paths is not None
+        self._stragglers = Stragglers(self._queue.estimate, settings.copies, is_local)
         self._link: tuple[Tasks, AdaptiveDemand] | None = None
         self._started = time.monotonic()
         self._restarts = self._losses = 0  # since the last answer
@@ -105,6 +108,8 @@ class DaskExecutor:
             demand.show(seconds, queue.n_chunks + unseen, monitor.slots)
         if tasks.is_payload_stranded:
             self._restart(tasks, "The worker that had the data went away.")
+        for request in self._stragglers.rescue(tasks, monitor) if self._is_connected else ():
+            self._policy.hand_back(request)
         gone = LostBatch("Its worker went away.")
         return [
             done for request in tasks.withdraw_stranded() for done in self._settle(request, gone)
@@ -143,7 +148,8 @@ class DaskExecutor:
                 finished += self._settle(request, _opened(sent))
         if interruption is not None:
             self._restart(tasks, interruption)
-        for request in tasks.withdraw(self._policy.is_given_up) if finished else ():
+        is_given_up = self._policy.is_given_up
+        for request in tasks.withdraw(lambda task: is_given_up(task.request)) if finished else ():
             self._has_withdrawn |= not request.is_isolated
             finished += self._policy.give_up(request)
         return finished
@@ -187,7 +193,7 @@ class DaskExecutor:
                 f"The data was sent {self._restarts} times, and no fit finished. The workers may "
                 f"have too little memory for it. Last time: {cause}"
             )
-        for request in tasks.withdraw_all():
+        for request in tasks.resend_payloads(lambda task: True):
             self._policy.hand_back(request)
 
 

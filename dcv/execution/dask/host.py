@@ -5,8 +5,8 @@ its environment and die of its Ctrl-C. Each line of the host's input is a number
 that many are up, it answers with a line that holds its directory, address and credentials. It
 ends everything at an empty line or at the end of its input, however the driver went.
 
-The host replaces dead workers itself. Dask's nannies would, but at ten open files each, 32 of
-them exceed the 256 that macOS allows.
+The host replaces dead and stopped workers. Dask's nannies would replace the dead, but at ten open
+files each, 32 of them exceed the 256 that macOS allows.
 """
 
 import asyncio
@@ -31,6 +31,7 @@ from dcv.execution.processes import CAN_FORK, take_standard_streams
 
 _LONGEST_TMPDIR = 75
 _SECONDS_BETWEEN_CHECKS = 0.1
+_CHECKS_WHILE_STOPPED = 15
 _SERVER_OPTIONS: dict[str, Any] = {
     "host": "127.0.0.1",
     "protocol": "tls",
@@ -133,11 +134,15 @@ def _keep_workers(
     address, security = cluster.scheduler_address, cluster.security
     answer = json.dumps([scratch, address, security.tls_client_cert, security.tls_client_key])
     workers: list[Any] = []
+    n_stopped: dict[Any, int] = {}  # counted in checks, since we may be suspended along with them
     wanted, is_answered, has_started = requests.get(), False, False
     while True:
         if not has_started and (dead := [w for w in workers if not w.is_alive()]):
             raise RuntimeError(f"A worker ended with status {dead[0].exitcode} as it started.")
         workers = [worker for worker in workers if worker.is_alive()]
+        n_stopped = {w: n_stopped.get(w, 0) + 1 for w in workers if _is_stopped(w.pid)}
+        for worker in [w for w, checks in n_stopped.items() if checks > _CHECKS_WHILE_STOPPED]:
+            worker.kill()
         while len(workers) < wanted:
             workers.append(context.Process(target=_work, args=(address, security, scratch)))
             with _ending:
@@ -151,6 +156,12 @@ def _keep_workers(
             is_answered = has_started = True
         else:
             time.sleep(_SECONDS_BETWEEN_CHECKS / 5)
+
+
+def _is_stopped(pid: int) -> bool:
+    with suppress(psutil.Error):
+        return bool(psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+    return False
 
 
 def _work(address: str, security: Any, scratch: str) -> NoReturn:

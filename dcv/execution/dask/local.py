@@ -58,7 +58,8 @@ class LocalClusterHandle:
 
     @cached_property
     def monitor(self) -> WorkerMonitor:
-        return WorkerMonitor(self.client, self._wait)
+        # The host replaces a worker that is frozen, so a silent one is only busy.
+        return WorkerMonitor(self.client, self._wait, heeds_silence=False)
 
     @property
     def scratch(self) -> str | None:

@@ -1,8 +1,8 @@
-"""Tracking which workers can take fits."""
+"""Tracking which workers can take fits, and where a run's tasks are."""
 
 import asyncio
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from datetime import timedelta
@@ -14,20 +14,28 @@ _SECONDS_BETWEEN_POLLS = 1.0
 _WORKERS_COUNTED_PER_SECOND = 100
 _LONGEST_SILENCE = 300.0
 _SECONDS_BEFORE_NOTICE = 5.0
+_SECONDS_OF_SILENCE = 2.0
 
 
 class WorkerMonitor:
     """The monitor polls the scheduler in the background, so a silent one blocks nothing."""
 
-    def __init__(self, client: Any, wait: float) -> None:
+    def __init__(self, client: Any, wait: float, heeds_silence: bool = True) -> None:
         from dask.base import get_annotations
 
-        self._client, self._wait = client, wait
+        self._client, self._wait, self._heeds_silence = client, wait, heeds_silence
         resources = get_annotations().get("resources")
         self.resources: Mapping[str, float] = resources if isinstance(resources, Mapping) else {}
         """Each fit asks its worker for these Dask resources."""
         self.workers: dict[str, int] = {}
         """Each worker, by address, can run this many fits at once."""
+        self.silent: set[str] = set()
+        """These workers have missed their heartbeats: they are frozen, or a fit holds the GIL."""
+        self.watched: Callable[[], list[Any]] = list
+        """This gives the keys of the tasks whose ``places`` are wanted."""
+        self.places: dict[Any, set[str]] = {}
+        """Each key is being computed on these workers, or its result is there."""
+        self._loads: dict[str, int] = {}
         self.has_lost_workers = False
         self._answered = self._asked = self._last_had_workers = time.monotonic()
         self._pending: Future[Any] | None = None
@@ -40,6 +48,15 @@ class WorkerMonitor:
     @property
     def slots(self) -> int:
         return max(sum(self.workers.values()), 1)
+
+    @property
+    def responsive(self) -> dict[str, int]:
+        return {at: slots for at, slots in self.workers.items() if at not in self.silent}
+
+    def idle_slots(self) -> list[str]:
+        """Return each responsive worker once for each slot that has no task, of any client."""
+        free = {at: slots - self._loads.get(at, slots) for at, slots in self.responsive.items()}
+        return [at for at, count in free.items() for _ in range(count)]
 
     def update(self) -> bool:
         """Return whether there is a new count. Raise if the scheduler or workers are overdue."""
@@ -78,10 +95,14 @@ class WorkerMonitor:
         return hint if self.has_lost_workers else ""
 
     def _ask(self) -> None:
-        async def identity() -> Any:
-            return await self._client.scheduler.identity()
+        async def look(keys: list[Any]) -> Any:
+            scheduler = self._client.scheduler
+            processing = await scheduler.processing() if keys else {}
+            holders = await scheduler.who_has(keys=keys) if keys else {}
+            return (await scheduler.identity())["workers"], processing, holders
 
-        self._asked, self._pending = time.monotonic(), in_background(self._client, identity())
+        self._asked = time.monotonic()
+        self._pending = in_background(self._client, look(self.watched()))
 
     def _collect(self) -> bool:
         if self._pending is None or not self._pending.done():
@@ -89,7 +110,14 @@ class WorkerMonitor:
         pending, self._pending, self._answered = self._pending, None, time.monotonic()
         if pending.cancelled() or pending.exception():  # the client reconnects, or closes
             return False
-        found = {at: self._slots_of(info) for at, info in pending.result()["workers"].items()}
+        infos, processing, holders = pending.result()
+        self.places = {key: set(addresses) for key, addresses in holders.items()}
+        for address, keys in processing.items():
+            for key in self.places.keys() & keys:
+                self.places[key].add(address)
+        self._loads = {address: len(keys) for address, keys in processing.items()}
+        self.silent = _silent(infos) if self._heeds_silence else set()
+        found = {at: self._slots_of(info) for at, info in infos.items()}
         workers = {address: slots for address, slots in found.items() if slots}
         self.has_lost_workers |= not self.workers.keys() <= workers.keys()
         if workers or self.workers:
@@ -104,6 +132,15 @@ class WorkerMonitor:
         has = worker["resources"]
         shares = (has.get(name, 0) / need for name, need in self.resources.items() if need)
         return int(min([worker["nthreads"], *shares]))
+
+
+def _silent(workers: Mapping[str, Mapping[str, Any]]) -> set[str]:
+    """Judge by the latest heartbeat of any worker, since the scheduler's clock is not ours."""
+    from distributed.scheduler import heartbeat_interval
+
+    latest = max((worker["last_seen"] for worker in workers.values()), default=0.0)
+    limit = _SECONDS_OF_SILENCE + 2 * heartbeat_interval(len(workers))
+    return {at for at, worker in workers.items() if latest - worker["last_seen"] > limit}
 
 
 def in_background(client: Any, coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:

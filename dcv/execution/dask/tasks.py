@@ -12,11 +12,12 @@ import itertools
 import math
 import pickle
 import queue
+import time
 import uuid
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
@@ -25,14 +26,33 @@ from dcv.execution.messages import BatchRequest
 from dcv.execution.payload import Payload, RunPayloads, joiner
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
+class SentPayload:
+    """A payload is the result of a task, which is first run at ``home`` if that is given."""
+
+    future: Any
+    home: str | None
+
+    @property
+    def key(self) -> Any:
+        return self.future.key
+
+
+@dataclass(eq=False)
 class BatchTask:
     """A task pairs a request with Dask's future of its answer."""
 
     request: BatchRequest
     future: Any
+    data: tuple[SentPayload, ...]
     home: str | None
     """It was sent to this worker. None means that the choice was left to Dask."""
+    place: str | None = None
+    """It was last seen on this worker."""
+    since: float = field(default_factory=time.monotonic)
+    """It has been at its place, and no other task has ended there, since this time."""
+    seconds: float = math.inf
+    """It should take this long."""
 
 
 class Tasks:
@@ -41,54 +61,74 @@ class Tasks:
     def __init__(self, client: Any, payloads: RunPayloads, monitor: WorkerMonitor) -> None:
         self._client, self._payloads, self._monitor = client, payloads, monitor
         self.run = uuid.uuid4().hex
+        self.in_flight: dict[BatchRequest, list[BatchTask]] = {}
+        """Each request that awaits its answer has a task, and perhaps copies of it."""
+        self.held: set[BatchTask] = set()
+        """These include the tasks that a copy has overtaken. If they were released, Dask would take
+        their worker for idle, and give it more."""
         self._fit_group = f"dcv-fit-{self.run}"
         self._numbers = itertools.count()
-        self._in_flight: set[BatchTask] = set()
         self._arrived: queue.SimpleQueue[tuple[BatchTask, Any]] = queue.SimpleQueue()
-        self._sent: list[tuple[Any, str | None]] = []  # each payload's future, and its first worker
+        self._sent: list[SentPayload] = []
+        self._last_ended: dict[str | None, float] = {}  # by worker
         self._wave_size = 0
+        monitor.watched = self._keys
 
     def __len__(self) -> int:
-        return len(self._in_flight)
+        return len(self.in_flight)
 
     @property
     def n_chunks(self) -> int:
-        return sum(job.n_chunks for task in self._in_flight for job in task.request.batch.jobs)
+        return sum(job.n_chunks for request in self.in_flight for job in request.batch.jobs)
 
     def submit(self, requests: list[BatchRequest]) -> None:
-        if not requests:
-            return
-        self._sent += map(self._send, self._payloads.so_far()[len(self._sent) :])
-        fit, data = _fitting_task(), [future for future, _ in self._sent]
-        keys = [(self._fit_group, next(self._numbers)) for _ in requests]
-        pickled = [pickle.dumps(request) for request in requests]
-        homes = self._homes(len(requests))
-        if homes:
-            futures = [
-                self._client.submit(fit, request, *data, key=key, **self._near(home))
-                for request, key, home in zip(pickled, keys, homes, strict=True)
-            ]
-        else:
-            futures = self._client.map(fit, pickled, *([f] * len(keys) for f in data), key=keys)
-        for task in itertools.starmap(BatchTask, itertools.zip_longest(requests, futures, homes)):
-            self._in_flight.add(task)
-            in_background(self._client, self._fetch(task))
+        by_home: dict[str | None, list[BatchRequest]] = {}
+        for request, home in itertools.zip_longest(requests, self._homes(len(requests))):
+            by_home.setdefault(home, []).append(request)
+        for home, group in by_home.items():
+            self._start(group, home, self._near(home))
+
+    def copy(self, request: BatchRequest, worker: str) -> None:
+        """Run a request that is in flight on this worker as well."""
+        self._start([request], worker, {"workers": worker})
 
     def arrivals(self, patience: float) -> list[tuple[BatchRequest, Any]]:
         """Return each request that has ended, with its pickled answer or with Dask's exception."""
-        ended = []
+        ended, answers = [], []
         with suppress(queue.Empty):
             ended.append(self._arrived.get(timeout=patience))
             while True:
                 ended.append(self._arrived.get_nowait())
-        return [(self._drop(task), answer) for task, answer in ended if task in self._in_flight]
+        for task, answer in ended:
+            if task in self.held:
+                self._release(task)
+                self._last_ended[task.place] = time.monotonic()
+                if self.in_flight.pop(task.request, None):
+                    answers.append((task.request, answer))
+        return answers
+
+    def locate(self) -> None:
+        """Note where the monitor has seen each task."""
+        for task in self.held:
+            place = min(self._monitor.places.get(task.future.key, ()), default=None)
+            if place != task.place:
+                task.place, task.since = place, time.monotonic()
+            elif place is not None:
+                task.since = max(task.since, self._last_ended.get(place, 0.0))
 
     def is_fit(self, key: Any) -> bool:
         """Tell the key of a batch's task from that of a payload's."""
         return isinstance(key, tuple) and key[0] == self._fit_group
 
-    def withdraw(self, is_unwanted: Callable[[BatchRequest], bool]) -> list[BatchRequest]:
-        return [self._drop(task) for task in list(self._in_flight) if is_unwanted(task.request)]
+    def withdraw(self, is_unwanted: Callable[[BatchTask], bool]) -> list[BatchRequest]:
+        """Release these tasks, and return the requests that are left with none."""
+        requests = []
+        for task in list(filter(is_unwanted, self.held)):
+            self._release(task)
+            if (twins := self.in_flight.get(task.request)) and self.held.isdisjoint(twins):
+                del self.in_flight[task.request]
+                requests.append(task.request)
+        return requests
 
     def withdraw_stranded(self) -> list[BatchRequest]:
         """Withdraw the tasks that were sent to a worker that has gone.
@@ -96,30 +136,52 @@ class Tasks:
         Even a task that allows other workers waits for ever, if there is none at that moment.
         """
         present = {None, *self._monitor.workers}
-        return [self._drop(task) for task in list(self._in_flight) if task.home not in present]
+        return self.withdraw(lambda task: task.home not in present)
 
     @property
     def is_payload_stranded(self) -> bool:
         present = {None, *self._monitor.workers}
-        return any(data.status != "finished" and home not in present for data, home in self._sent)
+        return any(s.future.status != "finished" and s.home not in present for s in self._sent)
 
-    def withdraw_all(self) -> list[BatchRequest]:
-        """Withdraw the payloads too. The next submission sends them again."""
-        requests = self.withdraw(lambda request: True)
+    def resend_payloads(self, is_unwanted: Callable[[BatchTask], bool]) -> list[BatchRequest]:
+        """Withdraw these tasks, and have the next submission send the payloads again."""
         while self._sent:
-            self._sent.pop()[0].release()
-        return requests
+            self._sent.pop().future.release()  # Dask keeps it for the tasks that still need it
+        return self.withdraw(is_unwanted)
 
     def close(self) -> bool:
-        """Leave nothing on the cluster, and tell whether any task was still in flight."""
-        was_busy = bool(self.withdraw_all())
+        """Leave nothing on the cluster, and tell whether any task had yet to end."""
+        was_busy = bool(self.held)
+        self.resend_payloads(lambda task: True)
         self._payloads.close()
+        self._monitor.watched = list
         return was_busy
 
-    def _drop(self, task: BatchTask) -> BatchRequest:
-        self._in_flight.remove(task)
+    @property
+    def has_named_workers(self) -> bool:
+        from dask.base import get_annotations
+
+        return "workers" in get_annotations()
+
+    def _keys(self) -> list[Any]:
+        data = {sent.key for task in self.held for sent in task.data}
+        return [*data, *(task.future.key for task in self.held)]
+
+    def _start(self, requests: list[BatchRequest], home: str | None, place: dict[str, Any]) -> None:
+        self._sent += map(self._send, self._payloads.so_far()[len(self._sent) :])
+        keys = [(self._fit_group, next(self._numbers)) for _ in requests]
+        pickled, data = list(map(pickle.dumps, requests)), tuple(self._sent)
+        arguments = ([sent.future] * len(keys) for sent in data)
+        futures = self._client.map(_fitting_task(), pickled, *arguments, key=keys, **place)
+        for request, future in zip(requests, futures, strict=True):
+            task = BatchTask(request, future, data, home)
+            self.held.add(task)
+            self.in_flight.setdefault(request, []).append(task)
+            in_background(self._client, self._fetch(task))
+
+    def _release(self, task: BatchTask) -> None:
+        self.held.remove(task)
         task.future.release()
-        return task.request
 
     async def _fetch(self, task: BatchTask) -> None:
         try:
@@ -128,12 +190,12 @@ class Tasks:
             answer = error.with_traceback(None)
         self._arrived.put((task, answer))
 
-    def _send(self, payload: Payload) -> tuple[Any, str | None]:
+    def _send(self, payload: Payload) -> SentPayload:
         """Send a payload to one worker; the others copy it from there."""
-        name = f"{self.run}-{next(self._numbers)}"
-        is_free = payload.is_small or self._is_restricted
-        home = None if is_free else next(iter(self._monitor.workers), None)
-        place = self._near(home) if home else {}
+        name, monitor = f"{self.run}-{next(self._numbers)}", self._monitor
+        is_free = (payload.is_small and not monitor.silent) or self._is_restricted
+        home = None if is_free else next(iter(monitor.responsive), None)
+        place = self._near(home)
         segments = [
             segment
             if payload.is_small
@@ -141,35 +203,37 @@ class Tasks:
             for number, segment in enumerate(payload.segments())
         ]
         join = joiner(payload.header, payload.size)
-        return self._client.submit(join, segments, key=f"dcv-data-{name}", **place), home
+        future = self._client.submit(join, segments, key=f"dcv-data-{name}", **place)
+        return SentPayload(future, home)
 
     def _homes(self, count: int) -> list[str]:
         """Choose the least busy workers, where Dask would pile tasks on the one with the data.
 
         It spreads a group of tasks only if they ask for no resources, depend on fewer than five
-        tasks, and outnumber the threads twice over.
+        tasks, and outnumber the threads twice over. It also takes a silent worker for a sound one.
         """
-        monitor = self._monitor
-        self._wave_size = count + (self._wave_size if self._in_flight else 0)
-        is_large = self._wave_size > 2 * monitor.slots and len(self._sent) < 5
-        is_spread = is_large or self._is_restricted
-        if not monitor.workers or (is_spread and not monitor.resources):
+        if not count:
             return []
-        loads, homes = Counter(task.home for task in self._in_flight), []
+        monitor, workers = self._monitor, self._monitor.responsive
+        self._wave_size = count + (self._wave_size if self.in_flight else 0)
+        is_large = self._wave_size > 2 * monitor.slots and len(self._sent) < 5
+        is_spread = (is_large and not monitor.silent) or self._is_restricted
+        if not workers or (is_spread and not monitor.resources):
+            return []
+        loads, homes = Counter(task.place or task.home for task in self.held), []
         for _ in range(count):
-            homes.append(min(monitor.workers, key=lambda at: loads[at] / monitor.workers[at]))
+            homes.append(min(workers, key=lambda at: loads[at] / workers[at]))
             loads[homes[-1]] += 1
         return homes
 
-    def _near(self, worker: str) -> dict[str, Any]:
-        # Allowing other workers would allow those without the resources too.
-        return {"workers": worker, "allow_other_workers": not self._monitor.resources}
+    def _near(self, worker: str | None) -> dict[str, Any]:
+        # Allowing other workers would allow silent ones too, and those without the resources.
+        is_loose = not (self._monitor.resources or self._monitor.silent)
+        return {"workers": worker, "allow_other_workers": is_loose} if worker else {}
 
     @property
     def _is_restricted(self) -> bool:
-        from dask.base import get_annotations
-
-        return not get_annotations().keys().isdisjoint(("workers", "resources"))
+        return self.has_named_workers or bool(self._monitor.resources)
 
 
 def _fitting_task() -> Callable[..., bytes]:

@@ -1,0 +1,74 @@
+"""Keeping a frozen or slow worker from holding up a run.
+
+A batch is overdue if its worker has fallen silent, or has had it for much longer than its fits have
+taken elsewhere. When a slot is idle, an overdue batch is copied to it, and the first answer counts.
+A long fit looks like a slow worker, and one that holds the GIL like a frozen one, so a batch gets
+only a few copies. A batch whose fits have never been timed is never thought slow.
+
+A silent worker may also hold the data that the others wait for. It is then sent again.
+"""
+
+import math
+import time
+from collections.abc import Callable
+
+from dcv.execution.dask.monitor import WorkerMonitor
+from dcv.execution.dask.tasks import BatchTask, Tasks
+from dcv.execution.messages import BatchRequest
+from dcv.fitting.batch import Batch
+
+_MOST_RESENDS = 3
+_SECONDS_FOR_DATA = 1.0
+
+
+class Stragglers:
+    """Call ``rescue`` each time that the monitor has a new view of the workers."""
+
+    def __init__(self, estimate: Callable[[Batch], float], copies: int, is_local: bool) -> None:
+        self._estimate, self._copies, self._n_resends = estimate, copies, 0
+        # Local workers are all alike, and one that is left with a needless copy must be restarted.
+        self._factor, self._grace = (3.0, 3.0) if is_local else (1.5, 1.0)
+
+    def rescue(self, tasks: Tasks, monitor: WorkerMonitor) -> list[BatchRequest]:
+        """Copy overdue batches. Return those that were withdrawn, and are to be queued again."""
+        tasks.locate()
+        if not self._copies or tasks.has_named_workers:
+            return []
+        awaited = (task for task in tasks.held if task.request in tasks.in_flight)
+        if self._n_resends < _MOST_RESENDS and any(_awaits_silent(t, monitor) for t in awaited):
+            self._n_resends += 1
+            return tasks.resend_payloads(lambda task: not _has_data(task, monitor))
+        idle = monitor.idle_slots()
+        for request, twins in list(tasks.in_flight.items()):
+            is_overdue = [
+                self._is_overdue(task, monitor) for task in tasks.held.intersection(twins)
+            ]
+            if all(is_overdue) and len(twins) <= self._copies:
+                tried = {task.place for task in twins}
+                if target := next((at for at in idle if at not in tried), None):
+                    idle.remove(target)
+                    tasks.copy(request, target)
+        return []
+
+    def _is_overdue(self, task: BatchTask, monitor: WorkerMonitor) -> bool:
+        # The least estimate so far, since a slow worker's own answers raise it.
+        task.seconds = min(task.seconds, self._estimate(task.request.batch))
+        waited = time.monotonic() - task.since if task.place else -math.inf
+        return task.place in monitor.silent or waited > self._factor * task.seconds + self._grace
+
+
+def _has_data(task: BatchTask, monitor: WorkerMonitor) -> bool:
+    return all(task.place in monitor.places.get(sent.key, ()) for sent in task.data)
+
+
+def _awaits_silent(task: BatchTask, monitor: WorkerMonitor) -> bool:
+    """Tell whether the task cannot begin, for want of a payload that a silent worker has."""
+    if task.place in monitor.silent or time.monotonic() < task.since + _SECONDS_FOR_DATA:
+        return False
+    for sent in task.data:
+        holders = monitor.places.get(sent.key) or {sent.home}
+        if task.place is None and holders <= monitor.silent:
+            return True
+        if task.place not in {None, *holders} and holders & monitor.silent:
+            return True
+    return False
