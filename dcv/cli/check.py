@@ -21,6 +21,7 @@ from dcv.execution.dask.external import WorkerFacts, connected, inspect_workers,
 T = TypeVar("T")
 
 _MUST_AGREE = ("python", "scikit-learn")  # up to the minor version; dcv, in full
+_NOT_NEEDED = ("dcv", "pandas")  # a run sends the first, and only a frame needs the second
 _LITTLE_MEMORY_PER_THREAD = 500_000_000
 _TRIAL_SPLITS = 10
 
@@ -53,7 +54,7 @@ def _differences(workers: list[WorkerFacts]) -> Iterator[tuple[bool, str]]:
     """Each way in which workers' software is not ours, and whether that rules out a run."""
     for package, ours in versions_here().items():
         for theirs in dict.fromkeys(worker.versions[package] for worker in workers):
-            if theirs == ours:
+            if theirs == ours or (theirs is None and package in _NOT_NEEDED):
                 continue
             which = listed(w.address for w in workers if w.versions[package] == theirs)
             is_far = str(theirs).split(".")[:2] != str(ours).split(".")[:2]

@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import warn
+from dcv.core.frames import pd
 from dcv.core.rows import count_rows, dense, index_of, own_copy, sliceable, take_rows
 from dcv.core.timeline import Timeline
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
 from dcv.core.arrays import Array, IntArray
+from dcv.core.frames import pd
 
 
 def count_rows(data: Any) -> int | None:

@@ -8,7 +8,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.model_selection import (
     BaseCrossValidator,
     GroupKFold,
@@ -23,6 +22,7 @@ from sklearn.utils.multiclass import type_of_target
 from dcv.core.arrays import IntArray, Ragged
 from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
+from dcv.core.frames import pd
 from dcv.core.limits import Limit
 from dcv.core.rows import dense
 from dcv.core.splits import Splits

@@ -20,7 +20,7 @@ from dcv.execution.environment import CallerPaths, modules_of, versions_of
 from dcv.execution.mapping import MappedFile, SharedFile, by_path
 from dcv.fitting.workload import MoreModels, WorkerState, Workload
 
-_SEGMENT_BYTES = 8_000_000  # Dask warns of a graph over 10 MB
+_SEGMENT_BYTES = 8_000_000  # Dask warns of a graph over 10 MB, and dcv's code may travel too
 _ALIGNMENT = 64
 _LARGE = 500_000  # bytes, from which mapping a file is quicker than sending
 
@@ -111,8 +111,11 @@ class RunPayloads:
         return self._payloads
 
 
-def joiner(header: PayloadHeader, size: int) -> Callable[[Iterable[bytes]], Any]:
-    """Return a function that joins the segments. As a closure, it pickles without dcv."""
+def joiner(header: PayloadHeader, size: int, open: Any = None) -> Callable[[Iterable[bytes]], Any]:
+    """Return a function that joins the segments. As a closure, it pickles without dcv.
+
+    Its result carries ``open``, a function with which a Dask worker begins the run.
+    """
     pickled_header = pickle.dumps(header)
 
     def join(segments: Iterable[bytes]) -> Any:
@@ -125,7 +128,7 @@ def joiner(header: PayloadHeader, size: int) -> Callable[[Iterable[bytes]], Any]
         for segment in segments:
             content[at : at + len(segment)] = np.frombuffer(segment, np.uint8)
             at += len(segment)
-        return SimpleNamespace(header=pickled_header, content=content, opened=None)
+        return SimpleNamespace(header=pickled_header, content=content, open=open, opened=None)
 
     return join
 

@@ -17,10 +17,10 @@ from types import (
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from dcv.core.arrays import Array
+from dcv.core.frames import pd
 from dcv.store import code_hash
 from dcv.store.code_hash import Name, importable_name, release_of
 from dcv.store.codec import values_of

@@ -18,6 +18,7 @@ import pytest
 from distributed import Client
 
 import dcv
+from dcv.execution.dask import tasks
 from tests.clusters import ROOT, CommandLineCluster, wait_until
 from tests.execution.faulty import Faulty, assert_undisturbed, in_thread, leave_one_out
 from tests.learners import Mean, logged_fits
@@ -127,7 +128,8 @@ def test_the_remedy_for_a_missing_module_works(client, driver_only):
 @pytest.mark.parametrize(("package", "name"), [("sklearn", "scikit-learn"), ("dcv", "dcv")])
 def test_another_release_is_an_error(client, monkeypatch, package, name):
     monkeypatch.setattr(f"{package}.__version__", "7.7.7")
-    with pytest.raises(dcv.ClusterError, match=rf"Worker tcp://\S+ has {name} .*Install"):
+    monkeypatch.setattr(tasks, "pack", tasks.pack.__wrapped__)  # which remembers dcv's version
+    with pytest.raises(dcv.ClusterError, match=rf"Worker tcp://\S+ has {name} .*[Rr]estart"):
         leave_one_out(Faulty(), 5, client=client)
 
 
@@ -143,13 +145,6 @@ def test_another_copy_of_the_users_module_is_a_warning(client, monkeypatch, tmp_
     monkeypatch.setattr("tests.learners.__file__", str(tmp_path / "edited.py"))
     with pytest.warns(RuntimeWarning, match="has tests.learners source"):
         leave_one_out(Mean(), 5, client=client)
-
-
-def test_workers_without_dcv(cluster, tmp_path):
-    (tmp_path / "dcv.py").write_text("raise ModuleNotFoundError(\"No module named 'dcv'\")")
-    cluster.add_worker("--no-nanny", env={"PYTHONPATH": str(tmp_path)})
-    with pytest.raises(dcv.ClusterError, match=r"Worker tcp://\S+ cannot import dcv.*Install dcv"):
-        leave_one_out(Faulty(), 5, client=cluster.address)
 
 
 OTHER_DRIVER = """

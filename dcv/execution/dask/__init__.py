@@ -9,8 +9,8 @@ them and collects their answers through ``Tasks`` (tasks.py), and learns which w
 from the ``WorkerMonitor`` (monitor.py). None of these blocks on the cluster, which may be broken.
 With each new view from the monitor, ``Stragglers`` (stragglers.py) copies the overdue batches.
 
-On a worker, each task calls ``serve`` (worker.py). That opens the run's payloads once, and runs the
-batch in its own thread or, if the request says so, in a child process (see isolation/).
+On a worker, a run's first task loads the driver's dcv (loader.py) and opens the run (worker.py).
+Each batch then runs in its task's thread or, if the request says so, in a child (see isolation/).
 
 Dask is slow to import, so the driver's modules import it only inside their functions.
 """

@@ -221,5 +221,4 @@ def _opened(sent: Any) -> Any:
         return LostBatch(f"Worker {sent.last_worker.address} died while it had the task.")
     if isinstance(sent, OSError):
         return LostBatch(f"Its result could not be fetched: {sent}.")
-    remedy = " Install dcv on the workers." if isinstance(sent, ImportError) else ""
-    raise ClusterError(f"A task failed on the cluster: {sent!r}.{remedy}") from sent
+    raise ClusterError(f"A task failed on the cluster: {sent!r}.") from sent

@@ -148,9 +148,12 @@ def _version_reader() -> Callable[[], Versions]:
     def read_versions() -> Versions:
         import importlib
         import platform
+        import sys
 
         versions: dict[str, str | None] = {"python": platform.python_version()}
-        for module in ("dcv", "sklearn", "numpy", "scipy", "pandas", "distributed"):
+        # Only a dcv that is in use matters, and importing one would put it in use.
+        versions["dcv"] = getattr(sys.modules.get("dcv"), "__version__", None)
+        for module in ("sklearn", "numpy", "scipy", "pandas", "distributed"):
             package = "scikit-learn" if module == "sklearn" else module
             try:
                 versions[package] = importlib.import_module(module).__version__

@@ -18,9 +18,9 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any
 
+from dcv.execution.dask.loader import pack
 from dcv.execution.dask.monitor import WorkerMonitor, in_background
 from dcv.execution.messages import BatchRequest
 from dcv.execution.payload import Payload, RunPayloads, joiner
@@ -202,7 +202,9 @@ class Tasks:
             else self._client.submit(bytes, segment, key=(f"dcv-segment-{name}", number), **place)
             for number, segment in enumerate(payload.segments())
         ]
-        join = joiner(payload.header, payload.size)
+        is_first = payload is self._payloads.so_far()[0]
+        opener = _opener(sends_code=payload.header.paths is None) if is_first else None
+        join = joiner(payload.header, payload.size, opener)
         future = self._client.submit(join, segments, key=f"dcv-data-{name}", **place)
         return SentPayload(future, home)
 
@@ -237,25 +239,48 @@ class Tasks:
 
 
 def _fitting_task() -> Callable[..., bytes]:
-    version = import_module("dcv").__version__
+    """Return the function of every batch's task. It is short, since each task pickles it."""
 
-    def fit(request: bytes, *payloads: Any) -> bytes:
+    def fit(request: bytes, *payloads: Any) -> Any:
+        first = payloads[0]
+        return (first.opened or first.open(first))(payloads, request)
+
+    return fit
+
+
+def _opener(sends_code: bool) -> Callable[[Any], Any]:
+    """Return the function by which a worker loads dcv, and opens the run of a first payload."""
+    load = code_loader(sends_code)
+
+    def open_run(first: Any) -> Any:
         import pickle
         from importlib import import_module
 
+        try:
+            lease = load()
+            return import_module("dcv.execution.dask.worker").open_run(first, lease)
+        except ImportError as error:
+            worker = import_module("distributed").get_worker().address
+            problem = f"cannot run dcv: {error}. Install it there." if error.name else error
+            answer = pickle.dumps(f"Worker {worker} {problem}")
+            return lambda *_: answer
+
+    return open_run
+
+
+def code_loader(sends_code: bool = True) -> Callable[[], Any]:
+    """Return a function that makes dcv importable on a worker, for as long as its result lives."""
+    if not sends_code:
+        return tuple
+    text, code = pack()
+
+    def load() -> Any:
         from distributed import get_worker
 
-        try:
-            # The version comes first, since another one may lack the module.
-            if (installed := import_module("dcv").__version__) == version:
-                return bytes(import_module("dcv.execution.dask.worker").serve(payloads, request))
-            problem = f"has dcv {installed}"
-        except ImportError as error:
-            problem = f"cannot import dcv: {error}"
-        remedy = f"Install dcv {version} on the workers, and restart them."
-        return pickle.dumps(f"Worker {get_worker().address} {problem}. {remedy}")
+        exec(text, scope := {"__name__": "dcv_loader"})
+        return scope["load"](code, get_worker().local_directory)  # type: ignore[operator]
 
-    return fit
+    return load
 
 
 _SECONDS_PER_TASK = 0.5  # what Dask assumes of a task that has never run

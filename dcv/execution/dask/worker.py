@@ -27,13 +27,23 @@ _opening = threading.Lock()
 class _OpenedRun:
     """This lives as long as the run's first payload, and stays behind when Dask copies that."""
 
-    def __init__(self) -> None:
+    def __init__(self, lease: object) -> None:
+        self._lease = lease  # on dcv's own code, which may have come with the run
         self._payloads: list[ReceivedPayload] = []
         self._state: WorkerState | None = None
         self._n_unpacked = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
+
+    def __call__(self, payloads: Sequence[Any], pickled_request: bytes) -> bytes:
+        """Run a batch, and return the pickled answer. This never raises."""
+        try:
+            return bytes(cloudpickle.dumps(_answer(self, payloads, pickled_request)))
+        except ClusterError as error:
+            return pickle.dumps(str(error))
+        except BaseException as error:  # in isolation it will be traced to its fit
+            return pickle.dumps(LostBatch(f"The task raised {type(error).__name__}."))
 
     def receive(self, payloads: Sequence[Any]) -> dict[str, str]:
         """Take in the payloads that are new here, and return warnings of versions that differ."""
@@ -64,20 +74,18 @@ class _OpenedRun:
         return isolation
 
 
-def serve(payloads: Sequence[Any], pickled_request: bytes) -> bytes:
-    """Run a batch, and return the pickled answer. This never raises."""
-    try:
-        return bytes(cloudpickle.dumps(_answer(payloads, pickled_request)))
-    except ClusterError as error:
-        return pickle.dumps(str(error))
-    except BaseException as error:  # in isolation it will be traced to its fit
-        return pickle.dumps(LostBatch(f"The task raised {type(error).__name__}."))
+def open_run(first_payload: Any, lease: object) -> Any:
+    """Return the function that runs the batches of this payload's run in this process."""
+    with _opening:
+        first_payload.opened = first_payload.opened or _OpenedRun(lease)
+    return first_payload.opened
 
 
-def _answer(payloads: Sequence[Any], pickled_request: bytes) -> Answer | list[Reply]:
+def _answer(
+    run: _OpenedRun, payloads: Sequence[Any], pickled_request: bytes
+) -> Answer | list[Reply]:
     request: BatchRequest = pickle.loads(pickled_request)
     with _opening:
-        run = payloads[0].opened = payloads[0].opened or _OpenedRun()
         if warnings := run.receive(payloads):
             return VersionWarnings(warnings)
         place = run.isolation if request.is_isolated else run.state
