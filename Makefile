@@ -33,14 +33,15 @@ test test-slow: $(INSTALLED)
 		--numprocesses 2 --dist loadfile --no-loadscope-reorder $(ONLY)
 
 # Windows Python under Wine. It needs wine, and micromamba to fetch that Python.
-# A later cryptography needs a library of Windows that Wine 8 lacks.
+# Later releases of cryptography and pydantic need a library of Windows that Wine 8 lacks.
 WINDOWS ?= $(CURDIR)/build/windows
 test-wine: $(INSTALLED)
 	test -e $(WINDOWS)/python/python.exe || micromamba create --yes --quiet \
 		--prefix $(WINDOWS)/python --platform win-64 --channel conda-forge python=3.11
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip install --quiet --target $(WINDOWS)/packages --only-binary :all: \
-		--python-platform windows --python-version 3.11 --requirements pyproject.toml 'cryptography<43'
+		--python-platform windows --python-version 3.11 --requirements pyproject.toml \
+		'cryptography<43' 'pydantic<2.7'
 	tests/wine/run.sh $(WINDOWS)
 
 lint: $(INSTALLED)

@@ -72,7 +72,8 @@ class WorkerState:
         self.models = workload.models
         self.warnings = workload.on_arrival()
         self.metrics_for = cache(workload.metrics_for)
-        self.inner_splits = cache(lambda model: InnerSplits.of(workload.models[model], self.data))
+        # Not through self, since a cycle would keep the data until the next garbage collection.
+        self.inner_splits = cache(lambda at: InnerSplits.of(workload.models[at], workload.data))
         self.cloner = cache(lambda model: SeededCloner(workload.models[model].estimator))
         self._remembered: OrderedDict[Hashable, Any] = OrderedDict()
         self._lock = threading.RLock()

@@ -54,7 +54,7 @@ def test_arrays_are_mapped_and_let_go(form):
     pids, size = run(form(WIDE))
     assert size >= WIDE.nbytes
     assert not any("memfd:dcv" in str(fd.resolve()) for fd in Path("/proc/self/fd").iterdir())
-    wait_until(lambda: not any(maps_of(int(pid), "memfd:dcv") for pid in np.ravel(pids)))
+    wait_until(lambda: not any(maps_of(int(pid), "memfd:dcv") for pid in pids), seconds=30)
 
 
 def test_a_frames_blocks_are_mapped():

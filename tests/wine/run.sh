@@ -3,7 +3,8 @@
 set -eu
 windows=$1 here=$(dirname "$(realpath "$0")")
 shift
-export WINEPREFIX="$windows/prefix" WINEDEBUG=-all WINEDLLOVERRIDES="mscoree=;mshtml=;ucrtbase=n,b"
+export WINEPREFIX="$windows/prefix" WINEDEBUG=-all
+export WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=;ucrtbase=n,b"
 export PYTHONPATH="Z:$here/../..;Z:$windows/packages"
 # Dask refines the coarse clock of Windows by watching it stand still, which Wine's never does.
 sed -i 's/^if WINDOWS and sys.version_info < (3, 13):/if False:/' \

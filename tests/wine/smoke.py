@@ -1,7 +1,6 @@
 """What must work on Windows. ``make test-wine`` runs this with Windows Python under Wine."""
 
 import _thread
-import ctypes
 import faulthandler
 import os
 import platform
@@ -38,7 +37,6 @@ class Moody(DummyRegressor):
         if 7 not in y and self.fault == "abort":
             os.abort()
         if 7 not in y and self.fault == "access violation":
-            ctypes.windll.kernel32.SetErrorMode(2)  # no dialog
             faulthandler._read_null()
         return super().fit(X, y)
 
@@ -51,7 +49,9 @@ def failures(fault, **options):
 
 def readme():
     text = (Path(dcv.__file__).parent.parent / "README.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})
+    for is_allowed in (True, False):
+        with dask.config.set({"dcv.small-jobs-in-process": is_allowed}):
+            exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})
 
 
 def local_cluster():
