@@ -75,6 +75,12 @@ class Splits:
         tests = Ragged(np.argsort(codes, kind="stable"), offsets_of(np.bincount(codes)))
         return cls.leaving_out(tests, len(codes))
 
+    @classmethod
+    def refit(cls, n_samples: int, rows: IntArray | None = None) -> Self:
+        """Return one split that tests nothing, and trains on these rows or else on all."""
+        rows = np.arange(n_samples) if rows is None else rows
+        return cls.of([(rows, rows[:0])], n_samples)
+
     def __len__(self) -> int:
         return len(self.numbers)
 

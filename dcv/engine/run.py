@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
-import numpy as np
-
 from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
@@ -50,8 +48,8 @@ class Round:
 
         After a ``TimeSplit`` with a window, those are the rows of the last window.
         """
-        rows = np.arange(data.n_samples) if data.time is None else data.time.final_rows()
-        return cls(models, Splits.of([(rows, rows[:0])], data.n_samples), Outputs(fitted=True))
+        rows = None if data.time is None else data.time.final_rows()
+        return cls(models, Splits.refit(data.n_samples, rows), Outputs(fitted=True))
 
     @property
     def n_fits(self) -> int:

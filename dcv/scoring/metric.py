@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 
 from dcv.core.dataset import Target
 from dcv.core.errors import check_choice, counted
-from dcv.core.model import RESPONSE_METHODS, Params
+from dcv.core.model import RESPONSE_METHODS, Params, final_step
 from dcv.scoring.info import METRICS, MetricInfo
 
 _REPLAYABLE = (*RESPONSE_METHODS, "predict_log_proba")
@@ -123,7 +123,9 @@ class Metric:
 
     def for_estimator(self, estimator: Any) -> "Metric":
         """Return an equivalent that works from predictions, if the model has a usual ``score``."""
-        standard = standard_score_of(estimator) if self.is_own_score else None
+        if not self.is_own_score:
+            return self
+        standard = standard_score_of(estimator) or _catboost_score_of(estimator)
         if standard is None or self.params.fixed or set(self.params.per_row) - {"sample_weight"}:
             return self
         return replace(_named_metric(standard), name=self.name, params=self.params)
@@ -179,6 +181,18 @@ def score_method_of(estimator: Any) -> Any:
 
 def standard_score_of(estimator: Any) -> str | None:
     return _STANDARD_SCORE.get(score_method_of(estimator))
+
+
+def _catboost_score_of(estimator: Any) -> str | None:
+    """CatBoost's ``score`` takes every core. Under these losses it is the usual metric."""
+    method = score_method_of(estimator)
+    if getattr(method, "__module__", None) != "catboost.core":
+        return None
+    params = final_step(estimator).get_params()
+    loss = str(params.get("objective") or params.get("loss_function")).partition(":")[0]
+    if method.__qualname__ == "CatBoostClassifier.score":
+        return "accuracy" if loss in ("None", "Logloss", "MultiClass") else None
+    return "r2" if loss in ("RMSE", "MAE", "Huber", "Poisson", "Quantile", "Tweedie") else None
 
 
 def _own_score(estimator: Any, *data: Any, **params: Any) -> Any:

@@ -91,7 +91,8 @@ class Path:
     """Answers a grid over one parameter from the fit of its largest value."""
 
     parameter: str
-    estimators: Mapping[type, ParamSpec]
+    estimators: Mapping[Any, ParamSpec]
+    """The keys are types, or "module.Name" for those of a library that dcv does not import."""
     solver: type[PathSolver]
     transforms: bool = False
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -20,6 +21,16 @@ class NoShortcut(Exception):
     def __init__(self, detail: str = "", code: Code = Code.NOT_COVERED) -> None:
         super().__init__(detail)
         self.reason = Reason(code, detail)
+
+
+@dataclass(frozen=True)
+class Required:
+    """Marks a parameter that must be set, for an estimator that lists only those that are."""
+
+    check: Check
+
+    def __call__(self, value: Any) -> bool:
+        return value is not None and self.check(value)
 
 
 def anything(value: Any) -> bool:
@@ -59,9 +70,12 @@ unset = one_of(None)
 def check_parameters(estimator: Any, covered: ParamSpec) -> None:
     """Raise ``NoShortcut`` unless each parameter is known and has a value that is covered."""
     kind = type(estimator).__name__
-    for name, value in estimator.get_params(deep=False).items():
+    required = (name for name, check in covered.items() if isinstance(check, Required))
+    params = dict.fromkeys(required) | estimator.get_params(deep=False)
+    for name, value in params.items():
         if name not in covered or not covered[name](value):
             shown = repr(value) if isinstance(value, str | Real | None) else "..."
             raise NoShortcut(f"{kind}({name}={shown}) is not covered")
-    if any("callback" in name or hasattr(type(estimator), name) for name in vars(estimator)):
+    others = vars(estimator).keys() - params.keys()
+    if any("callback" in name or hasattr(type(estimator), name) for name in others):
         raise NoShortcut(f"this {kind} has callbacks or replaced methods")

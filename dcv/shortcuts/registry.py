@@ -29,7 +29,7 @@ _ENTRIES: list[Family | Path | StepRule] = [
     logistic.FAMILY,
     naive_bayes.FAMILY,
     neighbors.FAMILY,
-    boosting.PATH,
+    *boosting.PATHS,
     forests.PATH,
     neighbor_counts.PATH,
     pca.PATH,
@@ -49,10 +49,11 @@ def find(kind: type[Entry], estimator: Any) -> Entry:
     refusal = NoShortcut(name, Code.NO_FAMILY)
     if kind is StepRule:
         refusal = NoShortcut(f"the step {name} is not covered")
-    for entry in _ENTRIES:
-        if isinstance(entry, kind) and type(estimator) in entry.estimators:
+    keys: set[Any] = {type(estimator), f"{type(estimator).__module__}.{name}"}
+    for entry in (entry for entry in _ENTRIES if isinstance(entry, kind)):
+        for key in keys & entry.estimators.keys():
             try:
-                check_parameters(estimator, entry.estimators[type(estimator)])
+                check_parameters(estimator, entry.estimators[key])
             except NoShortcut as uncovered:
                 refusal = uncovered
             else:
@@ -61,6 +62,7 @@ def find(kind: type[Entry], estimator: Any) -> Entry:
 
 
 def covered_types(kind: type[Entry]) -> list[type]:
-    """List the estimator types that have an entry of this kind."""
+    """List the estimator types that have an entry of this kind, but for those named as text."""
     entries = (entry for entry in _ENTRIES if isinstance(entry, kind))
-    return list(dict.fromkeys(covered for entry in entries for covered in entry.estimators))
+    keys = (key for entry in entries for key in entry.estimators)
+    return list(dict.fromkeys(key for key in keys if isinstance(key, type)))

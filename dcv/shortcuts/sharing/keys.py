@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from dcv.core.model import Model, Params
 from dcv.fitting.labels import accepting_labels
@@ -91,6 +91,8 @@ def _path_of(model: Model, step: Step, is_final: bool) -> Path | None:
 
 def _key_of(estimator: Any, but_for: str | None = None) -> Hashable:
     estimator = clone(estimator, safe=False)
+    if but_for and not isinstance(estimator, BaseEstimator):  # CatBoost keeps them in a dict
+        return key_of((type(estimator), sorted((estimator.get_params() | {but_for: None}).items())))
     if but_for:
         setattr(estimator, but_for, None)
     return key_of(estimator)

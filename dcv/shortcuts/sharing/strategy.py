@@ -99,10 +99,14 @@ class _Walk:
             fitted = with_steps(original, iter((*stage.copied_steps(), fitted)))
         else:
             fold = StagedFold.over(fold, stage.X)
+        return self._decoding(fitted), fold
+
+    def _decoding(self, fitted: Any) -> Any:
+        """Have a model that was fitted on label codes answer in the user's labels."""
         if self._classes is not None:
             fitted = EncodedLabels(fitted)
             fitted.classes_ = self._classes.copy()
-        return fitted, fold
+        return fitted
 
     def _swept(self, on_path: list[StepKeys], stage: Stage) -> list[Outcome]:
         """Return the outcomes of the pipelines whose next step follows from one shared fit."""
@@ -127,7 +131,8 @@ class _Walk:
         # The stand-in takes the name of the rows in place of the rows.
         fold = StagedFold.over(self._context.fold, str)
         outcomes = [
-            self._observed(pipeline, fold, member.stand_in()) for pipeline in member.pipelines
+            self._observed(pipeline, fold, self._decoding(member.stand_in()))
+            for pipeline in member.pipelines
         ]
         return (
             outcomes if member.is_fitted else [replace(o, origin=Origin.SHORTCUT) for o in outcomes]

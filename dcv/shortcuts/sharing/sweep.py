@@ -13,6 +13,7 @@ from dcv.core.rows import dense
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job, Outputs
 from dcv.fitting.refit import methods_to_call
+from dcv.fitting.responses import call_method
 from dcv.fitting.workload import WorkerState
 from dcv.shortcuts.answers import TOLERANCE, mismatch
 from dcv.shortcuts.family import LargestFit, Path, Responses
@@ -136,7 +137,8 @@ class Sweep:
             raise
 
     def _value(self, pipeline: StepKeys) -> Any:
-        return getattr(self._context.step(pipeline, self._stage).estimator, self._path.parameter)
+        estimator = self._context.step(pipeline, self._stage).estimator
+        return estimator.get_params(deep=False)[self._path.parameter]
 
     def _values_covered(self, X: Any, y: Any) -> list[Any]:
         return sorted(
@@ -168,7 +170,7 @@ class Sweep:
         def ask(rows: Rows, method: str) -> Any:
             if rows == "fit":
                 return fit.output
-            return getattr(fit.estimator, method)(self._stage.X(rows))
+            return call_method(fit.estimator, method, self._stage.X(rows))
 
         return {rows: {m: ask(rows, m) for m in methods} for rows, methods in questions.items()}
 

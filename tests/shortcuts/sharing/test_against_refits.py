@@ -12,6 +12,8 @@ from sklearn.ensemble import (
     ExtraTreesRegressor,
     GradientBoostingClassifier,
     GradientBoostingRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
@@ -38,6 +40,13 @@ NEIGHBORS = {
 }
 FOREST = {"bootstrap": [True, False], "max_depth": [None, 2], "random_state": [None, 1]}
 BOOSTING = {"subsample": [1.0, 0.6], "max_features": [None, 1], "n_iter_no_change": [None, None, 1]}
+HISTOGRAM = {
+    "early_stopping": [False, True],
+    "n_iter_no_change": [1],
+    "max_features": [1.0, 0.5],
+    "min_samples_leaf": [3],
+    "max_leaf_nodes": [3],
+}
 BALANCED = {"class_weight": [None, "balanced"]}
 ALPHAS = [-1.0, 0, 1e-10, 1e-4, 0.1, 1, 1.0, 30.0, 1e8]
 COUNTS = [0, 1, 2, 3, 4, 6, 9]
@@ -53,6 +62,8 @@ GRIDS = {
     ExtraTreesRegressor: ("n_estimators", COUNTS, FOREST),
     GradientBoostingClassifier: ("n_estimators", COUNTS, BOOSTING),
     GradientBoostingRegressor: ("n_estimators", COUNTS, BOOSTING),
+    HistGradientBoostingClassifier: ("max_iter", COUNTS, HISTOGRAM | BALANCED),
+    HistGradientBoostingRegressor: ("max_iter", COUNTS, HISTOGRAM),
     PLSRegression: ("n_components", [*COUNTS, 15], {"scale": [True, False]}),
     PCA: ("n_components", [*COUNTS, 0.5], {"whiten": [False, True], "copy": [True, False]}),
 }
@@ -69,6 +80,8 @@ SAVED = {
     ExtraTreesRegressor: 0.48,
     GradientBoostingClassifier: 0.2,
     GradientBoostingRegressor: 0.09,
+    HistGradientBoostingClassifier: 0.22,
+    HistGradientBoostingRegressor: 0.37,
     PLSRegression: 0.04,
     PCA: 0.11,
 }
