@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import dcv
 from dcv.cli.messages import Mistake
-from dcv.cli.request import Destinations, Experiment, Roles, Spelling, entries
+from dcv.cli.options import Destinations, Experiment, Roles, Spelling, entries
 from dcv.core.options import RunKeywords
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)

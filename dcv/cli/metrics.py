@@ -9,7 +9,7 @@ from sklearn import metrics
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from dcv.cli.messages import Mistake
-from dcv.cli.problem import Problem
+from dcv.cli.tables.dataset import Problem
 from dcv.core.errors import suggestion
 from dcv.scoring.info import DEFAULT_METRICS, METRICS
 from dcv.scoring.metric import Metric

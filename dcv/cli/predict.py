@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from dcv.cli.columns import Column, frame_of
-from dcv.cli.findings import in_file_order
 from dcv.cli.messages import Mistake, caution, listed, refusals_as_mistakes
-from dcv.cli.preparing import are_plain_numbers
-from dcv.cli.request import Spelling
+from dcv.cli.models import are_plain_numbers
+from dcv.cli.options import Spelling
 from dcv.cli.saved import SavedModel
-from dcv.cli.table import Table, read_table
+from dcv.cli.summary import in_file_order
+from dcv.cli.tables.columns import Column, frame_of
+from dcv.cli.tables.table import Table, read_table
 from dcv.cli.writing import check_outputs, check_table_name, write_csv, write_table
 from dcv.core.errors import counted
 

@@ -8,17 +8,16 @@ from typing import Any
 
 import dcv
 from dcv.cli import printing
-from dcv.cli.findings import Findings, out_of_fold_names
+from dcv.cli.leaks import warn_of_subjects, warn_of_suspects
 from dcv.cli.messages import Exit, Mistake, caution, refusals_as_mistakes, say
 from dcv.cli.metrics import Scoring, check_metric_names, choose_scoring
 from dcv.cli.models import build_models, check_model_names, source_files
-from dcv.cli.problem import Problem, pose
-from dcv.cli.request import Destinations, Experiment, Roles, Spelling
+from dcv.cli.options import Destinations, Experiment, Roles, Spelling
 from dcv.cli.saved import SavedModel
 from dcv.cli.splitters import Splitter, choose_splitter, parse_scheme
-from dcv.cli.subjects import warn_of_subjects
-from dcv.cli.suspects import warn_of_suspects
-from dcv.cli.table import read_table
+from dcv.cli.summary import Findings, out_of_fold_names
+from dcv.cli.tables.dataset import Problem, pose
+from dcv.cli.tables.table import read_table
 from dcv.cli.writing import check_column_names, check_outputs, check_table_name, write_table
 from dcv.core.errors import ClusterError
 from dcv.core.options import RunKeywords, RunOptions

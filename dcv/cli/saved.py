@@ -17,10 +17,10 @@ import pandas as pd
 import sklearn
 
 import dcv
-from dcv.cli.columns import Column
 from dcv.cli.messages import Mistake
-from dcv.cli.problem import Problem
-from dcv.cli.table import check_is_file
+from dcv.cli.tables.columns import Column
+from dcv.cli.tables.dataset import Problem
+from dcv.cli.tables.table import check_is_file
 from dcv.core.arrays import Array, FloatArray
 from dcv.fitting.labels import EncodedLabels
 

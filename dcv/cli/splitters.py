@@ -8,7 +8,7 @@ import numpy as np
 from sklearn import model_selection
 
 from dcv.cli.messages import Mistake
-from dcv.cli.problem import Problem
+from dcv.cli.tables.dataset import Problem
 from dcv.core.errors import counted
 
 _FORMS = {

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 import dcv
-from dcv.cli.findings import Findings
 from dcv.cli.messages import listed, refusals_as_mistakes, say
 from dcv.cli.printing import as_json, as_table, verdict_as_text
-from dcv.cli.table import check_is_file
+from dcv.cli.summary import Findings
+from dcv.cli.tables.table import check_is_file
 from dcv.cli.writing import check_outputs
 from dcv.core.errors import counted
 

@@ -11,7 +11,7 @@ from typing import IO, Any
 import pandas as pd
 
 from dcv.cli.messages import Mistake, say
-from dcv.cli.reading import connect
+from dcv.cli.tables.reading import connect
 from dcv.reporting.destination import drafting
 
 _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)\s*[-+=@]|[\t\r]")

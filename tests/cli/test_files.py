@@ -11,10 +11,10 @@ import pandas as pd
 import psutil
 import pytest
 
-from dcv.cli.problem import pose
-from dcv.cli.reading import connect
-from dcv.cli.request import Roles, Spelling
-from dcv.cli.table import read_table
+from dcv.cli.options import Roles, Spelling
+from dcv.cli.tables.dataset import pose
+from dcv.cli.tables.reading import connect
+from dcv.cli.tables.table import read_table
 
 
 def csv(table, **options):

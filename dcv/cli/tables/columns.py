@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from dcv.cli.cells import Cells
 from dcv.cli.messages import caution, listed
+from dcv.cli.tables.cells import Cells
 from dcv.core.arrays import Array
 
 Kind = Literal["number", "category", "date", "text"]

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dcv.cli import reading
-from dcv.cli.cells import Cells
 from dcv.cli.messages import Mistake, caution
-from dcv.cli.reading import Grid
-from dcv.cli.request import Spelling, entries
+from dcv.cli.options import Spelling, entries
+from dcv.cli.tables import reading
+from dcv.cli.tables.cells import Cells
+from dcv.cli.tables.reading import Grid
 from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import counted, suggestion
 

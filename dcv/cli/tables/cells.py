@@ -15,7 +15,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from dcv.cli.messages import Mistake, caution
-from dcv.cli.request import Spelling
+from dcv.cli.options import Spelling
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray
 from dcv.core.errors import counted
 

@@ -6,6 +6,7 @@ import warnings
 import zipfile
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,18 @@ import numpy as np
 import psutil
 from dask.utils import format_bytes, parse_bytes
 
-from dcv.cli.cells import TEXT
 from dcv.cli.messages import Mistake, caution
-from dcv.cli.quotes import check_all_read, warn_of_quoted_rows
-from dcv.cli.request import Spelling
+from dcv.cli.options import Spelling
+from dcv.cli.tables.cells import TEXT
 from dcv.core.arrays import Array, IntArray
-from dcv.core.errors import suggestion
+from dcv.core.errors import counted, suggestion
 
 _CELLS_PER_BLOCK = 20_000
 _BYTES_PER_TEXT_CELL = 48
 _BYTES_PER_NUMBER = 32
 _NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE")
 _NESTED_TYPES = re.compile(r".*\]|(STRUCT|MAP|UNION)\(.*|BLOB")
+_LINE_BREAKS = re.compile(r"\n(?:\s*\n)?")  # with the blank lines that follow
 
 
 @dataclass(frozen=True)
@@ -221,3 +222,34 @@ def _gist(error: duckdb.Error) -> str:
     cause = re.split(r"Possible (?:fixes|Solution)|The search space", str(error))[0]
     cause = re.sub(r'Invalid Input Error: | "DUCKDB_INTERNAL[^"]*"', "", cause)
     return "; ".join(line.rstrip(".")[:200] for line in cause.splitlines() if line.strip())
+
+
+def check_all_read(path: Path, encoding: str, n_rows: int, multiline: list[str]) -> None:
+    """``multiline`` are the cells with a line break. Reading ends at a quote that stays open."""
+    n_read = n_rows + sum(len(_LINE_BREAKS.findall(cell)) for cell in multiline)
+    with path.open(encoding=encoding) as text:
+        filled = (number for number, line in enumerate(text, 1) if not line.isspace())
+        unread = next(islice(filled, n_read, None), None)
+    if unread is not None:
+        raise Mistake(
+            f"cannot read {path} from line {unread:,} on: a quote there or just before is "
+            "never closed; close or remove it"
+        )
+
+
+def warn_of_quoted_rows(multiline: list[str], width: int, separator: str | None) -> None:
+    """Among many cells of prose, a few look like rows by chance."""
+    marks = [separator] if separator else list(",;|\t")
+    suspects = [cell for cell in multiline if any(_holds_rows(cell, m, width) for m in marks)]
+    if width > 1 and 2 * len(suspects) > len(multiline):
+        n_lost = sum(cell.count("\n") for cell in suspects)
+        caution(
+            f"stray quotes seem to have swallowed {counted(n_lost, 'row')}: all between two "
+            f"quotes is one cell, as is {suspects[0][:40]!r}; remove the quotes"
+        )
+
+
+def _holds_rows(cell: str, separator: str, width: int) -> bool:
+    first, *inner, last = _LINE_BREAKS.split(cell)
+    fits = [line.count(separator) == width - 1 for line in inner or [first + last]]
+    return 2 * sum(fits) > len(fits)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from dcv.cli.cells import Cells
-from dcv.cli.columns import Column, category_column, frame_of, infer_column
 from dcv.cli.messages import Mistake, caution, listed
-from dcv.cli.request import Roles, TaskName
-from dcv.cli.table import Table
+from dcv.cli.options import Roles, TaskName
+from dcv.cli.tables.cells import Cells
+from dcv.cli.tables.columns import Column, category_column, frame_of, infer_column
+from dcv.cli.tables.table import Table
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.errors import counted
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 import dcv
-from dcv.cli.problem import Problem
+from dcv.cli.tables.dataset import Problem
 from dcv.results.result import Result, contents_of
 
 Row = dict[str, Any]
