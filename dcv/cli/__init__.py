@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from dcv.cli.commands import app
-from dcv.cli.messages import Exit, Mistake, each_warning_once, say
+from dcv.cli.messages import Exit, UsageError, each_warning_once, print_message
 from dcv.core.errors import ClusterError
 
 
@@ -22,9 +22,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = each_warning_once()
             return int(app(arguments or ["--help"], prog_name="dcv", standalone_mode=False) or 0)
     except typer.TyperException as error:
-        return _fail(error.format_message(), Exit.MISTAKE)
-    except Mistake as error:
-        return _fail(error, Exit.MISTAKE)
+        return _fail(error.format_message(), Exit.USAGE)
+    except UsageError as error:
+        return _fail(error, Exit.USAGE)
     except ClusterError as error:
         return _fail(error, Exit.CLUSTER)
     except OSError as error:
@@ -32,5 +32,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(cause: object, code: Exit) -> int:
-    say("error: " + " ".join(line.strip() for line in str(cause).splitlines()))
+    print_message("error: " + " ".join(line.strip() for line in str(cause).splitlines()))
     return int(code)

@@ -8,8 +8,8 @@ import typer
 from typer import Argument, Option
 
 import dcv
-from dcv.cli.messages import Mistake
-from dcv.cli.options import Destinations, Experiment, Roles, Spelling, entries
+from dcv.cli.messages import UsageError
+from dcv.cli.options import ColumnRoles, Experiment, FileFormat, Outputs, entries
 from dcv.core.options import RunKeywords
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -112,18 +112,20 @@ def run(
 ) -> int:
     """Compare models on a data file."""
     if scheduler is not None and jobs != -1:
-        raise Mistake("--jobs sizes the local cluster, which --scheduler replaces; pass only one")
+        raise UsageError(
+            "--jobs sizes the local cluster, which --scheduler replaces; pass only one"
+        )
     from dcv.cli.run import run
 
     return run(
         file,
-        Spelling(encoding, decimal, separator, date_format, sheet),
-        Roles(target, task.value if task else None, group, drop or [], categorical or []),
+        FileFormat(encoding, decimal, separator, date_format, sheet),
+        ColumnRoles(target, task.value if task else None, group, drop or [], categorical or []),
         Experiment(entries(models), cv, entries(scoring), positive, seed, stack),
         RunKeywords(
             client=scheduler, n_jobs=jobs, store=store, timeout=timeout, shortcuts=shortcuts.value
         ),
-        Destinations(oof, report, save, json),
+        Outputs(oof, report, save, json),
     )
 
 
@@ -147,8 +149,8 @@ def predict(
     """
     from dcv.cli.predict import predict
 
-    spelling = Spelling(encoding, decimal, separator, date_format, sheet)
-    predict(model, file, spelling, keep or [], output)
+    file_format = FileFormat(encoding, decimal, separator, date_format, sheet)
+    predict(model, file, file_format, keep or [], output)
 
 
 @app.command()

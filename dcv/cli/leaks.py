@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 
-from dcv.cli.messages import caution, listed
+from dcv.cli.messages import listed, print_warning
 from dcv.cli.tables.columns import Column
-from dcv.cli.tables.dataset import Problem
+from dcv.cli.tables.dataset import TabularData
 from dcv.core.arrays import Array, FloatArray
 
 _FEWEST_ROWS = 10
@@ -22,30 +22,32 @@ _SUBJECT_NAME = re.compile(
 _SERIAL = re.compile(r"[^\W\d]+[-_ ]?\d+")
 
 
-def warn_of_suspects(problem: Problem) -> None:
-    _warn_of_lone_classes(problem)
-    if len(problem.y) < _FEWEST_ROWS:  # anything can happen by chance
+def warn_of_leaks(data: TabularData) -> None:
+    _warn_of_lone_classes(data)
+    if len(data.y) < _FEWEST_ROWS:  # anything can happen by chance
         return
-    some = np.random.default_rng(0).permutation(len(problem.y))[:_ROWS_COMPARED]
-    X, y = problem.X.iloc[some], problem.y.iloc[some]
-    for column in problem.columns:
-        if _is_copy(X[column.name], y, problem.task):
+    some = np.random.default_rng(0).permutation(len(data.y))[:_ROWS_COMPARED]
+    X, y = data.X.iloc[some], data.y.iloc[some]
+    for column in data.columns:
+        if _is_copy(X[column.name], y, data.task):
             _advise_dropping(column, "a copy of the target, which makes every score too good")
-        elif X[column.name].is_unique and _is_id(column, problem.X[column.name]):
+        elif X[column.name].is_unique and _is_id(column, data.X[column.name]):
             _advise_dropping(column, "a row id, which can give away the order of the file")
-    _warn_of_totals(problem)
+    _warn_of_totals(data)
 
 
-def _warn_of_lone_classes(problem: Problem) -> None:
+def _warn_of_lone_classes(data: TabularData) -> None:
     """Often a slip of the pen, or a footer."""
-    if problem.task == "classification":
-        lone = problem.y.drop_duplicates(keep=False).items()
+    if data.task == "classification":
+        lone = data.y.drop_duplicates(keep=False).items()
         if named := [f"{label!r} (data row {row:,})" for row, label in lone]:
-            caution(f"a class of one row cannot be both learnt and tested: {listed(named)}")
+            print_warning(f"a class of one row cannot be both learnt and tested: {listed(named)}")
 
 
 def _advise_dropping(column: Column, what: str) -> None:
-    caution(f"column {column.name!r} looks like {what}; leave it out with --drop {column.name!r}")
+    print_warning(
+        f"column {column.name!r} looks like {what}; leave it out with --drop {column.name!r}"
+    )
 
 
 def _is_copy(values: pd.Series, y: pd.Series, task: str) -> bool:
@@ -79,12 +81,12 @@ def _is_id(column: Column, values: pd.Series) -> bool:
     return bool(is_count or is_sorted or _ID_NAME.search(column.name))
 
 
-def _warn_of_totals(problem: Problem) -> None:
-    last = int(problem.y.index.argmax())
-    for values in (problem.y, *(problem.X[column.name] for column in problem.columns)):
+def _warn_of_totals(data: TabularData) -> None:
+    last = int(data.y.index.argmax())
+    for values in (data.y, *(data.X[column.name] for column in data.columns)):
         if values.dtype == float and _is_total(values.to_numpy(), last):
-            caution(
-                f"data row {problem.y.index[last]:,} looks like a row of totals, since its "
+            print_warning(
+                f"data row {data.y.index[last]:,} looks like a row of totals, since its "
                 f"{values.name!r} is the sum of the others; if it is, remove it"
             )
             return
@@ -96,11 +98,11 @@ def _is_total(values: FloatArray, at: int) -> bool:
     return bool(is_sum and np.count_nonzero(np.nan_to_num(values)) >= _FEWEST_ROWS)
 
 
-def warn_of_subjects(problem: Problem) -> None:
-    for column in problem.columns:
-        values = problem.X[column.name]
-        if _may_be_ids(column, values) and _are_subjects(column, values.dropna(), problem):
-            caution(
+def warn_of_subjects(data: TabularData) -> None:
+    for column in data.columns:
+        values = data.X[column.name]
+        if _may_be_ids(column, values) and _are_subjects(column, values.dropna(), data):
+            print_warning(
                 f"column {column.name!r} looks like a subject id ({values.nunique():,} values in "
                 f"{len(values):,} rows); if it is, models are tested on subjects that they know, "
                 f"and score too well even without the column; pass --group {column.name!r}"
@@ -114,13 +116,13 @@ def _may_be_ids(column: Column, values: pd.Series) -> bool:
     return bool(_FEWEST_SUBJECTS <= values.nunique() <= values.count() - _FEWEST_REPEATS)
 
 
-def _are_subjects(column: Column, values: pd.Series, problem: Problem) -> bool:
-    if problem.groups is not None and problem.groups.groupby(values).nunique().max() == 1:
+def _are_subjects(column: Column, values: pd.Series, data: TabularData) -> bool:
+    if data.groups is not None and data.groups.groupby(values).nunique().max() == 1:
         return False  # the groups keep them together already
     is_serial = column.kind == "category" and all(map(_SERIAL.fullmatch, column.categories))
     if _SUBJECT_NAME.search(column.name) or (is_serial and _is_in_runs(values)):
         return True
-    within, between = _unlikeness(values, problem)
+    within, between = _unlikeness(values, data)
     # A measurement can settle the target too, but then neighbouring values have like targets.
     return within < 0.2 and (column.kind == "category" or between > 0.5 or _is_in_runs(values))
 
@@ -131,16 +133,16 @@ def _is_in_runs(values: pd.Series) -> bool:
     return bool(np.count_nonzero(in_file[1:] != in_file[:-1]) < values.nunique())
 
 
-def _unlikeness(values: pd.Series, problem: Problem) -> tuple[float, float]:
+def _unlikeness(values: pd.Series, data: TabularData) -> tuple[float, float]:
     """Of the targets of rows with equal values, and with neighbouring ones; 1 is as by chance."""
     random = np.random.default_rng(0)
     codes = pd.factorize(values, sort=True)[0]
     order = np.lexsort((random.random(len(codes)), codes))
-    y = problem.y.loc[values.index].to_numpy()[order]
+    y = data.y.loc[values.index].to_numpy()[order]
 
     def gaps(targets: Array) -> Array:
         ours, theirs = targets[1:], targets[:-1]
-        return np.asarray((ours - theirs) ** 2 if problem.task == "regression" else ours != theirs)
+        return np.asarray((ours - theirs) ** 2 if data.task == "regression" else ours != theirs)
 
     # A rare class leaves too few unlike pairs to judge by.
     by_chance, is_same = gaps(random.permutation(y)), np.diff(codes[order]) == 0

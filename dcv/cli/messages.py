@@ -23,37 +23,37 @@ _IN_SHELL_TERMS = {
 class Exit(IntEnum):
     OK = 0
     OTHER = 1
-    MISTAKE = 2
+    USAGE = 2
     FAILED_FITS = 3
     CLUSTER = 4
 
 
-class Mistake(Exception):
+class UsageError(Exception):
     """Something in the command or its files that the user can put right."""
 
 
 @contextmanager
-def refusals_as_mistakes() -> Iterator[None]:
+def as_usage_errors() -> Iterator[None]:
     """Around calls of the library, which refuses what it cannot use with a ValueError."""
     try:
         yield
     except ValueError as error:
-        raise Mistake(str(error)) from error
+        raise UsageError(str(error)) from error
 
 
-def say(message: str) -> None:
+def print_message(message: str) -> None:
     for library_term, shell_term in _IN_SHELL_TERMS.items():
         message = message.replace(library_term, shell_term)
     print(printable(message), file=sys.stderr, flush=True)
 
 
-def caution(message: str) -> None:
-    say(f"warning: {message}")
+def print_warning(message: str) -> None:
+    print_message(f"warning: {message}")
 
 
 def each_warning_once() -> Callable[..., None]:
     """For ``warnings.showwarning``. A run, its stack and its report may each give the same one."""
-    once = cache(caution)
+    once = cache(print_warning)
     return lambda message, *_, **__: once(str(message))
 
 

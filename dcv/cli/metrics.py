@@ -8,8 +8,8 @@ import numpy as np
 from sklearn import metrics
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
-from dcv.cli.messages import Mistake
-from dcv.cli.tables.dataset import Problem
+from dcv.cli.messages import UsageError
+from dcv.cli.tables.dataset import TabularData
 from dcv.core.errors import suggestion
 from dcv.scoring.info import DEFAULT_METRICS, METRICS
 from dcv.scoring.metric import Metric
@@ -23,18 +23,18 @@ class Scoring:
     """The class that precision, recall and the like are about, if one of them is asked for."""
 
 
-def choose_scoring(names: list[str], positive: str | None, problem: Problem) -> Scoring:
-    names = [_known(name) for name in names] or [DEFAULT_METRICS[problem.task]]
-    classes = problem.classes or []
+def choose_scoring(names: list[str], positive: str | None, data: TabularData) -> Scoring:
+    names = [_known(name) for name in names] or [DEFAULT_METRICS[data.task]]
+    classes = data.classes or []
     about_one = (
         [name for name in names if Metric.of(name).info.function] if len(classes) == 2 else []
     )
     if positive is not None and not about_one:
-        raise Mistake("--positive needs two classes and a metric of one, such as --scoring f1")
+        raise UsageError("--positive needs two classes and a metric of one, such as --scoring f1")
     label = _positive(positive, classes) if about_one else None
     scorers = {n: Metric.of_class(n, label) if n in about_one else Metric.of(n) for n in names}
     for name, metric in scorers.items():
-        _check_suits(name, metric.scorer, problem)
+        _check_suits(name, metric.scorer, data)
     return Scoring(scorers, label)
 
 
@@ -47,27 +47,27 @@ def _known(name: str) -> str:
     known = metrics.get_scorer_names()
     if name.lower() not in known:
         meant = next((n for n, info in METRICS.items() if info.abbreviation == name.lower()), name)
-        raise Mistake(f"no metric {name!r}; {suggestion(meant, known)}")
+        raise UsageError(f"no metric {name!r}; {suggestion(meant, known)}")
     return name.lower()
 
 
 def _positive(typed: str | None, classes: list[object]) -> object:
     by_text = {str(label): label for label in classes}
     if typed is not None and typed not in by_text:
-        raise Mistake(f"no class {typed!r}; {suggestion(typed, by_text)}")
+        raise UsageError(f"no class {typed!r}; {suggestion(typed, by_text)}")
     return classes[-1] if typed is None else by_text[typed]
 
 
-def _check_suits(name: str, scorer: Any, problem: Problem) -> None:
+def _check_suits(name: str, scorer: Any, data: TabularData) -> None:
     """Score the baseline, so that a metric of another task is refused before any real fit."""
-    y = problem.y.drop_duplicates().to_numpy()[:10_000]
+    y = data.y.drop_duplicates().to_numpy()[:10_000]
     X = np.zeros((len(y), 1))
-    baseline = DummyClassifier() if problem.classes else DummyRegressor()
+    baseline = DummyClassifier() if data.classes else DummyRegressor()
     try:
         with warnings.catch_warnings(action="ignore"):
             scorer(baseline.fit(X, y), X, y)
     except (AttributeError, TypeError, ValueError) as error:
-        task = f"{len(y)} classes" if problem.classes else "regression"
+        task = f"{len(y)} classes" if data.classes else "regression"
         instead = Metric.of(name).info.for_many_classes
-        hint = f"did you mean {instead!r}?" if instead and problem.classes else error
-        raise Mistake(f"metric {name!r} does not suit {task}; {hint}") from error
+        hint = f"did you mean {instead!r}?" if instead and data.classes else error
+        raise UsageError(f"metric {name!r} does not suit {task}; {hint}") from error

@@ -17,9 +17,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from dcv.cli.messages import Mistake
+from dcv.cli.messages import UsageError
 from dcv.cli.tables.columns import MOST_CATEGORIES, Column, Kind
-from dcv.cli.tables.dataset import Problem
+from dcv.cli.tables.dataset import TabularData
 from dcv.cli.tables.table import check_is_file
 from dcv.core.errors import suggestion
 from dcv.core.model import task_of
@@ -53,13 +53,13 @@ _DEFAULT = ["baseline", "linear", "knn", "forest", "boosting"]
 _RESERVED = ("stack", "row", "group", "truth")  # the other columns of --oof
 
 
-def build_models(names: list[str], problem: Problem) -> dict[str, Any]:
+def build_models(names: list[str], data: TabularData) -> dict[str, Any]:
     models: dict[str, Any] = {}
     for entry in names or _DEFAULT:
-        named = _own(entry, problem) if ".py" in entry else {entry: _built_in(entry, problem)}
+        named = _own(entry, data) if ".py" in entry else {entry: _built_in(entry, data)}
         for name, model in named.items():
             if name in models or name in _RESERVED:
-                raise Mistake(f"the name {name!r} is taken; give the model in {entry} another")
+                raise UsageError(f"the name {name!r} is taken; give the model in {entry} another")
             models[name] = model
     return models
 
@@ -74,30 +74,32 @@ def check_model_names(names: list[str]) -> None:
         if ".py" in entry:
             file = entry.rpartition(":")[0]
             if not file.endswith(".py"):
-                raise Mistake(f"name the model in the file, as in --models {entry}:model")
+                raise UsageError(f"name the model in the file, as in --models {entry}:model")
             check_is_file(Path(file))
         elif entry.lower() not in _BUILT_IN:
-            raise Mistake(f"no model {entry!r}; {suggestion(entry, [*_BUILT_IN, 'FILE.py:NAME'])}")
+            raise UsageError(
+                f"no model {entry!r}; {suggestion(entry, [*_BUILT_IN, 'FILE.py:NAME'])}"
+            )
 
 
-def _built_in(name: str, problem: Problem) -> Any:
+def _built_in(name: str, data: TabularData) -> Any:
     family = _BUILT_IN[name.lower()]
-    model = family.classifier() if problem.task == "classification" else family.regressor()
-    return model if name.lower() == "baseline" else prepared(model, problem, family.needs_scaling)
+    model = family.classifier() if data.task == "classification" else family.regressor()
+    return model if name.lower() == "baseline" else prepared(model, data, family.needs_scaling)
 
 
-def _own(entry: str, problem: Problem) -> dict[str, Any]:
+def _own(entry: str, data: TabularData) -> dict[str, Any]:
     """``file.py:name`` is an estimator, a dict of them, or a function that returns either."""
     file, _, name = entry.rpartition(":")
     try:
         value = _attribute(_imported(Path(file).resolve()), name)
         value = value() if callable(value) and not _is_estimator(value) else value
-    except Mistake:
+    except UsageError:
         raise
     except Exception as error:
-        raise Mistake(f"{entry} raised {type(error).__name__}: {error}") from error
+        raise UsageError(f"{entry} raised {type(error).__name__}: {error}") from error
     named = value if isinstance(value, Mapping) and value else {name: value}
-    return {key: _suited(key, model, problem) for key, model in named.items()}
+    return {key: _suited(key, model, data) for key, model in named.items()}
 
 
 def _imported(path: Path) -> ModuleType:
@@ -120,7 +122,7 @@ def _imported(path: Path) -> ModuleType:
 def _attribute(module: ModuleType, name: str) -> Any:
     if not hasattr(module, name):
         public = [other for other in vars(module) if not other.startswith("_")]
-        raise Mistake(f"no {name!r} in {module.__file__}; {suggestion(name, public)}")
+        raise UsageError(f"no {name!r} in {module.__file__}; {suggestion(name, public)}")
     return getattr(module, name)
 
 
@@ -128,26 +130,28 @@ def _is_estimator(value: Any) -> bool:
     return hasattr(value, "fit") and hasattr(value, "get_params") and not isinstance(value, type)
 
 
-def _suited(name: object, model: Any, problem: Problem) -> Any:
+def _suited(name: object, model: Any, data: TabularData) -> Any:
     """A model with a ColumnTransformer picks and prepares its columns itself."""
     if not isinstance(name, str) or not _is_estimator(model):
-        raise Mistake(f"{name!r} must name a scikit-learn estimator; it is {type(model).__name__}")
-    if task_of(model) not in (problem.task, "other"):
-        raise Mistake(
-            f"model {name!r} is for {task_of(model)}, and the task is {problem.task}; "
+        raise UsageError(
+            f"{name!r} must name a scikit-learn estimator; it is {type(model).__name__}"
+        )
+    if task_of(model) not in (data.task, "other"):
+        raise UsageError(
+            f"model {name!r} is for {task_of(model)}, and the task is {data.task}; "
             f"pass another model, or --task {task_of(model)}"
         )
     prepares = any(isinstance(part, ColumnTransformer) for _, part in walk(model))
-    return model if prepares else prepared(model, problem, scaled=False)
+    return model if prepares else prepared(model, data, scaled=False)
 
 
 def are_plain_numbers(columns: list[Column]) -> bool:
     return all(column.kind == "number" and not column.has_gaps for column in columns)
 
 
-def prepared(model: Any, problem: Problem, scaled: bool) -> Any:
+def prepared(model: Any, data: TabularData, scaled: bool) -> Any:
     """Plain numbers get no step that they do not need, as it would cost them their shortcuts."""
-    if are_plain_numbers(problem.columns):
+    if are_plain_numbers(data.columns):
         return make_pipeline(StandardScaler(), model) if scaled else model
     numbers = [SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)]
     numbers += [StandardScaler()] if scaled else []
@@ -155,26 +159,26 @@ def prepared(model: Any, problem: Problem, scaled: bool) -> Any:
         max_categories=MOST_CATEGORIES, handle_unknown="infrequent_if_exist", sparse_output=False
     )
     parts = [
-        ("numbers", make_pipeline(*numbers), _named(problem, "number") + _named(problem, "date")),
-        ("categories", categories, _named(problem, "category")),
-        *_cycles(problem),
-        *((f"words{at}", _words(), name) for at, name in enumerate(_named(problem, "text"))),
+        ("numbers", make_pipeline(*numbers), _named(data, "number") + _named(data, "date")),
+        ("categories", categories, _named(data, "category")),
+        *_cycles(data),
+        *((f"words{at}", _words(), name) for at, name in enumerate(_named(data, "text"))),
     ]
     return make_pipeline(ColumnTransformer(parts, sparse_threshold=0), model)
 
 
-def _named(problem: Problem, kind: Kind) -> list[str]:
-    return sorted(column.name for column in problem.columns if column.kind == kind)
+def _named(data: TabularData, kind: Kind) -> list[str]:
+    return sorted(column.name for column in data.columns if column.kind == kind)
 
 
 def _words() -> Any:
     return TfidfVectorizer(max_features=_MOST_WORDS, token_pattern=r"\w+", sublinear_tf=True)
 
 
-def _cycles(problem: Problem) -> Iterator[tuple[str, Any, list[str]]]:
+def _cycles(data: TabularData) -> Iterator[tuple[str, Any, list[str]]]:
     """A date's place in the year and in the week, and in the day if it has a time, as waves."""
-    for at, name in enumerate(_named(problem, "date")):
-        has_time = (problem.X[name].dropna() % 1 != 0).any()
+    for at, name in enumerate(_named(data, "date")):
+        has_time = (data.X[name].dropna() % 1 != 0).any()
         periods = (_YEAR, _WEEK, _DAY) if has_time else (_YEAR, _WEEK)
         rates = np.array([[2 * np.pi * k / days for days in periods for k in _HARMONICS]])
         waves = make_pipeline(

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from dcv.cli.messages import Mistake
+from dcv.cli.messages import UsageError
 
 TaskName = Literal["classification", "regression"]
 
 
 @dataclass(frozen=True)
-class Spelling:
+class FileFormat:
     """How a file is written, where the file cannot tell."""
 
     encoding: str = "utf-8"
@@ -21,11 +21,11 @@ class Spelling:
 
     def __post_init__(self) -> None:
         if self.decimal not in (".", ","):
-            raise Mistake(f"--decimal is . or , and not {self.decimal!r}")
+            raise UsageError(f"--decimal is . or , and not {self.decimal!r}")
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """What the columns are for, under the names that the user typed."""
 
     target: str
@@ -46,7 +46,7 @@ class Experiment:
 
 
 @dataclass(frozen=True)
-class Destinations:
+class Outputs:
     oof: Path | None
     report: Path | None
     save: Path | None

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from dcv.cli.messages import Mistake, caution, listed, refusals_as_mistakes
+from dcv.cli.messages import UsageError, as_usage_errors, listed, print_warning
 from dcv.cli.models import are_plain_numbers
-from dcv.cli.options import Spelling
+from dcv.cli.options import FileFormat
 from dcv.cli.saved import SavedModel
 from dcv.cli.summary import in_file_order
 from dcv.cli.tables.columns import Column, frame_of
@@ -18,21 +18,21 @@ from dcv.core.errors import counted
 
 
 def predict(
-    model_file: Path, file: Path, spelling: Spelling, keep: list[str], output: Path | None
+    model_file: Path, file: Path, file_format: FileFormat, keep: list[str], output: Path | None
 ) -> None:
     check_table_name("--output", output)
     check_outputs({"--output": output}, [model_file, file])
-    with redirect_stdout(sys.stderr), refusals_as_mistakes():  # the user's code may print
+    with redirect_stdout(sys.stderr), as_usage_errors():  # the user's code may print
         model = SavedModel.load(model_file)
         names = [column.name for column in model.columns]
-        table = read_table(file, spelling, [*names, *keep])
+        table = read_table(file, file_format, [*names, *keep])
         kept = {name: _as_written(table, name) for name in table.names_of(keep)}
         known = [*names, model.target]
         values = {c.name: c.read(table.cells(table.stand_in(c.name, known))) for c in model.columns}
         X = _predictable(frame_of(values, table.rows), model.columns)
         answers = dict(model.predict(X).items())
     if taken := [name for name in kept if name == "row" or name in answers]:
-        raise Mistake(f"the output has a column {taken[0]!r} of its own; rename the one to keep")
+        raise UsageError(f"the output has a column {taken[0]!r} of its own; rename the one to keep")
     predictions = in_file_order(kept | answers, table.n_rows)
     if output is None:
         write_csv(predictions, sys.stdout)
@@ -58,6 +58,6 @@ def _predictable(X: pd.DataFrame, columns: list[Column]) -> pd.DataFrame:
         first = is_unusable.idxmax()
         cause = f"data row {first:,} has no {listed(map(repr, X.columns[gaps.loc[first]]))}"
         if is_unusable.all():
-            raise Mistake(f"no row has the values that the model needs: {cause}")
-        caution(f"no prediction for {counted(is_unusable.sum(), 'row')} with gaps: {cause}")
+            raise UsageError(f"no row has the values that the model needs: {cause}")
+        print_warning(f"no prediction for {counted(is_unusable.sum(), 'row')} with gaps: {cause}")
     return X[~is_unusable]

@@ -48,7 +48,7 @@ def setting_as_text(setting: Row) -> str:
     return "\n".join(_wrapped(text, f"{title:<12}") for title, text in facts.items()) + "\n"
 
 
-def verdict_as_text(verdict: Row) -> str:
+def scores_as_text(verdict: Row) -> str:
     stack, models = verdict["stack"], verdict["models"]
     is_apart = stack is not None and stack["splits"] != verdict["splits"]
     parts = [_ranking([row for row in models if not (is_apart and row["model"] == "stack")])]

@@ -8,15 +8,15 @@ from typing import Any
 
 import dcv
 from dcv.cli import printing
-from dcv.cli.leaks import warn_of_subjects, warn_of_suspects
-from dcv.cli.messages import Exit, Mistake, caution, refusals_as_mistakes, say
+from dcv.cli.leaks import warn_of_leaks, warn_of_subjects
+from dcv.cli.messages import Exit, UsageError, as_usage_errors, print_message, print_warning
 from dcv.cli.metrics import Scoring, check_metric_names, choose_scoring
 from dcv.cli.models import build_models, check_model_names, source_files
-from dcv.cli.options import Destinations, Experiment, Roles, Spelling
+from dcv.cli.options import ColumnRoles, Experiment, FileFormat, Outputs
 from dcv.cli.saved import SavedModel
-from dcv.cli.splitters import Splitter, choose_splitter, parse_scheme
-from dcv.cli.summary import Findings, out_of_fold_names
-from dcv.cli.tables.dataset import Problem, pose
+from dcv.cli.splitters import Splitter, choose_splitter, parse_split_spec
+from dcv.cli.summary import RunSummary, out_of_fold_names
+from dcv.cli.tables.dataset import TabularData, load_dataset
 from dcv.cli.tables.table import read_table
 from dcv.cli.writing import check_column_names, check_outputs, check_table_name, write_table
 from dcv.core.errors import ClusterError
@@ -26,49 +26,49 @@ from dcv.reporting.destination import drafting
 
 def run(
     file: Path,
-    spelling: Spelling,
-    roles: Roles,
+    file_format: FileFormat,
+    roles: ColumnRoles,
     experiment: Experiment,
     options: RunKeywords,
-    to: Destinations,
+    to: Outputs,
 ) -> Exit:
-    scheme = parse_scheme(experiment.cv)
+    spec = parse_split_spec(experiment.cv)
     check_model_names(experiment.models)
     check_metric_names(experiment.scoring)
     _check_flags([file, *source_files(experiment.models)], options, to)
-    problem = pose(read_table(file, spelling, [roles.target]), roles, scheme.time_column)
-    warn_of_suspects(problem)
-    if scheme.form != "time":  # a forecast is for subjects that are known
-        warn_of_subjects(problem)
-    scoring = choose_scoring(experiment.scoring, experiment.positive, problem)
-    with redirect_stdout(sys.stderr), refusals_as_mistakes():  # the user's code may print
-        splitter = choose_splitter(scheme, problem, experiment.seed)
-        models = build_models(experiment.models, problem)
+    data = load_dataset(read_table(file, file_format, [roles.target]), roles, spec.time_column)
+    warn_of_leaks(data)
+    if spec.form != "time":  # a forecast is for subjects that are known
+        warn_of_subjects(data)
+    scoring = choose_scoring(experiment.scoring, experiment.positive, data)
+    with redirect_stdout(sys.stderr), as_usage_errors():  # the user's code may print
+        splitter = choose_splitter(spec, data, experiment.seed)
+        models = build_models(experiment.models, data)
     if experiment.stack and len(models) < 2:
-        raise Mistake("--stack needs two models or more; name others in --models")
-    check_column_names(out_of_fold_names(models, problem), to.oof)
-    setting = _setting(file, problem, splitter, scoring, experiment.seed)
+        raise UsageError("--stack needs two models or more; name others in --models")
+    check_column_names(out_of_fold_names(models, data), to.oof)
+    setting = _setting(file, data, splitter, scoring, experiment.seed)
     print(printing.setting_as_text(setting), file=sys.stderr if to.json else None, flush=True)
-    with redirect_stdout(sys.stderr), refusals_as_mistakes(), _resumable(options.get("store")):
+    with redirect_stdout(sys.stderr), as_usage_errors(), _resumable(options.get("store")):
         result = dcv.evaluate(
             models,
-            problem.X,
-            problem.y,
+            data.X,
+            data.y,
             cv=splitter.cv,
-            groups=problem.groups,
+            groups=data.groups,
             scoring=scoring.scorers,
             random_state=experiment.seed,
             **options,
         )
-        findings = Findings(result, _assessed(result) if experiment.stack else None)
-    verdict = findings.verdict()
+        summary = RunSummary(result, _assessed(result) if experiment.stack else None)
+    scores = summary.scores()
     try:
-        print(printing.as_json(setting | verdict) if to.json else printing.verdict_as_text(verdict))
+        print(printing.as_json(setting | scores) if to.json else printing.scores_as_text(scores))
         sys.stdout.flush()
     finally:  # a closed pipe must not cost the files
-        _write_files(findings, problem, to)
-    lacks_stack = experiment.stack and findings.assessed is None
-    return Exit.FAILED_FITS if findings.has_failures or lacks_stack else Exit.OK
+        _write_files(summary, data, to)
+    lacks_stack = experiment.stack and summary.assessed is None
+    return Exit.FAILED_FITS if summary.has_failures or lacks_stack else Exit.OK
 
 
 @contextmanager
@@ -78,12 +78,12 @@ def _resumable(store: object) -> Iterator[None]:
         yield
     except (KeyboardInterrupt, ClusterError):
         if store is not None:
-            say(f"interrupted; the same command goes on from what {store} holds")
+            print_message(f"interrupted; the same command goes on from what {store} holds")
         raise
 
 
-def _check_flags(inputs: list[Path], options: RunKeywords, to: Destinations) -> None:
-    with refusals_as_mistakes():
+def _check_flags(inputs: list[Path], options: RunKeywords, to: Outputs) -> None:
+    with as_usage_errors():
         store = RunOptions(**options).store
     check_table_name("--oof", to.oof)
     outputs = {"--oof": to.oof, "--report": to.report, "--save": to.save}
@@ -91,17 +91,17 @@ def _check_flags(inputs: list[Path], options: RunKeywords, to: Destinations) -> 
 
 
 def _setting(
-    file: Path, problem: Problem, splitter: Splitter, scoring: Scoring, seed: int
+    file: Path, data: TabularData, splitter: Splitter, scoring: Scoring, seed: int
 ) -> dict[str, Any]:
     """What was asked for and what was inferred, under the keys of ``--json``."""
     return {
         "file": str(file),
-        "rows": len(problem.y),
-        "rows_without_target": problem.n_file_rows - len(problem.y),
-        "target": problem.y.name,
-        "task": problem.task,
-        "classes": problem.classes,
-        "columns": {column.name: column.kind for column in problem.columns},
+        "rows": len(data.y),
+        "rows_without_target": data.n_file_rows - len(data.y),
+        "target": data.y.name,
+        "task": data.task,
+        "classes": data.classes,
+        "columns": {column.name: column.kind for column in data.columns},
         "cv": splitter.description,
         "seed": seed,
         "metric": next(iter(scoring.scorers)),
@@ -114,19 +114,21 @@ def _assessed(result: dcv.Result) -> dcv.Result | None:
     try:
         return dcv.assess_stack(result)
     except ValueError as error:
-        caution(f"there is no stack: {error}")
+        print_warning(f"there is no stack: {error}")
         return None
 
 
-def _write_files(findings: Findings, problem: Problem, to: Destinations) -> None:
+def _write_files(summary: RunSummary, data: TabularData, to: Outputs) -> None:
     if to.oof is not None:
-        write_table(findings.out_of_fold(problem), to.oof)
+        write_table(summary.out_of_fold(data), to.oof)
     if to.report is not None:
-        dcv.report(findings.assessed or findings.result, to.report)
-        say(f"wrote {to.report}" + (", of the stack's folds" if findings.is_stack_apart else ""))
+        dcv.report(summary.assessed or summary.result, to.report)
+        print_message(
+            f"wrote {to.report}" + (", of the stack's folds" if summary.is_stack_apart else "")
+        )
     if to.save is not None:
-        with redirect_stdout(sys.stderr), refusals_as_mistakes():
-            name, fitted = findings.refitted()
+        with redirect_stdout(sys.stderr), as_usage_errors():
+            name, fitted = summary.refitted()
         with drafting(to.save) as draft:
-            draft.write_bytes(SavedModel.of(fitted, problem, findings.assessed is not None).dumps())
-        say(f"wrote {to.save}: {name}, fitted on all {len(problem.y):,} rows")
+            draft.write_bytes(SavedModel.of(fitted, data, summary.assessed is not None).dumps())
+        print_message(f"wrote {to.save}: {name}, fitted on all {len(data.y):,} rows")

@@ -17,9 +17,9 @@ import pandas as pd
 import sklearn
 
 import dcv
-from dcv.cli.messages import Mistake
+from dcv.cli.messages import UsageError
 from dcv.cli.tables.columns import Column
-from dcv.cli.tables.dataset import Problem
+from dcv.cli.tables.dataset import TabularData
 from dcv.cli.tables.table import check_is_file
 from dcv.core.arrays import Array, FloatArray
 from dcv.fitting.labels import EncodedLabels
@@ -64,12 +64,12 @@ class SavedModel:
     """A stack names the likeliest class, even if it has one member with a threshold of its own."""
 
     @classmethod
-    def of(cls, stack: Any, problem: Problem, is_stack: bool) -> Self:
+    def of(cls, stack: Any, data: TabularData, is_stack: bool) -> Self:
         weights = stack.weights_[stack.weights_ > 0]
         members = [
             Member.of(n, weight, stack.named_estimators_[n]) for n, weight in weights.items()
         ]
-        return cls(str(problem.y.name), problem.classes, problem.columns, members, is_stack)
+        return cls(str(data.y.name), data.classes, data.columns, members, is_stack)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -81,7 +81,7 @@ class SavedModel:
             ]
         except Exception as error:
             versions = ", ".join(f"{name} {v}" for name, v in content["written_with"].items())
-            raise Mistake(
+            raise UsageError(
                 f"the models in {path} do not load here ({type(error).__name__}: {error}); "
                 f"install what they need: they were saved with {versions}"
             ) from error
@@ -134,19 +134,19 @@ class _PlainUnpickler(pickle.Unpickler):
 
 def _content_of(path: Path) -> dict[str, Any]:
     check_is_file(path)
-    foreign = Mistake(f"{path} is no model that 'dcv run --save' wrote")
+    foreign = UsageError(f"{path} is no model that 'dcv run --save' wrote")
     with path.open("rb") as file:
         try:
             content = _PlainUnpickler(file).load()
         except Exception as error:
             file.seek(0)
             if _FORMAT.encode() in file.read(_HEAD_BYTES):
-                raise Mistake(f"{path} is damaged; copy it again, or save it anew") from error
+                raise UsageError(f"{path} is damaged; copy it again, or save it anew") from error
             raise foreign from error
     if not isinstance(content, dict) or content.get("format") != _FORMAT:
         raise foreign
     if content["version"] > _VERSION:
-        raise Mistake(
+        raise UsageError(
             f"{path} has format {content['version']}, and this dcv reads up to {_VERSION}; "
             "upgrade dcv"
         )

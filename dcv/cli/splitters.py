@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 
-from dcv.cli.messages import Mistake
-from dcv.cli.tables.dataset import Problem
+from dcv.cli.messages import UsageError
+from dcv.cli.tables.dataset import TabularData
 from dcv.core.errors import counted
 
 _FORMS = {
@@ -20,7 +20,7 @@ _FORMS = {
 
 
 @dataclass(frozen=True)
-class Scheme:
+class SplitSpec:
     form: str
     count: int
     repeats: int
@@ -35,39 +35,39 @@ class Splitter:
     description: str
 
 
-def parse_scheme(text: str) -> Scheme:
+def parse_split_spec(text: str) -> SplitSpec:
     for form, pattern in _FORMS.items():
         if match := re.fullmatch(pattern, text.strip(), re.IGNORECASE):
             part = match.groupdict().get
             count = int(part("count") or (20 if form == "shuffle" else 5))
             if count < 2 and form != "shuffle":
-                raise Mistake(f"--cv {text} needs 2 folds or more; shuffle:1 is a single split")
+                raise UsageError(f"--cv {text} needs 2 folds or more; shuffle:1 is a single split")
             repeats, share = int(part("repeats") or 1), float(part("share") or 0.2)
-            return Scheme(form, count, repeats, share, part("column"))
-    raise Mistake(
+            return SplitSpec(form, count, repeats, share, part("column"))
+    raise UsageError(
         f"no --cv {text!r}; its forms are 10, 5x3, loo, shuffle:20, shuffle:20:0.1, time:5 "
         "and time:5:COLUMN"
     )
 
 
-def choose_splitter(scheme: Scheme, problem: Problem, seed: int) -> Splitter:
-    if scheme.form == "time":
-        return _in_time(scheme, problem)
-    if scheme.form == "loo":
-        unit = "row" if problem.groups is None else repr(problem.groups.name)
+def choose_splitter(spec: SplitSpec, data: TabularData, seed: int) -> Splitter:
+    if spec.form == "time":
+        return _in_time(spec, data)
+    if spec.form == "loo":
+        unit = "row" if data.groups is None else repr(data.groups.name)
         return Splitter("loo", f"leave one {unit} out")
-    return (_shuffles if scheme.form == "shuffle" else _folds)(scheme, problem, seed)
+    return (_shuffles if spec.form == "shuffle" else _folds)(spec, data, seed)
 
 
-def _folds(scheme: Scheme, problem: Problem, seed: int) -> Splitter:
-    groups, y = problem.groups, problem.y
+def _folds(spec: SplitSpec, data: TabularData, seed: int) -> Splitter:
+    groups, y = data.groups, data.y
     n_units, unit = (len(y), "row") if groups is None else (groups.nunique(), "group")
-    if scheme.count > n_units:
-        raise Mistake(
-            f"{scheme.count} folds are too many for {counted(n_units, unit)}; "
+    if spec.count > n_units:
+        raise UsageError(
+            f"{spec.count} folds are too many for {counted(n_units, unit)}; "
             "pass a smaller --cv, or --cv loo"
         )
-    is_stratified = problem.task == "classification" and y.value_counts().max() >= scheme.count
+    is_stratified = data.task == "classification" and y.value_counts().max() >= spec.count
     kind = {
         (False, False): model_selection.KFold,
         (True, False): model_selection.StratifiedKFold,
@@ -75,43 +75,43 @@ def _folds(scheme: Scheme, problem: Problem, seed: int) -> Splitter:
         (True, True): model_selection.StratifiedGroupKFold,
     }[bool(is_stratified), groups is not None]
     # One generator for all repeats, as in scikit-learn's repeated splitters.
-    folds = kind(scheme.count, shuffle=True, random_state=np.random.RandomState(seed))
-    splits = [pair for _ in range(scheme.repeats) for pair in folds.split(y, y, groups)]
-    title = f"{scheme.count} folds" + (f", {scheme.repeats} times" if scheme.repeats > 1 else "")
-    return Splitter(splits, _described(title, problem, is_stratified, seed))
+    folds = kind(spec.count, shuffle=True, random_state=np.random.RandomState(seed))
+    splits = [pair for _ in range(spec.repeats) for pair in folds.split(y, y, groups)]
+    title = f"{spec.count} folds" + (f", {spec.repeats} times" if spec.repeats > 1 else "")
+    return Splitter(splits, _described(title, data, is_stratified, seed))
 
 
-def _shuffles(scheme: Scheme, problem: Problem, seed: int) -> Splitter:
-    has_classes = problem.task == "classification" and problem.y.value_counts().min() > 1
-    is_stratified = has_classes and problem.groups is None
+def _shuffles(spec: SplitSpec, data: TabularData, seed: int) -> Splitter:
+    has_classes = data.task == "classification" and data.y.value_counts().min() > 1
+    is_stratified = has_classes and data.groups is None
     kind = model_selection.StratifiedShuffleSplit if is_stratified else model_selection.ShuffleSplit
-    if problem.groups is not None:
+    if data.groups is not None:
         kind = model_selection.GroupShuffleSplit
-    title = f"{counted(scheme.count, 'random split')} with {100 * scheme.share:g}% held out"
-    cv = kind(scheme.count, test_size=scheme.share, random_state=seed)
-    return Splitter(cv, _described(title, problem, is_stratified, seed))
+    title = f"{counted(spec.count, 'random split')} with {100 * spec.share:g}% held out"
+    cv = kind(spec.count, test_size=spec.share, random_state=seed)
+    return Splitter(cv, _described(title, data, is_stratified, seed))
 
 
-def _in_time(scheme: Scheme, problem: Problem) -> Splitter:
+def _in_time(spec: SplitSpec, data: TabularData) -> Splitter:
     """Rows of the same time stay together, so that no model is tested on its own present."""
-    if problem.groups is not None:
-        raise Mistake("--cv time cannot keep groups together as well; leave out --group")
-    times = np.arange(len(problem.y)) if problem.times is None else problem.times
+    if data.groups is not None:
+        raise UsageError("--cv time cannot keep groups together as well; leave out --group")
+    times = np.arange(len(data.y)) if data.times is None else data.times
     moments, moment_of_row = np.unique(times, return_inverse=True)
-    if scheme.count >= len(moments):
-        raise Mistake(
-            f"{scheme.count} folds in time need {scheme.count + 1} different times, and there are "
+    if spec.count >= len(moments):
+        raise UsageError(
+            f"{spec.count} folds in time need {spec.count + 1} different times, and there are "
             f"{len(moments)}; pass fewer folds"
         )
     splits = [
         tuple(np.flatnonzero(np.isin(moment_of_row, part)) for part in pair)
-        for pair in model_selection.TimeSeriesSplit(scheme.count).split(moments)
+        for pair in model_selection.TimeSeriesSplit(spec.count).split(moments)
     ]
-    order = "the file" if scheme.time_column is None else repr(scheme.time_column)
-    return Splitter(splits, f"{scheme.count} folds in the order of {order}, trained on the past")
+    order = "the file" if spec.time_column is None else repr(spec.time_column)
+    return Splitter(splits, f"{spec.count} folds in the order of {order}, trained on the past")
 
 
-def _described(title: str, problem: Problem, is_stratified: bool, seed: int) -> str:
+def _described(title: str, data: TabularData, is_stratified: bool, seed: int) -> str:
     stratified = ", stratified" if is_stratified else ""
-    grouped = "" if problem.groups is None else f", grouped by {problem.groups.name!r}"
+    grouped = "" if data.groups is None else f", grouped by {data.groups.name!r}"
     return f"{title}{stratified}{grouped}, shuffled with seed {seed}"

@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 
 import dcv
-from dcv.cli.messages import listed, refusals_as_mistakes, say
-from dcv.cli.printing import as_json, as_table, verdict_as_text
-from dcv.cli.summary import Findings
+from dcv.cli.messages import as_usage_errors, listed, print_message
+from dcv.cli.printing import as_json, as_table, scores_as_text
+from dcv.cli.summary import RunSummary
 from dcv.cli.tables.table import check_is_file
 from dcv.cli.writing import check_outputs
 from dcv.core.errors import counted
@@ -18,7 +18,7 @@ _PLAIN = ["run", "name", "models", "metric", "samples", "splits", "done", "faile
 
 def list_runs(store: Path, wants_json: bool) -> None:
     check_is_file(store)
-    with refusals_as_mistakes():
+    with as_usage_errors():
         runs = [_plain(run) for run in dcv.runs(store).reset_index().to_dict("records")]
     print(as_json({"runs": runs}) if wants_json else _runs_table(runs))
 
@@ -26,12 +26,12 @@ def list_runs(store: Path, wants_json: bool) -> None:
 def report_run(store: Path, run: str | None, output: Path, wants_json: bool) -> None:
     check_is_file(store)
     check_outputs({"--output": output}, [store])
-    with refusals_as_mistakes():
+    with as_usage_errors():
         result = dcv.load(store, int(run) if run and run.isdecimal() else run)
-        verdict = Findings(result, None).verdict()
+        scores = RunSummary(result, None).scores()
         dcv.report(result, output)
-    print(as_json(verdict) if wants_json else verdict_as_text(verdict))
-    say(f"wrote {output}")
+    print(as_json(scores) if wants_json else scores_as_text(scores))
+    print_message(f"wrote {output}")
 
 
 def _plain(run: dict[str, Any]) -> dict[str, Any]:

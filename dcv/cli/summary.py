@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 import dcv
-from dcv.cli.tables.dataset import Problem
+from dcv.cli.tables.dataset import TabularData
 from dcv.results.result import Result, contents_of
 
 Row = dict[str, Any]
@@ -20,7 +20,7 @@ _REMARKS = ["method", "splits", "failed", "note"]
 
 
 @dataclass(frozen=True)
-class Findings:
+class RunSummary:
     result: Result
     assessed: Result | None
     """With the stack; on fewer splits than ``result`` if that has very many."""
@@ -29,7 +29,7 @@ class Findings:
     def has_failures(self) -> bool:
         return any(len(result.failures) for result in (self.result, self.assessed) if result)
 
-    def verdict(self) -> dict[str, Any]:
+    def scores(self) -> dict[str, Any]:
         models, stack = _rows(self._main), None
         if self.assessed is not None:
             rivals = models if self._main is self.assessed else _rows(self.assessed)
@@ -46,15 +46,15 @@ class Findings:
         best = self.result.best().model
         return best, dcv.stack(self.result, models=[best])
 
-    def out_of_fold(self, problem: Problem) -> pd.DataFrame:
+    def out_of_fold(self, data: TabularData) -> pd.DataFrame:
         """A row for each of the file's, in its order."""
-        columns = {} if problem.groups is None else {"group": problem.groups}
-        columns["truth"] = problem.y
+        columns = {} if data.groups is None else {"group": data.groups}
+        columns["truth"] = data.y
         for model in self.result.models:
-            columns |= _predictions(self.result, model, problem)
+            columns |= _predictions(self.result, model, data)
         if self.assessed is not None:
-            columns |= _predictions(self.assessed, _STACK, problem)
-        return in_file_order(columns, problem.n_file_rows)
+            columns |= _predictions(self.assessed, _STACK, data)
+        return in_file_order(columns, data.n_file_rows)
 
     @property
     def is_stack_apart(self) -> bool:
@@ -71,9 +71,9 @@ class Findings:
             return dcv.blend(self.result).weights
 
 
-def out_of_fold_names(models: Iterable[str], problem: Problem) -> list[str]:
-    """The columns that ``Findings.out_of_fold`` may have."""
-    endings = ["", *(f":{label}" for label in problem.classes or ())]
+def out_of_fold_names(models: Iterable[str], data: TabularData) -> list[str]:
+    """The columns that ``RunSummary.out_of_fold`` may have."""
+    endings = ["", *(f":{label}" for label in data.classes or ())]
     return ["row", "group", "truth", *(m + end for m in [*models, _STACK] for end in endings)]
 
 
@@ -86,12 +86,12 @@ def in_file_order(columns: dict[str, pd.Series], n_rows: int) -> pd.DataFrame:
     return table
 
 
-def _predictions(result: Result, model: str, problem: Problem) -> dict[str, pd.Series]:
+def _predictions(result: Result, model: str, data: TabularData) -> dict[str, pd.Series]:
     kept = contents_of(result).records[model].responses
     if "predict" not in kept:  # every fit failed
         return {model: pd.Series(dtype=float)}
     labels = result.oof(model)
-    columns = {model: labels.astype("Int64") if problem.y.dtype.kind == "i" else labels}
+    columns = {model: labels.astype("Int64") if data.y.dtype.kind == "i" else labels}
     if "predict_proba" in kept:
         probabilities = result.oof(model, "predict_proba")
         columns |= {f"{model}:{label}": probabilities[label] for label in probabilities}

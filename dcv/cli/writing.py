@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import pandas as pd
 
-from dcv.cli.messages import Mistake, say
+from dcv.cli.messages import UsageError, print_message
 from dcv.cli.tables.reading import connect
 from dcv.reporting.destination import drafting
 
@@ -25,14 +25,14 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) ->
             continue
         for other, owner in taken.items():
             if _are_same(path.resolve(), other):
-                raise Mistake(f"{flag} {path} would overwrite {owner}; choose another path")
+                raise UsageError(f"{flag} {path} would overwrite {owner}; choose another path")
         taken[path.resolve()] = f"the file of {flag}"
         _check_writable(flag, path)
 
 
 def check_table_name(flag: str, path: Path | None) -> None:
     if path is not None and path.suffix.lower() not in (".csv", ".tsv", ".parquet"):
-        raise Mistake(f"{flag} {path} must end in .csv, .tsv or .parquet")
+        raise UsageError(f"{flag} {path} must end in .csv, .tsv or .parquet")
 
 
 def check_column_names(names: Iterable[str], path: Path | None) -> None:
@@ -42,7 +42,7 @@ def check_column_names(names: Iterable[str], path: Path | None) -> None:
     seen: dict[bytes, str] = {}
     for name in names:
         if (other := seen.setdefault(name.encode().lower(), name)) != name:
-            raise Mistake(
+            raise UsageError(
                 f"{path} cannot have both the columns {other!r} and {name!r}, which differ only "
                 "in letter case; write .csv or .tsv instead"
             )
@@ -57,7 +57,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
                 database.from_df(table).write_parquet(str(draft))
         else:
             write_csv(table, draft, "\t" if suffix == ".tsv" else ",")
-    say(f"wrote {path}")
+    print_message(f"wrote {path}")
 
 
 def write_csv(table: pd.DataFrame, to: Path | IO[str], separator: str = ",") -> None:
@@ -81,10 +81,10 @@ def _are_same(path: Path, other: Path) -> bool:
 def _check_writable(flag: str, path: Path) -> None:
     folder = path.resolve().parent
     if not folder.is_dir():
-        raise Mistake(f"no folder {str(path.parent)!r} for {flag}; create it first")
+        raise UsageError(f"no folder {str(path.parent)!r} for {flag}; create it first")
     if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
-        raise Mistake(f"{flag} {path} is not a file that can be written; choose another path")
+        raise UsageError(f"{flag} {path} is not a file that can be written; choose another path")
     try:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise Mistake(f"cannot write {flag} {path}: {error.strerror}") from error
+        raise UsageError(f"cannot write {flag} {path}: {error.strerror}") from error

@@ -11,8 +11,8 @@ import pandas as pd
 import psutil
 import pytest
 
-from dcv.cli.options import Roles, Spelling
-from dcv.cli.tables.dataset import pose
+from dcv.cli.options import ColumnRoles, FileFormat
+from dcv.cli.tables.dataset import load_dataset
 from dcv.cli.tables.reading import connect
 from dcv.cli.tables.table import read_table
 
@@ -66,8 +66,8 @@ SAME = {
 
 def inputs(file):
     """All that a run takes from a file."""
-    table = read_table(Path(file), Spelling(), ["kind"])
-    problem = pose(table, Roles("kind", None, None, [], []), None)
+    table = read_table(Path(file), FileFormat(), ["kind"])
+    problem = load_dataset(table, ColumnRoles("kind", None, None, [], []), None)
     X = problem.X.rename(columns=str.lower).assign(kind=problem.y).sort_index(axis=1)
     return X.to_csv(index=False), {column.name.lower(): column.kind for column in problem.columns}
 
@@ -296,8 +296,8 @@ def test_codes_that_are_one_number_stay_apart(birds, run, codes):
     assert run(file, target="code").json["classes"] == codes
     assert run(file, "--group", "code", "--cv", "loo").json["splits"] == 3
     assert "are read as one number" in run(file).err
-    roles = Roles("kind", None, None, [], ["code"])
-    problem = pose(read_table(Path(file), Spelling(), ["kind"]), roles, None)
+    roles = ColumnRoles("kind", None, None, [], ["code"])
+    problem = load_dataset(read_table(Path(file), FileFormat(), ["kind"]), roles, None)
     assert problem.columns[-1].categories == tuple(codes)
 
 

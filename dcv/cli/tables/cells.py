@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from dcv.cli.messages import Mistake, caution
-from dcv.cli.options import Spelling
+from dcv.cli.messages import UsageError, print_warning
+from dcv.cli.options import FileFormat
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray
 from dcv.core.errors import counted
 
@@ -49,7 +49,7 @@ class Cells:
     """Text, or floats from a file that declares them."""
     rows: IntArray
     """The cells' places among the file's data rows, from 1."""
-    spelling: Spelling
+    file_format: FileFormat
 
     def take(self, rows: IntArray) -> Self:
         """These rows of a whole column."""
@@ -94,7 +94,7 @@ class Cells:
             return None
         first: dict[float, str] = {}
         for text in map(_tidy, dict.fromkeys(self._sample() if sampled else self.values.tolist())):
-            number = _number(text, self.spelling.decimal)
+            number = _number(text, self.file_format.decimal)
             is_code = not math.isnan(number) and text.lower() not in _TRUTH
             if is_code and first.setdefault(number, text) != text:
                 return f"{first[number]!r} and {text!r}"
@@ -108,7 +108,7 @@ class Cells:
             return
         if len(set(formatted)) > _FEW_VALUES or self._decimal_advice():
             self.numbers(f"write numbers without units, symbols or separators, or {alternative}")
-        caution(
+        print_warning(
             f"column {self.name!r} is read as labels, though it has the like of {formatted[0]!r}"
         )
 
@@ -118,7 +118,7 @@ class Cells:
             return np.where(np.isinf(self.values), np.nan, self.values)
         numbers = np.full(len(self.values), np.nan)
         numbers[~self.is_missing] = _numbers_in(
-            self.values[~self.is_missing], self.spelling.decimal
+            self.values[~self.is_missing], self.file_format.decimal
         )
         return numbers
 
@@ -131,13 +131,13 @@ class Cells:
         small = list(filter(_BELOW_A_THOUSAND.fullmatch, sample))
         is_padded = any(text.endswith("0") for text in grouped)
         if is_padded and any(map(int, small)) and len(grouped) + len(small) == len(sample):
-            caution(
+            print_warning(
                 f"column {self.name!r} has {grouped[0]!r}, which is read as a fraction; "
-                f"if the {self.spelling.decimal!r} marks thousands, remove it"
+                f"if the {self.file_format.decimal!r} marks thousands, remove it"
             )
 
     def _decimal_advice(self) -> str | None:
-        other = "," if self.spelling.decimal == "." else "."
+        other = "," if self.file_format.decimal == "." else "."
         strays = self._strays(self._numbers)[:_SAMPLE_SIZE]
         if any(math.isnan(_number(str(self.values[at]), other)) for at in strays):
             return None
@@ -149,7 +149,7 @@ class Cells:
     def date_format(self, known: str | None = None) -> str | None:
         """The format that reads most cells, if any does. Two that disagree are refused."""
         sample = self._sample()
-        for given in filter(None, (self.spelling.date_format, known)):
+        for given in filter(None, (self.file_format.date_format, known)):
             if _reads_most(sample, given):
                 return given
         likely = [form for form in _date_formats(sample) if _reads_most(sample, form)]
@@ -159,7 +159,7 @@ class Cells:
         for rival in best[1:]:
             differing = np.flatnonzero(np.abs(readings[rival] - readings[best[0]]) > 0)
             if len(differing):
-                raise Mistake(
+                raise UsageError(
                     f"{self._describe(differing[0])}, which is an ambiguous date; "
                     f"pass --date-format '{best[0]}' or --date-format '{rival}'"
                 )
@@ -177,7 +177,7 @@ class Cells:
         """Two digits put the years on a circle, and the cut at 69 is safe in its widest gap."""
         gaps = np.diff(np.unique(days[np.isfinite(days)]))
         if len(gaps) and _CENTURY - gaps.sum() <= max(gaps.max(), 366):
-            caution(
+            print_warning(
                 f"{self._describe(int(np.nanargmax(days)))}, which is read as its latest date, "
                 "since the years 00 to 68 count as 2000 to 2068; if that is wrong, write 4 digits"
             )
@@ -193,7 +193,7 @@ class Cells:
         return np.where(self.is_missing, np.nan, texts[codes])
 
     def _respelled(self, texts: Array, counts: IntArray, known: Iterable[str]) -> Array:
-        """Each label in its known spelling, or else in its commonest one."""
+        """Each label in its known file_format, or else in its commonest one."""
         known, usual = set(known), dict[str, str]()
         for text in [*sorted(known), *texts[np.argsort(-counts, kind="stable")]]:
             usual.setdefault(_folded(text), text)
@@ -211,7 +211,7 @@ class Cells:
         if pairs:
             text, label = next(iter(pairs.items()))
             others = f", and likewise {len(pairs) - 1:,} more" if len(pairs) > 1 else ""
-            caution(f"in column {self.name!r}, {text!r} {verb} {label!r}{others}")
+            print_warning(f"in column {self.name!r}, {text!r} {verb} {label!r}{others}")
 
     # Cells that do not fit
 
@@ -228,7 +228,7 @@ class Cells:
     def _check_strays(self, parsed: FloatArray, what: str, remedy: str) -> None:
         if strays := self._strays(parsed):
             others = f" (nor are {counted(len(strays) - 1, 'other')})" if len(strays) > 1 else ""
-            raise Mistake(f"{self._describe(strays[0])}, which is no {what}{others}; {remedy}")
+            raise UsageError(f"{self._describe(strays[0])}, which is no {what}{others}; {remedy}")
 
     def _describe(self, at: int) -> str:
         text = str(self.values[at])[:40]
@@ -283,7 +283,7 @@ def _days(values: Array, date_format: str) -> FloatArray:
     try:
         moments = pd.to_datetime(texts, format=date_format, errors="coerce", utc=True)
     except (ValueError, re.error) as error:
-        raise Mistake(f"{date_format!r} is no date format: {error}") from error
+        raise UsageError(f"{date_format!r} is no date format: {error}") from error
     return np.asarray((moments - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1))
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from dcv.cli.messages import caution, listed
+from dcv.cli.messages import listed, print_warning
 from dcv.cli.tables.cells import Cells
 from dcv.core.arrays import Array
 
@@ -37,7 +37,7 @@ class Column:
             return _as_text(cells.labels(exact=True))
         labels = cells.labels(self.categories)
         if new := sorted(set(_distinct(labels)) - set(self.categories)):
-            caution(f"column {cells.name!r} has new categories: {listed(map(repr, new))}")
+            print_warning(f"column {cells.name!r} has new categories: {listed(map(repr, new))}")
         return labels
 
 
@@ -45,7 +45,7 @@ def infer_column(cells: Cells) -> tuple[Column, Array]:
     if cells.are_numbers:
         numbers = cells.numbers(_REMEDY)
         if (merged := cells.merged_codes(sampled=True)) and _may_be_codes(numbers):
-            caution(
+            print_warning(
                 f"in column {cells.name!r}, {merged} are read as one number; "
                 "if they are codes, name the column in --categorical"
             )

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from dcv.cli.messages import Mistake, caution, listed
-from dcv.cli.options import Roles, TaskName
+from dcv.cli.messages import UsageError, listed, print_warning
+from dcv.cli.options import ColumnRoles, TaskName
 from dcv.cli.tables.cells import Cells
 from dcv.cli.tables.columns import Column, category_column, frame_of, infer_column
 from dcv.cli.tables.table import Table
@@ -18,7 +18,7 @@ _MOST_NUMBERED_CLASSES = 20
 
 
 @dataclass(frozen=True)
-class Problem:
+class TabularData:
     """The rows that have a target. X and y are indexed by their numbers in the file."""
 
     X: pd.DataFrame
@@ -35,7 +35,7 @@ class Problem:
         return np.unique(self.y).tolist() if self.task == "classification" else None
 
 
-def pose(table: Table, roles: Roles, time_column: str | None) -> Problem:
+def load_dataset(table: Table, roles: ColumnRoles, time_column: str | None) -> TabularData:
     target = table.cells(roles.target)
     task, y = _target(target, roles.task)
     rows = y.index.to_numpy()
@@ -46,11 +46,11 @@ def pose(table: Table, roles: Roles, time_column: str | None) -> Problem:
         rows, times = rows[order], times[order]
     groups = None if roles.group is None else _groups(table.cells(roles.group).take(rows))
     if groups is not None and groups.name == y.name:
-        raise Mistake(f"column {y.name!r} cannot be both the target and the group")
+        raise UsageError(f"column {y.name!r} cannot be both the target and the group")
     unused = {y.name, None if groups is None else groups.name, *table.names_of(roles.drop)}
     names = [name for name in table.columns if name not in unused]
     columns, X = _features(table, names, rows, table.names_of(roles.categorical))
-    return Problem(X, y.loc[rows].set_axis(X.index), task, columns, groups, times, table.n_rows)
+    return TabularData(X, y.loc[rows].set_axis(X.index), task, columns, groups, times, table.n_rows)
 
 
 def _target(cells: Cells, task: TaskName | None) -> tuple[TaskName, pd.Series]:
@@ -58,9 +58,9 @@ def _target(cells: Cells, task: TaskName | None) -> tuple[TaskName, pd.Series]:
     y = pd.Series(values, cells.rows, values.dtype, cells.name).dropna()
     if y.nunique() < 2:
         holds = f"only the value {y.tolist()[0]!r}" if len(y) else "no values"
-        raise Mistake(f"the target {cells.name!r} has {holds}, so there is nothing to predict")
+        raise UsageError(f"the target {cells.name!r} has {holds}, so there is nothing to predict")
     if len(absent := np.setdiff1d(cells.rows, y.index)):
-        caution(
+        print_warning(
             f"leaving out {counted(len(absent), 'row')} without a target "
             f"(data row {listed(absent)})"
         )
@@ -73,7 +73,7 @@ def _target(cells: Cells, task: TaskName | None) -> tuple[TaskName, pd.Series]:
 def _with_codes_intact(y: pd.Series, cells: Cells) -> pd.Series:
     """Classes stay text if as numbers they would merge, or lose digits."""
     if merged := cells.merged_codes():
-        caution(f"in the target {cells.name!r}, {merged} are different classes")
+        print_warning(f"in the target {cells.name!r}, {merged} are different classes")
     elif y.abs().max() < 2**53:
         return y
     return pd.Series(cells.labels(exact=True), cells.rows, object, cells.name).loc[y.index]
@@ -97,7 +97,7 @@ def _looks_like_classes(y: pd.Series) -> bool:
 
 def _as_classes(y: pd.Series) -> pd.Series:
     if y.nunique() > max(len(y) / 2, 2):
-        raise Mistake(
+        raise UsageError(
             f"the target {y.name!r} has {y.nunique():,} different values in {len(y):,} rows, "
             "too many for classes; choose another column, or numbers and --task regression"
         )
@@ -110,7 +110,7 @@ def _as_classes(y: pd.Series) -> pd.Series:
 def _times(cells: Cells) -> FloatArray:
     column, values = infer_column(cells)
     if column.kind not in ("date", "number"):
-        raise Mistake(f"column {cells.name!r} holds no dates or numbers to order the rows by")
+        raise UsageError(f"column {cells.name!r} holds no dates or numbers to order the rows by")
     _check_complete(cells, values, "time")
     return values
 
@@ -123,7 +123,7 @@ def _groups(cells: Cells) -> pd.Series:
 
 def _check_complete(cells: Cells, values: Array, what: str) -> None:
     if len(absent := cells.rows[pd.isna(values)]):
-        raise Mistake(
+        raise UsageError(
             f"column {cells.name!r} has no {what} in data row {listed(np.sort(absent))}; "
             "fill those cells, or remove the rows"
         )
@@ -136,7 +136,7 @@ def _features(
     for name in names:
         cells = table.cells(name).take(rows)
         if cells.is_missing.all():
-            caution(f"column {name!r} is empty, and is left out")
+            print_warning(f"column {name!r} is empty, and is left out")
             continue
         is_told = name in categorical
         column, values[name] = (
@@ -144,5 +144,5 @@ def _features(
         )
         columns.append(column)
     if not columns:
-        raise Mistake("no column is left to predict from")
+        raise UsageError("no column is left to predict from")
     return columns, frame_of(values, rows)

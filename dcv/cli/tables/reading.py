@@ -15,8 +15,8 @@ import numpy as np
 import psutil
 from dask.utils import format_bytes, parse_bytes
 
-from dcv.cli.messages import Mistake, caution
-from dcv.cli.options import Spelling
+from dcv.cli.messages import UsageError, print_warning
+from dcv.cli.options import FileFormat
 from dcv.cli.tables.cells import TEXT
 from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import counted, suggestion
@@ -46,7 +46,7 @@ def connect() -> duckdb.DuckDBPyConnection:
     return database
 
 
-def read_csv(path: Path, spelling: Spelling) -> Grid:
+def read_csv(path: Path, file_format: FileFormat) -> Grid:
     _check_memory(path, _memory_for_csv(path))
     try:
         # Python decodes, since DuckDB knows few encodings and takes a path for a pattern.
@@ -66,15 +66,15 @@ def read_csv(path: Path, spelling: Spelling) -> Grid:
             rows.create_view("cells")
             grid, multiline = _grid_of(database.execute("FROM cells"), len(rows.columns))
     except (UnicodeError, LookupError) as error:
-        raise Mistake(
+        raise UsageError(
             f"cannot read {path} as {spelling.encoding} ({error}); name its encoding, as in "
             "--encoding cp1252 or --encoding utf-16"
         ) from error
     except duckdb.Error as error:
         hint = "; look for a stray quote or separator" if "sniffing" in str(error) else ""
-        raise Mistake(f"cannot read {path} as CSV: {_gist(error)}{hint}") from error
-    check_all_read(path, spelling.encoding, len(grid.cells), multiline)
-    warn_of_quoted_rows(multiline, grid.cells.shape[1], spelling.separator)
+        raise UsageError(f"cannot read {path} as CSV: {_gist(error)}{hint}") from error
+    check_all_read(path, file_format.encoding, len(grid.cells), multiline)
+    warn_of_quoted_rows(multiline, grid.cells.shape[1], file_format.separator)
     return grid
 
 
@@ -88,13 +88,13 @@ def read_parquet(path: Path) -> dict[str, Array]:
             columns = rows.select(*_plain_columns(rows)).fetchnumpy()
             names = dict(zip(rows.columns, _parquet_names(database, literal), strict=True))
             if len(set(names.values())) < len(names):
-                raise Mistake(f"columns of {path} share a name; give each a name of its own")
+                raise UsageError(f"columns of {path} share a name; give each a name of its own")
             return {names[name]: _filled(columns.pop(name)) for name in list(columns)}
     except duckdb.Error as error:
-        raise Mistake(f"cannot read {path} as Parquet: {_gist(error)}") from error
+        raise UsageError(f"cannot read {path} as Parquet: {_gist(error)}") from error
 
 
-def read_workbook(path: Path, spelling: Spelling) -> Grid:
+def read_workbook(path: Path, file_format: FileFormat) -> Grid:
     import openpyxl
 
     try:
@@ -103,11 +103,11 @@ def read_workbook(path: Path, spelling: Spelling) -> Grid:
         # Its warnings are of styles and drawings.
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheet = _sheet_of(book, spelling.sheet)
+            sheet = _sheet_of(book, file_format.sheet)
             sheet.reset_dimensions()  # some programs record a wrong size
-            rows = [[_typed(cell, spelling) for cell in row] for row in sheet.values]
+            rows = [[_typed(cell, file_format) for cell in row] for row in sheet.values]
     except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError) as error:
-        raise Mistake(f"cannot read {path} as an xlsx workbook: {error}") from error
+        raise UsageError(f"cannot read {path} as an xlsx workbook: {error}") from error
     width = max(map(len, rows), default=0)
     _check_memory(path, len(rows) * width * _BYTES_PER_TEXT_CELL)
     cells = np.array([row + [""] * (width - len(row)) for row in rows], TEXT)
@@ -150,7 +150,7 @@ def _plain_columns(rows: duckdb.DuckDBPyRelation) -> list[duckdb.Expression]:
     for name, kind in zip(rows.columns, map(str, rows.types), strict=True):
         column = duckdb.SQLExpression('"{}"'.format(name.replace('"', '""')))
         if _NESTED_TYPES.fullmatch(kind):
-            caution(f"column {name!r} is left out, since it holds {kind}")
+            print_warning(f"column {name!r} is left out, since it holds {kind}")
         elif _NUMBER_TYPES.fullmatch(kind):
             chosen.append(column)
         else:
@@ -176,16 +176,18 @@ def _sheet_of(book: Any, name: str | None) -> Any:
         visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
         name = (visible or list(sheets))[0]
         if len(visible) > 1:
-            caution(f"reading sheet {name!r}, the first of {len(visible)}; --sheet picks another")
+            print_warning(
+                f"reading sheet {name!r}, the first of {len(visible)}; --sheet picks another"
+            )
     if name not in sheets:
-        raise Mistake(f"no sheet {name!r}; {suggestion(name, sheets)}")
+        raise UsageError(f"no sheet {name!r}; {suggestion(name, sheets)}")
     return sheets[name]
 
 
-def _typed(cell: object, spelling: Spelling) -> str:
+def _typed(cell: object, file_format: FileFormat) -> str:
     """As one would type it, so that numbers stored as text and true ones read alike."""
     if isinstance(cell, float):
-        return repr(cell).replace(".", spelling.decimal)
+        return repr(cell).replace(".", file_format.decimal)
     return "" if cell is None else str(cell)
 
 
@@ -211,7 +213,7 @@ def _memory_limit() -> int:
 def _check_memory(path: Path, needed: float) -> None:
     available = min(_memory_limit(), psutil.virtual_memory().available)
     if needed > available:
-        raise Mistake(
+        raise UsageError(
             f"{path} would need about {format_bytes(int(needed))} of memory, and "
             f"{format_bytes(available)} is available; use a sample of its rows or fewer columns"
         )
@@ -231,7 +233,7 @@ def check_all_read(path: Path, encoding: str, n_rows: int, multiline: list[str])
         filled = (number for number, line in enumerate(text, 1) if not line.isspace())
         unread = next(islice(filled, n_read, None), None)
     if unread is not None:
-        raise Mistake(
+        raise UsageError(
             f"cannot read {path} from line {unread:,} on: a quote there or just before is "
             "never closed; close or remove it"
         )
@@ -243,7 +245,7 @@ def warn_of_quoted_rows(multiline: list[str], width: int, separator: str | None)
     suspects = [cell for cell in multiline if any(_holds_rows(cell, m, width) for m in marks)]
     if width > 1 and 2 * len(suspects) > len(multiline):
         n_lost = sum(cell.count("\n") for cell in suspects)
-        caution(
+        print_warning(
             f"stray quotes seem to have swallowed {counted(n_lost, 'row')}: all between two "
             f"quotes is one cell, as is {suspects[0][:40]!r}; remove the quotes"
         )

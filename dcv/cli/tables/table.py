@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dcv.cli.messages import Mistake, caution
-from dcv.cli.options import Spelling, entries
+from dcv.cli.messages import UsageError, print_warning
+from dcv.cli.options import FileFormat, entries
 from dcv.cli.tables import reading
 from dcv.cli.tables.cells import Cells
 from dcv.cli.tables.reading import Grid
@@ -30,7 +30,7 @@ _SAVED_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
 @dataclass(frozen=True)
 class Table:
     columns: dict[str, Array]
-    spelling: Spelling
+    file_format: FileFormat
 
     @property
     def n_rows(self) -> int:
@@ -43,7 +43,7 @@ class Table:
 
     def cells(self, typed: str) -> Cells:
         name = self.name_of(typed)
-        return Cells(name, self.columns[name], self.rows, self.spelling)
+        return Cells(name, self.columns[name], self.rows, self.file_format)
 
     def name_of(self, typed: str) -> str:
         """The column meant: the one of this name, or else the one spelled much like it."""
@@ -51,7 +51,7 @@ class Table:
             return typed
         alike = [name for name in self.columns if _bare(name) == _bare(typed)]
         if len(alike) != 1:
-            raise Mistake(f"no column {typed!r}; {suggestion(typed, self.columns)}")
+            raise UsageError(f"no column {typed!r}; {suggestion(typed, self.columns)}")
         return alike[0]
 
     def stand_in(self, name: str, others: Iterable[str]) -> str:
@@ -59,8 +59,8 @@ class Table:
         found = self.name_of(name)
         if found != name:
             if any(other != name and _bare(other) == _bare(name) for other in others):
-                raise Mistake(f"no column {name!r}, which the model tells apart from {found!r}")
-            caution(f"there is no column {name!r}, so {found!r} is read in its place")
+                raise UsageError(f"no column {name!r}, which the model tells apart from {found!r}")
+            print_warning(f"there is no column {name!r}, so {found!r} is read in its place")
         return found
 
     def names_of(self, typed: list[str]) -> list[str]:
@@ -69,23 +69,23 @@ class Table:
         return [self.name_of(name) for names in lists for name in names]
 
 
-def read_table(path: Path, spelling: Spelling, wanted: Sequence[str]) -> Table:
+def read_table(path: Path, file_format: FileFormat, wanted: Sequence[str]) -> Table:
     """The header is the row that names the ``wanted`` columns; rows above it are a title."""
     check_is_file(path)
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         columns = reading.read_parquet(path)
     elif suffix in _GRID_READERS:
-        columns = _columns_of(_GRID_READERS[suffix](path, spelling), wanted)
+        columns = _columns_of(_GRID_READERS[suffix](path, file_format), wanted)
     else:
-        raise Mistake(f"{path} must end in {', '.join(_GRID_READERS)} or .parquet")
+        raise UsageError(f"{path} must end in {', '.join(_GRID_READERS)} or .parquet")
     for name in list(filter(_SAVED_INDEX.fullmatch, columns)):
         if name not in wanted:
-            caution(f"column {name!r} is left out, as the row labels that pandas saves")
+            print_warning(f"column {name!r} is left out, as the row labels that pandas saves")
             del columns[name]
-    table = Table(columns, spelling)
+    table = Table(columns, file_format)
     if not columns or not table.n_rows:
-        raise Mistake(f"{path} has no rows of data")
+        raise UsageError(f"{path} has no rows of data")
     return table
 
 
@@ -93,12 +93,12 @@ def check_is_file(path: Path) -> None:
     if path.is_file():
         return
     if re.match(r"\w\w+:[/\\]", str(path)):
-        raise Mistake("dcv reads local files, not URLs; download the file first")
+        raise UsageError("dcv reads local files, not URLs; download the file first")
     if path.exists():
-        raise Mistake(f"{path} is not a regular file")
+        raise UsageError(f"{path} is not a regular file")
     beside = sorted(other.name for other in path.parent.glob("*") if other.is_file())
     hint = suggestion(path.name, beside)
-    raise Mistake(f"no file {str(path)!r}" + (f"; {hint}" if hint.endswith("?") else ""))
+    raise UsageError(f"no file {str(path)!r}" + (f"; {hint}" if hint.endswith("?") else ""))
 
 
 def _columns_of(grid: Grid, wanted: Sequence[str]) -> dict[str, Array]:
@@ -133,19 +133,19 @@ def _check_header(names: list[str], wanted: Sequence[str]) -> None:
         unsplit = next((name for name in present if re.search("[,;|]", name)), None)
         advice = f"if {unsplit[:40]!r} is several columns, pass --separator" if unsplit else ""
         hint = suggestion(wanted[0], present)
-        raise Mistake(f"no column {wanted[0]!r}; {hint if hint[-1] == '?' else advice or hint}")
+        raise UsageError(f"no column {wanted[0]!r}; {hint if hint[-1] == '?' else advice or hint}")
     name, count = Counter(present).most_common(1)[0]
     if count > 1:
-        raise Mistake(f"{count} columns are named {name!r}; give each a name of its own")
+        raise UsageError(f"{count} columns are named {name!r}; give each a name of its own")
 
 
 def _check_unnamed(names: list[str], cells: Array, rows: Array) -> None:
     for number in (number for number, name in enumerate(names) if not name):
         filled = np.flatnonzero(cells[rows, number] != "")
         if len(filled) and number == 0:
-            caution("the first column has no name, and is left out as row labels")
+            print_warning("the first column has no name, and is left out as row labels")
         elif len(filled):
-            raise Mistake(
+            raise UsageError(
                 f"data row {filled[0] + 1:,} has {cells[rows[filled[0]], number]!r} in column "
                 f"{number + 1}, which has no name; name the column, or put quotes around values "
                 "that contain the separator"
@@ -158,7 +158,7 @@ def _check_long_rows(grid: Grid, header: int, rows: Array, is_filled: Array) -> 
     whole = widths[is_filled & (widths >= grid.widths[header])]
     usual = whole.min() if 2 * len(whole) > is_filled.sum() else grid.widths[header]
     if len(long := np.flatnonzero(is_filled & (widths > usual))):
-        raise Mistake(
+        raise UsageError(
             f"data row {long[0] + 1:,} has {widths[long[0]]} fields where {usual} are expected; "
             "remove the extra separator, or put quotes around the value that contains it"
         )
@@ -168,7 +168,7 @@ def _check_widths(names: list[str], grid: Grid, rows: Array) -> None:
     last = max(number for number, name in enumerate(names) if name)
     short = np.flatnonzero(grid.widths[rows] <= last)
     if len(short):
-        caution(
+        print_warning(
             f"the header has more fields than {counted(len(short), 'row')} (first data row "
             f"{short[0] + 1:,}: {grid.cells[rows[short[0]], 0]!r}); their last cells count as empty"
         )
