@@ -24,6 +24,7 @@ from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
 from dcv.core.frames import pd
 from dcv.core.limits import Limit
+from dcv.core.pairs import LeavePairOut
 from dcv.core.rows import dense
 from dcv.core.splits import Splits
 from dcv.core.time_splits import TimeSplitter, forward
@@ -46,17 +47,19 @@ class ShuffledFolds(BaseCrossValidator):
 def choose_splitter(cv: Any, data: Dataset, *, group_aware: bool) -> Any:
     """Return the splitter, or the iterable of (train, test), that ``cv`` stands for.
 
-    ``"loo"`` leaves out one group at a time if the data has groups. With ``group_aware``, a number
+    ``"loo"`` and ``"lpo"`` leave out groups if the data has any. With ``group_aware``, a number
     keeps each group in one fold too; without it, a number means what it means to scikit-learn.
     If the data has times, a number means forward splits in either case.
     """
     by_group = group_aware and data.groups is not None
     if isinstance(cv, str):
-        if not is_loo(cv):
+        if not is_leave_out(cv):
             raise ValueError(
-                'Expected `cv` as an integer, "loo", a cross-validation object or an iterable '
-                f"of (train, test); got {cv!r}."
+                'Expected `cv` as an integer, "loo", "lpo", a cross-validation object or an '
+                f"iterable of (train, test); got {cv!r}."
             )
+        if is_lpo(cv):
+            return LeavePairOut()
         return LeaveOneOut() if data.groups is None else LeaveOneGroupOut()
     if isinstance(cv, type):
         raise TypeError(f"cv is a class; pass an instance, such as {cv.__name__}().")
@@ -102,8 +105,13 @@ def takes_groups(splitter: Any) -> bool:
     return "groups" in inspect.signature(splitter.split).parameters
 
 
-def is_loo(cv: Any) -> bool:
-    return isinstance(cv, str) and cv.lower() == "loo"
+def is_leave_out(cv: Any) -> bool:
+    """Tell whether ``cv`` is one of the two names, which follow the groups if there are any."""
+    return isinstance(cv, str) and cv.lower() in ("loo", "lpo")
+
+
+def is_lpo(cv: Any) -> bool:
+    return isinstance(cv, str) and cv.lower() == "lpo"
 
 
 def split_arguments(
@@ -122,6 +130,8 @@ def make_splits(splitter: Any, data: Dataset, params: Mapping[str, Any] | None =
     params = split_arguments(splitter, data, params)
     if type(splitter).__module__.startswith("sklearn.") and needs_groups(splitter):
         _check_one_label_each(params.get("groups"))
+    if type(splitter) is LeavePairOut:
+        return splitter.splits(data.y, params.get("groups"))
     codes = _left_out_codes(splitter, data.n_samples, params.get("groups"))
     if codes is not None:
         Limit.SPLITS.check(int(codes.max()) + 1)

@@ -13,6 +13,7 @@ from dcv.core.dataset import Dataset
 from dcv.core.errors import ClusterError, check_choice
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.rows import dense, index_of
+from dcv.core.splitting import is_lpo
 from dcv.core.time_splits import with_time
 from dcv.engine.notices import warn_failures
 from dcv.engine.preparing import Setup, make_model, prepare
@@ -63,8 +64,9 @@ def evaluate(
         Unnamed ones are named after their class, a pipeline after its last step. See ``grid``.
     X, y : anything the estimators take
         Rows are matched by position.
-    cv : int, "loo", splitter, or iterable of (train, test)
-        A number means unshuffled folds, stratified for classifiers.
+    cv : int, "loo", "lpo", splitter, or iterable of (train, test)
+        A number means unshuffled folds, stratified for classifiers. "lpo" leaves out each pair of
+        a positive and a negative, and makes the AUC the default metric.
     groups : array, optional
         With a number of folds or "loo", each group stays in one fold. Estimators that split
         by group inside, such as a search with ``GroupKFold``, get the groups
@@ -137,6 +139,7 @@ def evaluate(
     arguments.check_groups(data.groups)
     arguments.warn_of_unlabelled(data.target, estimators.values())
     weights = arguments.checked_weights(score_weights, data.n_samples)
+    scoring = "roc_auc" if scoring is None and is_lpo(cv) else scoring
     chosen = arguments.choose_metrics(scoring, estimators, data.target)
     metrics = tuple(weighted(metric, weights) for metric in chosen)
     fit_params = arguments.fit_params(estimators, params, model_params)

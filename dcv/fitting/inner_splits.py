@@ -26,7 +26,7 @@ from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model, fit_accepts
 from dcv.core.rows import count_rows, take_rows
-from dcv.core.splitting import is_loo, needs_groups, takes_groups
+from dcv.core.splitting import is_leave_out, needs_groups, takes_groups
 from dcv.core.time_splits import TimeSplitter, forward
 from dcv.core.timeline import Timeline
 from dcv.fitting.cloning import Path, follow, walk
@@ -229,7 +229,7 @@ def wants_groups(estimator: Any) -> bool:
 
 def _wants_groups(part: Any) -> bool:
     cv = cv_of(part)
-    return bool(getattr(part, "_splits_by_group", False)) or takes_groups(cv) or is_loo(cv)
+    return bool(getattr(part, "_splits_by_group", False)) or takes_groups(cv) or is_leave_out(cv)
 
 
 def _ignores_groups(part: Any) -> bool:
@@ -259,7 +259,7 @@ def _wants_time(part: Any) -> bool:
 def _ignores_time(part: Any) -> bool:
     cv = cv_of(part)
     has_splitter = hasattr(cv, "get_n_splits") and not isinstance(cv, PredefinedSplit)
-    return (has_splitter or _has_folds(part) or is_loo(cv)) and not _wants_time(part)
+    return (has_splitter or _has_folds(part) or is_leave_out(cv)) and not _wants_time(part)
 
 
 def _has_folds(part: Any) -> bool:

@@ -17,6 +17,7 @@ from dcv.core.dataset import Dataset, Target
 from dcv.core.model import Model, Params
 from dcv.core.options import RunOptions
 from dcv.core.outcome import Failure, Tally
+from dcv.core.pairs import LeavePairOut
 from dcv.core.splits import Splits
 from dcv.core.splitting import ShuffledFolds
 from dcv.core.time_splits import ForwardSplit
@@ -43,6 +44,7 @@ _KINDS: dict[str, type] = {
     "forward split": ForwardSplit,
     "ragged": Ragged,
     "shuffled folds": ShuffledFolds,
+    "leave pair out": LeavePairOut,
     "metric": Metric,
     "absent scorer": AbsentScorer,
     "model": Model,

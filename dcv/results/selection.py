@@ -11,6 +11,7 @@ from dcv.results.inference.caveats import caveats, caveats_of
 from dcv.results.inference.estimates import check_level
 from dcv.results.inference.intervals import (
     IntervalMethod,
+    OverPairs,
     OverSplits,
     complete_models,
     pooled_method,
@@ -80,7 +81,9 @@ def _optimism(method: IntervalMethod, rivals: list[str]) -> tuple[float, list[st
     if len(rivals) == 1:
         return 0.0, []
     notes = []
-    if isinstance(method, OverSplits) and method.metric.needs_model:
+    if isinstance(method, OverPairs):
+        optimism = _over_pairs(method, rivals)
+    elif isinstance(method, OverSplits) and method.metric.needs_model:
         if method.metric.lacks_code:
             notes.append("The store lacks the scorer's code, so splits were resampled, not rows.")
         optimism = _over_splits(method, rivals)
@@ -122,6 +125,15 @@ def _over_splits(method: OverSplits, rivals: list[str]) -> float:
     with np.errstate(invalid="ignore"):
         means = totals @ counts.T / (counts @ np.bincount(bundles))
     return _lost_by_picking(scores.mean(axis=1), means)
+
+
+def _over_pairs(method: OverPairs, rivals: list[str]) -> float:
+    kept, resamples = _shared(method, rivals), Resamples(method.pairs.n_units)
+    counts, bundles = _drawn_then_left_out(resamples), resamples.bundle_of
+    means = [
+        method.pairs.resampled(method.by_split(m)[kept], kept, bundles, counts) for m in rivals
+    ]
+    return _lost_by_picking(np.array([method.score(m, kept) for m in rivals]), np.array(means))
 
 
 def _shared(method: IntervalMethod, models: list[str]) -> BoolArray:

@@ -1,6 +1,5 @@
 """Scores with their intervals: for each model, for a pair of models, and within labels."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,6 +22,7 @@ from dcv.results.inference.intervals import (
     suitable_method,
 )
 from dcv.results.inference.pooled_rows import PooledRows, shown_progress
+from dcv.results.inference.simultaneous import against_best
 from dcv.scoring.metric import Metric
 
 
@@ -31,10 +31,10 @@ def summary_table(contents: ResultContents, metric: Metric, level: float) -> pd.
     check_level(level)
     with suitable_method(contents, metric) as method:
         models = ranked(method)
-        # The best was picked by looking at every pair, so every pair counts as a test.
-        n_pairs = max(1, math.comb(sum(1 for model in models if method.scored(model).any()), 2))
-        shared = caveats(method)
-        rows = [_row(method, model, models[0], level, n_pairs, shared) for model in models]
+        behind, shared = against_best(method, models[0], level), caveats(method)
+        is_scored = method.scored(models[0]).any()
+        behind[models[0]] = Estimate(0.0, 0.0, 0.0, p_value=1.0) if is_scored else Estimate()
+        rows = [_row(method, model, models[0], behind[model], level, shared) for model in models]
     table = pd.DataFrame(rows, pd.Index(models, name="model"))
     return table.assign(**_parameter_columns(contents.settings, table.index))
 
@@ -51,9 +51,9 @@ def grouped_notes(notes: pd.Series) -> tuple[str, dict[str, list[str]]]:
 
 def gaps(method: IntervalMethod, model: str) -> tuple[int, int, list[str]]:
     """Count the splits that the model has a score on and that it failed on, and note any gap."""
-    record, total = method.contents.records[model], len(method.contents.splits)
+    record, total = method.contents.records[model], int(method.scorable.sum())
     scored = method.count_splits(method.scored(model))
-    failed = record.n_failed + int(record.done.sum()) - scored
+    failed = record.n_failed + int(record.done[method.scorable].sum()) - scored
     notes = [f"No score on {failed:,} of {counted(total, 'split')}."] if failed else []
     if (waiting := total - scored - failed) > 0:
         notes.append(f"Not run on {waiting:,} of {counted(total, 'split')}.")
@@ -61,14 +61,9 @@ def gaps(method: IntervalMethod, model: str) -> tuple[int, int, list[str]]:
 
 
 def _row(
-    method: IntervalMethod, model: str, best: str, level: float, n_pairs: int, shared: Sequence[str]
+    method: IntervalMethod, model: str, best: str, behind: Estimate, level: float, shared: list[str]
 ) -> dict[str, Any]:
     own = method.interval(model, level).noting(*caveats_of(method, model))
-    if model == best and not np.isnan(own.value):
-        behind = Estimate(0.0, 0.0, 0.0, p_value=1.0)
-    else:
-        behind = method.difference(model, best, 1 - (1 - level) / n_pairs)
-    p_value = float(np.minimum(behind.p_value * n_pairs, 1))
     scored, failed, notes = gaps(method, model)
     against = _notes_on_difference(method, model, best, behind)
     return {
@@ -78,8 +73,8 @@ def _row(
         "difference": behind.value,
         "difference_low": behind.low,
         "difference_high": behind.high,
-        "p_value": p_value,
-        "distinguishable": p_value < 1 - level,
+        "p_value": behind.p_value,
+        "distinguishable": behind.p_value < 1 - level,
         "method": own.method,
         "splits": scored,
         "failed": failed,
@@ -151,10 +146,8 @@ def compare(contents: ResultContents, a: str, b: str, metric: Metric, level: flo
     pair = replace(contents, records={name: contents.records[name] for name in (a, b)})
     with suitable_method(pair, metric) as method:
         found = method.difference(a, b, level)
-        shared, total = (
-            method.count_splits(method.scored(a) & method.scored(b)),
-            len(contents.splits),
-        )
+    shared = method.count_splits(method.scored(a) & method.scored(b))
+    total = int(method.scorable.sum())
     if np.isnan(found.value):
         raise ValueError(
             f"There is no split on which both {a!r} and {b!r} have a score for {metric.name}; "

@@ -31,6 +31,8 @@ class MetricInfo:
     """Computes it from the positives and negatives at each threshold."""
     ranks_rows: bool = False
     """Whether it depends only on the order of the predictions."""
+    by_guessing: Callable[[int], float] | None = None
+    """Gives the score of a random guess among so many classes, whatever their sizes."""
     takes_labels: bool = False
     """Whether its scorer must be told the classes, which it would guess from the test set."""
     function: Callable[..., Any] | None = None
@@ -43,6 +45,10 @@ class MetricInfo:
     """What people type for it, by which an error message can suggest it."""
 
     @property
+    def is_auc(self) -> bool:
+        return self.area is f.roc_area
+
+    @property
     def is_mean_of_rows(self) -> bool:
         return self.formula is not None and self.formula.per_row is not None
 
@@ -51,6 +57,8 @@ _share = partial(MetricInfo, (0, 1))
 _loss = partial(MetricInfo, (-np.inf, 0))
 _skill = partial(MetricInfo, (-np.inf, 1), "undefined")
 _of_ranks = partial(_share, "undefined", ranks_rows=True)
+_of_pairs = partial(_of_ranks, by_guessing=lambda n_classes: 0.5)
+_of_hits = partial(_share, by_guessing=lambda n_classes: 1 / n_classes)
 
 
 def _averages(name: str, function: Any, of_class: f.OfClass) -> dict[str, MetricInfo]:
@@ -69,9 +77,11 @@ def _averages(name: str, function: Any, of_class: f.OfClass) -> dict[str, Metric
 
 METRICS: dict[str, MetricInfo] = {
     # Of predicted labels
-    "accuracy": _share(formula=f.ACCURACY),
-    "balanced_accuracy": _share("altered", from_shares=f.balanced_accuracy),
-    "matthews_corrcoef": MetricInfo((-1, 1), "altered", from_shares=f.matthews),
+    "accuracy": _of_hits(formula=f.ACCURACY),
+    "balanced_accuracy": _of_hits("altered", from_shares=f.balanced_accuracy),
+    "matthews_corrcoef": MetricInfo(
+        (-1, 1), "altered", from_shares=f.matthews, by_guessing=lambda n_classes: 0
+    ),
     **_averages("precision", metrics.precision_score, lambda true, pred, both: both / pred),
     **_averages("recall", metrics.recall_score, lambda true, pred, both: both / true),
     **_averages("f1", metrics.f1_score, lambda true, pred, both: 2 * both / (true + pred)),
@@ -81,11 +91,11 @@ METRICS: dict[str, MetricInfo] = {
     "positive_likelihood_ratio": MetricInfo((0, np.inf)),
     "neg_negative_likelihood_ratio": _loss(),
     # Of probabilities or decision values
-    "roc_auc": _of_ranks(area=f.roc_area, for_many_classes="roc_auc_ovr", abbreviation="auc"),
-    "roc_auc_ovr": _of_ranks(area=f.roc_area, takes_labels=True),
-    "roc_auc_ovr_weighted": _of_ranks(takes_labels=True),
-    "roc_auc_ovo": _of_ranks(takes_labels=True),
-    "roc_auc_ovo_weighted": _of_ranks(takes_labels=True),
+    "roc_auc": _of_pairs(area=f.roc_area, for_many_classes="roc_auc_ovr", abbreviation="auc"),
+    "roc_auc_ovr": _of_pairs(area=f.roc_area, takes_labels=True),
+    "roc_auc_ovr_weighted": _of_pairs(takes_labels=True),
+    "roc_auc_ovo": _of_pairs(takes_labels=True),
+    "roc_auc_ovo_weighted": _of_pairs(takes_labels=True),
     "average_precision": _of_ranks(
         area=f.precision_area, function=metrics.average_precision_score, is_of_one_class=True
     ),

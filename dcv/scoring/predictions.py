@@ -139,7 +139,10 @@ class Predictions:
     def score(self, metric: Metric) -> Scores:
         """Score each test set, by formula where there is one and else by the scorer."""
         if not self.is_averaged(metric):
-            return self._completed(metric, self._by_formula(metric))
+            # The AUC of a pair is 0, 0.5 or 1, so no route can round it unlike the scorer.
+            is_of_pairs = metric.info.is_auc and set(self.tests.sizes.tolist()) == {2}
+            values = self._by_arrays(metric) if is_of_pairs else self._by_formula(metric)
+            return self._completed(metric, values)
         by_set = [self.take(at).score_outputs(metric) for at in range(len(self.tests))]
         errors = {at: error for at, found in enumerate(by_set) for error in found.errors.values()}
         return Scores(np.array([found.values.mean() for found in by_set]), errors)

@@ -44,6 +44,11 @@ class Reweighting:
                 scores = score(counts[start : start + step])
             yield np.where(np.isfinite(scores), scores, np.nan)
 
+    @property
+    def is_quick(self) -> bool:
+        """Whether the scorer is not needed."""
+        return self._route[1] == _QUICK_AT_ONCE
+
     @cached_property
     def _route(self) -> tuple[OfCounts, int]:
         with np.errstate(all="ignore"):

@@ -27,7 +27,7 @@ from dcv.core.errors import check_choice
 from dcv.core.model import Params
 from dcv.core.options import RunOptionsMixin
 from dcv.core.rows import dense, own_copy
-from dcv.core.splitting import is_loo, takes_groups
+from dcv.core.splitting import is_leave_out, takes_groups
 from dcv.core.time_splits import with_time
 from dcv.engine.preparing import make_model
 from dcv.fitting.batch import inside_fit
@@ -202,7 +202,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
 
     @property
     def _folds_follow_groups(self) -> bool:
-        return self.cv is None or isinstance(self.cv, Integral) or is_loo(self.cv)
+        return self.cv is None or isinstance(self.cv, Integral) or is_leave_out(self.cv)
 
     @property
     def _splits_by_group(self) -> bool:

@@ -51,12 +51,21 @@ def of_splits(contents: ResultContents, metric: Metric, is_pooled: bool) -> list
         )
     if is_pooled and (caveat := layout.pooling_caveat(contents, metric)):
         notes.append(caveat)
+    if not metric.info.is_auc and _balances_classes(contents):
+        notes.append(
+            "Each split tests one of each class, so this score is that of equally common classes."
+        )
     if metric.needs_model and contents.splits.tests.sizes.min() == 1:
         notes.append(
             "This scorer takes the model, so it cannot be pooled, and on one row it may mean "
             "little. Name a metric or use make_scorer."
         )
     return notes
+
+
+def _balances_classes(contents: ResultContents) -> bool:
+    pairs = layout.left_out_pairs(contents)
+    return bool(pairs and pairs.is_mixed.all() and contents.target.codes.mean() != 0.5)
 
 
 def caveats_of(method: IntervalMethod, model: str) -> list[str]:

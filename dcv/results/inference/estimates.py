@@ -6,7 +6,20 @@ from numbers import Real
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from dcv.core.arrays import Array
+from dcv.core.arrays import Array, FloatArray
+
+_MOST_DEVIATIONS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """Holds a standard error, corrected for shared training rows, and its degrees of freedom."""
+
+    error: float
+    dof: float
+    deviations: FloatArray
+    """What each unit, or bundle of units, adds to the estimate's error, on any scale. The angle
+    between two such vectors tells how two estimates are correlated."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +33,7 @@ class Estimate:
     """Two-sided, against a true value of zero."""
     method: str = ""
     notes: tuple[str, ...] = ()
+    spread: Spread | None = None
 
     def noting(self, *notes: str) -> "Estimate":
         return replace(self, notes=(*self.notes, *notes))
@@ -33,16 +47,21 @@ class Estimate:
         return replace(self, value=value, low=self.low + shift, high=self.high + shift)
 
 
+def folded(deviations: FloatArray) -> FloatArray:
+    """Sum the deviations of many units into a few hundred, which keeps the angles between them."""
+    return np.bincount(np.arange(len(deviations)) % _MOST_DEVIATIONS, deviations)
+
+
 def check_level(level: object) -> None:
     if not (isinstance(level, Real) and 0 < float(level) < 1):
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
 
 
-def t_interval(value: float, error: float, dof: float, level: float) -> Estimate:
-    """Build Student's interval from a standard error with ``dof`` degrees of freedom."""
-    reach = _t_quantile(level, dof) * error
-    p_value = 2 * stdtr(dof, -abs(value) / error) if error else value == 0
-    return Estimate(value, value - reach, value + reach, float(p_value))
+def t_interval(value: float, spread: Spread, level: float) -> Estimate:
+    """Build Student's interval, and test it against zero."""
+    reach = _t_quantile(level, spread.dof) * spread.error
+    p_value = 2 * stdtr(spread.dof, -abs(value) / spread.error) if spread.error else value == 0
+    return Estimate(value, value - reach, value + reach, float(p_value), spread=spread)
 
 
 def wilson_interval(share: float, trials: float, dof: float, level: float) -> Estimate:
@@ -54,13 +73,13 @@ def wilson_interval(share: float, trials: float, dof: float, level: float) -> Es
 
 
 def skewed_interval(
-    value: float, error: float, dof: float, level: float, limits: tuple[float, float]
+    value: float, spread: Spread, level: float, limits: tuple[float, float]
 ) -> Estimate:
     """Build an interval that leans away from the limits of the metric, as its errors do."""
     lowest, highest = limits
-    if limits == (0, 1) and (trials := trials_of(value, error)):
-        return wilson_interval(value, trials, dof, level)
-    estimate = t_interval(value, error, dof, level)
+    if limits == (0, 1) and (trials := trials_of(value, spread.error)):
+        return wilson_interval(value, trials, spread.dof, level)
+    estimate = t_interval(value, spread, level)
     return _with_long_tail(estimate, highest) if lowest == -np.inf else estimate
 
 

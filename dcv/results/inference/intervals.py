@@ -19,14 +19,23 @@ from dcv.results.contents import ResultContents, check_replayable, score_sets, s
 from dcv.results.inference import layout
 from dcv.results.inference.estimates import (
     Estimate,
+    Spread,
     beyond_rounding,
     effective_count,
+    folded,
     skewed_interval,
     t_interval,
     trials_of,
     wilson_interval,
 )
-from dcv.results.inference.pooled_rows import N_RESAMPLES, Bootstrap, PooledRows, shown_progress
+from dcv.results.inference.jackknife import MOST_SPLITS, Jackknife
+from dcv.results.inference.pairs import Pairs
+from dcv.results.inference.pooled_rows import (
+    N_RESAMPLES,
+    Bootstrap,
+    PooledRows,
+    shown_progress,
+)
 from dcv.scoring.metric import Metric
 
 T = TypeVar("T")
@@ -42,6 +51,8 @@ class IntervalMethod(ABC):
 
     def __init__(self, contents: ResultContents, metric: Metric, split_of: IntArray) -> None:
         self.contents, self.metric, self._split_of = contents, metric, split_of
+        self.scorable = np.ones(len(contents.splits), bool)
+        """Marks the splits on which the metric can have a value."""
         self._known: dict[tuple[Any, ...], Any] = {}
 
     def scored(self, model: str) -> BoolArray:
@@ -68,6 +79,10 @@ class IntervalMethod(ABC):
             estimate = estimate.noting(_NO_SPREAD)
         lowest, highest = self.metric.info.limits
         return estimate.within(lowest - highest, highest - lowest)
+
+    def spread_by_units(self, a: str, b: str) -> Spread | None:
+        """Estimate the spread of ``a - b`` from the units, if ``difference`` goes by splits."""
+        return None
 
     @abstractmethod
     def _scored(self, model: str) -> BoolArray: ...
@@ -143,14 +158,31 @@ class OverSplits(IntervalMethod):
         deviation = (
             beyond_rounding(contrast(scores).std(ddof=1), scores[0].mean()) if count > 1 else 0
         )
-        if deviation <= self._half_a_row(kept) and (pooled := self._pooled_for(models)):
+        is_tie = deviation <= self._half_a_row(kept) and (count > 1 or len(models) == 1)
+        if is_tie and (pooled := self._pooled_for(models)):
             # A few folds often tie by chance, while their rows still show the uncertainty.
             return pooled._checked(models, self._entries(kept), level).moved_to(value)
         if count == 1:
+            if spread := self._by_jackknife(models, kept):
+                return replace(t_interval(value, spread, level), method="corrected jackknife")
             return Estimate(value).noting("One split's score gives no interval.")
         splits = self.contents.splits
         ratio = splits.tests.sizes[kept].mean() / splits.train_sizes[kept].mean()
-        return t_interval(value, deviation * float(np.sqrt(1 / count + ratio)), count - 1, level)
+        deviations = np.zeros(len(kept))
+        deviations[kept] = contrast(scores) - value
+        error = deviation * float(np.sqrt(1 / count + ratio))
+        return t_interval(value, Spread(error, count - 1, folded(deviations)), level)
+
+    def spread_by_units(self, a: str, b: str) -> Spread | None:
+        return self._by_jackknife([a, b], self.scored(a) & self.scored(b))
+
+    def _by_jackknife(self, models: Sequence[str], kept: BoolArray) -> Spread | None:
+        if self.metric.needs_model or not 0 < np.count_nonzero(kept) <= MOST_SPLITS:
+            return None
+        scores = {model: self.by_split(model)[kept] for model in models}
+        spread = self.jackknife.spread(scores, np.flatnonzero(kept))
+        scale = self.score(models[0], kept)
+        return spread and replace(spread, error=beyond_rounding(spread.error, scale))
 
     def _half_a_row(self, kept: BoolArray) -> float:
         """Return half the deviation that one more wrong label would give to equal scores.
@@ -178,12 +210,46 @@ class OverSplits(IntervalMethod):
         return PooledRows.of(self.contents)
 
     @cached_property
+    def jackknife(self) -> Jackknife:
+        return Jackknife(self.pool, self.metric)
+
+    @cached_property
     def _over_rows(self) -> "OverRows":
         return OverRows(self.pool, self.metric)
 
     @cached_property
     def _over_resamples(self) -> "OverResamples":
         return OverResamples(self.pool, self.metric, Progress(0, False))
+
+
+class OverPairs(OverSplits):
+    """Takes the AUC as the share of left-out pairs that are ordered rightly (Airola et al.)."""
+
+    name = "leave-pair-out, corrected DeLong"
+
+    def __init__(self, contents: ResultContents, metric: Metric, pairs: Pairs) -> None:
+        super().__init__(contents, metric)
+        self.pairs, self.scorable = pairs, pairs.is_mixed & (pairs.weights > 0)
+
+    def spread_by_units(self, a: str, b: str) -> None:
+        return None
+
+    def _scored(self, model: str) -> BoolArray:
+        return super()._scored(model) & self.scorable
+
+    def _score(self, model: str, kept: BoolArray) -> float:
+        return self.pairs.mean(self.by_split(model)[kept], kept)
+
+    def _estimate(
+        self, models: Sequence[str], kept: BoolArray, value: float, level: float
+    ) -> Estimate:
+        spread = self.pairs.spread(contrast([self.by_split(m)[kept] for m in models]), kept)
+        if spread is None:
+            return Estimate(value).noting("One member of a class gives no interval.")
+        spread = replace(spread, error=beyond_rounding(spread.error, 1))
+        if len(models) > 1:
+            return t_interval(value, spread, level)
+        return skewed_interval(value, spread, level, self.metric.info.limits)
 
 
 class PooledMethod(IntervalMethod):
@@ -197,8 +263,10 @@ class PooledMethod(IntervalMethod):
         self.name = self._named(self._error_from)
 
     @abstractmethod
-    def _error(self, models: Sequence[str], kept: BoolArray, value: float) -> float:
-        """Return the standard error as if the units were many, and had no part in training."""
+    def _error(
+        self, models: Sequence[str], kept: BoolArray, value: float
+    ) -> tuple[float, FloatArray] | None:
+        """Return the standard error, before any correction, and each unit's deviation."""
 
     def _scored(self, model: str) -> BoolArray:
         kept = self.pool.answered(model, self.metric)
@@ -212,18 +280,20 @@ class PooledMethod(IntervalMethod):
     def _estimate(
         self, models: Sequence[str], kept: BoolArray, value: float, level: float
     ) -> Estimate:
-        shares = np.bincount(self.pool.units[kept], self._weights(kept))
-        error = self._error(models, kept, value) if np.count_nonzero(shares) > 1 else np.nan
-        if np.isnan(error):
+        shares = np.bincount(self.pool.units[kept], self.pool.shares(kept))
+        found = self._error(models, kept, value) if np.count_nonzero(shares) > 1 else None
+        if found is None:
             return Estimate(value).noting(f"Too few {self.pool.unit_name}s for an interval.")
         n_units = effective_count(shares)
         dof = max(n_units - 1, 1)
+        error = beyond_rounding(found[0], self.score(models[0], kept))
         error *= (self.pool.inflation * (dof + 1) / dof) ** 0.5
+        spread = Spread(error, dof, folded(found[1]))
         if len(models) > 1:
-            return t_interval(value, error, dof, level)
+            return t_interval(value, spread, level)
         if self.metric.standard != "accuracy":
-            return skewed_interval(value, error, dof, level, self.metric.info.limits)
-        most = effective_count(self._weights(kept)) / self.pool.inflation
+            return skewed_interval(value, spread, level, self.metric.info.limits)
+        most = effective_count(self.pool.shares(kept)) / self.pool.inflation
         trials = min(trials_of(value, error) or n_units / self.pool.inflation, most)
         return replace(
             wilson_interval(min(value, 1), trials, dof, level), method=self._named("Wilson")
@@ -231,12 +301,6 @@ class PooledMethod(IntervalMethod):
 
     def _entries(self, kept: BoolArray) -> BoolArray:
         return kept
-
-    def _weights(self, kept: BoolArray) -> FloatArray:
-        """Return the weights of the kept entries, scaled to sum to 1."""
-        weights, samples = self.contents.score_weights, self.pool.samples[kept]
-        weights = np.ones(len(samples)) if weights is None else weights[samples]
-        return np.asarray(weights / weights.sum())
 
     def _named(self, method: str) -> str:
         unit = self.pool.unit_name
@@ -257,10 +321,12 @@ class OverRows(PooledMethod):
     def _by_row(self, model: str, kept: BoolArray) -> FloatArray | None:
         return self.pool.predictions(model, self.metric, kept).row_scores(self.metric)
 
-    def _error(self, models: Sequence[str], kept: BoolArray, value: float) -> float:
-        values = contrast([self._by_row(model, kept) for model in models])
-        sums = np.bincount(self.pool.units[kept], self._weights(kept) * (values - value))
-        return beyond_rounding(float(np.linalg.norm(sums)), self.score(models[0], kept))
+    def _error(
+        self, models: Sequence[str], kept: BoolArray, value: float
+    ) -> tuple[float, FloatArray] | None:
+        values, pool = contrast([self._by_row(model, kept) for model in models]), self.pool
+        sums = np.bincount(pool.units[kept], pool.shares(kept) * (values - value), pool.n_units)
+        return float(np.linalg.norm(sums)), sums
 
 
 class OverResamples(PooledMethod):
@@ -276,12 +342,15 @@ class OverResamples(PooledMethod):
         counts = self._bootstrap.resamples.counts
         return self._bootstrap.scores(model, kept, self.score(model, kept), counts)
 
-    def _error(self, models: Sequence[str], kept: BoolArray, value: float) -> float:
+    def _error(
+        self, models: Sequence[str], kept: BoolArray, value: float
+    ) -> tuple[float, FloatArray] | None:
         values = contrast([self._remembered(self._resampled, model, kept) for model in models])
-        values = values[~np.isnan(values)]
-        if len(values) < N_RESAMPLES / 4:
-            return np.nan
-        return beyond_rounding(float(values.std(ddof=1)), self.score(models[0], kept))
+        if np.count_nonzero(~np.isnan(values)) < N_RESAMPLES / 4:
+            return None
+        # A unit's deviation is in proportion to the covariance of its count with the score.
+        deviations = np.nan_to_num(values - np.nanmean(values)) @ self._bootstrap.resamples.counts
+        return float(np.nanstd(values, ddof=1)), deviations
 
 
 def contrast(parts: Sequence[Any]) -> Any:
@@ -298,7 +367,8 @@ def pooled_method(pool: PooledRows, metric: Metric, progress: Progress) -> Poole
 def suitable_method(contents: ResultContents, metric: Metric) -> Iterator[IntervalMethod]:
     """Choose the method that suits the splits and the metric."""
     if not layout.must_pool(contents, metric):
-        yield OverSplits(contents, metric)
+        pairs = layout.pairs_for(contents, metric)
+        yield OverPairs(contents, metric, pairs) if pairs else OverSplits(contents, metric)
         return
     check_replayable(metric)
     layout.warn_of_pooled_ranks(contents, metric)

@@ -12,6 +12,7 @@ from dcv.core.splits import Splits, TrainForm
 from dcv.core.timeline import Timeline, follows
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
+from dcv.results.inference.pairs import Pairs
 from dcv.scoring.metric import Metric
 from dcv.scoring.outputs import has_class_axis
 from dcv.scoring.predictions import Predictions
@@ -22,7 +23,11 @@ _ROWS_TRIED = 300
 POOLED_RANKS = (
     "Pooled over splits, AUC and average precision are biased down: under leave-one-out, a "
     "model that predicts the training prior has an AUC of 0, not 0.5. Prefer repeated "
-    "stratified folds."
+    'stratified folds, or for the AUC of two classes cv="lpo".'
+)
+POOLED_PAIRS = (
+    "This pools the predictions of all the left-out pairs, so it ranks those of different fits "
+    "and is biased down. summary() gives the leave-pair-out AUC."
 )
 POOLED_OWN_METRIC = (
     "This metric is pooled over small test sets. If it ranks or correlates the predictions, as a "
@@ -93,11 +98,29 @@ def must_pool(contents: ResultContents, metric: Metric) -> bool:
     """Tell whether the splits are too few, or their test sets too small, to average."""
     if metric.needs_model and not metric.lacks_code:
         return False
+    if pairs_for(contents, metric):
+        return False
     return np.count_nonzero(splits_run(contents)) == 1 or _are_too_small(contents, metric)
+
+
+def left_out_pairs(contents: ResultContents) -> Pairs | None:
+    """Return the pairs, if each split tests two samples or two groups and y has two classes."""
+    target, splits = contents.target, contents.splits
+    if not (target.is_single_label and len(target.classes) == 2 and len(splits) > 1):
+        return None
+    groups = _whole_groups(contents)
+    return Pairs.of(contents, np.arange(splits.n_samples) if groups is None else groups)
+
+
+def pairs_for(contents: ResultContents, metric: Metric) -> Pairs | None:
+    """Return the left-out pairs, if there are any and the metric is the AUC."""
+    return left_out_pairs(contents) if metric.info.is_auc else None
 
 
 def pooling_caveat(contents: ResultContents, metric: Metric) -> str:
     """Say what is wrong with pooling this metric over these splits, if anything may be."""
+    if pairs_for(contents, metric):
+        return POOLED_PAIRS
     is_of_labels = metric.methods == ("predict",) and contents.target.has_classes
     may_rank = metric.info.ranks_rows if metric.standard else not is_of_labels
     if not (may_rank and len(contents.splits) > 1 and _are_too_small(contents, metric)):

@@ -66,6 +66,12 @@ class PooledRows:
             unit_name=unit_name,
         )
 
+    def shares(self, kept: BoolArray | slice) -> FloatArray:
+        """Return the weights of the kept entries, scaled to sum to 1."""
+        weights, samples = self.contents.score_weights, self.samples[kept]
+        weights = np.ones(len(samples)) if weights is None else weights[samples]
+        return np.asarray(weights / weights.sum())
+
     def answered(self, name: str, metric: Metric) -> BoolArray:
         """Mark the entries of the splits on which the model gave numbers for the metric."""
         record = self.contents.records[name]
@@ -76,7 +82,7 @@ class PooledRows:
             kept &= ~np.isin(self.split_of, self.split_of[is_blank])
         return kept
 
-    def predictions(self, name: str, metric: Metric, kept: BoolArray) -> Predictions:
+    def predictions(self, name: str, metric: Metric, kept: BoolArray | slice) -> Predictions:
         rows, responses = self.rows[kept], self.contents.records[name].responses
         has_outputs = bool(output_shape(self.contents.target, responses))
         methods = (*metric.methods, *["predict"] * has_outputs)  # which tells the outputs' shape
@@ -117,6 +123,8 @@ class Resamples:
 
 
 class Bootstrap:
+    """Scores a model's pooled predictions on each resample."""
+
     def __init__(self, pool: PooledRows, metric: Metric, progress: Progress) -> None:
         self._pool, self._metric, self._progress = pool, metric, progress
         self.resamples = Resamples(pool.n_units)

@@ -1,0 +1,107 @@
+"""How much each independent unit adds to the mean of the splits' scores."""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from dcv.core.arrays import FloatArray, IntArray
+from dcv.fitting.warning_log import catching
+from dcv.results.inference.estimates import Spread, effective_count
+from dcv.results.inference.pooled_rows import PooledRows
+from dcv.scoring.metric import Metric
+from dcv.scoring.reweighting import Reweighting
+
+MOST_SPLITS = 19
+"""More splits than this have enough degrees of freedom of their own."""
+
+# Units are left out in this many bundles: by array operations, or else by a call of the scorer.
+_BUNDLES_IF_QUICK, _BUNDLES_IF_SLOW = 500, 50
+_MOST_SCORER_CALLS = 100
+
+
+class Jackknife:
+    """Leaves each bundle of units out of each test set in turn, and scores the rest.
+
+    That gives any metric a loss for each unit, its pseudo-value. For a metric that is a mean over
+    rows, it is exactly the mean loss of the unit's rows.
+    """
+
+    def __init__(self, pool: PooledRows, metric: Metric) -> None:
+        self._pool, self._metric = pool, metric
+        # Every model is compared with the same best one, whose splits thus stay in the cache.
+        self._within = lru_cache(3 * MOST_SPLITS)(self._within_split)
+
+    def spread(self, scores: dict[str, FloatArray], positions: IntArray) -> Spread | None:
+        """Estimate the spread of one model's mean score, or of the first of two less the second.
+
+        ``scores`` holds their scores on the splits at ``positions``. The answer is None if the
+        metric is undefined without some bundle, or would take too long.
+        """
+        if not self.is_quick and self._count_cells(positions) > _MOST_SCORER_CALLS:
+            return None
+        shares = np.array([self._shares(at) for at in positions.tolist()])
+        deviations = np.zeros(shares.shape[1])
+        for sign, (model, own) in zip((1, -1), scores.items(), strict=False):
+            within = sum(map(self._within, [model] * len(own), positions.tolist(), own.tolist()))
+            deviations += sign * (within + (own - own.mean()) @ shares) / len(own)
+        dof = effective_count(shares.mean(axis=0)) - 1
+        if not (np.isfinite(deviations).all() and dof >= 1):
+            return None
+        splits = self._pool.contents.splits
+        n_tested = np.count_nonzero(np.bincount(splits.tests.take(positions).values))
+        inflation = 1 + n_tested / splits.train_sizes[positions].mean()
+        error = np.linalg.norm(deviations) * np.sqrt(inflation * (dof + 1) / dof)
+        return Spread(float(error), dof, deviations)
+
+    @cached_property
+    def is_quick(self) -> bool:
+        """Whether array operations give the metric, to judge by one model on one split."""
+        name, record = max(self._pool.contents.records.items(), key=lambda r: r[1].done.sum())
+        rows = self._rows(int(record.done.argmax()))
+        predictions = self._pool.predictions(name, self._metric, rows)
+        with catching():
+            whole = predictions.score(self._metric).values[0]
+        one_unit = np.zeros(len(predictions.tests.values), np.intp)
+        return Reweighting(predictions, self._metric, one_unit, 1, whole).is_quick
+
+    @cached_property
+    def _bundles(self) -> IntArray:
+        """Each entry's bundle. Units that are first tested together are bundled together."""
+        pool = self._pool
+        first_split = np.empty(pool.n_units)
+        first_split[pool.units[::-1]] = pool.split_of[::-1]
+        ranks = np.empty(pool.n_units, np.int64)
+        order = np.argsort(first_split + np.random.default_rng(0).random(pool.n_units))
+        ranks[order] = np.arange(pool.n_units)
+        n_bundles = min(pool.n_units, _BUNDLES_IF_QUICK if self.is_quick else _BUNDLES_IF_SLOW)
+        return (ranks * n_bundles // pool.n_units)[pool.units]
+
+    @cached_property
+    def _n_bundles(self) -> int:
+        return int(self._bundles.max()) + 1
+
+    def _rows(self, position: int) -> slice:
+        return slice(*np.searchsorted(self._pool.split_of, [position, position + 1]))
+
+    def _count_cells(self, positions: IntArray) -> int:
+        return sum(np.count_nonzero(self._shares(at)) for at in positions.tolist())
+
+    def _shares(self, position: int) -> FloatArray:
+        """Return each bundle's share of the weight of one test set."""
+        rows = self._rows(position)
+        return np.bincount(self._bundles[rows], self._pool.shares(rows), self._n_bundles)
+
+    def _within_split(self, model: str, position: int, score: float) -> FloatArray:
+        """Return each bundle's share times its pseudo-value less the split's score."""
+        rows, shares = self._rows(position), self._shares(position)
+        deviations, tested = np.zeros(len(shares)), np.flatnonzero(shares)
+        if len(tested) > 1:
+            predictions = self._pool.predictions(model, self._metric, rows)
+            counts = np.arange(len(shares)) != tested[:, None]
+            resamples = Reweighting(
+                predictions, self._metric, self._bundles[rows], len(shares), score
+            )
+            with catching():  # what is left may lack a class
+                without = np.concatenate(list(resamples.scores(counts.astype(np.float64))))
+            deviations[tested] = (1 - shares[tested]) * (score - without)
+        return np.asarray(deviations - shares * deviations.sum())
