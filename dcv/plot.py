@@ -23,6 +23,7 @@ __all__ = [
     "confusion",
     "error_correlation",
     "predictions",
+    "race",
     "residuals",
     "roc",
     "scores",
@@ -112,6 +113,11 @@ def error_correlation(
 def weights(result: Result, model: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Plot the weights that the stack in a result of ``assess_stack`` had on each split."""
     return _drawn(charts.weights(ResultView.of(result), model), ax)
+
+
+def race(result: Result, *, ax: Axes | None = None) -> Axes:
+    """Draw how far each model of a race trailed the leader, and where it was dropped."""
+    return _drawn(charts.race(ResultView.of(result)), ax)
 
 
 def work(result: Result, *, ax: Axes | None = None) -> Axes:

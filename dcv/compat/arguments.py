@@ -45,6 +45,7 @@ _RULES: dict[str, _Rule] = {
     "params": ("a dict or None", lambda value: isinstance(value, dict | None)),
     "permute": _one_of("auto", "rows", "within_groups", "groups"),
     "pre_dispatch": ("an int or a str", lambda value: isinstance(value, Integral | str | None)),
+    "race": _FLAG,
     "refit": (
         "True, False, a metric's name or a callable",
         lambda value: isinstance(value, bool | np.bool_ | str) or callable(value),

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -32,8 +32,10 @@ from dcv.core.limits import check_search
 from dcv.core.options import RunOptionsMixin
 from dcv.core.splitting import split_arguments
 from dcv.core.time_splits import TimeSplit
+from dcv.engine.racing import start
 from dcv.engine.run import Round, Run
 from dcv.fitting.inner_splits import wants_groups
+from dcv.results.record import Record
 
 
 def check_refits(search: Any, wanted: str) -> None:
@@ -123,6 +125,7 @@ class BaseSearch(
     verbose: int
     error_score: ErrorScore
     return_train_score: bool
+    race: bool = False  # a search that was pickled by 0.1.0 has none of its own
 
     @abstractmethod
     def _candidates(self, y: Any) -> list[Settings]: ...
@@ -135,23 +138,14 @@ class BaseSearch(
         ``sample_weight`` to the scorers too. With metadata routing each gets what it requests.
         ``time`` is as for ``evaluate``, unless the estimator's own ``fit`` takes it.
         """
-        check_arguments(type(self).__name__, self.get_params(deep=False))
-        scorers = self._scorers()
-        if scorers.are_several:
-            self._check_refit_names_one([metric.name for metric in scorers.metrics])
-        check_search(self)
-        metadata = Metadata.of_search(self, scorers, params)
-        # A store keeps random candidates by the target, but that of a backtest grows.
-        is_backtest = metadata.time is not None or isinstance(self.cv, TimeSplit)
-        candidates = self._candidates(None if is_backtest else y)
-        setup = self._setup(X, y, scorers, metadata, candidates)
+        setup = self._prepare(X, y, params)
         with reporting_fit(self, X, y, params) as root:
             setup, task = reporting_fits(self, root, setup)
             with setup.open_run() as run:
                 with reporting_search(self, task):
-                    records = setup.fit(run, setup.outputs(train_scores=self.return_train_score))
-                matrix = ScoreMatrix.of(records, scorers, self.error_score)
-                self._conclude(matrix, scorers, candidates, setup)
+                    start(run, round := self._round(setup), setup.drop_rule())
+                    setup.finish(run)
+                self._conclude(setup, round.records)
                 if self.refit:
                     self._refit(run, setup)
         return self
@@ -186,12 +180,30 @@ class BaseSearch(
     def _scorers(self) -> Scorers:
         return Scorers.of(self.estimator, self.scoring, poolable=True)
 
-    def _setup(
-        self, X: Any, y: Any, scorers: Scorers, metadata: Metadata, candidates: list[Settings]
-    ) -> CVSetup:
+    def _raced(self, scorers: Scorers) -> str | None:
+        """Return the name of the metric to race on, if there is to be a race."""
+        if not self.race:
+            return None
+        if scorers.are_several and not isinstance(self.refit, str):
+            raise ValueError("A race is run on one metric: name it as refit, or pass race=False.")
+        return self.refit if isinstance(self.refit, str) else "score"
+
+    def _prepare(self, X: Any, y: Any, params: Mapping[str, Any]) -> CVSetup:
+        """Check the arguments, and draw the candidates and the splits."""
+        check_arguments(type(self).__name__, self.get_params(deep=False))
+        scorers = self._scorers()
+        if scorers.are_several:
+            self._check_refit_names_one([metric.name for metric in scorers.metrics])
+        check_search(self)
+        metadata = Metadata.of_search(self, scorers, params)
+        # A store keeps random candidates by the target, but that of a backtest grows.
+        is_backtest = metadata.time is not None or isinstance(self.cv, TimeSplit)
+        candidates = self._candidates(None if is_backtest else y)
         if not candidates:
             raise ValueError("No fits were performed: there are no candidates to search.")
-        call = CallOptions(self._run_options(), self.verbose, self.error_score)
+        call = CallOptions(
+            self._run_options(), self.verbose, self.error_score, self._raced(scorers)
+        )
         setup = CVSetup.of(self.estimator, X, y, self.cv, scorers, metadata, call, candidates)
         _check_number_of_splits(setup, metadata)
         if self.verbose:
@@ -202,9 +214,13 @@ class BaseSearch(
             )
         return setup
 
-    def _conclude(
-        self, matrix: ScoreMatrix, scorers: Scorers, candidates: list[Settings], setup: CVSetup
-    ) -> None:
+    def _round(self, setup: CVSetup) -> Round:
+        return setup.round(setup.outputs(train_scores=self.return_train_score))
+
+    def _conclude(self, setup: CVSetup, records: Sequence[Record]) -> None:
+        """Set every fitted attribute but those of the refit."""
+        scorers, candidates = self._scorers(), setup.candidates
+        matrix = ScoreMatrix.of(records, scorers, self.error_score)
         are_several = scorers.are_several or list(matrix.names) != ["score"]
         if are_several:
             self._check_refit_names_one(matrix.names)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from sklearn.base import clone
@@ -18,10 +18,11 @@ from dcv.core.outcome import Outcome
 from dcv.core.splits import Splits
 from dcv.core.time_splits import with_time
 from dcv.engine.preparing import Setup, make_model, prepare
-from dcv.engine.run import OnError, Round, Run
+from dcv.engine.run import OnError, Round, Run, Spread
 from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.job import Outputs
 from dcv.fitting.labels import EncodedLabels
+from dcv.results.inference.dropping import DropRule
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 from dcv.store.writer import RunLabel
@@ -33,6 +34,8 @@ class CallOptions:
     verbose: int = 0
     """1 asks for the progress bar, 2 for a line per fit instead, and 3 for its scores too."""
     error_score: ErrorScore = "raise"
+    race_on: str | None = None
+    """If the candidates are to race, this is the name of the score."""
 
     @property
     def run_options(self) -> RunOptions:
@@ -71,6 +74,7 @@ Settings = Mapping[str, Any]
 @dataclass(frozen=True, eq=False)
 class CVSetup(Setup):
     call: CallOptions
+    candidates: Sequence[Settings]
 
     @classmethod
     def of(
@@ -89,8 +93,9 @@ class CVSetup(Setup):
         data = Dataset.of(X, y, shared_task(estimators), metadata.groups)
         data = with_time(data, metadata.time, cv, or_groups=True)
         metrics = scorers.metrics_on(data, metadata.score, estimator) if scorers else ()
+        kept = [m for m in metrics if m.is_pooled or m is _raced(metrics, call.race_on)]
         models = [
-            _model(candidate, settings, data, metadata, metrics)
+            _model(candidate, settings, data, metadata, kept)
             for candidate, settings in zip(estimators, candidates, strict=True)
         ]
         setup = prepare(
@@ -103,32 +108,41 @@ class CVSetup(Setup):
             split_params=metadata.split,
         )
         warn_of_single_rows(setup.workload.metrics_for(0), setup.splits, data)
-        return cls(setup.workload, setup.splitter, setup.splits, call)
+        return cls(setup.workload, setup.splitter, setup.splits, call, candidates)
 
     def outputs(self, *, train_scores: bool = False, fitted: bool = False) -> Outputs:
-        """Ask for test scores, and for predictions only if they are to be pooled."""
+        """Ask for test scores, and for predictions only if they are to be pooled or raced on."""
         pooled = [metric.is_pooled for metric in self.workload.metrics]
-        return Outputs(any(pooled), not all(pooled), train_scores, fitted=fitted)
+        raced = _raced(self.workload.metrics_for(0), self.call.race_on)
+        has_responses = any(pooled) or (raced is not None and not raced.needs_model)
+        return Outputs(has_responses, not all(pooled), train_scores, fitted=fitted)
 
-    def open_run(self, *, has_result: bool = True) -> Run:
+    def drop_rule(self) -> DropRule | None:
+        if (metric := _raced(self.workload.metrics, self.call.race_on)) is None:
+            return None
+        metric = replace(metric, name=str(self.call.race_on))  # it may be a key of a scorer's dict
+        return DropRule(self.workload, self.splits, metric, is_pooled=metric.is_pooled)
+
+    def open_run(self, *, has_result: bool = True, spread: Spread | None = None) -> Run:
         """``has_result`` says that one round on ``splits`` will follow, which ``load`` can open."""
         label = RunLabel(splits=self.splits if has_result else None)
-        return Run(self.workload, self.call.run_options, label)
+        return Run(self.workload, self.call.run_options, label, spread)
 
-    def fit(self, run: Run, outputs: Outputs, *splits: Splits) -> list[Record]:
-        """Return a record for each set of ``splits`` (by default the call's own) and each model."""
+    def round(self, outputs: Outputs, splits: Splits | None = None) -> Round:
+        """Return the round of every model on these splits, by default the call's own."""
         on_error: OnError = "raise" if self.call.error_score == "raise" else "record"
-        rounds = [
-            Round(self.workload.models, part, outputs, on_error) for part in splits or [self.splits]
-        ]
-        run.submit(*rounds)
-        deque(self.call.follow(run), maxlen=0)
-        return [record for round in rounds for record in round.records]
+        return Round(self.workload.models, splits or self.splits, outputs, on_error)
 
-    def run(self, outputs: Outputs, *splits: Splits) -> list[Record]:
-        """Do what ``fit`` does, in a run of its own."""
-        with self.open_run(has_result=not splits) as run:
-            return self.fit(run, outputs, *splits)
+    def finish(self, run: Run) -> None:
+        deque(self.call.follow(run), maxlen=0)
+
+    def run(self, outputs: Outputs, *splits: Splits, spread: Spread | None = None) -> list[Record]:
+        """Return a record for each set of ``splits`` (by default the call's own) and each model."""
+        rounds = [self.round(outputs, part) for part in splits or [self.splits]]
+        with self.open_run(has_result=not splits, spread=spread) as run:
+            run.submit(*rounds)
+            self.finish(run)
+        return [record for round in rounds for record in round.records]
 
     def why_undefined(self) -> str:
         """The likely cause of a score that is NaN although nothing raised."""
@@ -146,19 +160,24 @@ class CVSetup(Setup):
         return fitted
 
 
+def _raced(metrics: Sequence[Metric], name: str | None) -> Metric | None:
+    return None if name is None else next((m for m in metrics if m.name == name), metrics[0])
+
+
 def configured(estimator: Any, settings: Settings) -> Any:
     twin = clone(estimator)
     return twin.set_params(**clone(dict(settings), safe=False)) if settings else twin
 
 
 def _model(
-    estimator: Any, settings: Settings, data: Dataset, metadata: Metadata, metrics: Sequence[Metric]
+    estimator: Any, settings: Settings, data: Dataset, metadata: Metadata, kept: Sequence[Metric]
 ) -> Model:
+    """``kept`` are the metrics whose predictions are needed on the driver."""
     name = type(estimator).__name__
     if settings:
         name += f"({', '.join(f'{key}={value}' for key, value in settings.items())})"
-    pooled = [method for m in metrics if m.is_pooled for method in _methods_for(m, estimator)]
-    return make_model(name, estimator, metadata.fit, pooled or RESPONSE_METHODS, data)
+    methods = [name for m in kept for name in _methods_for(m.for_estimator(estimator), estimator)]
+    return make_model(name, estimator, metadata.fit, methods or RESPONSE_METHODS, data)
 
 
 def _methods_for(metric: Metric, estimator: Any) -> tuple[str, ...]:

@@ -25,9 +25,8 @@ def is_routing() -> bool:
 def router_of(owner: Any, estimator: Any, cv: Any, scorers: Scorers | None) -> Any:
     router = MetadataRouter(owner=owner)
     router.add(estimator=estimator, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
-    splitter = (
-        LeaveOneGroupOut() if is_leave_out(cv) else cv
-    )  # it asks for the groups, if there are any
+    # "loo" and "lpo" ask for the groups, if there are any.
+    splitter = LeaveOneGroupOut() if is_leave_out(cv) else cv
     router.add(splitter=splitter, method_mapping=MethodMapping().add(caller="fit", callee="split"))
     add_time(router)
     if scorers is not None:

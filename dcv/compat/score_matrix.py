@@ -28,7 +28,7 @@ def report_failures(records: Sequence[Record], error_score: ErrorScore) -> None:
     """Warn once of failed fits and once of failed scores. Raise if no fit succeeded."""
     failures = [f for record in records for f in sorted(record.failures, key=lambda f: f.split)]
     unfitted = [failure for failure in failures if failure.in_fit]
-    n_fits = sum(len(record.splits) for record in records)
+    n_fits = sum(record.n_run for record in records)
     if len(unfitted) == n_fits:
         raise ValueError(
             f"\nAll the {n_fits} fits failed. Either the data does not suit it, or your model is "
@@ -86,11 +86,11 @@ class ScoreMatrix:
 
     @property
     def fit_seconds(self) -> FloatArray:
-        return np.array([record.fit_seconds for record in self.records])
+        return np.array([_where_run(record, record.fit_seconds) for record in self.records])
 
     @property
     def score_seconds(self) -> FloatArray:
-        return np.array([record.score_seconds for record in self.records])
+        return np.array([_where_run(record, record.score_seconds) for record in self.records])
 
     def test(self, name: str = "score") -> FloatArray:
         return np.array([self._row(record, record.scores, name) for record in self.records])
@@ -103,7 +103,7 @@ class ScoreMatrix:
         scores, failures = np.empty(len(self.records)), []
         for at, record in enumerate(self.records):
             if not record.done.all():
-                scores[at] = self.error_score
+                scores[at] = np.nan if record.is_dropped else self.error_score
                 continue
             try:
                 scores[at] = pooled_score(record, metric, workload.data.target)
@@ -123,6 +123,10 @@ class ScoreMatrix:
             if concerns_it and np.isnan(row[failure.split]):
                 row[failure.split] = self.error_score
         return row
+
+
+def _where_run(record: Record, values: FloatArray) -> FloatArray:
+    return np.where(record.done, values, np.nan) if record.is_dropped else values
 
 
 def pooled_score(record: Record, metric: Metric, target: Target) -> float:

@@ -11,12 +11,15 @@ from dcv.compat.score_matrix import ScoreMatrix
 from dcv.core.arrays import Array, FloatArray
 from dcv.core.errors import warn
 from dcv.fitting.workload import Workload
+from dcv.results.record import Record
 
 
 def search_results(
     matrix: ScoreMatrix, candidates: Sequence[Settings], workload: Workload, with_train: bool
 ) -> dict[str, Any]:
-    results = _spread("fit_time", matrix.fit_seconds) | _spread("score_time", matrix.score_seconds)
+    results = _times("fit_time", matrix.fit_seconds) | _times("score_time", matrix.score_seconds)
+    dropped_after = np.array([record.dropped_after for record in matrix.records], float)
+    finished = np.isnan(dropped_after)
     for name in dict.fromkeys(name for settings in candidates for name in settings):
         results[f"param_{name}"] = _param_column(name, candidates)
     results["params"] = candidates
@@ -27,12 +30,20 @@ def search_results(
             results[f"std_test_{name}"] = np.full(len(candidates), np.nan)
         else:
             results |= _by_split(f"test_{name}", matrix.test(name))
-        _warn_unless_finite("test", results[f"mean_test_{name}"])
-        results[f"rank_test_{name}"] = _ranks(results[f"mean_test_{name}"])
+        _warn_unless_finite("test", results[f"mean_test_{name}"][finished])
+        results[f"rank_test_{name}"] = _ranks(results[f"mean_test_{name}"], matrix.records)
         if with_train:
             results |= _by_split(f"train_{name}", matrix.train(name))
-            _warn_unless_finite("train", results[f"mean_train_{name}"])
+            _warn_unless_finite("train", results[f"mean_train_{name}"][finished])
+    if matrix.records[0].race:
+        results["dropped_after"] = dropped_after
     return results
+
+
+def _times(key: str, seconds: FloatArray) -> dict[str, Any]:
+    """Splits that a race spared a candidate are NaN, and do not count."""
+    known = np.ma.masked_invalid(seconds)
+    return {name: values.filled(0.0) for name, values in _spread(key, known).items()}
 
 
 def _spread(key: str, values: FloatArray) -> dict[str, Any]:
@@ -50,10 +61,14 @@ def _warn_unless_finite(rows: str, means: FloatArray) -> None:
         warn(f"One or more of the {rows} scores are non-finite: {means}")
 
 
-def _ranks(means: FloatArray) -> Array:
+def _ranks(means: FloatArray, records: Sequence[Record]) -> Array:
     """From 1; equal scores share a rank, and NaN comes after every number."""
     known = ~np.isnan(means)
-    ranks = np.full(len(means), known.sum() + 1, np.int32)
+    # Those that a race dropped come in between: by how long they ran, and then by their score.
+    dropped = [at for at, r in enumerate(records) if r.is_dropped and not r.failures]
+    dropped.sort(key=lambda at: records[at].race[-1], reverse=True)
+    ranks = np.full(len(means), known.sum() + len(dropped) + 1, np.int32)
+    ranks[dropped] = known.sum() + 1 + np.arange(len(dropped))
     ranks[known] = rankdata(-means[known], method="min")
     return ranks
 

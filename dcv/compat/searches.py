@@ -23,6 +23,10 @@ class GridSearchCV(BaseSearch):
     scoring : str, scorer, the result of ``pooled``, list or dict, optional
         For a pooled metric ``cv_results_`` has the one score as ``mean_test_*``, NaN as
         ``std_test_*``, and no test score by split.
+    race : bool
+        Whether to stop fitting a candidate once it is clear that it cannot win. Such a candidate
+        has NaN for its mean and for the splits it missed, ranks behind those that ran longer, and
+        has the number of its splits in ``cv_results_["dropped_after"]``.
 
     Attributes
     ----------
@@ -51,6 +55,7 @@ refit_time_, multimetric_, classes_, n_features_in_, feature_names_in_
         pre_dispatch: int | str = "2*n_jobs",
         error_score: ErrorScore = np.nan,
         return_train_score: bool = False,
+        race: bool = False,
         client: Any = None,
         store: StorePath | None = None,
         timeout: float | None = None,
@@ -58,7 +63,7 @@ refit_time_, multimetric_, classes_, n_features_in_, feature_names_in_
         progress: bool | None = None,
     ) -> None:
         self.estimator, self.param_grid = estimator, param_grid
-        self.scoring, self.refit, self.cv = scoring, refit, cv
+        self.scoring, self.refit, self.cv, self.race = scoring, refit, cv, race
         self.verbose, self.pre_dispatch = verbose, pre_dispatch
         self.error_score, self.return_train_score = error_score, return_train_score
         self.client, self.n_jobs, self.store = client, n_jobs, store
@@ -73,7 +78,7 @@ class RandomizedSearchCV(BaseSearch):
 
     The arguments are those of ``sklearn.model_selection.RandomizedSearchCV``, and the run
     options of ``evaluate``: ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
-    Pooled metrics and the fitted attributes are as in ``GridSearchCV``.
+    Pooled metrics, ``race`` and the fitted attributes are as in ``GridSearchCV``.
 
     Examples
     --------
@@ -100,6 +105,7 @@ class RandomizedSearchCV(BaseSearch):
         random_state: Any = None,
         error_score: ErrorScore = np.nan,
         return_train_score: bool = False,
+        race: bool = False,
         client: Any = None,
         store: StorePath | None = None,
         timeout: float | None = None,
@@ -108,7 +114,7 @@ class RandomizedSearchCV(BaseSearch):
     ) -> None:
         self.estimator, self.param_distributions = estimator, param_distributions
         self.n_iter, self.random_state = n_iter, random_state
-        self.scoring, self.refit, self.cv = scoring, refit, cv
+        self.scoring, self.refit, self.cv, self.race = scoring, refit, cv, race
         self.verbose, self.pre_dispatch = verbose, pre_dispatch
         self.error_score, self.return_train_score = error_score, return_train_score
         self.client, self.n_jobs, self.store = client, n_jobs, store

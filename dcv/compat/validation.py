@@ -9,6 +9,7 @@ from scipy import sparse
 from dcv.compat.arguments import check_arguments
 from dcv.compat.cv_setup import CallOptions, CVSetup, configured
 from dcv.compat.metadata import Metadata
+from dcv.compat.nested import spread_search
 from dcv.compat.score_matrix import ErrorScore, ScoreMatrix, check_no_dict
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import Array, FloatArray
@@ -69,7 +70,7 @@ def cross_validate(
         estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose, error_score)
     )
     outputs = setup.outputs(train_scores=return_train_score, fitted=return_estimator)
-    matrix = ScoreMatrix.of(setup.run(outputs), scorers, error_score)
+    matrix = ScoreMatrix.of(setup.run(outputs, spread=spread_search), scorers, error_score)
     results: dict[str, Any] = {
         "fit_time": matrix.fit_seconds[0],
         "score_time": matrix.score_seconds[0],
@@ -129,7 +130,7 @@ def cross_val_score(
     setup = CVSetup.of(
         estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose, error_score)
     )
-    matrix = ScoreMatrix.of(setup.run(setup.outputs()), scorers, error_score)
+    matrix = ScoreMatrix.of(setup.run(setup.outputs(), spread=spread_search), scorers, error_score)
     check_no_dict(matrix.names)
     scores: FloatArray = matrix.test()[0]
     return scores
@@ -192,7 +193,7 @@ def cross_val_predict(
             "cross_val_predict only works for partitions, which test every sample exactly once. "
             "dcv.evaluate(...).oof() takes any splits."
         )
-    (record,) = setup.run(Outputs(responses=True))
+    (record,) = setup.run(Outputs(responses=True), spread=spread_search)
     if method not in record.responses:
         raise AttributeError(f"This {type(estimator).__name__!r} has no attribute {method!r}.")
     by_sample = np.empty_like(record.responses[method])

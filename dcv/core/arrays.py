@@ -68,3 +68,8 @@ class Ragged:
             return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
         sizes = self.offsets[positions + 1] - self.offsets[positions]
         return Ragged(self.values[self.places(positions)], offsets_of(sizes))
+
+
+def sums_by(codes: IntArray, values: Array, n_codes: int = 0) -> FloatArray:
+    """Sum the values that have the same code, for at least ``n_codes`` codes."""
+    return np.bincount(codes, values, n_codes).astype(np.float64, copy=False)

@@ -96,6 +96,13 @@ class Dataset:
         """Return training rows in the order in which a fit gets them: by time, if there is one."""
         return rows if self.time is None else self.time.in_order(rows)
 
+    def take(self, rows: IntArray) -> "Dataset":
+        """Return a copy of some rows, as a data set of its own."""
+        X, groups = take_rows(self.X, rows), take_rows(self.groups, rows)
+        return Dataset(
+            X, self.target.take(rows), len(rows), groups, time=take_rows(self.time, rows)
+        )
+
     def glimpse(self) -> Any:
         """Copy a few rows of X, by which to notice later that it has been changed in place."""
         return take_rows(self.X, np.linspace(0, self.n_samples - 1, _ROWS_GLIMPSED, dtype=np.intp))

@@ -92,6 +92,8 @@ class Model:
     params: Params = field(default_factory=Params)
     methods: tuple[str, ...] = RESPONSE_METHODS
     """These are the responses to keep, of those that the fitted model has."""
+    metrics: tuple[Any, ...] | None = None
+    """A candidate of a nested search is scored by these, and not by the run's."""
 
     @cached_property
     def is_pairwise(self) -> bool:

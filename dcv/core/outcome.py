@@ -132,11 +132,21 @@ class Outcome:
     extracts: tuple[Mapping[str, Array], ...] = ()
     fitted: tuple[Any, ...] = ()
     failures: tuple[Failure, ...] = ()
+    chosen: tuple[Mapping[str, Any], ...] = ()
+    """For a search: its best parameters on each split."""
+    inner_fits: int = 0
+    """For a search: how many times it scored a candidate on an inner split, in all."""
 
     @classmethod
     def failed(cls, model: int, round: int, failures: Iterable[Failure]) -> "Outcome":
         nothing = np.empty(0)
         return cls(model, round, np.empty(0, np.intp), nothing, nothing, failures=tuple(failures))
+
+    @property
+    def settled(self) -> IntArray:
+        """The numbers of the splits that this outcome accounts for, failed ones included."""
+        failed = [failure.split for failure in self.failures if failure.kind != "scoring"]
+        return np.append(self.splits, np.array(failed, np.intp))
 
     @property
     def n_settled(self) -> int:
@@ -156,7 +166,7 @@ def _layout(outcome: Outcome) -> Hashable:
     responses = tuple((k, v.shape[1:], v.dtype) for k, v in outcome.responses.items())
     new = tuple((name, tally.total.shape) for name, tally in outcome.new.items())
     scores = tuple(outcome.scores), tuple(outcome.train_scores)
-    return outcome.model, outcome.round, outcome.origin, responses, new, scores
+    return outcome.model, outcome.round, outcome.origin, responses, new, scores, not outcome.chosen
 
 
 def _concatenate(parts: Sequence[Outcome]) -> Outcome:
@@ -175,6 +185,8 @@ def _concatenate(parts: Sequence[Outcome]) -> Outcome:
         tuple(extract for part in parts for extract in part.extracts),
         tuple(fitted for part in parts for fitted in part.fitted),
         tuple(failure for part in parts for failure in part.failures),
+        tuple(params for part in parts for params in part.chosen),
+        sum(part.inner_fits for part in parts),
     )
 
 

@@ -1,7 +1,7 @@
 """Holds a fixed set of train and test splits, storing no rows that can be derived."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -112,7 +112,10 @@ class Splits:
 
     def numbered(self, numbers: IntArray) -> "Splits":
         """Return the splits that have these numbers."""
-        return self.take(np.searchsorted(self.numbers, numbers))
+        return self.take(self.positions_of(numbers))
+
+    def positions_of(self, numbers: IntArray | Sequence[int]) -> IntArray:
+        return np.searchsorted(self.numbers, numbers)
 
     def shortened(self, train_size: int) -> "Splits":
         """Return the same splits, each cut to its first ``train_size`` training rows."""
@@ -127,6 +130,11 @@ class Splits:
         starts = self.trains.offsets[:-1][ranges]
         sizes[ranges] = self.trains.values[starts + 1] - self.trains.values[starts]
         return sizes if self.train_limit is None else np.minimum(sizes, self.train_limit)
+
+    @property
+    def sampling_order(self) -> IntArray:
+        """The positions in the fixed random order in which a pilot or a race takes them."""
+        return np.random.RandomState(0).permutation(len(self))
 
     @property
     def test_counts(self) -> IntArray:

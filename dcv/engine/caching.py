@@ -1,6 +1,6 @@
 """A run's use of its store: restore what is there, and save the rest as it arrives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 
@@ -8,6 +8,7 @@ import numpy as np
 from sklearn import config_context
 
 from dcv.core.arrays import BoolArray
+from dcv.core.dataset import Dataset
 from dcv.core.errors import warn
 from dcv.core.notes import Note
 from dcv.core.options import RunOptions, StorePath
@@ -16,6 +17,7 @@ from dcv.fitting.batch import inside_fit
 from dcv.fitting.job import JobResult, Outputs, RoundPart
 from dcv.fitting.warning_log import WarningLog, catching
 from dcv.fitting.workload import Workload
+from dcv.results.record import Record
 from dcv.store.code_check import WorkerCodeCheck, is_code_mismatch
 from dcv.store.database import Database, Unavailable
 from dcv.store.fingerprint import Fingerprinter
@@ -74,17 +76,17 @@ class RunCache:
         self._is_unfinished = True
 
     def divide(
-        self, round: RoundPart, models: list[int], warnings: WarningLog
+        self, round: RoundPart, data: Dataset, models: list[int], warnings: WarningLog
     ) -> Iterator[Outcome | Remainder]:
         """Yield the outcomes that are known already, and then what remains to be fitted."""
         if self._writer is None or not _is_storable(round.outputs):
             yield round, models
             return
-        finder = OutcomeFinder(self._reader, round, round.target(self.workload.data))
+        finder = OutcomeFinder(self._reader, round, round.target(data))
         variant = variant_of(round, self.workload.data.y)
         alike: dict[bytes, tuple[BoolArray, list[int]]] = {}
         for model in models:
-            keys, rows = self._keys.of(model), self._keys.rows(model, round.splits)
+            keys, rows = self._keys.of(model), self._keys.rows(model, round.splits, data)
             query = CacheQuery(self.workload.models[model], keys, round.outputs, rows)
             destination = Destination(query.keys.in_round(variant), round.splits, query)
             missing = np.ones(len(round.splits), bool)
@@ -120,6 +122,14 @@ class RunCache:
         if not awaited.n_owed:
             del self._awaited[outcome.round, outcome.model]
         return _as_wanted(outcome, awaited.destination.query)
+
+    def save_race(self, records: Mapping[int, Record]) -> None:
+        """Keep the course of a race, by model, to save it when the run finishes."""
+        if self._writer is not None:
+            self._writer.race = [
+                {"model": model, "stages": [*map(list, record.race)], "dropped": record.is_dropped}
+                for model, record in records.items()
+            ]
 
     def commit_if_due(self) -> None:
         if self._writer is not None:

@@ -2,17 +2,17 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, Self
 
 from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
-from dcv.core.options import RunOptions
-from dcv.core.outcome import Outcome
+from dcv.core.options import RunOptions, ShortcutLevel
+from dcv.core.outcome import Origin, Outcome
 from dcv.core.splits import Splits
 from dcv.engine.caching import RunCache
 from dcv.engine.notices import EarlyNotices
@@ -21,7 +21,7 @@ from dcv.execution.progress import Progress
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.job import Job, JobResult, Outputs, RoundPart
 from dcv.fitting.warning_log import WarningLog
-from dcv.fitting.workload import Workload
+from dcv.fitting.workload import Subset, Workload
 from dcv.results.record import Record
 from dcv.shortcuts.planner import Planner
 from dcv.store.writer import RunLabel
@@ -41,6 +41,8 @@ class Round:
     """If given, sample ``i`` takes the target of sample ``target_order[i]``."""
     runs_on_driver: bool = False
     """Whether the fits run in the caller's process, unless the caller has named a cluster."""
+    subset: Subset | None = None
+    """If given, this is an inner round: it sees only these rows, and the caller does not see it."""
 
     @classmethod
     def refit(cls, models: Sequence[Model], data: Dataset) -> Self:
@@ -71,6 +73,22 @@ class _OpenRound:
     positions: dict[int, int]
     """This maps each model's number in the run to its position in the round."""
     n_owed: int
+    receive: Callable[[Outcome], None]
+    on_done: Callable[[], None] | None
+
+
+@dataclass(eq=False)
+class _View:
+    """All the data or a subset of it, with the planner for the rounds on it."""
+
+    data: Dataset
+    level: ShortcutLevel
+    outer_round: int | None = None
+    planner: Planner | None = None
+
+
+Spread = Callable[["Run", Job], Iterator[Job | None]]
+"""It yields a job unchanged, or starts inner rounds in its place and yields None after each."""
 
 
 class Run:
@@ -86,21 +104,27 @@ class Run:
     """
 
     def __init__(
-        self, workload: Workload, options: RunOptions, label: RunLabel | None = None
+        self,
+        workload: Workload,
+        options: RunOptions,
+        label: RunLabel | None = None,
+        spread: Spread | None = None,
     ) -> None:
-        self._options, self._resources = options, ExitStack()
+        self.options, self._spread, self._resources = options, spread, ExitStack()
         self._models: list[Model] = []  # jobs and outcomes name a model by its position here
         self._numbers: dict[Model, int] = {}
         self._cache = RunCache(replace(workload, models=self._models), options, label or RunLabel())
         self._progress = Progress(0, False if inside_fit.get() else options.progress)
         self._notices = EarlyNotices(self._models, self._progress)
-        self._warnings = WarningLog()
+        self.warnings = WarningLog()
         self._round_numbers = itertools.count()
         self._open: dict[int, _OpenRound] = {}
         self._unplanned: deque[Iterator[Job | None]] = deque()
         self._arrived: deque[tuple[Round, Outcome]] = deque()
-        self._awaiting_notes: list[Round] = []
-        self._fitting: tuple[Planner, Dispatcher] | None = None
+        self._declared: list[Round] = []
+        self._spare_work: list[Callable[[], bool]] = []
+        self._views: dict[Subset | None, _View] = {None: _View(workload.data, options.shortcuts)}
+        self._dispatcher: Dispatcher | None = None
 
     def __enter__(self) -> Self:
         self._resources.enter_context(closing(self._cache))
@@ -110,15 +134,25 @@ class Run:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, KeyboardInterrupt) and self._cache.is_saving:
             error.add_note("Finished fits are in the store; repeat the call to go on.")
-        self._unplanned.clear()  # its generators refer to the run, and would keep the data alive
+        # These refer back to the run, and would keep the data alive until the next collection.
+        for pending in self._unplanned, self._open, self._spare_work:
+            pending.clear()
         self._resources.close()
 
-    def submit(self, *rounds: Round) -> None:
-        """Queue these rounds behind those submitted before."""
+    @property
+    def workload(self) -> Workload:
+        """Its models are those of the rounds so far."""
+        return self._cache.workload
+
+    @property
+    def slots(self) -> int:
+        return self._dispatching().slots
+
+    def submit(self, *rounds: Round, on_done: Callable[[], None] | None = None) -> None:
+        """Queue these rounds behind those submitted before. ``on_done`` is called after each."""
         for round in rounds:
-            self._announce(round)
-            self._awaiting_notes.append(round)
-            self._unplanned.append(self._plan(self._open_round(round)))
+            self.declare(round)
+            self.submit_part(round, partial(self.deliver, round), on_done)
 
     def submit_lazily(self, rounds: Iterator[Round], count: int) -> None:
         """Queue about ``count`` rounds like the first, which are drawn only as workers need them.
@@ -127,16 +161,16 @@ class Run:
         """
         first = next(rounds)
         self._announce(first, count)
-        numbers = map(self._open_round, itertools.chain([first], rounds))
+        rounds = itertools.chain([first], rounds)
+        numbers = (self._open_round(round, partial(self.deliver, round)) for round in rounds)
         self._unplanned.append(itertools.chain.from_iterable(map(self._plan, numbers)))
 
     def cancel(self, round: Round) -> None:
         """Report no more of this round, and start no more of its fits."""
         for number in [number for number, entry in self._open.items() if entry.round is round]:
-            self._progress.expect(-self._open.pop(number).n_owed)
-            if self._fitting is not None:
-                self._fitting[1].cancel(number)
-                self._follow(self._fitting[0].cancel(number))
+            if round in self._declared:
+                self.expect(-self._open[number].n_owed)
+            self._cancel(number)
         self._arrived = deque(item for item in self._arrived if item[0] is not round)
 
     def as_completed(self) -> Iterator[tuple[Round, Outcome]]:
@@ -154,6 +188,66 @@ class Run:
         self.submit(*rounds)
         deque(self.as_completed(), maxlen=0)
 
+    # ``submit`` is made of the next three steps. A race takes them one by one.
+
+    def declare(self, round: Round) -> None:
+        """Count a round as part of the run, for the store and the progress, but fit nothing."""
+        if round.subset is None:
+            self._announce(round)
+            self._declared.append(round)
+        else:
+            self.expect(round.n_fits)
+
+    def submit_part(
+        self,
+        part: Round,
+        receive: Callable[[Outcome], None],
+        on_done: Callable[[], None] | None = None,
+    ) -> None:
+        """Queue the fits of some or all of a declared round. Their outcomes go to ``receive``."""
+        if part.subset in self._views:  # or else its outer round was cancelled
+            plan = self._plan(self._open_round(part, receive, on_done))
+            # Inner rounds go first, so that few subsets of the data are held at a time.
+            (self._unplanned.append if part.subset is None else self._unplanned.appendleft)(plan)
+
+    def deliver(self, round: Round, outcome: Outcome) -> None:
+        """Place an outcome in a declared round's records, and pass it on to the caller."""
+        if outcome.failures and round.on_error == "raise":
+            raise _first_error(round, outcome)
+        round.records[outcome.model].add(outcome)
+        is_restored = outcome.origin == Origin.RESTORED
+        (self._progress.skip if is_restored else self._progress.advance)(outcome.n_settled)
+        if round.subset is None:
+            self._arrived.append((round, outcome))
+
+    def expect(self, n_fits: int) -> None:
+        """Add fits to the total that the progress shows, or with a negative count take some off."""
+        self._progress.expect(n_fits)
+
+    def when_idle(self, submit_more: Callable[[], bool]) -> None:
+        """Call this whenever workers would run out of fits, until it returns False."""
+        self._spare_work.append(submit_more)
+
+    def save_race(self, round: Round) -> None:
+        """Have the store keep how each model of a finished race fared."""
+        self._cache.save_race(dict(zip(self._number(round.models), round.records, strict=True)))
+
+    # A nested search takes the place of a job by inner rounds, and ends with a job of its own.
+
+    def open_subset(self, job: Job, rows: IntArray, data: Dataset, level: ShortcutLevel) -> Subset:
+        """Allow inner rounds on these rows, whose ``data`` it is, on behalf of ``job``."""
+        subset = Subset(next(self._round_numbers), rows, level)
+        self._views[subset] = _View(data, level, job.round.number)
+        return subset
+
+    def close_subset(self, subset: Subset, last: Job) -> None:
+        del self._views[subset]
+        self._dispatching().add(last)
+
+    def number_of(self, model: Model) -> int:
+        """Return the number by which jobs name this model."""
+        return self._number([model])[0]
+
     def _announce(self, round: Round, count: int = 1) -> None:
         self._cache.expect(round.outputs, self._number(round.models), count * len(round.splits))
         self._progress.expect(count * round.n_fits)
@@ -166,96 +260,127 @@ class Run:
                 self._models.append(model)
         return [self._numbers[model] for model in models]
 
-    def _open_round(self, round: Round) -> int:
+    def _open_round(
+        self,
+        round: Round,
+        receive: Callable[[Outcome], None],
+        on_done: Callable[[], None] | None = None,
+    ) -> int:
         number = next(self._round_numbers)
         positions = {model: at for at, model in enumerate(self._number(round.models))}
-        self._open[number] = _OpenRound(round, positions, round.n_fits)
+        self._open[number] = _OpenRound(round, positions, round.n_fits, receive, on_done)
         return number
 
+    def _cancel(self, number: int) -> None:
+        planner = self._views[self._open[number].round.subset].planner
+        for subset in [s for s, view in self._views.items() if view.outer_round == number]:
+            for inner in [n for n, entry in self._open.items() if entry.round.subset == subset]:
+                self._cancel(inner)
+            del self._views[subset]
+        del self._open[number]
+        if planner is not None:
+            self._dispatching().cancel(number)
+            self._follow(planner.cancel(number))
+
     def _plan(self, number: int) -> Iterator[Job | None]:
-        """Restore what the store has of a round, and yield jobs for the rest.
+        """Restore what the store has of a round, and yield jobs for the rest, while it is open.
 
         None follows each restored outcome, so that the caller sees it before more are read.
         """
         if (entry := self._open.get(number)) is None:
             return
-        round = entry.round
-        whole = RoundPart(number, round.splits, round.outputs, round.target_order)
-        for part in self._cache.divide(whole, list(entry.positions), self._warnings):
+        for step in self._steps(number, entry.round, list(entry.positions)):
+            yield step
+            if number not in self._open:
+                return
+
+    def _steps(self, number: int, round: Round, models: list[int]) -> Iterator[Job | None]:
+        whole = RoundPart(number, round.splits, round.outputs, round.target_order, round.subset)
+        view = self._views[round.subset]
+        for part in self._cache.divide(whole, view.data, models, self.warnings):
             if isinstance(part, Outcome):
-                self._progress.skip(self._keep(part))
+                self._pass_on(part)
                 yield None
                 continue
-            for job in self._start_fitting()[0].jobs(*part):
-                yield replace(job, runs_on_driver=True) if round.runs_on_driver else job
+            if view.planner is None:
+                workload = replace(self.workload, data=view.data)
+                view.planner = Planner(workload, view.level, self.slots)
+            for job in view.planner.jobs(*part):
+                job = replace(job, runs_on_driver=True) if round.runs_on_driver else job
+                yield from [job] if self._spread is None else self._spread(self, job)
 
-    def _start_fitting(self) -> tuple[Planner, Dispatcher]:
+    def _dispatching(self) -> Dispatcher:
         """No cluster is started or reached until there is something to fit."""
-        if self._fitting is None:
-            workload = self._cache.workload
-            dispatcher = Dispatcher(workload, self._options, self._progress)
-            self._resources.enter_context(closing(dispatcher))
-            self._fitting = Planner(workload, self._options.shortcuts, dispatcher.slots), dispatcher
-        return self._fitting
+        if self._dispatcher is None:
+            self._dispatcher = Dispatcher(self.workload, self.options, self._progress)
+            self._resources.enter_context(closing(self._dispatcher))
+        return self._dispatcher
 
     def _advance(self) -> bool:
         """Plan one more job, or else wait for some. Return False if neither is left to do."""
-        if self._unplanned and (self._fitting is None or self._fitting[1].wants_more):
+        dispatcher = self._dispatcher
+        if self._unplanned and (dispatcher is None or dispatcher.wants_more):
+            plan = self._unplanned[0]
             try:
-                if job := next(self._unplanned[0]):
-                    self._dispatch(job)
+                if job := next(plan):
+                    self._dispatching().add(job)
             except StopIteration:
-                self._unplanned.popleft()
+                self._unplanned.remove(plan)
             return True
-        if self._fitting is None or not self._fitting[1].is_busy:
+        # The fits of a cancelled round are not waited for.
+        if dispatcher is None or not (dispatcher.is_busy and (self._open or self._unplanned)):
             return False
-        planner, dispatcher = self._fitting
+        if self._spare_work and self._has_idle_slots():
+            if not self._spare_work[0]():
+                del self._spare_work[0]
+            return True
         for done in dispatcher.advance():
-            self._receive(done, planner)
+            self._receive(done)
         return True
 
-    def _dispatch(self, job: Job) -> None:
-        self._start_fitting()[1].add(job)
+    def _has_idle_slots(self) -> bool:
+        """Tell whether some slot has no fit to go on to. One slot alone is never idle."""
+        n_owed = sum(entry.n_owed for entry in self._open.values())
+        n_waiting = len(self._views) - 1  # each subset stands for an outer fit that cannot start
+        return self.slots > 1 and n_owed - n_waiting < 2 * self.slots
 
-    def _receive(self, done: JobResult, planner: Planner) -> None:
-        self._warnings.add(done.warnings)
+    def _receive(self, done: JobResult) -> None:
+        self.warnings.add(done.warnings)
         self._cache.note_warnings(done)
-        self._follow(planner.receive(done))
-        self._notices.speak(planner.notes)
+        view = self._views.get(done.job.round.subset)
+        if view is not None and view.planner is not None:
+            self._follow(view.planner.receive(done))
+            self._notices.speak(view.planner.notes)
         self._cache.commit_if_due()
 
     def _follow(self, planned: Iterator[Outcome | Job]) -> None:
         for item in planned:
             if isinstance(item, Job):
-                self._dispatch(item)
-            else:
-                self._progress.advance(self._keep(self._cache.save(item)))
+                self._dispatching().add(item)
+            elif item.round in self._open:  # or else it was cancelled
+                self._pass_on(self._cache.save(item))
                 self._notices.observe(item)
 
-    def _keep(self, outcome: Outcome) -> int:
-        """Place an outcome in its round's records. Return how many owed fits it accounts for."""
-        if (entry := self._open.get(outcome.round)) is None:  # it was cancelled
-            return 0
-        round, outcome = entry.round, replace(outcome, model=entry.positions[outcome.model])
-        if outcome.failures and round.on_error == "raise":
-            raise _first_error(round, outcome)
-        round.records[outcome.model].add(outcome)
-        self._arrived.append((round, outcome))
+    def _pass_on(self, outcome: Outcome) -> None:
+        entry = self._open[outcome.round]
         entry.n_owed -= outcome.n_settled
         if not entry.n_owed:
             del self._open[outcome.round]
-        return outcome.n_settled
+        entry.receive(replace(outcome, model=entry.positions[outcome.model]))
+        if not entry.n_owed and entry.on_done is not None:
+            entry.on_done()
 
     def _conclude(self) -> None:
         """Give the records their notes, and the caller the warnings of the fits."""
         if owed := {number: entry.n_owed for number, entry in self._open.items()}:
             raise RuntimeError(f"This is a bug in dcv: outcomes owed by round are {owed}.")
-        notes = self._cache.finish({} if self._fitting is None else self._fitting[0].notes)
-        while self._awaiting_notes:
-            round = self._awaiting_notes.pop()
+        planner = self._views[None].planner
+        notes = self._cache.finish({} if planner is None else planner.notes)
+        while self._declared:
+            round = self._declared.pop()
             for number, record in zip(self._number(round.models), round.records, strict=True):
                 record.note = notes.get(number, record.note)
-        warnings, self._warnings = self._warnings, WarningLog()
+        warnings, self.warnings = self.warnings, WarningLog()
         warnings.repeat()
 
 

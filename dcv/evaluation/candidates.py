@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sized
 from itertools import islice
-from typing import Any
+from numbers import Integral
+from typing import Any, Self
 
 from sklearn.base import clone
+from sklearn.model_selection import ParameterSampler
 
 from dcv.core.limits import Limit, grid_points
 from dcv.core.model import final_step
@@ -16,20 +18,35 @@ class GridName(str):
 
     settings: Mapping[str, Any]
 
+    @classmethod
+    def of(cls, title: str, settings: Mapping[str, Any]) -> Self:
+        name = cls(title)
+        name.settings = settings
+        return name
 
-def grid(estimator: Any, param_grid: Any) -> dict[str, Any]:
-    """One model for each combination of parameters, to pass to ``evaluate``.
+
+def grid(
+    estimator: Any, param_grid: Any, *, n: int | None = None, random_state: Any = 0
+) -> dict[str, Any]:
+    """Make a model for each combination of parameters, or for a sample of the combinations.
 
     Parameters
     ----------
     estimator : estimator
+        The model to copy.
     param_grid : dict or list of dicts
-        Lists of values by parameter name, as for ``GridSearchCV``.
+        Lists of values by parameter name, as for ``GridSearchCV``. With ``n`` it may also hold
+        distributions, as for ``RandomizedSearchCV``.
+    n : int, optional
+        How many combinations to draw. By default every one is taken.
+    random_state : int, RandomState or None
+        The seed of the draw. It is fixed by default, so that a store finds the same models again.
 
     Returns
     -------
     dict
-        Unfitted estimators by name. Summaries show their values in ``param_*`` columns.
+        Unfitted estimators by name, to pass to ``evaluate``.
+        Summaries show their values in ``param_*`` columns.
 
     Examples
     --------
@@ -38,14 +55,27 @@ def grid(estimator: Any, param_grid: Any) -> dict[str, Any]:
     ['ridge(alpha=0.1)', 'ridge(alpha=10)']
     """
     _check_estimator("estimator", estimator)
-    combinations = grid_points(param_grid)
+    combinations = _every_point(param_grid) if n is None else _sample(param_grid, n, random_state)
     titles = numbered([f"{_default_name(estimator)}({_spelled(c)})" for c in combinations])
-    models: dict[str, Any] = {}
-    for title, settings in zip(titles, combinations, strict=True):
-        name = GridName(title)
-        name.settings = settings
-        models[name] = clone(estimator).set_params(**clone(settings, safe=False))
-    return models
+    return {
+        GridName.of(title, settings): clone(estimator).set_params(**clone(settings, safe=False))
+        for title, settings in zip(titles, combinations, strict=True)
+    }
+
+
+def _every_point(param_grid: Any) -> list[dict[str, Any]]:
+    for part in param_grid if isinstance(param_grid, list) else [param_grid]:
+        for name, values in part.items() if isinstance(part, Mapping) else ():
+            if hasattr(values, "rvs"):
+                raise TypeError(f"{name} is a distribution; say how many to draw, as in n=50.")
+    return grid_points(param_grid)
+
+
+def _sample(space: Any, n: Any, random_state: Any) -> list[dict[str, Any]]:
+    if not isinstance(n, Integral) or isinstance(n, bool) or int(n) < 1:
+        raise ValueError(f"n must be a number of models to draw, such as 50; got {n!r}.")
+    Limit.CANDIDATES.check(int(n))
+    return list(ParameterSampler(space, n, random_state=random_state))
 
 
 def named_estimators(models: Any) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from dcv.compat.nested import spread_search
 from dcv.core.arrays import FloatArray
 from dcv.core.dataset import Dataset
 from dcv.core.errors import ClusterError, check_choice
@@ -17,13 +18,17 @@ from dcv.core.splitting import is_lpo
 from dcv.core.time_splits import with_time
 from dcv.engine.notices import warn_failures
 from dcv.engine.preparing import Setup, make_model, prepare
+from dcv.engine.racing import start
 from dcv.engine.run import OnError, Round, Run
 from dcv.evaluation import arguments
 from dcv.evaluation.candidates import GridName, named_estimators
+from dcv.evaluation.trials import TrialReporter, for_trial
 from dcv.fitting.early_stopping import follow_time_order
 from dcv.fitting.job import Outputs
 from dcv.fitting.workload import Extract
 from dcv.results.contents import ResultContents, RunInputs, weighted
+from dcv.results.inference.dropping import DropRule
+from dcv.results.inference.layout import must_pool
 from dcv.results.record import Record
 from dcv.results.result import Result
 from dcv.scoring.metric import Metric
@@ -48,6 +53,8 @@ def evaluate(
     on_error: OnError = "record",
     random_state: Any = None,
     pilot: int | None = None,
+    race: bool = False,
+    trial: Any = None,
     run_name: str | None = None,
     client: Any = None,
     n_jobs: int | None = -1,
@@ -97,6 +104,12 @@ def evaluate(
     pilot : int, optional
         Run only a seeded sample of this many splits, and project the cost of them all; see
         ``Result.pilot``. With a store, the full run reuses these fits.
+    race : bool
+        Whether to stop fitting a model once it is clear that it cannot win on the main metric.
+        ``Result.work`` then says after how many splits each was dropped. A pilot does not race.
+    trial : optuna.Trial, optional
+        The running score of the one model is reported to it in the order of the splits, and
+        ``optuna.TrialPruned`` is raised when its pruner says so.
     run_name : str, optional
         A name for this run in the store, by which ``load`` finds it.
     client : Client, Cluster, address or scheduler file, optional
@@ -132,6 +145,9 @@ def evaluate(
     if not (extract is None or callable(extract)):
         raise TypeError(f"extract must be a function of (fitted, X_test, y_test); got {extract!r}.")
     estimators = named_estimators(models)
+    check_choice("race setting", race, (True, False))
+    if trial is not None:
+        estimators, run_name = for_trial(trial, models, estimators, run_name)
     arguments.check_response_methods(response_methods, estimators.values())
     data = Dataset.of(X, y, arguments.common_task(estimators), groups, X_new)
     data = with_time(data.detached(), time, cv)
@@ -157,24 +173,34 @@ def evaluate(
     contents = replace(_empty_contents(setup, options, weights), settings=settings)
     contents = contents if pilot is None else _as_pilot(contents, pilot)
     label = RunLabel(run_name, settings, contents.pilot_of, contents.splits)
-    with Run(setup.workload, options, label) as run:
-        return fill(run, contents, on_error)
+    with Run(setup.workload, options, label, spread_search) as run:
+        return fill(run, contents, on_error, race=race and pilot is None, trial=trial)
 
 
-def fill(run: Run, contents: ResultContents, on_error: OnError) -> Result:
+def fill(
+    run: Run, contents: ResultContents, on_error: OnError, *, race: bool = False, trial: Any = None
+) -> Result:
     """Fit the models of ``contents`` on its splits, and return it with their records."""
     assert contents.inputs is not None
     workload = contents.inputs.workload
     has_new, has_extract = workload.data.X_new is not None, workload.extract is not None
     outputs = Outputs(responses=True, scores=True, new=has_new, extracts=has_extract)
     round = Round(workload.models, contents.splits, outputs, on_error)
+    rule = None
+    if race:
+        main = contents.metrics[0]
+        rule = DropRule(workload, contents.splits, main, is_pooled=must_pool(contents, main))
+    reporter = None if trial is None else TrialReporter(trial, contents, round.records[0])
     try:
-        run.complete(round)
+        start(run, round, rule)
+        for _ in run.as_completed():
+            if reporter is not None:
+                reporter.update()
     except ClusterError as error:
         error.result = filled(contents, round.by_name)
         raise
     failures = [(name, f) for name, record in round.by_name.items() for f in record.failures]
-    warn_failures(failures, round.n_fits, "See result.failures.")
+    warn_failures(failures, sum(record.n_run for record in round.records), "See result.failures.")
     return filled(contents, round.by_name)
 
 
@@ -219,5 +245,5 @@ def _check_pilot(pilot: object) -> None:
 def _as_pilot(contents: ResultContents, size: int) -> ResultContents:
     """The sample is the same on every call, and a larger one includes it."""
     splits = contents.splits
-    sample = np.sort(np.random.RandomState(0).permutation(len(splits))[:size])
+    sample = np.sort(splits.sampling_order[:size])
     return replace(contents, splits=splits.take(sample), pilot_of=len(splits))

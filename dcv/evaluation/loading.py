@@ -4,6 +4,8 @@ from contextlib import closing
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
+
 from dcv.core.dataset import Target
 from dcv.core.errors import counted, warn
 from dcv.core.notes import Note
@@ -52,7 +54,7 @@ def load(store: StorePath, run: int | str | None = None) -> Result:
         stored = read_run(database, run)
         records = _records(stored)
     if not stored.is_finished:
-        settled = sum(int(record.done.sum()) + record.n_failed for record in records.values())
+        settled = sum(record.n_run for record in records.values())
         warn(
             f"Run {stored.number} is unfinished, with {settled:,} of "
             f"{counted(len(records) * len(stored.splits), 'fit')}: it is still going, or was cut "
@@ -65,8 +67,15 @@ def _records(stored: StoredRun) -> dict[str, Record]:
     records = [Record(stored.splits) for _ in stored.models]
     for record, (_, note) in zip(records, stored.models, strict=True):
         record.note = Note.stored(note)
+    for entry in stored.setup.get("race", ()):
+        record = records[entry["model"]]
+        record.race, record.is_dropped = tuple(map(tuple, entry["stages"])), entry["dropped"]
+    turn_of = np.argsort(stored.splits.sampling_order)
     for outcome in stored.outcomes:
-        records[outcome.model].add(outcome)
+        record = records[outcome.model]
+        # The store also has what idle workers fitted ahead, for models that were then dropped.
+        if record.dropped_after is None or all(turn_of[outcome.settled] < record.dropped_after):
+            record.add(outcome)
     return dict(zip(numbered([name for name, _ in stored.models]), records, strict=True))
 
 

@@ -68,7 +68,8 @@ class Payload:
             self.file = SharedFile(itertools.chain.from_iterable(parts), directory)
             self._frames, self.size = [], 0
         versions = {} if paths else versions_of(modules)
-        self.header = PayloadHeader(spans, modules, paths, versions, self.file and self.file.mapped)
+        mapped = self.file.mapped if self.file else None
+        self.header = PayloadHeader(spans, modules, paths, versions, mapped)
 
     @property
     def is_small(self) -> bool:

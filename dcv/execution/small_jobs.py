@@ -11,6 +11,7 @@ import contextvars
 import pickle
 import threading
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, cached_property
@@ -130,6 +131,7 @@ def _is_safe(value: Any, depth: int = 0) -> bool:
     """Tell whether a value is made only of plain data and of scikit-learn's own objects."""
     if value is None or isinstance(value, str | Number | np.generic | slice | range | np.ufunc):
         return True
+    parts: Iterable[Any]
     if type(value) is np.ndarray:
         parts = value.ravel() if value.dtype.hasobject else ()
     elif type(value) in (list, tuple, set, dict):

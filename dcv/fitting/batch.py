@@ -61,6 +61,7 @@ def _run_job(state: WorkerState, job: Job, deadline: float) -> Reply:
     messages: list[PlannerMessage] = []
     with catching(state.workload.warning_filters) as log:
         log.add(state.warnings)
+        state = state.within(job.round.subset)
         for chunk in job.chunks():
             for item in job.strategy.run(state, chunk):
                 if isinstance(item, Outcome):

@@ -9,7 +9,7 @@ from dcv.core.dataset import Dataset, Target
 from dcv.core.outcome import Outcome
 from dcv.core.splits import Splits
 from dcv.fitting.warning_log import WarningRecord
-from dcv.fitting.workload import WorkerState, Workload
+from dcv.fitting.workload import Subset, WorkerState, Workload
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class RoundPart:
     outputs: Outputs
     target_order: IntArray | None = None
     """If given, sample ``i`` takes the target of sample ``target_order[i]``."""
+    subset: Subset | None = None
+    """If given, ``splits`` number the rows of this subset."""
 
     def target(self, data: Dataset) -> Target:
         return data.target if self.target_order is None else data.target.take(self.target_order)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from dcv.core.arrays import Array, IntArray, Ragged
-from dcv.core.model import Model, has_response
+from dcv.core.model import Model, final_step, has_response
 from dcv.core.outcome import Failure, Outcome, Tally
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job, Outputs
-from dcv.fitting.labels import accepting_labels
+from dcv.fitting.labels import EncodedLabels, accepting_labels
 from dcv.fitting.responses import UnknownClassesError, respond, tallies
 from dcv.fitting.scores import Scored, score_model, score_predictions
 from dcv.fitting.workload import WorkerState
@@ -51,6 +51,7 @@ class FittedFold:
         scores, failures = self._model_scores(test, responses) if outputs.scores else ({}, [])
         score_seconds = perf_counter() - started
         train_scores, train_failures = self._train_scores() if outputs.train_scores else ({}, [])
+        chosen, inner_fits = _tuning_of(self.fitted)
         return Outcome(
             self.index,
             self.job.round.number,
@@ -64,6 +65,8 @@ class FittedFold:
             extracts=(self._extract(),) if outputs.extracts else (),
             fitted=(self._released(),) if outputs.fitted else (),
             failures=(*failures, *train_failures),
+            chosen=chosen,
+            inner_fits=inner_fits,
         )
 
     def _test_responses(self, outputs: Outputs) -> dict[str, Array]:
@@ -134,6 +137,17 @@ class FittedFold:
         return self.fitted
 
 
+def _tuning_of(fitted: Any) -> tuple[tuple[Mapping[str, Any], ...], int]:
+    """If a model is or ends in a search, return what it chose and how many fits that took."""
+    search = final_step(fitted.estimator if isinstance(fitted, EncodedLabels) else fitted)
+    learnt = getattr(search, "__dict__", {})
+    if not {"best_params_", "cv_results_", "n_splits_"} <= learnt.keys():
+        return (), 0
+    results = learnt["cv_results_"]
+    dropped_after = results.get("dropped_after", np.full(len(results.get("params", ())), np.nan))
+    return (learnt["best_params_"],), int(np.nan_to_num(dropped_after, nan=search.n_splits_).sum())
+
+
 def _available(methods: Iterable[str], fitted: Any) -> list[str]:
     return [method for method in methods if has_response(fitted, method)]
 
@@ -154,11 +168,14 @@ class Refit:
     def models(self) -> tuple[int, ...]:
         return (self.model,)
 
+    def fit(self, state: WorkerState, fold: Fold) -> Any:
+        return fit_on(state, self.model, fold)
+
     def run(self, state: WorkerState, job: Job) -> list[Outcome]:
         fold, fitted = Fold.of(state, job), None
         try:
             started = perf_counter()
-            fitted = fit_on(state, self.model, fold)
+            fitted = self.fit(state, fold)
             seconds = perf_counter() - started
             return [FittedFold(state, job, self.model, fold, fitted).outcome(seconds)]
         except (Exception, SystemExit) as error:

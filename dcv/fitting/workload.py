@@ -4,14 +4,16 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, TypeVar
 
 from sklearn import get_config
 
+from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
+from dcv.core.options import ShortcutLevel
 from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.inner_splits import InnerSplits
 from dcv.fitting.warning_log import WarningFilter, WarningRecord, current_filters
@@ -48,7 +50,8 @@ class Workload:
     """If True, every split trains only on its past, and a store keys its fits by their own rows."""
 
     def metrics_for(self, model: int) -> list[Metric]:
-        return [metric.for_estimator(self.models[model].estimator) for metric in self.metrics]
+        estimator, own = self.models[model].estimator, self.models[model].metrics
+        return [metric.for_estimator(estimator) for metric in own or self.metrics]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,15 @@ class MoreModels:
 
     models: list[Model]
     on_arrival: OnArrival
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Some of a run's rows, which the rounds of a nested search take for all the data."""
+
+    number: int
+    rows: IntArray = field(compare=False)
+    level: ShortcutLevel
 
 
 T = TypeVar("T")
@@ -77,10 +89,24 @@ class WorkerState:
         self.cloner = cache(lambda model: SeededCloner(workload.models[model].estimator))
         self._remembered: OrderedDict[Hashable, Any] = OrderedDict()
         self._lock = threading.RLock()
+        self._last_subset: tuple[Subset, WorkerState] | None = None
 
     def add(self, more: MoreModels) -> None:
         self.models.extend(more.models)
         self.warnings = more.on_arrival()
+
+    def within(self, subset: Subset | None) -> "WorkerState":
+        """Return the state for a subset of the rows. It holds a copy, so only the last is kept."""
+        if subset is None:
+            return self
+        with self._lock:
+            if self._last_subset is None or self._last_subset[0] != subset:
+                self._last_subset = None
+                workload = replace(
+                    self.workload, data=self.data.take(subset.rows), on_arrival=tuple
+                )
+                self._last_subset = subset, WorkerState(workload)
+            return self._last_subset[1]
 
     def remember(self, key: Hashable, build: Callable[[], T]) -> T:
         """Build something large once for many jobs. Only the last few are kept."""

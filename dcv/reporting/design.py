@@ -98,13 +98,19 @@ def time(view: ResultView) -> list[PageBlock]:
         TableColumn("Model", list(table.index), is_numeric=False),
         TableColumn("Time", [duration(seconds) for seconds in table["seconds"]]),
         *(
-            TableColumn(way.capitalize(), [f"{count:,}" for count in table[way]])
-            for way in ("fitted", "shortcut", "restored", "failed")
-            if table[way].any()
+            TableColumn(way.replace("_", " ").capitalize(), list(map(_count, table[way])))
+            for way in ("fitted", "shortcut", "restored", "failed", "inner_fits", "dropped_after")
+            if way in table and table[way].any()
         ),
         *[TableColumn("Note", list(table["note"]), is_numeric=False)] * any(table["note"]),
     ]
-    return [picture(charts.work, view), *long_table(columns, _SHOWN, _MOST_MODELS, "models")]
+    pictures = [picture(charts.race, view)] if "dropped_after" in table else []
+    pictures.append(picture(charts.work, view))
+    return [*pictures, *long_table(columns, _SHOWN, _MOST_MODELS, "models")]
+
+
+def _count(count: float) -> str:
+    return "" if np.isnan(count) else f"{count:,.0f}"
 
 
 def failures(view: ResultView) -> list[PageBlock]:

@@ -25,6 +25,11 @@ class Record:
     split's model has it, which a search's need not.
     """
 
+    race: tuple[tuple[int, float], ...] = ()
+    """In a race, after each stage: on how many splits the model had run, and its score on them."""
+    is_dropped = False
+    inner_fits = 0
+
     def __init__(self, splits: Splits) -> None:
         self.splits = splits
         self.origins = np.zeros(len(splits), np.int8)
@@ -36,6 +41,7 @@ class Record:
         self.new: dict[str, Tally] = {}
         self.extracts: dict[int, Mapping[str, Array]] = {}
         self.fitted: dict[int, Any] = {}
+        self.chosen: dict[int, Mapping[str, Any]] = {}
         self.failures: list[Failure] = []
         self._is_begun = False
         self.note = Note()
@@ -51,6 +57,7 @@ class Record:
             note = Note.stored(note)
         else:
             note = Note(note[0], frozenset(code for code in Code if code.name in note[1]))
+        self.chosen = {}
         vars(self).update(state, note=note)
 
     @property
@@ -62,8 +69,25 @@ class Record:
     def n_failed(self) -> int:
         return sum(failure.kind != "scoring" for failure in self.failures)
 
+    @property
+    def n_run(self) -> int:
+        """The number of splits that gave a result or a failure."""
+        return int(self.done.sum()) + self.n_failed
+
+    @property
+    def dropped_after(self) -> int | None:
+        """If a race dropped the model: the number of splits that it had run on."""
+        return self.race[-1][0] if self.is_dropped else None
+
+    def scores_by(self, metric: str) -> FloatArray:
+        """Return each split's score. Of a scorer that returns a dict, the first key counts."""
+        if metric in self.scores or not self.scores:
+            return self.scores.get(metric, np.full(len(self.splits), np.nan))
+        return next(iter(self.scores.values()))
+
     def add(self, outcome: Outcome) -> None:
         self.failures += outcome.failures
+        self.inner_fits += outcome.inner_fits
         if not len(outcome.splits):
             return
         if self._is_begun:
@@ -85,6 +109,7 @@ class Record:
         for method, tally in new.items():
             self.new[method] = self.new[method] + tally if method in self.new else tally
         self.extracts.update(zip(map(int, outcome.splits), outcome.extracts, strict=False))
+        self.chosen.update(zip(map(int, outcome.splits), outcome.chosen, strict=False))
         self.fitted.update(zip(map(int, outcome.splits), outcome.fitted, strict=False))
 
     def predictions(self, target: Target) -> Predictions:

@@ -53,7 +53,10 @@ class Result:
 
     @property
     def work(self) -> pd.DataFrame:
-        """By model: splits fitted, shortcut, restored and failed; seconds; a note on the method."""
+        """By model: splits fitted, shortcut, restored and failed; seconds; a note on the method.
+
+        A result with a search also has ``inner_fits``, and a race has ``dropped_after``.
+        """
         return tables.work_table(self._contents)
 
     @property
@@ -101,6 +104,32 @@ class Result:
     def extracted(self, model: str | None = None) -> pd.DataFrame:
         """Tabulate what ``extract`` returned: a row per split and a column per name."""
         return tables.extracts_table(self._contents, self._contents.name_of(model))
+
+    def chosen(self, model: str | None = None) -> pd.DataFrame:
+        """Tabulate the parameters that a search chose on each split.
+
+        Parameters
+        ----------
+        model : str, optional
+            A model that is a search, or a pipeline that ends in one. It may be left out if there
+            is only one model.
+
+        Returns
+        -------
+        DataFrame
+            It has a row per split on which the search succeeded, and a column per parameter. From
+            a store, a value such as an estimator comes back as its text.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn.svm import SVC
+        >>> from dcv import GridSearchCV, evaluate
+        >>> search = GridSearchCV(SVC(), {"C": [0.01, 1]})
+        >>> evaluate(search, *load_iris(return_X_y=True), cv=3, n_jobs=1).chosen()["C"].tolist()
+        [1, 1, 1]
+        """
+        return tables.chosen_table(self._contents, self._contents.name_of(model))
 
     def predictions(self) -> pd.DataFrame:
         """List each prediction: model, split, sample (its position), group, truth, prediction."""

@@ -1,6 +1,8 @@
 """Picking the best model, and correcting its score for having been picked."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -51,6 +53,13 @@ class Best:
     note: str
 
 
+@dataclass(frozen=True)
+class _Rivals:
+    finished: list[str]
+    """The winner comes first."""
+    dropped: list[str]
+
+
 def best(contents: ResultContents, metric: Metric, level: float) -> Best:
     check_level(level)
     with suitable_method(contents, metric) as method:
@@ -58,9 +67,13 @@ def best(contents: ResultContents, metric: Metric, level: float) -> Best:
         if not models:
             raise ValueError(_why_no_winner(contents, metric))
         raw = method.interval(models[0], level).noting(*caveats_of(method, models[0]))
-    rivals = complete_models(method) or models
+    complete = complete_models(method) or models
+    dropped = [m for m in models if contents.records[m].is_dropped and m not in complete]
+    rivals = _Rivals([model for model in models if model in complete], dropped)
     notes = [*gaps(method, models[0])[2], *raw.notes, *caveats(method)]
-    if left_out := len(contents.records) - len(rivals):
+    if dropped:
+        notes.append(f"It allows for {counted(len(dropped), 'model')} dropped from the race.")
+    if left_out := len(contents.records) - len(complete) - len(dropped):
         notes.append(f"{counted(left_out, 'model')} with missing scores could not win.")
     optimism, more_notes = _optimism(method, rivals)
     limits = metric.info.limits
@@ -77,8 +90,8 @@ def best(contents: ResultContents, metric: Metric, level: float) -> Best:
     )
 
 
-def _optimism(method: IntervalMethod, rivals: list[str]) -> tuple[float, list[str]]:
-    if len(rivals) == 1:
+def _optimism(method: IntervalMethod, rivals: _Rivals) -> tuple[float, list[str]]:
+    if len(rivals.finished) + len(rivals.dropped) == 1:
         return 0.0, []
     notes = []
     if isinstance(method, OverPairs):
@@ -99,41 +112,70 @@ def _optimism(method: IntervalMethod, rivals: list[str]) -> tuple[float, list[st
     return optimism, notes
 
 
-def _over_units(contents: ResultContents, metric: Metric, rivals: list[str]) -> float:
+def _over_units(contents: ResultContents, metric: Metric, rivals: _Rivals) -> float:
+    names = [*rivals.finished, *rivals.dropped]
     pool = PooledRows.of(
-        replace(contents, records={model: contents.records[model] for model in rivals})
+        replace(contents, records={name: contents.records[name] for name in names})
     )
-    with shown_progress(contents, 2 * len(rivals)) as progress:
+    with shown_progress(contents, 2 * len(names)) as progress:
         method, bootstrap = pooled_method(pool, metric, progress), Bootstrap(pool, metric, progress)
-        kept = _shared(method, rivals)
-        whole = {model: method.score(model, kept) for model in rivals}
-        if np.isnan(list(whole.values())).any():
-            return np.nan
         counts = _drawn_then_left_out(bootstrap.resamples)
-        scores = [bootstrap.scores(model, kept, whole[model], counts) for model in rivals]
-    return _lost_by_picking(np.array(list(whole.values())), np.array(scores))
+
+        def scores(model: str, kept: BoolArray) -> FloatArray:
+            if np.isnan(whole := method.score(model, kept)):
+                return np.full(1 + len(counts), np.nan)
+            return np.append(whole, bootstrap.scores(model, kept, whole, counts))
+
+        return _lost_by_picking(_scores_of(rivals, method, scores))
 
 
-def _over_splits(method: OverSplits, rivals: list[str]) -> float:
-    kept = _shared(method, rivals)
-    if not kept.any():
+def _over_splits(method: OverSplits, rivals: _Rivals) -> float:
+    shared = _shared(method, rivals.finished)
+    if not shared.any():
         return np.nan
-    scores = np.array([method.by_split(model)[kept] for model in rivals])
-    resamples = Resamples(scores.shape[1])
-    counts, bundles = _drawn_then_left_out(resamples), resamples.bundle_of
-    totals = np.array([np.bincount(bundles, row) for row in scores])
-    with np.errstate(invalid="ignore"):
-        means = totals @ counts.T / (counts @ np.bincount(bundles))
-    return _lost_by_picking(scores.mean(axis=1), means)
+    resamples = Resamples(int(shared.sum()))
+    counts = np.vstack([np.ones(resamples.n_bundles), _drawn_then_left_out(resamples)])
+
+    def scores(model: str, kept: BoolArray) -> FloatArray:
+        totals, sizes = (
+            np.bincount(resamples.bundle_of, np.where(kept, values, 0)[shared])
+            for values in (method.by_split(model), 1)
+        )
+        with np.errstate(invalid="ignore"):
+            return np.asarray(counts @ totals / (counts @ sizes))
+
+    return _lost_by_picking(_scores_of(rivals, method, scores))
 
 
-def _over_pairs(method: OverPairs, rivals: list[str]) -> float:
-    kept, resamples = _shared(method, rivals), Resamples(method.pairs.n_units)
-    counts, bundles = _drawn_then_left_out(resamples), resamples.bundle_of
-    means = [
-        method.pairs.resampled(method.by_split(m)[kept], kept, bundles, counts) for m in rivals
-    ]
-    return _lost_by_picking(np.array([method.score(m, kept) for m in rivals]), np.array(means))
+def _scores_of(
+    rivals: _Rivals, method: IntervalMethod, scores: Callable[[str, BoolArray], FloatArray]
+) -> FloatArray:
+    """Return a row for each model: its score, and then its score in each resample.
+
+    A dropped model has only its gap to the winner on the splits that it ran. That gap stands in
+    for the whole, and its noise is scaled down to what the full set of splits would have had.
+    """
+    shared = _shared(method, rivals.finished)
+    rows = [scores(model, shared) for model in rivals.finished]
+    winner_on = cache(lambda mask: scores(rivals.finished[0], np.frombuffer(mask, bool)))
+    for model in rivals.dropped:
+        kept = shared & method.scored(model)
+        gaps = scores(model, kept) - winner_on(kept.tobytes())
+        if gaps[0] < 0:
+            noise = np.nan_to_num(gaps - gaps[0]) * np.sqrt(kept.sum() / shared.sum())
+            rows.append(rows[0] + gaps[0] + noise)
+    return np.array(rows)
+
+
+def _over_pairs(method: OverPairs, rivals: _Rivals) -> float:
+    resamples = Resamples(method.pairs.n_units)
+    counts = np.vstack([np.ones(resamples.n_bundles), _drawn_then_left_out(resamples)])
+
+    def scores(model: str, kept: BoolArray) -> FloatArray:
+        by_split = method.by_split(model)[kept]
+        return method.pairs.resampled(by_split, kept, resamples.bundle_of, counts)
+
+    return _lost_by_picking(_scores_of(rivals, method, scores))
 
 
 def _shared(method: IntervalMethod, models: list[str]) -> BoolArray:
@@ -144,14 +186,14 @@ def _drawn_then_left_out(resamples: Resamples) -> FloatArray:
     return np.vstack([resamples.counts, resamples.counts == 0])
 
 
-def _lost_by_picking(whole: FloatArray, resampled: FloatArray) -> float:
+def _lost_by_picking(scores: FloatArray) -> float:
     """Measure how far a resample's winner falls behind the overall one on the units left out.
 
     This is the bootstrap bias correction of Tsamardinos et al. (BBC-CV). Measuring against the
     overall winner on the same units cancels the noise of the draw, and the bias that a metric
     has on a smaller test set: a model that wins every resample keeps its score exactly.
     """
-    drawn, left_out = np.split(resampled, 2, axis=1)
+    whole, (drawn, left_out) = scores[:, 0], np.split(scores[:, 1:], 2, axis=1)
     is_defined = ~np.isnan(drawn + left_out).any(axis=0)
     if not is_defined.any():
         return np.nan

@@ -1,6 +1,5 @@
 """Scores with their intervals: for each model, for a pair of models, and within labels."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,6 +22,7 @@ from dcv.results.inference.intervals import (
 )
 from dcv.results.inference.pooled_rows import PooledRows, shown_progress
 from dcv.results.inference.simultaneous import against_best
+from dcv.results.tables import parameter_columns
 from dcv.scoring.metric import Metric
 
 
@@ -36,7 +36,7 @@ def summary_table(contents: ResultContents, metric: Metric, level: float) -> pd.
         behind[models[0]] = Estimate(0.0, 0.0, 0.0, p_value=1.0) if is_scored else Estimate()
         rows = [_row(method, model, models[0], behind[model], level, shared) for model in models]
     table = pd.DataFrame(rows, pd.Index(models, name="model"))
-    return table.assign(**_parameter_columns(contents.settings, table.index))
+    return table.assign(**parameter_columns(contents.settings, table.index, "param_"))
 
 
 def grouped_notes(notes: pd.Series) -> tuple[str, dict[str, list[str]]]:
@@ -55,7 +55,9 @@ def gaps(method: IntervalMethod, model: str) -> tuple[int, int, list[str]]:
     scored = method.count_splits(method.scored(model))
     failed = record.n_failed + int(record.done[method.scorable].sum()) - scored
     notes = [f"No score on {failed:,} of {counted(total, 'split')}."] if failed else []
-    if (waiting := total - scored - failed) > 0:
+    if record.is_dropped:
+        notes.append(f"Dropped from the race after {record.n_run:,} of {counted(total, 'split')}.")
+    elif (waiting := total - scored - failed) > 0:
         notes.append(f"Not run on {waiting:,} of {counted(total, 'split')}.")
     return scored, failed, notes
 
@@ -91,22 +93,6 @@ def _notes_on_difference(
         return list(behind.notes)
     splits = counted(method.count_splits(ours & theirs), "split")
     return [f"The difference is over the {splits} shared with the best.", *behind.notes]
-
-
-def _parameter_columns(
-    settings: Mapping[str, Mapping[str, Any]], models: pd.Index
-) -> dict[str, pd.Series]:
-    columns = {}
-    for key in dict.fromkeys(key for values in settings.values() for key in values):
-        values = [settings.get(model, {}).get(key, np.nan) for model in models]
-        column = pd.Series(values, models, dtype=object)
-        # Inferring would turn a depth of 3 beside a None into 3.0 beside a NaN.
-        columns[f"param_{key}"] = column.infer_objects() if _are_alike(values) else column
-    return columns
-
-
-def _are_alike(values: Sequence[Any]) -> bool:
-    return len({type(value) for value in values}) == 1
 
 
 @dataclass(frozen=True)

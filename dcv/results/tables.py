@@ -1,6 +1,6 @@
 """The scores, predictions, failures and work of a result as pandas tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,8 +71,11 @@ def _warn_of_gaps(contents: ResultContents) -> None:
     wanted = splits_run(contents)
     lacking = [name for name, r in contents.records.items() if 0 < r.done.sum() < wanted.sum()]
     if lacking:
+        named = ", ".join(map(repr, lacking[:5])) + f" and {len(lacking) - 5:,} more" * (
+            len(lacking) > 5
+        )
         warn(
-            f"The pooled score of {', '.join(map(repr, lacking))} leaves out splits that failed or "
+            f"The pooled score of {named} leaves out splits that failed or "
             "were not run, which may be the hard ones. summary() allows for that."
         )
 
@@ -92,7 +95,13 @@ def failures_table(contents: ResultContents) -> pd.DataFrame:
 
 
 def work_table(contents: ResultContents) -> pd.DataFrame:
-    return pd.DataFrame(list(map(_work_of, contents.records.values())), model_index(contents))
+    records = contents.records.values()
+    is_used = {
+        "inner_fits": any(record.chosen for record in records),
+        "dropped_after": any(record.race for record in records),
+    }
+    table = pd.DataFrame(list(map(_work_of, records)), model_index(contents))
+    return table[[column for column in table if is_used.get(column, True)]]
 
 
 def pilot_table(contents: ResultContents) -> pd.DataFrame:
@@ -118,6 +127,30 @@ def extracts_table(contents: ResultContents, name: str) -> pd.DataFrame:
         for n in numbers
     ]
     return pd.DataFrame(rows, pd.Index(numbers, name="split"))
+
+
+def chosen_table(contents: ResultContents, name: str) -> pd.DataFrame:
+    chosen = contents.records[name].chosen
+    if not chosen:
+        raise ValueError(
+            f"Model {name!r} chose no parameters: it is no search, or none of its fits succeeded."
+        )
+    numbers = pd.Index(sorted(chosen), name="split")
+    return pd.DataFrame(parameter_columns({n: chosen[n] for n in numbers}, numbers), numbers)
+
+
+def parameter_columns(
+    settings: Mapping[Any, Mapping[str, Any]], index: pd.Index, prefix: str = ""
+) -> dict[str, pd.Series]:
+    """Return a column for each parameter that the ``settings`` of some row have."""
+    columns = {}
+    for key in dict.fromkeys(key for values in settings.values() for key in values):
+        values = [settings.get(row, {}).get(key, np.nan) for row in index]
+        column = pd.Series(values, index, dtype=object)
+        # Inferring would turn a depth of 3 beside a None into 3.0 beside a NaN.
+        are_alike = len({type(value) for value in values}) == 1
+        columns[prefix + key] = column.infer_objects() if are_alike else column
+    return columns
 
 
 def model_index(contents: ResultContents) -> pd.Index:
@@ -151,6 +184,8 @@ def _work_of(record: Record) -> dict[str, Any]:
     return {
         **{origin.name.lower(): counts[origin] for origin in Origin},
         "failed": record.n_failed,
+        "inner_fits": record.inner_fits,
+        "dropped_after": record.dropped_after or np.nan,
         "seconds": record.fit_seconds.sum() + record.score_seconds.sum(),
         "note": record.note.text,
     }

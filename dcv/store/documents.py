@@ -93,6 +93,8 @@ class SavedOutcome:
             "extracts": [dict(extract) for extract in outcome.extracts],
             "failures": failure_documents(outcome.failures),
             "warnings": [_fields(caught, _WARNING_FIELDS) for caught in self.warnings],
+            "chosen": [{k: _plain(v) for k, v in params.items()} for params in outcome.chosen],
+            "inner_fits": outcome.inner_fits,
         }
 
     @classmethod
@@ -110,6 +112,8 @@ class SavedOutcome:
             new={method: Tally(**tally) for method, tally in document["new"].items()},
             extracts=tuple(document["extracts"]),
             failures=tuple(Failure(**failure) for failure in document["failures"]),
+            chosen=tuple(document.get("chosen", ())),
+            inner_fits=document.get("inner_fits", 0),
         )
         warnings = [WarningRecord(**caught) for caught in document["warnings"]]
         return cls(outcome, document["sizes"], document["metrics"], warnings)
@@ -132,12 +136,19 @@ class SavedOutcome:
             new=whole.new if revision["new"] else {},
             extracts=tuple(whole.extracts[i] for i in at) if revision["extracts"] else (),
             failures=tuple(Failure(**failure) for failure in revision["failures"]),
+            chosen=tuple(whole.chosen[i] for i in at) if whole.chosen else (),
+            inner_fits=0,
         )
 
 
 def failure_documents(failures: Iterable[Failure]) -> list[Document]:
     """Describe failures without their exceptions, which only a pickle could keep."""
     return [_fields(failure, _FAILURE_FIELDS) for failure in failures]
+
+
+def _plain(value: Any) -> Any:
+    """Return a parameter's value, or its text if a store could not hold it."""
+    return repr(value) if pack({"value": value}).lost else value
 
 
 def _fields(record: object, names: tuple[str, ...]) -> Document:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from dcv.core.dataset import Dataset
 from dcv.core.model import Params
 from dcv.core.options import ShortcutLevel
 from dcv.core.rows import dense
@@ -61,10 +62,12 @@ class RunKeys:
             self._known[model] = self._keys(model)
         return self._known[model]
 
-    def rows(self, model: int, splits: Splits) -> dict[int, str] | None:
+    def rows(self, model: int, splits: Splits, data: Dataset) -> dict[int, str] | None:
         """For a backtest, map each split's number to the word that stands for its rows."""
         if not (self._workload.is_backtest and self.of(model).fit.value):
             return None
+        if self._rows.data is not data:  # a nested search's rounds see only some of the rows
+            self._rows = SplitRows(data)
         words = self._rows.words(self._workload.models[model], splits)
         return dict(zip(splits.numbers.tolist(), words, strict=True))
 
@@ -118,7 +121,9 @@ def variant_of(round: RoundPart, y: Any) -> str:
     # A permutation brings values of y into a split from outside it.
     permuted = None if order is None else (np.asarray(order, np.int64), target_key(y))
     limit = round.splits.train_limit
-    return Fingerprinter()(permuted, None if limit is None else int(limit))
+    subset = round.subset
+    within = () if subset is None else (subset.rows.astype(np.int64), subset.level)
+    return Fingerprinter()(permuted, None if limit is None else int(limit), *within)
 
 
 def _cloned(estimator: Any) -> Any:

@@ -143,8 +143,9 @@ def read_run(database: Database, run: int | str | None) -> StoredRun:
         setup, samples, splits = map(database.get, addresses)
         models = _models(database, number)
         sql = """SELECT model, document, revision FROM entries
-            LEFT JOIN outcomes ON outcome = outcomes.id WHERE run = ? ORDER BY entries.id"""
-        entries = database.rows(sql, number)
+            LEFT JOIN outcomes ON outcome = outcomes.id WHERE run = ? AND model < ?
+            ORDER BY entries.id"""  # later models are the candidates of nested searches
+        entries = database.rows(sql, number, len(models))
     outcomes = (_outcome(database, number, *entry) for entry in entries)
     return StoredRun(
         number, bool(finished), pilot_of, setup, samples, splits_from(splits), models, outcomes

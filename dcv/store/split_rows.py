@@ -34,13 +34,13 @@ class SplitRows:
     """Gives the word for each split of a run's data."""
 
     def __init__(self, data: Dataset) -> None:
-        self._data = data
+        self.data = data
         self._chunks: dict[tuple[int, bytes], str] = {}
         self._last: tuple[Splits, dict[tuple[int, ...], list[str]]] | None = None
 
     def words(self, model: Model, splits: Splits) -> list[str]:
         """Return a word for each of the splits. Models with the same inputs share the work."""
-        inputs = per_row_inputs(model, self._data)
+        inputs = per_row_inputs(model, self.data)
         if self._last is None or self._last[0] is not splits:
             self._last = splits, {}
         known, key = self._last[1], (model.is_pairwise, *map(id, inputs))
@@ -54,7 +54,7 @@ class SplitRows:
     def _word(
         self, number: int, train: IntArray, test: IntArray, inputs: Sequence[Any], is_pairwise: bool
     ) -> str:
-        data, train = self._data, self._data.for_fit(train)
+        data, train = self.data, self.data.for_fit(train)
         trained = [self._hashes(part, train) for part in (data.X, data.y, *inputs)]
         tested = [self._hashes(part, test) for part in (data.X, data.y)]
         # The number seeds the fit. In a kernel, the positions choose the columns.

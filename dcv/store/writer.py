@@ -60,15 +60,19 @@ class RunHeader:
             n_splits=0,
             pilot_of=self.label.pilot_of,
             target=target_key(data.y),
-            setup=database.put(self._setup()),
+            setup=database.put(self.setup()),
             samples=None if splits is None else database.put(self._samples()),
             splits=None if splits is None else put_splits(database, splits),
         )
         return run
 
-    def _setup(self) -> Document:
+    def setup(self) -> Document:
         workload = self.workload
-        by_model = [workload.metrics_for(model) for model in range(len(workload.models))]
+        by_model = [
+            workload.metrics_for(at)
+            for at, model in enumerate(workload.models)
+            if not model.metrics
+        ]
         return {
             "versions": core_versions(),
             "seed": workload.seed,
@@ -163,6 +167,8 @@ class Writer:
         self._watch = threading.Thread(target=self._keep_watch, name="dcv-store", daemon=True)
         self.notes: dict[int, str] = {}
         """This says, for each model whose outcomes cannot be reused, why not."""
+        self.race: list[Document] = []
+        """If the run is a race, how each model fared."""
         self._distrusted: set[int] = set()
         self.trouble = ""
 
@@ -299,6 +305,9 @@ class Writer:
         sql = "UPDATE models SET note = ? WHERE run = ? AND position = ?"
         for model, note in self.with_own(notes).items():
             self._database.execute(sql, (note.text, run, model))
+        if self.race:
+            setup = self._database.put({**self._header.setup(), "race": self.race})
+            self._database.execute("UPDATE runs SET setup = ? WHERE id = ?", (setup, run))
         self._database.execute("UPDATE runs SET finished = ? WHERE id = ?", (_now(), run))
 
     def with_own(self, notes: dict[int, Note]) -> dict[int, Note]:

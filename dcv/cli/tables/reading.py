@@ -50,10 +50,10 @@ def read_csv(path: Path, file_format: FileFormat) -> Grid:
     _check_memory(path, _memory_for_csv(path))
     try:
         # Python decodes, since DuckDB knows few encodings and takes a path for a pattern.
-        with connect() as database, path.open(encoding=spelling.encoding) as text:
+        with connect() as database, path.open(encoding=file_format.encoding) as text:
             rows = database.read_csv(
                 text,
-                sep=spelling.separator,
+                sep=file_format.separator,
                 quotechar='"',
                 header=False,
                 all_varchar=True,
@@ -67,7 +67,7 @@ def read_csv(path: Path, file_format: FileFormat) -> Grid:
             grid, multiline = _grid_of(database.execute("FROM cells"), len(rows.columns))
     except (UnicodeError, LookupError) as error:
         raise UsageError(
-            f"cannot read {path} as {spelling.encoding} ({error}); name its encoding, as in "
+            f"cannot read {path} as {file_format.encoding} ({error}); name its encoding, as in "
             "--encoding cp1252 or --encoding utf-16"
         ) from error
     except duckdb.Error as error:

@@ -38,7 +38,7 @@ _SERVER_OPTIONS: dict[str, Any] = {
     "dashboard_address": "127.0.0.1:0",
     "silence_logs": logging.CRITICAL + 1,
 }
-_SETTINGS = {
+_SETTINGS: dict[str, Any] = {
     # A fit may hold the GIL for hours.
     "distributed.scheduler.worker-ttl": None,
     "distributed.scheduler.idle-timeout": None,

@@ -63,7 +63,7 @@ class LocalClusterHandle:
 
     @property
     def scratch(self) -> str | None:
-        return self._cluster and self._cluster.scratch
+        return self._cluster.scratch if self._cluster else None
 
     @property
     def is_up(self) -> bool:

@@ -66,7 +66,7 @@ def _awaits_silent(task: BatchTask, monitor: WorkerMonitor) -> bool:
     if task.place in monitor.silent or time.monotonic() < task.since + _SECONDS_FOR_DATA:
         return False
     for sent in task.data:
-        holders = monitor.places.get(sent.key) or {sent.home}
+        holders = monitor.places.get(sent.key) or {sent.home or ""}
         if task.place is None and holders <= monitor.silent:
             return True
         if task.place not in {None, *holders} and holders & monitor.silent:

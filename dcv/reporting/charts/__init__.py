@@ -8,6 +8,7 @@ from dcv.reporting.charts.errors import error_correlation as error_correlation
 from dcv.reporting.charts.errors import predictions as predictions
 from dcv.reporting.charts.errors import residuals as residuals
 from dcv.reporting.charts.folds import splits as splits
+from dcv.reporting.charts.models import race as race
 from dcv.reporting.charts.models import scores as scores
 from dcv.reporting.charts.models import summary as summary
 from dcv.reporting.charts.models import weights as weights

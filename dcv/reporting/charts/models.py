@@ -1,4 +1,4 @@
-"""Plots with a row for each model: scores, stack weights and time."""
+"""Plots with a row for each model: scores, stack weights, a race and time."""
 
 from collections.abc import Sequence
 
@@ -204,6 +204,35 @@ def weights(view: ResultView, model: str | None = None) -> Chart:
     )
     title = f"Weights of {view.label(name)}{part}"
     return Chart(title, draw, tall_enough_for(len(means)), caption)
+
+
+def race(view: ResultView) -> Chart:
+    records = {name: record for name, record in view.contents.records.items() if record.race}
+    if not records:
+        raise NothingToShow("This run was no race; pass race=True to evaluate.")
+    stages = pd.DataFrame({name: dict(record.race) for name, record in records.items()})
+    behind = stages.sub(stages.max(axis=1), axis=0).sort_index()
+    finishers = [name for name, record in records.items() if not record.is_dropped]
+    named = behind[finishers].iloc[-1].nlargest(len(COLOURS)).index
+
+    def draw(ax: Axes) -> None:
+        for name in behind.columns.difference(named):
+            line = behind[name].dropna()
+            marker = "x" if records[name].is_dropped else None
+            ax.plot(line, color=GREY, linewidth=0.7, marker=marker, markevery=slice(-1, None))
+        for name, colour in zip(named, COLOURS, strict=False):
+            ax.plot(behind[name].dropna(), ".-", color=colour, label=view.label(name))
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.set(xlabel="Splits run", ylabel="Score less the leader's")
+        # Hopeless models would squeeze the close contest into a line.
+        later = behind.iloc[1:].stack()
+        if (later < 0).any():
+            ax.set_yscale("symlog", linthresh=-later[later < 0].median())
+        ax.legend(loc="lower right", frameon=False)
+
+    caption = "Each line is a model's score so far. A cross marks where it was dropped."
+    title = f"The race: {len(finishers):,} of {len(records):,} models finished"
+    return Chart(title, draw, (WIDE, 4.2), caption)
 
 
 def work(view: ResultView) -> Chart:

@@ -6,7 +6,7 @@ from numbers import Real
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from dcv.core.arrays import Array, FloatArray
+from dcv.core.arrays import Array, FloatArray, sums_by
 
 _MOST_DEVIATIONS = 500
 
@@ -49,7 +49,7 @@ class Estimate:
 
 def folded(deviations: FloatArray) -> FloatArray:
     """Sum the deviations of many units into a few hundred, which keeps the angles between them."""
-    return np.bincount(np.arange(len(deviations)) % _MOST_DEVIATIONS, deviations)
+    return sums_by(np.arange(len(deviations)) % _MOST_DEVIATIONS, deviations)
 
 
 def check_level(level: object) -> None:

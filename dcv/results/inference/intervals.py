@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from dcv.core.arrays import BoolArray, FloatArray, IntArray
+from dcv.core.arrays import BoolArray, FloatArray, IntArray, sums_by
 from dcv.execution.progress import Progress
 from dcv.results.contents import ResultContents, check_replayable, score_sets, split_scores
 from dcv.results.inference import layout
@@ -325,7 +325,7 @@ class OverRows(PooledMethod):
         self, models: Sequence[str], kept: BoolArray, value: float
     ) -> tuple[float, FloatArray] | None:
         values, pool = contrast([self._by_row(model, kept) for model in models]), self.pool
-        sums = np.bincount(pool.units[kept], pool.shares(kept) * (values - value), pool.n_units)
+        sums = sums_by(pool.units[kept], pool.shares(kept) * (values - value), pool.n_units)
         return float(np.linalg.norm(sums)), sums
 
 

@@ -4,7 +4,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from dcv.core.arrays import FloatArray, IntArray
+from dcv.core.arrays import FloatArray, IntArray, sums_by
 from dcv.fitting.warning_log import catching
 from dcv.results.inference.estimates import Spread, effective_count
 from dcv.results.inference.pooled_rows import PooledRows
@@ -84,12 +84,12 @@ class Jackknife:
         return slice(*np.searchsorted(self._pool.split_of, [position, position + 1]))
 
     def _count_cells(self, positions: IntArray) -> int:
-        return sum(np.count_nonzero(self._shares(at)) for at in positions.tolist())
+        return sum(int(np.count_nonzero(self._shares(at))) for at in positions.tolist())
 
     def _shares(self, position: int) -> FloatArray:
         """Return each bundle's share of the weight of one test set."""
         rows = self._rows(position)
-        return np.bincount(self._bundles[rows], self._pool.shares(rows), self._n_bundles)
+        return sums_by(self._bundles[rows], self._pool.shares(rows), self._n_bundles)
 
     def _within_split(self, model: str, position: int, score: float) -> FloatArray:
         """Return each bundle's share times its pseudo-value less the split's score."""

@@ -28,7 +28,7 @@ def against_best(method: IntervalMethod, best: str, level: float) -> dict[str, E
     found = {model: method.difference(model, best, level) for model in others}
     by_units = {model: method.spread_by_units(model, best) for model in others}
     spreads = _combined({model: found[model].spread for model in others}, by_units)
-    n_scored = sum(method.scored(model).any() for model in method.contents.records)
+    n_scored = sum(bool(method.scored(model).any()) for model in method.contents.records)
     family = _Family(max(1, math.comb(n_scored, 2)), _smallest_p_values(list(spreads.values())))
     lowest, highest = method.metric.info.limits
     for model, spread in spreads.items():

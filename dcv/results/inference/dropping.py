@@ -1,0 +1,225 @@
+"""The statistics of a race: its stages, and which models cannot win on the full set of splits.
+
+The splits are taken in a fixed random order, so what has been tested is a sample of what will be.
+With a share f tested, a model is dropped if it trails the leader by more than
+
+    t * standard error of the paired difference * sqrt(1 - f)
+
+where t is the quantile of Student's t that matches 2.5 standard errors of a normal law. The last
+factor is the correction for a finite population: the question is who wins on these splits, not on
+new data.
+
+The standard error comes from a paired bootstrap of the units (rows, groups or blocks of time),
+which gives a verdict after one fold, and from the spread over splits, which also sees a model whose
+fits vary. The larger of the two counts.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, stdtrit
+
+from dcv.core.arrays import BoolArray, FloatArray, IntArray
+from dcv.core.rows import dense
+from dcv.core.splits import Splits
+from dcv.fitting.warning_log import catching
+from dcv.fitting.workload import Workload
+from dcv.results.contents import ResultContents
+from dcv.results.inference import layout
+from dcv.results.inference.estimates import beyond_rounding
+from dcv.results.record import Record
+from dcv.scoring.metric import Metric
+from dcv.scoring.reweighting import Reweighting
+
+_CONFIDENCE = float(ndtr(2.5))
+_FEWEST_ROWS = 20  # in a stage
+_ENOUGH_SPLITS = 20  # for their own spread to be all that is needed
+_RESAMPLES = 100
+_MOST_BUNDLES = 1000
+_UNLIKE = 5.0  # standard errors between a column's mean in the first stage and in all the rows
+_MOST_COLUMNS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Standing:
+    """How one model has done so far."""
+
+    scored: BoolArray
+    """This marks the splits on which it has a score, or predictions to pool."""
+    score: float
+    by_split: FloatArray | None
+    resampled: FloatArray | None
+
+    def is_whole(self, expected: BoolArray) -> bool:
+        return np.array_equal(self.scored, expected) and not np.isnan(self.score)
+
+
+def scored_by_any(standings: Iterable[Standing]) -> BoolArray:
+    return np.asarray(np.logical_or.reduce([standing.scored for standing in standings]))
+
+
+@dataclass(frozen=True, eq=False)
+class _Resamples:
+    """The bootstrap draws for some splits, which all the models share."""
+
+    scored: BoolArray
+    bundles: IntArray
+    """This gives each tested row's bundle of units."""
+    counts: FloatArray
+    n_units: int
+
+
+class DropRule:
+    """Judges the models of a workload on one of its metrics.
+
+    The winner is the model with the best pooled score if ``is_pooled``, and else the one with the
+    best mean over the splits.
+    """
+
+    def __init__(
+        self, workload: Workload, splits: Splits, metric: Metric, *, is_pooled: bool
+    ) -> None:
+        data = workload.data
+        groups = None if data.groups is None else dense(data.groups)
+        self._contents = ResultContents(data.target, splits, {}, (metric,), groups, time=data.time)
+        self._X, self._is_pooled = data.X, is_pooled
+        self._metrics = [metric.for_estimator(model.estimator) for model in workload.models]
+        self._has_rows = data.y is not None and not any(m.needs_model for m in self._metrics)
+        self._last_resamples: _Resamples | None = None
+        self.stage_of_splits = _stages(splits)
+
+    def standing(self, model: int, record: Record) -> Standing:
+        metric = self._metrics[model]
+        if self._is_pooled:
+            score, resampled = self._over_rows(record, metric)
+            return Standing(record.done, score, None, resampled)
+        scores = record.scores_by(metric.name)
+        scored = record.done & np.isfinite(scores)
+        by_split = scores[scored]
+        resampled = None
+        if self._needs_rows(len(by_split)) and np.array_equal(scored, record.done):
+            resampled = self._over_rows(record, metric)[1]
+        return Standing(scored, by_split.mean() if len(by_split) else np.nan, by_split, resampled)
+
+    def losers(self, standings: Mapping[int, Standing]) -> dict[int, int | None]:
+        """Return the models to drop, each with the model that beat it, or None if it failed."""
+        scored = scored_by_any(standings.values())
+        whole = sorted(model for model, standing in standings.items() if standing.is_whole(scored))
+        if not whole:
+            return {}
+        leader = max(whole, key=lambda model: standings[model].score)
+        beaten = (model for model in whole if self._is_beaten(standings[model], standings[leader]))
+        return dict.fromkeys(sorted(standings.keys() - whole)) | dict.fromkeys(beaten, leader)
+
+    def _is_beaten(self, ours: Standing, leader: Standing) -> bool:
+        errors, dof = [], 0
+        if ours.by_split is not None and leader.by_split is not None and len(ours.by_split) > 1:
+            gaps = leader.by_split - ours.by_split
+            errors.append(gaps.std(ddof=1) / np.sqrt(len(gaps)))
+            dof = len(gaps) - 1
+        if ours.resampled is not None and leader.resampled is not None:
+            gaps, n_units = leader.resampled - ours.resampled, self._resamples(ours.scored).n_units
+            if n_units > 1 and np.isfinite(gaps).mean() > 0.5:
+                errors.append(np.nanstd(gaps, ddof=1) * np.sqrt(n_units / (n_units - 1)))
+                dof = max(dof, n_units - 1)
+        if not errors:
+            return False
+        sizes = self._contents.splits.tests.sizes
+        share = sizes[ours.scored].sum() / sizes.sum() if self._is_pooled else ours.scored.mean()
+        margin = stdtrit(dof, _CONFIDENCE) * max(errors) * np.sqrt(1 - share)
+        return bool(beyond_rounding(leader.score - ours.score, leader.score) > margin)
+
+    def _needs_rows(self, n_splits: int) -> bool:
+        return self._has_rows and 0 < n_splits < _ENOUGH_SPLITS and self._units is not None
+
+    def _over_rows(self, record: Record, metric: Metric) -> tuple[float, FloatArray | None]:
+        """Return the pooled score, and its value in each resample."""
+        if not record.done.any():
+            return np.nan, None
+        predictions = record.predictions(self._contents.target).pooled()
+        resamples = self._resamples(record.done)
+        with catching():  # a small sample may lack a class
+            score = float(predictions.score(metric).values[0])
+            if not np.isfinite(score):
+                return np.nan, None
+            n_bundles = resamples.counts.shape[1]
+            rows = Reweighting(predictions, metric, resamples.bundles, n_bundles, score)
+            return score, np.concatenate(list(rows.scores(resamples.counts)))
+
+    def _resamples(self, scored: BoolArray) -> _Resamples:
+        last = self._last_resamples
+        if last is not None and np.array_equal(last.scored, scored):
+            return last
+        splits, random = self._contents.splits, np.random.default_rng(0)
+        rows = splits.tests.places(np.flatnonzero(scored))
+        samples = splits.tests.values[rows]
+        codes = layout.split_of_rows(splits)[rows] if self._units is None else self._units[samples]
+        units, distinct = pd.factorize(codes)
+        n_bundles = min(len(distinct), _MOST_BUNDLES)
+        bundles = random.permutation(len(distinct))[units] % n_bundles
+        counts = random.multinomial(n_bundles, np.full(n_bundles, 1 / n_bundles), _RESAMPLES)
+        n_units = self._count_informative(samples, units)
+        self._last_resamples = _Resamples(scored, bundles, counts.astype(float), n_units)
+        return self._last_resamples
+
+    def _count_informative(self, samples: IntArray, units: IntArray) -> int:
+        """Count the units. A metric such as AUC knows no more than its rarest class can tell."""
+        target = self._contents.target
+        if not target.is_single_label or self._metrics[0].info.is_mean_of_rows:
+            return int(units.max()) + 1
+        return int(pd.Series(units).groupby(target.codes[samples]).nunique().min())
+
+    @cached_property
+    def _units(self) -> IntArray | None:
+        """Each sample's unit, or None if one split's rows say too little of another's.
+
+        That is so for splits in time order, and for unshuffled folds of sorted data.
+        """
+        splits = self._contents.splits
+        name, units = layout.independent_units(self._contents)
+        if layout.follows_time(self._contents):
+            return None
+        first = np.unique(splits.tests.take(np.flatnonzero(self.stage_of_splits == 0)).values)
+        target = self._contents.target
+        tables = self._X, None if target.y is None else target.values
+        return units if name == "group" or all(_are_typical(t, first) for t in tables) else None
+
+
+def _stages(splits: Splits) -> IntArray:
+    """Return each split's stage. Stages grow, so that a million splits need few decisions."""
+    first = int(np.ceil(_FEWEST_ROWS / splits.tests.sizes.mean()))
+    order, stage_of = splits.sampling_order, np.empty(len(splits), np.intp)
+    start = stage = 0
+    while start < len(splits):
+        size = max(first, start if first > 1 else start // 3)
+        stop = start + size if start + size + first <= len(splits) else len(splits)
+        stage_of[order[start:stop]] = stage
+        start, stage = stop, stage + 1
+    return stage_of
+
+
+def _are_typical(table: Any, rows: IntArray) -> bool:
+    """Tell whether these rows could be a random sample of the table, going by column means."""
+    for column in _first_columns(table):
+        shift = abs(column.iloc[rows].mean() - column.mean())
+        # The last term allows for a rare value, whose mean in a sample is far from normal.
+        reach = column.max() - column.min()
+        if shift > _UNLIKE * column.std() / np.sqrt(len(rows)) + reach / len(rows):
+            return False
+    return True
+
+
+def _first_columns(table: Any) -> Iterator[pd.Series]:
+    """Yield a table's first columns as numbers, with codes for text. Other data has none."""
+    is_table = isinstance(table, np.ndarray) and table.ndim <= 2 and not table.dtype.names
+    if is_table or isinstance(table, pd.DataFrame | pd.Series):
+        for _, column in islice(pd.DataFrame(table, copy=False).items(), _MOST_COLUMNS):
+            is_number = pd.api.types.is_any_real_numeric_dtype(column)
+            yield pd.Series(
+                column if is_number else pd.factorize(column.astype(str))[0], dtype=float
+            )
