@@ -9,12 +9,9 @@ Whatever goes wrong on the driver, the split is handed to a worker as a plain fi
 just as the search alone would.
 """
 
-import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from time import perf_counter
-from typing import Any
+from dataclasses import replace
 
 import cloudpickle
 import numpy as np
@@ -22,14 +19,15 @@ from sklearn import model_selection
 
 from dcv.compat.base_search import BaseSearch
 from dcv.compat.searches import GridSearchCV, RandomizedSearchCV
-from dcv.core.outcome import Origin, Outcome
+from dcv.core.outcome import Origin
 from dcv.engine.racing import start
 from dcv.engine.run import Run
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.fold import Fold
 from dcv.fitting.inner_splits import wants_groups
 from dcv.fitting.job import Job
-from dcv.fitting.refit import Refit, fit_on
+from dcv.fitting.refit import Refit
+from dcv.fitting.refit_best import RefitBest
 from dcv.fitting.warning_log import catching
 from dcv.fitting.workload import Subset, WorkerState
 
@@ -108,7 +106,7 @@ class _NestedSearch:
             job = self._job
         self._run.close_subset(subset, job)
 
-    def _refit_of_best(self, subset: Subset) -> "_RefitBest":
+    def _refit_of_best(self, subset: Subset) -> RefitBest:
         search, records = self._search, self._round.records
         failures = [failure for record in records for failure in record.failures]
         if failures and search.error_score == "raise":
@@ -116,7 +114,7 @@ class _NestedSearch:
         with self._as_in_a_fit():
             search._conclude(self._setup, records)
         learnt = {name: value for name, value in vars(search).items() if name.endswith("_")}
-        return _RefitBest(
+        return RefitBest(
             self._job.strategy.models[0],
             subset,
             self._run.number_of(self._round.models[search.best_index_]),
@@ -137,32 +135,3 @@ class _NestedSearch:
         finally:
             inside_fit.reset(token)
         self._run.warnings.add(log)
-
-
-@dataclass(frozen=True)
-class _RefitBest(Refit):
-    """Completes a search whose inner fits are done, by refitting the best of its candidates."""
-
-    subset: Subset
-    best: int
-    learnt: bytes
-    """This is a pickle of the search's fitted attributes, such as ``cv_results_``."""
-    inner_seconds: float
-    inner_fits: int
-
-    def fit(self, state: WorkerState, fold: Fold) -> Any:
-        inner, started = state.within(self.subset), perf_counter()
-        rows = np.arange(inner.data.n_samples)
-        best = fit_on(inner, self.best, Fold(0, rows, rows[:0], inner.data, inner.data.target))
-        inner.cloner(self.best).release(best)
-        search = fold.fresh(state, self.model)
-        vars(search).update(pickle.loads(self.learnt), best_estimator_=best)
-        search.refit_time_ = perf_counter() - started
-        if hasattr(best, "feature_names_in_") and not isinstance(search, BaseSearch):
-            search.feature_names_in_ = best.feature_names_in_
-        return search
-
-    def run(self, state: WorkerState, job: Job) -> list[Outcome]:
-        (outcome,) = super().run(state, job)
-        seconds = outcome.fit_seconds + self.inner_seconds
-        return [replace(outcome, fit_seconds=seconds, inner_fits=self.inner_fits)]

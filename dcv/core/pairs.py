@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.model_selection import BaseCrossValidator
 
 from dcv.core.arrays import IntArray, Ragged
+from dcv.core.frames import pd
 from dcv.core.rows import dense
 from dcv.core.splits import Splits
 

@@ -7,11 +7,11 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from sklearn.model_selection import BaseCrossValidator, TimeSeriesSplit
 
 from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset, check_matches
+from dcv.core.frames import pd
 from dcv.core.rows import count_rows, dense, index_of, row_hashes
 from dcv.core.timeline import Timeline
 

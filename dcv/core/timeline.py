@@ -9,10 +9,10 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from dcv.core.arrays import IntArray
 from dcv.core.errors import counted
+from dcv.core.frames import pd
 from dcv.core.splits import Splits
 
 # These follow the calendar: a day that ends daylight saving is 25 hours, and a month has no length.

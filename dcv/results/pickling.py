@@ -104,7 +104,7 @@ def _is_tagged(value: Any) -> bool:
 def _taken_apart(value: Any, inner: Convert) -> dict[str, Any]:
     if value is _OWN_SCORE:
         return {_TAG: "own score"}
-    state = value.__getstate__()
+    state = value.__getstate__() or {}
     if hasattr(value, "__dataclass_fields__"):  # leave out what a cached property holds
         state = {field.name: state[field.name] for field in fields(value) if field.name in state}
     return {_TAG: _KIND_OF[type(value)]} | {name: inner(part) for name, part in state.items()}

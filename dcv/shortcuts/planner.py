@@ -118,16 +118,15 @@ class Planner:
         n_splits, is_permuted = len(round.splits), round.target_order is not None
         level = self._parsed(group[0]).family.level
         needs_level = _LEVELS.index(level) > _LEVELS.index(self._level)
-        no_gain = NoShortcut(level, Code.NO_GAIN_AT_LEVEL) if needs_level else None
         if n_splits < FEWEST_SPLITS and not is_permuted:
-            raise no_gain or NoShortcut(code=Code.TOO_FEW_SPLITS)
+            raise NoShortcut(level, Code.NO_GAIN_AT_LEVEL if needs_level else Code.TOO_FEW_SPLITS)
         cost = self._cost(group, round.splits)
         if is_permuted:
             pays = cost.pays_when_permuted(n_splits, len(group))
         else:
             pays = cost.pays(n_splits, len(group), self._slots)
         if not pays:
-            raise no_gain or NoShortcut(code=Code.NO_QUICKER)
+            raise NoShortcut(level, Code.NO_GAIN_AT_LEVEL if needs_level else Code.NO_QUICKER)
         if needs_level:
             self._hint.expect(group, n_splits)
             raise NoShortcut(level, Code.NEEDS_LEVEL)

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from dcv.core.notes import Code
+from dcv.core.notes import Code, Reason
 from dcv.shortcuts.families import (
     discriminant,
     dummy,
@@ -46,19 +46,19 @@ def find(kind: type[Entry], estimator: Any) -> Entry:
     Types must match exactly, since a subclass may do anything.
     """
     name = type(estimator).__name__
-    refusal = NoShortcut(name, Code.NO_FAMILY)
+    reason = Reason(Code.NO_FAMILY, name)
     if kind is StepRule:
-        refusal = NoShortcut(f"the step {name} is not covered")
+        reason = Reason(Code.NOT_COVERED, f"the step {name} is not covered")
     keys: set[Any] = {type(estimator), f"{type(estimator).__module__}.{name}"}
     for entry in (entry for entry in _ENTRIES if isinstance(entry, kind)):
         for key in keys & entry.estimators.keys():
             try:
                 check_parameters(estimator, entry.estimators[key])
             except NoShortcut as uncovered:
-                refusal = uncovered
+                reason = uncovered.reason
             else:
                 return entry
-    raise refusal
+    raise NoShortcut(reason.detail, reason.code)
 
 
 def covered_types(kind: type[Entry]) -> list[type]:

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset
+from dcv.core.frames import pd
 from dcv.core.model import Model
 from dcv.core.rows import index_of, take_rows
 from dcv.core.splits import Splits

@@ -50,7 +50,7 @@ def test_the_signature_is_the_original_and_the_run_options(name):
     theirs = dict(inspect.signature(getattr(model_selection, name)).parameters)
     theirs.pop("fit_params", None)  # deprecated, and gone from scikit-learn 1.8
     assert list(ours)[: len(theirs)] == list(theirs)
-    assert set(ours) - set(theirs) - {"permute"} == RUN_OPTIONS
+    assert set(ours) - set(theirs) - {"permute", "time", "race"} == RUN_OPTIONS
     for key, parameter in theirs.items():
         assert ours[key].kind == parameter.kind
         np.testing.assert_equal(ours[key].default, parameter.default)

@@ -16,7 +16,7 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import make_scorer, r2_score
 from sklearn.model_selection import GroupKFold, LeaveOneOut
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -120,7 +120,7 @@ def test_with_a_live_client_it_clones_pickles_and_fits_nothing_here(remote, tmp_
     assert os.getpid() not in logged_fits(tmp_path / "log")
 
 
-def test_a_search_inside_a_cross_validation_stays_in_its_worker(place, tmp_path):
+def test_a_search_inside_a_pipeline_stays_in_its_worker(place, tmp_path):
     def stays(fitted, X, y):
         return set(logged_fits(tmp_path / str(os.getpid()))) == {os.getpid()}
 
@@ -129,7 +129,9 @@ def test_a_search_inside_a_cross_validation_stays_in_its_worker(place, tmp_path)
             self.log = tmp_path / str(os.getpid())
             return super().fit(X, y)
 
-    search = dcv.GridSearchCV(Logged(), {"seconds": [0, 0.001]}, cv=2, **place)
+    # Behind a step, since a bare search has its inner fits spread over the outer run's workers.
+    tuned = dcv.GridSearchCV(Logged(), {"seconds": [0, 0.001]}, cv=2, **place)
+    search = make_pipeline("passthrough", tuned)
     assert dcv.cross_val_score(search, *numbered_rows(24), cv=6, scoring=stays, **place).all()
     logs = {int(log.name): len(logged_fits(log)) for log in tmp_path.iterdir()}
     assert sum(logs.values()) == 6 * (2 * 2 + 1)

@@ -107,12 +107,14 @@ def test_a_store_keeps_the_inner_fits_and_the_choices(tmp_path):
     first, larger = tuned(Ridge(1e3), Ridge(1e4)), tuned(Ridge(1e3), Ridge(1e4), Lasso())
     again, loaded = tuned(Ridge(1e3), Ridge(1e4), Lasso()), dcv.load(tmp_path / "s.dcv", 2)
     assert [r.work["inner_fits"].item() for r in (first, larger, again, loaded)] == [12, 6, 0, 6]
-    assert [str(model) for model in larger.chosen()["model"]] == ["Lasso()"] * 2
-    assert loaded.chosen()["model"].tolist() == again.chosen()["model"].tolist() == ["Lasso()"] * 2
+    assert [type(model) for model in larger.chosen()["model"]] == [Lasso] * 2
+    as_text = [str(model) for model in larger.chosen()["model"]]
+    assert loaded.chosen()["model"].tolist() == again.chosen()["model"].tolist() == as_text
     assert loaded.models == ["gridsearchcv"]
     np.testing.assert_array_equal(loaded.oof(), larger.oof())
 
 
+@pytest.mark.filterwarnings("ignore:neg_max_error loses")
 def test_inner_leave_one_out_takes_its_shortcut(monkeypatch, spread):
     search = ms.GridSearchCV(Ridge(), ALPHAS, cv=ms.LeaveOneOut(), scoring="neg_max_error")
     predictions, _ = plain_loop(search, ms.KFold(2))

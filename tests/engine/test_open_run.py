@@ -74,6 +74,7 @@ class Counted(list):
         return list, (list(self),)
 
 
+@pytest.mark.usefixtures("no_small_jobs")
 @pytest.mark.parametrize("has_store", [False, True])
 def test_further_rounds_neither_send_nor_fingerprint_the_data_again(X, y_real, tmp_path, has_store):
     def times_pickled(n_rounds):

@@ -99,8 +99,10 @@ MSE = {"scoring": "neg_mean_squared_error", "n_jobs": 1}
 
 def test_one_fold_of_sorted_data_does_not_speak_for_the_others():
     """The race begins with the third of five folds, where the worse model is the better."""
-    models = {"worse": Offset(0.0, 3.0, switch=300), "better": Offset(1.0, 1.0)}
-    raced = dcv.evaluate(models, ROWS, ROWS[:, 1], race=True, **MSE)
+    models = {"worse": Offset(0.0, 3.0, switch=100), "better": Offset(1.0, 1.0)}
+    X = np.roll(ROWS, 200, axis=0)
+    raced = dcv.evaluate(models, X, X[:, 1], race=True, **MSE)
+    assert raced._contents.records["worse"].race[0] == (1, 0)
     assert raced.summary().index[0] == "better"
 
 

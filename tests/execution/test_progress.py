@@ -55,7 +55,7 @@ def test_a_long_run_says_early_what_fails_and_what_cost_a_shortcut(capsys, monke
     dcv.evaluate(models, *numbered_rows(100), cv="loo", n_jobs=1)
     said = capsys.readouterr().err
     assert said.count("dcv: failing: failed on split 0: ") == 1
-    assert said.count("dcv: ridge: no shortcut: SimpleImputer may learn from the rows") == 1
+    assert said.count("dcv: ridge: no shortcut: the step SimpleImputer is not covered") == 1
     assert "none is known" not in said
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -66,9 +67,9 @@ def test_the_standard_error_is_delongs_with_the_correction():
     assert_allclose([found.low, found.high], stats.t.interval(0.95, dof, gaps.mean(), error))
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("cv", [all_pairs(Y), LeavePOut(2)], ids=["listed", "of any classes"])
 def test_a_users_pairs_give_the_same(cv):
+    warnings.filterwarnings("ignore", "Scoring failed")  # a pair of one class has no AUC
     ours, theirs = (
         dcv.evaluate(RidgeClassifier(), X, Y, cv=splits, scoring="roc_auc", n_jobs=1).summary()
         for splits in ("lpo", cv)

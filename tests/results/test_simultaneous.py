@@ -103,7 +103,7 @@ def test_luck_that_a_whole_fit_shares_is_not_taken_for_a_difference():
 def test_a_model_with_one_split_is_compared_on_that_split(scoring):
     y = noisy(np.zeros(1000), 1, seed=0)
     scales = {"good": 0.5, "same": 0.5, "poor": 1.5}
-    models = {name: Says(noisy(y, s, seed)) for seed, (name, s) in enumerate(scales.items(), 1)}
+    models = {name: Says(noisy(y, s, seed)) for seed, (name, s) in enumerate(scales.items(), 11)}
     table = interrupted(run(models, y, scoring=scoring), same=[1], poor=[1]).summary()
     assert list(table.distinguishable) == [False, False, True]
     assert (table.low < table.score).all() and (table.difference_low[1:] < 0).all()

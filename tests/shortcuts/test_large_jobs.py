@@ -67,6 +67,7 @@ def test_the_solver_level_and_permutations_on_a_cluster(remote, X, y_binary):
     assert_allclose(np.hstack(run(client=remote)), np.hstack(run(n_jobs=1)), rtol=1e-9)
 
 
+@pytest.mark.usefixtures("no_small_jobs")
 def test_a_job_that_is_not_brief_goes_to_the_local_cluster(X, y_real, monkeypatch, fits):
     monkeypatch.setattr(planner, "_BRIEF_SECONDS", 0)
     here = fits(Ridge)

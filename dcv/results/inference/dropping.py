@@ -127,7 +127,7 @@ class DropRule:
             if n_units > 1 and np.isfinite(gaps).mean() > 0.5:
                 errors.append(np.nanstd(gaps, ddof=1) * np.sqrt(n_units / (n_units - 1)))
                 dof = max(dof, n_units - 1)
-        if not errors:
+        if dof < 2:  # two gaps too often agree by chance
             return False
         sizes = self._contents.splits.tests.sizes
         share = sizes[ours.scored].sum() / sizes.sum() if self._is_pooled else ours.scored.mean()
