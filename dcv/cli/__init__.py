@@ -1,4 +1,15 @@
-"""The ``dcv`` command. Only a command that runs imports the numerical libraries."""
+"""The ``dcv`` command, which is a client of the public library like any other.
+
+``commands`` declares the flags, and gathers them into the values of ``options``. It imports a
+command's module only when that command runs, so that help is instant.
+
+``run`` is the longest path. ``tables`` reads the file, and ``leaks`` looks for columns that would
+flatter the scores. ``models``, ``metrics`` and ``splitters`` turn names into objects for
+``dcv.evaluate``. ``summary`` turns the result into plain values, which ``printing`` shows and
+``writing`` saves. ``saved`` is the format that ``predict`` reads.
+
+Whatever the user can put right is a ``UsageError``, which ends as one line and exit code 2.
+"""
 
 import io
 import sys

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import dcv
 from dcv.cli.messages import UsageError
-from dcv.cli.options import ColumnRoles, Experiment, FileFormat, Outputs, entries
+from dcv.cli.options import ColumnRoles, Experiment, FileFormat, Outputs, Timing, entries
 from dcv.core.options import RunKeywords
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -34,9 +34,10 @@ File = Annotated[Path, Argument(metavar="FILE", help="A CSV, TSV, Parquet or xls
 Store = Annotated[Path, Argument(metavar="STORE", help="What --store or store= wrote.")]
 Encoding = Annotated[str, _flag("NAME", "Of a CSV file, such as cp1252 or utf-16.")]
 Decimal = Annotated[str, _flag("MARK", "The decimal mark: . or ,")]
-Separator = Annotated[str | None, _flag("CHARACTER", "Between fields, if it is sniffed wrongly.")]
+Separator = Annotated[str | None, _flag("CHARACTER", "Between fields, or the word whitespace.")]
 DateFormat = Annotated[str | None, _flag("FORMAT", "For ambiguous dates, such as %d/%m/%Y.")]
 Sheet = Annotated[str | None, _flag("NAME", "Of a workbook; by default the first.")]
+NoHeader = Annotated[bool, Option("--no-header", help="Number the columns from 1 instead.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -74,11 +75,16 @@ def run(
         str,
         _flag(
             "FORM",
-            "10 (shuffled folds), 5x3 (repeated), loo, shuffle:20[:0.2], or time:5[:COLUMN].",
+            "10 (shuffled folds), 5x3 (repeated), loo, lpo, shuffle:20[:0.2], or time:5[:COLUMN].",
             "--cv",
         ),
     ] = "5",
     group: Annotated[str | None, _flag("COLUMN", "Keep each of its values in one fold.")] = None,
+    time: Annotated[str | None, _flag("COLUMN", "Each row's time; folds then go forward.")] = None,
+    start: Annotated[str | None, _flag("TIME", "Test period after period from here.")] = None,
+    horizon: Annotated[str | None, _flag("LENGTH", "Of each period, such as 30D or 1M.")] = None,
+    gap: Annotated[str | None, _flag("LENGTH", "Between training and each period.")] = None,
+    window: Annotated[str | None, _flag("LENGTH", "How far back to train.")] = None,
     drop: Annotated[list[str] | None, _flag("COLUMNS", "Not to predict from.")] = None,
     categorical: Annotated[list[str] | None, _flag("COLUMNS", "To take as categories.")] = None,
     scoring: Annotated[
@@ -91,6 +97,7 @@ def run(
     task: Annotated[Task | None, Option(help="By default inferred from the target.")] = None,
     seed: Annotated[int, _flag("N", "Of the splits and the models.", min=0, max=2**32 - 1)] = 0,
     stack: Annotated[bool, Option("--stack", help="Also assess a stack of the models.")] = False,
+    race: Annotated[bool, Option("--race", help="Stop fitting models that cannot win.")] = False,
     jobs: Annotated[int, _flag("N", "Local workers: -1 is one per core, 1 this process.")] = -1,
     scheduler: Annotated[
         str | None, _flag("ADDRESS", "Of a Dask cluster to run on, or its scheduler file.")
@@ -109,6 +116,7 @@ def run(
     separator: Separator = None,
     date_format: DateFormat = None,
     sheet: Sheet = None,
+    no_header: NoHeader = False,
 ) -> int:
     """Compare models on a data file."""
     if scheduler is not None and jobs != -1:
@@ -117,11 +125,12 @@ def run(
         )
     from dcv.cli.run import run
 
+    timing = Timing(time, start, horizon, gap, window)
     return run(
         file,
-        FileFormat(encoding, decimal, separator, date_format, sheet),
+        FileFormat(encoding, decimal, separator, date_format, sheet, not no_header),
         ColumnRoles(target, task.value if task else None, group, drop or [], categorical or []),
-        Experiment(entries(models), cv, entries(scoring), positive, seed, stack),
+        Experiment(entries(models), cv, entries(scoring), positive, seed, stack, race, timing),
         RunKeywords(
             client=scheduler, n_jobs=jobs, store=store, timeout=timeout, shortcuts=shortcuts.value
         ),
@@ -142,6 +151,7 @@ def predict(
     separator: Separator = None,
     date_format: DateFormat = None,
     sheet: Sheet = None,
+    no_header: NoHeader = False,
 ) -> None:
     """Predict the rows of a file with a saved model.
 
@@ -149,7 +159,7 @@ def predict(
     """
     from dcv.cli.predict import predict
 
-    file_format = FileFormat(encoding, decimal, separator, date_format, sheet)
+    file_format = FileFormat(encoding, decimal, separator, date_format, sheet, not no_header)
     predict(model, file, file_format, keep or [], output)
 
 

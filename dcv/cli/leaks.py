@@ -123,8 +123,11 @@ def _are_subjects(column: Column, values: pd.Series, data: TabularData) -> bool:
     if _SUBJECT_NAME.search(column.name) or (is_serial and _is_in_runs(values)):
         return True
     within, between = _unlikeness(values, data)
-    # A measurement can settle the target too, but then neighbouring values have like targets.
-    return within < 0.2 and (column.kind == "category" or between > 0.5 or _is_in_runs(values))
+    if column.kind == "category" or _is_in_runs(values):
+        return within < 0.2
+    # A measurement can settle the target too, but then most values are single, or neighbouring
+    # ones have like targets.
+    return within < 0.2 and between > 0.5 and values.duplicated(keep=False).mean() > 0.75
 
 
 def _is_in_runs(values: pd.Series) -> bool:

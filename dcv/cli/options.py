@@ -18,6 +18,7 @@ class FileFormat:
     separator: str | None = None
     date_format: str | None = None
     sheet: str | None = None
+    has_header: bool = True
 
     def __post_init__(self) -> None:
         if self.decimal not in (".", ","):
@@ -36,6 +37,17 @@ class ColumnRoles:
 
 
 @dataclass(frozen=True)
+class Timing:
+    """Names the column of each row's time, and holds the arguments of a ``TimeSplit`` as typed."""
+
+    column: str | None = None
+    start: str | None = None
+    horizon: str | None = None
+    gap: str | None = None
+    window: str | None = None
+
+
+@dataclass(frozen=True)
 class Experiment:
     models: list[str]
     cv: str
@@ -43,6 +55,8 @@ class Experiment:
     positive: str | None
     seed: int
     stack: bool
+    race: bool
+    timing: Timing
 
 
 @dataclass(frozen=True)

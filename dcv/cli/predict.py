@@ -1,5 +1,6 @@
 """``dcv predict``: a saved model's predictions for the rows of a file."""
 
+import io
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -35,6 +36,8 @@ def predict(
         raise UsageError(f"the output has a column {taken[0]!r} of its own; rename the one to keep")
     predictions = in_file_order(kept | answers, table.n_rows)
     if output is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # data, whatever the console's code page
+            sys.stdout.reconfigure(encoding="utf-8")
         write_csv(predictions, sys.stdout)
     else:
         write_table(predictions, output)

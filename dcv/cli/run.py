@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,17 @@ from dcv.cli.splitters import Splitter, choose_splitter, parse_split_spec
 from dcv.cli.summary import RunSummary, out_of_fold_names
 from dcv.cli.tables.dataset import TabularData, load_dataset
 from dcv.cli.tables.table import read_table
-from dcv.cli.writing import check_column_names, check_outputs, check_table_name, write_table
+from dcv.cli.writing import (
+    announced,
+    check_column_names,
+    check_outputs,
+    check_table_name,
+    write_table,
+)
 from dcv.core.errors import ClusterError
 from dcv.core.options import RunKeywords, RunOptions
 from dcv.reporting.destination import drafting
+from dcv.results.result import contents_of
 
 
 def run(
@@ -32,15 +39,18 @@ def run(
     options: RunKeywords,
     to: Outputs,
 ) -> Exit:
-    spec = parse_split_spec(experiment.cv)
+    spec = parse_split_spec(experiment.cv, experiment.timing)
+    if experiment.race and experiment.stack:
+        raise UsageError("--race drops models that a stack may need; pass only one of the two")
     check_model_names(experiment.models)
     check_metric_names(experiment.scoring)
     _check_flags([file, *source_files(experiment.models)], options, to)
-    data = load_dataset(read_table(file, file_format, [roles.target]), roles, spec.time_column)
+    data = load_dataset(read_table(file, file_format, [roles.target]), roles, spec.timing.column)
     warn_of_leaks(data)
-    if spec.form != "time":  # a forecast is for subjects that are known
+    if spec.form not in ("time", "periods"):  # a forecast is for subjects that are known
         warn_of_subjects(data)
-    scoring = choose_scoring(experiment.scoring, experiment.positive, data)
+    metrics = experiment.scoring or ["roc_auc"] * (spec.form == "lpo")
+    scoring = choose_scoring(metrics, experiment.positive, data)
     with redirect_stdout(sys.stderr), as_usage_errors():  # the user's code may print
         splitter = choose_splitter(spec, data, experiment.seed)
         models = build_models(experiment.models, data)
@@ -56,7 +66,9 @@ def run(
             data.y,
             cv=splitter.cv,
             groups=data.groups,
+            time=data.times,
             scoring=scoring.scorers,
+            race=experiment.race,
             random_state=experiment.seed,
             **options,
         )
@@ -119,16 +131,26 @@ def _assessed(result: dcv.Result) -> dcv.Result | None:
 
 
 def _write_files(summary: RunSummary, data: TabularData, to: Outputs) -> None:
-    if to.oof is not None:
-        write_table(summary.out_of_fold(data), to.oof)
-    if to.report is not None:
-        dcv.report(summary.assessed or summary.result, to.report)
-        print_message(
-            f"wrote {to.report}" + (", of the stack's folds" if summary.is_stack_apart else "")
-        )
-    if to.save is not None:
-        with redirect_stdout(sys.stderr), as_usage_errors():
-            name, fitted = summary.refitted()
-        with drafting(to.save) as draft:
-            draft.write_bytes(SavedModel.of(fitted, data, summary.assessed is not None).dumps())
-        print_message(f"wrote {to.save}: {name}, fitted on all {len(data.y):,} rows")
+    """Write each file that was asked for, also if an earlier one fails."""
+    with ExitStack() as pending:
+        for path, write in (to.save, _save), (to.report, _report), (to.oof, _out_of_fold):
+            if path is not None:
+                pending.callback(write, summary, data, path)
+
+
+def _out_of_fold(summary: RunSummary, data: TabularData, path: Path) -> None:
+    write_table(summary.out_of_fold(data), path)
+
+
+def _report(summary: RunSummary, data: TabularData, path: Path) -> None:
+    with announced(path, ", of the stack's folds" if summary.is_stack_apart else ""):
+        dcv.report(summary.assessed or summary.result, path)
+
+
+def _save(summary: RunSummary, data: TabularData, path: Path) -> None:
+    with redirect_stdout(sys.stderr), as_usage_errors():
+        name, fitted = summary.refitted()
+    time = contents_of(summary.result).time
+    rows = "the last window" if time and time.window else f"all {len(data.y):,} rows"
+    with announced(path, f": {name}, fitted on {rows}"), drafting(path) as draft:
+        draft.write_bytes(SavedModel.of(fitted, data, summary.assessed is not None).dumps())

@@ -1,18 +1,22 @@
 """The forms of ``--cv``."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import model_selection
 
 from dcv.cli.messages import UsageError
+from dcv.cli.options import Timing
 from dcv.cli.tables.dataset import TabularData
 from dcv.core.errors import counted
+from dcv.core.time_splits import TimeSplit
 
 _FORMS = {
     "loo": r"loo",
+    "lpo": r"lpo",
     "folds": r"(?P<count>\d+)(?:x(?P<repeats>[1-9]\d*))?",
     "shuffle": r"shuffle(?::(?P<count>[1-9]\d*)(?::(?P<share>0?\.\d*[1-9]\d*))?)?",
     "time": r"time(?::(?P<count>\d+)(?::(?P<column>.+))?)?",
@@ -26,7 +30,7 @@ class SplitSpec:
     repeats: int
     share: float
     """Of the rows or groups that a shuffle tests."""
-    time_column: str | None
+    timing: Timing
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,23 @@ class Splitter:
     description: str
 
 
-def parse_split_spec(text: str) -> SplitSpec:
+def parse_split_spec(text: str, timing: Timing) -> SplitSpec:
+    """Read ``--cv`` together with the flags about time."""
+    spec = _parse_form(text)
+    if spec.timing.column and timing.column:
+        raise UsageError("--cv and --time both name a column of times; name it only once")
+    timing = replace(timing, column=timing.column or spec.timing.column)
+    if timing != Timing(timing.column):
+        if not (timing.column and timing.start and timing.horizon):
+            raise UsageError("testing period after period needs --time, --start and --horizon")
+        if spec != _parse_form("5"):
+            raise UsageError("--start and --horizon make the splits; leave out --cv")
+        return replace(spec, form="periods", timing=timing)
+    is_forward = timing.column and spec.form == "folds" and spec.repeats == 1
+    return replace(spec, form="time" if is_forward else spec.form, timing=timing)
+
+
+def _parse_form(text: str) -> SplitSpec:
     for form, pattern in _FORMS.items():
         if match := re.fullmatch(pattern, text.strip(), re.IGNORECASE):
             part = match.groupdict().get
@@ -43,9 +63,9 @@ def parse_split_spec(text: str) -> SplitSpec:
             if count < 2 and form != "shuffle":
                 raise UsageError(f"--cv {text} needs 2 folds or more; shuffle:1 is a single split")
             repeats, share = int(part("repeats") or 1), float(part("share") or 0.2)
-            return SplitSpec(form, count, repeats, share, part("column"))
+            return SplitSpec(form, count, repeats, share, Timing(part("column")))
     raise UsageError(
-        f"no --cv {text!r}; its forms are 10, 5x3, loo, shuffle:20, shuffle:20:0.1, time:5 "
+        f"no --cv {text!r}; its forms are 10, 5x3, loo, lpo, shuffle:20, shuffle:20:0.1, time:5 "
         "and time:5:COLUMN"
     )
 
@@ -53,9 +73,13 @@ def parse_split_spec(text: str) -> SplitSpec:
 def choose_splitter(spec: SplitSpec, data: TabularData, seed: int) -> Splitter:
     if spec.form == "time":
         return _in_time(spec, data)
+    if spec.form == "periods":
+        return _periods(spec.timing, data)
+    unit = "row" if data.groups is None else repr(data.groups.name)
     if spec.form == "loo":
-        unit = "row" if data.groups is None else repr(data.groups.name)
         return Splitter("loo", f"leave one {unit} out")
+    if spec.form == "lpo":
+        return Splitter("lpo", f"leave out one {unit} of each class")
     return (_shuffles if spec.form == "shuffle" else _folds)(spec, data, seed)
 
 
@@ -97,7 +121,7 @@ def _in_time(spec: SplitSpec, data: TabularData) -> Splitter:
     if data.groups is not None:
         raise UsageError("--cv time cannot keep groups together as well; leave out --group")
     times = np.arange(len(data.y)) if data.times is None else data.times
-    moments, moment_of_row = np.unique(times, return_inverse=True)
+    moment_of_row, moments = pd.factorize(times, sort=True)
     if spec.count >= len(moments):
         raise UsageError(
             f"{spec.count} folds in time need {spec.count + 1} different times, and there are "
@@ -107,8 +131,25 @@ def _in_time(spec: SplitSpec, data: TabularData) -> Splitter:
         tuple(np.flatnonzero(np.isin(moment_of_row, part)) for part in pair)
         for pair in model_selection.TimeSeriesSplit(spec.count).split(moments)
     ]
-    order = "the file" if spec.time_column is None else repr(spec.time_column)
+    order = "the file" if spec.timing.column is None else repr(spec.timing.column)
     return Splitter(splits, f"{spec.count} folds in the order of {order}, trained on the past")
+
+
+def _periods(timing: Timing, data: TabularData) -> Splitter:
+    typed = {name: text for name, text in asdict(timing).items() if text and name != "column"}
+    values: dict[str, Any] = dict(typed)
+    are_dates = isinstance(data.times, pd.DatetimeIndex)
+    try:
+        if are_dates:
+            values["start"] = pd.to_datetime(timing.start, format="ISO8601", utc=True)
+        else:
+            values = {name: float(text) for name, text in typed.items()}
+    except ValueError as error:
+        wanted = "a date such as 2024-03-31" if are_dates else "a number, as must the lengths"
+        raise UsageError(f"--start must be {wanted}") from error
+    settings = ", ".join(f"{name} {text}" for name, text in typed.items())
+    (cv := TimeSplit(**values)).get_n_splits(time=data.times)  # refuses what it cannot use
+    return Splitter(cv, f"periods of {timing.column!r}: {settings}")
 
 
 def _described(title: str, data: TabularData, is_stratified: bool, seed: int) -> str:

@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 import dcv
-from dcv.cli.messages import as_usage_errors, listed, print_message
+from dcv.cli.messages import as_usage_errors, listed
 from dcv.cli.printing import as_json, as_table, scores_as_text
 from dcv.cli.summary import RunSummary
 from dcv.cli.tables.table import check_is_file
-from dcv.cli.writing import check_outputs
+from dcv.cli.writing import announced, check_outputs
 from dcv.core.errors import counted
 
 _PLAIN = ["run", "name", "models", "metric", "samples", "splits", "done", "failed", "has_result"]
@@ -29,9 +29,9 @@ def report_run(store: Path, run: str | None, output: Path, wants_json: bool) -> 
     with as_usage_errors():
         result = dcv.load(store, int(run) if run and run.isdecimal() else run)
         scores = RunSummary(result, None).scores()
-        dcv.report(result, output)
+        with announced(output):
+            dcv.report(result, output)
     print(as_json(scores) if wants_json else scores_as_text(scores))
-    print_message(f"wrote {output}")
 
 
 def _plain(run: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,8 @@ import csv
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -48,16 +49,24 @@ def check_column_names(names: Iterable[str], path: Path | None) -> None:
             )
 
 
+@contextmanager
+def announced(path: Path, remark: str = "") -> Iterator[None]:
+    """Say that a file was written, unless it was in use and its successor went beside it."""
+    old = path.stat() if path.exists() else None
+    yield
+    if old is None or not os.path.samestat(old, path.stat()):
+        print_message(f"wrote {path}{remark}")
+
+
 def write_table(table: pd.DataFrame, path: Path) -> None:
     check_column_names(table.columns, path)
     suffix = path.suffix.lower()
-    with drafting(path) as draft:
+    with announced(path), drafting(path) as draft:
         if suffix == ".parquet":
             with connect() as database:
                 database.from_df(table).write_parquet(str(draft))
         else:
             write_csv(table, draft, "\t" if suffix == ".tsv" else ",")
-    print_message(f"wrote {path}")
 
 
 def write_csv(table: pd.DataFrame, to: Path | IO[str], separator: str = ",") -> None:

@@ -19,13 +19,19 @@ class ClusterError(RuntimeError):
     result: Any = None
 
 
-def suggestion(name: object, choices: Iterable[object]) -> str:
-    """Return the end of a message about an unknown name: the likely one, or the valid ones."""
+def closest(name: object, choices: Iterable[object]) -> Any:
+    """Return the choice that a misspelt name most likely means, or None."""
     by_lower_case = {str(choice).lower(): choice for choice in choices}
     close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
-    if close:
-        return f"did you mean {by_lower_case[close[0]]!r}?"
-    shown = [repr(choice) for choice in by_lower_case.values()]
+    return by_lower_case[close[0]] if close else None
+
+
+def suggestion(name: object, choices: Iterable[object]) -> str:
+    """Return the end of a message about an unknown name: the likely one, or the valid ones."""
+    choices = list(choices)
+    if (meant := closest(name, choices)) is not None:
+        return f"did you mean {meant!r}?"
+    shown = list(dict.fromkeys(map(repr, choices)))
     return "choose from " + ", ".join(shown[:12]) + (", ..." if len(shown) > 12 else "")
 
 

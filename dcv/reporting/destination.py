@@ -1,33 +1,41 @@
-"""The report's file: checked before the work, and replaced only once it is whole."""
+"""Writes an output file, which is checked before the work and replaced only once it is whole."""
 
+import itertools
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TextIO
+
+from dcv.core.errors import warn
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[TextIO]:
-    """A file that takes the place of ``path`` if nothing goes wrong."""
+    """Open a text file that takes the place of ``path`` if nothing goes wrong."""
     with drafting(path) as draft, draft.open("w", encoding="utf-8", errors="replace") as file:
         yield file
 
 
 @contextmanager
 def drafting(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Likewise, for writers that open the file themselves."""
+    """Give a path to write to, whose file then takes the place of ``path``.
+
+    The draft lies in the same folder, so that it gets that folder's ordinary permissions.
+    """
     real = _checked(path)
-    with _scratch_beside(real) as scratch:
-        draft = Path(scratch, real.name)
+    draft = _new_draft(real)
+    try:
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
-        if real.exists():
+        if real.exists():  # again, since a writer may have replaced the draft
             shutil.copymode(real, draft)
-        draft.replace(real)
+        _put_in_place(draft, real)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _checked(path: str | os.PathLike[str]) -> Path:
@@ -45,9 +53,20 @@ def _checked(path: str | os.PathLike[str]) -> Path:
     return real
 
 
-def _scratch_beside(path: Path) -> TemporaryDirectory[str]:
+def _new_draft(real: Path) -> Path:
+    draft = real.with_name(f".dcv-{secrets.token_hex(8)}{real.suffix}")
     try:
-        return TemporaryDirectory(prefix=".dcv-", dir=path.parent)
+        draft.touch(real.stat().st_mode if real.exists() else 0o666, exist_ok=False)
     except OSError as error:
-        message = f"Cannot write in {path.parent} ({error.strerror}); choose another path."
+        message = f"Cannot write in {real.parent} ({error.strerror}); choose another path."
         raise type(error)(message) from None
+    return draft
+
+
+def _put_in_place(draft: Path, real: Path) -> None:
+    try:
+        draft.replace(real)
+    except PermissionError:  # as on Windows, while another program has the file open
+        names = (real.with_stem(f"{real.stem} ({number})") for number in itertools.count(2))
+        beside = draft.replace(next(name for name in names if not name.exists()))
+        warn(f"{real} is in use and cannot be replaced, so the new file is {beside}.")

@@ -55,6 +55,10 @@ SAME = {
     "header in capitals": lambda t: csv(t.rename(columns=str.upper)),
     "columns reversed": lambda t: csv(t[t.columns[::-1]]),
     "row labels": lambda t: t.to_csv(),
+    "row labels, as R writes them": lambda t: t.to_csv(index_label=False),
+    "trailing separator below the header": lambda t: (
+        csv(t[:0]) + csv(t, header=False).replace("\n", ",\n")
+    ),
     "NA for gaps": lambda t: csv(t, na_rep="NA"),
     "a label in capitals": lambda t: csv(with_cell(t, "kind", "FINCH")),
     "accents apart": lambda t: csv(t).replace("ü", "u\u0308", 3),
@@ -166,7 +170,9 @@ REFUSED = {
     ),
     "an open quote": (lambda t: with_line(csv(t), 3, '"wren,1,2,north,'), "stray quote"),
     "one name twice": (lambda t: csv(t).replace("mass", "wing"), "2 columns are named 'wing'"),
-    "no header": (lambda t: csv(t, header=False), "no column 'kind'"),
+    "no header": (lambda t: csv(t, header=False), "pass --no-header"),
+    "spaces": (lambda t: csv(t, sep=" "), "pass --separator whitespace"),
+    "data above the header": (lambda t: csv(t[:1], header=False) + csv(t), "row 1 looks like data"),
     "only a header": (lambda t: csv(t[:0]), "no rows of data"),
     "nothing": (lambda t: "", "no rows of data"),
 }

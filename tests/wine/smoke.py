@@ -105,7 +105,15 @@ def command_line():
     assert len(Path("new.csv").read_text().splitlines()) == 151
 
 
-CHECKS = [readme, local_cluster, store, timeout, crash, ctrl_c, command_line]
+def file_in_use():
+    load_iris(as_frame=True).frame.to_csv("iris.csv", index=False)
+    command = "run iris.csv --target target --models tree --oof oof.csv --save tree.pkl"
+    with Path("oof.csv").open("w"):
+        subprocess.run([sys.executable, "-m", "dcv", *command.split()], check=True)
+    assert Path("oof (2).csv").stat().st_size and Path("tree.pkl").exists()
+
+
+CHECKS = [readme, local_cluster, store, timeout, crash, ctrl_c, command_line, file_in_use]
 
 assert sys.platform == "win32"
 with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:

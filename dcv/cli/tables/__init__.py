@@ -1,1 +1,8 @@
-"""Reading data files."""
+"""Turns a data file into features, a target and groups.
+
+``reading`` and ``workbook`` give a file's cells as text. ``header`` finds the row of names among
+them, and ``table`` holds the columns by name. ``cells`` reads one column as numbers, dates or
+labels, and ``columns`` decides which of those it is. ``dataset`` gives the columns their roles.
+
+Nothing is guessed in silence: what can be read in two ways is refused, with the flag that decides.
+"""

@@ -29,6 +29,7 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 _FORMATTED_NUMBER = re.compile(
     r"[-+−(<>~$€£¥\s]*\d+([.,'’\s]\d{2,3})*([.,]\d+)?([eE][-+]?\d+)?\s?[^\d\s]{0,8}[23]?"
 )
+_CLOCK = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])m)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _BELOW_A_THOUSAND = re.compile(r"-?\d{1,3}")
 _SHORT_YEAR_FORMATS = [
@@ -70,23 +71,28 @@ class Cells:
     @property
     def are_numbers(self) -> bool:
         """Whether most cells are numbers, or nearly all different ones, as beside many ``<LOD``."""
-        numbers, strays = self._numbers[np.isfinite(self._numbers)], self._strays(self._numbers)
+        numbers, strays = (
+            self.as_numbers[np.isfinite(self.as_numbers)],
+            self._strays(self.as_numbers),
+        )
+        if len(pd.unique(numbers)) <= _FEW_VALUES and any(map(_CLOCK.fullmatch, self._sample())):
+            return False  # a few such as 1:10 and 1:20 may as well be ratios
         if len(numbers) > len(strays) or not len(numbers):
             return bool(len(numbers))
         return len(pd.unique(numbers)) > _FEW_VALUES * len(set(self.values[strays].tolist()))
 
     @property
     def has_words(self) -> bool:
-        return bool(self._strays(self._numbers))
+        return bool(self._strays(self.as_numbers))
 
     @property
     def are_truths(self) -> bool:
         return all(text.lower() in _TRUTH for text in self._sample())
 
     def numbers(self, remedy: str) -> FloatArray:
-        self._check_strays(self._numbers, "number", self._decimal_advice() or remedy)
+        self._check_strays(self.as_numbers, "number", self._decimal_advice() or remedy)
         self._remark_on_thousands()
-        return self._numbers
+        return self.as_numbers
 
     def merged_codes(self, sampled: bool = False) -> str | None:
         """Two cells that differ as labels and not as numbers, such as 1.1 and 1.10, in words."""
@@ -113,7 +119,8 @@ class Cells:
         )
 
     @cached_property
-    def _numbers(self) -> FloatArray:
+    def as_numbers(self) -> FloatArray:
+        """Read each cell as a number, or as NaN if it is none."""
         if self.values.dtype != TEXT:
             return np.where(np.isinf(self.values), np.nan, self.values)
         numbers = np.full(len(self.values), np.nan)
@@ -138,7 +145,7 @@ class Cells:
 
     def _decimal_advice(self) -> str | None:
         other = "," if self.file_format.decimal == "." else "."
-        strays = self._strays(self._numbers)[:_SAMPLE_SIZE]
+        strays = self._strays(self.as_numbers)[:_SAMPLE_SIZE]
         if any(math.isnan(_number(str(self.values[at]), other)) for at in strays):
             return None
         mark = "comma" if other == "," else "point"
@@ -193,7 +200,7 @@ class Cells:
         return np.where(self.is_missing, np.nan, texts[codes])
 
     def _respelled(self, texts: Array, counts: IntArray, known: Iterable[str]) -> Array:
-        """Each label in its known file_format, or else in its commonest one."""
+        """Each label in its known spelling, or else in its commonest one."""
         known, usual = set(known), dict[str, str]()
         for text in [*sorted(known), *texts[np.argsort(-counts, kind="stable")]]:
             usual.setdefault(_folded(text), text)
@@ -246,7 +253,10 @@ def _numbers_in(texts: Array, decimal: str) -> FloatArray:
 
 
 def _number(text: str, decimal: str) -> float:
-    """NaN for all but a finite number, or true or false."""
+    """Read a finite number, true or false, or a time of day in hours. All else is NaN."""
+    if clock := _CLOCK.fullmatch(text):
+        hours = int(clock[1]) % 12 + 12 * (clock[4] in "pP") if clock[4] else int(clock[1])
+        return hours + int(clock[2]) / 60 + float(clock[3] or 0) / 3600
     if not text.isascii():
         text = text.translate(_AS_ASCII)
     if "_" in text or (decimal == "," and "." in text):  # float() would misread both

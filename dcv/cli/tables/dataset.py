@@ -11,10 +11,11 @@ from dcv.cli.options import ColumnRoles, TaskName
 from dcv.cli.tables.cells import Cells
 from dcv.cli.tables.columns import Column, category_column, frame_of, infer_column
 from dcv.cli.tables.table import Table
-from dcv.core.arrays import Array, FloatArray, IntArray
+from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import counted
 
 _MOST_NUMBERED_CLASSES = 20
+_MILLISECONDS_PER_DAY = 86_400_000
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class TabularData:
     task: TaskName
     columns: list[Column]
     groups: pd.Series | None
-    times: FloatArray | None
+    times: pd.Index | None
     """What the rows have been sorted by, if they have."""
     n_file_rows: int
 
@@ -107,12 +108,14 @@ def _as_classes(y: pd.Series) -> pd.Series:
     return y.astype(np.int64) if (y % 1 == 0).all() else y.map(str).astype(object)
 
 
-def _times(cells: Cells) -> FloatArray:
+def _times(cells: Cells) -> pd.Index:
     column, values = infer_column(cells)
     if column.kind not in ("date", "number"):
         raise UsageError(f"column {cells.name!r} holds no dates or numbers to order the rows by")
     _check_complete(cells, values, "time")
-    return values
+    if column.kind == "number":
+        return pd.Index(values)
+    return pd.to_datetime(np.round(values * _MILLISECONDS_PER_DAY), unit="ms", utc=True)
 
 
 def _groups(cells: Cells) -> pd.Series:

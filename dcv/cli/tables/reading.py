@@ -1,12 +1,14 @@
-"""From a file to its cells: DuckDB reads CSV and Parquet, and openpyxl workbooks."""
+"""Reads the cells of CSV and Parquet files with DuckDB, if they fit in memory."""
 
+import bz2
 import glob
+import gzip
+import io
+import lzma
 import re
-import warnings
-import zipfile
+import zlib
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +21,18 @@ from dcv.cli.messages import UsageError, print_warning
 from dcv.cli.options import FileFormat
 from dcv.cli.tables.cells import TEXT
 from dcv.core.arrays import Array, IntArray
-from dcv.core.errors import counted, suggestion
+from dcv.core.errors import counted
 
+DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _CELLS_PER_BLOCK = 20_000
-_BYTES_PER_TEXT_CELL = 48
+BYTES_PER_TEXT_CELL = 48
 _BYTES_PER_NUMBER = 32
 _NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE")
 _NESTED_TYPES = re.compile(r".*\]|(STRUCT|MAP|UNION)\(.*|BLOB")
 _LINE_BREAKS = re.compile(r"\n(?:\s*\n)?")  # with the blank lines that follow
+_BLANKS = re.compile(r'(?P<kept>"[^"]*")|^[ \t]+|[ \t]+$|(?P<gap>[ \t]+)', re.MULTILINE)
+# DuckDB stops in silence at a quote that is never closed, and this line is then missing.
+_LAST_LINE = "EndOfTheFile"
 
 
 @dataclass(frozen=True)
@@ -47,13 +53,15 @@ def connect() -> duckdb.DuckDBPyConnection:
 
 
 def read_csv(path: Path, file_format: FileFormat) -> Grid:
-    _check_memory(path, _memory_for_csv(path))
+    # Python decodes, since DuckDB knows few encodings and takes a path for a pattern.
+    text, separator = _text_of(path, file_format.encoding), file_format.separator
+    if separator == "whitespace":
+        text, separator = _BLANKS.sub(lambda m: m["kept"] or "\t" * bool(m["gap"]), text), "\t"
     try:
-        # Python decodes, since DuckDB knows few encodings and takes a path for a pattern.
-        with connect() as database, path.open(encoding=file_format.encoding) as text:
+        with connect() as database:
             rows = database.read_csv(
-                text,
-                sep=file_format.separator,
+                io.BytesIO(text.encode()),
+                sep=separator,
                 quotechar='"',
                 header=False,
                 all_varchar=True,
@@ -63,19 +71,20 @@ def read_csv(path: Path, file_format: FileFormat) -> Grid:
                 parallel=False,
                 na_values=["\x1f"],  # so that only padding is null
             )
+            del text
             rows.create_view("cells")
             grid, multiline = _grid_of(database.execute("FROM cells"), len(rows.columns))
-    except (UnicodeError, LookupError) as error:
-        raise UsageError(
-            f"cannot read {path} as {file_format.encoding} ({error}); name its encoding, as in "
-            "--encoding cp1252 or --encoding utf-16"
-        ) from error
     except duckdb.Error as error:
-        hint = "; look for a stray quote or separator" if "sniffing" in str(error) else ""
-        raise UsageError(f"cannot read {path} as CSV: {_gist(error)}{hint}") from error
-    check_all_read(path, file_format.encoding, len(grid.cells), multiline)
-    warn_of_quoted_rows(multiline, grid.cells.shape[1], file_format.separator)
-    return grid
+        raise UsageError(
+            f"cannot read {path} as CSV: {_gist(error)}; look for a stray quote or separator"
+        ) from error
+    if grid.cells[-1:, 0].tolist() != [_LAST_LINE]:
+        raise UsageError(
+            f"cannot read {path} past its first {counted(len(grid.cells), 'row')}: a quote there "
+            "is never closed; close or remove it"
+        )
+    _warn_of_quoted_rows(multiline, grid.cells.shape[1], separator)
+    return Grid(grid.cells[:-1], grid.widths[:-1])
 
 
 def read_parquet(path: Path) -> dict[str, Array]:
@@ -84,7 +93,7 @@ def read_parquet(path: Path) -> dict[str, Array]:
     try:
         with connect() as database:
             rows = database.read_parquet(literal, hive_partitioning=False)
-            _check_memory(path, _memory_for_parquet(database, literal))
+            check_memory(path, _memory_for_parquet(database, literal))
             columns = rows.select(*_plain_columns(rows)).fetchnumpy()
             names = dict(zip(rows.columns, _parquet_names(database, literal), strict=True))
             if len(set(names.values())) < len(names):
@@ -94,24 +103,25 @@ def read_parquet(path: Path) -> dict[str, Array]:
         raise UsageError(f"cannot read {path} as Parquet: {_gist(error)}") from error
 
 
-def read_workbook(path: Path, file_format: FileFormat) -> Grid:
-    import openpyxl
-
+def _text_of(path: Path, encoding: str) -> str:
+    """Read a file in blocks, since a compressed one does not say how large it will be."""
+    blocks, n_characters = list[str](), 0
     try:
-        with zipfile.ZipFile(path) as archive:
-            _check_memory(path, 4 * sum(member.file_size for member in archive.infolist()))
-        # Its warnings are of styles and drawings.
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheet = _sheet_of(book, file_format.sheet)
-            sheet.reset_dimensions()  # some programs record a wrong size
-            rows = [[_typed(cell, file_format) for cell in row] for row in sheet.values]
-    except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError) as error:
-        raise UsageError(f"cannot read {path} as an xlsx workbook: {error}") from error
-    width = max(map(len, rows), default=0)
-    _check_memory(path, len(rows) * width * _BYTES_PER_TEXT_CELL)
-    cells = np.array([row + [""] * (width - len(row)) for row in rows], TEXT)
-    return Grid(np.strings.strip(cells).reshape(len(rows), width), np.full(len(rows), width))
+        with DECOMPRESSORS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
+            while block := file.read(2**24 if blocks else 2**16):
+                blocks.append(block)
+                n_characters += len(block)
+                cells_each = sum(map(blocks[0].count, ",;\t|\n")) / len(blocks[0])
+                size = max(n_characters, path.stat().st_size)
+                check_memory(path, size * (4 + cells_each * BYTES_PER_TEXT_CELL))
+    except (UnicodeError, LookupError) as error:
+        raise UsageError(
+            f"cannot read {path} as {encoding} ({error}); name its encoding, as in "
+            "--encoding cp1252 or --encoding utf-16"
+        ) from error
+    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+        raise UsageError(f"cannot read {path}: {error}") from error
+    return "".join([*blocks, "\n", _LAST_LINE, "\n"])
 
 
 def _grid_of(rows: duckdb.DuckDBPyConnection, width: int) -> tuple[Grid, list[str]]:
@@ -170,34 +180,6 @@ def _filled(column: Any) -> Array:
     return np.asarray(plain)
 
 
-def _sheet_of(book: Any, name: str | None) -> Any:
-    sheets = {sheet.title: sheet for sheet in book.worksheets}
-    if name is None:
-        visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
-        name = (visible or list(sheets))[0]
-        if len(visible) > 1:
-            print_warning(
-                f"reading sheet {name!r}, the first of {len(visible)}; --sheet picks another"
-            )
-    if name not in sheets:
-        raise UsageError(f"no sheet {name!r}; {suggestion(name, sheets)}")
-    return sheets[name]
-
-
-def _typed(cell: object, file_format: FileFormat) -> str:
-    """As one would type it, so that numbers stored as text and true ones read alike."""
-    if isinstance(cell, float):
-        return repr(cell).replace(".", file_format.decimal)
-    return "" if cell is None else str(cell)
-
-
-def _memory_for_csv(path: Path) -> float:
-    with path.open("rb") as file:
-        start = file.read(2**16)
-    cells_per_byte = sum(map(start.count, b",;\t|\n")) / max(len(start), 1)
-    return path.stat().st_size * (4 + cells_per_byte * _BYTES_PER_TEXT_CELL)
-
-
 def _memory_for_parquet(database: duckdb.DuckDBPyConnection, literal: str) -> float:
     query = "SELECT sum(num_values * ? + total_uncompressed_size) FROM parquet_metadata(?)"
     return float(database.execute(query, [_BYTES_PER_NUMBER, literal]).fetchall()[0][0] or 0)
@@ -210,7 +192,7 @@ def _memory_limit() -> int:
         return parse_bytes(database.sql("SELECT current_setting('memory_limit')").fetchall()[0][0])
 
 
-def _check_memory(path: Path, needed: float) -> None:
+def check_memory(path: Path, needed: float) -> None:
     available = min(_memory_limit(), psutil.virtual_memory().available)
     if needed > available:
         raise UsageError(
@@ -226,20 +208,7 @@ def _gist(error: duckdb.Error) -> str:
     return "; ".join(line.rstrip(".")[:200] for line in cause.splitlines() if line.strip())
 
 
-def check_all_read(path: Path, encoding: str, n_rows: int, multiline: list[str]) -> None:
-    """``multiline`` are the cells with a line break. Reading ends at a quote that stays open."""
-    n_read = n_rows + sum(len(_LINE_BREAKS.findall(cell)) for cell in multiline)
-    with path.open(encoding=encoding) as text:
-        filled = (number for number, line in enumerate(text, 1) if not line.isspace())
-        unread = next(islice(filled, n_read, None), None)
-    if unread is not None:
-        raise UsageError(
-            f"cannot read {path} from line {unread:,} on: a quote there or just before is "
-            "never closed; close or remove it"
-        )
-
-
-def warn_of_quoted_rows(multiline: list[str], width: int, separator: str | None) -> None:
+def _warn_of_quoted_rows(multiline: list[str], width: int, separator: str | None) -> None:
     """Among many cells of prose, a few look like rows by chance."""
     marks = [separator] if separator else list(",;|\t")
     suspects = [cell for cell in multiline if any(_holds_rows(cell, m, width) for m in marks)]
