@@ -108,7 +108,9 @@ class CVSetup(Setup):
             split_params=metadata.split,
         )
         warn_of_single_rows(setup.workload.metrics_for(0), setup.splits, data)
-        return cls(setup.workload, setup.splitter, setup.splits, call, candidates)
+        return cls(
+            setup.workload, setup.splitter, setup.splits, setup.splitter_text, call, candidates
+        )
 
     def outputs(self, *, train_scores: bool = False, fitted: bool = False) -> Outputs:
         """Ask for test scores, and for predictions only if they are to be pooled or raced on."""
@@ -125,7 +127,7 @@ class CVSetup(Setup):
 
     def open_run(self, *, has_result: bool = True, spread: Spread | None = None) -> Run:
         """``has_result`` says that one round on ``splits`` will follow, which ``load`` can open."""
-        label = RunLabel(splits=self.splits if has_result else None)
+        label = RunLabel(splits=self.splits if has_result else None, splitter=self.splitter_text)
         return Run(self.workload, self.call.run_options, label, spread)
 
     def round(self, outputs: Outputs, splits: Splits | None = None) -> Round:

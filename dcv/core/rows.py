@@ -91,5 +91,10 @@ def row_hashes(data: Any) -> Array:
     return hashes
 
 
+def values_of(column: Any) -> Any:
+    """Return a pandas column's values, as a NumPy array unless it has an extension dtype."""
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+
 def index_of(data: Any) -> pd.Index | None:
     return data.index if isinstance(data, pd.DataFrame | pd.Series) else None

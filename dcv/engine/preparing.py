@@ -23,6 +23,7 @@ from dcv.fitting.cloning import SeededCloner, walk
 from dcv.fitting.inner_splits import InnerSplits
 from dcv.fitting.workload import Extract, Workload
 from dcv.scoring.metric import Metric
+from dcv.store.description import as_text
 from dcv.store.draws import Draws
 
 
@@ -32,6 +33,8 @@ class Setup:
     splitter: Any
     """This is the splitter, or the iterable of (train, test), that gave ``splits``."""
     splits: Splits
+    splitter_text: str
+    """This names the splitter with the seed that it was given, or is empty for a list."""
 
 
 def make_model(
@@ -73,14 +76,15 @@ def prepare(
         as_given = replace(data, target=Target(data.y, task_of(drop_in_for)))
         splitter = choose_splitter(cv, as_given, group_aware=False)
     randomness = _Randomness(data, options, random_state)
-    splits = randomness.splits(splitter, split_params)
+    used = randomness.seeded(splitter)
+    splits = randomness.splits(used, split_params)
     Limit.FITS.check(len(models) * len(splits))
     if not inside_fit.get():  # or else the outer call has warned
         warn_of_leaks(models, data, splits)
     is_backtest = follows(data.time, splits)
     seed = randomness.seed([*(model.estimator for model in models), *also_seeded], is_backtest)
     workload = Workload(data, list(models), seed, metrics, extract, is_backtest=is_backtest)
-    return Setup(workload, splitter, splits)
+    return Setup(workload, splitter, splits, as_text(used) if hasattr(used, "split") else "")
 
 
 class _Randomness:
@@ -95,9 +99,11 @@ class _Randomness:
         store = store_of(options) if random_state is None else None
         self._draws = None if store is None else Draws(store, data.y)
 
+    def seeded(self, splitter: Any) -> Any:
+        needs_seed = self._random_state is not None and is_unseeded(splitter)
+        return seeded(splitter, self._draw()) if needs_seed else splitter
+
     def splits(self, splitter: Any, params: Mapping[str, Any] | None) -> Splits:
-        if self._random_state is not None and is_unseeded(splitter):
-            splitter = seeded(splitter, self._draw())
         draw = partial(make_splits, splitter, self._data, params)
         if self._draws is not None and is_unseeded(splitter):
             return self._draws.splits(splitter, self._data, params, draw)

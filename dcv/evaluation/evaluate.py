@@ -32,6 +32,7 @@ from dcv.results.inference.layout import must_pool
 from dcv.results.record import Record
 from dcv.results.result import Result
 from dcv.scoring.metric import Metric
+from dcv.store.description import describe_model, describe_run
 from dcv.store.writer import RunLabel
 
 
@@ -172,7 +173,7 @@ def evaluate(
     settings = {str(name): name.settings for name in estimators if isinstance(name, GridName)}
     contents = replace(_empty_contents(setup, options, weights), settings=settings)
     contents = contents if pilot is None else _as_pilot(contents, pilot)
-    label = RunLabel(run_name, settings, contents.pilot_of, contents.splits)
+    label = RunLabel(run_name, settings, contents.pilot_of, contents.splits, setup.splitter_text)
     with Run(setup.workload, options, label, spread_search) as run:
         return fill(run, contents, on_error, race=race and pilot is None, trial=trial)
 
@@ -186,6 +187,9 @@ def fill(
     has_new, has_extract = workload.data.X_new is not None, workload.extract is not None
     outputs = Outputs(responses=True, scores=True, new=has_new, extracts=has_extract)
     round = Round(workload.models, contents.splits, outputs, on_error)
+    shared = describe_run(workload, run.options.shortcuts)
+    for model, record in zip(round.models, round.records, strict=True):
+        record.description = shared | describe_model(model)
     rule = None
     if race:
         main = contents.metrics[0]
@@ -221,6 +225,7 @@ def _empty_contents(
         new_index=index_of(data.X_new),
         inputs=RunInputs(workload, options, data.glimpse(), splitter),
         seed=workload.seed,
+        splitter=setup.splitter_text,
     )
 
 

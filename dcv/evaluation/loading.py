@@ -67,6 +67,11 @@ def _records(stored: StoredRun) -> dict[str, Record]:
     records = [Record(stored.splits) for _ in stored.models]
     for record, (_, note) in zip(records, stored.models, strict=True):
         record.note = Note.stored(note)
+    shared = {key: stored.setup.get(key) for key in ("versions", "seed", "shortcuts", "n_features")}
+    # Version 0.1.0 did not describe its models.
+    described = stored.setup.get("models") or [{}] * len(records)
+    for record, own in zip(records, described, strict=False):
+        record.description = shared | own
     for entry in stored.setup.get("race", ()):
         record = records[entry["model"]]
         record.race, record.is_dropped = tuple(map(tuple, entry["stages"])), entry["dropped"]
@@ -95,6 +100,7 @@ def _empty_contents(stored: StoredRun) -> ResultContents:
         settings=stored.setup["settings"],
         pilot_of=stored.pilot_of,
         seed=stored.setup["seed"],
+        splitter=stored.setup.get("splitter", ""),
     )
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from dcv.core.arrays import IntArray
 from dcv.core.errors import counted
 from dcv.core.outcome import Failure
 from dcv.reporting import charts
@@ -14,6 +13,7 @@ from dcv.reporting.view import ResultView
 from dcv.reporting.wording import duration, listed, shortened
 from dcv.results.contents import ResultContents
 from dcv.results.inference.layout import follows_time, independent_units
+from dcv.results.methods import methods_text, span, split_sizes
 from dcv.results.tables import work_table
 
 
@@ -61,11 +61,9 @@ def splits(view: ResultView) -> list[PageBlock]:
 
 
 def _sizes(contents: ResultContents) -> str:
-    splits, order = contents.splits, "the data" if contents.time is None else "time"
+    order = "the data" if contents.time is None else "time"
     text = (
-        f"{'Each' if len(splits) > 1 else 'The one'} split trains on {_span(splits.train_sizes)} "
-        f"samples and tests {_span(splits.tests.sizes)}"
-        f"{f', which all come later in {order}' * follows_time(contents)}."
+        f"{split_sizes(contents)}{f', which all come later in {order}' * follows_time(contents)}."
     )
     if contents.groups is not None and independent_units(contents)[0] == "group":
         n_groups = len(pd.unique(contents.groups.ravel()))
@@ -76,15 +74,15 @@ def _sizes(contents: ResultContents) -> str:
 def _coverage(contents: ResultContents) -> str:
     counts = contents.splits.test_counts
     tested, never = counts[counts > 0], int(np.sum(counts == 0))
-    times = "once" if tested.max() == 1 else f"{_span(tested)} times"
+    times = "once" if tested.max() == 1 else f"{span(tested)} times"
     if never:
         return f"Never tested: {counted(never, 'sample')}. The rest are tested {times}."
     return f"Every sample is tested {times}."
 
 
-def _span(values: IntArray) -> str:
-    low, high = values.min(), values.max()
-    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
+def methods(view: ResultView) -> list[PageBlock]:
+    summaries = {view.metric: view.summary} if view.can_score(view.metric) else {}
+    return [Text(methods_text(view.contents, summaries, view.level))]
 
 
 _SHOWN, _MOST_MODELS = 10, 500

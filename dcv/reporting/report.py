@@ -29,6 +29,7 @@ _SECTIONS: dict[str, tuple[str, Callable[[ResultView], list[PageBlock]]]] = {
     "stack": ("Stack weights", diagnostics.weights),
     "time": ("Time", design.time),
     "failures": ("Failures", design.failures),
+    "methods": ("Methods", design.methods),
 }
 
 

@@ -59,6 +59,9 @@ class ResultContents:
     seed: int = 0
     """The run's, which also seeds a meta-model."""
     time: Timeline | None = None
+    splitter: str = ""
+    """The call that made the splitter, as text, if it is known."""
+    is_per_unit: bool = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"inputs" if name == "source" else name: v for name, v in state.items()})

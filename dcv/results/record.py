@@ -45,6 +45,8 @@ class Record:
         self.failures: list[Failure] = []
         self._is_begun = False
         self.note = Note()
+        self.description: Mapping[str, Any] = {}
+        """The model's parameters, and its run's seed and versions, from ``store.description``."""
         self.stack_weights: dict[int, Mapping[str, float]] | None = None
         """Only for an assessed stack: by split, its members' weights, if it has weights."""
 
@@ -57,7 +59,6 @@ class Record:
             note = Note.stored(note)
         else:
             note = Note(note[0], frozenset(code for code in Code if code.name in note[1]))
-        self.chosen = {}
         vars(self).update(state, note=note)
 
     @property

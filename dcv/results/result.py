@@ -7,10 +7,12 @@ import pandas as pd
 from dcv.core.arrays import IntArray
 from dcv.results import display, pickling, tables
 from dcv.results.contents import ResultContents
+from dcv.results.methods import methods_text
 from dcv.results.oof import for_new_rows, labelled, out_of_fold, wide_table
 from dcv.results.selection import Best, best
 from dcv.results.summary import Comparison, breakdown_table, compare, summary_table
 from dcv.results.units import per_unit
+from dcv.scoring.metric import Metric
 
 
 class Result:
@@ -172,9 +174,10 @@ class Result:
         return tables.pooled_table(self._contents, self._contents.metrics_for(scoring), per_output)
 
     def summary(self, scoring: Any = None, level: float = 0.95) -> pd.DataFrame:
-        """Rank the models, best first, by one metric: by default the main one.
+        """Rank the models, best first, by a metric: by default the main one.
 
-        A model that lacks scores which others have is ranked after them, whatever its score.
+        A model that lacks scores which others have is ranked after them, whatever its score. With
+        several metrics the table has a row per (metric, model), and each metric ranks for itself.
 
         Returns
         -------
@@ -194,8 +197,40 @@ class Result:
             param_*
                 The values of the parameters, for models from ``grid``.
         """
-        table = summary_table(self._contents, self._contents.metric_for(scoring), level)
+        by_name = {metric.name: table for metric, table in self._summaries(scoring, level).items()}
+        first, *others = by_name.values()
+        table = pd.concat(by_name, names=["metric"]) if others else first
         return table.assign(note=table["note"].map(" ".join))
+
+    def methods(self, scoring: Any = None, level: float = 0.95) -> str:
+        """Write a paragraph on how this result was made, for the methods section of a paper.
+
+        Parameters
+        ----------
+        scoring, level
+            These are as for ``summary``, whose intervals the paragraph describes.
+
+        Returns
+        -------
+        str
+            It gives the data's size, the splits, the models with their parameters, any tuning, the
+            seed, shortcuts, failed fits, the method of the intervals with its source, and the
+            versions with which the run was made. What a store did not record is said to be unknown.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.linear_model import Ridge
+        >>> from dcv import evaluate
+        >>> evaluate(Ridge(), *load_diabetes(return_X_y=True), n_jobs=1).methods()[:77]
+        'We evaluated 1 model on 442 samples (10 features) by 5-fold cross-validation '
+        """
+        return methods_text(self._contents, self._summaries(scoring, level), level)
+
+    def _summaries(self, scoring: Any, level: float) -> dict[Metric, pd.DataFrame]:
+        metrics = self._contents.metrics_for(scoring)
+        wanted = metrics[:1] if scoring is None else metrics
+        return {metric: summary_table(self._contents, metric, level) for metric in wanted}
 
     def compare(self, a: str, b: str, scoring: Any = None, level: float = 0.95) -> Comparison:
         """Estimate the paired difference ``a - b``, with its confidence interval and p-value.

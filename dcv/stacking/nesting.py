@@ -11,6 +11,7 @@ from dcv.core.errors import warn
 from dcv.core.splits import Splits
 from dcv.core.timeline import Timeline, follows
 from dcv.results.contents import ResultContents
+from dcv.results.inference import layout
 
 _MOST_FOLDS_TO_PAIR = 50
 _MERGED_FOLDS = 10
@@ -32,7 +33,7 @@ class Nesting:
 def nest(contents: ResultContents) -> Nesting:
     """Return the cheapest scheme that does not leak on the result's splits."""
     splits = contents.splits
-    partitions = _partitions(splits)
+    partitions = layout.partitions(splits)
     if partitions and all(3 <= len(folds) <= _MOST_FOLDS_TO_PAIR for folds in partitions):
         return _pairs_of_folds(splits, partitions)
     if follows(contents.time, splits):
@@ -54,16 +55,6 @@ def fewer_folds(contents: ResultContents) -> Splits | None:
     units = np.empty(splits.n_samples, np.intp)
     units[splits.tests.values] = np.repeat(np.arange(len(splits)), splits.tests.sizes)
     return Splits.leave_one_label_out(_dealt(units, _strata(contents), _MERGED_FOLDS))
-
-
-def _partitions(splits: Splits) -> list[range]:
-    """Divide the splits into runs that each test every sample once, or return an empty list."""
-    ends = np.flatnonzero(splits.tests.offsets % splits.n_samples == 0)
-    if not splits.trains_on_the_rest or ends[-1] != len(splits):
-        return []
-    runs = [range(start, stop) for start, stop in itertools.pairwise(ends)]
-    is_partition = (np.all(splits.take(slice(r.start, r.stop)).test_counts == 1) for r in runs)
-    return runs if all(is_partition) else []
 
 
 def _pairs_of_folds(splits: Splits, partitions: list[range]) -> Nesting:

@@ -18,6 +18,7 @@ import pandas as pd
 from scipy import sparse
 
 from dcv.core.arrays import Array, IntArray
+from dcv.core.rows import values_of
 
 _ALIGNMENT = 16
 _SPELLED: dict[type, tuple[str, Callable[[Any], str]]] = {
@@ -171,11 +172,6 @@ def _index(index: pd.Index) -> Described:
     is_regular = isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex)
     freq = index.freqstr if is_regular else None
     return "index", {"name": index.name, "values": values_of(index), "freq": freq}
-
-
-def values_of(column: Any) -> Any:
-    """Return a pandas column's values, as a NumPy array unless it has an extension dtype."""
-    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
 def _column(array: Any) -> Described:

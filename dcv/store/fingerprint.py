@@ -21,9 +21,9 @@ from scipy import sparse
 
 from dcv.core.arrays import Array
 from dcv.core.frames import pd
+from dcv.core.rows import values_of
 from dcv.store import code_hash
 from dcv.store.code_hash import Name, importable_name, release_of
-from dcv.store.codec import values_of
 
 
 def parts_of(value: Any) -> Any:

@@ -19,9 +19,9 @@ from dcv.core.splits import Splits
 from dcv.fitting.warning_log import WarningLog
 from dcv.fitting.workload import Workload
 from dcv.scoring.metric import Metric
-from dcv.store.code_hash import core_versions
 from dcv.store.codec import pack
 from dcv.store.database import Database, Locked, Unavailable
+from dcv.store.description import describe_model, describe_run
 from dcv.store.documents import Document, SavedOutcome, put_splits, split_checksums
 from dcv.store.fingerprint import fingerprint_or_none
 from dcv.store.keys import target_key
@@ -38,6 +38,7 @@ class RunLabel:
     """For a pilot, this is the number of splits from which its own were sampled."""
     splits: Splits | None = None
     """These are given if the run scores every model on them, so that ``load`` can open it."""
+    splitter: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,15 +69,12 @@ class RunHeader:
 
     def setup(self) -> Document:
         workload = self.workload
-        by_model = [
-            workload.metrics_for(at)
-            for at, model in enumerate(workload.models)
-            if not model.metrics
-        ]
+        own = [at for at, model in enumerate(workload.models) if not model.metrics]
+        by_model = map(workload.metrics_for, own)
         return {
-            "versions": core_versions(),
-            "seed": workload.seed,
-            "shortcuts": self.level,
+            **describe_run(workload, self.level),
+            "splitter": self.label.splitter,
+            "models": [describe_model(workload.models[at]) for at in own],
             "metrics": [self._metric(forms) for forms in zip(*by_model, strict=True)],
             "settings": {name: dict(values) for name, values in self.label.settings.items()},
         }

@@ -8,6 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 
+def test_predictions_are_printed_as_utf_8_whatever_the_code_page(birds, run):
+    birds.assign(kind=birds.kind.replace("finch", "Łódź")).to_csv("birds.csv", index=False)
     run("birds.csv", "--save", "model.pkl")
     command = [sys.executable, "-m", "dcv", "predict", "model.pkl", "birds.csv"]
     printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})

@@ -72,6 +72,12 @@ class _Sample:
             return self.is_wide(row) and 2 * self._are_numbers(numeric).sum() > len(numeric)
         return self.is_wide(np.where((self.cells == row).any(axis=0), row, ""))
 
+    def could_be_title(self, row: Array) -> bool:
+        """Tell whether a row could be words and a year that a comma parts, as in "Sales, 2020"."""
+        words, *rest = row[row != ""]
+        is_year = len(rest) == 1 and re.fullmatch(r"\s*(19|20)\d\d", rest[0])
+        return bool(is_year and rest[0] not in self.cells and words not in self.cells)
+
     def _are_numbers(self, cells: Array) -> Array:
         flat = Cells("", cells.ravel(), np.arange(cells.size), self._format)
         return np.asarray(np.isfinite(flat.as_numbers).reshape(cells.shape))
@@ -101,7 +107,7 @@ def _check_is_header(top: Array, sample: _Sample, wanted: Sequence[str]) -> None
 
 def _check_no_data(skipped: Array, sample: _Sample, remedy: str) -> None:
     for number, row in enumerate(skipped, 1):
-        if sample.could_hold(row):
+        if sample.could_hold(row) and not sample.could_be_title(row):
             raise UsageError(f"row {number} looks like data, but lies above the table; {remedy}")
 
 

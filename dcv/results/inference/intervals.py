@@ -40,6 +40,7 @@ from dcv.scoring.metric import Metric
 
 T = TypeVar("T")
 
+_INFLATED = "inflated for overlapping training sets after Nadeau and Bengio (2003)"
 _NO_SPREAD = "The scores do not vary, so the interval has no width; the true uncertainty is larger."
 
 
@@ -83,6 +84,10 @@ class IntervalMethod(ABC):
     def spread_by_units(self, a: str, b: str) -> Spread | None:
         """Estimate the spread of ``a - b`` from the units, if ``difference`` goes by splits."""
         return None
+
+    @abstractmethod
+    def describe(self) -> tuple[str, str, str]:
+        """Say for a paper what a score is and what the intervals are, and name those as usual."""
 
     @abstractmethod
     def _scored(self, model: str) -> BoolArray: ...
@@ -137,6 +142,13 @@ class OverSplits(IntervalMethod):
 
     def __init__(self, contents: ResultContents, metric: Metric) -> None:
         super().__init__(contents, metric, np.arange(len(contents.splits)))
+
+    def describe(self) -> tuple[str, str, str]:
+        interval = (
+            "t intervals over the splits, with the correction for overlapping training sets of "
+            "Nadeau and Bengio (2003)"
+        )
+        return "the mean over the splits", interval, self.name
 
     def by_split(self, model: str) -> FloatArray:
         return self._remembered(self._by_split, model)
@@ -231,6 +243,10 @@ class OverPairs(OverSplits):
         super().__init__(contents, metric)
         self.pairs, self.scorable = pairs, pairs.is_mixed & (pairs.weights > 0)
 
+    def describe(self) -> tuple[str, str, str]:
+        score = "the share of left-out pairs that are ordered rightly (Airola et al., 2011)"
+        return score, f"based on the variance of DeLong et al. (1988), {_INFLATED}", self.name
+
     def spread_by_units(self, a: str, b: str) -> None:
         return None
 
@@ -256,11 +272,21 @@ class PooledMethod(IntervalMethod):
     """Scores all the pooled rows at once. Subclasses give the standard error."""
 
     _error_from: str
+    _error_source: str
 
     def __init__(self, pool: PooledRows, metric: Metric) -> None:
         super().__init__(pool.contents, metric, pool.split_of)
         self.pool = pool
         self.name = self._named(self._error_from)
+
+    def describe(self) -> tuple[str, str, str]:
+        is_share, unit = self.metric.standard == "accuracy", self.pool.unit_name
+        form = (
+            "Wilson (1927) intervals" if is_share else "t intervals that lean away from its limit"
+        )
+        interval = f"{form}, with a variance from {self._error_source} {unit}s, {_INFLATED}"
+        usual = self._named("Wilson") if is_share else self.name
+        return "computed once over the pooled predictions", interval, usual
 
     @abstractmethod
     def _error(
@@ -310,7 +336,7 @@ class PooledMethod(IntervalMethod):
 class OverRows(PooledMethod):
     """Averages a loss for each row, and takes the variance of its sums within units."""
 
-    _error_from = "t"
+    _error_from, _error_source = "t", "the losses of the"
 
     def applies_to(self, models: Iterable[str]) -> bool:
         if not self.metric.info.is_mean_of_rows:
@@ -333,6 +359,7 @@ class OverResamples(PooledMethod):
     """Takes the standard error of any metric from a bootstrap over the units."""
 
     _error_from = "bootstrap"
+    _error_source = f"{N_RESAMPLES:,} bootstrap resamples (Efron, 1979) of the"
 
     def __init__(self, pool: PooledRows, metric: Metric, progress: Progress) -> None:
         super().__init__(pool, metric)

@@ -1,5 +1,6 @@
 """What the structure of the splits says about the scores, whichever splitter made them."""
 
+import itertools
 import math
 
 import numpy as np
@@ -48,6 +49,16 @@ def splits_run(contents: ResultContents) -> BoolArray:
 def split_of_rows(splits: Splits) -> IntArray:
     """Return the position of the split for each entry of ``splits.tests.values``."""
     return np.repeat(np.arange(len(splits)), splits.tests.sizes)
+
+
+def partitions(splits: Splits) -> list[range]:
+    """Divide the splits into runs that each test every sample once, or return an empty list."""
+    ends = np.flatnonzero(splits.tests.offsets % splits.n_samples == 0)
+    if not splits.trains_on_the_rest or ends[-1] != len(splits):
+        return []
+    runs = [range(start, stop) for start, stop in itertools.pairwise(ends)]
+    is_partition = (np.all(splits.take(slice(r.start, r.stop)).test_counts == 1) for r in runs)
+    return runs if all(is_partition) else []
 
 
 def follows_time(contents: ResultContents) -> bool:
@@ -172,7 +183,7 @@ def _whole_groups(contents: ResultContents) -> IntArray | None:
 def _are_too_small(contents: ResultContents, metric: Metric) -> bool:
     splits, groups = contents.splits, _whole_groups(contents)
     sizes = splits.tests.sizes
-    if sizes.max() == 1 or (groups is not None and _kinds_per_split(splits, groups).max() == 1):
+    if sizes.max() == 1 or (groups is not None and kinds_per_split(splits, groups).max() == 1):
         return True
     if metric.info.is_mean_of_rows:
         return False
@@ -185,7 +196,7 @@ def _lack_variety(contents: ResultContents, metric: Metric) -> bool:
     target, splits = contents.target, contents.splits
     if target.is_single_label and metric.standard:
         needed = len(target.classes) if metric.info.ranks_rows else 2
-        return bool(_kinds_per_split(splits, target.codes).min() < needed)
+        return bool(kinds_per_split(splits, target.codes).min() < needed)
     if target.task != "regression" or metric.info.on_one_row != "undefined":
         return False
     truth, starts = target.values[splits.tests.values], splits.tests.offsets[:-1]
@@ -193,7 +204,7 @@ def _lack_variety(contents: ResultContents, metric: Metric) -> bool:
     return bool(is_constant.any())
 
 
-def _kinds_per_split(splits: Splits, codes: IntArray) -> IntArray:
+def kinds_per_split(splits: Splits, codes: IntArray) -> IntArray:
     """Count the distinct codes in each test set."""
     n_codes = int(codes.max()) + 1
     pairs = pd.unique(split_of_rows(splits) * n_codes + codes[splits.tests.values])

@@ -1,0 +1,102 @@
+"""Describes a run's models and its splitter in text, which needs none of their code to be read."""
+
+import inspect
+import platform
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dcv.core.model import Model
+from dcv.fitting.cloning import walk
+from dcv.fitting.workload import Workload
+from dcv.store.code_hash import core_versions
+from dcv.store.documents import Document
+
+_MOST_ITEMS = 30
+_LONGEST_TEXT = 200
+# These say where and how loudly a model runs, and an address may hold a password.
+_OF_NO_CONSEQUENCE = {"client", "store", "progress", "n_jobs", "verbose", "memory", "pre_dispatch"}
+
+
+def describe_run(workload: Workload, shortcuts: str) -> Document:
+    """Return what all the models of a run have in common."""
+    shape = list(getattr(workload.data.X, "shape", ()))
+    return {
+        "versions": core_versions() | {"python": platform.python_version()},
+        "seed": workload.seed,
+        "shortcuts": shortcuts,
+        "n_features": int(shape[1]) if len(shape) == 2 else None,
+    }
+
+
+def describe_model(model: Model) -> Document:
+    parts = [part for _, part in walk(model.estimator)]
+    libraries = {type(part).__module__.partition(".")[0] for part in parts}
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in libraries}
+    return {
+        "estimator": as_text(model.estimator),
+        "fit_arguments": model.params.names,
+        "has_search": any(_is_search(part) for part in parts),
+        "libraries": {name: str(versions[name]) for name in sorted(libraries) if versions[name]},
+    }
+
+
+def as_text(value: Any) -> str:
+    """Write a value as its call, with every argument that differs from its default.
+
+    ``repr`` would cut a long pipeline short, and gives only an address for some models.
+    """
+    if isinstance(value, type) or inspect.isroutine(value) or isinstance(value, np.ufunc):
+        return str(getattr(value, "__name__", "function"))
+    if isinstance(value, np.generic):
+        return as_text(value.item()) if value.dtype.kind in "biufU" else str(value)
+    if hasattr(value, "get_params") or hasattr(value, "get_n_splits"):
+        return _call(type(value).__name__, (), _changed_parameters(value))
+    if hasattr(value, "rvs") and hasattr(value, "dist"):  # a distribution of SciPy's
+        return _call(value.dist.name, value.args, value.kwds)
+    if isinstance(value, Mapping | list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
+        return _collection(value)
+    text = " ".join(repr(value).split())
+    return type(value).__name__ if " at 0x" in text or len(text) > _LONGEST_TEXT else text
+
+
+def _collection(items: Any) -> str:
+    if len(items) > _MOST_ITEMS or getattr(items, "size", 0) > _MOST_ITEMS:
+        return f"<{len(items):,} entries>"
+    if isinstance(items, Mapping):
+        return f"{{{', '.join(f'{as_text(k)}: {as_text(v)}' for k, v in items.items())}}}"
+    return ("({})" if isinstance(items, tuple) else "[{}]").format(", ".join(map(as_text, items)))
+
+
+def _call(name: str, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> str:
+    named = (f"{key}={as_text(value)}" for key, value in keywords.items())
+    return f"{name}({', '.join([*map(as_text, args), *named])})"
+
+
+def _changed_parameters(value: Any) -> dict[str, Any]:
+    defaults = _defaults(type(value))
+    if hasattr(value, "get_params"):
+        given = value.get_params(deep=False)
+    else:  # a splitter; the repeated ones keep some of their arguments in a dict
+        kept = getattr(value, "cvargs", {}) | getattr(value, "__dict__", {})
+        given = {name: kept[name] for name in defaults if name in kept}
+    return {
+        name: own
+        for name, own in given.items()
+        if name not in _OF_NO_CONSEQUENCE and not _is_default(own, defaults.get(name))
+    }
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    is_plain = type(value) is type(default) and isinstance(value, str | float | int | tuple)
+    return value is default or (is_plain and repr(value) == repr(default))
+
+
+def _defaults(cls: type) -> dict[str, Any]:
+    return {name: p.default for name, p in inspect.signature(cls).parameters.items()}
+
+
+def _is_search(part: Any) -> bool:
+    return hasattr(part, "param_grid") or hasattr(part, "param_distributions")
