@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from dcv.evaluation.candidates import grid as grid
     from dcv.evaluation.evaluate import evaluate as evaluate
     from dcv.evaluation.loading import load as load
+    from dcv.final.finalizing import finalize as finalize
     from dcv.fitting.early_stopping import EarlyStopping as EarlyStopping
     from dcv.reporting.report import report as report
     from dcv.results.combining import combine as combine
@@ -59,6 +60,7 @@ _HOMES = {
     "cross_validate": "compat.validation",
     "drop_run": "store.runs",
     "evaluate": "evaluation.evaluate",
+    "finalize": "final.finalizing",
     "grid": "evaluation.candidates",
     "learning_curve": "compat.curves",
     "load": "evaluation.loading",

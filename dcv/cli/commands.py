@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import dcv
 from dcv.cli.messages import UsageError
-from dcv.cli.options import ColumnRoles, Experiment, FileFormat, Outputs, Timing, entries
+from dcv.cli.options import ColumnRoles, Decision, Experiment, FileFormat, Outputs, Timing, entries
 from dcv.core.options import RunKeywords
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -24,6 +24,11 @@ class Shortcuts(StrEnum):
     exact = "exact"
     solver = "solver"
     off = "off"
+
+
+class Calibration(StrEnum):
+    sigmoid = "sigmoid"
+    isotonic = "isotonic"
 
 
 def _flag(metavar: str, help: str, *names: str, **settings: Any) -> Any:
@@ -98,6 +103,13 @@ def run(
     seed: Annotated[int, _flag("N", "Of the splits and the models.", min=0, max=2**32 - 1)] = 0,
     stack: Annotated[bool, Option("--stack", help="Also assess a stack of the models.")] = False,
     race: Annotated[bool, Option("--race", help="Stop fitting models that cannot win.")] = False,
+    threshold: Annotated[
+        str | None,
+        _flag("METRIC", "Choose the cut between two classes that maximises it; or give a number."),
+    ] = None,
+    calibrate: Annotated[
+        Calibration | None, Option(help="Calibrate the saved model's probabilities.")
+    ] = None,
     jobs: Annotated[int, _flag("N", "Local workers: -1 is one per core, 1 this process.")] = -1,
     scheduler: Annotated[
         str | None, _flag("ADDRESS", "Of a Dask cluster to run on, or its scheduler file.")
@@ -131,6 +143,7 @@ def run(
         FileFormat(encoding, decimal, separator, date_format, sheet, not no_header),
         ColumnRoles(target, task.value if task else None, group, drop or [], categorical or []),
         Experiment(entries(models), cv, entries(scoring), positive, seed, stack, race, timing),
+        Decision(threshold, calibrate.value if calibrate else None),
         RunKeywords(
             client=scheduler, n_jobs=jobs, store=store, timeout=timeout, shortcuts=shortcuts.value
         ),
@@ -146,6 +159,9 @@ def predict(
     keep: Annotated[
         list[str] | None, _flag("COLUMNS", "To copy to the output, such as an id.")
     ] = None,
+    interval: Annotated[
+        float | None, _flag("LEVEL", "Add bounds that hold this share of true values, such as 0.9.")
+    ] = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = ".",
     separator: Separator = None,
@@ -160,7 +176,7 @@ def predict(
     from dcv.cli.predict import predict
 
     file_format = FileFormat(encoding, decimal, separator, date_format, sheet, not no_header)
-    predict(model, file, file_format, keep or [], output)
+    predict(model, file, file_format, keep or [], output, interval)
 
 
 @app.command()

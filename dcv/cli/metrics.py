@@ -1,6 +1,7 @@
 """The metrics that ``--scoring`` names."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from dcv.cli.messages import UsageError
 from dcv.cli.tables.dataset import TabularData
 from dcv.core.errors import suggestion
-from dcv.scoring.info import DEFAULT_METRICS, METRICS
+from dcv.scoring.info import METRICS
 from dcv.scoring.metric import Metric
 
 
@@ -24,7 +25,7 @@ class Scoring:
 
 
 def choose_scoring(names: list[str], positive: str | None, data: TabularData) -> Scoring:
-    names = [_known(name) for name in names] or [DEFAULT_METRICS[data.task]]
+    names = [_known(name) for name in names]
     classes = data.classes or []
     about_one = (
         [name for name in names if Metric.of(name).info.function] if len(classes) == 2 else []
@@ -36,6 +37,17 @@ def choose_scoring(names: list[str], positive: str | None, data: TabularData) ->
     for name, metric in scorers.items():
         _check_suits(name, metric.scorer, data)
     return Scoring(scorers, label)
+
+
+def parse_threshold(typed: str | None) -> str | float | None:
+    """Return ``--threshold`` as a number, or as the name of a metric of labels."""
+    if typed is None:
+        return None
+    with suppress(ValueError):
+        return float(typed)
+    if Metric.of(name := _known(typed)).methods != ("predict",):
+        raise UsageError(f"no threshold changes {name}; try --threshold f1 or balanced_accuracy")
+    return name
 
 
 def check_metric_names(names: list[str]) -> None:

@@ -60,6 +60,18 @@ class Experiment:
 
 
 @dataclass(frozen=True)
+class Decision:
+    """Says how the final classifier is to turn its scores into probabilities and classes."""
+
+    threshold: str | None
+    calibrate: str | None
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.threshold is not None or self.calibrate is not None
+
+
+@dataclass(frozen=True)
 class Outputs:
     oof: Path | None
     report: Path | None

@@ -19,12 +19,18 @@ from dcv.core.errors import counted
 
 
 def predict(
-    model_file: Path, file: Path, file_format: FileFormat, keep: list[str], output: Path | None
+    model_file: Path,
+    file: Path,
+    file_format: FileFormat,
+    keep: list[str],
+    output: Path | None,
+    level: float | None,
 ) -> None:
     check_table_name("--output", output)
     check_outputs({"--output": output}, [model_file, file])
     with redirect_stdout(sys.stderr), as_usage_errors():  # the user's code may print
         model = SavedModel.load(model_file)
+        half_width = None if level is None else _half_width(model, level)
         names = [column.name for column in model.columns]
         table = read_table(file, file_format, [*names, *keep])
         kept = {name: _as_written(table, name) for name in table.names_of(keep)}
@@ -32,6 +38,9 @@ def predict(
         values = {c.name: c.read(table.cells(table.stand_in(c.name, known))) for c in model.columns}
         X = _predictable(frame_of(values, table.rows), model.columns)
         answers = dict(model.predict(X).items())
+    if half_width is not None:
+        middle = answers["prediction"]
+        answers |= {"low": middle - half_width, "high": middle + half_width}
     if taken := [name for name in kept if name == "row" or name in answers]:
         raise UsageError(f"the output has a column {taken[0]!r} of its own; rename the one to keep")
     predictions = in_file_order(kept | answers, table.n_rows)
@@ -41,6 +50,18 @@ def predict(
         write_csv(predictions, sys.stdout)
     else:
         write_table(predictions, output)
+
+
+def _half_width(model: SavedModel, level: float) -> float:
+    if not 0 < level < 1:
+        raise UsageError(f"--interval is a share of rows, such as 0.9, and not {level:g}")
+    if model.classes is not None:
+        raise UsageError("--interval is for regression, and this model predicts classes")
+    if model.errors is None:
+        raise UsageError("--interval needs errors that this file lacks; save the model again")
+    if model.errors.caveat:
+        print_warning(model.errors.caveat)
+    return model.errors.half_width(level)
 
 
 def _as_written(table: Table, name: str) -> pd.Series:

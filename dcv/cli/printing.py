@@ -48,17 +48,19 @@ def setting_as_text(setting: Row) -> str:
     return "\n".join(_wrapped(text, f"{title:<12}") for title, text in facts.items()) + "\n"
 
 
-def scores_as_text(verdict: Row) -> str:
-    stack, models = verdict["stack"], verdict["models"]
-    is_apart = stack is not None and stack["splits"] != verdict["splits"]
+def scores_as_text(scores: Row) -> str:
+    stack, models = scores["stack"], scores["models"]
+    is_apart = stack is not None and stack["splits"] != scores["splits"]
     parts = [_ranking([row for row in models if not (is_apart and row["model"] == "stack")])]
-    if verdict["best"] is not None and len(models) > 1:
-        parts.append(_best(verdict["best"]))
+    if scores["best"] is not None and len(models) > 1:
+        parts.append(_best(scores["best"]))
     if is_apart:
         heading = f"The stack and its models, assessed on {stack['splits']} folds:"
         parts.append(f"{heading}\n\n{_ranking(stack['models'])}")
     if stack is not None:
         parts.append(_stack(stack))
+    if scores["threshold"] is not None:
+        parts.append(_threshold(scores["threshold"]))
     return "\n\n".join(parts)
 
 
@@ -77,8 +79,8 @@ def _ranking(rows: list[Row]) -> str:
 def _behind(row: Row, spec: str) -> str:
     if math.isnan(row["difference"]):
         return ""
-    verdict = "distinguishable" if row["distinguishable"] else "within the noise"
-    return f"{row['difference']:+{spec}}  {verdict}"
+    finding = "distinguishable" if row["distinguishable"] else "within the noise"
+    return f"{row['difference']:+{spec}}  {finding}"
 
 
 def _notes(rows: list[Row]) -> list[str]:
@@ -115,6 +117,14 @@ def _stack(stack: Row) -> str:
         )
         + "\n"
         + _wrapped(f"Weights: {listed(weights)}.")
+    )
+
+
+def _threshold(cut: Row) -> str:
+    return _wrapped(
+        f"Threshold: {cut['model']} predicts {cut['positive']!r} from {cut['value']:.4g} up. That "
+        f"gives {cut['metric']} {_figure(cut['score'], _number_format(cut['score']))}, on rows "
+        "that did not help to choose it."
     )
 
 

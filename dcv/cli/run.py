@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,9 @@ import dcv
 from dcv.cli import printing
 from dcv.cli.leaks import warn_of_leaks, warn_of_subjects
 from dcv.cli.messages import Exit, UsageError, as_usage_errors, print_message, print_warning
-from dcv.cli.metrics import Scoring, check_metric_names, choose_scoring
+from dcv.cli.metrics import Scoring, check_metric_names, choose_scoring, parse_threshold
 from dcv.cli.models import build_models, check_model_names, source_files
-from dcv.cli.options import ColumnRoles, Experiment, FileFormat, Outputs
-from dcv.cli.saved import SavedModel
+from dcv.cli.options import ColumnRoles, Decision, Experiment, FileFormat, Outputs
 from dcv.cli.splitters import Splitter, choose_splitter, parse_split_spec
 from dcv.cli.summary import RunSummary, out_of_fold_names
 from dcv.cli.tables.dataset import TabularData, load_dataset
@@ -29,6 +29,7 @@ from dcv.core.errors import ClusterError
 from dcv.core.options import RunKeywords, RunOptions
 from dcv.reporting.destination import drafting
 from dcv.results.result import contents_of
+from dcv.scoring.info import DEFAULT_METRICS
 
 
 def run(
@@ -36,6 +37,7 @@ def run(
     file_format: FileFormat,
     roles: ColumnRoles,
     experiment: Experiment,
+    decision: Decision,
     options: RunKeywords,
     to: Outputs,
 ) -> Exit:
@@ -44,13 +46,14 @@ def run(
         raise UsageError("--race drops models that a stack may need; pass only one of the two")
     check_model_names(experiment.models)
     check_metric_names(experiment.scoring)
+    threshold = parse_threshold(decision.threshold)
     _check_flags([file, *source_files(experiment.models)], options, to)
     data = load_dataset(read_table(file, file_format, [roles.target]), roles, spec.timing.column)
     warn_of_leaks(data)
     if spec.form not in ("time", "periods"):  # a forecast is for subjects that are known
         warn_of_subjects(data)
-    metrics = experiment.scoring or ["roc_auc"] * (spec.form == "lpo")
-    scoring = choose_scoring(metrics, experiment.positive, data)
+    _check_decision(decision, data, to)
+    scoring = _scoring(experiment, threshold, data, is_of_pairs=spec.form == "lpo")
     with redirect_stdout(sys.stderr), as_usage_errors():  # the user's code may print
         splitter = choose_splitter(spec, data, experiment.seed)
         models = build_models(experiment.models, data)
@@ -73,14 +76,18 @@ def run(
             **options,
         )
         summary = RunSummary(result, _assessed(result) if experiment.stack else None)
+        summary = (
+            _with_final(summary, threshold, decision.calibrate) if decision.is_wanted else summary
+        )
     scores = summary.scores()
     try:
         print(printing.as_json(setting | scores) if to.json else printing.scores_as_text(scores))
         sys.stdout.flush()
     finally:  # a closed pipe must not cost the files
-        _write_files(summary, data, to)
+        lacks_final = decision.is_wanted and summary.final is None
+        _write_files(summary, data, replace(to, save=None) if lacks_final else to)
     lacks_stack = experiment.stack and summary.assessed is None
-    return Exit.FAILED_FITS if summary.has_failures or lacks_stack else Exit.OK
+    return Exit.FAILED_FITS if summary.has_failures or lacks_stack or lacks_final else Exit.OK
 
 
 @contextmanager
@@ -100,6 +107,28 @@ def _check_flags(inputs: list[Path], options: RunKeywords, to: Outputs) -> None:
     check_table_name("--oof", to.oof)
     outputs = {"--oof": to.oof, "--report": to.report, "--save": to.save}
     check_outputs({"--store": None if store is None else Path(store), **outputs}, inputs)
+
+
+def _check_decision(decision: Decision, data: TabularData, to: Outputs) -> None:
+    n_classes = len(data.classes or ())
+    if decision.threshold is not None and n_classes != 2:
+        raise UsageError(f"--threshold needs a target of two classes, and {data.y.name!r} is none")
+    if decision.calibrate is not None and not n_classes:
+        raise UsageError("--calibrate is for classes; for regression see dcv predict --interval")
+    if decision.calibrate is not None and decision.threshold is None and to.save is None:
+        raise UsageError("--calibrate changes only the saved model; add --save PATH")
+
+
+def _scoring(
+    experiment: Experiment, threshold: str | float | None, data: TabularData, *, is_of_pairs: bool
+) -> Scoring:
+    """Choose the metrics. A threshold learns from one of them which class is the positive one."""
+    names = experiment.scoring or ["roc_auc" if is_of_pairs else DEFAULT_METRICS[data.task]]
+    if isinstance(threshold, str):
+        names = [*names, threshold]
+    if threshold is not None and experiment.positive is not None:
+        names = [*names, "f1"]
+    return choose_scoring(names, experiment.positive, data)
 
 
 def _setting(
@@ -130,6 +159,18 @@ def _assessed(result: dcv.Result) -> dcv.Result | None:
         return None
 
 
+def _with_final(
+    summary: RunSummary, threshold: str | float | None, calibrate: str | None
+) -> RunSummary:
+    """Nor is a threshold that cannot be had. But a model without it must not be saved."""
+    try:
+        final = dcv.finalize(*summary.chosen, calibrate=calibrate, threshold=threshold)
+    except ValueError as error:
+        print_warning(f"there is no final model, and none is saved: {error}")
+        return summary
+    return replace(summary, final=final)
+
+
 def _write_files(summary: RunSummary, data: TabularData, to: Outputs) -> None:
     """Write each file that was asked for, also if an earlier one fails."""
     with ExitStack() as pending:
@@ -149,8 +190,8 @@ def _report(summary: RunSummary, data: TabularData, path: Path) -> None:
 
 def _save(summary: RunSummary, data: TabularData, path: Path) -> None:
     with redirect_stdout(sys.stderr), as_usage_errors():
-        name, fitted = summary.refitted()
+        name, saved = summary.to_save(data)
     time = contents_of(summary.result).time
     rows = "the last window" if time and time.window else f"all {len(data.y):,} rows"
     with announced(path, f": {name}, fitted on {rows}"), drafting(path) as draft:
-        draft.write_bytes(SavedModel.of(fitted, data, summary.assessed is not None).dumps())
+        draft.write_bytes(saved.dumps())

@@ -2,7 +2,8 @@
 
 It is a pickle of a dict of built-in types. Each model in it is pickled again on its own, so the
 format and the library versions can be read where the models no longer load. No class of dcv's is
-in it. To change what a key means, raise ``_VERSION`` and go on reading the earlier ones.
+in it, but in a model with a threshold or a calibration. To change what a key means, raise
+``_VERSION`` and go on reading the earlier ones.
 """
 
 import pickle
@@ -22,7 +23,9 @@ from dcv.cli.tables.columns import Column
 from dcv.cli.tables.dataset import TabularData
 from dcv.cli.tables.table import check_is_file
 from dcv.core.arrays import Array, FloatArray
+from dcv.final.intervals import error_rank, out_of_fold_errors
 from dcv.fitting.labels import EncodedLabels
+from dcv.results.result import Result, contents_of
 
 _FORMAT = "dcv model"
 _VERSION = 1
@@ -53,6 +56,27 @@ class Member:
 
 
 @dataclass(frozen=True)
+class OofErrors:
+    """Holds a regressor's absolute out-of-fold errors, from which its intervals are made.
+
+    An interval is centred on the saved model. CV+ would need every split's model in the file.
+    """
+
+    ascending: bytes
+    n_samples: int
+    caveat: str
+
+    @classmethod
+    def of(cls, result: Result, name: str) -> Self:
+        errors, _, n_samples, caveat = out_of_fold_errors(contents_of(result), name)
+        return cls(np.sort(errors[0]).astype("<f8").tobytes(), n_samples, caveat)
+
+    def half_width(self, level: float) -> float:
+        errors = np.frombuffer(self.ascending, "<f8")
+        return float(errors[error_rank(level, self.n_samples, len(errors))])
+
+
+@dataclass(frozen=True)
 class SavedModel:
     """A weighted mean of fitted models: of their numbers, or of their classes' probabilities."""
 
@@ -62,14 +86,21 @@ class SavedModel:
     members: list[Member]
     is_stack: bool
     """A stack names the likeliest class, even if it has one member with a threshold of its own."""
+    errors: OofErrors | None = None
 
     @classmethod
-    def of(cls, stack: Any, data: TabularData, is_stack: bool) -> Self:
+    def of_final(cls, final: Any, data: TabularData) -> Self:
+        """Save a classifier from ``finalize`` whole, since its rule has the last word."""
+        member = Member(final.model_, 1.0, final, predicts_codes=False)
+        return cls(str(data.y.name), data.classes, data.columns, [member], is_stack=False)
+
+    @classmethod
+    def of(cls, stack: Any, data: TabularData, is_stack: bool, errors: OofErrors | None) -> Self:
         weights = stack.weights_[stack.weights_ > 0]
         members = [
             Member.of(n, weight, stack.named_estimators_[n]) for n, weight in weights.items()
         ]
-        return cls(str(data.y.name), data.classes, data.columns, members, is_stack)
+        return cls(str(data.y.name), data.classes, data.columns, members, is_stack, errors)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -86,7 +117,10 @@ class SavedModel:
                 f"install what they need: they were saved with {versions}"
             ) from error
         columns = [Column(**column) for column in content["columns"]]
-        return cls(content["target"], content["classes"], columns, members, content["is_stack"])
+        errors = OofErrors(**content["errors"]) if content.get("errors") else None
+        return cls(
+            content["target"], content["classes"], columns, members, content["is_stack"], errors
+        )
 
     def dumps(self) -> bytes:
         content = {
@@ -102,6 +136,7 @@ class SavedModel:
             "classes": self.classes,
             "columns": list(map(asdict, self.columns)),
             "is_stack": self.is_stack,
+            "errors": self.errors and asdict(self.errors),
             "members": [
                 vars(member) | {"estimator": cloudpickle.dumps(member.estimator, protocol=5)}
                 for member in self.members

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 import dcv
+from dcv.cli.saved import OofErrors, SavedModel
 from dcv.cli.tables.dataset import TabularData
 from dcv.results.result import Result, contents_of
 
@@ -24,6 +25,8 @@ class RunSummary:
     result: Result
     assessed: Result | None
     """With the stack; on fewer splits than ``result`` if that has very many."""
+    final: Any = None
+    """This is the classifier from ``finalize``, if a threshold or a calibration was asked for."""
 
     @property
     def has_failures(self) -> bool:
@@ -37,14 +40,25 @@ class RunSummary:
             stack = {"weights": weights, "splits": _n_splits(self.assessed), "models": rivals}
             models = _with_stack(models, rivals)
         best = _best(self._main) if any(pd.notna(row["score"]) for row in models) else None
-        return {"splits": _n_splits(self.result), "models": models, "best": best, "stack": stack}
+        found = {"splits": _n_splits(self.result), "models": models, "best": best, "stack": stack}
+        return found | {"threshold": _threshold(self.final)}
 
-    def refitted(self) -> tuple[str, Any]:
-        """The stack, or else the best model as a stack of one."""
+    @property
+    def chosen(self) -> tuple[Result, str]:
+        """Name the model to save, with the result that has its out-of-fold predictions."""
         if self.assessed is not None:
-            return "the stack", dcv.stack(self.result)
-        best = self.result.best().model
-        return best, dcv.stack(self.result, models=[best])
+            return self.assessed, _STACK
+        return self.result, self.result.best().model
+
+    def to_save(self, data: TabularData) -> tuple[str, SavedModel]:
+        """Fit the stack, or else the best model as a stack of one. Return it with its title."""
+        is_stack, (result, name) = self.assessed is not None, self.chosen
+        title = "the stack" if is_stack else name
+        if self.final is not None:
+            return title, SavedModel.of_final(self.final, data)
+        stack = dcv.stack(self.result, models=None if is_stack else [name])
+        errors = None if data.classes else OofErrors.of(result, name)
+        return title, SavedModel.of(stack, data, is_stack, errors)
 
     def out_of_fold(self, data: TabularData) -> pd.DataFrame:
         """A row for each of the file's, in its order."""
@@ -118,6 +132,18 @@ def _with_stack(models: list[Row], rivals: list[Row]) -> list[Row]:
     better = [row for row in models if not row["failed"] and not row["score"] < stack["score"]]
     at = len(models) if stack["failed"] else len(better)
     return [*models[:at], stack, *models[at:]]
+
+
+def _threshold(final: Any) -> Row | None:
+    if not hasattr(final, "threshold_score_"):
+        return None
+    return {
+        "model": final.model_,
+        "value": final.threshold_,
+        "positive": final.positive_class_,
+        "metric": final.threshold_metric_,
+        "score": final.threshold_score_,
+    }
 
 
 def _best(result: Result) -> Row:

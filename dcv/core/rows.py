@@ -59,6 +59,8 @@ def own_copy(data: Any) -> Any:
     """Return a copy of all the rows, which the receiver may write to."""
     if isinstance(data, np.ndarray):
         return data.copy(order="K")
+    if type(data) is dict:  # the parts of a combined result
+        return {name: own_copy(part) for name, part in data.items()}
     if isinstance(data, Mapping):  # a copy of it would share its arrays
         return take_rows(data, np.arange(count_rows(data) or 0))
     return data.copy() if hasattr(data, "copy") else copy.copy(data)

@@ -170,6 +170,8 @@ class RunCache:
         if to.key is None or to.query.obstacle:
             self._writer.notes[model] = to.query.obstacle
             return []
+        if to.query.outputs.fitted:  # a store holds no models
+            return []
         outcomes, workload = [], self.workload
         # New metrics are computed here, under the settings that a worker would have.
         with config_context(**workload.sklearn_config), catching(workload.warning_filters) as log:
@@ -185,7 +187,8 @@ class RunCache:
 
 
 def _is_storable(outputs: Outputs) -> bool:
-    return not outputs.fitted
+    """A round that wants fitted models is saved only if it also keeps their predictions."""
+    return outputs.responses or not outputs.fitted
 
 
 def _remainder(round: RoundPart, missing: BoolArray) -> RoundPart:

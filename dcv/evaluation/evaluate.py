@@ -22,6 +22,7 @@ from dcv.engine.racing import start
 from dcv.engine.run import OnError, Round, Run
 from dcv.evaluation import arguments
 from dcv.evaluation.candidates import GridName, named_estimators
+from dcv.evaluation.kept_models import MemoryForecast
 from dcv.evaluation.trials import TrialReporter, for_trial
 from dcv.fitting.early_stopping import follow_time_order
 from dcv.fitting.job import Outputs
@@ -56,6 +57,7 @@ def evaluate(
     pilot: int | None = None,
     race: bool = False,
     trial: Any = None,
+    keep_models: bool = False,
     run_name: str | None = None,
     client: Any = None,
     n_jobs: int | None = -1,
@@ -111,6 +113,9 @@ def evaluate(
     trial : optuna.Trial, optional
         The running score of the one model is reported to it in the order of the splits, and
         ``optuna.TrialPruned`` is raised when its pruner says so.
+    keep_models : bool
+        Whether the result keeps each split's fitted model, for ``finalize`` and ``stack`` to use
+        in place of a refit. Every split is then fitted, whatever a shortcut or a store knows.
     run_name : str, optional
         A name for this run in the store, by which ``load`` finds it.
     client : Client, Cluster, address or scheduler file, optional
@@ -147,6 +152,7 @@ def evaluate(
         raise TypeError(f"extract must be a function of (fitted, X_test, y_test); got {extract!r}.")
     estimators = named_estimators(models)
     check_choice("race setting", race, (True, False))
+    check_choice("keep_models setting", keep_models, (True, False))
     if trial is not None:
         estimators, run_name = for_trial(trial, models, estimators, run_name)
     arguments.check_response_methods(response_methods, estimators.values())
@@ -175,17 +181,26 @@ def evaluate(
     contents = contents if pilot is None else _as_pilot(contents, pilot)
     label = RunLabel(run_name, settings, contents.pilot_of, contents.splits, setup.splitter_text)
     with Run(setup.workload, options, label, spread_search) as run:
-        return fill(run, contents, on_error, race=race and pilot is None, trial=trial)
+        race = race and pilot is None
+        return fill(run, contents, on_error, race=race, trial=trial, keep_models=keep_models)
 
 
 def fill(
-    run: Run, contents: ResultContents, on_error: OnError, *, race: bool = False, trial: Any = None
+    run: Run,
+    contents: ResultContents,
+    on_error: OnError,
+    *,
+    race: bool = False,
+    trial: Any = None,
+    keep_models: bool = False,
 ) -> Result:
     """Fit the models of ``contents`` on its splits, and return it with their records."""
     assert contents.inputs is not None
     workload = contents.inputs.workload
     has_new, has_extract = workload.data.X_new is not None, workload.extract is not None
-    outputs = Outputs(responses=True, scores=True, new=has_new, extracts=has_extract)
+    outputs = Outputs(
+        responses=True, scores=True, new=has_new, extracts=has_extract, fitted=keep_models
+    )
     round = Round(workload.models, contents.splits, outputs, on_error)
     shared = describe_run(workload, run.options.shortcuts)
     for model, record in zip(round.models, round.records, strict=True):
@@ -195,9 +210,11 @@ def fill(
         main = contents.metrics[0]
         rule = DropRule(workload, contents.splits, main, is_pooled=must_pool(contents, main))
     reporter = None if trial is None else TrialReporter(trial, contents, round.records[0])
+    memory = MemoryForecast(round)
     try:
         start(run, round, rule)
-        for _ in run.as_completed():
+        for _, outcome in run.as_completed():
+            memory.observe(outcome)
             if reporter is not None:
                 reporter.update()
     except ClusterError as error:

@@ -1,5 +1,6 @@
-"""A run's result from its store, without its data or its code."""
+"""Reads a run's result from its store, without its data or its code."""
 
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Any
 from uuid import uuid4
@@ -13,6 +14,7 @@ from dcv.core.options import StorePath
 from dcv.core.timeline import Timeline
 from dcv.evaluation.candidates import numbered
 from dcv.evaluation.evaluate import filled
+from dcv.results.combining import combine
 from dcv.results.contents import ResultContents, weighted
 from dcv.results.record import Record
 from dcv.results.result import Result
@@ -20,17 +22,22 @@ from dcv.scoring.metric import AbsentScorer, Metric
 from dcv.store.database import Database
 from dcv.store.runs import StoredRun, read_run
 
+RunName = int | str
 
-def load(store: StorePath, run: int | str | None = None) -> Result:
-    """The result of a run in a store. It needs neither X nor the models' code, and runs none.
+
+def load(
+    store: StorePath, run: RunName | Iterable[RunName] | Mapping[str, RunName] | None = None
+) -> Result:
+    """Read the result of a run in a store. It needs neither X nor the models' code.
 
     Parameters
     ----------
     store : path
-    run : int or str, optional
+        The file that was given as ``store=``.
+    run : int, str, or a list or dict of them, optional
         A number from ``runs``, or a ``run_name``, which stands for the latest run of that name.
         By default the latest run that has a result. An unfinished run gives what it has so far,
-        with a warning.
+        with a warning. Several runs are joined by ``combine``, with a dict's keys as keywords.
 
     Returns
     -------
@@ -50,6 +57,16 @@ def load(store: StorePath, run: int | str | None = None) -> Result:
     ...     load(store).pooled("f1_macro").round(3).to_dict()
     {'f1_macro': {'gaussiannb': 0.953}}
     """
+    if isinstance(run, Mapping):
+        return combine(**{str(key): _load(store, each) for key, each in run.items()})
+    if isinstance(run, str) or not isinstance(run, Iterable):
+        return _load(store, run)
+    if not (runs := list(dict.fromkeys(run))):
+        raise ValueError("run is empty; name at least one, or leave it out for the latest.")
+    return combine(*(_load(store, each) for each in runs))
+
+
+def _load(store: StorePath, run: RunName | None) -> Result:
     with closing(Database(store)) as database:
         stored = read_run(database, run)
         records = _records(stored)

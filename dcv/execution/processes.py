@@ -16,6 +16,14 @@ CAN_FORK = sys.platform == "linux"
 """Windows has no fork, and the system libraries of macOS do not survive one."""
 
 
+def available_memory() -> int:
+    """Return how many more bytes this process can use, also inside a container or a batch job."""
+    from distributed.system import MEMORY_LIMIT
+
+    unused = MEMORY_LIMIT - psutil.Process().memory_info().rss
+    return int(min(unused, psutil.virtual_memory().available))
+
+
 def start_module(
     *command: str, env: dict[str, str] | None = None, stderr: int | None = None
 ) -> subprocess.Popen[bytes]:

@@ -71,10 +71,18 @@ def _run_job(state: WorkerState, job: Job, deadline: float) -> Reply:
             if job.outputs.new:  # each fit's answer is as large as X_new: add them up now
                 outcomes = merge_outcomes(outcomes)
             n_splits += len(chunk.splits)
-            if perf_counter() > deadline:
+            if perf_counter() > deadline or _is_first_kept(state, job):
                 break
         outcomes = [finished(state, job, outcome) for outcome in merge_outcomes(outcomes)]
     return Reply(n_splits, outcomes, messages, list(log), perf_counter() - started)
+
+
+def _is_first_kept(state: WorkerState, job: Job) -> bool:
+    """A model that the result keeps goes back alone at first, so that the driver sees its size."""
+    if not (job.outputs.fitted and job.outputs.responses) or job.strategy in state.has_returned:
+        return False
+    state.has_returned.add(job.strategy)
+    return True
 
 
 @contextmanager

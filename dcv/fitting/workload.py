@@ -87,6 +87,8 @@ class WorkerState:
         # Not through self, since a cycle would keep the data until the next garbage collection.
         self.inner_splits = cache(lambda at: InnerSplits.of(workload.models[at], workload.data))
         self.cloner = cache(lambda model: SeededCloner(workload.models[model].estimator))
+        self.has_returned: set[Hashable] = set()
+        """These are the strategies of which a kept model has gone back to the driver."""
         self._remembered: OrderedDict[Hashable, Any] = OrderedDict()
         self._lock = threading.RLock()
         self._last_subset: tuple[Subset, WorkerState] | None = None

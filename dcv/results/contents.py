@@ -1,6 +1,6 @@
 """What a ``Result`` holds, and the scores and labels that are read from it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -31,6 +31,13 @@ class RunInputs:
     """``Dataset.glimpse`` as it was when the run began."""
     splitter: Any = None
     """None if the splits were listed, and so belong to these rows alone."""
+    name: str | int = ""
+    """In a combined result, the keyword or the position under which this run was given."""
+
+    def with_models(self, names: Mapping[str, str]) -> "RunInputs":
+        """Keep only the models that ``names`` has, under the names that it maps them to."""
+        models = [replace(m, name=names[m.name]) for m in self.workload.models if m.name in names]
+        return replace(self, workload=replace(self.workload, models=models))
 
     def for_further_fits(self) -> Workload:
         """Return the workload without what only scores, extracts and ``X_new`` need."""
@@ -62,9 +69,33 @@ class ResultContents:
     splitter: str = ""
     """The call that made the splitter, as text, if it is known."""
     is_per_unit: bool = False
+    parts: tuple[RunInputs, ...] = ()
+    """A combined result has these in place of ``inputs``: one for each of its runs that had any."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The pickle of a combined result is for sharing predictions, and holds no X and no code.
+        return {name: value for name, value in vars(self).items() if name != "parts"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"inputs" if name == "source" else name: v for name, v in state.items()})
+
+    @property
+    def all_inputs(self) -> tuple[RunInputs, ...]:
+        return self.parts if self.inputs is None else (self.inputs,)
+
+    def only(self, models: Sequence[str]) -> "ResultContents":
+        """Return the contents with just these models."""
+        if not models:
+            raise ValueError("models is empty; name at least one.")
+        names = {self.name_of(model): model for model in models}
+        parts = (part.with_models(names) for part in self.parts)
+        return replace(
+            self,
+            records={name: self.records[name] for name in names},
+            settings={name: self.settings[name] for name in names if name in self.settings},
+            inputs=self.inputs and self.inputs.with_models(names),
+            parts=tuple(part for part in parts if part.workload.models),
+        )
 
     def name_of(self, model: str | None) -> str:
         """Check a model's name, which the user may leave out if there is only one."""

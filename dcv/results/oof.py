@@ -43,17 +43,21 @@ def for_new_rows(contents: ResultContents, name: str, method: str) -> Array:
         return tally.mean
     if not target.has_classes:
         return _without_target_classes(tally.mean, contents.predictions(name).responses.get(method))
-    shares = tally.mean
-    winners = shares.argmax(axis=-1)
+    labels = winners(tally.mean, target)
+    return labels.reshape(len(labels), *output_shape(target, record.responses))
+
+
+def winners(shares: Array, target: Target) -> Array:
+    """Turn the shares of votes, of shape (rows, outputs, classes), into labels."""
+    most = shares.argmax(axis=-1)
     if target.is_single_label:
-        labels = target.classes[winners]
+        labels = target.classes[most]
     else:
-        by_output = zip(target.classes_by_output, winners.reshape(len(winners), -1).T, strict=True)
+        by_output = zip(target.classes_by_output, most.reshape(len(most), -1).T, strict=True)
         labels = np.column_stack([classes[codes] for classes, codes in by_output])
     # Votes are counted for the classes of y. Some models give another label, such as for outliers.
     is_other = 1 - shares.sum(axis=-1) > shares.max(axis=-1) + 1e-9
-    labels = _with_missing(labels, is_other.reshape(labels.shape))
-    return labels.reshape(len(labels), *output_shape(target, record.responses))
+    return _with_missing(labels, is_other.reshape(labels.shape))
 
 
 def are_labels(response: Array, method: str, target: Target) -> bool:

@@ -29,6 +29,8 @@ class Record:
     """In a race, after each stage: on how many splits the model had run, and its score on them."""
     is_dropped = False
     inner_fits = 0
+    stack_arguments: Mapping[str, Any] | None = None
+    """Only for an assessed stack: the arguments with which ``stack`` fits it on all the rows."""
 
     def __init__(self, splits: Splits) -> None:
         self.splits = splits

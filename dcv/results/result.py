@@ -1,5 +1,6 @@
 """The ``Result`` that ``evaluate`` returns."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -271,6 +272,31 @@ class Result:
         vote of its rows for a model whose predictions do not follow its probabilities.
         """
         return Result(per_unit(self._contents, units))
+
+    def select(self, models: str | Iterable[str]) -> "Result":
+        """Make a result that has only some of the models.
+
+        Parameters
+        ----------
+        models : str or list of str
+            Their names, in the order that the new result is to have.
+
+        Returns
+        -------
+        Result
+            Its ``summary`` and ``best`` allow only for these models. If you chose them by their
+            scores, the whole result gives the honest figures.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.linear_model import Lasso, Ridge
+        >>> from dcv import evaluate
+        >>> result = evaluate([Ridge(), Lasso()], *load_diabetes(return_X_y=True), n_jobs=1)
+        >>> result.select("lasso").models
+        ['lasso']
+        """
+        return Result(self._contents.only([models] if isinstance(models, str) else list(models)))
 
     def __repr__(self) -> str:
         return display.as_text(self._contents)

@@ -40,6 +40,7 @@ def per_unit(contents: ResultContents, units: Any) -> ResultContents:
         score_weights=weights,
         index=index,
         inputs=None,
+        parts=(),
         is_per_unit=True,
     )
 

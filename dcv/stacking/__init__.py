@@ -13,6 +13,9 @@ which lays out new responses in the same way.
 The meta-model is any estimator, or a weighted mean from ``weights``; ``simplex`` solves for the
 convex weights. A base model whose weight is zero is dropped, and is never refitted.
 
-Users' pickles name classes in ``estimators``, ``features``, ``meta`` and ``weights``, so those
-classes must keep their modules and names.
+``members`` wraps a fitted base model where it is the mean of a run's kept models, or where the runs
+of a combined result each have their own features.
+
+Users' pickles name classes in ``estimators``, ``features``, ``members``, ``meta`` and ``weights``,
+so those classes must keep their modules and names.
 """

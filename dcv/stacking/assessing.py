@@ -6,28 +6,31 @@ from time import perf_counter
 from typing import Any, Unpack
 
 import numpy as np
+from sklearn.base import clone
 
 from dcv.core.errors import counted, warn
-from dcv.core.model import RESPONSE_METHODS, Model
+from dcv.core.model import Model
 from dcv.core.notes import Code, Note, Reason
-from dcv.core.options import RunKeywords, RunOptions
-from dcv.core.outcome import Failure, Outcome
+from dcv.core.options import RunKeywords
+from dcv.core.outcome import Failure, Outcome, Tally
 from dcv.core.rows import take_rows
+from dcv.core.splits import Splits
 from dcv.engine.notices import warn_failures
 from dcv.engine.run import Round, Run
 from dcv.evaluation.evaluate import fill
 from dcv.fitting.job import Outputs
-from dcv.fitting.responses import respond
+from dcv.fitting.responses import respond, tallies
 from dcv.fitting.warning_log import catching, current_filters
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.record import Record
 from dcv.results.result import Result, contents_of
 from dcv.stacking.features import Column
-from dcv.stacking.meta import MetaModelSpec
+from dcv.stacking.from_result import StackPlan, meta_model, new_responses
 from dcv.stacking.nesting import Nesting, fewer_folds, nest
-from dcv.stacking.oof_table import OofTable, columns_for, inputs_of, spec_for
+from dcv.stacking.oof_table import OofTable, models_of
 from dcv.stacking.training import for_any_meta_model
 from dcv.stacking.weights import MetaTarget
+from dcv.store.description import as_text
 
 STACK = "stack"
 
@@ -49,7 +52,8 @@ def assess_stack(
     Parameters
     ----------
     result : Result
-        It must come from ``evaluate``, since further fits need its data and models.
+        It must come from ``evaluate``, or from ``combine`` of such results, since further fits
+        need their data and models.
     final_estimator, passthrough, models, **run_options
         These are as for ``stack``.
 
@@ -72,22 +76,16 @@ def assess_stack(
     ['near', 'ridge', 'stack']
     """
     contents = contents_of(result)
-    spec = spec_for(contents, final_estimator, passthrough)
-    columns = columns_for(contents, spec, models)
-    inputs, members = inputs_of(contents, columns)
-    _check_assessable(contents, inputs)
-    inputs = replace(inputs, options=inputs.options.updated(**run_options))
-    contents, folds, reasons = replace(contents, inputs=inputs), fewer_folds(contents), []
-    workload = inputs.for_further_fits() if folds is None else inputs.workload
-    with Run(workload, inputs.options) as run:
-        if folds is not None:
-            n_splits = len(contents.splits)
-            reasons = [Reason(Code.MERGED_SPLITS, f"{len(folds)} folds, since {n_splits:,}")]
-            warn(f"The stack and its base models are assessed {reasons[0]}.")
-            contents = contents_of(fill(run, replace(contents, splits=folds), "record"))
-        nesting = nest(contents)
-        inner = _inner_records(run, _as_members(members, columns, inputs.options), nesting)
-    record = _Assessment(contents, spec, columns, inputs.workload.data.X).record(nesting, inner)
+    plan = StackPlan.of(contents, final_estimator, passthrough, models, run_options)
+    _check_assessable(contents)
+    folds, reasons = fewer_folds(contents), []
+    if folds is not None:
+        n_splits = len(contents.splits)
+        reasons = [Reason(Code.MERGED_SPLITS, f"{len(folds)} folds, since {n_splits:,}")]
+        warn(f"The stack and its base models are assessed {reasons[0]}.")
+    nesting = nest(contents if folds is None else replace(contents, splits=folds))
+    contents, inner = _further_fits(_with_options(contents, run_options), plan, nesting, folds)
+    record = _Assessment(contents, plan).record(nesting, inner)
     method = f"{nesting.description}: {counted(len(nesting.inner), 'further fit')} per model"
     record.note = Note.of([Reason(Code.METHOD, method), *reasons])
     warn_failures(
@@ -96,8 +94,38 @@ def assess_stack(
     return Result(replace(contents, records={**contents.records, STACK: record}))
 
 
-def _check_assessable(contents: ResultContents, inputs: RunInputs) -> None:
-    if any(model.name == STACK for model in inputs.workload.models):
+def _with_options(contents: ResultContents, changes: RunKeywords) -> ResultContents:
+    def updated(inputs: RunInputs) -> RunInputs:
+        return replace(inputs, options=inputs.options.updated(**changes))
+
+    parts = tuple(map(updated, contents.parts))
+    return replace(contents, inputs=contents.inputs and updated(contents.inputs), parts=parts)
+
+
+def _further_fits(
+    contents: ResultContents, plan: StackPlan, nesting: Nesting, folds: Splits | None
+) -> tuple[ResultContents, dict[str, Record]]:
+    """Fit the base models on the inner splits, and every model on any new ``folds``.
+
+    Each part of a combined result has its own data, and so its own run.
+    """
+    inner: dict[str, Record] = {}
+    outer: dict[str, Record] = {}
+    for part in contents.all_inputs:
+        members = _as_members(part, plan.columns)
+        with Run(part.for_further_fits() if folds is None else part.workload, part.options) as run:
+            if folds is not None:
+                keep = any(contents.records[model.name].fitted for model in part.workload.models)
+                again = replace(contents, splits=folds, inputs=part)
+                outer |= contents_of(fill(run, again, "record", keep_models=keep)).records
+            inner |= _inner_records(run, members, nesting) if members else {}
+    if folds is not None:
+        contents = replace(contents.only(list(outer)), splits=folds, records=outer, splitter="")
+    return contents, inner
+
+
+def _check_assessable(contents: ResultContents) -> None:
+    if STACK in models_of(contents.all_inputs):
         raise ValueError(f"A model is already named {STACK!r}; give it another name in evaluate.")
     if contents.metrics[0].needs_model:
         raise ValueError(
@@ -107,12 +135,11 @@ def _check_assessable(contents: ResultContents, inputs: RunInputs) -> None:
         )
 
 
-def _as_members(
-    models: Sequence[Model], columns: Sequence[Column], options: RunOptions
-) -> list[Model]:
-    """Have each model keep only the response that the meta-model reads."""
-    pairs = zip(models, columns, strict=True)
-    return [for_any_meta_model(replace(m, methods=(c.method,)), options) for m, c in pairs]
+def _as_members(part: RunInputs, columns: Sequence[Column]) -> list[Model]:
+    """Return a run's base models, each to keep only the response that the meta-model reads."""
+    own = models_of([part])
+    members = (replace(own[c.name], methods=(c.method,)) for c in columns if c.name in own)
+    return [for_any_meta_model(member, part.options) for member in members]
 
 
 def _inner_records(run: Run, models: Sequence[Model], nesting: Nesting) -> dict[str, Record]:
@@ -127,14 +154,12 @@ def _inner_records(run: Run, models: Sequence[Model], nesting: Nesting) -> dict[
 @dataclass(frozen=True, eq=False)
 class _Assessment:
     contents: ResultContents
-    spec: MetaModelSpec
-    columns: Sequence[Column]
-    X: Any
+    plan: StackPlan
 
     def record(self, nesting: Nesting, inner: Mapping[str, Record]) -> Record:
         splits = self.contents.splits
-        outer = OofTable.of(self.contents.records, self.columns)
-        table = OofTable.of(inner, self.columns) + outer
+        outer = OofTable.of(self.contents.records, self.plan.columns)
+        table = OofTable.of(inner, self.plan.columns) + outer
         causes = [f for record in inner.values() for f in record.failures]
         record = Record(splits)
         record.stack_weights = {}
@@ -150,7 +175,31 @@ class _Assessment:
         log.repeat()
         further = sum(r.fit_seconds.sum() + r.score_seconds.sum() for r in inner.values())
         record.fit_seconds += further / len(splits)
+        self._describe(record)
+        record.new = self._new() if record.done.any() else {}
         return record
+
+    def _describe(self, record: Record) -> None:
+        spec, names = self.plan.spec, [column.name for column in self.plan.columns]
+        record.stack_arguments = {
+            "final_estimator": clone(spec.estimator),
+            "passthrough": spec.passthrough,
+            "models": names,
+        }
+        text = (
+            f"a stack of {as_text(names)}{' and the features' * spec.passthrough} under "
+            f"{as_text(spec.estimator)}, fitted within each training set by nested cross-validation"
+        )
+        record.description = {"estimator": text, "fit_arguments": []}
+
+    def _new(self) -> dict[str, Tally]:
+        """Predict ``X_new`` as ``blend`` does, if every base model has predicted it."""
+        contents, plan = self.contents, self.plan
+        if not all(contents.records[column.name].new for column in plan.columns):
+            return {}
+        meta = meta_model(contents, plan.spec, plan.columns, plan.X)
+        X_new = plan.parts[0].workload.data.X_new
+        return tallies(new_responses(contents, meta, meta.methods, X_new), contents.target)
 
     def _add_split(self, record: Record, train: OofTable, test: OofTable, number: int) -> None:
         started, target = perf_counter(), self.contents.target
@@ -161,10 +210,15 @@ class _Assessment:
             self.contents.groups,
             self.contents.time,
         )
-        meta = self.spec.fit(self.columns, train.responses, truth, self.X)
-        rows = take_rows(self.X, test.samples) if meta.passthrough else None
-        methods = [method for method in RESPONSE_METHODS if hasattr(meta.estimator, method)]
-        responses = respond(meta.estimator, methods, meta.features(test.responses, rows), target)
+        plan, records = self.plan, self.contents.records
+        meta = plan.spec.fit(plan.columns, train.responses, truth, plan.X)
+        features = meta.features(
+            test.responses, take_rows(plan.X, test.samples) if meta.passthrough else None
+        )
+        responses = respond(meta.estimator, meta.methods, features, target)
+        if all(records[column.name].fitted for column in plan.columns):
+            kept = {column.name: records[column.name].fitted[number] for column in meta.columns}
+            record.fitted[number] = plan.assembled(meta, kept)
         seconds = np.array([perf_counter() - started])
         record.add(Outcome(0, 0, np.array([number]), seconds, np.zeros(1), responses=responses))
         if record.stack_weights is not None and meta.weights is not None:

@@ -29,7 +29,7 @@ class Column(NamedTuple):
         if isinstance(response, list):
             return np.hstack([part[:, 1:] for part in response])
         if self.method == "decision_function":
-            return _with_unseen_classes_last(_matrix(response))
+            return with_unseen_classes_last(_matrix(response))
         is_binary = len(self.classes) == 1 and len(self.classes[0]) == 2
         return _matrix(response[:, 1:] if is_binary else response)
 
@@ -100,7 +100,7 @@ def _by_output(response: Any, classes: list[Array]) -> Any:
     return [response[:, output, : len(known)] for output, known in enumerate(classes)]
 
 
-def _with_unseen_classes_last(decisions: Array) -> Array:
+def with_unseen_classes_last(decisions: Array) -> Array:
     """Give a class that a fold's model never saw the lowest decision value of its row."""
     unseen = np.isnan(decisions)
     if not unseen.any():

@@ -1,24 +1,24 @@
 """Builds stacks and blends from the predictions that a result already has."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Unpack
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self, Unpack
 
 import pandas as pd
 
+from dcv.core.arrays import Array
 from dcv.core.errors import check_choice
-from dcv.core.model import RESPONSE_METHODS
 from dcv.core.options import RunKeywords
-from dcv.engine.run import Run
+from dcv.engine.run import Round, Run
 from dcv.fitting.responses import respond
-from dcv.results.contents import ResultContents
+from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.oof import for_new_rows, labelled
 from dcv.results.result import Result, contents_of
 from dcv.stacking.estimators import StackingClassifier, StackingRegressor
 from dcv.stacking.features import Column
+from dcv.stacking.members import MeanOfSplits, PartFinder
 from dcv.stacking.meta import MetaModel, MetaModelSpec
-from dcv.stacking.oof_table import OofTable, columns_for, inputs_of, spec_for
-from dcv.stacking.training import refit_round
+from dcv.stacking.oof_table import OofTable, columns_for, inputs_of, models_of, spec_for
 from dcv.stacking.weights import MetaTarget
 
 
@@ -28,6 +28,7 @@ def stack(
     *,
     passthrough: bool = False,
     models: Sequence[str] | None = None,
+    refit: bool = True,
     **run_options: Unpack[RunKeywords],
 ) -> StackingClassifier | StackingRegressor:
     """Fit a meta-model on a result's predictions, and its base models on all the data.
@@ -37,20 +38,25 @@ def stack(
     Parameters
     ----------
     result : Result
-        From ``evaluate``. Its ``score_weights`` also weight the meta-model's fit.
+        From ``evaluate``, or from ``combine`` of such results. Its ``score_weights`` also weight
+        the meta-model's fit.
     final_estimator : estimator, ConvexWeights or GreedyWeights, optional
         By default ``ConvexWeights()``; with ``passthrough``, logistic regression or ``RidgeCV``.
     passthrough : bool
         Whether the meta-model also reads X.
     models : list of str, optional
         The base models; by default all that have no failed split.
+    refit : bool
+        If False, nothing is fitted but the meta-model: each base model is the mean of its splits'
+        models, which ``evaluate`` must have kept.
     **run_options
         ``client``, ``n_jobs`` and the others, where they are to differ from the result's.
 
     Returns
     -------
     StackingClassifier or StackingRegressor
-        Fitted. It predicts and pickles without a cluster.
+        Fitted. It predicts and pickles without a cluster. For a combined result it takes a frame
+        with every part's columns, or a dict of each part's X.
 
     Examples
     --------
@@ -64,24 +70,81 @@ def stack(
     >>> dcv.stack(result).predict(X[:2]).shape
     (2,)
     """
+    check_choice("refit setting", refit, (True, False))
     contents = contents_of(result)
-    spec = spec_for(contents, final_estimator, passthrough)
-    columns = columns_for(contents, spec, models)
-    inputs, members = inputs_of(contents, columns)
-    options = inputs.options.updated(**run_options)
-    meta = _meta_model(contents, spec, columns, inputs.workload.data.X)
-    with Run(inputs.for_further_fits(), options) as run:
-        run.complete(whole := refit_round(meta, members, inputs.workload.data))
-    fitted = {name: record.fitted[0] for name, record in whole.by_name.items()}
-    kind = StackingClassifier if spec.is_classifier else StackingRegressor
-    unfitted = kind(
-        [(model.name, model.estimator) for model in members],
-        spec.estimator,
-        cv=inputs.splitter,
-        passthrough=passthrough,
-        **{field.name: getattr(options, field.name) for field in fields(options)},
-    )
-    return unfitted._adopt((meta, fitted), inputs.workload.data)
+    plan = StackPlan.of(contents, final_estimator, passthrough, models, run_options)
+    meta = meta_model(contents, plan.spec, plan.columns, plan.X)
+    needed = [column.name for column in meta.columns]
+    return plan.assembled(meta, fitted_models(contents, plan.parts, needed, refit=refit))
+
+
+def fitted_models(
+    contents: ResultContents, parts: Sequence[RunInputs], names: Sequence[str], *, refit: bool
+) -> dict[str, Any]:
+    """Fit these models on all the rows or, without ``refit``, average their kept models."""
+    fitted: dict[str, Any] = {}
+    for part in parts:
+        wanted = [model for model in part.workload.models if model.name in names]
+        if not refit:
+            fitted |= {model.name: MeanOfSplits.of(contents, model) for model in wanted}
+        elif wanted:
+            with Run(part.for_further_fits(), part.options) as run:
+                run.complete(whole := Round.refit(wanted, part.workload.data))
+            fitted |= {name: record.fitted[0] for name, record in whole.by_name.items()}
+    return fitted
+
+
+@dataclass(frozen=True, eq=False)
+class StackPlan:
+    """Holds the checked arguments of ``stack`` and ``assess_stack``."""
+
+    spec: MetaModelSpec
+    columns: Sequence[Column]
+    parts: Sequence[RunInputs]
+    """These are the runs that the base models come from, with the options for further fits."""
+    finder: PartFinder
+
+    @classmethod
+    def of(
+        cls,
+        contents: ResultContents,
+        final_estimator: Any,
+        passthrough: bool,
+        models: Sequence[str] | None,
+        run_options: RunKeywords,
+    ) -> Self:
+        spec = spec_for(contents, final_estimator, passthrough)
+        columns = columns_for(contents, spec, models)
+        parts = inputs_of(contents, [column.name for column in columns])
+        parts = [replace(part, options=part.options.updated(**run_options)) for part in parts]
+        finder = PartFinder(contents)
+        if passthrough and finder.reads != "all":
+            raise ValueError(
+                "passthrough needs one X, and these results have different features. Leave it "
+                "off, and add a run of a model that reads all the features."
+            )
+        return cls(spec, columns, parts, finder)
+
+    @property
+    def X(self) -> Any:
+        """These are the features that ``passthrough`` shows the meta-model."""
+        return self.parts[0].workload.data.X
+
+    def assembled(
+        self, meta: MetaModel, fitted: Mapping[str, Any]
+    ) -> StackingClassifier | StackingRegressor:
+        """Return the fitted Stacking estimator that has this meta-model and these base models."""
+        first, models, wrap = self.parts[0], models_of(self.parts), self.finder.wrap
+        kind = StackingClassifier if self.spec.is_classifier else StackingRegressor
+        unfitted = kind(
+            [(c.name, wrap(c.name, models[c.name].estimator)) for c in self.columns],
+            self.spec.estimator,
+            cv=first.splitter,
+            passthrough=self.spec.passthrough,
+            **{field.name: getattr(first.options, field.name) for field in fields(first.options)},
+        )
+        members = {name: wrap(name, estimator) for name, estimator in fitted.items()}
+        return unfitted._adopt((meta, members), first.workload.data)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,9 +167,8 @@ class Blend:
     def new(self, method: str = "predict") -> Any:
         """Predict ``X_new`` from each base model's mean response over the folds."""
         contents, meta = self._study, self._meta
-        check_choice("method", method, [m for m in RESPONSE_METHODS if hasattr(meta.estimator, m)])
-        responses = {c.name: for_new_rows(contents, c.name, c.method) for c in meta.columns}
-        answers = respond(meta.estimator, [method], meta.features(responses), contents.target)
+        check_choice("method", method, meta.methods)
+        answers = new_responses(contents, meta, [method])
         return labelled(answers[method], method, contents.target, contents.new_index)
 
     def __repr__(self) -> str:
@@ -148,12 +210,21 @@ def blend(
     """
     contents = contents_of(result)
     spec = spec_for(contents, final_estimator, passthrough=False)
-    return Blend(contents, _meta_model(contents, spec, columns_for(contents, spec, models)))
+    return Blend(contents, meta_model(contents, spec, columns_for(contents, spec, models)))
 
 
-def _meta_model(
+def new_responses(
+    contents: ResultContents, meta: MetaModel, methods: Sequence[str], X_new: Any = None
+) -> dict[str, Array]:
+    """Apply a meta-model to its base models' mean responses on ``X_new``."""
+    responses = {c.name: for_new_rows(contents, c.name, c.method) for c in meta.columns}
+    return respond(meta.estimator, methods, meta.features(responses, X_new), contents.target)
+
+
+def meta_model(
     contents: ResultContents, spec: MetaModelSpec, columns: Sequence[Column], X: Any = None
 ) -> MetaModel:
+    """Fit the meta-model on all the out-of-fold predictions."""
     spec.warn_of_leak(contents.splits)
     table = OofTable.of(contents.records, columns).for_training(contents.time)
     truth = MetaTarget(

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from dcv.core.arrays import Array
 from dcv.core.errors import warn
-from dcv.core.model import Params, fit_accepts
+from dcv.core.model import RESPONSE_METHODS, Params, fit_accepts
 from dcv.core.rows import take_rows
 from dcv.core.splits import Splits
 from dcv.fitting.cloning import SeededCloner
@@ -33,6 +33,10 @@ class MetaModel:
     weights: pd.Series | None = None
     passed: Sequence[Any] = ()
     """These name the columns that are passed through, if X had named columns."""
+
+    @property
+    def methods(self) -> list[str]:
+        return [method for method in RESPONSE_METHODS if hasattr(self.estimator, method)]
 
     def features(self, responses: Mapping[str, Any], X: Any = None) -> Any:
         """Build the meta-model's input from responses by model, and from the same rows of X."""

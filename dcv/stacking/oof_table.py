@@ -99,20 +99,25 @@ def columns_for(
     ]
 
 
-def inputs_of(
-    contents: ResultContents, columns: Sequence[Column]
-) -> tuple[RunInputs, tuple[Model, ...]]:
-    """Return the inputs of the run, and those of its models that the columns name."""
-    if contents.inputs is None:
+def inputs_of(contents: ResultContents, names: Sequence[str]) -> list[RunInputs]:
+    """Return the inputs of the runs that these models come from, each with only those models."""
+    known = {model.name for part in contents.all_inputs for model in part.workload.models}
+    for name in (name for name in names if name not in known):
+        if contents.records[name].stack_weights is not None:
+            raise ValueError(f"{name!r} is not a base model; choose others with models=.")
         raise ValueError(
-            "This result has predictions, but not the data and models that further fits need. "
-            "Use dcv.blend; or repeat evaluate with the same store, which costs no fold fit."
+            f"This result has the predictions of {name!r}, but not the data and the model that "
+            "further fits need. Use dcv.blend; or repeat each evaluate with the same store, which "
+            "costs no fold fit, and use or combine the results that those calls return."
         )
-    _check_unchanged(contents.inputs)
-    by_name = {model.name: model for model in contents.inputs.workload.models}
-    if unknown := [column.name for column in columns if column.name not in by_name]:
-        raise ValueError(f"{unknown[0]!r} is not a base model; choose others with models=.")
-    return contents.inputs, tuple(by_name[column.name] for column in columns)
+    parts = [part.with_models({name: name for name in names}) for part in contents.all_inputs]
+    for part in (parts := [part for part in parts if part.workload.models]):
+        _check_unchanged(part)
+    return parts
+
+
+def models_of(parts: Sequence[RunInputs]) -> dict[str, Model]:
+    return {model.name: model for part in parts for model in part.workload.models}
 
 
 def _check_unchanged(inputs: RunInputs) -> None:
@@ -127,14 +132,15 @@ def _check_unchanged(inputs: RunInputs) -> None:
 def _complete_models(contents: ResultContents) -> list[str]:
     """Return the models with the most finished splits. Any other would cost the table rows."""
     done = {name: int(record.done.sum()) for name, record in contents.records.items()}
-    if contents.inputs is not None:  # an assessed stack is no base model of the next one
-        done = {model.name: done[model.name] for model in contents.inputs.workload.models}
-    most = max(done.values())
+    if contents.all_inputs:  # an assessed stack is no base model of the next one
+        done = {n: count for n, count in done.items() if contents.records[n].stack_weights is None}
+    most = max(done.values(), default=0)
     if not most:
         raise ValueError("No model has predictions; see result.failures.")
     if left_out := [name for name, count in done.items() if count < most]:
+        kind = "dropped" if contents.records[left_out[0]].is_dropped else "failed"
         warn(
-            f"The stack leaves out {counted(len(left_out), 'model')} with failed splits: "
+            f"The stack leaves out {counted(len(left_out), 'model')} with {kind} splits: "
             f"{', '.join(left_out)}. Name them in models= to stack on the splits that all have."
         )
     return [name for name, count in done.items() if count == most]

@@ -48,7 +48,7 @@ class Training:
             table = OofTable.of(folds.by_name, self._columns).for_training(self.data.time)
             meta = self._meta_model(spec, table)
             if spec.is_mean:
-                run.complete(whole := refit_round(meta, models, self.data))
+                run.complete(whole := _refit_round(meta, models, self.data))
         return meta, {name: _unwrapped(record.fitted[0]) for name, record in whole.by_name.items()}
 
     def on_prefit(self, X: Any) -> Trained:
@@ -103,7 +103,7 @@ def for_any_meta_model(model: Model, options: RunOptions) -> Model:
     return replace(model, methods=tuple(dict.fromkeys([*model.methods, *others])))
 
 
-def refit_round(meta: MetaModel, models: Sequence[Model], data: Dataset) -> Round:
+def _refit_round(meta: MetaModel, models: Sequence[Model], data: Dataset) -> Round:
     """Return the round that fits on all the rows those of the models that ``meta`` reads."""
     needed = {column.name for column in meta.columns}
     return Round.refit([model for model in models if model.name in needed], data)

@@ -50,6 +50,25 @@ class LeastSquares:
         fits = self._core.fits(left_out, rows)
         return [self._answer(at, each, left_out, rows, ratios) for at, each in enumerate(fits)]
 
+    def slopes(self, left_out: IntArray) -> Array:
+        """Return each split's coefficients on the features, as (splits, outputs, columns)."""
+        design, scaling = self._design, self._problem.features.scaling
+        fits = next(self._core.fits(left_out, design.rows(left_out)))
+        used = fits.coefficients()
+        if scaling is not None:
+            ratios = scaling.ratios(left_out)[:, design.used]
+            if self._alphas[0] or design.is_wide:
+                used = used + self._rescaling(self._alphas[0], fits, ratios)[0]
+            used = used / scaling.scale[design.used]
+        slopes = np.zeros((*used.shape[:2], design.features.X.shape[1]))
+        slopes[..., design.used] = used
+        return slopes
+
+    def _rescaling(self, alpha: float, fits: Fits, ratios: Array) -> tuple[Array, Array]:
+        smallest = 0 if self._design.is_wide else self._basis.values[-1]
+        strength = alpha / (smallest**2 + alpha) / fits.slack if smallest else np.ones(1)
+        return rescaling(fits, ratios, np.minimum(strength, 1))
+
     def _answer(
         self, at: int, fits: Fits, left_out: IntArray, rows: Array, ratios: Array | None
     ) -> Answer:
@@ -62,9 +81,7 @@ class LeastSquares:
             slack = slack * ratios.min(axis=1) / ratios.max(axis=1)
             errors = errors / np.minimum(ratios.min(axis=1), 1)[:, None, None]
         if ratios is not None and (alpha or design.is_wide):  # else the scales make no difference
-            smallest = 0 if design.is_wide else self._basis.values[-1]
-            strength = alpha / (smallest**2 + alpha) / fits.slack if smallest else np.ones(1)
-            change, missing = rescaling(fits, ratios, np.minimum(strength, 1))
+            change, missing = self._rescaling(alpha, fits, ratios)
             if design.is_centred:
                 rows = rows - design.training_mean(rows, left_out)
             values = values + rows @ change.mT

@@ -1,0 +1,222 @@
+"""Chooses a result's model, has it fitted, and learns what its out-of-fold predictions teach."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from dcv.core.errors import check_choice, warn
+from dcv.final.decisions import DecisionRule, OofRows, RuleSpec, is_reversed
+from dcv.final.estimators import FinalClassifier, FinalRegressor
+from dcv.final.intervals import CVPlus, FittedModels, OnFeatures, SplitModels
+from dcv.final.linear import linear_models
+from dcv.results.contents import ResultContents
+from dcv.results.inference.intervals import ranked, suitable_method
+from dcv.results.result import Result, contents_of
+from dcv.scoring.metric import Metric
+from dcv.stacking.from_result import fitted_models, stack
+from dcv.stacking.members import OnPart, PartFinder
+from dcv.stacking.oof_table import inputs_of, models_of
+
+
+def finalize(
+    result: Result,
+    model: str | None = None,
+    *,
+    refit: bool = True,
+    calibrate: str | None = None,
+    threshold: Any = None,
+) -> FinalClassifier | FinalRegressor:
+    """Turn a model of a result into a fitted estimator that pickles and needs no cluster.
+
+    Parameters
+    ----------
+    result : Result
+        From ``evaluate``, ``assess_stack``, or ``combine`` of such results.
+    model : str, optional
+        A model's name, which may be ``"stack"``. By default the first of ``result.summary()``.
+    refit : bool, default=True
+        Whether to fit the model on all the rows. If False, it is the mean of the splits' models,
+        which ``evaluate`` must have kept.
+    calibrate : {"sigmoid", "isotonic"}, optional
+        How to calibrate a classifier's probabilities on its out-of-fold predictions.
+    threshold : metric or float, optional
+        For two classes, where to cut the probability of the positive class, or a model's decision
+        value if it has no probabilities. A metric of labels, as a name or a scorer, is maximised
+        on the out-of-fold predictions. The positive class is the one that this metric or one of
+        the run's is about, and by default the second of ``classes_``.
+
+    Returns
+    -------
+    estimator
+        It has ``model_``, the name, and ``estimator_``, the fitted model. A regressor has
+        ``predict_interval(X, level=0.9)``. With a threshold a classifier has ``threshold_``,
+        ``positive_class_``, and ``threshold_score_``: the ``threshold_metric_`` of labels for which
+        each fold was cut at the threshold learnt from the other folds.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from dcv import evaluate
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> final = finalize(evaluate(Ridge(0.1), X, y, cv="loo", n_jobs=1))
+    >>> final.predict_interval(X[:1], level=0.9).round()
+    array([[107., 293.]])
+    """
+    contents = contents_of(result)
+    check_choice("refit setting", refit, (True, False))
+    check_choice("calibration", calibrate, (None, "sigmoid", "isotonic"))
+    _check_task(contents, calibrate, threshold)
+    name = _best(contents) if model is None else _named(contents, model)
+    if model is not None and contents.records[name].stack_arguments is None:
+        contents = contents.only([name])  # the caller knows which part's features it reads
+    learnt = (
+        _learn_rule(contents, name, calibrate, threshold) if contents.target.has_classes else {}
+    )
+    unfitted, fitted = _fitted(contents, name, refit)
+    splitter = contents.all_inputs[0].splitter
+    final = (FinalClassifier if contents.target.has_classes else FinalRegressor)(
+        unfitted,
+        cv=5 if splitter is None else splitter,
+        # These say which class a threshold is about.
+        scoring={m.name: m.scorer for m in contents.metrics if m.standard and threshold is not None}
+        or None,
+        refit=refit,
+        calibrate=calibrate,
+        threshold=threshold,
+        keep_models=bool(contents.records[name].fitted),
+    )
+    if not contents.target.has_classes:
+        models = _split_models(contents, name)
+        learnt = {"_intervals": models and CVPlus.of(contents, name, models)}
+    final.__dict__.update(learnt, model_=name, estimator_=fitted)
+    return final
+
+
+def _check_task(contents: ResultContents, calibrate: str | None, threshold: Any) -> None:
+    target = contents.target
+    if target.task == "other" or target.y is None:
+        raise ValueError("Only classifiers and regressors can be finalized; fit this one yourself.")
+    if calibrate is not None and not target.is_single_label:
+        raise ValueError("calibrate is for classifiers whose y is one column of labels.")
+    if threshold is not None and not (target.is_single_label and len(target.classes) == 2):
+        raise ValueError("threshold is for classifiers whose y is one column of two classes.")
+
+
+def _best(contents: ResultContents) -> str:
+    if len(contents.records) == 1:
+        return _named(contents, next(iter(contents.records)))
+    with suitable_method(contents, contents.metrics[0]) as method:
+        if not method.scored(best := ranked(method)[0]).any():
+            raise ValueError("No model has a score; see result.failures.")
+    return best
+
+
+def _named(contents: ResultContents, model: object) -> str:
+    if not isinstance(model, str):
+        raise TypeError(
+            f"model must be a name from result.models; got {type(model).__name__}. For a stack, "
+            'pass dcv.assess_stack(result) and "stack".'
+        )
+    if not contents.records[contents.name_of(model)].done.any():
+        raise ValueError(f"Model {model!r} has no predictions; see result.failures.")
+    return model
+
+
+def _fitted(contents: ResultContents, name: str, refit: bool) -> tuple[Any, Any]:
+    """Return the model as it was given, and fitted."""
+    if (arguments := contents.records[name].stack_arguments) is not None:
+        if not set(arguments["models"]) <= contents.records.keys():
+            raise ValueError(f"{name!r} needs its base models; select those too.")
+        fitted = stack(Result(contents), **arguments, refit=refit)
+        return clone(fitted), fitted
+    parts, wrap = inputs_of(contents, [name]), PartFinder(contents).wrap
+    fitted = fitted_models(contents, parts, [name], refit=refit)[name]
+    return wrap(name, clone(models_of(parts)[name].estimator)), wrap(name, fitted)
+
+
+def _split_models(contents: ResultContents, name: str) -> SplitModels | None:
+    record = contents.records[name]
+    if "predict" not in record.responses:
+        return None
+    kept = FittedModels([record.fitted[number] for number in sorted(record.fitted)])
+    if record.stack_arguments is not None:  # each split's stack finds its own features
+        return kept if record.fitted else None
+    (part,) = inputs_of(contents, [name])
+    if part.workload.models[0].is_pairwise:
+        return None
+    models = kept if record.fitted else linear_models(contents, part)
+    reader = PartFinder(contents).wrap(name, None)
+    return OnFeatures(models, reader) if models and isinstance(reader, OnPart) else models
+
+
+def _learn_rule(
+    contents: ResultContents, name: str, calibrate: str | None, threshold: Any
+) -> dict[str, Any]:
+    """Return the attributes of a final classifier that come from its out-of-fold predictions."""
+    if calibrate is None and threshold is None:
+        return {"_rule": None}
+    spec = _rule_spec(contents, name, calibrate, threshold)
+    rows = OofRows.of(contents, name, spec.rule.method)
+    rule = spec.learn(rows)
+    if is_reversed(rule, rows):
+        warn(
+            f"The calibration turns the scores of {name!r} upside down. The model has no skill, "
+            "or leave-one-out has tilted each fit against its test row; use k folds."
+        )
+    if spec.metric is None:
+        return {"_rule": rule}
+    return {
+        "_rule": rule,
+        "threshold_": rule.threshold,
+        "positive_class_": rule.classes.tolist()[rule.positive],
+        "threshold_metric_": spec.metric.name,
+        "threshold_score_": spec.cross_fitted_score(rows, contents),
+    }
+
+
+def _rule_spec(
+    contents: ResultContents, name: str, calibrate: str | None, threshold: Any
+) -> RuleSpec:
+    # These are the orders of preference of scikit-learn's calibration, and of its thresholds.
+    methods = ["decision_function", "predict_proba"][:: 1 if calibrate else -1]
+    method = next((m for m in methods if m in contents.records[name].responses), None)
+    if method is None:
+        raise ValueError(
+            f"Model {name!r} has neither probabilities nor decision values to learn from. Use a "
+            "model that has, and do not leave them out with response_methods."
+        )
+    classes = contents.target.classes
+    if threshold is None:
+        return RuleSpec(DecisionRule(method, classes), calibrate, None)
+    is_fixed = isinstance(threshold, Real) and not isinstance(threshold, bool)
+    if is_fixed:
+        _check_threshold(
+            float(threshold), is_probability=bool(calibrate) or method == "predict_proba"
+        )
+    metric = _metric_of_labels(contents, None if is_fixed else threshold)
+    named = [m.positive_class for m in (metric, *contents.metrics) if m.info.is_of_one_class]
+    positive = 0 if named[:1] == classes.tolist()[:1] else 1
+    rule = DecisionRule(method, classes, positive, threshold=float(threshold) if is_fixed else None)
+    return RuleSpec(rule, calibrate, metric)
+
+
+def _check_threshold(threshold: float, *, is_probability: bool) -> None:
+    if not np.isfinite(threshold) or (is_probability and not 0 <= threshold <= 1):
+        wanted = "a probability, from 0 to 1" if is_probability else "a finite decision value"
+        raise ValueError(f"threshold must be {wanted}; got {threshold}.")
+
+
+def _metric_of_labels(contents: ResultContents, scoring: Any) -> Metric:
+    """Return the metric asked for; by default the run's first of labels, or else the accuracy."""
+    if scoring is None:
+        of_labels = (metric for metric in contents.metrics if metric.methods == ("predict",))
+        return next(of_labels, None) or contents.metric_for("accuracy")
+    if (metric := contents.metric_for(scoring)).methods != ("predict",):
+        raise ValueError(
+            f"{metric.name} is not a metric of predicted labels, so no threshold is best for it. "
+            "Use one such as 'f1' or 'balanced_accuracy', or a number."
+        )
+    return metric

@@ -1,0 +1,119 @@
+"""Calibration and thresholds, against scikit-learn and against plain loops."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone, is_classifier
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import make_classification
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import balanced_accuracy_score, f1_score, make_scorer
+from sklearn.model_selection import StratifiedKFold
+from sklearn.naive_bayes import GaussianNB
+from sklearn.svm import SVC
+
+import dcv
+
+X, y = make_classification(160, 6, weights=[0.75], flip_y=0.15, random_state=0)
+new = X[:25] + 0.3
+
+
+def evaluated(model, y=y, **options):
+    return dcv.evaluate(model, X, y, n_jobs=1, **options)
+
+
+def best_of_all_cuts(score, y, values):
+    return max(score(y, values >= cut) for cut in [*values, np.inf])
+
+
+def test_by_default_it_is_the_best_model_refitted():
+    result = evaluated({"blind": LogisticRegression(C=1e-9), "good": LogisticRegression()})
+    final, plain = pickle.loads(pickle.dumps(dcv.finalize(result))), LogisticRegression().fit(X, y)
+    assert final.model_ == "good" and is_classifier(final)
+    assert final.score(X, y) == plain.score(X, y) and final.n_features_in_ == 6
+    assert_allclose(final.coef_, plain.coef_)
+    assert_allclose(final.predict_proba(new), plain.predict_proba(new))
+
+
+@pytest.mark.parametrize("method", ["sigmoid", "isotonic"])
+@pytest.mark.parametrize("model", [GaussianNB(), SVC(), LogisticRegression()], ids=repr)
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_calibration_is_scikit_learns(model, method, n_classes):
+    labels = np.array(["a", "b", "c"])[y + (n_classes > 2) * y * (X[:, 0] > 0)]
+    final = dcv.finalize(evaluated(model, labels), calibrate=method)
+    theirs = CalibratedClassifierCV(model, method=method, ensemble=False).fit(X, labels)
+    assert_allclose(final.predict_proba(new), theirs.predict_proba(new), atol=1e-9)
+    assert_array_equal(final.predict(new), theirs.predict(new))
+
+
+def profit(y, predicted):
+    return 5 * np.sum(predicted & (y == 1)) - np.sum(predicted & (y == 0))
+
+
+@pytest.mark.parametrize(
+    ("threshold", "score"),
+    [
+        ("f1", f1_score),
+        ("balanced_accuracy", balanced_accuracy_score),
+        (make_scorer(lambda y, predicted: profit(y, predicted == 1)), profit),
+    ],
+)
+def test_no_threshold_does_better_out_of_fold(threshold, score):
+    result = evaluated(GaussianNB())
+    final = pickle.loads(pickle.dumps(dcv.finalize(result, threshold=threshold)))
+    oof = result.oof(method="predict_proba")[:, 1]
+    assert score(y, oof >= final.threshold_) == pytest.approx(best_of_all_cuts(score, y, oof))
+    assert_array_equal(final.predict(X), final.predict_proba(X)[:, 1] >= final.threshold_)
+
+
+def test_each_fold_is_scored_at_the_threshold_of_the_others():
+    result, labels = evaluated(SVC()), np.empty(len(y), bool)
+    oof = result.oof(method="decision_function")
+    for others, own in StratifiedKFold().split(X, y):
+        values = np.unique(oof[others])
+        cuts = (values[1:] + values[:-1]) / 2
+        merits = np.array([f1_score(y[others], oof[others] >= cut) for cut in cuts])
+        best = cuts[merits >= merits.max() - 1e-12]
+        labels[own] = oof[own] >= best[len(best) // 2]
+    final = dcv.finalize(result, threshold="f1")
+    assert final.threshold_score_ == pytest.approx(f1_score(y, labels))
+    assert final.threshold_score_ < best_of_all_cuts(f1_score, y, oof)
+
+
+def test_a_threshold_is_about_the_metrics_class_also_after_another_fit():
+    labels = np.where(y == 1, "fraud", "good")
+    result = evaluated(GaussianNB(), labels, scoring=make_scorer(f1_score, pos_label="fraud"))
+    final = dcv.finalize(result, threshold=0.2, calibrate="sigmoid")
+    again = clone(final).fit(X, labels)
+    for each in final, again:
+        assert each.positive_class_ == "fraud"
+        assert_array_equal(each.predict(X) == "fraud", final.predict_proba(X)[:, 0] >= 0.2)
+
+
+def test_a_stack_learns_from_its_assessed_predictions():
+    result = evaluated([GaussianNB(), LogisticRegression()])
+    assessed = dcv.assess_stack(result)
+    final = dcv.finalize(assessed, "stack", threshold="f1")
+    oof = assessed.oof("stack", "predict_proba")[:, 1]
+    assert f1_score(y, oof >= final.threshold_) == pytest.approx(best_of_all_cuts(f1_score, y, oof))
+    assert_allclose(final.predict_proba(new), dcv.stack(result).predict_proba(new))
+    with pytest.raises(ValueError, match="select those too"):
+        dcv.finalize(assessed.select("stack"))
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (GaussianNB(), {"threshold": "roc_auc"}, "not a metric of predicted labels"),
+        (GaussianNB(), {"threshold": 30}, "from 0 to 1"),
+        (GaussianNB(), {"calibrate": "platt"}, "sigmoid"),
+        (GaussianNB(), {"model": "gaussian"}, "gaussiannb"),
+        (Ridge(), {"threshold": 0.5}, "two classes"),
+        (Ridge(), {"calibrate": "sigmoid"}, "for classifiers"),
+    ],
+)
+def test_mistakes(model, options, message):
+    with pytest.raises(ValueError, match=message):
+        dcv.finalize(evaluated(model), **options)
