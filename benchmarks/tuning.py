@@ -80,7 +80,7 @@ def against_peers(work, model, X, y, scoring) -> Iterator[Row]:
         "dcv": dcv.RandomizedSearchCV(model, SPACE, n_iter=N_CANDIDATES, race=True, **shared),
         "RandomizedSearchCV": full,
         "HalvingRandomSearchCV": HalvingRandomSearchCV(
-            model, SPACE, n_candidates=N_CANDIDATES, min_resources=len(y) // 9, **shared
+            model, SPACE, n_candidates=N_CANDIDATES, min_resources=len(y) // 3, **shared
         ),
     }
     contenders = {name: lambda s=s: s.fit(X, y).best_params_ for name, s in searches.items()}

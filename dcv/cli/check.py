@@ -51,7 +51,7 @@ def _examine(address: str, patience: float, found: dict[str, Any]) -> None:
 
 
 def _differences(workers: list[WorkerFacts]) -> Iterator[tuple[bool, str]]:
-    """Each way in which workers' software is not ours, and whether that rules out a run."""
+    """Yield each difference in the workers' software, and whether it rules out a run."""
     for package, ours in versions_here().items():
         for theirs in dict.fromkeys(worker.versions[package] for worker in workers):
             if theirs == ours or (theirs is None and package in _NOT_NEEDED):
@@ -72,7 +72,7 @@ def _memory_notes(workers: list[WorkerFacts]) -> list[str]:
 
 
 def _trial(client: Any) -> float:
-    """The seconds that some small fits take there. They must predict what they predict here."""
+    """Time some small fits on the cluster. They must predict what they predict here."""
     X, y = make_regression(n_samples=100, n_features=5, noise=1, random_state=0)
 
     def predictions(**place: Any) -> Any:

@@ -51,7 +51,7 @@ def _advise_dropping(column: Column, what: str) -> None:
 
 
 def _is_copy(values: pd.Series, y: pd.Series, task: str) -> bool:
-    """Whether it is the target under other labels, or on another scale."""
+    """Tell whether a column is the target under other labels, or on another scale."""
     present = values.notna().to_numpy()
     ours, theirs = values.to_numpy()[present], y.to_numpy()[present]
     if len(ours) < _FEWEST_ROWS:
@@ -131,13 +131,13 @@ def _are_subjects(column: Column, values: pd.Series, data: TabularData) -> bool:
 
 
 def _is_in_runs(values: pd.Series) -> bool:
-    """Whether the file has the rows of each value together."""
+    """Tell whether the file has the rows of each value together."""
     in_file = values.sort_index().to_numpy()
     return bool(np.count_nonzero(in_file[1:] != in_file[:-1]) < values.nunique())
 
 
 def _unlikeness(values: pd.Series, data: TabularData) -> tuple[float, float]:
-    """Of the targets of rows with equal values, and with neighbouring ones; 1 is as by chance."""
+    """Measure how y differs among rows of equal and of neighbouring values; 1 is as by chance."""
     random = np.random.default_rng(0)
     codes = pd.factorize(values, sort=True)[0]
     order = np.lexsort((random.random(len(codes)), codes))

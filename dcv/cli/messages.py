@@ -52,13 +52,13 @@ def print_warning(message: str) -> None:
 
 
 def each_warning_once() -> Callable[..., None]:
-    """For ``warnings.showwarning``. A run, its stack and its report may each give the same one."""
+    """Return a ``warnings.showwarning`` that skips repeats, as from a run and its report."""
     once = cache(print_warning)
     return lambda message, *_, **__: once(str(message))
 
 
 def printable(text: str) -> str:
-    """A file's text must not steer the terminal."""
+    """Escape control characters, so that a file's text cannot steer the terminal."""
     return _CONTROL_CHARACTER.sub(lambda match: repr(match[0])[1:-1], text)
 
 

@@ -69,7 +69,7 @@ def source_files(names: list[str]) -> list[Path]:
 
 
 def check_model_names(names: list[str]) -> None:
-    """All that can be told without the data, which may take long to read."""
+    """Check all that can be checked without the data, which may take long to read."""
     for entry in names:
         if ".py" in entry:
             file = entry.rpartition(":")[0]
@@ -103,7 +103,7 @@ def _own(entry: str, data: TabularData) -> dict[str, Any]:
 
 
 def _imported(path: Path) -> ModuleType:
-    """Its classes travel by value, so workers and saved models do without the file."""
+    """Run a user's file. Its classes travel by value, so that nothing needs the file later."""
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get("__file__") == str(path):
             return module
@@ -176,7 +176,7 @@ def _words() -> Any:
 
 
 def _cycles(data: TabularData) -> Iterator[tuple[str, Any, list[str]]]:
-    """A date's place in the year and in the week, and in the day if it has a time, as waves."""
+    """Encode as waves a date's place in the year, the week and, if it has a time, the day."""
     for at, name in enumerate(_named(data, "date")):
         has_time = (data.X[name].dropna() % 1 != 0).any()
         periods = (_YEAR, _WEEK, _DAY) if has_time else (_YEAR, _WEEK)

@@ -80,6 +80,6 @@ class Outputs:
 
 
 def entries(values: list[str] | None) -> list[str]:
-    """The entries of a flag that may be repeated, and may hold several between commas."""
+    """List the entries of a flag that may be repeated, and may hold several between commas."""
     parts = (part.strip() for value in values or () for part in value.split(","))
     return list(dict.fromkeys(part for part in parts if part))

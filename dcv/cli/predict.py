@@ -75,7 +75,7 @@ def _as_written(table: Table, name: str) -> pd.Series:
 
 
 def _predictable(X: pd.DataFrame, columns: list[Column]) -> pd.DataFrame:
-    """Without empty rows; nor any with a gap, if the model was never taught to fill one."""
+    """Leave out empty rows, and any with a gap if the model never learnt to fill one."""
     gaps = X.isna()
     is_unusable = gaps.any(axis=1) if are_plain_numbers(columns) else gaps.all(axis=1)
     if is_unusable.any():

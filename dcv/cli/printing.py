@@ -84,7 +84,7 @@ def _behind(row: Row, spec: str) -> str:
 
 
 def _notes(rows: list[Row]) -> list[str]:
-    """Each sentence once, with the models that it is about unless that is all of them."""
+    """Give each sentence once, with the models that it is about unless that is all of them."""
     about = defaultdict(list)
     for row in rows:
         sentences = [f"Interval by {row['method']}.", *re.split(r"(?<=\.) (?=[A-Z])", row["note"])]

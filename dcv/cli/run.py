@@ -134,7 +134,7 @@ def _scoring(
 def _setting(
     file: Path, data: TabularData, splitter: Splitter, scoring: Scoring, seed: int
 ) -> dict[str, Any]:
-    """What was asked for and what was inferred, under the keys of ``--json``."""
+    """Return what was asked for and what was inferred, under the keys of ``--json``."""
     return {
         "file": str(file),
         "rows": len(data.y),
@@ -151,7 +151,7 @@ def _setting(
 
 
 def _assessed(result: dcv.Result) -> dcv.Result | None:
-    """A stack that cannot be had is no reason to lose the run."""
+    """Assess the stack. If that fails, warn and go on, so that the run is not lost."""
     try:
         return dcv.assess_stack(result)
     except ValueError as error:
@@ -162,7 +162,7 @@ def _assessed(result: dcv.Result) -> dcv.Result | None:
 def _with_final(
     summary: RunSummary, threshold: str | float | None, calibrate: str | None
 ) -> RunSummary:
-    """Nor is a threshold that cannot be had. But a model without it must not be saved."""
+    """Learn the threshold and the calibration. If that fails, warn and go on without."""
     try:
         final = dcv.finalize(*summary.chosen, calibrate=calibrate, threshold=threshold)
     except ValueError as error:

@@ -145,7 +145,7 @@ class SavedModel:
         return pickle.dumps(content, protocol=5)
 
     def predict(self, X: pd.DataFrame) -> pd.DataFrame:
-        """The prediction, and the probability of each class unless a lone model has none."""
+        """Return the prediction, and each class's probability unless a lone model has none."""
         if self.classes is None:
             mean = sum(member.weight * member.predict(X, None) for member in self.members)
             return pd.DataFrame({"prediction": mean}, X.index)

@@ -61,7 +61,7 @@ class RunSummary:
         return title, SavedModel.of(stack, data, is_stack, errors)
 
     def out_of_fold(self, data: TabularData) -> pd.DataFrame:
-        """A row for each of the file's, in its order."""
+        """Tabulate the predictions, with a row for each of the file's rows in its order."""
         columns = {} if data.groups is None else {"group": data.groups}
         columns["truth"] = data.y
         for model in self.result.models:
@@ -76,7 +76,7 @@ class RunSummary:
 
     @property
     def _main(self) -> Result:
-        """All the models that were tested on the splits that the user asked for."""
+        """This result has all the models that were tested on the splits that were asked for."""
         return self.result if self.assessed is None or self.is_stack_apart else self.assessed
 
     @cached_property
@@ -86,13 +86,13 @@ class RunSummary:
 
 
 def out_of_fold_names(models: Iterable[str], data: TabularData) -> list[str]:
-    """The columns that ``RunSummary.out_of_fold`` may have."""
+    """List the columns that ``RunSummary.out_of_fold`` may have."""
     endings = ["", *(f":{label}" for label in data.classes or ())]
     return ["row", "group", "truth", *(m + end for m in [*models, _STACK] for end in endings)]
 
 
 def in_file_order(columns: dict[str, pd.Series], n_rows: int) -> pd.DataFrame:
-    """Numbered from 1, and empty where a column has no entry for the row."""
+    """Make a table of the file's rows, numbered from 1, with gaps where a column has no entry."""
     # Whole labels would become floats beside a gap.
     kept = {name: c.astype("Int64") if c.dtype.kind in "iu" else c for name, c in columns.items()}
     table = pd.DataFrame({name: c.reindex(range(1, n_rows + 1)) for name, c in kept.items()})

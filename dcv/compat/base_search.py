@@ -169,7 +169,7 @@ class BaseSearch(
         return score[self.refit] if self.multimetric_ else score
 
     def get_metadata_routing(self) -> Any:
-        """How metadata is routed to the estimator, the scorers and the splitter."""
+        """Say how metadata is routed to the estimator, the scorers and the splitter."""
         return router_of(self, self.estimator, self.cv, self._scorers())
 
     @property

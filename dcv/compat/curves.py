@@ -187,7 +187,7 @@ def _shuffled(splits: Splits, random_state: Any) -> Splits:
 
 
 def _incrementally(arguments: dict[str, Any]) -> tuple[Array, ...]:
-    """Each size continues the fit of the one before, which the engine has no job for."""
+    """Run scikit-learn's incremental curve, in which each size continues the last one's fit."""
     given = [
         name for name in ("time", "client", "store", "timeout") if arguments.pop(name) is not None
     ]

@@ -147,7 +147,7 @@ class CVSetup(Setup):
         return [record for round in rounds for record in round.records]
 
     def why_undefined(self) -> str:
-        """The likely cause of a score that is NaN although nothing raised."""
+        """Name the likely cause of a score that is NaN although nothing raised."""
         smallest = counted(int(self.splits.tests.sizes.min()), "sample")
         return (
             f"the metric has no value on some test set, and the smallest holds {smallest}. R² "
@@ -156,7 +156,7 @@ class CVSetup(Setup):
         )
 
     def handed_back(self, fitted: Any, model: int = 0) -> Any:
-        """A fitted model, with None again wherever the run filled in a seed."""
+        """Return a fitted model, with None again wherever the run filled in a seed."""
         inner = fitted.estimator if isinstance(fitted, EncodedLabels) else fitted
         SeededCloner(self.workload.models[model].estimator).unseed(inner)
         return fitted
@@ -183,6 +183,6 @@ def _model(
 
 
 def _methods_for(metric: Metric, estimator: Any) -> tuple[str, ...]:
-    """All that would do, if the estimator does not show before its fit which it has."""
+    """List every method that would do, if the estimator does not show which it will have."""
     method = metric.method_among(lambda name: hasattr(estimator, name))
     return (method,) if method else metric.methods

@@ -115,7 +115,7 @@ def _takes_weights(metric: Metric, search: Any, scorers: Scorers) -> bool:
 
 
 def scorer_of(metric: Metric, estimator: Any) -> Any:
-    """The scorer as scikit-learn would hold it. A copy, where the engine shares one."""
+    """Return the scorer as scikit-learn would hold it, copied where the engine shares one."""
     if metric.is_own_score:
         return check_scoring(estimator)
     return metric.scorer if metric.needs_model else copy.copy(metric.scorer)

@@ -47,7 +47,7 @@ def choose_shuffle(permute: str, target: Target, groups: Any) -> Shuffle:
 
 
 def _members(groups: Any, permute: str, n_samples: int) -> Ragged:
-    """Each group's samples, the groups in sorted order."""
+    """List each group's samples, with the groups in sorted order."""
     if groups is None:
         raise ValueError(f"permute={permute!r} needs groups.")
     labels = dense(groups).ravel()
@@ -128,7 +128,7 @@ def permutation_test_score(
     shortcuts: ShortcutLevel = "exact",
     progress: bool | None = None,
 ) -> tuple[float, FloatArray, float]:
-    """How often a permuted target gives a cross-validated score as good as the true one's.
+    """Test how often a permuted target gives a cross-validated score as good as the true one's.
 
     The arguments are those of ``sklearn.model_selection.permutation_test_score``, and these of
     ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.

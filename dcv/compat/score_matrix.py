@@ -99,7 +99,7 @@ class ScoreMatrix:
         return np.array([self._row(record, record.train_scores, name) for record in self.records])
 
     def pooled(self, metric: Metric, workload: Workload) -> FloatArray:
-        """A score per record. One that lacks a split cannot be compared, and counts as failed."""
+        """Return a score for each record. One that lacks a split counts as failed."""
         scores, failures = np.empty(len(self.records)), []
         for at, record in enumerate(self.records):
             if not record.done.all():

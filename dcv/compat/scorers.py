@@ -50,7 +50,7 @@ class Scorers:
     def metrics_on(
         self, data: Dataset, params: Mapping[str, Any], estimator: Any
     ) -> tuple[Metric, ...]:
-        """Each metric with its own entry of ``params``."""
+        """Return each metric with its own entry of ``params``."""
         metrics = (
             replace(
                 metric,

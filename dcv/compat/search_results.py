@@ -62,7 +62,7 @@ def _warn_unless_finite(rows: str, means: FloatArray) -> None:
 
 
 def _ranks(means: FloatArray, records: Sequence[Record]) -> Array:
-    """From 1; equal scores share a rank, and NaN comes after every number."""
+    """Rank the candidates from 1. Equal scores share a rank, and NaN comes after every number."""
     known = ~np.isnan(means)
     # Those that a race dropped come in between: by how long they ran, and then by their score.
     dropped = [at for at, r in enumerate(records) if r.is_dropped and not r.failures]

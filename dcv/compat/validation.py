@@ -43,7 +43,7 @@ def cross_validate(
     shortcuts: ShortcutLevel = "exact",
     progress: bool | None = None,
 ) -> dict[str, Any]:
-    """One or several scores on each split, with the times that they took.
+    """Score a model on each split by one or several metrics, and time its fits.
 
     The arguments are those of ``sklearn.model_selection.cross_validate``, and these of
     ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
@@ -107,7 +107,7 @@ def cross_val_score(
     shortcuts: ShortcutLevel = "exact",
     progress: bool | None = None,
 ) -> FloatArray:
-    """The score on each split.
+    """Score a model on each split.
 
     The arguments are those of ``sklearn.model_selection.cross_val_score``, and these of
     ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
@@ -137,7 +137,7 @@ def cross_val_score(
 
 
 def _estimators(setup: CVSetup, record: Record) -> list[Any]:
-    """Where a split failed, an unfitted one keeps its place."""
+    """List the fitted models. Where a split failed, an unfitted one keeps its place."""
     estimator = setup.workload.models[0].estimator
     return [
         setup.handed_back(record.fitted[split]) if is_done else configured(estimator, {})
@@ -164,7 +164,7 @@ def cross_val_predict(
     shortcuts: ShortcutLevel = "exact",
     progress: bool | None = None,
 ) -> Any:
-    """Each sample's prediction by the model that was not trained on it.
+    """Predict each sample by the model that was not trained on it.
 
     The arguments are those of ``sklearn.model_selection.cross_val_predict``, and these of
     ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.

@@ -12,6 +12,6 @@ A run stays open between rounds, so later rounds may depend on earlier outcomes:
 its winner, and a stack the models that its weights keep. The data is fingerprinted once and sent
 to the workers once, however many rounds follow.
 
-``notices`` words the warnings about failed fits, and ``inner_groups`` passes groups on to
-estimators that split their training rows again.
+``racing`` submits a round in stages, and drops the models that cannot win. ``notices`` words the
+warnings about failed fits, and ``leaks`` those about models and splits that would flatter a score.
 """

@@ -70,7 +70,7 @@ def check_groups(groups: Any) -> None:
 def choose_metrics(
     scoring: Any, estimators: Mapping[str, Any], target: Target
 ) -> tuple[Metric, ...]:
-    """By default accuracy or r2, unless all the models share a ``score`` method of their own."""
+    """Choose the metrics: by default accuracy or r2, or a ``score`` method that all share."""
     sliding = [sliding_step(estimator) for estimator in estimators.values()]
     if scoring is None and all(sliding):  # their score method gives an array, not a number
         is_alike = all(step.scoring == sliding[0].scoring for step in sliding)

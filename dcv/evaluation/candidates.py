@@ -79,7 +79,7 @@ def _sample(space: Any, n: Any, random_state: Any) -> list[dict[str, Any]]:
 
 
 def named_estimators(models: Any) -> dict[str, Any]:
-    """From an estimator, a list of estimators or of (name, estimator), or a dict."""
+    """Name the models in an estimator, a list of estimators or of (name, estimator), or a dict."""
     if isinstance(models, Mapping):
         pairs = list(models.items())
     elif hasattr(models, "fit") or isinstance(models, str) or not isinstance(models, Iterable):

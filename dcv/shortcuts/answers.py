@@ -53,28 +53,28 @@ def mismatch(
 
 
 def worst(values: Array) -> Array:
-    """For each split, the largest of its values; NaN if there is one."""
+    """Return the largest of each split's values, or NaN if it has one."""
     return np.asarray(values.reshape(len(values), -1).max(axis=1))
 
 
 def allowance(problem: Problem) -> float:
-    """The relative error allowed of a model whose rounding depends on the order of the rows."""
+    """Return the relative error allowed of a model whose rounding depends on the rows' order."""
     return _SINGLE_ALLOWANCE if problem.features.dtype is np.float32 else TOLERANCE
 
 
 def number_risk(problem: Problem, values: Array, errors: Array, allowed: float) -> Array:
-    """The risk in (splits, rows, outputs), given their absolute errors."""
+    """Return each split's risk, from its (splits, rows, outputs) and their absolute errors."""
     risks = errors / (allowed * np.maximum(np.abs(values), problem.scale))
     return worst(np.where(np.isfinite(values), risks, np.nan))
 
 
 def margin_risk(margins: Array, errors: Array) -> Array:
-    """The risk that errors turn decisions that were taken by these margins."""
+    """Return the risk that errors turn decisions that were taken by these margins."""
     return worst(_MARGIN * errors / np.abs(margins))
 
 
 def winners(problem: Problem, scores: Array, errors: Array) -> tuple[Array, Array]:
-    """The labels with the highest of (splits, rows, classes), and the risk that others win.
+    """Return the labels with the highest of (splits, rows, classes), and the risk of each split.
 
     A single score stands for the second of two classes.
     """
@@ -90,7 +90,7 @@ def winners(problem: Problem, scores: Array, errors: Array) -> tuple[Array, Arra
 
 
 def from_log_odds(problem: Problem, scores: Array, errors: Array, allowed: float) -> Answer:
-    """The answer of a classifier whose decision function is the logarithm of its odds."""
+    """Answer for a classifier whose decision function is the logarithm of its odds."""
     labels, risk = winners(problem, scores, errors)
     if scores.shape[2] == 1:
         decisions, proba = scores[..., 0], expit(np.concatenate([-scores, scores], axis=2))

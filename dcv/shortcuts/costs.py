@@ -56,5 +56,5 @@ class Cost:
 
 
 def per_block(floats_each: int) -> int:
-    """How many items to take at once, so that the arrays stay in the processor's cache."""
+    """Say how many items to take at once, so that the arrays stay in the processor's cache."""
     return max(1, _BLOCK_FLOATS // max(1, floats_each))

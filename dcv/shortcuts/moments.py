@@ -44,11 +44,11 @@ class Moments:
         return deviations
 
     def without(self, left_out: IntArray) -> tuple[Array, Array]:
-        """For each split and column: how far the mean moves, and the variance."""
+        """Return, for each split and column, how far the mean moves and the variance."""
         return self.less(self.deviations(self._X[left_out]), self.weights[left_out])
 
     def less(self, deviations: Array, weights: Array) -> tuple[Array, Array]:
-        """The same, given the deviations and weights of the (splits, rows) to take away."""
+        """Do as ``without`` does, given the deviations and weights of the rows to take away."""
         total = remaining(self.total, weights.sum(axis=1))[:, None]
         shift = -np.einsum("sr,src->sc", weights, deviations) / total
         squares = self.squares - np.einsum("sr,src,src->sc", weights, deviations, deviations)
@@ -56,6 +56,6 @@ class Moments:
 
 
 def remaining(total: Array | float, removed: Array) -> Array:
-    """A total weight less a part of it; NaN where next to nothing is left."""
+    """Subtract a part from a total weight, giving NaN where next to nothing is left."""
     left = total - removed
     return np.where(left > VANISHING * total, left, np.nan)

@@ -154,7 +154,7 @@ class Cells:
     # Dates
 
     def date_format(self, known: str | None = None) -> str | None:
-        """The format that reads most cells, if any does. Two that disagree are refused."""
+        """Find the format that reads most cells, if any does. Refuse two that disagree."""
         sample = self._sample()
         for given in filter(None, (self.file_format.date_format, known)):
             if _reads_most(sample, given):
@@ -200,7 +200,7 @@ class Cells:
         return np.where(self.is_missing, np.nan, texts[codes])
 
     def _respelled(self, texts: Array, counts: IntArray, known: Iterable[str]) -> Array:
-        """Each label in its known spelling, or else in its commonest one."""
+        """Give each label its known spelling, or else its commonest one."""
         known, usual = set(known), dict[str, str]()
         for text in [*sorted(known), *texts[np.argsort(-counts, kind="stable")]]:
             usual.setdefault(_folded(text), text)
@@ -298,7 +298,7 @@ def _days(values: Array, date_format: str) -> FloatArray:
 
 
 def _tidy(text: str) -> str:
-    """Without what cannot be seen, and with 1.0 as 1, as another program would save it."""
+    """Drop invisible characters and write 1.0 as 1, as another program would save a label."""
     text = " ".join(unicodedata.normalize("NFC", text).replace("\x00", "").split())
     return re.sub(r"^(-?\d+)\.0$", r"\1", text)
 

@@ -28,7 +28,7 @@ class Column:
     categories: tuple[str, ...] = ()
 
     def read(self, cells: Cells) -> Array:
-        """The values in a file other than the one that this column was inferred from."""
+        """Read this column from a file other than the one that it was inferred from."""
         if self.kind == "number":
             return cells.numbers("correct or empty it")
         if self.kind == "date":

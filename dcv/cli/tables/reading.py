@@ -45,7 +45,7 @@ class Grid:
 
 
 def connect() -> duckdb.DuckDBPyConnection:
-    """A database in memory that neither downloads extensions nor spills to the disk."""
+    """Open a database in memory that neither downloads extensions nor spills to the disk."""
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     database = duckdb.connect(config={**offline, "temp_directory": ""})
     database.execute("SET enable_progress_bar = false")
@@ -125,7 +125,7 @@ def _text_of(path: Path, encoding: str) -> str:
 
 
 def _grid_of(rows: duckdb.DuckDBPyConnection, width: int) -> tuple[Grid, list[str]]:
-    """The grid, and its cells that have a line break.
+    """Return the grid, and those of its cells that have a line break.
 
     In blocks, because Python's strings take several times the memory of NumPy's.
     """
@@ -143,7 +143,7 @@ def _grid_of(rows: duckdb.DuckDBPyConnection, width: int) -> tuple[Grid, list[st
 
 
 def _parquet_names(database: duckdb.DuckDBPyConnection, literal: str) -> list[str]:
-    """As the file has them: DuckDB renames those that differ only in letter case."""
+    """Return the file's own column names. DuckDB renames those that differ only in case."""
     query = "SELECT name, coalesce(num_children, 0) FROM parquet_schema(?)"
     names, n_nested = [], 0
     for name, n_children in database.execute(query, [literal]).fetchall()[1:]:
@@ -187,7 +187,7 @@ def _memory_for_parquet(database: duckdb.DuckDBPyConnection, literal: str) -> fl
 
 @cache
 def _memory_limit() -> int:
-    """DuckDB's own, which heeds that of a container or a batch job."""
+    """Return DuckDB's memory limit, which heeds that of a container or a batch job."""
     with connect() as database:
         return parse_bytes(database.sql("SELECT current_setting('memory_limit')").fetchall()[0][0])
 
@@ -202,7 +202,7 @@ def check_memory(path: Path, needed: float) -> None:
 
 
 def _gist(error: duckdb.Error) -> str:
-    """DuckDB's message without its advice, which is about its own options."""
+    """Return DuckDB's message without its advice, which is about its own options."""
     cause = re.split(r"Possible (?:fixes|Solution)|The search space", str(error))[0]
     cause = re.sub(r'Invalid Input Error: | "DUCKDB_INTERNAL[^"]*"', "", cause)
     return "; ".join(line.rstrip(".")[:200] for line in cause.splitlines() if line.strip())

@@ -38,7 +38,7 @@ class Table:
         return Cells(name, self.columns[name], self.rows, self.file_format)
 
     def name_of(self, typed: str) -> str:
-        """The column meant: the one of this name, or else the one spelled much like it."""
+        """Find the column of this name, or else the one that is spelled much like it."""
         if typed in self.columns:
             return typed
         alike = [name for name in self.columns if bare(name) == bare(typed)]
@@ -47,7 +47,7 @@ class Table:
         return alike[0]
 
     def stand_in(self, name: str, others: Iterable[str]) -> str:
-        """The column for a saved model's, which must not be one that ``others`` may mean."""
+        """Find the column for a saved model's. It must not be one that ``others`` may mean."""
         found = self.name_of(name)
         if found != name:
             if any(other != name and bare(other) == bare(name) for other in others):
@@ -56,7 +56,7 @@ class Table:
         return found
 
     def names_of(self, typed: list[str]) -> list[str]:
-        """For a flag that lists columns between commas, which a name may contain as well."""
+        """Find the columns that a flag lists between commas, which a name may contain too."""
         lists = ([value] if value in self.columns else entries([value]) for value in typed)
         return [self.name_of(name) for names in lists for name in names]
 

@@ -86,7 +86,7 @@ class _Solver:
         return [answer] * len(problem.estimators)
 
     def _downdated(self, left_out: IntArray, counts: Array) -> tuple[Array, Array, Downdate]:
-        """The left-out rows, each split's class means, and its scatter."""
+        """Return the left-out rows, each split's class means, and its scatter."""
         problem, codes = self._problem, self._problem.codes[left_out]
         within, means = times(self._within(left_out), self._whiten), self._means @ self._whiten
         members = np.eye(problem.n_classes)[codes]
@@ -115,7 +115,7 @@ class _Solver:
     def _keeps_the_ranks(
         self, left_out: IntArray, between: Array, priors: Array, slack: Array
     ) -> Array:
-        """Whether neither of a refit's cut-offs, within and between the classes, comes close."""
+        """Tell whether a refit's two cut-offs, within and between classes, are both far off."""
         n_train, n_classes = len(self._problem.codes) - left_out.shape[1], self._problem.n_classes
         keeps = (slack * self._smallest > 4 * self._tol**2) & (n_train > n_classes)
         rank = min(n_classes - 1, self._whiten.shape[1])
@@ -130,7 +130,7 @@ class _Solver:
 
 @cache
 def _discounts_classes() -> bool:
-    """Whether this scikit-learn divides the scatter by the rows less the classes, as 1.6 does."""
+    """Tell whether scikit-learn divides the scatter by the rows less the classes, as 1.6 does."""
     fitted = LinearDiscriminantAnalysis().fit([[0.0], [2.0], [10.0], [12.0]], [0, 0, 1, 1])
     return bool(np.isclose(fitted.coef_.item(), 5))  # or else 10
 

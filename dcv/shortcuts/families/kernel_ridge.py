@@ -49,7 +49,7 @@ class _Solver:
 def _decompose(
     features: Features, estimator: KernelRidge, roots: Array
 ) -> tuple[Array, Array, float]:
-    """The weighted kernel's eigenvalues and eigenvectors, and the size of its rounding errors."""
+    """Return the weighted kernel's eigenvalues and vectors, and the size of its rounding errors."""
     X = features.X
     if features.dtype is np.float32:
         raise NoShortcut("a kernel in float32 is too coarse to reproduce")

@@ -48,7 +48,7 @@ class _Solver:
         return np.asarray(totals / totals.sum(axis=1, keepdims=True))[:, None]
 
     def _smoothing(self, left_out: IntArray) -> Array:
-        """What is added to the variances. It is all that a scaler changes."""
+        """Return what is added to the variances. It is all that a scaler changes."""
         features, scaling = self._problem.features, self._problem.features.scaling
         units = np.ones(1) if scaling is None else scaling.ratios(left_out) * scaling.scale**2
         largest = (features.moments.without(left_out)[1] / units).max(axis=1, keepdims=True)
@@ -59,7 +59,7 @@ class _Solver:
     def _log_likelihood(
         self, code: int, left_out: IntArray, rows: Array, smoothing: Array
     ) -> tuple[Array, Array]:
-        """Of (splits, rows) under one class, up to a constant; and its rounding error."""
+        """Return the log-likelihood of (splits, rows) under one class, and its rounding error."""
         problem, features, moments = self._problem, self._problem.features, self._classes[code]
         deviations = moments.deviations(rows)
         weights = problem.weights[left_out] * (problem.codes[left_out] == code)

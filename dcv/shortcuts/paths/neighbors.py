@@ -53,7 +53,7 @@ class Neighbors(PathSolver):
 
 
 def _tie_matters(distances: FloatArray, targets: Array) -> BoolArray:
-    """For each count of neighbours: whether it parts equally near ones whose targets may differ."""
+    """Tell for each count whether it parts equally near neighbours whose targets may differ."""
     tied = np.diff(distances, axis=1) <= _TIE * distances[:, 1:]
     starts = np.column_stack([np.ones(len(tied), bool), ~tied])
     runs = np.cumsum(starts).reshape(starts.shape)

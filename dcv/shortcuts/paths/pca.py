@@ -31,7 +31,7 @@ class PrincipalComponents(PathSolver):
 
 
 def _solver(pca: Any, shape: tuple[int, int]) -> str | None:
-    """The solver by the documented rule for ``"auto"``, or None if it is the randomized one."""
+    """Name the solver by the documented rule for ``"auto"``, or give None if it is randomized."""
     rows, columns = shape
     if pca.svd_solver != "auto":
         return str(pca.svd_solver)

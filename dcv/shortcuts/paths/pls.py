@@ -55,7 +55,7 @@ def _moments(data: Any, is_scaled: bool) -> tuple[FloatArray, FloatArray]:
 
 
 def _sound_inverse(product: FloatArray) -> FloatArray:
-    """The inverse of as much of ``P'W`` as is triangular and well conditioned.
+    """Invert as much of ``P'W`` as is triangular and well conditioned.
 
     Once the rank of X or the residual of y is used up, further components are rounding noise.
     """

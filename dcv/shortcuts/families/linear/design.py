@@ -46,7 +46,7 @@ class Design:
         return values
 
     def training_mean(self, deviations: Array, left_out: IntArray) -> Array:
-        """Where the mean moves to without these (splits, rows, columns), which are centred."""
+        """Return the mean without these (splits, rows, columns), which are centred."""
         weights = self.weights[left_out]
         total = remaining(self.moments.total, weights.sum(axis=1))
         return np.asarray(-np.einsum("sr,src->sc", weights, deviations) / total[:, None])[:, None]

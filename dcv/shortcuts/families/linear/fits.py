@@ -29,7 +29,7 @@ class Fits:
 
 
 def rescaling(fits: Fits, ratios: Array, strength: Array) -> tuple[Array, Array]:
-    """How the coefficients change, and a bound on the length of what is still missing.
+    """Return the change in the coefficients, and a bound on the length of what is still missing.
 
     To divide a column by another scale is to multiply its penalty by the ratio of the variances.
     So the coefficients are the fixed point of ``b = b0 - shrink((ratios - 1) * b)``. ``strength``

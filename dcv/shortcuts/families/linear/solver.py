@@ -139,7 +139,7 @@ def _decompose(
 
 
 def _signs(problem: Problem) -> Array:
-    """A column of -1 and 1 for each class or label; for two classes, one column."""
+    """Return a column of -1 and 1 for each class or label. Two classes give one column."""
     if problem.target.is_single_label:
         first = 1 if problem.n_classes == 2 else 0
         return np.where(problem.codes[:, None] == np.arange(first, problem.n_classes), 1.0, -1.0)

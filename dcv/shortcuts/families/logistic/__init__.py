@@ -92,7 +92,7 @@ class _Solver:
         return minimise(gradient_at, first, guess, enough)
 
     def _class_factors(self, left_out: IntArray) -> Array:
-        """Each split's class weights over the full fit's."""
+        """Return each split's class weights, divided by the full fit's."""
         problem = self._problem
         totals = problem.class_totals - problem.class_totals_of(left_out)
         if problem.estimator.class_weight != "balanced":
@@ -108,7 +108,7 @@ class _Solver:
 
 
 def _design(problem: Problem) -> tuple[Array, Array]:
-    """The rows, with a last column of ones for an intercept, and the penalty of each column."""
+    """Return the rows, with a last column of ones for an intercept, and each column's penalty."""
     features, estimator = problem.features, problem.estimator
     if features.centring is not None and not estimator.fit_intercept:
         raise NoShortcut("the scaler centres the rows, and there is no intercept")

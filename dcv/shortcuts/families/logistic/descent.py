@@ -39,7 +39,7 @@ def minimise(
 def _newton_like(
     gradients: Array, guess: Downdate, history: list[tuple[Array, Array, Array]]
 ) -> Array:
-    """The gradients times the inverse Hessians: the guess, corrected by every step so far."""
+    """Multiply the gradients by the inverse Hessians: a guess, corrected by each step so far."""
     amounts = []
     for step, change, weight in reversed(history):
         amounts.append(weight * _dots(step, gradients))

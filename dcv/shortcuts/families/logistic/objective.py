@@ -34,7 +34,7 @@ class Objective:
         ]
 
     def gradients(self, parameters: Array) -> Iterator[tuple[int, Array]]:
-        """The unpenalised gradient in parts, each with the class of the rows that it sums over."""
+        """Give the unpenalised gradient in parts, each with the class of the rows it sums over."""
         if self.n_classes == 2:
             for code, columns, weighted in self._pieces:
                 sign = 1 if code else -1
@@ -53,7 +53,7 @@ class Objective:
             yield code, self.contrasts.T @ times(proba, weighted)
 
     def gradient_of(self, rows: IntArray, parameters: Array, weights: Array) -> Array:
-        """For each split, the gradient over its (splits, rows) alone."""
+        """Return each split's gradient over its (splits, rows) alone."""
         proba = np.exp(self._log_proba(parameters, rows))
         residuals = proba @ self.contrasts - self.contrasts[self.codes[rows]]
         return np.asarray((weights[..., None] * residuals).mT @ self.X[rows])
@@ -71,7 +71,7 @@ class Objective:
         return np.asarray(vectors.reshape(*weighted.shape[:-2], -1, parameters.size))
 
     def minimum(self) -> tuple[Array, Array]:
-        """By Newton's method: the parameters, and the Cholesky factor of the Hessian there."""
+        """Minimise by Newton's method. Return the parameters and the Hessian's Cholesky factor."""
         parameters = np.zeros(self.shape)
         for _ in range(_MOST_NEWTON_STEPS):
             gradient = self.penalty * parameters + sum(g for _, g in self.gradients(parameters))

@@ -42,7 +42,7 @@ class _Solver:
         ]
 
     def _errors(self, queries: IntArray, distances: Array, n_train: int) -> Array:
-        """How far a refit's distances may be from these."""
+        """Estimate how far a refit's distances may be from these."""
         features = self._problem.features
         points = features.X[queries] - features.origin
         if features.scaling is not None:
@@ -61,7 +61,7 @@ class _Solver:
         return np.asarray(errors)
 
     def _takes_distances_from_lengths(self, n_train: int) -> bool:
-        """Whether a refit may search by brute force, with its quick form of Euclid's distance."""
+        """Tell whether a refit may search by brute force, with its quick Euclidean distance."""
         algorithm, columns = self._problem.estimator.algorithm, self._problem.features.X.shape[1]
         suits_a_tree = columns <= _MOST_COLUMNS_FOR_A_TREE and self._most < n_train // 2
         is_brute = algorithm == "brute" or (algorithm == "auto" and not suits_a_tree)
@@ -79,7 +79,7 @@ class _Solver:
         return Answer(answer.responses, np.maximum(answer.risk, risk))
 
     def _boundary_risk(self, nearest: Nearest, errors: Array, k: int) -> Array:
-        """The risk that a refit picks other neighbours, unless they would say the same."""
+        """Return the risk that a refit picks other neighbours, unless they would say the same."""
         last, margin = nearest.distances[:, k - 1 : k], 2 * (errors + errors[:, k - 1 : k])
         closeness = np.nan_to_num(margin / np.abs(nearest.distances - last), nan=np.inf)
         y = self._y[nearest.rows]

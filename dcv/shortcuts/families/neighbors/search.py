@@ -38,7 +38,7 @@ class Search:
         self._points, self._lengths = points, lengths(points)
 
     def nearest(self, left_out: IntArray, k: int) -> Nearest:
-        """For every left-out row in turn. Where a search cannot finish, the horizon says so."""
+        """Search for every left-out row in turn. Where a search cannot end, the horizon says so."""
         n_rows, queries = len(self._points), left_out.ravel()
         splits = np.repeat(np.arange(len(left_out)), left_out.shape[1])
         stretch = self._stretch(left_out)
