@@ -3,7 +3,8 @@
 import inspect
 import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from dcv.fitting.cloning import walk
 from dcv.fitting.workload import Workload
 from dcv.store.code_hash import core_versions
 from dcv.store.documents import Document
+
+_Writer = Callable[[Any], str]
 
 _MOST_ITEMS = 30
 _LONGEST_TEXT = 200
@@ -43,36 +46,40 @@ def describe_model(model: Model) -> Document:
     }
 
 
-def as_text(value: Any) -> str:
+def as_text(value: Any, within: tuple[Any, ...] = ()) -> str:
     """Write a value as its call, with every argument that differs from its default.
 
     ``repr`` would cut a long pipeline short, and gives only an address for some models.
+    ``within`` holds the values that contain this one, since a value may contain itself.
     """
+    if any(value is outer for outer in within):
+        return "..."
+    inner = partial(as_text, within=(*within, value))
     if isinstance(value, type) or inspect.isroutine(value) or isinstance(value, np.ufunc):
         return str(getattr(value, "__name__", "function"))
     if isinstance(value, np.generic):
-        return as_text(value.item()) if value.dtype.kind in "biufU" else str(value)
+        return inner(value.item()) if value.dtype.kind in "biufU" else str(value)
     if hasattr(value, "get_params") or hasattr(value, "get_n_splits"):
-        return _call(type(value).__name__, (), _changed_parameters(value))
+        return _call(type(value).__name__, (), _changed_parameters(value), inner)
     if hasattr(value, "rvs") and hasattr(value, "dist"):  # a distribution of SciPy's
-        return _call(value.dist.name, value.args, value.kwds)
+        return _call(value.dist.name, value.args, value.kwds, inner)
     if isinstance(value, Mapping | list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
-        return _collection(value)
+        return _collection(value, inner)
     text = " ".join(repr(value).split())
     return type(value).__name__ if " at 0x" in text or len(text) > _LONGEST_TEXT else text
 
 
-def _collection(items: Any) -> str:
+def _collection(items: Any, write: _Writer) -> str:
     if len(items) > _MOST_ITEMS or getattr(items, "size", 0) > _MOST_ITEMS:
         return f"<{len(items):,} entries>"
     if isinstance(items, Mapping):
-        return f"{{{', '.join(f'{as_text(k)}: {as_text(v)}' for k, v in items.items())}}}"
-    return ("({})" if isinstance(items, tuple) else "[{}]").format(", ".join(map(as_text, items)))
+        return f"{{{', '.join(f'{write(k)}: {write(v)}' for k, v in items.items())}}}"
+    return ("({})" if isinstance(items, tuple) else "[{}]").format(", ".join(map(write, items)))
 
 
-def _call(name: str, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> str:
-    named = (f"{key}={as_text(value)}" for key, value in keywords.items())
-    return f"{name}({', '.join([*map(as_text, args), *named])})"
+def _call(name: str, args: tuple[Any, ...], keywords: Mapping[str, Any], write: _Writer) -> str:
+    named = (f"{key}={write(value)}" for key, value in keywords.items())
+    return f"{name}({', '.join([*map(write, args), *named])})"
 
 
 def _changed_parameters(value: Any) -> dict[str, Any]:

@@ -117,6 +117,5 @@ def test_cutting_a_workers_link_mid_run_changes_no_prediction(cluster, tmp_path)
 
     assert run.wait(timeout=180) == 0, driver.log()
     gated.assert_same_as_in_process(driver.directory, tmp_path)
-    assert (
-        len(logged_fits(kept.directory / "fits")) == gated.N_SPLITS
-    )  # the lost worker's share too
+    # It did the lost worker's share too. A batch may have come both as a copy and through Dask.
+    assert gated.N_SPLITS <= len(logged_fits(kept.directory / "fits")) < 1.5 * gated.N_SPLITS

@@ -72,7 +72,7 @@ def test_every_section_is_there_and_its_pictures_show_under_the_pages_policy(vis
     page = visit[0].context.browser.new_context(offline=True).new_page()
     page.goto(path.as_uri())
     links = page.eval_on_selector_all("nav a", "links => links.map(link => link.hash.slice(1))")
-    assert links == [*SECTIONS, "failures"]
+    assert links == [*SECTIONS, "failures", "methods"]
     for section in set(SECTIONS) - {"worst"}:
         widths = page.eval_on_selector_all(f"#{section} img", "all => all.map(i => i.naturalWidth)")
         assert min(widths) > 200
