@@ -12,6 +12,7 @@ RUNNABLE = [page for page in PAGES if examples(page) and page.name != "examples.
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples(page)

@@ -11,6 +11,7 @@ from tests.pages import ROOT, run_examples
 from tests.versions import needs_scikit_learn
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore:Number of classes"),
     needs_scikit_learn("1.9"),  # for a TargetEncoder with a splitter
 ]

@@ -2,11 +2,13 @@ import socket
 from pathlib import Path
 
 import dask
+import pytest
 import sklearn
 
 from tests.clusters import CommandLineCluster
 
 
+@pytest.mark.slow
 def test_a_sound_cluster_is_fit(command, remote):
     ended = command("check", remote, "--timeout", 300, "--json")
     found = ended.json

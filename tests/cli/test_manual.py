@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import typer
 
 from dcv.cli.commands import app
@@ -14,6 +15,7 @@ from tests.clusters import ROOT
 PAGE = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_examples_run(command, remote, monkeypatch):
     """The shell only notes each call of dcv, which then runs here without starting Python again."""
     monkeypatch.setattr(sys, "path", list(sys.path))

@@ -127,6 +127,7 @@ def started(*flags):
     )
 
 
+@pytest.mark.slow
 def test_a_fit_that_outlasts_the_timeout_fails_alone(numbers):
     process = started("--models", "mine.py:slow,mine.py:median", "--cv", "shuffle:1", "--timeout=2")
     out, err = process.communicate(timeout=300)
@@ -135,6 +136,7 @@ def test_a_fit_that_outlasts_the_timeout_fails_alone(numbers):
     assert "fitting" in err and "ended after 2 s" in err
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_store_and_writes_nothing_else(numbers, run):
     flags, fits = ["--cv", "3", "--store", "runs.dcv", "--oof", "oof.csv"], Path("fits")
     fits.touch()

@@ -105,6 +105,7 @@ def test_a_script_with_no_main_guard_is_silent_and_leaves_nothing(start, tmp_pat
     driver.assert_nothing_is_left()
 
 
+@pytest.mark.slow
 def test_the_repl(start):
     output, prompts = start("-i", "-q").process.communicate(UNGUARDED, timeout=240)
     assert output == "[2.5, 2.5, 0.5, 0.5]\n"
@@ -162,6 +163,7 @@ def test_it_listens_on_loopback_and_only_to_the_holder_of_its_certificate(log):
             asyncio.run(attempt)
 
 
+@pytest.mark.slow
 def test_an_edited_module_reaches_the_workers(tmp_path, monkeypatch):
     def write(value):
         (tmp_path / "being_edited.py").write_text(
@@ -253,6 +255,7 @@ def test_32_workers_start_with_the_256_open_files_of_macos(start):
     assert printed(start("-c", FEW_FILES)) == "32\n"
 
 
+@pytest.mark.slow
 def test_no_more_workers_start_than_there_are_fits():
     assert_undisturbed(leave_one_out(Faulty(), 3, n_jobs=10_000))
     (cluster,) = import_module("dcv.execution.dask.local")._clusters._open

@@ -155,6 +155,7 @@ assert_undisturbed(leave_one_out(model, 2, client=sys.argv[1]))
 """
 
 
+@pytest.mark.slow
 def test_runs_at_once_keep_apart_and_leave_nothing(remote, client, gate, log):
     other = subprocess.Popen([sys.executable, "-c", OTHER_DRIVER, remote, log, gate], cwd=ROOT)
     wait_until(lambda: len(logged_fits(log)) == 2)
@@ -221,6 +222,7 @@ def test_data_reaches_each_worker_once(client, log):
     assert [key[:8] for key in fetched] == ["dcv-data"]
 
 
+@pytest.mark.slow
 def test_fits_go_to_workers_with_their_resources(tmp_path, gate, log):
     with CommandLineCluster(tmp_path) as cluster:
         with_gpu = [

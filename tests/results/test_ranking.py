@@ -170,7 +170,7 @@ def test_mistakes_are_named(models, y_real):
     with pytest.raises(ValueError, match="did you mean 'good'"):
         result.compare("poor", "god")
     with pytest.raises(ValueError, match="one metric at a time"):
-        result.summary(["r2", MAE])
+        result.best(["r2", MAE])
     with pytest.raises(ValueError, match="takes the fitted model"):
         result.best(lambda model, X, y: 0)
 

@@ -117,6 +117,7 @@ def interrupt(*_):
     raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 def test_two_drivers_share_a_store_and_its_draws(store):
     call = f"unseeded({str(store)!r})"
     drivers = [

@@ -100,6 +100,7 @@ def test_distinct_values_have_distinct_fingerprints():
     assert [values for values in alike.values() if len(values) > 1] == []
 
 
+@pytest.mark.slow
 def test_another_process_finds_the_same_in_any_order():
     script = f"from {__name__} import *; print(*map(Fingerprinter(), distinct_values()[::-1]))"
     theirs = output_of(python("-c", script, PYTHONHASHSEED="7")).split()
@@ -280,6 +281,7 @@ def test_the_command_line_counts_if_it_is_read(monkeypatch):
     assert np.equal(before, list(map(Fingerprinter(), functions))).tolist() == [False, True]
 
 
+@pytest.mark.slow
 def test_a_script_resumes_until_its_class_is_edited(tmp_path, store):
     script = tmp_path / "script.py"
     source = f"""

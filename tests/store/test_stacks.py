@@ -76,7 +76,7 @@ def test_a_loaded_result_says_how_to_stack_it_and_that_works(run, store, X, y_re
     models, final = [Ridge(), ExtraTreeRegressor()], ExtraTreeRegressor()
     first = dcv.stack(run(models, X, y_real), final)
     for call in (dcv.stack, dcv.assess_stack):
-        with pytest.raises(ValueError, match="repeat evaluate with the same store"):
+        with pytest.raises(ValueError, match="repeat each evaluate with the same store"):
             call(dcv.load(store))
     again = run(models, X, y_real)
     assert computed(again) == [0, 0]
