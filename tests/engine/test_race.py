@@ -8,7 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 from scipy.stats import loguniform
 from sklearn import model_selection as ms
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.datasets import make_classification, make_regression
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import Ridge
@@ -95,6 +95,34 @@ class Offset(RegressorMixin, BaseEstimator):
 
 ROWS = np.column_stack([np.arange(500), np.random.default_rng(0).normal(size=500)])
 MSE = {"scoring": "neg_mean_squared_error", "n_jobs": 1}
+
+
+class Sure(ClassifierMixin, BaseEstimator):
+    """Says the sign of the first column, with this probability."""
+
+    def __init__(self, p=0.9):
+        self.p = p
+
+    def fit(self, X, y):
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict_proba(self, X):
+        doubt = (1 - self.p) * X[:, 1] ** 2
+        ones = np.where(X[:, 0] > 0, 1 - doubt, doubt)
+        return np.column_stack([1 - ones, ones])
+
+    def predict(self, X):
+        return (X[:, 0] > 0).astype(int)
+
+
+def test_a_fold_without_mistakes_does_not_crown_the_boldest_model():
+    labels = (X[:, 0] > 0) ^ (np.arange(400) % 50 == 0)
+    models = {"bold": Sure(1 - 1e-9), "careful": Sure(0.99)}
+    for seed in range(6):
+        cv = ms.KFold(10, shuffle=True, random_state=seed)
+        raced = dcv.evaluate(models, X, labels, cv=cv, scoring="neg_log_loss", race=True, n_jobs=1)
+        assert raced.summary().index[0] == "careful"
 
 
 def test_one_fold_of_sorted_data_does_not_speak_for_the_others():

@@ -12,6 +12,9 @@ new data.
 The standard error comes from a paired bootstrap of the units (rows, groups or blocks of time),
 which gives a verdict after one fold, and from the spread over splits, which also sees a model whose
 fits vary. The larger of the two counts.
+
+A loss of probabilities comes mostly from the few rows that a model gets wrong, and on a fold
+without them the boldest model leads. So the leader's mistakes limit t's degrees of freedom.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -54,6 +57,8 @@ class Standing:
     score: float
     by_split: FloatArray | None
     resampled: FloatArray | None
+    n_mistakes: float = np.inf
+    """For a loss of probabilities, this counts the rows whose likeliest class is wrong."""
 
     def is_whole(self, expected: BoolArray) -> bool:
         return np.array_equal(self.scored, expected) and not np.isnan(self.score)
@@ -97,14 +102,17 @@ class DropRule:
         metric = self._metrics[model]
         if self._is_pooled:
             score, resampled = self._over_rows(record, metric)
-            return Standing(record.done, score, None, resampled)
+            return Standing(
+                record.done, score, None, resampled, self._count_mistakes(record, metric)
+            )
         scores = record.scores_by(metric.name)
         scored = record.done & np.isfinite(scores)
         by_split = scores[scored]
         resampled = None
         if self._needs_rows(len(by_split)) and np.array_equal(scored, record.done):
             resampled = self._over_rows(record, metric)[1]
-        return Standing(scored, by_split.mean() if len(by_split) else np.nan, by_split, resampled)
+        score = by_split.mean() if len(by_split) else np.nan
+        return Standing(scored, score, by_split, resampled, self._count_mistakes(record, metric))
 
     def losers(self, standings: Mapping[int, Standing]) -> dict[int, int | None]:
         """Return the models to drop, each with the model that beat it, or None if it failed."""
@@ -117,7 +125,7 @@ class DropRule:
         return dict.fromkeys(sorted(standings.keys() - whole)) | dict.fromkeys(beaten, leader)
 
     def _is_beaten(self, ours: Standing, leader: Standing) -> bool:
-        errors, dof = [], 0
+        errors, dof = [], 0.0
         if ours.by_split is not None and leader.by_split is not None and len(ours.by_split) > 1:
             gaps = leader.by_split - ours.by_split
             errors.append(gaps.std(ddof=1) / np.sqrt(len(gaps)))
@@ -126,13 +134,23 @@ class DropRule:
             gaps, n_units = leader.resampled - ours.resampled, self._resamples(ours.scored).n_units
             if n_units > 1 and np.isfinite(gaps).mean() > 0.5:
                 errors.append(np.nanstd(gaps, ddof=1) * np.sqrt(n_units / (n_units - 1)))
-                dof = max(dof, n_units - 1)
+                dof = max(dof, min(n_units - 1, leader.n_mistakes + 2))
         if dof < 2:  # two gaps too often agree by chance
             return False
         sizes = self._contents.splits.tests.sizes
         share = sizes[ours.scored].sum() / sizes.sum() if self._is_pooled else ours.scored.mean()
         margin = stdtrit(dof, _CONFIDENCE) * max(errors) * np.sqrt(1 - share)
         return bool(beyond_rounding(leader.score - ours.score, leader.score) > margin)
+
+    def _count_mistakes(self, record: Record, metric: Metric) -> float:
+        target = self._contents.target
+        is_loss = metric.info.is_mean_of_rows and "predict_proba" in metric.methods
+        if not (is_loss and self._has_rows and target.is_single_label and record.done.any()):
+            return np.inf
+        predictions = record.predictions(target)
+        if (proba := predictions.responses.get("predict_proba")) is None:
+            return np.inf
+        return float(np.sum(proba.argmax(axis=1) != target.codes[predictions.tests.values]))
 
     def _needs_rows(self, n_splits: int) -> bool:
         return self._has_rows and 0 < n_splits < _ENOUGH_SPLITS and self._units is not None
