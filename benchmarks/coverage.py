@@ -28,6 +28,7 @@ SPLITTERS = {
     "15 shuffles": ShuffleSplit(15, test_size=0.1),
     "one split": ShuffleSplit(1, test_size=0.25),
     "leave-one-out": "loo",
+    "leave-pair-out": "lpo",
     "group 5-fold": 5,
     "leave-one-group-out": "loo",
     "leave one of 4 sites out": "loo",

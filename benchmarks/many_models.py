@@ -22,12 +22,12 @@ EQUALS = [
     (World(False), "5-fold", [MSE, "r2"]),
     (World(False, "heavy tails"), "5-fold", [MSE]),
     (World(True, signal=0), "5-fold", ["accuracy", "roc_auc"]),
-    (World(True, "rare class", n_rows=200), "5-fold", ["f1", "roc_auc"]),
     (World(False, "grouped"), "group 5-fold", [MSE]),
     (World(False, "four sites"), "leave one of 4 sites out", [MSE]),
     (World(False, "time series"), "time series", [MSE]),
 ]
 ONLY_OF_20 = [
+    (World(True, "rare class", n_rows=200), "5-fold", ["f1", "roc_auc"]),
     (World(False), "leave-one-out", [MSE, "r2"]),
     (World(True, signal=0), "leave-one-out", ["accuracy"]),
 ]

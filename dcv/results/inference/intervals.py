@@ -259,7 +259,8 @@ class OverPairs(OverSplits):
     def _estimate(
         self, models: Sequence[str], kept: BoolArray, value: float, level: float
     ) -> Estimate:
-        spread = self.pairs.spread(contrast([self.by_split(m)[kept] for m in models]), kept)
+        scores = contrast([self.by_split(m)[kept] for m in models])
+        spread = self.pairs.spread(scores, kept, is_difference=len(models) > 1)
         if spread is None:
             return Estimate(value).noting("One member of a class gives no interval.")
         spread = replace(spread, error=beyond_rounding(spread.error, 1))

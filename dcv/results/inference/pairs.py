@@ -49,7 +49,7 @@ class Pairs:
         """Average the scores of the kept splits."""
         return float(np.average(scores, weights=self.weights[kept]))
 
-    def spread(self, scores: FloatArray, kept: BoolArray) -> Spread | None:
+    def spread(self, scores: FloatArray, kept: BoolArray, is_difference: bool) -> Spread | None:
         """Estimate the spread of that mean as DeLong does, from the means by unit in each class."""
         shares = self.weights[kept] / self.weights[kept].sum()
         parts = shares * (scores - shares @ scores)
@@ -58,6 +58,10 @@ class Pairs:
         if dofs.min() < 1e-6:
             return None
         variances = (by_class**2).sum(axis=1) * (dofs + 1) / dofs
+        if not is_difference:
+            # A few members of a rare class often score alike by chance. So each class gains the
+            # squared deviation of one member whose share is uniform.
+            variances += 1 / 12 / (dofs * (dofs + 1))
         total = variances.sum()
         dof = total**2 / (variances**2 / dofs).sum() if total else dofs.min()  # Welch's
         error = np.sqrt(total * self.inflation)
