@@ -1,4 +1,4 @@
-"""The ``dcv`` command, which is a client of the public library like any other.
+"""The ``dcv`` command, which reads tables and passes them to the library.
 
 ``commands`` declares the flags, and gathers them into the values of ``options``. It imports a
 command's module only when that command runs, so that help is instant.

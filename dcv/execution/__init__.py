@@ -11,9 +11,14 @@ The engine gives each job to the ``Dispatcher`` (dispatch.py), which picks an ``
 - retries.py, which turns an answer into results, and traces a lost batch to the fit at fault.
 
 To add a way to run batches, write a class with the methods of ``Executor``, and choose it in
-``Dispatcher.__init__``. Its ``advance`` takes a batch from a ``BatchQueue`` and wraps it with
-``RetryPolicy.request``. The other process opens the ``RunPayloads`` with ``PayloadHeader.unpack``
-and calls ``run_batch``. Pass its replies, or else a ``LostBatch``, to ``RetryPolicy.receive``.
-``Chaos`` in tests/execution/test_any_order.py is a short example. Another kind of Dask cluster
-needs only a ``ClusterHandle`` (dask/cluster.py).
+``Dispatcher.__init__``. Its ``advance`` does these things:
+
+1. It takes the next request from ``RetryPolicy.retries``, or else a batch from a ``BatchQueue``,
+   which it wraps with ``RetryPolicy.request``. ``is_busy`` counts both.
+2. The other process opens the ``RunPayloads`` with ``PayloadHeader.unpack``, and calls
+   ``run_batch``; or ``SupervisorPool.run``, which keeps the timeout, if the request is isolated.
+3. It passes the replies, or else a ``LostBatch``, to ``RetryPolicy.receive``.
+
+``IsolatedExecutor`` is a whole example, with the measuring of batches and giving up on a model.
+Another kind of Dask cluster needs only a ``ClusterHandle`` (dask/cluster.py).
 """

@@ -1,6 +1,6 @@
 """What dcv knows of each of scikit-learn's named metrics, in one table.
 
-To add a metric, add its row to ``METRICS``. Every field has a default that is safe, so a metric
+``METRICS`` has a row for each such name. Every field has a default that is safe, so a metric
 without a row still works: its scorer is called for each test set and each resample.
 """
 

@@ -7,10 +7,11 @@ From that, ``intervals.suitable_method`` chooses an ``IntervalMethod``. ``OverSp
 splits' scores. ``OverRows`` and ``OverResamples`` score all the predictions at once, and take the
 standard error from each row's loss or from a bootstrap. Both work on ``PooledRows``
 (``pooled_rows``), which says which rows form one independent unit: a sample, a group, or a block
-of time.
+of time. ``OverPairs`` serves leave-pair-out.
 
 A method returns an ``Estimate``, which the arithmetic in ``estimates`` builds from a standard
-error. ``caveats`` adds a note wherever an interval is known to fall short.
+error. ``caveats`` adds a note wherever an interval is known to fall short. ``simultaneous``
+compares many models at once, with the help of ``jackknife``, and ``dropping`` judges a race.
 
 docs/results.md states the methods, and benchmarks/coverage.py measures them by simulation.
 """
