@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from dcv.core.model import whole as whole
     from dcv.core.time_splits import TimeSplit as TimeSplit
     from dcv.evaluation.candidates import grid as grid
+    from dcv.evaluation.checking import check_shortcut as check_shortcut
     from dcv.evaluation.evaluate import evaluate as evaluate
     from dcv.evaluation.loading import load as load
     from dcv.final.finalizing import finalize as finalize
@@ -54,6 +55,7 @@ _HOMES = {
     "TimeSplit": "core.time_splits",
     "assess_stack": "stacking.assessing",
     "blend": "stacking.from_result",
+    "check_shortcut": "evaluation.checking",
     "combine": "results.combining",
     "cross_val_predict": "compat.validation",
     "cross_val_score": "compat.validation",

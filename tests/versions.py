@@ -3,6 +3,7 @@
 import pytest
 import sklearn
 from packaging.version import Version
+from sklearn.linear_model import LogisticRegression
 
 
 def has_scikit_learn(version):
@@ -11,3 +12,10 @@ def has_scikit_learn(version):
 
 def needs_scikit_learn(version):
     return pytest.mark.skipif(not has_scikit_learn(version), reason=f"needs scikit-learn {version}")
+
+
+def logistic_penalty(name):
+    """Return the parameters that ask this version for "l1", or with None for no penalty."""
+    if LogisticRegression().get_params().get("penalty") == "l2":
+        return {"penalty": name}
+    return {"l1_ratio": 1} if name else {"C": float("inf")}

@@ -23,6 +23,7 @@ class Task(StrEnum):
 class Shortcuts(StrEnum):
     exact = "exact"
     solver = "solver"
+    all = "all"
     off = "off"
 
 

@@ -17,6 +17,7 @@ _IN_SHELL_TERMS = {
     "n_jobs=": "--jobs ",
     "timeout=": "--timeout ",
     'shortcuts="solver"': "--shortcuts solver",
+    'shortcuts="all"': "--shortcuts all",
 }
 
 

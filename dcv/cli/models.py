@@ -150,7 +150,7 @@ def are_plain_numbers(columns: list[Column]) -> bool:
 
 
 def prepared(model: Any, data: TabularData, scaled: bool) -> Any:
-    """Plain numbers get no step that they do not need, as it would cost them their shortcuts."""
+    """Put before a model the steps that its columns need. Plain numbers need at most a scaler."""
     if are_plain_numbers(data.columns):
         return make_pipeline(StandardScaler(), model) if scaled else model
     numbers = [SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)]

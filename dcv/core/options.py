@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from dcv.core.errors import check_choice
 
-ShortcutLevel = Literal["off", "exact", "solver"]
+ShortcutLevel = Literal["off", "exact", "solver", "all"]
 """Each level allows all that those before it do."""
 StorePath = str | os.PathLike[str]
 
@@ -36,7 +36,7 @@ class RunOptions:
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        check_choice("shortcuts level", self.shortcuts, ("exact", "solver", "off"))
+        check_choice("shortcuts level", self.shortcuts, ("exact", "solver", "all", "off"))
         check_choice("progress setting", self.progress, (None, True, False))
         n_jobs: object = self.n_jobs
         if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):

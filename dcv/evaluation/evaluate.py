@@ -126,9 +126,9 @@ def evaluate(
         A file that saves outcomes as they arrive, and spares a later call those fits.
     timeout : float, optional
         Seconds after which a fit is ended, and counts as failed.
-    shortcuts : {"exact", "solver", "off"}
-        Whether to skip refits whose result can be had more cheaply: to rounding ("exact"), or
-        also to a solver's full convergence ("solver").
+    shortcuts : {"exact", "solver", "all", "off"}
+        Whether to skip refits whose result can be had more cheaply: to rounding ("exact"), also
+        to a solver's full convergence ("solver"), or also, for forests, in distribution ("all").
     progress : bool, optional
         By default a bar on a terminal or in a notebook, and elsewhere a line a minute.
 

@@ -149,6 +149,7 @@ class FinalRegressor(RegressorMixin, _Final):
         if self._intervals is None:
             raise ValueError(
                 "An interval needs the model of every split. Pass keep_models=True to evaluate; "
-                'only ridge and least squares under cv="loo" can do without.'
+                'only ridge and least squares under cv="loo", behind at most a scaler, can do '
+                "without."
             )
         return self._intervals.predict(X, level)

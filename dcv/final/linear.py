@@ -1,6 +1,6 @@
 """Gets every split's linear model from the shortcut's algebra, so that none has to be kept."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from sklearn.base import clone
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.outcome import Origin
 from dcv.core.rows import dense, own_copy, take_rows
+from dcv.core.splits import Splits
 from dcv.engine.run import Round, Run
 from dcv.final.intervals import FittedModels
 from dcv.fitting.job import Outputs
@@ -17,10 +18,14 @@ from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.shortcuts.families import linear
 from dcv.shortcuts.families.linear.solver import LeastSquares
+from dcv.shortcuts.family import Variation
 from dcv.shortcuts.leave_out import blocks
+from dcv.shortcuts.mixing import ALL_ROWS
 from dcv.shortcuts.parameters import NoShortcut
-from dcv.shortcuts.pipeline import ParsedPipeline
+from dcv.shortcuts.parsing import Leaf, ParsedPipeline
+from dcv.shortcuts.preparing import Plan, Solvers, Tables
 from dcv.shortcuts.problem import Problem
+from dcv.shortcuts.steps import rowwise
 
 _ROWS_AUDITED = 50
 _TOLERANCES = {np.float64: 1e-7, np.float32: 1e-3}
@@ -66,13 +71,15 @@ def linear_models(contents: ResultContents, part: RunInputs) -> LinearModels | N
         return None
     try:
         with catching(), np.errstate(all="ignore"):
-            parsed = ParsedPipeline.of(part.workload, 0)
-            if parsed.family is not linear.FAMILY:
+            plan = Plan.of(part.workload, [0], "exact", fewest=len(splits), wants_new=False)
+            if not _has_plain_slopes(plan.first):
                 return None
-            problem = Problem(
-                parsed.features(part.workload.data.X), contents.target, [parsed.estimator]
-            )
-            centre, intercepts, slopes, risks = _solve(contents, problem)
+            tables = Tables(plan, part.workload.data, contents.target)
+            solvers = Solvers(plan, tables, contents.target, seed=0, share=(0, 1))
+            [(_, problem, solver)] = solvers.solvers(ALL_ROWS, [])
+            if not isinstance(solver, LeastSquares):
+                return None
+            centre, intercepts, slopes, risks = _solve(contents, problem, solver)
     except (NoShortcut, np.linalg.LinAlgError):
         return None
     sure = np.flatnonzero(risks < 1)
@@ -80,20 +87,30 @@ def linear_models(contents: ResultContents, part: RunInputs) -> LinearModels | N
         return None
     audited = np.unique(sure[[0, int(risks[sure].argmax()), -1]])
     positions = np.union1d(audited, np.flatnonzero(~(risks < 1)))
-    steps = _row_wise_steps(parsed, part.workload.data.X)
+    steps = _row_wise_steps(plan.first, part.workload.data.X)
     refitted = _refitted(contents, part, positions)
     models = LinearModels(steps, centre, intercepts, slopes, refitted, positions)
     return models if _passes_audit(models, audited, part.workload.data.X, problem) else None
 
 
-def _solve(contents: ResultContents, problem: Problem) -> tuple[Array, Array, Array, Array]:
-    solver, X, splits = LeastSquares(problem), problem.features.X, contents.splits
+def _has_plain_slopes(parsed: ParsedPipeline) -> bool:
+    """Tell whether all the splits' slopes apply to the same columns, and need no function."""
+    kinds = [node.rule.makes if isinstance(node, Leaf) else None for node in parsed.nodes]
+    first = parsed.nodes[: len(kinds) - kinds[-1:].count(Variation.SCALES)]
+    is_fixed = all(isinstance(node, Leaf) and node.rule in rowwise.RULES for node in first)
+    return is_fixed and parsed.family is linear.FAMILY and parsed.target_function is None
+
+
+def _solve(
+    contents: ResultContents, problem: Problem, solver: LeastSquares
+) -> tuple[Array, Array, Array, Array]:
+    X, splits = problem.features.X, contents.splits
     centre, n_outputs = problem.features.moments.mean, problem.numbers.shape[1]
     slopes = np.zeros((n_outputs, X.shape[1], len(splits)))
     intercepts, risks = np.zeros((n_outputs, len(splits))), np.full(len(splits), np.nan)
-    for block in blocks(splits, solver.block_size):
-        at, (answer,) = splits.positions_of(block.numbers), solver.answer(block.left_out)
-        own, anchors = solver.slopes(block.left_out), X[block.left_out[:, 0]] - centre
+    for numbers, left_out in _small_blocks(splits, solver):
+        at, (answer,) = splits.positions_of(numbers), solver.answer(left_out)
+        own, anchors = solver.slopes(left_out), X[left_out[:, 0]] - centre
         # A split's prediction for its first test row, and its slopes, give its intercept.
         first = answer.responses["predict"][:, 0].reshape(len(at), n_outputs)
         intercepts[:, at] = (first - np.einsum("soc,sc->so", own, anchors)).T
@@ -101,11 +118,18 @@ def _solve(contents: ResultContents, problem: Problem) -> tuple[Array, Array, Ar
     return centre, intercepts, slopes, risks
 
 
+def _small_blocks(splits: Splits, solver: LeastSquares) -> Iterator[tuple[IntArray, IntArray]]:
+    for block in blocks(splits):
+        step = solver.block_size(block.left_out.shape[1])
+        for at in range(0, len(block.numbers), step):
+            yield block.numbers[at : at + step], block.left_out[at : at + step]
+
+
 def _row_wise_steps(parsed: ParsedPipeline, X: Any) -> list[Any]:
     steps, rows = [], take_rows(X, np.arange(1))
-    for rule, step, _ in parsed.steps:
-        if not rule.makes:
-            steps.append(clone(step))
+    for leaf in parsed.leaves:
+        if leaf.rule in rowwise.RULES:
+            steps.append(clone(leaf.step))
             rows = steps[-1].fit_transform(rows)
     return steps
 

@@ -173,6 +173,7 @@ def _fits(contents: ResultContents) -> Iterator[str]:
     if spared := _where(contents, lambda record: Origin.SHORTCUT in record.origins):
         levels = {contents.records[name].description.get("shortcuts") for name in spared}
         limit = "to rounding error" if levels == {"exact"} else "to a converged solver's tolerance"
+        limit += " or, for forests, in distribution" * ("all" in levels)
         yield (
             f"Predictions of {_among(contents, spared)} were computed in part or whole by a "
             f"shortcut that equals refitting {limit}, and that was checked against real fits."

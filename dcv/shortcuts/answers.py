@@ -1,7 +1,8 @@
 """Responses, each split's with the risk that a refit's would differ."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -16,6 +17,8 @@ SINGLE_TOLERANCE = 1e-5
 # In float32 the order of the rows moves a fit further still. The audit measures how far.
 _SINGLE_ALLOWANCE = 1e-2
 _MARGIN = 10
+# A class that trails by more than this has a probability of zero for every purpose.
+_OUT_OF_THE_RUNNING = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,16 @@ class Answer:
 
     responses: Mapping[str, Array]
     risk: Array
+    new: Mapping[str, Array] = field(default_factory=dict)
+    """These are each split's responses on ``Features.new``, if the family predicts those."""
+    chosen: Sequence[Mapping[str, Any]] = ()
+    """For a search, these are each split's best parameters."""
+    inner_fits: int = 0
+    """For a search, this is the number of fits that each split stands for."""
+
+    def with_new(self, of_new: "Answer") -> "Answer":
+        """Add the answer on ``X_new``."""
+        return replace(self, new=of_new.responses, risk=np.maximum(self.risk, of_new.risk))
 
 
 def mismatch(
@@ -106,3 +119,17 @@ def from_log_odds(problem: Problem, scores: Array, errors: Array, allowed: float
     openness = 1 - proba.max(axis=2, keepdims=True)
     risks = risk, number_risk(problem, scores, errors, allowed), worst(errors * openness) / allowed
     return Answer(responses, np.max(risks, axis=0))
+
+
+def from_likelihoods(problem: Problem, scores: Array, errors: Array, dtype: type) -> Answer:
+    """Answer for a classifier that turns each class's log-likelihood into a probability."""
+    labels, risk = winners(problem, scores, errors)
+    best = scores.argmax(axis=2, keepdims=True)
+    gaps = np.take_along_axis(scores, best, axis=2) - scores
+    # Only differences from the best class reach the probabilities.
+    errors = errors + np.take_along_axis(errors, best, axis=2)
+    # A class that trails by g has a probability below exp(-g), which is below 1 / (1 + g).
+    matters = (gaps > 0) & (gaps - 10 * errors < _OUT_OF_THE_RUNNING)
+    proba_risk = worst(np.where(matters, errors / (1 + gaps), 0)) / allowance(problem)
+    proba = softmax(scores, axis=2).astype(dtype, copy=False)
+    return Answer({"predict": labels, "predict_proba": proba}, np.maximum(risk, proba_risk))

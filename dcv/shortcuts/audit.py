@@ -1,26 +1,29 @@
 """Compares a shortcut's answers with real refits, and holds its outcomes back until they agree."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array
+from sklearn.pipeline import Pipeline
 
 from dcv.core.arrays import Array
-from dcv.core.model import final_step, task_of
+from dcv.core.model import task_of
 from dcv.core.notes import Code, Reason
 from dcv.core.outcome import Outcome
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job, JobResult
-from dcv.fitting.refit import Refit, fit_on, methods_to_call
-from dcv.fitting.responses import respond
+from dcv.fitting.refit import Refit, methods_to_call
+from dcv.fitting.responses import respond, tallies
 from dcv.fitting.warning_log import WarningLog, catching
 from dcv.fitting.workload import WorkerState
 from dcv.shortcuts.answers import mismatch
+from dcv.shortcuts.doubles import OnDoubles, in_double, is_single
 from dcv.shortcuts.family import Family
 from dcv.shortcuts.leave_out import AuditSample, NotApplicable
 from dcv.shortcuts.registry import find
@@ -50,13 +53,14 @@ class Audit:
         return (self.sample.model,)
 
     def run(self, state: WorkerState, job: Job) -> list[NotApplicable]:
+        converges = self.sample.accuracy.converges
         try:
-            with catching(() if self.sample.converges else state.workload.warning_filters) as log:
+            with catching(() if converges else state.workload.warning_filters) as log:
                 found = self._mismatch(state, Fold.of(state, job))
         except (Exception, SystemExit) as error:
             return self._refusal(Code.NOT_COVERED, f"a refit raised {type(error).__name__}")
         # A converged refit's complaints are about settings that the user did not choose.
-        complaints = (ConvergenceWarning, LinAlgWarning) if self.sample.converges else ()
+        complaints = (ConvergenceWarning, LinAlgWarning) if converges else ()
         others = WarningLog()
         others.add(caught for caught in log if not issubclass(caught.category, complaints))
         others.repeat()
@@ -69,29 +73,40 @@ class Audit:
         return [NotApplicable(self.group, Reason(code, detail))]
 
     def _mismatch(self, state: WorkerState, fold: Fold) -> str | None:
-        sample = self.sample
+        sample, (scale, tolerance, _) = self.sample, self.sample.accuracy
         classifies = task_of(state.models[sample.model].estimator) == "classification"
-        for method, real in self._refit(state, fold).items():
-            tolerance = None if classifies and method == "predict" else sample.tolerance
-            others = self._reordered(state, fold, method)
-            if found := mismatch(sample.responses[method], real, tolerance, sample.scale, others):
-                return f"{method} on split {fold.number} {found}"
+        for (method, is_new), real in self._refit(state, fold).items():
+            derived = ((sample.new or {}) if is_new else sample.responses)[method]
+            allowed = None if classifies and method == "predict" else tolerance
+            if allowed is None and sample.accuracy.level == "all":
+                continue  # another draw of the members may vote otherwise
+            others = self._reordered(state, fold, (method, is_new))
+            if found := mismatch(derived, real, allowed, scale, others):
+                return f"{method}{' of X_new' * is_new} on split {fold.number} {found}"
         return None
 
-    def _reordered(self, state: WorkerState, fold: Fold, method: str) -> Iterator[Array]:
+    def _reordered(self, state: WorkerState, fold: Fold, key: tuple[str, bool]) -> Iterator[Array]:
         generator = np.random.default_rng(fold.number)
         for _ in range(_REORDERINGS):
             with catching():
                 shuffled = replace(fold, train=generator.permutation(fold.train))
-                response = self._refit(state, shuffled)[method]
+                response = self._refit(state, shuffled)[key]
             yield response
 
-    def _refit(self, state: WorkerState, fold: Fold) -> Mapping[str, Array]:
-        index, methods = self.sample.model, list(self.sample.responses)
-        if self.sample.converges:
-            return _converged_responses(state, index, fold, methods)
-        X = fold.X(state.models[index], fold.test)
-        return respond(fit_on(state, index, fold), methods, X, fold.target)
+    def _refit(self, state: WorkerState, fold: Fold) -> Mapping[tuple[str, bool], Array]:
+        """Return a real fit's responses, by method and by whether they are on ``X_new``."""
+        sample, converges = self.sample, self.sample.accuracy.converges
+        model = state.models[sample.model]
+        fitted = _fit_reference(state, sample.model, fold, converges=converges)
+        asked = [(False, fold.X(model, fold.test), sample.responses)]
+        asked += [(True, fold.X_new(model), sample.new)] if sample.new else []
+        return {
+            (method, is_new): response
+            for is_new, X, methods in asked
+            for method, response in _responses(
+                fitted, X, methods, fold, converges=converges
+            ).items()
+        }
 
 
 @dataclass(frozen=True)
@@ -100,36 +115,64 @@ class ConvergedRefit(Refit):
 
     def run(self, state: WorkerState, job: Job) -> list[Outcome]:
         started, fold = perf_counter(), Fold.of(state, job)
-        estimator = state.models[self.model].estimator
-        methods = methods_to_call(state, self.model, job.outputs, estimator)
+        model, new = state.models[self.model], {}
+        methods = methods_to_call(state, self.model, job.outputs, model.estimator)
         try:
-            responses = _converged_responses(state, self.model, fold, methods)
+            fitted = _fit_reference(state, self.model, fold, converges=True)
+            responses = _responses(fitted, fold.X(model, fold.test), methods, fold, converges=True)
+            if job.outputs.new:
+                kept = [method for method in model.methods if hasattr(fitted, method)]
+                new = _responses(fitted, fold.X_new(model), kept, fold, converges=True)
         except Exception:
             return super().run(state, job)  # so that the failure is the user's model's own
         times = np.array([perf_counter() - started]), np.zeros(1)
-        splits = np.array([fold.number])
-        return [Outcome(self.model, job.round.number, splits, *times, responses=responses)]
+        outcome = Outcome(self.model, job.round.number, np.array([fold.number]), *times)
+        return [replace(outcome, responses=responses, new=tallies(new, fold.target))]
 
 
-def _converged_responses(
-    state: WorkerState, index: int, fold: Fold, methods: Sequence[str]
+def _responses(
+    fitted: Any, X: Any, methods: Iterable[str], fold: Fold, *, converges: bool
 ) -> dict[str, Array]:
-    """Fit in double precision, since no solver converges in less."""
-    model, estimator = state.models[index], fold.fresh(state, index)
-    final = final_step(estimator)
-    final.set_params(**find(Family, final_step(model.estimator)).converged or {})
-    X, X_test = (np.asarray(fold.X(model, rows), np.float64) for rows in (fold.train, fold.test))
-    estimator.fit(X, fold.y(fold.train), **model.params.for_rows(fold.train))
-    responses = respond(estimator, methods, X_test, fold.target)
-    if check_array(fold.X(model, fold.test)).dtype != np.float32:
+    responses = respond(fitted, methods, in_double(X) if converges else X, fold.target)
+    if not (converges and is_single(X)):
         return responses
-    return {m: r if m == "predict" else r.astype(np.float32) for m, r in responses.items()}
+    is_number = {m: m != "predict" or not fold.target.has_classes for m in responses}
+    return {m: r.astype(np.float32) if is_number[m] else r for m, r in responses.items()}
+
+
+def _fit_reference(state: WorkerState, index: int, fold: Fold, *, converges: bool) -> Any:
+    """Fit a model with its family's ``reference`` in place of its estimator.
+
+    No solver converges in single precision or on sparse rows, so one that is to gets dense doubles.
+    """
+
+    def replacement(estimator: Any) -> Any:
+        reference = (family := find(Family, estimator)).reference
+        if reference is not None and (converges or not family.wide_level):
+            estimator = reference(estimator)
+        return OnDoubles(estimator) if converges else estimator
+
+    model, estimator = state.models[index], _with_final(fold.fresh(state, index), replacement)
+    X = fold.X(model, fold.train)
+    params = model.params.for_rows(fold.train)
+    with state.inner_splits(index).routing():
+        return estimator.fit(in_double(X) if converges else X, fold.y(fold.train), **params)
+
+
+def _with_final(estimator: Any, replacement: Callable[[Any], Any]) -> Any:
+    if isinstance(estimator, Pipeline):
+        *before, (name, last) = estimator.steps
+        return Pipeline([*before, (name, _with_final(last, replacement))])
+    if isinstance(estimator, TransformedTargetRegressor):
+        return estimator.set_params(regressor=_with_final(estimator.regressor, replacement))
+    return replacement(estimator)
 
 
 class AuditQueue:
     """Holds the finished parts of one solver's jobs. One audit is under way at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_dear: bool) -> None:
+        self._is_dear = is_dear
         self._owed: Counter[int] = Counter()  # splits, by round
         self._held: list[JobResult] = []
         self._in_audit: list[JobResult] = []
@@ -180,7 +223,7 @@ class AuditQueue:
             yield from parts
             return
         self._in_audit, group = parts, parts[0].job.strategy.models
-        for sample in _chosen(list(samples), group):
+        for sample in _chosen(list(samples), group, self._is_dear):
             job = samples[sample]
             self._awaited.add((job.round.number, sample.model, sample.split))
             split = replace(job.round, splits=job.splits.numbered(np.array([sample.split])))
@@ -198,8 +241,16 @@ def _samples(parts: list[JobResult]) -> dict[AuditSample, Job]:
     return {m: part.job for part in parts for m in part.messages if isinstance(m, AuditSample)}
 
 
-def _chosen(samples: list[AuditSample], models: tuple[int, ...]) -> list[AuditSample]:
+def _chosen(
+    samples: list[AuditSample], models: tuple[int, ...], is_dear: bool
+) -> list[AuditSample]:
     """Choose the hardest, the first and the last, whatever the order in which they arrived."""
     samples.sort(key=lambda sample: (models.index(sample.model), sample.split))
-    chosen = max(samples, key=lambda sample: sample.risk), samples[0], samples[-1]
+    chosen = (
+        samples[0],
+        samples[-1],
+        max(samples, key=lambda sample: (sample.risk, bool(sample.new))),
+    )
+    if is_dear and len(models) == 1:
+        return [chosen[-1]]
     return list({(sample.model, sample.split): sample for sample in chosen}.values())

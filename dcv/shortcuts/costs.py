@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 # Seconds, on one core.
 CALL = 1e-3  # cloning an estimator, its checks of the input, and asking it
@@ -9,8 +10,11 @@ ELEMENT = 1.5e-9  # one pass over one number
 FLOP = 4e-11  # one operation in a matrix product
 
 N_AUDITED = 3
+_DEAR_FIT = 0.1
 FEWEST_SPLITS = 8
 """With fewer, the audit alone would eat the gain."""
+WIDE = 200
+"""From so many columns on, an SVM spends nearly all its time on the kernel."""
 
 _BLOCK_FLOATS = 2**17
 _CHUNK_SECONDS = 0.1
@@ -25,7 +29,13 @@ class Size:
     outputs: int
     left_out: float
     models: int
-    scaled: bool
+    density: float = 1.0
+    scaled: bool = False
+    mixed: bool = False
+    new: int = 0
+    """This is the number of rows of ``X_new`` to predict."""
+    estimator: Any = None
+    """This is the first of the models' final estimators."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,8 @@ class Cost:
     refit: float
     setup: float
     split: float
+    audit: float | None = None
+    """This is the time of a fit of the audit, if that is no refit."""
 
     def seconds(self, n_splits: int) -> float:
         return self.setup + n_splits * self.split
@@ -42,12 +54,22 @@ class Cost:
     def pays(self, n_splits: int, n_models: int, slots: int) -> bool:
         """Every worker repeats the setup, and the audit starts only after the shortcut."""
         shortcut = self.setup + self.split * math.ceil(n_splits / slots)
-        audit = self.refit * math.ceil(N_AUDITED / slots)
+        audit = (self.audit or self.refit) * math.ceil(N_AUDITED / slots)
         return 1.5 * (shortcut + audit) < self.refit * math.ceil(n_splits * n_models / slots)
 
     def pays_when_permuted(self, n_splits: int, n_models: int) -> bool:
         """Permutations are many: they keep every worker busy, and a few audits stand for all."""
         return 1.5 * self.seconds(n_splits) < self.refit * n_splits * n_models
+
+    @property
+    def is_audit_dear(self) -> bool:
+        """If so, several real fits would take longer than the shortcut, and one must do."""
+        return (self.audit or self.refit) > _DEAR_FIT
+
+    @property
+    def fewest(self) -> int:
+        """Another set-up, for splits on which the steps fit otherwise, pays for so many splits."""
+        return max(2, math.ceil(1.5 * self.setup / max(self.refit - self.split, self.refit / 10)))
 
     @property
     def chunk_size(self) -> int:

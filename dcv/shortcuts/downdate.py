@@ -15,6 +15,11 @@ def lengths(vectors: Array) -> Array:
     return np.asarray(np.sqrt(np.einsum("...i,...i->...", vectors, vectors)))
 
 
+def all_finite(matrices: Array) -> Array:
+    """Tell of each split's matrix whether it is finite. A step that is in doubt makes it NaN."""
+    return np.asarray(np.isfinite(matrices).all(axis=(1, 2)))
+
+
 class Downdate:
     """For each split, the inverse of ``I - J.T @ J``, where ``J`` is (rows, dimensions).
 

@@ -34,5 +34,7 @@ class DualFits:
         # about eps |noise * c|. A refit errs so on its own c, and we on the full fit's. The last
         # term is the rounding of the result.
         reach = lengths(combined(self.block_inverse, self.solved_rows))[..., None]
-        size = lengths(self.solution * ridge.noise) + lengths(ridge.solution * ridge.noise)
-        self.sensitivity: Array = reach * size[:, None] + np.abs(self.errors)
+        self.size: Array = lengths(self.solution * ridge.noise) + lengths(
+            ridge.solution * ridge.noise
+        )
+        self.sensitivity: Array = reach * self.size[:, None] + np.abs(self.errors)

@@ -1,10 +1,10 @@
-"""What a family, a path and a step rule must provide."""
+"""Defines what a family and a path must provide."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, get_args
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -12,9 +12,9 @@ from sklearn.base import is_classifier
 from dcv.core.arrays import IntArray
 from dcv.core.options import ShortcutLevel
 from dcv.shortcuts.answers import Answer
-from dcv.shortcuts.costs import Cost, Size
+from dcv.shortcuts.costs import FEWEST_SPLITS, WIDE, Cost, Size
 from dcv.shortcuts.parameters import ParamSpec
-from dcv.shortcuts.problem import Features, Problem
+from dcv.shortcuts.problem import Problem
 
 Responses = dict[str, Any]
 
@@ -25,6 +25,13 @@ class Variation(IntEnum):
     NONE = 0
     SCALES = 1
     """Each split shifts and scales each column in its own way: see ``Features.scaling``."""
+    MIXES = 2
+    """Each split has its own linear combinations of shared columns: see ``Features.mixing``."""
+
+
+def allows(level: ShortcutLevel, needed: ShortcutLevel) -> bool:
+    levels = get_args(ShortcutLevel)
+    return levels.index(level) >= levels.index(needed)
 
 
 class Solver(Protocol):
@@ -43,7 +50,7 @@ class Family:
 
     name: str
     """This describes the shortcut in ``result.work``."""
-    estimators: Mapping[type, ParamSpec]
+    estimators: Mapping[Any, ParamSpec]
     solver: Callable[[Problem], Solver]
     cost: Callable[[Size], Cost]
     varies: str | None = None
@@ -51,9 +58,29 @@ class Family:
     absorbs: Variation = Variation.NONE
     """The solver itself accounts for this much variation in its columns."""
     level: ShortcutLevel = "exact"
-    converged: Mapping[str, Any] | None = None
-    """A refit of an iterative model converges fully with these parameters."""
+    sparse_level: ShortcutLevel | None = None
+    """On sparse rows it needs this level, or with None it does not apply."""
+    wide_level: ShortcutLevel | None = None
+    """On ``WIDE`` columns or more, this level is enough."""
+    reference: Callable[[Any], Any] | None = None
+    """This turns a copy of an estimator into the one to audit by, such as one that converges."""
+    tolerance: Callable[[Any], float] = lambda estimator: 1e-6
+    """At the solver level, this says how closely an estimator's reference converges."""
+    balances: bool = False
+    """If not, the solver gets ``class_weight="balanced"`` as a dict, for splits that share it."""
+    predicts_new: bool = False
+    ignores_empty_columns: bool = False
+    """If so, a column that is zero on all the training rows changes no response."""
+    needs_row_order: bool = False
+    """If so, it takes only splits that train on all the other rows, in ascending order."""
+    fewest_splits: int = FEWEST_SPLITS
     reads_features: bool = True
+
+    def level_for(self, n_columns: int, is_sparse: bool = False) -> ShortcutLevel | None:
+        """Return the level that such rows need, or None if they are not covered."""
+        if is_sparse and self.reads_features:
+            return self.sparse_level
+        return self.wide_level if self.wide_level and n_columns >= WIDE else self.level
 
 
 class LargestFit(NamedTuple):
@@ -95,13 +122,3 @@ class Path:
     """The keys are types, or "module.Name" for those of a library that dcv does not import."""
     solver: type[PathSolver]
     transforms: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class StepRule:
-    """Says what a transformer does on each split."""
-
-    estimators: Mapping[type, ParamSpec]
-    apply: Callable[[Any, Features, Any], Features]
-    """It takes the step, its input and its sample weights."""
-    makes: Variation = Variation.NONE

@@ -47,11 +47,17 @@ class Moments:
         """Return, for each split and column, how far the mean moves and the variance."""
         return self.less(self.deviations(self._X[left_out]), self.weights[left_out])
 
-    def less(self, deviations: Array, weights: Array) -> tuple[Array, Array]:
-        """Do as ``without`` does, given the deviations and weights of the rows to take away."""
+    def less(
+        self, deviations: Array, weights: Array, squares: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Do as ``without`` does, given the deviations and weights of the rows to take away.
+
+        For combinations of the columns, pass their summed ``squares`` over all the rows.
+        """
+        squares = self.squares if squares is None else squares
         total = remaining(self.total, weights.sum(axis=1))[:, None]
         shift = -np.einsum("sr,src->sc", weights, deviations) / total
-        squares = self.squares - np.einsum("sr,src,src->sc", weights, deviations, deviations)
+        squares = squares - np.einsum("sr,src,src->sc", weights, deviations, deviations)
         return shift, squares / total - shift**2
 
 

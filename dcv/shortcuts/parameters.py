@@ -65,6 +65,7 @@ def either(*checks: Check) -> Check:
 
 flag = one_of(True, False)
 unset = one_of(None)
+class_weights = either(one_of(None, "balanced"), lambda given: isinstance(given, dict))
 
 
 def check_parameters(estimator: Any, covered: ParamSpec) -> None:

@@ -1,21 +1,13 @@
-"""Takes a model apart into its steps, and finds the rules and the family that cover them."""
+"""Takes a model apart into its steps, and gives each its fit parameters."""
 
-import math
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-import numpy as np
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import PolynomialFeatures
 
-from dcv.core.model import Model, Params, final_step
+from dcv.core.model import Model, Params
 from dcv.fitting.workload import Workload
-from dcv.shortcuts.family import Family, StepRule, Variation
-from dcv.shortcuts.identity import Same, key_of
 from dcv.shortcuts.parameters import NoShortcut
-from dcv.shortcuts.problem import Features, checked_weights
-from dcv.shortcuts.registry import find
 
 _PLAIN = {"transform_input": (None, ("X_val",)), "memory": (None,), "verbose": (False,)}
 
@@ -45,16 +37,26 @@ def steps_of(estimator: Any, *, ignore_memory: bool = False) -> list[Step]:
     but only a caller that hardly fits the steps should go round it.
     """
 
-    def flattened(step: Step, is_final: bool) -> Iterator[Step]:
-        if not _is_plain(step.estimator, is_final, ignore_memory):
-            yield step
-            return
-        for at, (name, part) in enumerate(parts := step.estimator.steps):
-            if not _is_skipped(part):
-                inner = Step(part, f"{step.prefix}{name}__", (*step.position, at))
-                yield from flattened(inner, is_final and at == len(parts) - 1)
+    return list(_flattened(Step(estimator), is_final=True, ignore_memory=ignore_memory))
 
-    return list(flattened(Step(estimator), is_final=True))
+
+def transformers_of(branch: Any) -> list[Any]:
+    """List in the same way the steps of a pipeline that ends in a transformer."""
+    steps = (
+        [] if _is_skipped(branch) else _flattened(Step(branch), is_final=False, ignore_memory=True)
+    )
+    return [step.estimator for step in steps]
+
+
+def _flattened(step: Step, *, is_final: bool, ignore_memory: bool) -> Iterator[Step]:
+    if not _is_plain(step.estimator, is_final, ignore_memory):
+        yield step
+        return
+    for at, (name, part) in enumerate(parts := step.estimator.steps):
+        if not _is_skipped(part):
+            inner = Step(part, f"{step.prefix}{name}__", (*step.position, at))
+            is_last = is_final and at == len(parts) - 1
+            yield from _flattened(inner, is_final=is_last, ignore_memory=ignore_memory)
 
 
 def with_steps(estimator: Any, fitted: Iterator[Any], is_final: bool = True) -> Any:
@@ -82,62 +84,6 @@ def sample_weights(model: Model, step: Step) -> Any:
     if others := [*params.per_row.keys() - {"sample_weight"}, *params.fixed]:
         raise NoShortcut(f"the fit parameter {step.prefix}{min(others)} is not covered")
     return params.per_row.get("sample_weight")
-
-
-@dataclass(frozen=True, eq=False)
-class ParsedPipeline:
-    """Holds a model whose transformers all have a rule, and whose estimator has a family."""
-
-    family: Family
-    steps: list[tuple[StepRule, Any, Any]]
-    estimator: Any
-    weights: Any
-    key: Hashable
-    """Models with equal keys can share a solver."""
-
-    @classmethod
-    def of(cls, workload: Workload, index: int) -> Self:
-        """Parse a model, or raise ``NoShortcut`` with the first obstacle."""
-        model = workload.models[index]
-        family = find(Family, final_step(model.estimator))
-        *before, final = steps = steps_of(model.estimator, ignore_memory=True)
-        if isinstance(final.estimator, Pipeline):
-            raise NoShortcut(f"this {type(final.estimator).__name__} is not a plain Pipeline")
-        if model.is_pairwise and before:
-            raise NoShortcut("steps come before a precomputed kernel")
-        check_fit_params(workload, model, steps)
-        weights = [sample_weights(model, step) for step in steps]
-        transformers = [step.estimator for step in before]
-        rules = [find(StepRule, transformer) for transformer in transformers]
-        for rule, step, following in zip(rules, before, steps[1:], strict=True):
-            if rule.makes > (family.absorbs if following is final else Variation.NONE):
-                names = (type(each.estimator).__name__ for each in (step, following))
-                raise NoShortcut("{} changes the input of {} in every split".format(*names))
-        settings = final.estimator.get_params(deep=False) | {family.varies: None}
-        key = key_of([type(final.estimator), transformers, settings, model.methods])
-        ruled = list(zip(rules, transformers, weights, strict=False))
-        return cls(family, ruled, final.estimator, weights[-1], (family, key, *map(Same, weights)))
-
-    @property
-    def setting(self) -> Any:
-        """This is the value of the parameter in which the models of one solver differ."""
-        return getattr(self.estimator, self.family.varies or "", 0)
-
-    def features(self, X: Any) -> Features:
-        """Pass all the rows through the steps."""
-        features = Features(X)
-        for rule, step, weights in self.steps:
-            features = rule.apply(step, features, weights)
-        return replace(features, weights=checked_weights(self.weights))
-
-    def columns_from(self, columns: int) -> int:
-        """Estimate how many columns the final estimator sees."""
-        for _, step, _ in self.steps:
-            if type(step) is PolynomialFeatures:
-                degree = int(np.max(step.degree))
-                products = sum(math.comb(columns, size) for size in range(degree + 1))
-                columns = products if step.interaction_only else math.comb(columns + degree, degree)
-        return min(columns, 2**31)
 
 
 def _is_plain(pipeline: Any, is_final: bool, ignore_memory: bool) -> bool:

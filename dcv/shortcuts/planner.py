@@ -1,34 +1,36 @@
 """Turns a round into jobs, and finished jobs into outcomes to keep."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import get_args
 
 import numpy as np
 from scipy import sparse
 
+from dcv.core.dataset import Dataset
 from dcv.core.errors import warn
+from dcv.core.frames import pd
 from dcv.core.model import task_of
 from dcv.core.notes import Code, Note, Reason
 from dcv.core.options import ShortcutLevel
 from dcv.core.outcome import Outcome
-from dcv.core.splits import Splits
+from dcv.core.rows import count_rows, take_rows
 from dcv.fitting.job import Job, JobResult, Outputs, RoundPart, needs_fitted_model
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import Workload
 from dcv.shortcuts.audit import Audit, AuditQueue, ConvergedRefit
-from dcv.shortcuts.costs import FEWEST_SPLITS, Cost, Size
-from dcv.shortcuts.hint import SolverHint
-from dcv.shortcuts.leave_out import NotApplicable, Shortcut
+from dcv.shortcuts.costs import Cost, Size
+from dcv.shortcuts.family import allows
+from dcv.shortcuts.hint import LevelHint
+from dcv.shortcuts.leave_out import NotApplicable, Remarks, Shortcut
 from dcv.shortcuts.parameters import NoShortcut
-from dcv.shortcuts.pipeline import ParsedPipeline
+from dcv.shortcuts.parsing import ParsedPipeline
+from dcv.shortcuts.pooling import Pool
 from dcv.shortcuts.sharing.grouping import fitting_strategies
 
 # About what starting a local cluster takes; and how much brief work adds up to a long run.
 _BRIEF_SECONDS = 3.0
 _BRIEF_SECONDS_IN_ALL = 10.0
-_LEVELS = get_args(ShortcutLevel)
 
 
 @dataclass(eq=False)
@@ -36,7 +38,7 @@ class _Attempt:
     """Tracks the shortcut of models that share a solver, from the first round that takes it."""
 
     cost: Cost
-    queue: AuditQueue = field(default_factory=AuditQueue)
+    queue: AuditQueue
     refusal: Reason | None = None
     """Once there is one, nothing that is held or still to come may be kept."""
 
@@ -47,13 +49,15 @@ class Planner:
     def __init__(self, workload: Workload, level: ShortcutLevel, slots: int) -> None:
         self._workload, self._level, self._slots = workload, level, slots
         self._parsed = cache(lambda model: ParsedPipeline.of(workload, model))
+        self._has_gaps = cache(lambda: _has_gaps(workload.data))
         self._attempts: dict[tuple[int, ...], _Attempt] = {}
         self._answered: set[int] = set()
         self._refused: dict[int, Reason] = {}
         self._off_path: dict[int, Reason] = {}
         self._reasons: dict[int, list[Reason]] = {}
         self._faults: dict[int, Reason] = {}
-        self._hint = SolverHint(slots)
+        self._hint = LevelHint(slots)
+        self._pool = Pool()
         self._brief_seconds = 0.0
         self.notes: dict[int, Note] = {}
         """This says of each model which shortcut it took, or why none."""
@@ -73,7 +77,7 @@ class Planner:
         for group in groups.values():
             group.sort(key=lambda model: self._parsed(model).setting)
             try:
-                yield self._shortcut(tuple(group), round)
+                yield from self._shortcut(tuple(group), round)
             except NoShortcut as refusal:
                 reasons |= dict.fromkeys(group, refusal.reason)
         yield from self._refits(round, reasons)
@@ -81,12 +85,15 @@ class Planner:
     def receive(self, done: JobResult) -> Iterator[Outcome | Job]:
         """Yield the outcomes that can now be kept, and the jobs that have become necessary."""
         strategy = done.job.strategy
-        refusals = [message for message in done.messages if isinstance(message, NotApplicable)]
         if not isinstance(strategy, Shortcut | Audit):
-            yield from self._fitted(done, refusals)
+            yield from self._fitted(done)
             return
         group = strategy.group if isinstance(strategy, Audit) else strategy.models
-        attempt = self._attempts[group]
+        attempt, pooled = self._attempts[group], self._pool.add(done)
+        if not isinstance(pooled, JobResult):
+            yield from pooled
+            return
+        done, refusals = pooled, _refusals(pooled)
         attempt.queue.add(done)
         if attempt.refusal is None and (refusals or done.is_lost):
             lost = Reason(Code.NOT_COVERED, "it ran out of time or lost its worker")
@@ -97,6 +104,7 @@ class Planner:
 
     def cancel(self, round: int) -> Iterator[Outcome | Job]:
         """Forget a round, and yield what other rounds can keep or need now that it is gone."""
+        self._pool.cancel(round)
         for attempt in self._attempts.values():
             attempt.queue.cancel(round)
             yield from self._advance(attempt)
@@ -105,46 +113,54 @@ class Planner:
         parsed, data = self._parsed(model), self._workload.data
         if data.y is None or sparse.issparse(data.y):
             raise NoShortcut("y is missing or sparse")
-        is_table = len(getattr(data.X, "shape", ())) == 2 and not sparse.issparse(data.X)
-        if parsed.family.reads_features and not is_table:
-            raise NoShortcut("X is not a dense array or a data frame")
+        if parsed.family.reads_features and len(getattr(data.X, "shape", ())) != 2:
+            raise NoShortcut("X is not an array, a sparse matrix or a data frame")
+        outputs = replace(outputs, new=outputs.new and not parsed.family.predicts_new)
         if wanted := needs_fitted_model(self._workload, model, outputs):
             raise NoShortcut(f"it cannot serve {wanted}")
         if reason := self._refused.get(model):
             raise NoShortcut(reason.detail, reason.code)
         return parsed
 
-    def _shortcut(self, group: tuple[int, ...], round: RoundPart) -> Job:
-        n_splits, is_permuted = len(round.splits), round.target_order is not None
-        level = self._parsed(group[0]).family.level
-        needs_level = _LEVELS.index(level) > _LEVELS.index(self._level)
-        if n_splits < FEWEST_SPLITS and not is_permuted:
-            raise NoShortcut(level, Code.NO_GAIN_AT_LEVEL if needs_level else Code.TOO_FEW_SPLITS)
-        cost = self._cost(group, round.splits)
+    def _shortcut(self, group: tuple[int, ...], round: RoundPart) -> list[Job]:
+        parsed, n_splits = self._parsed(group[0]), len(round.splits)
+        size, cost = parsed.sized(self._size(group, round), self._has_gaps())
+        is_sparse = sparse.issparse(self._workload.data.X) and not parsed.nodes
+        level = parsed.family.level_for(size.columns, is_sparse) or parsed.family.level
+        is_allowed, is_permuted = allows(self._level, level), round.target_order is not None
+        if n_splits < parsed.family.fewest_splits and not is_permuted:
+            raise NoShortcut(level, Code.TOO_FEW_SPLITS if is_allowed else Code.NO_GAIN_AT_LEVEL)
+        if parsed.family.needs_row_order and not round.splits.trains_on_the_rest:
+            raise NoShortcut("the splits do not train on all the other rows, in their order")
         if is_permuted:
             pays = cost.pays_when_permuted(n_splits, len(group))
         else:
             pays = cost.pays(n_splits, len(group), self._slots)
         if not pays:
-            raise NoShortcut(level, Code.NO_GAIN_AT_LEVEL if needs_level else Code.NO_QUICKER)
-        if needs_level:
-            self._hint.expect(group, n_splits)
+            raise NoShortcut(level, Code.NO_QUICKER if is_allowed else Code.NO_GAIN_AT_LEVEL)
+        if not is_allowed:
+            self._hint.expect(group, n_splits, level, cost)
             raise NoShortcut(level, Code.NEEDS_LEVEL)
-        is_brief = cost.refit < _BRIEF_SECONDS and self._is_brief(cost.seconds(n_splits))
-        job = Job(Shortcut(group, cost.chunk_size), round, is_brief)
-        self._attempts.setdefault(group, _Attempt(cost)).queue.expect(job)
-        return job
+        is_brief = (cost.audit or cost.refit) < _BRIEF_SECONDS and self._is_brief(
+            cost.seconds(n_splits)
+        )
+        chunk_size = n_splits if level == "all" else cost.chunk_size
+        job = Job(Shortcut(group, chunk_size, self._level, cost.fewest), round, is_brief)
+        self._attempts.setdefault(
+            group, _Attempt(cost, AuditQueue(cost.is_audit_dear))
+        ).queue.expect(job)
+        return self._pool.shares(job, parsed, cost) if level == "all" else [job]
 
-    def _cost(self, group: tuple[int, ...], splits: Splits) -> Cost:
-        parsed, data = self._parsed(group[0]), self._workload.data
+    def _size(self, group: tuple[int, ...], round: RoundPart) -> Size:
+        data, estimator = self._workload.data, self._parsed(group[0]).estimator
         shape, target = list(getattr(data.X, "shape", ())), data.target
-        columns = parsed.columns_from(shape[1]) if len(shape) == 2 else 1
-        counts_classes = target.is_single_label and task_of(parsed.estimator) == "classification"
+        counts_classes = target.is_single_label and task_of(estimator) == "classification"
         outputs = len(target.classes) if counts_classes else target.values[0:1].size
-        left_out = max(1.0, data.n_samples - float(np.mean(splits.train_sizes)))
-        is_scaled = any(rule.makes for rule, _, _ in parsed.steps)
-        size = Size(data.n_samples, columns, outputs, left_out, len(group), is_scaled)
-        return parsed.family.cost(size)
+        left_out = max(1.0, data.n_samples - float(np.mean(round.splits.train_sizes)))
+        columns, n_new = shape[1] if len(shape) == 2 else 1, count_rows(data.X_new) or 0
+        n_new *= round.outputs.new
+        density = data.X.nnz / max(data.n_samples * columns, 1) if sparse.issparse(data.X) else 1
+        return Size(data.n_samples, columns, outputs, left_out, len(group), density, new=n_new)
 
     def _refits(self, round: RoundPart, reasons: dict[int, Reason]) -> Iterator[Job]:
         is_tested = len(round.splits.tests.values) > 0
@@ -155,8 +171,8 @@ class Planner:
                     self._note(model, [*shared, reasons[model]])
             yield Job(strategy, round)
 
-    def _fitted(self, done: JobResult, refusals: list[NotApplicable]) -> Iterator[Outcome | Job]:
-        for refusal in refusals:
+    def _fitted(self, done: JobResult) -> Iterator[Outcome | Job]:
+        for refusal in _refusals(done):
             if refusal.models[0] not in self._off_path:
                 self._faults[refusal.models[0]] = refusal.reason
             for model in refusal.models:
@@ -187,16 +203,17 @@ class Planner:
         yield from part.outcomes
         self._answered.update(outcome.model for outcome in part.outcomes)
         numbers = part.job.splits.numbers
+        remarks = [message for message in part.messages if isinstance(message, Remarks)]
+        unsure = next((each.doubt for each in remarks if each.doubt), Reason(Code.UNSURE))
+        refit = ConvergedRefit if any(each.converges for each in remarks) else Refit
         for model in part.job.strategy.models:
-            family = self._parsed(model).family
-            used = Reason(Code.METHOD, family.name)
-            self._note(model, [used if model in self._answered else Reason(Code.UNSURE)])
+            used = Reason(Code.METHOD, self._parsed(model).family.name)
+            self._note(model, [used if model in self._answered else unsure])
             answered = [outcome.splits for outcome in part.outcomes if outcome.model == model]
             if sum(map(len, answered)) < len(numbers):
                 rest = np.setdiff1d(numbers, np.concatenate([numbers[:0], *answered]))
                 round = replace(part.job.round, splits=part.job.splits.numbered(rest))
-                strategy = Refit(model) if family.converged is None else ConvergedRefit(model)
-                yield Job(strategy, round, self._is_brief(cost.refit * len(rest)))
+                yield Job(refit(model), round, self._is_brief(cost.refit * len(rest)))
 
     def _note(self, model: int, reasons: list[Reason]) -> None:
         self._reasons[model] = reasons
@@ -215,6 +232,18 @@ class Planner:
     def _is_brief(self, seconds: float) -> bool:
         self._brief_seconds += seconds
         return seconds < _BRIEF_SECONDS and self._brief_seconds < _BRIEF_SECONDS_IN_ALL
+
+
+def _refusals(done: JobResult) -> list[NotApplicable]:
+    return [message for message in done.messages if isinstance(message, NotApplicable)]
+
+
+def _has_gaps(data: Dataset) -> bool:
+    """Look for a gap in some of the rows, which is enough for an estimate of the cost."""
+    if sparse.issparse(data.X) or not hasattr(data.X, "shape"):
+        return False
+    rows = take_rows(data.X, np.arange(0, data.n_samples, 1 + data.n_samples // 1000))
+    return bool(np.any(np.asarray(pd.isna(rows))))
 
 
 def _fault(reason: Reason) -> str:

@@ -1,33 +1,38 @@
 """Defines what a solver is given: checked arrays, as they leave the steps."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils import check_array
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.dataset import Target
+from dcv.shortcuts.doubles import is_single
+from dcv.shortcuts.mixing import Mixing
 from dcv.shortcuts.moments import Moments
 from dcv.shortcuts.parameters import NoShortcut
 
 T = TypeVar("T")
+_MOST_DENSE_CELLS = 25_000_000
+_FARTHEST_MEAN = 1e4
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
     """Says how each split shifts and scales the columns before its estimator sees them.
 
-    A split's estimator gets ``(X - origin - shifts) / (scale * sqrt(ratios))``. The two functions
-    take the (splits, rows) that are left out, and return (splits, columns).
+    A split's estimator gets about ``(X - origin) / (scale * sqrt(ratios))``, up to a small shift.
+    ``ratios`` takes the (splits, rows) that are left out, and returns (splits, columns).
     """
 
     origin: Array
     scale: Array
-    shifts: Callable[[IntArray], Array]
     ratios: Callable[[IntArray], Array]
     """These are near 1, or NaN where a split's scale is in doubt."""
     centring: Array | None
@@ -41,18 +46,37 @@ class Features:
     matrix: Any
     weights: Array | None = None
     scaling: Scaling | None = None
+    """This is given if ``mixing`` only shifts and scales each column."""
+    mixing: Mixing | None = None
+    """This is given if the splits differ in their columns."""
+    new: Any = None
+    """These are the rows of ``X_new``, in the form of ``shared.base``."""
+    is_sparse: bool = False
+    amplification: float = 1.0
+    """A refit's steps may err by this many roundings."""
     _kept: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
 
     @cached_property
     def X(self) -> Array:
-        """These are the rows before any ``scaling``. They may be the user's own, so only read."""
-        try:
-            checked: Array = check_array(self.matrix)
-        except (TypeError, ValueError):
-            raise NoShortcut("X is not all finite numbers") from None
-        if checked.dtype.kind not in "biu" and checked.dtype not in (np.float32, np.float64):
-            raise NoShortcut(f"X is of type {checked.dtype}")
-        return checked
+        """These are the rows before any ``scaling``, or after any other mixing as on all the rows.
+
+        They may be the user's own, so only read.
+        """
+        return (
+            self.mixing.columns() if self.is_mixed and self.mixing else checked_numbers(self.matrix)
+        )
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.mixing is not None and self.scaling is None
+
+    @cached_property
+    def shared(self) -> Mixing:
+        """This is ``mixing``, or else one that changes nothing."""
+        if self.mixing is not None:
+            return self.mixing
+        new = None if self.new is None else checked_numbers(self.new)
+        return Mixing.identity(self.X, new, self.moments)
 
     @property
     def origin(self) -> Array:
@@ -63,29 +87,42 @@ class Features:
     def centring(self) -> Array | None:
         return None if self.scaling is None else self.scaling.centring
 
-    @property
+    @cached_property
     def dtype(self) -> type[np.floating[Any]]:
         """scikit-learn works on these rows in this precision."""
-        return np.float32 if self.X.dtype == np.float32 else np.float64
+        return np.float32 if is_single(self.matrix) else np.float64
 
     @property
     def eps(self) -> float:
-        return float(np.finfo(self.dtype).eps)
+        return float(np.finfo(self.dtype).eps) * self.amplification
 
     @property
     def mean_eps(self) -> float:
         """This is the relative rounding error of a mean that is added up row by row."""
         # Addition k errs by up to eps k mean / 2. With unrelated signs the n errors add up to about
         # eps mean n^1.5 / 6, of which the mean gets an n-th.
-        return self.eps * float(1 + np.sqrt(len(self.X)) / 4)
+        return self.eps * float(1 + np.sqrt(len(self.shared.base)) / 4)
+
+    @property
+    def plain_mean_eps(self) -> float:
+        """This is the same for a mean of the columns as they leave the steps."""
+        return self.mean_eps / self.amplification
 
     @cached_property
     def moments(self) -> Moments:
-        return Moments(self.X)
+        return self.mixing.moments if self.mixing and self.scaling else Moments(self.X)
 
     @property
     def is_constant(self) -> Array:
         return np.asarray(self.moments.squares == 0)
+
+    def check_shifts(self) -> None:
+        """Refuse, for a model that a shift of a column changes, steps that round their shifts."""
+        if self.mixing is not None:
+            moments = self.mixing.moments
+            spread = np.sqrt(moments.squares / moments.total)
+            if np.any((np.abs(moments.mean) > _FARTHEST_MEAN * spread) & (spread > 0)):
+                raise NoShortcut("a column's mean is too large for its spread")
 
     def weighted_moments(self, weights: Array | None) -> Moments:
         return self.moments if weights is None else Moments(self.X, weights)
@@ -105,6 +142,10 @@ class Problem:
     features: Features
     target: Target
     estimators: Sequence[Any]
+    seed: int = 0
+    """This is the run's, for an estimator that has none."""
+    share: tuple[int, int] = (0, 1)
+    """For an ensemble, this says which of how many shares of its members to grow."""
 
     @property
     def estimator(self) -> Any:
@@ -145,10 +186,7 @@ class Problem:
     @cached_property
     def scale(self) -> Array:
         """Each output's errors are judged against this size, which no outlier sets."""
-        if self.classifies:
-            return np.ones(1)
-        sizes = (np.abs(column[column != 0]) for column in self.numbers.T)
-        return np.array([np.median(size) if len(size) else 1.0 for size in sizes])
+        return np.ones(1) if self.classifies else typical_sizes(self.numbers)
 
     @cached_property
     def class_totals(self) -> Array:
@@ -164,6 +202,26 @@ class Problem:
         """Shape (splits, rows, outputs) as predictions. Estimators differ on a one-column ``y``."""
         is_flat = values.shape[2] == 1 and not (keeps_column and np.ndim(self.target.y) == 2)
         return values[..., 0] if is_flat else values
+
+
+def typical_sizes(numbers: Array) -> Array:
+    sizes = (np.abs(column[column != 0]) for column in numbers.T)
+    return np.array([np.median(size) if len(size) else 1.0 for size in sizes])
+
+
+def checked_numbers(matrix: Any, *, allow_gaps: bool = False) -> Array:
+    """Return the rows as a dense array of numbers, without a copy if they are one."""
+    if sparse.issparse(matrix):
+        if math.prod(matrix.shape) > _MOST_DENSE_CELLS:
+            raise NoShortcut(f"a sparse matrix has over {_MOST_DENSE_CELLS:,} cells")
+        matrix = matrix.toarray()
+    try:
+        checked: Array = check_array(matrix, ensure_all_finite="allow-nan" if allow_gaps else True)
+    except (TypeError, ValueError):
+        raise NoShortcut("X is not all finite numbers") from None
+    if checked.dtype.kind not in "biu" and checked.dtype not in (np.float32, np.float64):
+        raise NoShortcut(f"X is of type {checked.dtype}")
+    return checked
 
 
 def checked_weights(weights: Any) -> Array | None:

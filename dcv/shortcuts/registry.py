@@ -4,25 +4,41 @@ from typing import Any, TypeVar
 
 from dcv.core.notes import Code, Reason
 from dcv.shortcuts.families import (
+    counts,
     discriminant,
     dummy,
+    forests,
     kernel_ridge,
     linear,
     logistic,
     naive_bayes,
     neighbors,
+    own,
+    pls,
+    svm,
 )
-from dcv.shortcuts.family import Family, Path, StepRule
+from dcv.shortcuts.families.linear import lasso, tuned
+from dcv.shortcuts.family import Family, Path
 from dcv.shortcuts.parameters import NoShortcut, check_parameters
-from dcv.shortcuts.paths import boosting, forests, pca, pls, ridge
+from dcv.shortcuts.paths import boosting, pca, ridge
+from dcv.shortcuts.paths import forests as tree_counts
 from dcv.shortcuts.paths import neighbors as neighbor_counts
-from dcv.shortcuts.steps import rowwise, scalers
+from dcv.shortcuts.paths import pls as pls_components
+from dcv.shortcuts.steps import encoders, imputers, rowwise, scalers, selectors
+from dcv.shortcuts.steps import pca as components
+from dcv.shortcuts.steps.rule import StepRule
 
 Entry = TypeVar("Entry", Family, Path, StepRule)
 
 # Of several entries of one kind for one type, the first that covers the parameters is taken.
 _ENTRIES: list[Family | Path | StepRule] = [
+    counts.FAMILY,
     discriminant.FAMILY,
+    forests.FAMILY,
+    pls.FAMILY,
+    lasso.FAMILY,
+    svm.FAMILY,
+    tuned.FAMILY,
     dummy.FAMILY,
     kernel_ridge.FAMILY,
     linear.FAMILY,
@@ -30,13 +46,17 @@ _ENTRIES: list[Family | Path | StepRule] = [
     naive_bayes.FAMILY,
     neighbors.FAMILY,
     *boosting.PATHS,
-    forests.PATH,
+    tree_counts.PATH,
     neighbor_counts.PATH,
     pca.PATH,
-    pls.PATH,
+    pls_components.PATH,
     ridge.PATH,
+    *components.RULES,
+    *encoders.RULES,
+    *imputers.RULES,
     *rowwise.RULES,
     *scalers.RULES,
+    *selectors.RULES,
 ]
 
 
@@ -45,6 +65,8 @@ def find(kind: type[Entry], estimator: Any) -> Entry:
 
     Types must match exactly, since a subclass may do anything.
     """
+    if isinstance(own.FAMILY, kind) and own.METHOD in vars(type(estimator)):
+        return own.FAMILY
     name = type(estimator).__name__
     reason = Reason(Code.NO_FAMILY, name)
     if kind is StepRule:

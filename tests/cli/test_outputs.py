@@ -6,8 +6,10 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 
+@pytest.mark.slow
 def test_predictions_are_printed_as_utf_8_whatever_the_code_page(birds, run):
     birds.assign(kind=birds.kind.replace("finch", "Łódź")).to_csv("birds.csv", index=False)
     run("birds.csv", "--save", "model.pkl")

@@ -92,6 +92,7 @@ def test_columns_are_prepared_unless_the_model_does_that_itself(birds, run):
     assert scores["Ridge"] != pytest.approx(alone)
 
 
+@pytest.mark.slow
 def test_workers_and_the_saved_model_do_without_the_file(numbers, run, remote):
     flags = ["--jobs", -1, "--scheduler", remote, "--save", "model.pkl"]
     assert run("numbers.csv", *flags, models="mine.py:median", target="y").code == 0

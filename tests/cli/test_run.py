@@ -248,6 +248,7 @@ def test_labels_stay_text_in_a_spreadsheet(birds, run):
     assert ",a;@b" not in text
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_scores(birds, run, remote):
     there = run("birds.csv", "--jobs", -1, "--scheduler", remote, models="ridge,tree")
     assert there.scores == pytest.approx(run("birds.csv", models="ridge,tree").scores)

@@ -139,6 +139,7 @@ def test_a_failed_fit_raises():
 
 
 @pytest.mark.parametrize("scoring", ["r2", dcv.pooled("r2")], ids=repr)
+@pytest.mark.slow
 def test_memory_does_not_grow_with_permutations(scoring):
     def peak(count):
         tracemalloc.start()

@@ -76,6 +76,7 @@ def test_a_grouped_search_inside_gets_its_training_rows_groups(X, y_real):
     assert result.extracted().inner.tolist() == [3] * 4
 
 
+@pytest.mark.slow
 def test_leave_one_out_holds_no_training_indices():
     tracemalloc.start()
     evaluate(Mean(), np.zeros((2000, 1)), np.arange(2000.0), cv="loo")

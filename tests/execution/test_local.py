@@ -95,6 +95,7 @@ def start(tmp_path):
         driver.process.kill()
 
 
+@pytest.mark.slow
 def test_a_script_with_no_main_guard_is_silent_and_leaves_nothing(start, tmp_path):
     (tmp_path / "script.py").write_text(UNGUARDED + "input()")
     driver = start("script.py")

@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PowerTransformer
 
 import dcv
 from dcv.execution import progress
@@ -47,7 +47,7 @@ def test_a_bar_can_be_asked_for(shown):
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_long_run_says_early_what_fails_and_what_cost_a_shortcut(capsys, monkeypatch):
-    models = {"failing": Mean(fail_without=0), "ridge": make_pipeline(SimpleImputer(), Ridge())}
+    models = {"failing": Mean(fail_without=0), "ridge": make_pipeline(PowerTransformer(), Ridge())}
     dcv.evaluate(models, *numbered_rows(100), cv="loo", n_jobs=1)
     assert "failing" not in capsys.readouterr().err
     monkeypatch.setattr(progress, "_SECONDS_TO_JUDGE_BY", 0)
@@ -55,7 +55,7 @@ def test_a_long_run_says_early_what_fails_and_what_cost_a_shortcut(capsys, monke
     dcv.evaluate(models, *numbered_rows(100), cv="loo", n_jobs=1)
     said = capsys.readouterr().err
     assert said.count("dcv: failing: failed on split 0: ") == 1
-    assert said.count("dcv: ridge: no shortcut: the step SimpleImputer is not covered") == 1
+    assert said.count("dcv: ridge: no shortcut: the step PowerTransformer is not covered") == 1
     assert "none is known" not in said
 
 

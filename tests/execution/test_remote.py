@@ -109,6 +109,7 @@ def driver_only(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("timeout", [None, 60])
+@pytest.mark.slow
 def test_a_module_that_only_the_driver_has(client, driver_only, timeout):
     before = client.nthreads()
     message = r"Worker tcp://\S+ cannot import 'only_on_the_driver'.*register_pickle_by_value"

@@ -120,9 +120,19 @@ def named_in(pickled):
 
 @pickles("result_")
 def test_a_result_now_pickles_without_naming_an_internal_class(path):
-    for result in (load(path), CASES[path.stem][0]()):
-        assert named_in(pickle.dumps(result)) == {"Result"}
-        assert_answers_as_recorded(pickle.loads(pickle.dumps(result)), path)
+    make, read = CASES[path.stem]
+    for result in (load(path), make()):
+        assert {"Result"} <= named_in(pickle.dumps(result)) <= set(dcv.__all__)
+        assert_holds(plain(read(pickle.loads(pickle.dumps(result)))), plain(read(result)))
+
+
+@pickles("result_")
+def test_the_same_call_still_gives_the_same_result(path):
+    """Only the work that it takes may change."""
+    make, read = CASES[path.stem]
+    recorded = json.loads(path.with_name("answers.json").read_text())[path.stem]
+    recorded.pop("work", None)
+    assert_holds(plain(read(make())), recorded)
 
 
 def test_a_result_that_was_pickled_again_can_be_stacked_and_shares_its_splits():

@@ -303,6 +303,7 @@ assert draw(result) is sys.modules["matplotlib.pyplot"].gca()
 """
 
 
+@pytest.mark.slow
 def test_only_a_plot_without_axes_touches_pyplot(tmp_path, pytestconfig, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
     subprocess.run([sys.executable, "-c", FRESH_PROCESS], cwd=tmp_path, check=True)

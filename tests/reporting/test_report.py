@@ -121,6 +121,7 @@ def test_a_model_without_a_target(X, tmp_path):
     assert "Only classifiers and regressors" in page.text["predictions"]
 
 
+@pytest.mark.slow
 def test_a_million_rows_make_a_small_file(tmp_path):
     X = np.random.default_rng(0).normal(size=(1_000_000, 2))
     y = X[:, 0] + X[:, 1] ** 3

@@ -95,6 +95,7 @@ def test_several_predictions_keep_their_classes_where_a_fold_lacks_one():
     ],
 )
 @pytest.mark.filterwarnings("ignore:Pooled over splits")
+@pytest.mark.slow
 def test_mnes_estimators_under_leave_one_subject_out(wrapper, model, scoring):
     from mne import decoding
 

@@ -11,14 +11,16 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
-from sklearn.model_selection import KFold, LeaveOneGroupOut, LeaveOneOut, ShuffleSplit
+from sklearn.model_selection import GridSearchCV, KFold, LeaveOneGroupOut, LeaveOneOut, ShuffleSplit
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import Normalizer, PolynomialFeatures, PowerTransformer, StandardScaler
+from sklearn.svm import SVC
 
 import dcv
 from dcv.shortcuts import hint
@@ -87,9 +89,9 @@ class ShiftedPipeline(Pipeline):
         (ShiftedPipeline([("ridge", Ridge())]), "ShiftedPipeline"),
         (Ridge(solver="lsqr"), "Ridge(solver='lsqr') is not covered"),
         (Ridge(positive=True), "Ridge(positive=True) is not covered"),
-        (KNeighborsRegressor(metric="cosine"), "KNeighborsRegressor(metric='cosine') is not"),
-        (make_pipeline(MinMaxScaler(), Ridge()), "the step MinMaxScaler is not covered"),
-        (make_pipeline(StandardScaler(), PolynomialFeatures(), Ridge()), "input of Polynomial"),
+        (KNeighborsRegressor(metric="canberra"), "KNeighborsRegressor(metric='canberra') is not"),
+        (make_pipeline(PowerTransformer(), Ridge()), "the step PowerTransformer is not covered"),
+        (make_pipeline(StandardScaler(), Normalizer(), Ridge()), "input of Normalizer"),
         (make_pipeline(StandardScaler(), KernelRidge()), "changes the input of KernelRidge"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -144,9 +146,34 @@ def test_a_pilots_time_is_an_upper_bound_only_if_the_job_has_a_shortcut(
         assert each.work["note"].equals(result.work["note"])
 
 
-def test_sparse_rows_are_refitted(X, y_real):
-    expected = 20, 0, "no shortcut: X is not a dense array or a data frame"
-    assert work_of(loo(Ridge(), sparse.csr_array(X[:20]), y_real[:20])) == expected
+def test_ridge_on_sparse_rows_iterates_and_so_waits_for_the_solver_level(X, y_real):
+    exact, solver = (
+        loo(Ridge(), sparse.csr_array(X), y_real, shortcuts=s) for s in ("exact", "solver")
+    )
+    assert work_of(exact) == (60, 0, 'no shortcut: shortcuts="solver" has one')
+    assert work_of(solver) == (0, 60, "downdated least squares")
+    assert_allclose(solver.oof(), refit_loop(Ridge(), X, y_real, LeaveOneOut().split(X)))
+
+
+@pytest.mark.parametrize("search", [GridSearchCV, dcv.GridSearchCV])
+def test_a_nested_search_of_ridge_says_what_it_chose(search, X, y_real):
+    grid = {"alpha": np.geomspace(0.01, 10, 4)}
+    model = search(Ridge(), grid, cv=LeaveOneOut(), scoring="neg_mean_absolute_error")
+    ours, plain = (loo(model, X[:10], y_real[:10], shortcuts=level) for level in ("exact", "off"))
+    assert work_of(ours)[:2] == (0, 10)
+    assert_allclose(ours.oof(), plain.oof())
+    pd.testing.assert_frame_equal(ours.chosen(), plain.chosen())
+
+
+@pytest.mark.parametrize("shape", ["ovr", "ovo"])
+def test_one_kernel_serves_a_grid_of_svms_on_wide_folds(shape):
+    X, y = np.random.default_rng(0).normal(size=(90, 5000)), np.arange(90) % 3
+    X[:, :300] += y[:, None] / 2
+    models = dcv.grid(SVC(decision_function_shape=shape), {"C": [1, 3, 10, 30, 100, 300]})
+    ours, plain = (loo(models, X, y, cv=5, shortcuts=level) for level in ("exact", "off"))
+    assert ours.work["shortcut"].sum() >= 15
+    for name in models:
+        assert_allclose(*(r.oof(name, "decision_function") for r in (ours, plain)), atol=1e-8)
 
 
 def test_extract_gets_real_fits(X, y_real):
@@ -156,9 +183,9 @@ def test_extract_gets_real_fits(X, y_real):
     assert_allclose(result.extracted()["intercept"], expected)
 
 
-def test_new_rows_are_predicted_by_real_fits(X, y_real):
+def test_new_rows_are_predicted_as_the_refits_would(X, y_real):
     result = loo(Ridge(), X, y_real, X_new=2 * X[:4])
-    assert work_of(result) == (60, 0, "no shortcut: it cannot serve X_new")
+    assert work_of(result) == (0, 60, "downdated least squares")
     models = (Ridge().fit(X[rows], y_real[rows]) for rows, _ in LeaveOneOut().split(X))
     assert_allclose(result.new(), np.mean([model.predict(2 * X[:4]) for model in models], axis=0))
 
@@ -208,7 +235,7 @@ def test_logistic_regression_waits_for_the_solver_level(X, y_binary):
 
 @pytest.mark.parametrize(
     ("solver", "level", "n_hints"),
-    [("lbfgs", "exact", 1), ("lbfgs", "off", 0), ("lbfgs", "solver", 0), ("liblinear", "exact", 0)],
+    [("lbfgs", "exact", 1), ("lbfgs", "off", 0), ("lbfgs", "solver", 0)],
 )
 def test_a_long_run_is_told_of_the_solver_level_once(
     solver, level, n_hints, X, y_binary, monkeypatch
@@ -219,3 +246,10 @@ def test_a_long_run_is_told_of_the_solver_level_once(
     with warnings.catch_warnings(record=True, action="always") as caught:
         loo(models, X, y_binary, shortcuts=level)
     assert sum('shortcuts="solver"' in str(warning.message) for warning in caught) == n_hints
+
+
+def test_the_hint_names_the_level_that_a_forest_needs(X, y_real, monkeypatch):
+    monkeypatch.setattr(hint, "_SECONDS_TO_JUDGE_BY", 1e-9)
+    monkeypatch.setattr(hint, "_LONG_RUN_SECONDS", 0)
+    with pytest.warns(UserWarning, match='shortcuts="all" would save about'):
+        loo(RandomForestRegressor(3), X, y_real, shortcuts="solver")

@@ -93,6 +93,7 @@ class Stalls(Mean):
         return self
 
 
+@pytest.mark.slow
 def test_what_has_arrived_is_saved_although_the_driver_is_stuck_in_a_fit(store, log):
     call = f"dcv.evaluate(Stalls(log={str(log)!r}), X, Y, cv='loo', n_jobs=1, store={str(store)!r})"
     report_every_fit = "import dcv.execution.executor as p; p._SECONDS_BETWEEN_REPORTS = 0"

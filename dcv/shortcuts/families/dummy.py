@@ -119,6 +119,6 @@ FAMILY = Family(
     },
     _solver,
     _cost,
-    absorbs=Variation.SCALES,
+    absorbs=Variation.MIXES,
     reads_features=False,
 )

@@ -1,7 +1,13 @@
-"""Kernel ridge regression: one eigendecomposition serves every split and every penalty."""
+"""Kernel ridge regression: one eigendecomposition serves every split and every penalty.
+
+The mean of a Gaussian process with a fixed kernel is the same model.
+"""
+
+from typing import Any
 
 import numpy as np
 from scipy import linalg
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import PAIRWISE_KERNEL_FUNCTIONS, pairwise_kernels
 
@@ -11,8 +17,8 @@ from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
 from dcv.shortcuts.downdate import lengths
 from dcv.shortcuts.dual import DualFits, DualRidge
 from dcv.shortcuts.family import Family
-from dcv.shortcuts.moments import EPS
-from dcv.shortcuts.parameters import NoShortcut, at_least, free, one_of
+from dcv.shortcuts.moments import EPS, Moments
+from dcv.shortcuts.parameters import NoShortcut, at_least, flag, free, one_of, unset
 from dcv.shortcuts.problem import Features, Problem
 
 _ROUNDINGS = 4
@@ -24,7 +30,11 @@ class _Solver:
         if not np.all(self._roots > 0):
             raise NoShortcut("a weight is zero")
         values, vectors, noise = problem.features.once(_decompose, problem.estimator, self._roots)
-        projected = (problem.numbers * self._roots[:, None]).T @ vectors
+        # What becomes of a column of ones shows what becomes of a split's mean of y.
+        self._is_centred = getattr(problem.estimator, "normalize_y", False)
+        self._moments, y = Moments(problem.numbers), problem.numbers
+        y = np.column_stack([self._moments.deviations(y), self._roots]) if self._is_centred else y
+        projected = (y * self._roots[:, None]).T @ vectors
         self._ridges = []
         for estimator in problem.estimators:
             penalised = values + estimator.alpha
@@ -41,9 +51,17 @@ class _Solver:
 
     def _answer(self, fits: DualFits, left_out: IntArray) -> Answer:
         problem, roots = self._problem, self._roots[left_out][..., None]
-        values = problem.numbers[left_out] - fits.errors / roots
-        risk = number_risk(problem, values, _ROUNDINGS * EPS * fits.sensitivity / roots, TOLERANCE)
-        return Answer({"predict": problem.shaped(values, keeps_column=True)}, risk)
+        residuals, errors = fits.errors / roots, _ROUNDINGS * EPS * fits.sensitivity / roots
+        if self._is_centred:
+            shifts = self._moments.without(left_out)[0][:, None]
+            residuals = residuals[..., :-1] - shifts * residuals[..., -1:]
+            errors = errors[..., :-1] + np.abs(shifts) * errors[..., -1:]
+        values, keeps_column = (
+            problem.numbers[left_out] - residuals,
+            type(problem.estimator) is KernelRidge,
+        )
+        risk = number_risk(problem, values, errors, TOLERANCE)
+        return Answer({"predict": problem.shaped(values, keeps_column=keeps_column)}, risk)
 
 
 def _decompose(
@@ -53,8 +71,7 @@ def _decompose(
     X = features.X
     if features.dtype is np.float32:
         raise NoShortcut("a kernel in float32 is too coarse to reproduce")
-    parameters = {name: getattr(estimator, name) for name in ("gamma", "degree", "coef0")}
-    kernel = pairwise_kernels(X, metric=estimator.kernel, filter_params=True, **parameters)
+    kernel = _kernel(X, estimator)
     largest = np.abs(kernel).max()
     if not linalg.issymmetric(kernel, atol=16 * EPS * largest * _cancellation(X, estimator)):
         raise NoShortcut("the kernel is not symmetric")
@@ -65,9 +82,24 @@ def _decompose(
     return values, np.ascontiguousarray(vectors), values[-1] / np.sqrt(len(X)) + of_entries
 
 
+def _kernel(X: Array, estimator: Any) -> Array:
+    if type(estimator) is KernelRidge:
+        parameters = {name: getattr(estimator, name) for name in ("gamma", "degree", "coef0")}
+        return np.asarray(
+            pairwise_kernels(X, metric=estimator.kernel, filter_params=True, **parameters)
+        )
+    return np.asarray(estimator.kernel(X.astype(np.float64)))
+
+
+def _is_own_kernel(kernel: Any) -> bool:
+    parts = [kernel, *kernel.get_params().values()] if isinstance(kernel, kernels.Kernel) else []
+    own = (type(p).__module__ == kernels.__name__ for p in parts if callable(p))
+    return bool(parts) and all(own)
+
+
 def _cancellation(X: Array, estimator: KernelRidge) -> float:
     """Squared distances are computed from squared lengths, which can be far larger."""
-    if estimator.kernel != "rbf":
+    if type(estimator) is not KernelRidge or estimator.kernel != "rbf":
         return 1.0
     # An error of eps |x|² in the squared distance is a relative error of gamma times that in
     # exp(-gamma distance²).
@@ -76,7 +108,9 @@ def _cancellation(X: Array, estimator: KernelRidge) -> float:
 
 
 def _cost(size: Size) -> Cost:
-    n, m = size.rows, size.left_out
+    n, m, estimator = size.rows, size.left_out, size.estimator
+    if getattr(estimator, "optimizer", None) is not None and estimator.kernel.n_dims:
+        raise NoShortcut("the kernel's parameters are fitted on each split")
     per_entry = 8 * ELEMENT + 2 * size.columns * FLOP
     refit = CALL + (n - m) ** 2 * per_entry + (n - m) ** 3 * FLOP / 2
     setup = CALL + n**2 * (per_entry + 30 * ELEMENT) + 5 * n**3 * FLOP
@@ -90,7 +124,14 @@ FAMILY = Family(
             "alpha": at_least(0),
             "kernel": one_of(*PAIRWISE_KERNEL_FUNCTIONS, "precomputed"),
             **free("gamma degree coef0 kernel_params"),
-        }
+        },
+        GaussianProcessRegressor: {
+            "alpha": at_least(0),
+            "kernel": _is_own_kernel,
+            "normalize_y": flag,
+            "n_targets": unset,
+            **free("copy_X_train n_restarts_optimizer optimizer random_state"),
+        },
     },
     _Solver,
     _cost,

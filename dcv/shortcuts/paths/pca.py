@@ -16,13 +16,15 @@ class PrincipalComponents(PathSolver):
     def covers(estimator: Any, X: Any, y: Any) -> bool:
         if sparse.issparse(X) or len(getattr(X, "shape", ())) != 2:
             return False
-        return estimator.n_components <= min(X.shape) and _solver(estimator, X.shape) is not None
+        return (
+            estimator.n_components <= min(X.shape) and exact_solver(estimator, X.shape) is not None
+        )
 
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
         # Each member repeats the arithmetic of its own fit: a later step, such as a tree, could
         # make much of a difference in the last bit.
         [method], largest = methods, self.largest
-        is_cut = method == "fit_transform" and _solver(largest.estimator, X.shape) == "full"
+        is_cut = method == "fit_transform" and exact_solver(largest.estimator, X.shape) == "full"
         for size in self.values:
             if is_cut:
                 yield {method: getattr(largest.output, "iloc", largest.output)[:, :size]}
@@ -30,7 +32,7 @@ class PrincipalComponents(PathSolver):
                 yield {method: _truncated(largest.estimator, size).transform(X)}
 
 
-def _solver(pca: Any, shape: tuple[int, int]) -> str | None:
+def exact_solver(pca: Any, shape: tuple[int, int]) -> str | None:
     """Name the solver by the documented rule for ``"auto"``, or give None if it is randomized."""
     rows, columns = shape
     if pca.svd_solver != "auto":

@@ -181,6 +181,7 @@ def test_every_estimator_with_a_path_is_tried():
 
 
 @pytest.mark.parametrize("kind", GRIDS, ids=lambda kind: kind.__name__)
+@pytest.mark.slow
 def test_shared_work_equals_separate_fits_and_saves_its_share_of_them(kind):
     n_separate = n_saved = 0
     for seed in range(6 if GRIDS[kind][0] in ("alpha", "n_estimators") else 16):

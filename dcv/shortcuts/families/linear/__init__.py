@@ -3,9 +3,20 @@
 from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 
 from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size
+from dcv.shortcuts.families.linear.direct import Direct
 from dcv.shortcuts.families.linear.solver import LeastSquares
 from dcv.shortcuts.family import Family, Variation
-from dcv.shortcuts.parameters import ParamSpec, at_least, flag, free, one_of
+from dcv.shortcuts.parameters import ParamSpec, at_least, class_weights, flag, free, one_of
+from dcv.shortcuts.problem import Problem
+
+
+def _solver(problem: Problem) -> Direct | LeastSquares:
+    features = problem.features
+    # Without an intercept each split's shift counts, and only centring has a closed form.
+    is_shifted = (
+        features.mixing and features.centring is None and not problem.estimator.fit_intercept
+    )
+    return Direct(problem) if features.is_mixed or is_shifted else LeastSquares(problem)
 
 
 def _cost(size: Size) -> Cost:
@@ -14,6 +25,9 @@ def _cost(size: Size) -> Cost:
     passes = 16 if size.scaled else 6
     refit = CALL + (n - m) * p * (passes * ELEMENT + rank * FLOP) + rank**3 * FLOP
     setup = CALL + n * p * (6 * ELEMENT + (1 if n > p else 30) * rank * FLOP) + 60 * rank**3 * FLOP
+    if size.mixed:
+        solve = p**2 * (8 * ELEMENT + (6 if hasattr(size.estimator, "alpha") else 60) * p * FLOP)
+        return Cost(refit, setup, size.models * (solve + m * p**2 * 6 * FLOP + 2e-6))
     side = min(m, rank)
     each = m * rank * (ELEMENT + 2 * side * FLOP) + (m > 1) * (side**2 * 1e-7 + 20 * side**3 * FLOP)
     if size.scaled:
@@ -22,7 +36,7 @@ def _cost(size: Size) -> Cost:
 
 
 _COMMON: ParamSpec = {"fit_intercept": flag, "copy_X": flag, "positive": one_of(False)}
-_RIDGE: ParamSpec = {
+RIDGE: ParamSpec = {
     **_COMMON,
     "alpha": at_least(0),
     "solver": one_of("auto", "cholesky", "svd"),  # the others iterate, and stop short
@@ -33,11 +47,14 @@ FAMILY = Family(
     "downdated least squares",
     {
         LinearRegression: {**_COMMON, "tol": at_least(0), **free("n_jobs")},
-        Ridge: _RIDGE,
-        RidgeClassifier: {**_RIDGE, "class_weight": lambda given: isinstance(given, dict | None)},
+        Ridge: RIDGE,
+        RidgeClassifier: {**RIDGE, "class_weight": class_weights},
     },
-    LeastSquares,
+    _solver,
     _cost,
-    absorbs=Variation.SCALES,
+    absorbs=Variation.MIXES,
+    sparse_level="solver",  # scikit-learn iterates there
+    predicts_new=True,
+    ignores_empty_columns=True,
     varies="alpha",
 )

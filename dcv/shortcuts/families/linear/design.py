@@ -32,7 +32,10 @@ class Design:
         self._has_intercept = has_intercept
 
     def rows(self, rows: IntArray | slice) -> Array:
-        values = self.features.X[rows]
+        return self.taken(self.features.X[rows])
+
+    def taken(self, values: Array) -> Array:
+        """Centre and scale any rows of the features."""
         values = self.moments.deviations(values) if self.is_centred else values.astype(np.float64)
         values = values[..., self.used]
         if self._scale is not None:

@@ -20,6 +20,8 @@ class Fits:
     values: Array
     sensitivity: Array
     """The error in each value, per unit of relative rounding error in a fit."""
+    looseness: Array
+    """The same for any other row, per unit of its reach, as (splits, 1, outputs)."""
     slack: Array
     """For each split, a lower bound on the share of any squared singular value that is left."""
     coefficients: Callable[[], Array]

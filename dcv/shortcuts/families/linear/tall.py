@@ -43,6 +43,9 @@ class _Ridge:
         inverse[-1] = design.is_centred / design.moments.total
         self._alpha, self._inverse, self._gain = alpha, inverse, np.sqrt(inverse)
         self._to_columns = (np.pad(basis.axes, ((0, 0), (0, 1))) * self._gain).T
+        # Along an empty axis, the shortest solution depends on each split's scales.
+        is_scaled = design.features.scaling is not None
+        self._open_axes = basis.axes[:, (penalised == 0) & is_scaled]
         self._solution = projected * self._gain
         self.coefficients: Array = self._solution @ self._to_columns
         self._root_condition = np.sqrt(1 + basis.reach @ inverse[:-1])
@@ -79,6 +82,12 @@ class _Ridge:
         # v' inv(A) v is about (eps size)² sum(d² diag(inv(A))), where the sum is the condition.
         # Leaving rows out enlarges inv(A) by at most 1 / slack, and |d * b| by at most
         # root_condition * moved.
-        reach = self._root_condition * np.sqrt(leverage) / slack
-        sensitivity = reach * (self._size + self._root_condition * moved)
-        return Fits(values, sensitivity, slack[:, 0, 0], coefficients, shrink)
+        looseness = self._root_condition / slack * (self._size + self._root_condition * moved)
+        sensitivity = np.sqrt(leverage) * looseness
+        return Fits(values, sensitivity, looseness, slack[:, 0, 0], coefficients, shrink)
+
+    def reach_of(self, rows: Array) -> float:
+        """Return the root of the highest leverage that any of these rows would have."""
+        if lengths(rows @ self._open_axes).max(initial=0) > 1e-12 * lengths(rows).max():
+            return np.inf
+        return float(np.sqrt(lengths(rows @ self._to_columns.T).max() ** 2 + self._inverse[-1]))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.downdate import combined, times
+from dcv.shortcuts.downdate import combined, lengths, times
 from dcv.shortcuts.dual import DualFits, DualRidge
 from dcv.shortcuts.families.linear.design import Design, WideBasis
 from dcv.shortcuts.families.linear.fits import Fits
@@ -49,4 +49,9 @@ class _Ridge:
 
         # Leaving rows out of a wide matrix lowers no singular value below the smallest.
         values, slack = y - dual.errors / root_weights, np.ones(len(y))
-        return Fits(values, dual.sensitivity / root_weights, slack, coefficients, shrink)
+        sensitivity = dual.sensitivity / root_weights
+        return Fits(values, sensitivity, dual.size[:, None], slack, coefficients, shrink)
+
+    def reach_of(self, rows: Array) -> float:
+        """Bound how far an error of length 1 in the dual equations moves these predictions."""
+        return float(lengths(rows).max() * self._dual.inverse.max() ** 0.5)

@@ -7,7 +7,7 @@ import numpy as np
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.downdate import Downdate, lengths
 
-_MOST_STEPS = 40
+MOST_STEPS = 40
 
 
 def minimise(
@@ -22,7 +22,7 @@ def minimise(
     history: list[tuple[Array, Array, Array]] = []
     last = np.full(len(first), np.inf)
     is_open = np.ones(len(first), dtype=bool)
-    for _ in range(_MOST_STEPS):
+    for _ in range(MOST_STEPS):
         steps = np.where(is_open[:, None], -_newton_like(gradients, guess, history), 0)
         points += steps
         last[is_open] = lengths(steps[is_open])

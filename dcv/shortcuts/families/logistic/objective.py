@@ -1,4 +1,4 @@
-"""The penalised log loss, and its derivatives for one fit or for many at once."""
+"""The log loss or the squared hinge loss, and its derivatives for one fit or for many at once."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ from scipy import linalg
 from scipy.special import log_softmax
 
 from dcv.core.arrays import Array, IntArray
+from dcv.shortcuts.active_set import Programs
 from dcv.shortcuts.costs import per_block
 from dcv.shortcuts.downdate import times
 from dcv.shortcuts.parameters import NoShortcut
@@ -19,8 +20,8 @@ _LAST_NEWTON_STEP = 1e-7
 class Objective:
     """Parameters are (contrasts between the classes, columns), behind any leading axes."""
 
-    def __init__(self, X: Array, codes: IntArray, weights: Array, penalty: Array) -> None:
-        self.X, self.codes, self.weights, self.penalty = X, codes, weights, penalty
+    def __init__(self, X: Array, codes: IntArray, weights: Array, is_hinge: bool) -> None:
+        self.X, self.codes, self.weights, self._is_hinge = X, codes, weights, is_hinge
         self.n_classes = int(codes.max()) + 1
         # Orthonormal contrasts leave the penalty as it is, and the log-odds adding up to zero.
         is_binary = self.n_classes == 2
@@ -34,11 +35,14 @@ class Objective:
         ]
 
     def gradients(self, parameters: Array) -> Iterator[tuple[int, Array]]:
-        """Give the unpenalised gradient in parts, each with the class of the rows it sums over."""
+        """Give the gradient in parts, each with the class of the rows it sums over."""
         if self.n_classes == 2:
             for code, columns, weighted in self._pieces:
                 sign = 1 if code else -1
                 wrong = times(sign * parameters, columns)
+                if self._is_hinge:
+                    yield code, 2 * sign * times(np.minimum(wrong - 1, 0, out=wrong), weighted)
+                    continue
                 np.exp(wrong, out=wrong)
                 wrong += 1
                 yield code, times(np.divide(-sign, wrong, out=wrong), weighted)
@@ -54,14 +58,19 @@ class Objective:
 
     def gradient_of(self, rows: IntArray, parameters: Array, weights: Array) -> Array:
         """Return each split's gradient over its (splits, rows) alone."""
-        proba = np.exp(self._log_proba(parameters, rows))
-        residuals = proba @ self.contrasts - self.contrasts[self.codes[rows]]
+        if self._is_hinge:
+            residuals = -2 * self._shortfalls(parameters, rows)
+        else:
+            proba = np.exp(self._log_proba(parameters, rows))
+            residuals = proba @ self.contrasts - self.contrasts[self.codes[rows]]
         return np.asarray((weights[..., None] * residuals).mT @ self.X[rows])
 
     def curvature(self, parameters: Array, rows: IntArray | slice) -> Array:
         """Vectors whose outer products add up to these rows' share of the Hessian."""
         proba = np.exp(self._log_proba(parameters, rows))
-        if self.n_classes == 2:
+        if self._is_hinge:
+            roots = np.sqrt(2) * (self._shortfalls(parameters, rows) != 0)[..., None]
+        elif self.n_classes == 2:
             roots = np.sqrt(proba.prod(axis=-1))[..., None, None]
         else:
             centred = self.contrasts - (proba @ self.contrasts)[..., None, :]
@@ -70,30 +79,55 @@ class Objective:
         vectors = roots[..., None] * weighted[..., None, None, :]
         return np.asarray(vectors.reshape(*weighted.shape[:-2], -1, parameters.size))
 
-    def minimum(self) -> tuple[Array, Array]:
-        """Minimise by Newton's method. Return the parameters and the Hessian's Cholesky factor."""
+    def minimum(self, l1: Array, l2: Array) -> tuple[Array, Array]:
+        """Add these penalties for each column, and return the best parameters and their Hessian."""
+
+        def loss(at: Array) -> float:
+            return self._loss(at) + float((l2 * at**2 / 2 + l1 * np.abs(at)).sum())
+
         parameters = np.zeros(self.shape)
         for _ in range(_MOST_NEWTON_STEPS):
-            gradient = self.penalty * parameters + sum(g for _, g in self.gradients(parameters))
-            factor = linalg.cholesky(self._hessian(parameters))
-            step = linalg.cho_solve((factor, False), gradient.ravel()).reshape(self.shape)
+            gradient = l2 * parameters + sum(part for _, part in self.gradients(parameters))
+            hessian = self._hessian(parameters, l2)
+            if l1.any():
+                targets, tolerance = parameters @ hessian - gradient, self.tolerance(hessian)
+                step = (
+                    parameters - Programs(hessian[None], targets, l1, tolerance).solve(parameters).x
+                )
+            else:
+                step = linalg.cho_solve(linalg.cho_factor(hessian), gradient.ravel()).reshape(
+                    self.shape
+                )
+            if not np.isfinite(step).all():
+                break
             if np.abs(self.X @ step.T).max() < _LAST_NEWTON_STEP:
-                return parameters - step, factor
-            ceiling = self._loss(parameters) * (1 + 1e-12)
-            while self._loss(parameters - step) > ceiling:
+                return parameters - step, hessian
+            ceiling = loss(parameters) * (1 + 1e-12)
+            while loss(parameters - step) > ceiling:
                 step /= 2
             parameters = parameters - step
         raise NoShortcut("the fit on all the rows does not converge")
+
+    def tolerance(self, hessian: Array) -> Array:
+        """Return the size at which each derivative counts as zero."""
+        return np.asarray(1e-12 * np.sqrt(self.weights.sum() * (np.diag(hessian) + 1e-12)))
+
+    def _shortfalls(self, parameters: Array, rows: IntArray | slice) -> Array:
+        """Return how far each row's score would have to move to reach its side of the margin."""
+        signs = 2 * self.codes[rows][..., None] - 1
+        return np.asarray(signs * np.maximum(1 - signs * (self.X[rows] @ parameters.mT), 0))
 
     def _log_proba(self, parameters: Array, rows: IntArray | slice) -> Array:
         return np.asarray(log_softmax(self.X[rows] @ (self.contrasts @ parameters).mT, axis=-1))
 
     def _loss(self, parameters: Array) -> float:
+        if self._is_hinge:
+            return float(self.weights @ self._shortfalls(parameters, slice(None))[:, 0] ** 2)
         of_truth = self._log_proba(parameters, slice(None))[np.arange(len(self.X)), self.codes]
-        return float((self.penalty * parameters**2).sum() / 2 - self.weights @ of_truth)
+        return float(-self.weights @ of_truth)
 
-    def _hessian(self, parameters: Array) -> Array:
-        hessian = np.diag(np.tile(self.penalty, len(parameters)))
+    def _hessian(self, parameters: Array, l2: Array) -> Array:
+        hessian = np.diag(np.tile(l2, len(parameters)))
         step = max(256, per_block(parameters.size * self.n_classes))
         for start in range(0, len(self.X), step):
             vectors = self.curvature(parameters, slice(start, start + step))

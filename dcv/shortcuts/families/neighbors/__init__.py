@@ -1,74 +1,51 @@
 """Nearest neighbours: one search among all the rows, skipping those that a split leaves out."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.answers import SINGLE_TOLERANCE, TOLERANCE, Answer, number_risk, winners, worst
 from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
-from dcv.shortcuts.downdate import lengths
+from dcv.shortcuts.families.neighbors.brute import BruteSearch
 from dcv.shortcuts.families.neighbors.search import POWERS, Nearest, Search
 from dcv.shortcuts.family import Family, Variation
 from dcv.shortcuts.moments import EPS
 from dcv.shortcuts.parameters import ParamSpec, at_least, count, free, one_of, unset
-from dcv.shortcuts.problem import Problem
+from dcv.shortcuts.problem import Features, Problem
 
 _ROUNDINGS = 4
-_MOST_COLUMNS_FOR_A_TREE = 15
 _TIED_VOTE_RISK = 0.5
 """The first class wins a tie of whole votes. That is exact, but it is what to audit."""
+
+
+def _search(features: Features, estimator: Any) -> Search | BruteSearch:
+    is_plain = estimator.metric not in ("cosine", "jaccard") and not features.is_mixed
+    return Search(features, estimator) if is_plain else BruteSearch(features, estimator)
 
 
 class _Solver:
     def __init__(self, problem: Problem) -> None:
         self._problem, features = problem, problem.features
         self._y = problem.codes[:, None] if problem.classifies else problem.numbers
-        self._search = features.once(Search, problem.estimator)
+        self._search = features.once(_search, problem.estimator)
         self._most = max(estimator.n_neighbors for estimator in problem.estimators)
         self._allowed = SINGLE_TOLERANCE if features.dtype is np.float32 else TOLERANCE
 
     def block_size(self, n_left_out: int) -> int:
         width = self._problem.n_classes if self._problem.classifies else self._y.shape[1]
-        columns = self._problem.features.X.shape[1]
-        return per_block(n_left_out * max(self._most + 16, width, columns // 8))
+        return per_block(n_left_out * max(self._most + 16, width, self._search.floats_per_query))
 
     def answer(self, left_out: IntArray) -> list[Answer]:
         nearest = self._search.nearest(left_out, self._most)
-        n_train = len(self._y) - left_out.shape[1]
-        errors = self._errors(left_out.ravel(), nearest.distances, n_train)
         return [
-            self._answer(nearest, errors, estimator.n_neighbors, left_out.shape)
+            self._answer(nearest, estimator.n_neighbors, left_out.shape)
             for estimator in self._problem.estimators
         ]
 
-    def _errors(self, queries: IntArray, distances: Array, n_train: int) -> Array:
-        """Estimate how far a refit's distances may be from these."""
-        features = self._problem.features
-        points = features.X[queries] - features.origin
-        if features.scaling is not None:
-            points /= features.scaling.scale
-        distances = np.where(np.isfinite(distances), distances, 0)
-        size = np.linalg.norm(points, self._search.power, axis=1)[:, None] + distances
-        # Scaling rounds every coordinate, but equal rows stay equal.
-        # A difference of coordinates then errs by eps times their size, and not its own.
-        rounded = distances if features.scaling is None else size * (distances > 0)
-        errors = _ROUNDINGS * features.eps * rounded
-        if self._takes_distances_from_lengths(n_train):
-            # In |a|² - 2 a'b + |b|² the terms add up to at most (|a| + |b|)². An error e in a
-            # squared distance d² moves d by at most e / d, and at most sqrt(e).
-            squared = _ROUNDINGS * EPS * (lengths(points)[:, None] + size) ** 2
-            errors += np.minimum(squared / distances, np.sqrt(squared))
-        return np.asarray(errors)
-
-    def _takes_distances_from_lengths(self, n_train: int) -> bool:
-        """Tell whether a refit may search by brute force, with its quick Euclidean distance."""
-        algorithm, columns = self._problem.estimator.algorithm, self._problem.features.X.shape[1]
-        suits_a_tree = columns <= _MOST_COLUMNS_FOR_A_TREE and self._most < n_train // 2
-        is_brute = algorithm == "brute" or (algorithm == "auto" and not suits_a_tree)
-        return is_brute and self._search.power == 2
-
-    def _answer(self, nearest: Nearest, errors: Array, k: int, shape: tuple[int, ...]) -> Answer:
-        problem = self._problem
+    def _answer(self, nearest: Nearest, k: int, shape: tuple[int, ...]) -> Answer:
+        problem, errors = self._problem, nearest.errors
         weights, spread = self._weights(nearest.distances[:, :k], errors[:, :k])
         y = self._y[nearest.rows[:, :k]]
         vote = self._vote if problem.classifies else self._average
@@ -129,13 +106,16 @@ def _cost(size: Size) -> Cost:
     query = n * (ELEMENT + 2 * p * FLOP) if p > 8 else 2e-5
     fit = n * p * ELEMENT * ((10 if size.scaled else 0) + (4 if p > 15 else 100))
     measure = 20 * (p + 30 * size.models) * 4 * ELEMENT
+    measure += (
+        (size.mixed or (size.scaled and size.estimator.metric == "cosine")) * n * p * 5 * ELEMENT
+    )
     return Cost(2 * CALL + fit + m * query, 2 * CALL + 2 * fit, m * (1.5 * query + measure))
 
 
 _COVERED: ParamSpec = {
     "n_neighbors": count,
     "weights": one_of("uniform", "distance", None),
-    "metric": one_of("minkowski", *POWERS),
+    "metric": one_of("minkowski", "cosine", "jaccard", *POWERS),
     "p": at_least(1),
     "metric_params": unset,
     **free("algorithm leaf_size n_jobs"),
@@ -146,6 +126,7 @@ FAMILY = Family(
     {KNeighborsClassifier: _COVERED, KNeighborsRegressor: _COVERED},
     _Solver,
     _cost,
-    absorbs=Variation.SCALES,
+    absorbs=Variation.MIXES,
+    sparse_level="exact",
     varies="n_neighbors",
 )

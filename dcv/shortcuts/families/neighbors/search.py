@@ -13,7 +13,9 @@ from dcv.shortcuts.moments import EPS
 from dcv.shortcuts.problem import Features
 
 POWERS = {"euclidean": 2, "l2": 2, "manhattan": 1, "l1": 1, "cityblock": 1, "chebyshev": np.inf}
-_SPARE = 8
+_ROUNDINGS = 4
+_MOST_COLUMNS_FOR_A_TREE = 15
+SPARE = 8
 """Neighbours found beyond the last that is needed, to see who ties with it."""
 
 
@@ -24,6 +26,8 @@ class Nearest:
     rows: IntArray
     distances: Array
     horizon: Array
+    errors: Array
+    """This is how far a refit's distances may be from these."""
 
 
 class Search:
@@ -31,7 +35,8 @@ class Search:
 
     def __init__(self, features: Features, estimator: Any) -> None:
         self.power = float(POWERS.get(estimator.metric, estimator.p))
-        self._features = features
+        self._features, self._algorithm = features, estimator.algorithm
+        self.floats_per_query = features.X.shape[1] // 8
         self._scale = 1.0 if features.scaling is None else features.scaling.scale
         points = features.moments.deviations(features.X) / self._scale
         self._index = NearestNeighbors(p=self.power).fit(points)
@@ -42,18 +47,54 @@ class Search:
         n_rows, queries = len(self._points), left_out.ravel()
         splits = np.repeat(np.arange(len(left_out)), left_out.shape[1])
         stretch = self._stretch(left_out)
-        shape = len(queries), k + _SPARE
-        found = Nearest(np.zeros(shape, np.intp), np.full(shape, np.inf), np.zeros(len(queries)))
+        shape = len(queries), k + SPARE
+        found = Nearest(
+            np.zeros(shape, np.intp),
+            np.full(shape, np.inf),
+            np.zeros(len(queries)),
+            np.zeros(shape),
+        )
         cells = splits * n_rows + queries
         pending = np.flatnonzero(np.all(np.isfinite(stretch), axis=1)[splits])
-        width = (k + _SPARE + 1) * n_rows // (n_rows - left_out.shape[1])
+        width = (k + SPARE + 1) * n_rows // (n_rows - left_out.shape[1])
         while len(pending):
             width = min(width, n_rows)
             for part in np.array_split(pending, -(-len(pending) // per_block(width))):
                 self._look(queries[part], splits[part], width, cells, stretch, found, part)
             is_open = ~(found.distances[pending, k - 1] < found.horizon[pending])
             pending, width = pending[is_open & (width < n_rows)], 4 * width
+        found.errors[:] = self._errors(queries, found.distances, k, n_rows - left_out.shape[1])
         return found
+
+    def _errors(self, queries: IntArray, distances: Array, k: int, n_train: int) -> Array:
+        """Estimate how far a refit's distances may be from these."""
+        features = self._features
+        points = features.X[queries] - features.origin
+        if features.scaling is not None:
+            points /= features.scaling.scale
+        distances = np.where(np.isfinite(distances), distances, 0)
+        size = np.linalg.norm(points, self.power, axis=1)[:, None] + distances
+        # Scaling rounds every coordinate, but equal rows stay equal.
+        # A difference of coordinates then errs by eps times their size, and not its own.
+        rounded = distances if features.scaling is None else size * (distances > 0)
+        errors = _ROUNDINGS * features.eps * rounded
+        if self._takes_distances_from_lengths(k, n_train):
+            # In |a|² - 2 a'b + |b|² the terms add up to at most (|a| + |b|)². An error e in a
+            # squared distance d² moves d by at most e / d, and at most sqrt(e).
+            squared = _ROUNDINGS * EPS * (lengths(points)[:, None] + size) ** 2
+            errors += np.minimum(squared / distances, np.sqrt(squared))
+        return np.asarray(errors)
+
+    def _takes_distances_from_lengths(self, k: int, n_train: int) -> bool:
+        """Tell whether a refit may search by brute force, with its quick Euclidean distance."""
+        algorithm, columns = self._algorithm, self._features.X.shape[1]
+        suits_a_tree = columns <= _MOST_COLUMNS_FOR_A_TREE and k < n_train // 2
+        is_brute = (
+            self._features.is_sparse
+            or algorithm == "brute"
+            or (algorithm == "auto" and not suits_a_tree)
+        )
+        return is_brute and self.power == 2
 
     def _stretch(self, left_out: IntArray) -> Array:
         scaling = self._features.scaling

@@ -1,33 +1,35 @@
-"""Linear discriminant analysis: the pooled scatter, less the left-out rows.
+"""Takes the left-out rows out of the pooled scatter of all the rows.
 
-It does not depend on the scales of the columns, so a scaler changes nothing.
+That does not depend on the scales of the columns, so a scaler changes nothing.
 """
 
-from functools import cache
-
 import numpy as np
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.answers import Answer, allowance, from_log_odds
-from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
+from dcv.shortcuts.answers import Answer
+from dcv.shortcuts.costs import per_block
 from dcv.shortcuts.downdate import Downdate, lengths, times
-from dcv.shortcuts.family import Family, Variation
+from dcv.shortcuts.families.discriminant.conventions import (
+    answer_from,
+    discounts_classes,
+    keeps_class_axes,
+    priors_of,
+)
 from dcv.shortcuts.moments import EPS, chunks
-from dcv.shortcuts.parameters import NoShortcut, at_least, free, one_of, unset
+from dcv.shortcuts.parameters import NoShortcut
 from dcv.shortcuts.problem import Features, Problem
 
 _ROUNDINGS = 4
 _NEGLIGIBLE = 1e-10
 
 
-class _Solver:
+class Downdated:
     """Works in coordinates in which the scatter of all the rows about their classes is 1."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem, features = problem, problem.features
         self._used = _used_columns(features)
-        self._tol, self._priors = problem.estimator.tol, _given_priors(problem)
+        self._tol = problem.estimator.tol
         identity = np.eye(problem.n_classes)
         sums = sum(identity[problem.codes[r]].T @ self._rows(r) for r in chunks(features.X))
         self._means = sums / problem.class_totals[:, None]
@@ -70,20 +72,17 @@ class _Solver:
         problem, n_train = self._problem, len(self._problem.codes) - left_out.shape[1]
         counts = problem.class_totals - problem.class_totals_of(left_out)
         rows, means, downdate = self._downdated(left_out, counts)
-        priors = counts / n_train if self._priors is None else self._priors[None]
+        priors = priors_of(problem, counts)
         centre = priors[:, None] @ means
         rows, means = rows - centre, means - centre
-        divisor = n_train - problem.n_classes * _discounts_classes()
+        divisor = n_train - problem.n_classes * discounts_classes()
         directions = divisor * downdate.solve(means)
         between = directions @ means.mT
         scores = rows @ directions.mT
         scores += (np.log(priors) - np.diagonal(between, axis1=1, axis2=2) / 2)[:, None]
         errors = self._errors(rows, means, directions, downdate.slack)
         errors[~self._keeps_the_ranks(left_out, between, priors, downdate.slack)] = np.nan
-        if problem.n_classes == 2:
-            scores, errors = scores[..., 1:] - scores[..., :1], errors.sum(axis=2, keepdims=True)
-        answer = from_log_odds(problem, scores, errors, allowance(problem))
-        return [answer] * len(problem.estimators)
+        return [answer_from(problem, scores, errors)] * len(problem.estimators)
 
     def _downdated(self, left_out: IntArray, counts: Array) -> tuple[Array, Array, Downdate]:
         """Return the left-out rows, each split's class means, and its scatter."""
@@ -119,20 +118,10 @@ class _Solver:
         n_train, n_classes = len(self._problem.codes) - left_out.shape[1], self._problem.n_classes
         keeps = (slack * self._smallest > 4 * self._tol**2) & (n_train > n_classes)
         rank = min(n_classes - 1, self._whiten.shape[1])
-        if rank > 1:
-            weighted = between * np.sqrt(priors[:, None] * priors[..., None])
-            values = np.linalg.eigvalsh(np.nan_to_num(weighted, posinf=0, neginf=0))
-            keeps &= values[:, -rank] > 4 * self._tol**2 * values[:, -1]
+        keeps &= keeps_class_axes(self._problem, between, priors, rank)
         if (scaling := self._problem.features.scaling) is not None:
             keeps &= np.isfinite(scaling.ratios(left_out)).all(axis=1)
         return np.asarray(keeps)
-
-
-@cache
-def _discounts_classes() -> bool:
-    """Tell whether scikit-learn divides the scatter by the rows less the classes, as 1.6 does."""
-    fitted = LinearDiscriminantAnalysis().fit([[0.0], [2.0], [10.0], [12.0]], [0, 0, 1, 1])
-    return bool(np.isclose(fitted.coef_.item(), 5))  # or else 10
 
 
 def _used_columns(features: Features) -> Array:
@@ -142,37 +131,3 @@ def _used_columns(features: Features) -> Array:
     if features.is_constant.all() or not add_up_exactly.all():
         raise NoShortcut("a column is constant")
     return ~features.is_constant
-
-
-def _given_priors(problem: Problem) -> Array | None:
-    if problem.estimator.priors is None:
-        return None
-    priors = np.asarray(problem.estimator.priors, np.float64)
-    if priors.shape != (problem.n_classes,) or abs(priors.sum() - 1) > 1e-12:
-        raise NoShortcut("the priors do not add up to 1")
-    return priors
-
-
-def _cost(size: Size) -> Cost:
-    n, p, m, k = size.rows, size.columns, size.left_out, size.outputs
-    side = min(m, p)
-    refit = 1.5 * CALL + (n - m) * p * (30 * ELEMENT + 15 * min(n, p) * FLOP)
-    setup = CALL + n * p * (10 * ELEMENT + p * FLOP) + 10 * p**3 * FLOP
-    split = (m + k) * p * (15 * ELEMENT + 4 * p * FLOP) + (side**2 + k**2) * 1e-7
-    return Cost(refit, setup, split + 20 * side**3 * FLOP)
-
-
-FAMILY = Family(
-    "downdated class scatter",
-    {
-        LinearDiscriminantAnalysis: {
-            "solver": one_of("svd"),
-            "tol": at_least(0),
-            **dict.fromkeys(["shrinkage", "covariance_estimator"], unset),
-            **free("priors n_components store_covariance"),
-        }
-    },
-    _Solver,
-    _cost,
-    absorbs=Variation.SCALES,
-)

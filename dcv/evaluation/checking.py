@@ -1,0 +1,48 @@
+"""Tests a model's shortcut against refits, on every split."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dcv.evaluation.evaluate import evaluate
+from dcv.shortcuts.answers import TOLERANCE
+
+
+def check_shortcut(estimator: Any, X: Any, y: Any, *, cv: Any = "loo") -> float:
+    """Check that an estimator's exact shortcut gives what refitting gives.
+
+    A run audits only a few splits. This refits them all, and is meant for the tests of a package
+    whose estimator has a ``__dcv_shortcut__`` method.
+
+    Parameters
+    ----------
+    estimator : estimator
+        The estimator, or a pipeline that ends in it.
+    X, y : array-like
+        The data. Try awkward data too: constant columns, repeated rows, outliers.
+    cv : str, int or splitter, default "loo"
+        The splits, as for ``evaluate``. There must be at least 8.
+
+    Returns
+    -------
+    float
+        The share of the splits that the shortcut answered. It left the others to refits.
+
+    Raises
+    ------
+    AssertionError
+        If the shortcut answered no split, or if a label differs from a refit's, or a number by
+        more than 1e-8 of the largest of its kind.
+    """
+    options: dict[str, Any] = {"cv": cv, "random_state": 0, "n_jobs": 1, "on_error": "raise"}
+    quick = evaluate(estimator, X, y, **options, progress=False)
+    work = quick.work.iloc[0]
+    if not work["shortcut"]:
+        raise AssertionError(f"Every split was refitted ({work['note']}).")
+    ours = quick.predictions()
+    theirs = evaluate(estimator, X, y, **options, progress=False, shortcuts="off").predictions()
+    for name, column in theirs.items():
+        atol = TOLERANCE * np.abs(column).max() if column.dtype.kind == "f" else 0
+        pd.testing.assert_series_equal(ours[name], column, rtol=0, atol=atol, obj=str(name))
+    return float(work["shortcut"] / (work["shortcut"] + work["fitted"]))
