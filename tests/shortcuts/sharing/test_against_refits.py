@@ -202,6 +202,7 @@ def test_on_plain_data_a_grid_takes_one_fit_a_split_and_one_to_check(kind):
     if kind is PCA:
         models = [Pipeline([("pca", pca), ("last", Ridge())]) for pca in models]
     X, y = classification() if is_classifier(models[0]) else regression()
+    Case(models, X, y, cv=3).shared()  # a path may probe scikit-learn, once in a process
     with _counting_fits(kind) as counter:
         Case(models, X, y, cv=3).shared()
     assert counter["calls"] == 3 + 1
