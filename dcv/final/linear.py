@@ -26,6 +26,7 @@ from dcv.shortcuts.parsing import Leaf, ParsedPipeline
 from dcv.shortcuts.preparing import Plan, Solvers, Tables
 from dcv.shortcuts.problem import Problem
 from dcv.shortcuts.steps import rowwise
+from dcv.shortcuts.steps.target import TargetFunction
 
 _ROWS_AUDITED = 50
 _TOLERANCES = {np.float64: 1e-7, np.float32: 1e-3}
@@ -74,8 +75,9 @@ def linear_models(contents: ResultContents, part: RunInputs) -> LinearModels | N
             plan = Plan.of(part.workload, [0], "exact", fewest=len(splits), wants_new=False)
             if not _has_plain_slopes(plan.first):
                 return None
-            tables = Tables(plan, part.workload.data, contents.target)
-            solvers = Solvers(plan, tables, contents.target, seed=0, share=(0, 1))
+            function = TargetFunction(None, contents.target)
+            tables = Tables(plan, part.workload.data, function)
+            solvers = Solvers(plan, tables, function, seed=0, share=(0, 1))
             [(_, problem, solver)] = solvers.solvers(ALL_ROWS, [])
             if not isinstance(solver, LeastSquares):
                 return None

@@ -1,7 +1,6 @@
 """Holds what a worker knows of a run: the workload, and what it has computed since."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ from dcv.core.model import Model
 from dcv.core.options import ShortcutLevel
 from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.inner_splits import InnerSplits
+from dcv.fitting.memo import Memo
 from dcv.fitting.warning_log import WarningFilter, WarningRecord, current_filters
 from dcv.scoring.metric import Metric
 
@@ -89,7 +89,7 @@ class WorkerState:
         self.cloner = cache(lambda model: SeededCloner(workload.models[model].estimator))
         self.has_returned: set[Hashable] = set()
         """These are the strategies of which a kept model has gone back to the driver."""
-        self._remembered: OrderedDict[Hashable, Any] = OrderedDict()
+        self._remembered: Memo[Any] = Memo(_REMEMBERED)
         self._lock = threading.RLock()
         self._last_subset: tuple[Subset, WorkerState] | None = None
 
@@ -112,11 +112,5 @@ class WorkerState:
 
     def remember(self, key: Hashable, build: Callable[[], T]) -> T:
         """Build something large once for many jobs. Only the last few are kept."""
-        with self._lock:
-            if key not in self._remembered:
-                while len(self._remembered) >= _REMEMBERED:
-                    self._remembered.popitem(last=False)
-                self._remembered[key] = build()
-            self._remembered.move_to_end(key)
-            value: T = self._remembered[key]
-            return value
+        value: T = self._remembered.get(key, build)
+        return value

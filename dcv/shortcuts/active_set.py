@@ -44,8 +44,9 @@ class Programs:
 
     def solve(self, start: Array) -> Solution:
         search = _Search(self, start)
-        pending: IntArray = np.flatnonzero(np.isfinite(self.c + self.l1).all(axis=1))
-        search.x[~np.isfinite(self.c + self.l1).all(axis=1)] = np.nan
+        is_finite = np.isfinite(self.c + self.l1).all(axis=1)
+        pending: IntArray = np.flatnonzero(is_finite)
+        search.x[~is_finite] = np.nan
         for _ in range(_SPARE_STEPS + 4 * self.c.shape[1]):
             if not len(pending := search.step(pending)):
                 break

@@ -25,6 +25,7 @@ from dcv.fitting.workload import WorkerState
 from dcv.shortcuts.answers import Answer
 from dcv.shortcuts.parameters import NoShortcut
 from dcv.shortcuts.preparing import Accuracy, Plan, Solvers, Tables
+from dcv.shortcuts.steps.target import TargetFunction
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,10 +135,10 @@ class Shortcut:
 
         def build() -> Solvers:
             plan = Plan.of(state.workload, self.models, self.level, self.fewest, job.outputs.new)
-            target = target_of(state, job)
+            function = TargetFunction(plan.first.target_function, target_of(state, job))
             shared = "tables", key, variant if plan.reads_target else None
-            tables = state.remember(shared, lambda: Tables(plan, state.data, target))
-            return Solvers(plan, tables, target, state.workload.seed, self.share)
+            tables = state.remember(shared, lambda: Tables(plan, state.data, function))
+            return Solvers(plan, tables, function, state.workload.seed, self.share)
 
         return state.remember(("solvers", key, variant, self.share), build)
 

@@ -19,7 +19,7 @@ from dcv.shortcuts.moments import remaining
 from dcv.shortcuts.parameters import NoShortcut
 from dcv.shortcuts.parsing import ParsedPipeline
 from dcv.shortcuts.problem import Features, Problem, checked_weights
-from dcv.shortcuts.steps.grouping import Context, Group, Memo, Steps, attempt, by_state
+from dcv.shortcuts.steps.grouping import AttemptMemo, Context, Group, Steps, attempt, by_state
 from dcv.shortcuts.steps.table import Table
 from dcv.shortcuts.steps.target import TargetFunction
 
@@ -76,14 +76,14 @@ class Plan:
 class Tables:
     """Passes the rows through the steps, once for each state that enough splits have."""
 
-    def __init__(self, plan: Plan, data: Dataset, target: Target) -> None:
+    def __init__(self, plan: Plan, data: Dataset, function: TargetFunction) -> None:
         cells = int(np.prod(getattr(data.X, "shape", data.n_samples)))
         self.n_kept = int(np.clip(_CELLS_KEPT // max(cells, 1), _FEWEST_KEPT, _MOST_KEPT))
-        targets = target, TargetFunction(plan.first.target_function, target).inner
+        targets = function.outer, function.inner
         context = Context(data.n_samples, targets, plan.fewest, self.n_kept)
         self._source = Table.of(data.X, data.X_new if plan.wants_new else None)
         self._steps, self._weights = Steps(plan.first.nodes, context), plan.first.weights
-        self._features: Memo[Features] = Memo(self.n_kept)
+        self._features: AttemptMemo[Features] = AttemptMemo(self.n_kept)
 
     def groups(self, left_out: IntArray, doubts: list[Reason]) -> Iterator[Group]:
         return self._steps.groups(Group(np.arange(len(left_out)), left_out, self._source), doubts)
@@ -96,12 +96,16 @@ class Solvers:
     """Answers splits on one target, by the solver of each one's table and class weights."""
 
     def __init__(
-        self, plan: Plan, tables: Tables, target: Target, seed: int, share: tuple[int, int]
+        self,
+        plan: Plan,
+        tables: Tables,
+        function: TargetFunction,
+        seed: int,
+        share: tuple[int, int],
     ) -> None:
-        self.plan, self.target, self._tables = plan, target, tables
-        self._function = TargetFunction(plan.first.target_function, target)
+        self._plan, self._tables, self._function = plan, tables, function
         self._settings: dict[str, Any] = {"seed": seed, "share": share}
-        self._solvers: Memo[tuple[Problem, Solver]] = Memo(tables.n_kept)
+        self._solvers: AttemptMemo[tuple[Problem, Solver]] = AttemptMemo(tables.n_kept)
 
     def answers(
         self, left_out: IntArray, doubts: list[Reason]
@@ -128,21 +132,21 @@ class Solvers:
 
     def _by_class_counts(self, group: Group) -> Iterator[tuple[bytes | None, Group]]:
         """Balanced class weights are one more state: the counts of the classes left out."""
-        first, target = self.plan.first, self._function.inner
+        first, target = self._plan.first, self._function.inner
         if first.family.balances or getattr(first.estimator, "class_weight", "") != "balanced":
             yield None, group
             return
         if first.weights is not None or not target.is_single_label:
             raise NoShortcut("balanced class weights meet sample weights or several outputs")
         for counts, part in by_state(group, lambda out: _class_counts(target, out)):
-            if len(part.positions) >= self.plan.fewest:
+            if len(part.positions) >= self._plan.fewest:
                 yield counts, part._replace(is_usual=group.is_usual)
 
     def _solver(self, group: Group, counts: bytes | None) -> tuple[Problem, Solver]:
-        family, target = self.plan.first.family, self._function.inner
-        if not allows(self.plan.level, level := self._level(group.table)):
+        family, target = self._plan.first.family, self._function.inner
+        if not allows(self._plan.level, level := self._level(group.table)):
             raise NoShortcut(level, Code.NEEDS_LEVEL)
-        estimators = [parsed.estimator for parsed in self.plan.pipelines]
+        estimators = [parsed.estimator for parsed in self._plan.pipelines]
         if counts is not None:
             left = np.bincount(target.codes) - _class_counts(target, group.left_out[:1])[0]
             weights = left.mean() / np.maximum(left, 1)
@@ -152,20 +156,21 @@ class Solvers:
         return problem, family.solver(problem)
 
     def _level(self, table: Table) -> ShortcutLevel:
-        first = self.plan.first
+        first = self._plan.first
         if level := first.family.level_for(table.width, table.is_sparse):
             return level
         raise NoShortcut(f"{type(first.estimator).__name__} is given sparse rows")
 
     def _accuracy(self, problem: Problem, level: ShortcutLevel) -> Accuracy:
-        family, features = self.plan.first.family, problem.features
+        family, features = self._plan.first.family, problem.features
         if level == "all":
-            span = np.ones(1) if problem.classifies else np.ptp(self.target.values * 1.0, axis=0)
+            y = self._function.outer.values
+            span = np.ones(1) if problem.classifies else np.ptp(y * 1.0, axis=0)
             return Accuracy(span, (_HOEFFDING / problem.estimator.n_estimators) ** 0.5, level)
         y_is_single = not problem.classifies and problem.target.values.dtype == np.float32
         is_single = y_is_single or (family.reads_features and features.dtype is np.float32)
         tolerance = family.tolerance(problem.estimator) if level == "solver" else TOLERANCE
-        scale = problem.scale if self._function.inner is self.target else self._function.scale
+        scale = problem.scale if self._plan.first.target_function is None else self._function.scale
         return Accuracy(scale, max(tolerance, SINGLE_TOLERANCE * is_single), level)
 
 

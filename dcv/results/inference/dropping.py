@@ -37,6 +37,7 @@ from dcv.results.inference import layout
 from dcv.results.inference.estimates import beyond_rounding
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
+from dcv.scoring.predictions import Predictions
 from dcv.scoring.reweighting import Reweighting
 
 _CONFIDENCE = float(ndtr(2.5))
@@ -101,18 +102,16 @@ class DropRule:
     def standing(self, model: int, record: Record) -> Standing:
         metric = self._metrics[model]
         if self._is_pooled:
-            score, resampled = self._over_rows(record, metric)
-            return Standing(
-                record.done, score, None, resampled, self._count_mistakes(record, metric)
-            )
+            score, resampled, n_mistakes = self._over_rows(record, metric)
+            return Standing(record.done, score, None, resampled, n_mistakes)
         scores = record.scores_by(metric.name)
         scored = record.done & np.isfinite(scores)
         by_split = scores[scored]
-        resampled = None
+        resampled, n_mistakes = None, np.inf
         if self._needs_rows(len(by_split)) and np.array_equal(scored, record.done):
-            resampled = self._over_rows(record, metric)[1]
+            _, resampled, n_mistakes = self._over_rows(record, metric)
         score = by_split.mean() if len(by_split) else np.nan
-        return Standing(scored, score, by_split, resampled, self._count_mistakes(record, metric))
+        return Standing(scored, score, by_split, resampled, n_mistakes)
 
     def losers(self, standings: Mapping[int, Standing]) -> dict[int, int | None]:
         """Return the models to drop, each with the model that beat it, or None if it failed."""
@@ -142,32 +141,31 @@ class DropRule:
         margin = stdtrit(dof, _CONFIDENCE) * max(errors) * np.sqrt(1 - share)
         return bool(beyond_rounding(leader.score - ours.score, leader.score) > margin)
 
-    def _count_mistakes(self, record: Record, metric: Metric) -> float:
+    def _count_mistakes(self, predictions: Predictions, metric: Metric) -> float:
         target = self._contents.target
         is_loss = metric.info.is_mean_of_rows and "predict_proba" in metric.methods
-        if not (is_loss and self._has_rows and target.is_single_label and record.done.any()):
-            return np.inf
-        predictions = record.predictions(target)
-        if (proba := predictions.responses.get("predict_proba")) is None:
+        proba = predictions.responses.get("predict_proba")
+        if proba is None or not (is_loss and self._has_rows and target.is_single_label):
             return np.inf
         return float(np.sum(proba.argmax(axis=1) != target.codes[predictions.tests.values]))
 
     def _needs_rows(self, n_splits: int) -> bool:
         return self._has_rows and 0 < n_splits < _ENOUGH_SPLITS and self._units is not None
 
-    def _over_rows(self, record: Record, metric: Metric) -> tuple[float, FloatArray | None]:
-        """Return the pooled score, and its value in each resample."""
+    def _over_rows(self, record: Record, metric: Metric) -> tuple[float, FloatArray | None, float]:
+        """Return the pooled score, its value in each resample, and the number of mistakes."""
         if not record.done.any():
-            return np.nan, None
+            return np.nan, None, np.inf
         predictions = record.predictions(self._contents.target).pooled()
         resamples = self._resamples(record.done)
         with catching():  # a small sample may lack a class
             score = float(predictions.score(metric).values[0])
             if not np.isfinite(score):
-                return np.nan, None
+                return np.nan, None, np.inf
             n_bundles = resamples.counts.shape[1]
             rows = Reweighting(predictions, metric, resamples.bundles, n_bundles, score)
-            return score, np.concatenate(list(rows.scores(resamples.counts)))
+            resampled = np.concatenate(list(rows.scores(resamples.counts)))
+        return score, resampled, self._count_mistakes(predictions, metric)
 
     def _resamples(self, scored: BoolArray) -> _Resamples:
         last = self._last_resamples

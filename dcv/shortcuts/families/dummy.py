@@ -10,6 +10,7 @@ from dcv.shortcuts.family import Family, Variation
 from dcv.shortcuts.moments import EPS, Moments
 from dcv.shortcuts.parameters import NoShortcut, free, one_of
 from dcv.shortcuts.problem import Problem
+from dcv.shortcuts.statistics import Ranks
 
 
 class _Dummy:
@@ -61,8 +62,7 @@ class _Regressor(_Dummy):
         elif self._strategy != "constant":
             if weights is not None:
                 raise NoShortcut("weighted quantiles are not covered")
-            order = np.argsort(y, axis=0)
-            self._sorted, self._ranks = np.take_along_axis(y, order, 0), np.argsort(order, axis=0)
+            self._ranks = Ranks(y)
 
     def _once(self, left_out: IntArray) -> Answer:
         problem, errors = self._problem, np.zeros(1)
@@ -85,14 +85,7 @@ class _Regressor(_Dummy):
 
     def _quantile(self, left_out: IntArray) -> Array:
         quantile = 0.5 if self._strategy == "median" else self._problem.estimator.quantile
-        last = len(self._sorted) - left_out.shape[1] - 1
-        below, share = divmod(quantile * last, 1)
-        # How many training rows rank below each left-out one.
-        beneath = np.sort(self._ranks[left_out], axis=1) - np.arange(left_out.shape[1])[:, None]
-        low, high = (
-            np.take_along_axis(self._sorted, rank + (beneath <= rank).sum(axis=1), 0)
-            for rank in (int(below), min(int(below) + 1, last))
-        )
+        [(low, high, share)] = self._ranks.around(left_out, quantile)
         return np.asarray(low + share * (high - low))
 
 

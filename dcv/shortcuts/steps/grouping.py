@@ -7,8 +7,6 @@ prediction. Where a later step or the family absorbs the differences, a rule kee
 together and describes the differences by a ``Mixing``.
 """
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,6 +22,7 @@ from dcv.core.arrays import Array, IntArray
 from dcv.core.dataset import Target
 from dcv.core.notes import Reason
 from dcv.core.rows import dense, take_rows
+from dcv.fitting.memo import Memo
 from dcv.shortcuts.costs import per_block
 from dcv.shortcuts.mixing import ALL_ROWS, Mixing
 from dcv.shortcuts.parameters import NoShortcut
@@ -35,24 +34,20 @@ from dcv.shortcuts.steps.table import Table
 T = TypeVar("T")
 
 
-class Memo(Generic[T]):
-    """Keeps the last few things that were built, and refusals too. Threads may share it."""
+class AttemptMemo(Generic[T]):
+    """Is a ``Memo`` that keeps refusals too, so that none is worked out twice."""
 
     def __init__(self, size: int) -> None:
-        self._size, self._lock = size, threading.Lock()
-        self._kept: OrderedDict[Hashable, T | Reason] = OrderedDict()
+        self._memo: Memo[T | Reason] = Memo(size)
 
     def get(self, key: Hashable, build: Callable[[], T]) -> T:
-        with self._lock:
-            if key not in self._kept:
-                if len(self._kept) >= self._size:
-                    self._kept.popitem(last=False)
-                try:
-                    self._kept[key] = build()
-                except NoShortcut as refusal:
-                    self._kept[key] = refusal.reason
-            self._kept.move_to_end(key)
-            kept = self._kept[key]
+        def built_or_refused() -> T | Reason:
+            try:
+                return build()
+            except NoShortcut as refusal:
+                return refusal.reason
+
+        kept = self._memo.get(key, built_or_refused)
         if isinstance(kept, Reason):
             raise NoShortcut(kept.detail, kept.code)
         return kept
@@ -157,8 +152,8 @@ def _blaming(step: Any, build: Callable[..., T], *arguments: Any) -> T:
 class _Leaf:
     def __init__(self, leaf: Leaf, context: Context) -> None:
         self._leaf, self._context = leaf, context
-        self._solvers: Memo[Any] = Memo(context.n_kept)
-        self._tables: Memo[Table] = Memo(context.n_kept)
+        self._solvers: AttemptMemo[Any] = AttemptMemo(context.n_kept)
+        self._tables: AttemptMemo[Table] = AttemptMemo(context.n_kept)
 
     def groups(self, group: Group, doubts: list[Reason]) -> Iterator[Group]:
         build = partial(self._solvers.get, group.table, partial(self._solver, group.table))
@@ -193,8 +188,8 @@ class _Branches:
     def __init__(self, node: Branches, context: Context) -> None:
         self._step, self._context, self._is_inner = node.step, context, node.is_inner
         self._branches = {name: Steps(nodes, context) for name, nodes in node.branches.items()}
-        self._inputs: Memo[dict[str, Table]] = Memo(context.n_kept)
-        self._tables: Memo[tuple[Table, Array | None]] = Memo(context.n_kept)
+        self._inputs: AttemptMemo[dict[str, Table]] = AttemptMemo(context.n_kept)
+        self._tables: AttemptMemo[tuple[Table, Array | None]] = AttemptMemo(context.n_kept)
 
     def groups(self, group: Group, doubts: list[Reason]) -> Iterator[Group]:
         source = group.table

@@ -13,8 +13,8 @@ from dcv.shortcuts.mixing import Mixing, Terms
 from dcv.shortcuts.moments import Moments
 from dcv.shortcuts.parameters import NoShortcut, free, one_of
 from dcv.shortcuts.problem import checked_numbers
+from dcv.shortcuts.statistics import Ranks, by_counts
 from dcv.shortcuts.steps.rule import StepInput, StepRule, StepSolver
-from dcv.shortcuts.steps.statistics import Ranks, by_counts
 from dcv.shortcuts.steps.table import Table
 
 

@@ -85,7 +85,7 @@ class _Components(StepSolver):
         shifts = -removed.sum(axis=1, keepdims=True) / n_train
         rows = None
         if self._width < self._n_rows:
-            whole = self._scatter.times(np.eye(mixing.base.shape[1]))[None]
+            whole = self._scatter.part(np.s_[:])[None]
             matrices = mixing.forward(factors, mixing.forward(factors, whole).mT)
             matrices -= removed.mT @ removed + n_train * shifts.mT * shifts
         else:  # the kernel of the rows is the smaller matrix, and has the same eigenvalues

@@ -12,8 +12,8 @@ from dcv.shortcuts.mixing import ALL_ROWS, Scatter, Terms
 from dcv.shortcuts.moments import EPS, VANISHING
 from dcv.shortcuts.parameters import NoShortcut, flag, free
 from dcv.shortcuts.problem import checked_numbers
+from dcv.shortcuts.statistics import Ranks
 from dcv.shortcuts.steps.rule import StepInput, StepRule, StepSolver
-from dcv.shortcuts.steps.statistics import Ranks
 from dcv.shortcuts.steps.table import Table
 
 

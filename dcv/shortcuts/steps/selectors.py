@@ -23,8 +23,8 @@ from dcv.shortcuts.family import Variation
 from dcv.shortcuts.mixing import Scatter
 from dcv.shortcuts.moments import EPS, Moments, chunks
 from dcv.shortcuts.parameters import NoShortcut, at_least, count, either, one_of
+from dcv.shortcuts.statistics import Ranks
 from dcv.shortcuts.steps.rule import StepInput, StepRule, StepSolver
-from dcv.shortcuts.steps.statistics import Ranks
 from dcv.shortcuts.steps.table import Table
 
 

@@ -19,7 +19,7 @@ class TargetFunction:
     """Gives the estimator its target, and maps its answers back. ``wrapper`` may be None."""
 
     def __init__(self, wrapper: Any, target: Target) -> None:
-        self._wrapper, self._outer, self.inner = wrapper, target, target
+        self._wrapper, self.outer, self.inner = wrapper, target, target
         if wrapper is not None:
             if np.ndim(target.y) != 1 or target.values.dtype.kind not in "iuf":
                 raise NoShortcut("a transformed target is not one column of numbers")
@@ -29,7 +29,7 @@ class TargetFunction:
 
     @cached_property
     def scale(self) -> Array:
-        return typical_sizes(self._outer.values[:, None])
+        return typical_sizes(self.outer.values[:, None])
 
     def undone(self, answer: Answer, problem: Problem) -> Answer:
         if self._wrapper is None:

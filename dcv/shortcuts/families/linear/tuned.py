@@ -89,6 +89,7 @@ class _Solver:
         self._settings = self._alphas, bool(ridge.fit_intercept)
         self._y = numeric_target(problem)
         self._centred = self._y - ridge.fit_intercept * self._y.mean(axis=0)
+        self._centred_size = np.sqrt(np.mean(self._centred**2, axis=0))
         self._shared = None if features.mixing else features.once(_hat, ALL_ROWS, *self._settings)
 
     def block_size(self, n_left_out: int) -> int:
@@ -119,10 +120,6 @@ class _Solver:
         answer = answer_from(self._problem, self._y[left_out] - chosen, errors)
         answer = replace(answer, risk=np.maximum(answer.risk, risk))
         return [self._with_choices(answer, best, len(own))] * len(self._problem.estimators)
-
-    @property
-    def _centred_size(self) -> Array:
-        return np.asarray(np.sqrt(np.mean(self._centred**2, axis=0)))
 
     def _choice(self, inner: Array, noise: Array) -> tuple[IntArray, Array]:
         """Return each split's best penalty, and the risk that a refit would choose another."""

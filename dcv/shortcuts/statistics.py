@@ -1,7 +1,7 @@
 """Works out the quantiles and counts of each split's training rows from those of all the rows."""
 
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -18,17 +18,20 @@ class Ranks:
 
     def quantiles(self, left_out: IntArray, *shares: float) -> list[Array]:
         """Give each quantile as (splits, columns); NaN where a column has no value left."""
+        around = self.around(left_out, *shares)
+        return [(1 - part) * low + part * high for low, high, part in around]
+
+    def around(self, left_out: IntArray, *shares: float) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield the values below and above each quantile, and how far it lies from the lower."""
         removed = np.sort(self._X[left_out], axis=1)
         last = self._counts - np.count_nonzero(removed == removed, axis=1) - 1
-        found = []
         for share in shares:
             below, part = np.divmod(share * np.maximum(last, 0), 1)
             low = self._ranked(removed, below.astype(np.intp))
             high = (
                 self._ranked(removed, (below + (part > 0)).astype(np.intp)) if part.any() else low
             )
-            found.append(np.where(last < 0, np.nan, (1 - part) * low + part * high))
-        return found
+            yield low, high, np.where(last < 0, np.nan, part)
 
     def _ranked(self, removed: Array, ranks: IntArray) -> Array:
         # Each removed value, from the smallest on, pushes the rank up by one if it lies beneath.
