@@ -140,7 +140,7 @@ def command_line() -> Iterator[Row]:
             rounds.append((whole / fit, whole, fit))
         assert_close(pd.read_csv(f"{folder}/oof.csv", nrows=1)["ridge"], model.predict(table[:1]))
     fits, whole, fit = np.median(rounds, axis=0)
-    work = "dcv run --cv loo --models ridge, 1,000,000 rows with text and gaps"
+    work = "dcv run --cv loo --models ridge, 1,000,000 rows with categories and gaps"
     yield Row(work, "time in single fits", fits, at_most=30, detail=f"{whole:.3g} s ÷ {fit:.3g} s")
 
 
