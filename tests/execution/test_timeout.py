@@ -1,5 +1,6 @@
 """`timeout=` ends a hung fit wherever it runs, and changes nothing else."""
 
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -17,7 +18,8 @@ pytestmark = pytest.mark.slow
 
 def test_hung_fits_are_ended(place, log):
     models = {"asleep": Faulty("sleep", [2]), "holds the GIL": Faulty("gil", [9], log=log)}
-    result = leave_one_out(models, 20, timeout=2, **place)
+    with dask.config.set({"dcv.copies": 0}):  # or an overdue batch may be copied, and counted twice
+        result = leave_one_out(models, 20, timeout=2, **place)
     assert failed(result) == {("asleep", 2): "timeout", ("holds the GIL", 9): "timeout"}
     assert_undisturbed(result, "asleep", but=[2])
     assert_undisturbed(result, "holds the GIL", but=[9])
