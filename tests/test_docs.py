@@ -6,7 +6,7 @@ import pytest
 
 from tests.pages import ROOT, examples, run_examples
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("cluster/**/*.md")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("cluster/**/*.md")]
 # test_worked_examples.py runs that page, and checks its numbers too.
 RUNNABLE = [page for page in PAGES if examples(page) and page.name != "examples.md"]
 

@@ -19,7 +19,7 @@ pytestmark = [
 
 @pytest.fixture(scope="module")
 def page():
-    return run_examples(ROOT / "docs" / "examples.md")
+    return run_examples(ROOT / "docs/guides/examples.md")
 
 
 def test_competition(page):

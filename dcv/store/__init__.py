@@ -14,5 +14,6 @@ checksum, so that each is stored once. ``documents`` gives splits and outcomes t
 ``codec`` turns any document into JSON and raw arrays. Nothing is pickled.
 
 ``draws`` remembers the seed and the splits of an unseeded call, without which no later call could
-match it. ``runs`` lists, reads and drops whole runs. docs/store.md describes the file format.
+match it. ``runs`` lists, reads and drops whole runs.
+docs/reference/store-format.md describes the file format.
 """

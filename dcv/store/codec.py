@@ -1,4 +1,4 @@
-"""Turns values into JSON and raw arrays, and back. docs/store.md describes the format.
+"""Turns values into JSON and raw arrays, and back, as docs/reference/store-format.md describes.
 
 Only the types that are listed here can be built, so reading a store runs no code.
 """

@@ -1,4 +1,4 @@
--- Format 1 of the run store. docs/store.md explains it.
+-- Format 1 of the run store. docs/reference/store-format.md explains it.
 
 CREATE TABLE documents (
     sha256 TEXT PRIMARY KEY,

@@ -71,7 +71,8 @@ def test_a_job_past_a_limit_is_refused_under_a_cap_on_memory_and_time():
 
 
 def test_the_docs_state_every_limit():
-    table = (ROOT / "docs" / "api.md").read_text().partition("### Limits")[2].partition("\n#")[0]
+    page = (ROOT / "docs/reference/evaluation.md").read_text("utf-8")
+    table = page.partition("## Limits")[2].partition("\n#")[0]
     stated = [row.split("|")[2].strip() for row in table.splitlines() if row.startswith("|")][2:]
     assert sorted(stated) == sorted(f"{limit.most:,}" for limit in Limit)
 

@@ -158,5 +158,5 @@ def test_the_docs_name_every_column_field_and_kind_of_value(store):
             UNION SELECT key FROM documents, json_each(documents.json)
             WHERE documents.json LIKE '{%'"""
         names = [name for (name,) in connection.execute(query)]
-    page = (ROOT / "docs/store.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/store-format.md").read_text("utf-8")
     assert [name for name in [*names, *_BUILDERS] if f"`{name}`" not in page] == []

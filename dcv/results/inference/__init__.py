@@ -13,5 +13,5 @@ A method returns an ``Estimate``, which the arithmetic in ``estimates`` builds f
 error. ``caveats`` adds a note wherever an interval is known to fall short. ``simultaneous``
 compares many models at once, with the help of ``jackknife``, and ``dropping`` judges a race.
 
-docs/results.md states the methods, and benchmarks/coverage.py measures them by simulation.
+docs/reference/results.md states the methods, and benchmarks/coverage.py measures them.
 """
