@@ -28,6 +28,7 @@ from dcv.compat.metadata import Metadata, is_routing, router_of, scorer_of
 from dcv.compat.score_matrix import ErrorScore, ScoreMatrix
 from dcv.compat.scorers import Scorers
 from dcv.compat.search_results import search_results
+from dcv.core.docstrings import with_shared_text
 from dcv.core.limits import check_search
 from dcv.core.options import RunOptionsMixin
 from dcv.core.splitting import split_arguments
@@ -57,27 +58,51 @@ def _best_has(name: str) -> Callable[[Any], bool]:
     return check
 
 
-def _delegated(name: str) -> Any:
+def _delegated(name: str, shape: str, example_shape: str, *, supervised: bool = True) -> Any:
     def method(self: Any, X: Any) -> Any:
         check_is_fitted(self)
         return getattr(self.best_estimator_, name)(X)
 
+    rows = "search.transform(X)" if name == "inverse_transform" else "X"
     method.__name__ = method.__qualname__ = name
-    method.__doc__ = f"Call ``{name}`` of ``best_estimator_``."
-    return available_if(_best_has(name))(method)
+    method.__doc__ = f"""Call ``{name}`` of ``best_estimator_``.
+
+    The search has this method if it refits, and if its estimator has it.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame of shape (n_samples, n_columns)
+        The rows, as the estimator's method takes them.
+
+    Returns
+    -------
+    array-like of shape {shape}
+        What that method returns.
+
+    Examples
+    --------
+    {{{"fitted_search" if supervised else "fitted_unsupervised_search"}}}
+    >>> search.{name}({rows}).shape
+    {example_shape}
+    """
+    return available_if(_best_has(name))(with_shared_text(method))
 
 
 class ActsAsBestEstimator:
     estimator: Any
     best_estimator_: Any
 
-    predict = _delegated("predict")
-    predict_proba = _delegated("predict_proba")
-    predict_log_proba = _delegated("predict_log_proba")
-    decision_function = _delegated("decision_function")
-    score_samples = _delegated("score_samples")
-    transform = _delegated("transform")
-    inverse_transform = _delegated("inverse_transform")
+    predict = _delegated("predict", "(n_samples,) or (n_samples, n_outputs)", "(150,)")
+    predict_proba = _delegated("predict_proba", "(n_samples, n_classes)", "(150, 3)")
+    predict_log_proba = _delegated("predict_log_proba", "(n_samples, n_classes)", "(150, 3)")
+    decision_function = _delegated(
+        "decision_function", "(n_samples,) or (n_samples, n_classes)", "(150, 3)"
+    )
+    score_samples = _delegated("score_samples", "(n_samples,)", "(150,)", supervised=False)
+    transform = _delegated("transform", "(n_samples, n_features_out)", "(150, 2)", supervised=False)
+    inverse_transform = _delegated(
+        "inverse_transform", "(n_samples, n_features)", "(150, 4)", supervised=False
+    )
 
     @property
     def classes_(self) -> Any:
@@ -131,12 +156,29 @@ class BaseSearch(
     def _candidates(self, y: Any) -> list[Settings]: ...
 
     @with_callbacks  # type: ignore[untyped-decorator]
+    @with_shared_text
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Cross-validate every candidate, and refit the best on all the data.
 
-        ``params`` go to the estimator's ``fit``, but ``groups`` to the splitter, and
-        ``sample_weight`` to the scorers too. With metadata routing each gets what it requests.
-        ``time`` is as for ``evaluate``, unless the estimator's own ``fit`` takes it.
+        Parameters
+        ----------
+        {X, optional_y}
+        **params : dict
+            Arguments for the estimator's ``fit``, but ``groups`` goes to the splitter, and
+            ``sample_weight`` to the scorers too. With metadata routing on, each gets what it
+            requests. ``time`` is as for ``evaluate``, unless the estimator's own ``fit`` takes it.
+
+        Returns
+        -------
+        self
+            The fitted search.
+
+        Examples
+        --------
+        {diabetes}
+        >>> search = dcv.GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, cv="loo")
+        >>> search.fit(X, y, groups=[row % 3 for row in range(442)]).n_splits_
+        3
         """
         setup = self._prepare(X, y, params)
         with reporting_fit(self, X, y, params) as root:
@@ -150,8 +192,28 @@ class BaseSearch(
                     self._refit(run, setup)
         return self
 
+    @with_shared_text
     def score(self, X: Any, y: Any = None, **params: Any) -> Any:
-        """Score ``best_estimator_`` on these rows by the metric that chose it."""
+        """Score ``best_estimator_`` on these rows by the metric that chose it.
+
+        Parameters
+        ----------
+        {new_X, optional_y}
+        **params : dict
+            Arguments for the scorer. They need metadata routing to be on.
+
+        Returns
+        -------
+        float
+            The score, where higher is better.
+
+        Examples
+        --------
+        {diabetes}
+        >>> search = dcv.GridSearchCV(Ridge(), {"alpha": [0.1, 10]}).fit(X[:300], y[:300])
+        >>> print(round(search.score(X[300:], y[300:]), 2))
+        0.51
+        """
         check_refits(self, "score")
         check_is_fitted(self)
         if params and not is_routing():
@@ -169,7 +231,21 @@ class BaseSearch(
         return score[self.refit] if self.multimetric_ else score
 
     def get_metadata_routing(self) -> Any:
-        """Say how metadata is routed to the estimator, the scorers and the splitter."""
+        """Say how metadata is routed to the estimator, the scorers and the splitter.
+
+        Returns
+        -------
+        MetadataRouter
+            What scikit-learn consults when its metadata routing is on.
+
+        Examples
+        --------
+        >>> import dcv
+        >>> from sklearn.linear_model import Ridge
+        >>> search = dcv.GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, cv="loo")
+        >>> search.get_metadata_routing().consumes("fit", ["groups"])
+        {'groups'}
+        """
         return router_of(self, self.estimator, self.cv, self._scorers())
 
     @property

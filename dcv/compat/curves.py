@@ -12,6 +12,7 @@ from dcv.compat.metadata import Metadata
 from dcv.compat.score_matrix import ErrorScore, ScoreMatrix, check_no_dict
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import Array, FloatArray, IntArray
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import warn
 from dcv.core.limits import Limit
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
@@ -21,6 +22,7 @@ from dcv.engine.preparing import resumable
 _FIVE_SHARES = np.linspace(0.1, 1.0, 5)
 
 
+@with_shared_text
 def learning_curve(
     estimator: Any,
     X: Any,
@@ -46,30 +48,51 @@ def learning_curve(
     shortcuts: ShortcutLevel = "exact",
     progress: bool | None = None,
 ) -> tuple[Array, ...]:
-    """Training and test scores for growing parts of each training set.
+    """Score a model that is trained on growing parts of each training set.
 
-    The arguments are those of ``sklearn.model_selection.learning_curve``, and these of
-    ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+    It takes the place of ``sklearn.model_selection.learning_curve``. The arguments from ``time`` on
+    are dcv's own.
+
+    Parameters
+    ----------
+    {estimator, X, y, groups}
+    train_sizes : array-like of shape (n_sizes,), default=np.linspace(0.1, 1.0, 5)
+        The sizes to try. Whole numbers count rows, and floats are shares of the first split's
+        training set.
+    {cv, scorer}
+    exploit_incremental_learning : bool, default=False
+        Whether each size continues the fit of the one before, by ``partial_fit``. scikit-learn then
+        runs the fits, so ``time``, ``client``, ``store`` and ``timeout`` are refused.
+    {n_jobs}
+    pre_dispatch : int or str, default="all"
+        {pre_dispatch_meaning}
+    {verbose}
+    shuffle : bool, default=False
+        Whether to shuffle each training set before its first rows are taken.
+    random_state : int or RandomState, default=None
+        The seed of that shuffle.
+    {error_score}
+    return_times : bool, default=False
+        Whether to return the times of the fits too.
+    {params, time, client, store, timeout, shortcuts, progress}
 
     Returns
     -------
     train_sizes : ndarray of shape (n_sizes,)
+        The numbers of training rows, ascending and without repeats.
     train_scores, test_scores : ndarray of shape (n_sizes, n_splits)
+        Each model's score on the rows that it was trained on, and on its split's test rows.
     fit_times, score_times : ndarray of shape (n_sizes, n_splits)
-        Only with ``return_times``.
-
-    Notes
-    -----
-    With ``exploit_incremental_learning`` scikit-learn runs the loop, and of the run options only
-    ``n_jobs`` applies.
+        The seconds spent on fitting and on scoring, only with ``return_times``.
 
     Examples
     --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from sklearn.linear_model import Ridge
-    >>> sizes, train_scores, test_scores = learning_curve(Ridge(), *load_diabetes(return_X_y=True))
+    {diabetes}
+    >>> sizes, train_scores, test_scores = dcv.learning_curve(Ridge(), X, y)
     >>> sizes
     array([ 35, 114, 194, 273, 353])
+    >>> test_scores.mean(axis=1).round(2)
+    array([0.09, 0.2 , 0.34, 0.38, 0.41])
     """
     arguments = dict(locals())
     check_arguments("learning_curve", arguments)
@@ -97,6 +120,7 @@ def learning_curve(
     return sizes, matrix.train(), matrix.test(), *times
 
 
+@with_shared_text
 def validation_curve(
     estimator: Any,
     X: Any,
@@ -119,21 +143,34 @@ def validation_curve(
     shortcuts: ShortcutLevel = "exact",
     progress: bool | None = None,
 ) -> tuple[FloatArray, FloatArray]:
-    """Training and test scores for each value of one parameter.
+    """Score a model on its training and test rows, for each value of one parameter.
 
-    The arguments are those of ``sklearn.model_selection.validation_curve``, and these of
-    ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+    It takes the place of ``sklearn.model_selection.validation_curve``. The arguments from ``time``
+    on are dcv's own.
+
+    Parameters
+    ----------
+    {estimator, X, y}
+    param_name : str
+        The parameter to vary, named as for ``set_params``.
+    param_range : array-like of shape (n_values,)
+        The values to try.
+    {groups, cv, scorer, n_jobs}
+    pre_dispatch : int or str, default="all"
+        {pre_dispatch_meaning}
+    {verbose, error_score, params, time, client, store, timeout, shortcuts, progress}
 
     Returns
     -------
-    train_scores, test_scores : ndarray of shape (n_values, n_splits)
+    train_scores : ndarray of shape (n_values, n_splits)
+        The scores on the training rows.
+    test_scores : ndarray of shape (n_values, n_splits)
+        The scores on the test rows.
 
     Examples
     --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from sklearn.linear_model import Ridge
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> train, test = validation_curve(Ridge(), X, y, param_name="alpha", param_range=[0.1, 10])
+    {diabetes}
+    >>> train, test = dcv.validation_curve(Ridge(), X, y, param_name="alpha", param_range=[0.1, 10])
     >>> test.mean(axis=1).round(2)
     array([0.48, 0.14])
     """

@@ -19,6 +19,7 @@ from dcv.compat.score_matrix import check_no_dict, pooled_score
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import FloatArray, IntArray, Ragged
 from dcv.core.dataset import Target
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import warn
 from dcv.core.limits import Limit
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
@@ -107,6 +108,7 @@ _BLIND_TO_Y = (
 )
 
 
+@with_shared_text
 def permutation_test_score(
     estimator: Any,
     X: Any,
@@ -130,32 +132,50 @@ def permutation_test_score(
 ) -> tuple[float, FloatArray, float]:
     """Test how often a permuted target gives a cross-validated score as good as the true one's.
 
-    The arguments are those of ``sklearn.model_selection.permutation_test_score``, and these of
-    ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+    It takes the place of ``sklearn.model_selection.permutation_test_score``. The arguments from
+    ``permute`` on are dcv's own. To test a tuned model, pass the search itself, so that every
+    permutation is tuned too.
 
     Parameters
     ----------
-    scoring : str, scorer or the result of ``pooled``, optional
-    permute : {"auto", "rows", "within_groups", "groups"}
+    {estimator, X, y, groups, cv}
+    n_permutations : int, default=100
+        How many permutations to try. The p-value is at least ``1 / (n_permutations + 1)``.
+    {n_jobs}
+    random_state : int, RandomState or None, default=0
+        The seed of the permutations.
+    {verbose}
+    scoring : str, callable or pooled metric, default=None
+        A metric's name, a scorer, or the result of ``pooled``. By default it is the estimator's
+        ``score`` method.
+    {params}
+    permute : {"auto", "rows", "within_groups", "groups"}, default="auto"
         What exchanges targets: any two rows, the rows of one group, or whole groups. The last is
-        for a target that belongs to the group, such as a subject's diagnosis; one that varies
-        needs groups of one size. "auto" is "within_groups" if ``groups`` is given, else "rows".
+        for a target that belongs to the group, such as a subject's diagnosis; one that varies needs
+        groups of one size. "auto" is "within_groups" if ``groups`` is given, and otherwise "rows".
+    {time, client, store, timeout, shortcuts, progress}
 
     Returns
     -------
     score : float
+        The score with the true target: the mean over the splits, or the pooled score.
     permutation_scores : ndarray of shape (n_permutations,)
+        The same with each permuted target.
     pvalue : float
-        NaN if ``score`` is. Permutations whose score is NaN are left out of it.
+        The share of all these scores, the true one included, that are at least ``score``. It is NaN
+        if ``score`` is, and leaves out permutations whose score is NaN.
+
+    References
+    ----------
+    Ojala and Garriga (2010). Permutation tests for studying classifier performance. Journal of
+    Machine Learning Research 11.
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> X, y = load_iris(return_X_y=True)
-    >>> score, null, pvalue = permutation_test_score(GaussianNB(), X, y, n_permutations=19)
-    >>> float(pvalue)
-    0.05
+    {iris_and_bayes}
+    >>> score, null, p = dcv.permutation_test_score(GaussianNB(), X, y, n_permutations=19)
+    >>> print(f"{score:.2f} against {null.mean():.2f} by chance; p = {p:.2f}")
+    0.95 against 0.33 by chance; p = 0.05
     """
     check_arguments("permutation_test_score", locals())
     Limit.PERMUTATIONS.check(n_permutations)

@@ -8,38 +8,43 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 from dcv.compat.base_search import BaseSearch
 from dcv.compat.cv_setup import Settings
 from dcv.compat.score_matrix import ErrorScore
+from dcv.core.docstrings import with_shared_text
 from dcv.core.options import ShortcutLevel, StorePath
 from dcv.engine.preparing import resumable
 
 
+@with_shared_text
 class GridSearchCV(BaseSearch):
     """Tune an estimator by cross-validating every combination of some parameters' values.
 
-    The arguments are those of ``sklearn.model_selection.GridSearchCV``, and the run
-    options of ``evaluate``: ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+    It takes the place of ``sklearn.model_selection.GridSearchCV``. The arguments from ``race`` on
+    are dcv's own. For an honest score of the tuned model, pass the search to ``evaluate``.
 
     Parameters
     ----------
-    scoring : str, scorer, the result of ``pooled``, list or dict, optional
-        For a pooled metric ``cv_results_`` has the one score as ``mean_test_*``, NaN as
-        ``std_test_*``, and no test score by split.
-    race : bool
-        Whether to stop fitting a candidate once it is clear that it cannot win. Such a candidate
-        has NaN for its mean and for the splits it missed, ranks behind those that ran longer, and
-        has the number of its splits in ``cv_results_["dropped_after"]``.
+    {estimator}
+    param_grid : dict or list of dicts
+        A list of values for each parameter's name. Every combination within a dict is a candidate.
+    {search_scoring, n_jobs, search_refit, cv, verbose, pre_dispatch, error_score}
+    {return_train_score, search_race, client, store, timeout, shortcuts, progress}
 
     Attributes
     ----------
-    cv_results_, best_estimator_, best_params_, best_score_, best_index_, scorer_, n_splits_, \
-refit_time_, multimetric_, classes_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    {search_attributes}
+
+    See Also
+    --------
+    RandomizedSearchCV : Try a sample of the combinations.
+    grid : Make the candidates models of ``evaluate``, to get intervals or to stack them.
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.svm import SVC
-    >>> GridSearchCV(SVC(), {"C": [0.1, 10]}).fit(*load_iris(return_X_y=True)).best_params_
-    {'C': 10}
+    {diabetes}
+    >>> search = dcv.GridSearchCV(Ridge(), {"alpha": [0.01, 0.1, 1]}).fit(X, y)
+    >>> search.best_params_
+    {'alpha': 0.01}
+    >>> search.cv_results_["mean_test_score"].round(3)
+    array([0.481, 0.48 , 0.41 ])
     """
 
     def __init__(
@@ -73,21 +78,48 @@ refit_time_, multimetric_, classes_, n_features_in_, feature_names_in_
         return list(ParameterGrid(self.param_grid))
 
 
+@with_shared_text
 class RandomizedSearchCV(BaseSearch):
     """Tune an estimator by cross-validating values of its parameters that are drawn at random.
 
-    The arguments are those of ``sklearn.model_selection.RandomizedSearchCV``, and the run
-    options of ``evaluate``: ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
-    Pooled metrics, ``race`` and the fitted attributes are as in ``GridSearchCV``.
+    It takes the place of ``sklearn.model_selection.RandomizedSearchCV``. The arguments from
+    ``race`` on are dcv's own. For an honest score of the tuned model, pass the search to
+    ``evaluate``.
+
+    Parameters
+    ----------
+    {estimator}
+    param_distributions : dict or list of dicts
+        For each parameter's name, a list of values or a distribution with an ``rvs`` method, as in
+        ``scipy.stats``. Given several dicts, each candidate comes from one of them.
+    n_iter : int, default=10
+        How many candidates to draw.
+    {search_scoring, n_jobs, search_refit, cv, verbose, pre_dispatch}
+    random_state : int or RandomState, default=None
+        The seed of the draw. Without one, a store remembers the draw, so that a search can resume.
+    {error_score, return_train_score, search_race, client, store, timeout, shortcuts, progress}
+
+    Attributes
+    ----------
+    {search_attributes}
+
+    See Also
+    --------
+    GridSearchCV : Try every combination.
+
+    References
+    ----------
+    Bergstra and Bengio (2012). Random search for hyper-parameter optimization. Journal of Machine
+    Learning Research 13, 281-305.
 
     Examples
     --------
+    {diabetes}
     >>> from scipy.stats import loguniform
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.svm import SVC
-    >>> search = RandomizedSearchCV(SVC(), {"C": loguniform(0.1, 10)}, n_iter=4, random_state=0)
-    >>> len(search.fit(*load_iris(return_X_y=True)).cv_results_["params"])
-    4
+    >>> space = {"alpha": loguniform(0.01, 10)}
+    >>> search = dcv.RandomizedSearchCV(Ridge(), space, n_iter=4, random_state=0).fit(X, y)
+    >>> print(f"{search.best_params_['alpha']:.2f} scored {search.best_score_:.2f}")
+    0.43 scored 0.46
     """
 
     def __init__(

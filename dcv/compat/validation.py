@@ -14,12 +14,14 @@ from dcv.compat.score_matrix import ErrorScore, ScoreMatrix, check_no_dict
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import Array, FloatArray
 from dcv.core.dataset import Target
+from dcv.core.docstrings import with_shared_text
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.fitting.job import Outputs
 from dcv.results.record import Record
 from dcv.scoring.predictions import as_estimator_returns
 
 
+@with_shared_text
 def cross_validate(
     estimator: Any,
     X: Any,
@@ -45,22 +47,48 @@ def cross_validate(
 ) -> dict[str, Any]:
     """Score a model on each split by one or several metrics, and time its fits.
 
-    The arguments are those of ``sklearn.model_selection.cross_validate``, and these of
-    ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+    It takes the place of ``sklearn.model_selection.cross_validate``. The arguments from ``time`` on
+    are dcv's own.
+
+    Parameters
+    ----------
+    {estimator, X, optional_y, groups}
+    scoring : str, callable, list or dict, default=None
+        A metric's name or a scorer, which may return a dict of scores; or a list of names, or a
+        dict of names or scorers. By default it is the estimator's ``score`` method.
+    {cv, n_jobs, verbose, params, pre_dispatch, return_train_score}
+    return_estimator : bool, default=False
+        Whether to return each split's fitted model. Where a fit failed, the model is unfitted.
+    return_indices : bool, default=False
+        Whether to return the numbers of each split's rows.
+    {error_score, time, client, store, timeout, shortcuts, progress}
 
     Returns
     -------
     dict
-        ``fit_time``, ``score_time`` and ``test_<metric>``, each with an entry per split; on
-        request ``train_<metric>``, ``estimator`` and ``indices``. A lone metric is named "score".
+        Each of these has an entry for each split. A lone metric is named "score".
+
+        fit_time, score_time
+            The seconds spent on fitting, and on scoring.
+        test_<metric>, train_<metric>
+            The scores on the test rows, and with ``return_train_score`` on the training rows.
+        estimator
+            The models, with ``return_estimator``.
+        indices
+            With ``return_indices``, a dict that has the rows under "train" and "test".
+
+    See Also
+    --------
+    evaluate : Keep the predictions of several models, and get intervals.
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> X, y = load_iris(return_X_y=True)
-    >>> list(cross_validate(GaussianNB(), X, y, scoring=["accuracy", "neg_log_loss"]))
+    {iris_and_bayes}
+    >>> found = dcv.cross_validate(GaussianNB(), X, y, scoring=["accuracy", "neg_log_loss"])
+    >>> list(found)
     ['fit_time', 'score_time', 'test_accuracy', 'test_neg_log_loss']
+    >>> found["test_accuracy"].round(2)
+    array([0.93, 0.97, 0.93, 0.93, 1.  ])
     """
     check_arguments("cross_validate", locals())
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
@@ -87,6 +115,7 @@ def cross_validate(
     return results
 
 
+@with_shared_text
 def cross_val_score(
     estimator: Any,
     X: Any,
@@ -109,18 +138,28 @@ def cross_val_score(
 ) -> FloatArray:
     """Score a model on each split.
 
-    The arguments are those of ``sklearn.model_selection.cross_val_score``, and these of
-    ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+    It takes the place of ``sklearn.model_selection.cross_val_score``. The arguments from ``time``
+    on are dcv's own.
+
+    Parameters
+    ----------
+    {estimator, X, optional_y, groups, scorer, cv, n_jobs, verbose, params, pre_dispatch}
+    {error_score, time, client, store, timeout, shortcuts, progress}
 
     Returns
     -------
     ndarray of shape (n_splits,)
+        The score on each split's test rows.
+
+    See Also
+    --------
+    cross_validate : Score by several metrics, and time the fits.
+    evaluate : Keep the predictions of several models, and get intervals.
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> cross_val_score(GaussianNB(), *load_iris(return_X_y=True), cv=3).round(2)
+    {iris_and_bayes}
+    >>> dcv.cross_val_score(GaussianNB(), X, y, cv=3).round(2)
     array([0.92, 0.94, 0.96])
     """
     check_arguments("cross_val_score", locals())
@@ -145,6 +184,7 @@ def _estimators(setup: CVSetup, record: Record) -> list[Any]:
     ]
 
 
+@with_shared_text
 def cross_val_predict(
     estimator: Any,
     X: Any,
@@ -166,21 +206,35 @@ def cross_val_predict(
 ) -> Any:
     """Predict each sample by the model that was not trained on it.
 
-    The arguments are those of ``sklearn.model_selection.cross_val_predict``, and these of
-    ``evaluate``: ``time``, ``client``, ``store``, ``timeout``, ``shortcuts`` and ``progress``.
+    It takes the place of ``sklearn.model_selection.cross_val_predict``. The arguments from ``time``
+    on are dcv's own.
+
+    Parameters
+    ----------
+    {estimator, X, optional_y, groups, cv, n_jobs, verbose, params, pre_dispatch}
+    method : str, default="predict"
+        The estimator's method to call: "predict", "predict_proba", "predict_log_proba" or
+        "decision_function".
+    {time, client, store, timeout, shortcuts, progress}
 
     Returns
     -------
-    ndarray
+    ndarray of shape (n_samples,) or (n_samples, n_columns)
         Row ``i`` is sample ``i``, and columns follow the sorted labels. A classifier with several
-        outputs may give a list of them.
+        outputs may give a list of such arrays.
+
+    Raises
+    ------
+    ValueError
+        Unless the splits test every sample exactly once, which splits in time order do not.
+        ``Result.oof`` takes any splits.
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> cross_val_predict(GaussianNB(), *load_iris(return_X_y=True), method="predict_proba").shape
-    (150, 3)
+    {iris_and_bayes}
+    >>> dcv.cross_val_predict(GaussianNB(), X, y, method="predict_proba")[[0, 70]].round(2)
+    array([[1.  , 0.  , 0.  ],
+           [0.  , 0.08, 0.92]])
     """
     check_arguments("cross_val_predict", locals())
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)

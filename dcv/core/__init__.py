@@ -15,5 +15,6 @@ Given each row's time, the dataset also has a ``Timeline`` (``timeline``). The s
 
 What comes back is an ``Outcome`` (``outcome``): one model's arrays for some splits. A fit that
 fails is a ``Failure`` inside it and not an exception, so it costs no other fit. ``notes`` says how
-a model's outcomes were obtained, and ``errors`` words errors and warnings.
+a model's outcomes were obtained, and ``errors`` words errors and warnings. ``docstrings`` has the
+text that the public docstrings share.
 """

@@ -6,14 +6,30 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+from dcv.core.docstrings import with_shared_text
 
+
+@with_shared_text
 class ClusterError(RuntimeError):
-    """Signals that the cluster cannot run or finish the job.
+    """Signal that the cluster cannot run or finish the job.
+
+    It is a ``RuntimeError``. A fit that fails does not raise it: see ``Result.failures``.
 
     Attributes
     ----------
     result : Result or None
-        What ``evaluate`` had gathered by then.
+        What ``evaluate`` had gathered by then, or None if it had not begun or the error comes from
+        another function.
+
+    Examples
+    --------
+    {diabetes}
+    >>> try:
+    ...     result = dcv.evaluate(Ridge(), X, y, n_jobs=1)  # or with client=
+    ... except dcv.ClusterError as error:
+    ...     result = error.result
+    >>> result.models
+    ['ridge']
     """
 
     result: Any = None

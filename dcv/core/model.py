@@ -12,6 +12,7 @@ from sklearn.utils import get_tags
 
 from dcv.core.arrays import IntArray
 from dcv.core.dataset import Task
+from dcv.core.docstrings import with_shared_text
 from dcv.core.rows import count_rows, sliceable, take_rows
 
 RESPONSE_METHODS = ("predict", "predict_proba", "decision_function")
@@ -22,12 +23,13 @@ class Whole:
     value: Any
 
 
+@with_shared_text
 def whole(value: Any) -> Whole:
     """Mark a fit parameter to be passed as it is, although it has one entry per sample.
 
     Parameters
     ----------
-    value : anything
+    value : object
         Each fit gets all of it, not just the entries of its training rows.
 
     Returns
@@ -37,7 +39,15 @@ def whole(value: Any) -> Whole:
 
     Examples
     --------
-    >>> params = {"feature_weights": whole([1.0, 2.0, 3.0])}
+    This X has as many columns as rows, so the starting coefficients would be taken for a value per
+    row:
+
+    {diabetes}
+    >>> from sklearn.linear_model import SGDRegressor
+    >>> params = {"coef_init": dcv.whole([0.0] * 10)}
+    >>> result = dcv.evaluate(SGDRegressor(tol=None), X[:10], y[:10], params=params, n_jobs=1)
+    >>> len(result.failures)
+    0
     """
     return Whole(value)
 

@@ -11,6 +11,7 @@ from sklearn.model_selection import BaseCrossValidator, TimeSeriesSplit
 
 from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset, check_matches
+from dcv.core.docstrings import with_shared_text
 from dcv.core.frames import pd
 from dcv.core.rows import count_rows, dense, index_of, row_hashes
 from dcv.core.timeline import Timeline
@@ -24,21 +25,61 @@ class TimeSplitter(BaseCrossValidator):
 
     __metadata_request__split: ClassVar[dict[str, bool]] = {"time": True}
 
+    @with_shared_text
     def split(
         self, X: Any, y: Any = None, groups: Any = None, time: Any = None
     ) -> Iterator[tuple[IntArray, IntArray]]:
-        """Yield the training and the test rows of each split.
+        """Yield the training and the test rows of each split, earliest first.
 
-        Each row's time is ``time``, or else ``groups``, or else X's index of dates or periods.
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_samples, n_features)
+            The rows to split.
+        {split_arguments}
+
+        Yields
+        ------
+        train : ndarray of int
+            The positions of the training rows.
+        test : ndarray of int
+            The positions of the test rows.
+
+        Examples
+        --------
+        >>> import dcv
+        >>> years = [2020, 2020, 2021, 2022, 2022]
+        >>> for train, test in dcv.TimeSplit(2021, horizon=1).split(range(5), time=years):
+        ...     print(train, test)
+        [0 1] [2]
+        [0 1 2] [3 4]
         """
         timeline = self._timeline(X, groups if time is None else time)
         for train, test in self._ranks(timeline):
             yield timeline.rows_between(*train), timeline.rows_between(*test)
 
+    @with_shared_text
     def get_n_splits(
         self, X: Any = None, y: Any = None, groups: Any = None, time: Any = None
     ) -> int:
-        """Return the number of splits. The arguments are those of ``split``."""
+        """Count the splits.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (n_samples, n_features), default=None
+            The rows to split. They are needed only if their index holds the times.
+        {split_arguments}
+
+        Returns
+        -------
+        int
+            The number of periods that have rows to test.
+
+        Examples
+        --------
+        >>> import dcv
+        >>> dcv.TimeSplit(2021, horizon=1).get_n_splits(time=[2020, 2020, 2021, 2022, 2022])
+        2
+        """
         return len(self._ranks(self._timeline(X, groups if time is None else time)))
 
     def _ranks(self, timeline: Timeline) -> list[tuple[Ranks, Ranks]]:
@@ -67,21 +108,26 @@ class TimeSplit(TimeSplitter):
     ----------
     start : number, date, period or str
         The beginning of the first period. A date without a time zone is in that of the rows.
-    horizon : length of time
+    horizon : number, Timedelta, DateOffset or str
         The length of each period. If the times are numbers, it is a number. For dates it is a
         Timedelta, a DateOffset, or text such as "12h", "30D", "2W", "3M" (months) or "1Y". For
         periods it may also be a count of them.
-    gap : length of time, default=0
+    gap : number, Timedelta, DateOffset or str, default=0
         Training ends this long before each period begins. Splits inside a model keep the gap too.
-    window : length of time, optional
+    window : number, Timedelta, DateOffset or str, default=None
         How far back from its end the training set reaches; by default to the first row. A final
         fit, such as a search's ``best_estimator_``, uses the last ``window`` of the data.
 
     Examples
     --------
-    >>> cv = TimeSplit(start=4, horizon=2, gap=1, window=2)
-    >>> [(list(map(int, a)), list(map(int, b))) for a, b in cv.split(range(8), time=range(8))]
-    [([1, 2], [4, 5]), ([3, 4], [6, 7])]
+    >>> import dcv
+    >>> import pandas as pd
+    >>> days = pd.date_range("2024-01-01", "2024-04-30")
+    >>> cv = dcv.TimeSplit("2024-03-01", horizon="1M", gap="7D")
+    >>> for train, test in cv.split(days, time=days):
+    ...     print(f"Train to {days[train[-1]]:%d %b}, and test {len(test)} days")
+    Train to 22 Feb, and test 31 days
+    Train to 24 Mar, and test 30 days
     """
 
     def __init__(self, start: Any, horizon: Any, gap: Any = 0, window: Any = None) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from sklearn.base import clone
 from sklearn.model_selection import ParameterSampler
 
+from dcv.core.docstrings import with_shared_text
 from dcv.core.limits import Limit, grid_points
 from dcv.core.model import final_step
 
@@ -25,6 +26,7 @@ class GridName(str):
         return name
 
 
+@with_shared_text
 def grid(
     estimator: Any, param_grid: Any, *, n: int | None = None, random_state: Any = 0
 ) -> dict[str, Any]:
@@ -37,22 +39,26 @@ def grid(
     param_grid : dict or list of dicts
         Lists of values by parameter name, as for ``GridSearchCV``. With ``n`` it may also hold
         distributions, as for ``RandomizedSearchCV``.
-    n : int, optional
+    n : int, default=None
         How many combinations to draw. By default every one is taken.
-    random_state : int, RandomState or None
+    random_state : int, RandomState or None, default=0
         The seed of the draw. It is fixed by default, so that a store finds the same models again.
 
     Returns
     -------
     dict
-        Unfitted estimators by name, to pass to ``evaluate``.
-        Summaries show their values in ``param_*`` columns.
+        Unfitted estimators by name, to pass to ``evaluate``, alone or merged with other models.
+        ``Result.summary`` shows their values in ``param_*`` columns.
 
     Examples
     --------
-    >>> from sklearn.linear_model import Ridge
-    >>> list(grid(Ridge(), {"alpha": [0.1, 10]}))
-    ['ridge(alpha=0.1)', 'ridge(alpha=10)']
+    {diabetes}
+    >>> models = dcv.grid(Ridge(), {"alpha": [0.1, 10]})
+    >>> dcv.evaluate(models, X, y, n_jobs=1).summary()[["score", "param_alpha"]].round(2)
+                      score param_alpha
+    model
+    ridge(alpha=0.1)   0.48         0.1
+    ridge(alpha=10)    0.14          10
     """
     _check_estimator("estimator", estimator)
     combinations = _every_point(param_grid) if n is None else _sample(param_grid, n, random_state)

@@ -5,23 +5,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dcv.core.docstrings import with_shared_text
 from dcv.evaluation.evaluate import evaluate
 from dcv.shortcuts.answers import TOLERANCE
 
 
+@with_shared_text
 def check_shortcut(estimator: Any, X: Any, y: Any, *, cv: Any = "loo") -> float:
     """Check that an estimator's exact shortcut gives what refitting gives.
 
-    A run audits only a few splits. This refits them all, and is meant for the tests of a package
-    whose estimator has a ``__dcv_shortcut__`` method.
+    A run audits only a few splits. This refits them all, in this process, and is meant for the
+    tests of a package whose estimator has a ``__dcv_shortcut__`` method.
 
     Parameters
     ----------
     estimator : estimator
         The estimator, or a pipeline that ends in it.
-    X, y : array-like
-        The data. Try awkward data too: constant columns, repeated rows, outliers.
-    cv : str, int or splitter, default "loo"
+    X : array-like of shape (n_samples, n_features)
+        The features. Try awkward ones too: constant columns, repeated rows, outliers.
+    {y}
+    cv : int, str or splitter, default="loo"
         The splits, as for ``evaluate``. There must be at least 8.
 
     Returns
@@ -32,8 +35,14 @@ def check_shortcut(estimator: Any, X: Any, y: Any, *, cv: Any = "loo") -> float:
     Raises
     ------
     AssertionError
-        If the shortcut answered no split, or if a label differs from a refit's, or a number by
-        more than 1e-8 of the largest of its kind.
+        If the shortcut answered no split, or if a label differs from a refit's, or a number by more
+        than 1e-8 of the largest of its kind.
+
+    Examples
+    --------
+    {diabetes}
+    >>> dcv.check_shortcut(Ridge(), X[:50], y[:50])
+    1.0
     """
     options: dict[str, Any] = {"cv": cv, "random_state": 0, "n_jobs": 1, "on_error": "raise"}
     quick = evaluate(estimator, X, y, **options, progress=False)

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from dcv.compat.nested import spread_search
 from dcv.core.arrays import FloatArray
 from dcv.core.dataset import Dataset
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import ClusterError, check_choice
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.rows import dense, index_of
@@ -37,6 +38,7 @@ from dcv.store.description import describe_model, describe_run
 from dcv.store.writer import RunLabel
 
 
+@with_shared_text
 def evaluate(
     models: Any,
     X: Any,
@@ -68,81 +70,112 @@ def evaluate(
 ) -> Result:
     """Fit every model on every split, and keep the out-of-fold predictions.
 
+    Scores, intervals, comparisons and stacks are then computed from those predictions. The fits run
+    on a Dask cluster, on this machine's cores or in this process. Where they run, and in which
+    order, changes the result by no more than rounding.
+
     Parameters
     ----------
     models : estimator, list of estimators, or dict of them by name
-        Unnamed ones are named after their class, a pipeline after its last step. See ``grid``.
-    X, y : anything the estimators take
-        Rows are matched by position.
-    cv : int, "loo", "lpo", splitter, or iterable of (train, test)
-        A number means unshuffled folds, stratified for classifiers. "lpo" leaves out each pair of
-        a positive and a negative, and makes the AUC the default metric.
-    groups : array, optional
-        With a number of folds or "loo", each group stays in one fold. Estimators that split
-        by group inside, such as a search with ``GroupKFold``, get the groups
-        of their training rows.
-    time : array of numbers, dates or periods, optional
-        Each row's time. A number of folds then means forward splits, rows of equal time stay
-        together, and the order of the rows no longer matters. See ``TimeSplit``.
-    scoring : str, scorer, list or dict, optional
-        As in scikit-learn; by default accuracy or r2. The first is the main metric.
-    score_weights : array, optional
-        Each sample's weight in every score. A ``sample_weight`` in ``params`` weights only fits.
-    params : dict, optional
-        Arguments for each model's ``fit``. Those with an entry per sample are sliced, unless
-        wrapped in ``whole``.
-    model_params : dict, optional
-        Further arguments for the ``fit`` of single models: ``{name: {argument: value}}``.
-    response_methods : str or list, optional
-        What to keep. By default each of predict, predict_proba and decision_function that exists.
-    X_new : optional
-        Unlabelled rows that every fold's model also predicts; see ``Result.new``.
-    extract : callable, optional
-        ``extract(fitted, X_test, y_test)`` returns a dict of numbers or arrays. It runs beside
-        the fit, so the model need not travel; see ``Result.extracted``.
-    on_error : {"record", "raise"}
-        Whether a failed fit goes to ``Result.failures``, with a warning, or ends the run.
-    random_state : int, optional
-        Seeds the estimators and the splitter that have no seed of their own.
-    pilot : int, optional
-        Run only a seeded sample of this many splits, and project the cost of them all; see
-        ``Result.pilot``. With a store, the full run reuses these fits.
-    race : bool
+        Those without a name are named after their class, and a pipeline after its last step.
+        ``grid`` makes such a dict from values of parameters.
+    X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+        The features, in any form that the models take, such as a pandas or polars frame or a list
+        of texts. Rows are matched to ``y`` by position. X and y may also be Dask futures, delayed
+        objects or collections, which then stay on the cluster.
+    {optional_y}
+    cv : int, "loo", "lpo", splitter or iterable of (train, test), default=5
+        The splits, which all the models share. A number means that many unshuffled folds,
+        stratified for classifiers. "loo" is leave-one-out. "lpo" leaves out each pair of a positive
+        and a negative, and makes the AUC the default metric.
+    groups : array-like of shape (n_samples,), default=None
+        Each row's group, such as its subject. A number of folds then keeps each group in one fold,
+        and "loo" and "lpo" leave out whole groups. A model that splits by group itself, such as a
+        search with ``GroupKFold``, gets the groups of its training rows.
+    {time}
+    scoring : str, scorer, list or dict, default=None
+        A metric's name in scikit-learn or a scorer; or a list of them, or a dict of them by name.
+        The first is the main metric, and higher is always better. By default it is accuracy for
+        classifiers and R² for regressors, unless the models share a ``score`` method of their own.
+    score_weights : array-like of shape (n_samples,), default=None
+        Each sample's weight in every score. A ``sample_weight`` in ``params`` weights only the
+        fits.
+    params : dict, default=None
+        Arguments for every model's ``fit``. Those with an entry per sample are cut down to the
+        training rows, unless wrapped in ``whole``.
+    model_params : dict of dicts, default=None
+        Further arguments for the ``fit`` of single models, as ``{name: {argument: value}}``.
+    response_methods : str or list of str, default=None
+        The methods whose answers to keep, beside those that the metrics need. By default they are
+        all of "predict", "predict_proba" and "decision_function" that a model has.
+    X_new : array-like, sparse matrix or data frame of shape (n_new, n_features), default=None
+        Unlabelled rows that every split's model also predicts, for ``Result.new`` and ``blend``.
+    extract : callable, default=None
+        A function ``extract(fitted, X_test, y_test)`` that returns a dict of numbers or arrays, for
+        ``Result.extracted``. It runs beside each fit, so the model need not be sent back.
+    on_error : {"record", "raise"}, default="record"
+        Whether a failed fit is listed in ``Result.failures``, with a warning, or ends the run.
+    random_state : int or RandomState, default=None
+        It seeds the estimators and the splitter that have no seed of their own. By default they are
+        seeded from NumPy's global generator.
+    pilot : int, default=None
+        If given, only a fixed sample of this many splits is run, and ``Result.pilot`` projects the
+        cost of them all. With a store, the full run reuses these fits.
+    race : bool, default=False
         Whether to stop fitting a model once it is clear that it cannot win on the main metric.
         ``Result.work`` then says after how many splits each was dropped. A pilot does not race.
-    trial : optuna.Trial, optional
-        The running score of the one model is reported to it in the order of the splits, and
+    trial : optuna.Trial, default=None
+        The running score of the one model is reported to this trial in the order of the splits, and
         ``optuna.TrialPruned`` is raised when its pruner says so.
-    keep_models : bool
-        Whether the result keeps each split's fitted model, for ``finalize`` and ``stack`` to use
-        in place of a refit. Every split is then fitted, whatever a shortcut or a store knows.
-    run_name : str, optional
+    keep_models : bool, default=False
+        Whether the result keeps each split's fitted model, for prediction intervals, and for
+        ``finalize`` and ``stack`` to use in place of a refit. Every split is then fitted, whatever
+        a shortcut or a store knows.
+    run_name : str, default=None
         A name for this run in the store, by which ``load`` finds it.
-    client : Client, Cluster, address or scheduler file, optional
-        The Dask cluster to run on. By default the active client, or else a local cluster.
-    n_jobs : int
-        The local cluster's workers: -1 is one per core, and 1 runs in this process.
-    store : path, optional
-        A file that saves outcomes as they arrive, and spares a later call those fits.
-    timeout : float, optional
-        Seconds after which a fit is ended, and counts as failed.
-    shortcuts : {"exact", "solver", "all", "off"}
-        Whether to skip refits whose result can be had more cheaply: to rounding ("exact"), also
-        to a solver's full convergence ("solver"), or also, for forests, in distribution ("all").
-    progress : bool, optional
-        By default a bar on a terminal or in a notebook, and elsewhere a line a minute.
+    {client}
+    n_jobs : int, default=-1
+        {n_jobs_meaning}
+    {store, timeout, shortcuts, progress}
 
     Returns
     -------
     Result
+        Every model's predictions and scores on every split. Printing it ranks the models.
+
+    Raises
+    ------
+    ClusterError
+        If the cluster cannot run or finish the job.
+
+    See Also
+    --------
+    assess_stack : Find out whether a stack of the models does better.
+    finalize : Fit the best model for use.
+    report : Write the result as an HTML page.
+
+    References
+    ----------
+    Airola, Pahikkala, Waegeman, De Baets and Salakoski (2011). An experimental comparison of
+    cross-validation techniques for estimating the area under the ROC curve. Computational
+    Statistics & Data Analysis 55, 1828-1844. It is the source of "lpo".
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> result = evaluate(GaussianNB(), *load_iris(return_X_y=True), cv="loo", n_jobs=1)
-    >>> result.pooled().round(3).to_dict()
-    {'accuracy': {'gaussiannb': 0.953}}
+    {regression_result}
+    >>> result.summary()[["score", "low", "high"]].round(2)
+           score   low  high
+    model
+    ridge   0.48  0.38  0.58
+    near    0.45  0.31  0.58
+
+    Leave-one-out for ridge takes a shortcut in place of 442 fits:
+
+    >>> result = dcv.evaluate(Ridge(0.1), X, y, cv="loo", n_jobs=1)
+    >>> result.pooled(["r2", "neg_mean_absolute_error"]).round(2)
+             r2  neg_mean_absolute_error
+    model
+    ridge  0.49                   -44.53
     """
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     check_choice("on_error", on_error, ("record", "raise"))

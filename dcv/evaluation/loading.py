@@ -8,6 +8,7 @@ from uuid import uuid4
 import numpy as np
 
 from dcv.core.dataset import Target
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import counted, warn
 from dcv.core.notes import Note
 from dcv.core.options import StorePath
@@ -25,18 +26,18 @@ from dcv.store.runs import StoredRun, read_run
 RunName = int | str
 
 
+@with_shared_text
 def load(
     store: StorePath, run: RunName | Iterable[RunName] | Mapping[str, RunName] | None = None
 ) -> Result:
-    """Read the result of a run in a store. It needs neither X nor the models' code.
+    """Read the result of a run in a store, without X or the models' code.
 
     Parameters
     ----------
-    store : path
-        The file that was given as ``store=``.
-    run : int, str, or a list or dict of them, optional
-        A number from ``runs``, or a ``run_name``, which stands for the latest run of that name.
-        By default the latest run that has a result. An unfinished run gives what it has so far,
+    {existing_store}
+    run : int, str, or a list or dict of them, default=None
+        A number from ``runs``, or a ``run_name``, which stands for the latest run of that name. By
+        default it is the latest run that has a result. An unfinished run gives what it has so far,
         with a warning. Several runs are joined by ``combine``, with a dict's keys as keywords.
 
     Returns
@@ -45,17 +46,18 @@ def load(
         Of a scorer of your own it has the score on each split; to pool, pass the scorer again.
         Nothing can be refitted from it.
 
+    See Also
+    --------
+    runs : List the runs in a store.
+
     Examples
     --------
-    >>> from tempfile import TemporaryDirectory
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> from dcv import evaluate
-    >>> with TemporaryDirectory() as folder:
-    ...     store = f"{folder}/runs.dcv"
-    ...     _ = evaluate(GaussianNB(), *load_iris(return_X_y=True), store=store, n_jobs=1)
-    ...     load(store).pooled("f1_macro").round(3).to_dict()
-    {'f1_macro': {'gaussiannb': 0.953}}
+    {filled_store}
+    >>> dcv.load(store, "first").pooled("neg_mean_absolute_error").round(1)
+           neg_mean_absolute_error
+    model
+    ridge                    -48.9
+    >>> folder.cleanup()
     """
     if isinstance(run, Mapping):
         return combine(**{str(key): _load(store, each) for key, each in run.items()})

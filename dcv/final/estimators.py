@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from dcv.core.arrays import Array, FloatArray
+from dcv.core.docstrings import with_shared_text
 from dcv.core.model import has_response
 from dcv.core.rows import dense
 from dcv.evaluation.evaluate import evaluate
@@ -40,8 +41,34 @@ class _Final(MetaEstimatorMixin, BaseEstimator):
         self.keep_models, self.refit = keep_models, refit
         self.calibrate, self.threshold = calibrate, threshold
 
+    @with_shared_text
     def fit(self, X: Any, y: Any, *, groups: Any = None, time: Any = None, **params: Any) -> Self:
-        """Learn everything again from other data, by ``evaluate`` and ``finalize``."""
+        """Learn everything again from other data, by ``evaluate`` and ``finalize``.
+
+        The fits run in this process. With this method the whole procedure can itself be
+        cross-validated.
+
+        Parameters
+        ----------
+        {X, y}
+        groups : array-like of shape (n_samples,), default=None
+            Each row's group, as for ``evaluate``.
+        {time}
+        **params : dict
+            Arguments for the model's ``fit``.
+
+        Returns
+        -------
+        self
+            The estimator, fitted anew.
+
+        Examples
+        --------
+        {diabetes}
+        >>> final = dcv.finalize(dcv.evaluate(Ridge(0.1), X[:100], y[:100], n_jobs=1))
+        >>> final.fit(X, y).predict(X[:3]).round()
+        array([200.,  73., 173.])
+        """
         from dcv.final.finalizing import finalize  # which builds this class
 
         if self.threshold == _LEFT_OUT:
@@ -79,29 +106,116 @@ def _gives(method: str) -> Callable[[Any], bool]:
     return check
 
 
+@with_shared_text
 class FinalClassifier(ClassifierMixin, _Final):
-    """Classifies with a fitted model, and any calibration and threshold. See ``finalize``."""
+    """Classify with a fitted model, and any calibration and threshold.
+
+    ``finalize`` returns one, already fitted. Its parameters say how ``fit`` would learn it again.
+
+    Parameters
+    ----------
+    {final_parameters, final_refit, calibrate, threshold}
+
+    Attributes
+    ----------
+    {final_attributes}
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    threshold_ : float
+        The probability or decision value from which a row is positive. This and the next three need
+        a ``threshold``.
+    positive_class_ : label
+        The class that the threshold is about.
+    threshold_metric_ : str
+        The name of the metric that chose the threshold. For a fixed one it is the run's first
+        metric of labels, or else accuracy.
+    threshold_score_ : float
+        That metric out of fold. Each fold is labelled by the calibration and threshold learnt from
+        the other folds, or in time order from the earlier ones.
+
+    Examples
+    --------
+    {final_classifier}
+    >>> final.model_, final.positive_class_, final.threshold_metric_
+    ('gaussiannb', 1, 'f1')
+    """
 
     _rule: DecisionRule | None
 
+    @with_shared_text
     def predict(self, X: Any) -> Any:
-        """Return each row's class."""
+        """Return each row's class, by the calibration and the threshold if there are any.
+
+        Parameters
+        ----------
+        {new_X}
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            The labels.
+
+        Examples
+        --------
+        {final_classifier}
+        >>> final.predict(X[18:21])
+        array([0, 1, 1])
+        """
         check_is_fitted(self)
         if self._rule is None:
             return self.estimator_.predict(X)
         return self._rule.labels(self._response(X))
 
     @available_if(_gives("predict_proba"))  # type: ignore[untyped-decorator]
+    @with_shared_text
     def predict_proba(self, X: Any) -> Any:
-        """Return a probability for each of ``classes_``."""
+        """Return the probabilities, calibrated if that was asked for.
+
+        Parameters
+        ----------
+        {new_X}
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            A probability for each of ``classes_``.
+
+        Examples
+        --------
+        {final_classifier}
+        >>> final.predict_proba(X[18:20]).round(2)
+        array([[0.99, 0.01],
+               [0.04, 0.96]])
+        """
         check_is_fitted(self)
         if self._rule is None or self._rule.calibrator is None:
             return self.estimator_.predict_proba(X)
         return self._rule.probabilities(self._response(X))
 
     @available_if(_gives("decision_function"))  # type: ignore[untyped-decorator]
+    @with_shared_text
     def decision_function(self, X: Any) -> Any:
-        """Return the model's own decision values, which a threshold does not move."""
+        """Return the model's own decision values, which a threshold does not move.
+
+        A calibrated classifier does not have this method.
+
+        Parameters
+        ----------
+        {new_X}
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            A value for each of ``classes_``, or for the second of two.
+
+        Examples
+        --------
+        {iris}
+        >>> from sklearn.linear_model import RidgeClassifier
+        >>> final = dcv.finalize(dcv.evaluate(RidgeClassifier(), X, y, n_jobs=1))
+        >>> final.decision_function(X[:1]).round(1)
+        array([[ 1. , -0.7, -1.2]])
+        """
         check_is_fitted(self)
         return self.estimator_.decision_function(X)
 
@@ -110,40 +224,92 @@ class FinalClassifier(ClassifierMixin, _Final):
         return np.asarray(dense(getattr(self.estimator_, self._rule.method)(X)))
 
 
+@with_shared_text
 class FinalRegressor(RegressorMixin, _Final):
-    """Predicts with a fitted model, and gives prediction intervals. See ``finalize``."""
+    """Predict with a fitted model, and give prediction intervals.
+
+    ``finalize`` returns one, already fitted. Its parameters say how ``fit`` would learn it again.
+
+    Parameters
+    ----------
+    {final_parameters, final_refit}
+    calibrate, threshold : None, default=None
+        These are for classifiers, and must be None.
+
+    Attributes
+    ----------
+    {final_attributes}
+
+    Examples
+    --------
+    {regression_result}
+    >>> final = dcv.finalize(result)
+    >>> final.model_, final.coef_[:3].round()
+    ('ridge', array([   1., -207.,  490.]))
+    """
 
     _intervals: CVPlus | None
 
+    @with_shared_text
     def predict(self, X: Any) -> Any:
-        """Return each row's prediction."""
-        check_is_fitted(self)
-        return self.estimator_.predict(X)
-
-    def predict_interval(self, X: Any, level: float = 0.9) -> FloatArray:
-        """Give each row an interval that should hold its true y, by CV+ or the jackknife+.
+        """Return each row's prediction.
 
         Parameters
         ----------
-        X : anything that ``predict`` takes
-            The new rows. Memory does not grow with their number, beyond that of the answer.
-        level : float, default=0.9
-            The share of new rows whose y is to lie in its interval. The method guarantees about
-            ``2 * level - 1``, and in practice gives about ``level``.
+        {new_X}
 
         Returns
         -------
-        ndarray of shape (rows, 2), or (rows, outputs, 2)
-            The lower and the upper bound.
+        ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            The predictions of ``estimator_``.
+
+        Examples
+        --------
+        {regression_result}
+        >>> dcv.finalize(result).predict(X[:3]).round()
+        array([200.,  73., 173.])
+        """
+        check_is_fitted(self)
+        return self.estimator_.predict(X)
+
+    @with_shared_text
+    def predict_interval(self, X: Any, level: float = 0.9) -> FloatArray:
+        """Give each row an interval that should hold its true y, by CV+ or the jackknife+.
+
+        The coverage is an average over new rows, and assumes that they are like the tested ones.
+        With groups or time order they need not be, so it then warns.
+
+        Parameters
+        ----------
+        {new_X}
+        level : float, default=0.9
+            The share of new rows whose y is to lie in its interval. The method guarantees about ``2
+            * level - 1``, and in practice gives about ``level``.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 2) or (n_samples, n_outputs, 2)
+            The lower and the upper bound. Beyond this answer, memory does not grow with the number
+            of rows.
 
         Raises
         ------
         ValueError
-            If the run neither kept its models nor was leave-one-out of a linear model.
+            If the run neither kept its models nor was leave-one-out of ridge or least squares, or
+            if it tested too few rows for the level: 0.9 needs 9, and 0.99 needs 99.
 
         References
         ----------
-        Barber, Candès, Ramdas and Tibshirani, "Predictive inference with the jackknife+", 2021.
+        Barber, Candès, Ramdas and Tibshirani (2021). Predictive inference with the jackknife+.
+        Annals of Statistics 49, 486-507.
+
+        Examples
+        --------
+        {regressors}
+        >>> result = dcv.evaluate(models, X[2:], y[2:], keep_models=True, n_jobs=1)
+        >>> dcv.finalize(result, "near").predict_interval(X[:2], level=0.8).round()
+        array([[120., 267.],
+               [ 22., 169.]])
         """
         check_is_fitted(self)
         if self._intervals is None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice, warn
 from dcv.final.decisions import DecisionRule, OofRows, RuleSpec, is_reversed
 from dcv.final.estimators import FinalClassifier, FinalRegressor
@@ -20,6 +21,7 @@ from dcv.stacking.members import OnPart, PartFinder
 from dcv.stacking.oof_table import inputs_of, models_of
 
 
+@with_shared_text
 def finalize(
     result: Result,
     model: str | None = None,
@@ -30,40 +32,38 @@ def finalize(
 ) -> FinalClassifier | FinalRegressor:
     """Turn a model of a result into a fitted estimator that pickles and needs no cluster.
 
+    A calibration, a threshold and prediction intervals are learnt from the out-of-fold predictions,
+    which show how the model behaves on rows that it has not seen.
+
     Parameters
     ----------
     result : Result
-        From ``evaluate``, ``assess_stack``, or ``combine`` of such results.
-    model : str, optional
-        A model's name, which may be ``"stack"``. By default the first of ``result.summary()``.
-    refit : bool, default=True
-        Whether to fit the model on all the rows. If False, it is the mean of the splits' models,
-        which ``evaluate`` must have kept.
-    calibrate : {"sigmoid", "isotonic"}, optional
-        How to calibrate a classifier's probabilities on its out-of-fold predictions.
-    threshold : metric or float, optional
-        For two classes, where to cut the probability of the positive class, or a model's decision
-        value if it has no probabilities. A metric of labels, as a name or a scorer, is maximised
-        on the out-of-fold predictions. The positive class is the one that this metric or one of
-        the run's is about, and by default the second of ``classes_``.
+        It must come from ``evaluate``, ``assess_stack``, or ``combine`` of such results.
+    model : str, default=None
+        A model's name, which may be "stack". By default it is the first of ``result.summary()``.
+    {final_refit, calibrate, threshold}
 
     Returns
     -------
-    estimator
-        It has ``model_``, the name, and ``estimator_``, the fitted model. A regressor has
-        ``predict_interval(X, level=0.9)``. With a threshold a classifier has ``threshold_``,
-        ``positive_class_``, and ``threshold_score_``: the ``threshold_metric_`` of labels for which
-        each fold was cut at the threshold learnt from the other folds.
+    FinalClassifier or FinalRegressor
+        A fitted scikit-learn estimator, with the name as ``model_`` and the model itself as
+        ``estimator_``. A regressor has ``predict_interval``. With a threshold, a classifier has
+        ``threshold_`` and ``threshold_score_``.
 
     Examples
     --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from sklearn.linear_model import Ridge
-    >>> from dcv import evaluate
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> final = finalize(evaluate(Ridge(0.1), X, y, cv="loo", n_jobs=1))
+    {diabetes}
+    >>> final = dcv.finalize(dcv.evaluate(Ridge(0.1), X, y, cv="loo", n_jobs=1))
+    >>> final.predict(X[:1]).round()
+    array([200.])
     >>> final.predict_interval(X[:1], level=0.9).round()
     array([[107., 293.]])
+
+    A classifier can be calibrated, and cut where a metric is best:
+
+    {final_classifier}
+    >>> print(f"Cut at {final.threshold_:.2f}, for an F1 of {final.threshold_score_:.2f}")
+    Cut at 0.46, for an F1 of 0.95
     """
     contents = contents_of(result)
     check_choice("refit setting", refit, (True, False))

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.dataset import Dataset
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
 from dcv.core.model import Params, final_step, task_of
 from dcv.core.rows import dense
@@ -37,28 +38,33 @@ def _booster_has(method: str) -> Any:
     return available_if(lambda self: hasattr(self.estimator, method))
 
 
+@with_shared_text
 class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
     """Stop a booster when it no longer improves on rows held out of its training data.
 
+    Use it in place of an ``eval_set`` in ``params``, which leaks if it consists of rows of X.
+
     Parameters
     ----------
-    estimator : LightGBM, XGBoost, CatBoost or HistGradientBoosting model, or a Pipeline
+    estimator : LightGBM, XGBoost, CatBoost or HistGradientBoosting model, or Pipeline
         A pipeline, from scikit-learn or imbalanced-learn, must end in such a model. Its other steps
         learn from the remaining rows alone, and then transform the validation rows, which are never
-        resampled. The booster's number of rounds is the most that it may use.
+        resampled. The booster's number of rounds is the most that it may use. "dart" boosting is
+        refused, since its later rounds reweight the earlier ones.
     validation_fraction : float, default=0.1
         The share of the rows, or of the groups, to hold out.
     patience : int, default=20
         How many rounds without improvement end the fit. It replaces the booster's own setting.
     hold_out : {"auto", "random", "groups", "time"}, default="auto"
-        "random" is stratified for classifiers, and "time" holds out the latest rows. "auto" goes
-        by time if ``fit`` is given one or the splits of ``evaluate`` are in the order of the rows,
-        and otherwise by groups if there are any.
-    random_state : int, optional
+        Which rows validate. "random" is stratified for classifiers, "groups" holds out whole
+        groups, and "time" the latest rows. "auto" goes by time if ``fit`` is given one or the
+        splits of ``evaluate`` are in the order of the rows, and otherwise by groups if there are
+        any.
+    random_state : int or RandomState, default=None
         It seeds the choice of validation rows.
-    scoring : str or scorer, optional
-        The metric to stop on; by default the booster's own. With a metric given here CatBoost fits
-        all its rounds, and is then cut back to where it would have stopped.
+    scoring : str or scorer, default=None
+        The metric to stop on, by name or from ``make_scorer``; by default the booster's own. With a
+        metric given here CatBoost fits all its rounds and is then cut back, so it saves no time.
     refit : bool, default=False
         Whether to fit again on all the rows, validation rows included, for the best number of
         rounds.
@@ -70,13 +76,15 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
     best_iteration_ : int
         The number of rounds at which validation was best. Unless it is refitted,
         HistGradientBoosting keeps the rounds after it; the others predict without them.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels of the training rows, for a classifier whose y is one column.
+    n_features_in_ : int
+        The number of features that ``estimator_`` was fitted on.
 
     Examples
     --------
-    >>> from lightgbm import LGBMRegressor
-    >>> from sklearn.datasets import load_diabetes
-    >>> model = EarlyStopping(LGBMRegressor(n_estimators=1000, verbose=-1), random_state=0)
-    >>> model.fit(*load_diabetes(return_X_y=True)).best_iteration_ < 100
+    {fitted_booster}
+    >>> model.best_iteration_ < 1000
     True
     """
 
@@ -104,6 +112,7 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         self.scoring = scoring
         self.refit = refit
 
+    @with_shared_text
     def fit(
         self,
         X: Any,
@@ -118,20 +127,28 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
 
         Parameters
         ----------
-        X, y : anything the estimator takes
-        groups : array of shape (n_samples,), optional
-            Each row's group. Groups are held out whole.
-        time : array of shape (n_samples,), optional
+        {X, y}
+        groups : array-like of shape (n_samples,), default=None
+            Each row's group. Under ``hold_out="auto"`` or ``"groups"``, groups are held out whole.
+        time : array-like of shape (n_samples,), default=None
             Each row's time. Without it, ``hold_out="time"`` goes by the order of the rows.
-        sample_weight : array of shape (n_samples,), optional
+        sample_weight : array-like of shape (n_samples,), default=None
             It weights the booster's training and validation rows.
-        **params
-            Arguments for the estimator's ``fit``. Those with a value per row, such as
-            ``init_score``, ``base_margin``, ``baseline`` or ``qid``, are divided as the rows are.
+        **params : dict
+            Arguments for the estimator's ``fit``. Those with a value per row, such as the offsets
+            ``init_score``, ``base_margin`` and ``baseline``, are divided as the rows are. A
+            ranker's queries stay whole.
 
         Returns
         -------
         self
+            The fitted model.
+
+        Examples
+        --------
+        {fitted_booster}
+        >>> model.fit(X, y, groups=[row % 10 for row in range(150)]).classes_
+        array([0, 1, 2])
         """
         self._check_parameters(params)
         labels = dense(y)
@@ -152,28 +169,105 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
             booster.fit(*self._encode(booster, training))
         return self
 
+    @with_shared_text
     def predict(self, X: Any, **params: Any) -> Any:
-        """Return the booster's predictions. It is given ``params``, such as ``base_margin``."""
+        """Return the booster's predictions.
+
+        Parameters
+        ----------
+        {new_X}
+        **params : dict
+            Arguments for the booster's ``predict``, such as ``base_margin``.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            Each row's label or number.
+
+        Examples
+        --------
+        {fitted_booster}
+        >>> model.predict(X[[0, 50, 100]])
+        array([0, 1, 2])
+        """
         predicted = call_method(self._fitted(), "predict", X, **params)
         return self.classes_[predicted] if self._is_encoded else predicted
 
     @_booster_has("predict_proba")  # type: ignore[untyped-decorator]
+    @with_shared_text
     def predict_proba(self, X: Any, **params: Any) -> Any:
-        """Return the booster's probabilities. It is given ``params``."""
+        """Return the booster's probabilities.
+
+        Parameters
+        ----------
+        {new_X}
+        **params : dict
+            Arguments for the booster's ``predict_proba``.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            A probability for each of ``classes_``.
+
+        Examples
+        --------
+        {fitted_booster}
+        >>> model.predict_proba(X[:1]).round(1)
+        array([[1., 0., 0.]])
+        """
         return call_method(self._fitted(), "predict_proba", X, **params)
 
     @_booster_has("decision_function")  # type: ignore[untyped-decorator]
+    @with_shared_text
     def decision_function(self, X: Any) -> Any:
-        """Return the booster's decision values."""
+        """Return the booster's decision values, if it has any.
+
+        Parameters
+        ----------
+        {new_X}
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            A value for each of ``classes_``, or for the second of two.
+
+        Examples
+        --------
+        {iris}
+        >>> from sklearn.ensemble import HistGradientBoostingClassifier
+        >>> model = dcv.EarlyStopping(HistGradientBoostingClassifier(max_iter=10), random_state=0)
+        >>> model.fit(X, y).decision_function(X).shape
+        (150, 3)
+        """
         return self._fitted().decision_function(X)
 
+    @with_shared_text
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy of a classifier, or the R² of a regressor."""
+        """Return the accuracy of a classifier, or the R² of a regressor.
+
+        Parameters
+        ----------
+        {new_X, y}
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's weight in the score.
+
+        Returns
+        -------
+        float
+            The score. It does not follow ``scoring``, which only decides when to stop.
+
+        Examples
+        --------
+        {fitted_booster}
+        >>> round(model.score(X, y), 1)
+        1.0
+        """
         metric = accuracy_score if is_classifier(self) else r2_score
         return float(metric(y, self.predict(X), sample_weight=sample_weight))
 
     @property
     def n_features_in_(self) -> int:
+        """The number of features that ``estimator_`` was fitted on."""
         return int(self._fitted().n_features_in_)
 
     @property

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dcv import __version__
+from dcv.core.docstrings import with_shared_text
 from dcv.reporting import design, diagnostics, ranking
 from dcv.reporting.blocks import PageBlock, Section, aside
 from dcv.reporting.destination import replacing
@@ -33,15 +34,28 @@ _SECTIONS: dict[str, tuple[str, Callable[[ResultView], list[PageBlock]]]] = {
 }
 
 
+@with_shared_text
 def report(result: Result, path: str | os.PathLike[str]) -> None:
     """Write a result as one HTML file, which needs no network to be read.
 
+    It says which model to choose, and shows the scores, the splits, the predictions, the time
+    taken, any failures, and a paragraph on the methods. ``dcv.plot`` draws its plots one at a time.
+
     Parameters
     ----------
-    result : Result
-        From ``evaluate``, ``load``, ``combine`` or, to include a stack, ``assess_stack``.
-    path : path
-        Its folder must exist. A file that is already there is replaced once the report is whole.
+    {result}
+    path : str or path
+        The file to write. Its folder must exist. A file that is already there is replaced once the
+        report is whole.
+
+    Examples
+    --------
+    {regression_result}
+    >>> import os, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     dcv.report(result, f"{folder}/report.html")
+    ...     os.listdir(folder)
+    ['report.html']
     """
     view = ResultView.of(result)
     with replacing(path) as file:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import warn
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.differences import difference_between
@@ -16,15 +17,16 @@ from dcv.scoring.metric import Metric, score_method_of
 Runs = Mapping[str | int, ResultContents]
 
 
+@with_shared_text
 def combine(*results: Result, **named: Result) -> Result:
-    """Make one result from runs with the same y and splits. Their features may differ.
+    """Make one result from runs with the same y and splits, whose features may differ.
 
     Parameters
     ----------
     *results : Result
-        Models keep their names, and are numbered where a name repeats: "ridge-1", "ridge-2".
+        Their models keep their names, and are numbered where a name repeats: "ridge-1", "ridge-2".
     **named : Result
-        Models get the keyword as a prefix: ``raw=result`` gives "raw/ridge".
+        Their models get the keyword as a prefix: ``raw=result`` gives "raw/ridge".
 
     Returns
     -------
@@ -39,13 +41,14 @@ def combine(*results: Result, **named: Result) -> Result:
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> from dcv import evaluate
-    >>> X, y = load_iris(return_X_y=True)
-    >>> sepals, petals = (evaluate(GaussianNB(), x, y, n_jobs=1) for x in (X[:, :2], X[:, 2:]))
-    >>> combine(sepals=sepals, petals=petals).best().model
-    'petals/gaussiannb'
+    {iris_and_bayes}
+    >>> sepals = dcv.evaluate(GaussianNB(), X[:, :2], y, n_jobs=1)
+    >>> petals = dcv.evaluate(GaussianNB(), X[:, 2:], y, n_jobs=1)
+    >>> dcv.combine(sepals=sepals, petals=petals).pooled().round(2)
+                       accuracy
+    model
+    sepals/gaussiannb      0.79
+    petals/gaussiannb      0.96
     """
     runs: Runs = {
         **dict(enumerate(map(contents_of, results))),

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from dcv.core.arrays import BoolArray, FloatArray
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import counted
 from dcv.results.contents import ResultContents
 from dcv.results.inference.caveats import caveats, caveats_of
@@ -26,21 +27,33 @@ from dcv.scoring.metric import Metric
 
 
 @dataclass(frozen=True)
+@with_shared_text
 class Best:
-    """Holds the best model and its corrected score, as ``Result.best`` returns them.
+    """Hold the best model and its corrected score, as ``Result.best`` returns them.
 
     Attributes
     ----------
-    model, metric : str
-        The winner, and what it won on.
+    model : str
+        The winner's name.
+    metric : str
+        The name of the metric that it won on.
     score : float
         What to expect of it on new data: its score, corrected for having been picked.
     low, high : float
         The confidence interval of the summary, moved by the same correction.
     raw_score : float
         Its score in the summary, which is optimistic.
-    method, note : str
-        How the figures were made, and any reason to doubt them.
+    method : str
+        How the figures were made.
+    note : str
+        Any reason to doubt them.
+
+    Examples
+    --------
+    {regression_result}
+    >>> best = result.best()
+    >>> print(f"{best.model}: {best.metric} from {best.low:.2f} to {best.high:.2f}")
+    ridge: r2 from 0.38 to 0.58
     """
 
     model: str

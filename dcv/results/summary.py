@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.arrays import offsets_of
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import counted
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents, check_replayable, label_codes
@@ -96,23 +97,35 @@ def _notes_on_difference(
 
 
 @dataclass(frozen=True)
+@with_shared_text
 class Comparison:
-    """Holds the paired difference of two models, as ``Result.compare`` returns it.
+    """Hold the paired difference of two models, as ``Result.compare`` returns it.
 
     Attributes
     ----------
-    a, b, metric : str
-        What was compared.
+    a, b : str
+        The names of the two models.
+    metric : str
+        The name of the metric that they were compared by.
     difference : float
         The score of ``a`` less that of ``b``, on the splits where both have one.
     low, high : float
         Its confidence interval.
     p_value : float
-        Two-sided, against the two being equally good.
+        The two-sided test of the two being equally good.
     distinguishable : bool
-        Whether the interval leaves out zero.
-    method, note : str
-        How the interval was made, and any reason to doubt it.
+        Whether ``p_value`` is below ``1 - level``. False does not show that the two are equal.
+    method : str
+        How the interval was made.
+    note : str
+        Any reason to doubt it.
+
+    Examples
+    --------
+    {regression_result}
+    >>> found = result.compare("ridge", "near")
+    >>> found.metric, found.method, bool(found.distinguishable)
+    ('r2', 'corrected t', False)
     """
 
     a: str

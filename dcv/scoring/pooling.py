@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from dcv.core.docstrings import with_shared_text
 from dcv.scoring.metric import Metric, NotPerSplit
 
 
@@ -16,27 +17,32 @@ class Pooled(NotPerSplit):
         return f"pooled({self.scoring!r})"
 
 
+@with_shared_text
 def pooled(scoring: Any) -> Pooled:
     """Score all the out-of-fold predictions at once, instead of averaging the splits' scores.
 
-    For ``GridSearchCV``, ``RandomizedSearchCV`` and ``permutation_test_score``. It is the way to
-    tune or test by R² (Q²), RMSE, F1 or AUC where test sets are tiny, as in leave-one-out. A sample
-    that is tested several times counts each time.
+    It is the way to tune or test by R² (Q²), RMSE, F1 or AUC where test sets are tiny, as in
+    leave-one-out. A sample that is tested several times counts each time.
 
     Parameters
     ----------
     scoring : str or scorer
         A metric's name, or the result of ``sklearn.metrics.make_scorer``.
 
+    Returns
+    -------
+    object
+        A marker to pass as ``scoring`` to ``GridSearchCV``, ``RandomizedSearchCV`` or
+        ``permutation_test_score``. Other functions refuse it; after ``evaluate``, call
+        ``Result.pooled``.
+
     Examples
     --------
-    >>> from sklearn.cross_decomposition import PLSRegression
-    >>> from sklearn.datasets import load_linnerud
-    >>> from dcv import GridSearchCV
-    >>> grid = {"n_components": [1, 2, 3]}
-    >>> search = GridSearchCV(PLSRegression(), grid, cv="loo", scoring=pooled("r2"))
-    >>> search.fit(*load_linnerud(return_X_y=True)).best_params_
-    {'n_components': 1}
+    {diabetes}
+    >>> q2 = dcv.pooled("r2")
+    >>> search = dcv.GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, cv="loo", scoring=q2).fit(X, y)
+    >>> search.cv_results_["mean_test_score"].round(2)
+    array([0.49, 0.18])
     """
     if Metric.of(scoring).needs_model:
         raise ValueError(

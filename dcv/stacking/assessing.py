@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 from sklearn.base import clone
 
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import counted, warn
 from dcv.core.model import Model
 from dcv.core.notes import Code, Note, Reason
@@ -35,6 +36,7 @@ from dcv.store.description import as_text
 STACK = "stack"
 
 
+@with_shared_text
 def assess_stack(
     result: Result,
     final_estimator: Any = None,
@@ -52,28 +54,33 @@ def assess_stack(
     Parameters
     ----------
     result : Result
-        It must come from ``evaluate``, or from ``combine`` of such results, since further fits
-        need their data and models.
-    final_estimator, passthrough, models, **run_options
-        These are as for ``stack``.
+        It must come from ``evaluate``, or from ``combine`` of such results, since further fits need
+        their data and models.
+    {meta_model, passthrough, base_models, run_options}
 
     Returns
     -------
     Result
-        The result's models, and one named ``"stack"``, on the same splits. Leave-one-out, or more
-        than 50 folds, has too many pairs: then all are assessed on 10 folds, with a warning.
+        The result's models, and one named "stack", on the same splits. Leave-one-out, or more than
+        50 folds, has too many pairs of folds: then all are assessed on 10 folds, with a warning.
+
+    See Also
+    --------
+    stack : Fit the stack for use.
+
+    References
+    ----------
+    {van_der_laan_2007}
 
     Examples
     --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from sklearn.linear_model import Ridge
-    >>> from sklearn.neighbors import KNeighborsRegressor
-    >>> import dcv
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> models = {"ridge": Ridge(0.1), "near": KNeighborsRegressor(15)}
-    >>> result = dcv.evaluate(models, X, y, n_jobs=1)
-    >>> sorted(dcv.assess_stack(result).pooled().index)
-    ['near', 'ridge', 'stack']
+    {regression_result}
+    >>> dcv.assess_stack(result).summary()[["score", "low", "high"]].round(3)
+           score    low   high
+    model
+    stack  0.482  0.376  0.589
+    ridge  0.480  0.381  0.578
+    near   0.449  0.314  0.583
     """
     contents = contents_of(result)
     plan = StackPlan.of(contents, final_estimator, passthrough, models, run_options)

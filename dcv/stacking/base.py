@@ -23,6 +23,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dcv.core.arrays import Array
 from dcv.core.dataset import Dataset
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
 from dcv.core.model import Params
 from dcv.core.options import RunOptionsMixin
@@ -48,8 +49,21 @@ class WithMembers(MetaEstimatorMixin, BaseEstimator):
     estimators: Any
 
     @property
+    @with_shared_text
     def named_estimators(self) -> Any:
-        """Return the unfitted base models by name."""
+        """The unfitted base models by name.
+
+        Returns
+        -------
+        Bunch
+            A dict of ``estimators``, whose keys are also its attributes.
+
+        Examples
+        --------
+        {regressors}
+        >>> dcv.StackingRegressor(list(models.items())).named_estimators.ridge
+        Ridge(alpha=0.1)
+        """
         return Bunch(**dict(self.estimators))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -121,12 +135,29 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
     passthrough: bool
     verbose: int
 
+    @with_shared_text
     def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
         """Fit the base models on the folds and on all the data, and the meta-model.
 
-        ``sample_weight`` goes to every model, and ``groups`` to the splitter and to base models
-        that split by group. ``time`` is as for ``evaluate``. Other arguments need scikit-learn's
-        metadata routing.
+        Parameters
+        ----------
+        {X, y}
+        **fit_params : dict
+            ``sample_weight`` goes to every model, and ``groups`` to the splitter and to base models
+            that split by group. ``time`` is as for ``evaluate``. Other arguments need
+            scikit-learn's metadata routing.
+
+        Returns
+        -------
+        self
+            The fitted stack.
+
+        Examples
+        --------
+        {regressors}
+        >>> stack = dcv.StackingRegressor(list(models.items()), dcv.ConvexWeights())
+        >>> stack.fit(X, y).weights_.round(2).to_dict()
+        {'ridge': 0.72, 'near': 0.28}
         """
         fit_params, time = without_time(fit_params, self.cv, self)
         self._check_fit_params(fit_params)
@@ -144,13 +175,50 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
             check_takes_weights(model.name, model.estimator, model.params.names)
         return self._adopt(training.on_folds(self._inner_cv(data), options), data)
 
+    @with_shared_text
     def transform(self, X: Any) -> Any:
-        """Return the matrix that the meta-model reads for these rows."""
+        """Return the matrix that the meta-model reads for these rows.
+
+        Parameters
+        ----------
+        {new_X}
+
+        Returns
+        -------
+        ndarray, sparse matrix or DataFrame of shape (n_samples, n_columns)
+            The base models' predictions, followed with ``passthrough`` by the columns of X.
+
+        Examples
+        --------
+        {regressors}
+        >>> dcv.StackingRegressor(list(models.items())).fit(X, y).transform(X[:2]).round()
+        array([[200., 197.],
+               [ 73., 104.]])
+        """
         return self._features(X)
 
     @available_if(final_has("predict"))  # type: ignore[untyped-decorator]
+    @with_shared_text
     def predict(self, X: Any, **predict_params: Any) -> Any:
-        """Return the meta-model's predictions. It is given ``predict_params``."""
+        """Return the meta-model's predictions.
+
+        Parameters
+        ----------
+        {new_X}
+        **predict_params : dict
+            Arguments for the meta-model's ``predict``.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            Each row's label or number.
+
+        Examples
+        --------
+        {fitted_stack}
+        >>> stack.predict(X[[0, 50, 100]])
+        array([0, 1, 2])
+        """
         features = self._features(X)
         if predict_params and get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "predict", **predict_params)
@@ -159,19 +227,40 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
 
     @property
     def n_features_in_(self) -> int:
+        """The number of features that the first base model was fitted on."""
         if not hasattr(self, "estimators_"):
             raise AttributeError(f"{type(self).__name__} object has no attribute n_features_in_")
         return int(self.estimators_[0].n_features_in_)
 
     @property
     def weights_(self) -> Any:
-        """Return each base model's weight, if the meta-model is a weighted mean."""
+        """Each base model's weight, if the meta-model is a weighted mean."""
         if (weights := self._meta.weights) is None:
             raise AttributeError("Only ConvexWeights and GreedyWeights give a stack weights_.")
         return weights
 
+    @with_shared_text
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Return the names of the columns of ``transform``."""
+        """Return the names of the columns of ``transform``.
+
+        Parameters
+        ----------
+        input_features : array-like of str of shape (n_features,), default=None
+            The names of the columns of X, which ``passthrough`` adds. They must equal
+            ``feature_names_in_`` if there is one. By default they are those, or else "x0", "x1" and
+            so on.
+
+        Returns
+        -------
+        ndarray of str of shape (n_columns,)
+            A name for each column.
+
+        Examples
+        --------
+        {regressors}
+        >>> dcv.StackingRegressor(list(models.items())).fit(X, y).get_feature_names_out().tolist()
+        ['stackingregressor_ridge', 'stackingregressor_near']
+        """
         check_is_fitted(self)
         known = getattr(self, "feature_names_in_", None)
         if input_features is not None:
@@ -187,8 +276,21 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         passed = list(known if known is not None and self.passthrough else ())
         return np.array([*self._meta.names, *passed], dtype=object)
 
+    @with_shared_text
     def get_metadata_routing(self) -> Any:
-        """Return the router that says where ``fit`` and ``predict`` send metadata."""
+        """Say where ``fit`` and ``predict`` send metadata.
+
+        Returns
+        -------
+        MetadataRouter
+            What scikit-learn consults when its metadata routing is on.
+
+        Examples
+        --------
+        {fitted_stack}
+        >>> stack.get_metadata_routing().consumes("fit", ["groups"])
+        {'groups'}
+        """
         router = MetadataRouter(owner=self)
         for name, member in self._members().items():
             router.add(**{name: member}, method_mapping=_calling("fit", "fit"))

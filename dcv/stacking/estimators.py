@@ -8,6 +8,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
 from dcv.core.model import RESPONSE_METHODS
 from dcv.core.options import ShortcutLevel, StorePath
@@ -16,43 +17,46 @@ from dcv.stacking.base import BaseStacking, final_has
 from dcv.stacking.meta import MetaModelSpec
 
 
+@with_shared_text
 class StackingClassifier(ClassifierMixin, BaseStacking):
     """Stack base models under a classifier that learns from their out-of-fold predictions.
 
+    It takes the place of ``sklearn.ensemble.StackingClassifier``. The arguments from ``client`` on
+    are dcv's own.
+
     Parameters
     ----------
-    estimators : list of (name, estimator)
-        ``"drop"`` in place of an estimator leaves it out.
-    final_estimator : classifier, ConvexWeights or GreedyWeights, optional
-        By default logistic regression.
-    cv : int, "loo", "prefit", splitter or iterable of (train, test), optional
-        By default 5 stratified folds, which keep groups whole if ``fit`` is given any. The test
-        sets need not cover each sample exactly once.
-    stack_method : {"auto", "predict_proba", "decision_function", "predict"}
+    {estimators}
+    final_estimator : classifier, ConvexWeights or GreedyWeights, default=None
+        The meta-model. By default it is logistic regression.
+    cv : int, "loo", "prefit", splitter or iterable of (train, test), default=None
+        The splits whose predictions the meta-model learns from. They need not test each sample
+        exactly once. A number, by default 5, means stratified folds, which keep groups whole if
+        ``fit`` is given any. With "prefit" the base models are taken as they are, already fitted.
+    stack_method : {"auto", "predict_proba", "decision_function", "predict"}, default="auto"
         What the meta-model reads; "auto" is the first of the three that a base model has.
-    passthrough : bool, default=False
-        Whether the meta-model also reads X.
-    verbose : int, default=0
-        Above 0, shows the progress bar.
-    n_jobs, client, store, timeout, shortcuts, progress
-        As for ``evaluate``, but by default ``n_jobs`` means what it does to scikit-learn.
+        ``ConvexWeights`` and ``GreedyWeights`` read no decision values.
+    {n_jobs, passthrough, stack_verbose, client, store, timeout, shortcuts, progress}
 
     Attributes
     ----------
-    estimators_, named_estimators_, final_estimator_, stack_method_, classes_
-        As in scikit-learn. A base model with no weight counts as dropped.
-    weights_ : Series
-        Each base model's weight, under ConvexWeights or GreedyWeights.
+    {stack_attributes}
+    classes_ : ndarray of shape (n_classes,), or list of them
+        The sorted labels, or those of each output.
+
+    See Also
+    --------
+    stack : Make a stack from a result, without fitting its folds again.
+
+    References
+    ----------
+    {wolpert_1992}
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.naive_bayes import GaussianNB
-    >>> from sklearn.neighbors import KNeighborsClassifier
-    >>> X, y = load_iris(return_X_y=True)
-    >>> models = [("bayes", GaussianNB()), ("near", KNeighborsClassifier())]
-    >>> StackingClassifier(models).fit(X, y).predict(X[:2])
-    array([0, 0])
+    {fitted_stack}
+    >>> stack.predict(X[[0, 50, 100]])
+    array([0, 1, 2])
     """
 
     def __init__(
@@ -77,8 +81,26 @@ class StackingClassifier(ClassifierMixin, BaseStacking):
         self.timeout, self.shortcuts, self.progress = timeout, shortcuts, progress
 
     @available_if(final_has("predict_proba"))  # type: ignore[untyped-decorator]
+    @with_shared_text
     def predict_proba(self, X: Any) -> Any:
-        """Return a probability for each class or, for a multilabel target, for each label."""
+        """Return the meta-model's probabilities.
+
+        Parameters
+        ----------
+        {new_X}
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            A probability for each of ``classes_`` or, for a multilabel target, that each label is
+            present.
+
+        Examples
+        --------
+        {fitted_stack}
+        >>> stack.predict_proba(X[:1]).round(2)
+        array([[0.97, 0.02, 0.02]])
+        """
         features = self._features(X)
         found = self.final_estimator_.predict_proba(features)
         if isinstance(found, list) and all(len(known) <= 2 for known in self.classes_):
@@ -88,8 +110,25 @@ class StackingClassifier(ClassifierMixin, BaseStacking):
         return found
 
     @available_if(final_has("decision_function"))  # type: ignore[untyped-decorator]
+    @with_shared_text
     def decision_function(self, X: Any) -> Any:
-        """Return the meta-model's decision values."""
+        """Return the meta-model's decision values.
+
+        Parameters
+        ----------
+        {new_X}
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            A value for each of ``classes_``, or for the second of two.
+
+        Examples
+        --------
+        {fitted_stack}
+        >>> stack.decision_function(X[:1]).round()
+        array([[ 3., -1., -1.]])
+        """
         features = self._features(X)
         return self.final_estimator_.decision_function(features)
 
@@ -104,21 +143,42 @@ class StackingClassifier(ClassifierMixin, BaseStacking):
         return spec.methods if self.stack_method == "auto" else (self.stack_method,)
 
 
+@with_shared_text
 class StackingRegressor(RegressorMixin, BaseStacking):
     """Stack base models under a regressor that learns from their out-of-fold predictions.
 
-    It has the parameters and attributes of ``StackingClassifier``, less ``stack_method`` and
-    ``classes_``. The default meta-model is ``RidgeCV``, and the default folds are not stratified.
+    It takes the place of ``sklearn.ensemble.StackingRegressor``. The arguments from ``client`` on
+    are dcv's own.
+
+    Parameters
+    ----------
+    {estimators}
+    final_estimator : regressor, ConvexWeights or GreedyWeights, default=None
+        The meta-model. By default it is ``RidgeCV``.
+    cv : int, "loo", "prefit", splitter or iterable of (train, test), default=None
+        The splits whose predictions the meta-model learns from. They need not test each sample
+        exactly once. A number, by default 5, means unshuffled folds, which keep groups whole if
+        ``fit`` is given any. With "prefit" the base models are taken as they are, already fitted.
+    {n_jobs, passthrough, stack_verbose, client, store, timeout, shortcuts, progress}
+
+    Attributes
+    ----------
+    {stack_attributes}
+
+    See Also
+    --------
+    stack : Make a stack from a result, without fitting its folds again.
+
+    References
+    ----------
+    {wolpert_1992}
 
     Examples
     --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from sklearn.linear_model import Ridge
-    >>> from sklearn.neighbors import KNeighborsRegressor
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> models = {"ridge": Ridge(0.1), "near": KNeighborsRegressor(15)}
-    >>> StackingRegressor(list(models.items())).fit(X, y).transform(X).shape
-    (442, 2)
+    {regressors}
+    >>> stack = dcv.StackingRegressor(list(models.items())).fit(X, y)
+    >>> stack.predict(X[:3]).round()
+    array([207.,  79., 169.])
     """
 
     def __init__(

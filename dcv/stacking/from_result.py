@@ -7,6 +7,7 @@ from typing import Any, Self, Unpack
 import pandas as pd
 
 from dcv.core.arrays import Array
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
 from dcv.core.options import RunKeywords
 from dcv.engine.run import Round, Run
@@ -22,6 +23,7 @@ from dcv.stacking.oof_table import OofTable, columns_for, inputs_of, models_of, 
 from dcv.stacking.weights import MetaTarget
 
 
+@with_shared_text
 def stack(
     result: Result,
     final_estimator: Any = None,
@@ -33,42 +35,42 @@ def stack(
 ) -> StackingClassifier | StackingRegressor:
     """Fit a meta-model on a result's predictions, and its base models on all the data.
 
-    No fold is fitted again. To learn whether the stack is worth having, see ``assess_stack``.
+    No fold is fitted again.
 
     Parameters
     ----------
     result : Result
-        From ``evaluate``, or from ``combine`` of such results. Its ``score_weights`` also weight
-        the meta-model's fit.
-    final_estimator : estimator, ConvexWeights or GreedyWeights, optional
-        By default ``ConvexWeights()``; with ``passthrough``, logistic regression or ``RidgeCV``.
-    passthrough : bool
-        Whether the meta-model also reads X.
-    models : list of str, optional
-        The base models; by default all that have no failed split.
-    refit : bool
-        If False, nothing is fitted but the meta-model: each base model is the mean of its splits'
-        models, which ``evaluate`` must have kept.
-    **run_options
-        ``client``, ``n_jobs`` and the others, where they are to differ from the result's.
+        It must come from ``evaluate``, or from ``combine`` of such results. Its ``score_weights``
+        also weight the meta-model's fit.
+    {meta_model, passthrough, base_models}
+    refit : bool, default=True
+        If False, nothing is fitted but the meta-model. Each base model is then the mean of its
+        splits' models, which ``evaluate`` must have kept by ``keep_models=True``.
+    {run_options}
 
     Returns
     -------
     StackingClassifier or StackingRegressor
-        Fitted. It predicts and pickles without a cluster. For a combined result it takes a frame
-        with every part's columns, or a dict of each part's X.
+        The fitted stack, which predicts and pickles without a cluster. For a combined result it
+        takes a frame with every part's columns, or a dict of each part's X.
+
+    See Also
+    --------
+    assess_stack : Find out whether the stack is worth having.
+    blend : Fit only the meta-model, to predict ``X_new``.
+
+    References
+    ----------
+    {wolpert_1992}
 
     Examples
     --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from sklearn.linear_model import Ridge
-    >>> from sklearn.neighbors import KNeighborsRegressor
-    >>> import dcv
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> models = {"ridge": Ridge(0.1), "near": KNeighborsRegressor(15)}
-    >>> result = dcv.evaluate(models, X, y, n_jobs=1)
-    >>> dcv.stack(result).predict(X[:2]).shape
-    (2,)
+    {regression_result}
+    >>> stack = dcv.stack(result)
+    >>> stack.weights_.round(2).to_dict()
+    {'ridge': 0.72, 'near': 0.28}
+    >>> stack.predict(X[:3]).round()
+    array([199.,  82., 167.])
     """
     check_choice("refit setting", refit, (True, False))
     contents = contents_of(result)
@@ -148,24 +150,82 @@ class StackPlan:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+@with_shared_text
 class Blend:
-    """Holds a fitted meta-model, and applies it to a result's predictions for ``X_new``."""
+    """Hold a fitted meta-model, and apply it to a result's predictions for ``X_new``.
+
+    ``blend`` returns one.
+
+    Examples
+    --------
+    {regression_result}
+    >>> dcv.blend(result)
+    Blend with weights
+    ridge   0.720
+    near    0.280
+    """
 
     _study: ResultContents  # pickles hold it under this name
     _meta: MetaModel
 
     @property
+    @with_shared_text
     def final_estimator(self) -> Any:
-        """Return the fitted meta-model."""
+        """The fitted meta-model.
+
+        Returns
+        -------
+        estimator
+            It takes the base models' predictions as its features.
+
+        Examples
+        --------
+        {regression_result}
+        >>> dcv.blend(result, Ridge()).final_estimator.coef_.round(2)
+        array([0.68, 0.46])
+        """
         return self._meta.estimator
 
     @property
+    @with_shared_text
     def weights(self) -> pd.Series | None:
-        """Return each model's weight under ConvexWeights or GreedyWeights, or else None."""
+        """Each base model's weight.
+
+        Returns
+        -------
+        Series of shape (n_models,) or None
+            The weights by name, which sum to 1. It is None unless the meta-model is
+            ``ConvexWeights`` or ``GreedyWeights``.
+
+        Examples
+        --------
+        {regression_result}
+        >>> dcv.blend(result).weights.round(2).to_dict()
+        {'ridge': 0.72, 'near': 0.28}
+        """
         return self._meta.weights
 
+    @with_shared_text
     def new(self, method: str = "predict") -> Any:
-        """Predict ``X_new`` from each base model's mean response over the folds."""
+        """Predict ``X_new`` from each base model's mean response over the folds.
+
+        Parameters
+        ----------
+        method : {"predict", "predict_proba", "decision_function"}, default="predict"
+            The meta-model's method to call.
+
+        Returns
+        -------
+        ndarray, Series or DataFrame of shape (n_new,) or (n_new, n_columns)
+            The meta-model's answer, which is pandas if ``X_new`` was.
+
+        Examples
+        --------
+        {classifiers}
+        >>> result = dcv.evaluate(models, X[1:], y[1:], X_new=X[:1], n_jobs=1)
+        >>> dcv.blend(result).new("predict_proba").round(2)
+        array([[1., 0., 0.]])
+        """
         contents, meta = self._study, self._meta
         check_choice("method", method, meta.methods)
         answers = new_responses(contents, meta, [method])
@@ -177,6 +237,7 @@ class Blend:
         return f"Blend with weights\n{self.weights.to_string(header=False, float_format='%.3f')}"
 
 
+@with_shared_text
 def blend(
     result: Result, final_estimator: Any = None, *, models: Sequence[str] | None = None
 ) -> Blend:
@@ -188,25 +249,26 @@ def blend(
     ----------
     result : Result
         To predict anything, it must come from an ``evaluate`` that was given ``X_new``.
-    final_estimator, models
-        These are as for ``stack``.
+    final_estimator : estimator, ConvexWeights or GreedyWeights, default=None
+        The meta-model. By default it is ``ConvexWeights()``.
+    {base_models}
 
     Returns
     -------
     Blend
-        It has ``weights``, ``final_estimator`` and ``new(method="predict")``.
+        It has the ``weights`` and the ``final_estimator``, and its ``new`` method predicts
+        ``X_new``.
+
+    See Also
+    --------
+    stack : Fit the base models too, to predict any rows.
 
     Examples
     --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from sklearn.linear_model import Ridge
-    >>> from sklearn.neighbors import KNeighborsRegressor
-    >>> import dcv
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> models = {"ridge": Ridge(0.1), "near": KNeighborsRegressor(15)}
-    >>> result = dcv.evaluate(models, X, y, X_new=X[:2], n_jobs=1)
-    >>> dcv.blend(result).new().shape
-    (2,)
+    {regressors}
+    >>> result = dcv.evaluate(models, X[3:], y[3:], X_new=X[:3], n_jobs=1)
+    >>> dcv.blend(result).new().round()
+    array([198.,  81., 169.])
     """
     contents = contents_of(result)
     spec = spec_for(contents, final_estimator, passthrough=False)

@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from dcv.core.arrays import Array, FloatArray, IntArray, Ragged
 from dcv.core.dataset import Target
+from dcv.core.docstrings import with_shared_text
 from dcv.core.model import Params
 from dcv.core.timeline import Timeline
 from dcv.fitting.responses import aligned
@@ -85,28 +86,27 @@ class Weighting(BaseEstimator, ABC):
         """Return a weight per base model. ``blocks`` has the axes (base model, row, column)."""
 
 
+@with_shared_text
 class ConvexWeights(Weighting):
     """Weigh the base models so that their mean has the least squared error or log loss.
 
-    The weights are not negative and sum to 1: the super learner. Pass it as ``final_estimator``;
-    it is the default of ``stack``, ``blend`` and ``assess_stack``. Classifiers are mixed as
+    The weights are not negative and sum to 1: the super learner. Pass it as ``final_estimator``; it
+    is the default of ``stack``, ``blend`` and ``assess_stack``. Classifiers are mixed as
     probabilities, and one without ``predict_proba`` gives its predicted class probability 1.
+
+    See Also
+    --------
+    GreedyWeights : Weigh them by any metric.
 
     References
     ----------
-    van der Laan, Polley and Hubbard (2007), "Super Learner".
+    {van_der_laan_2007}
 
     Examples
     --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from sklearn.linear_model import Ridge
-    >>> from sklearn.neighbors import KNeighborsRegressor
-    >>> import dcv
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> models = {"ridge": Ridge(0.1), "near": KNeighborsRegressor(15)}
-    >>> result = dcv.evaluate(models, X, y, n_jobs=1)
-    >>> float(dcv.blend(result, dcv.ConvexWeights()).weights.sum().round(6))
-    1.0
+    {regression_result}
+    >>> dcv.blend(result, dcv.ConvexWeights()).weights.round(2).to_dict()
+    {'ridge': 0.72, 'near': 0.28}
     """
 
     def _weigh(self, blocks: Array, truth: MetaTarget) -> Array:
@@ -117,34 +117,36 @@ class ConvexWeights(Weighting):
         return simplex.most_likely(blocks[:, ideal].T, np.repeat(shares, len(truth.classes)))
 
 
+@with_shared_text
 class GreedyWeights(Weighting):
     """Weigh the base models by ensemble selection, which suits any metric and many models.
 
-    Each step adds to the mean the base model that improves its score most, which may be one that
-    it already has. The best mean on the way is kept. Pass it as ``final_estimator``.
+    Each step adds to the mean the base model that improves its score most, which may be one that it
+    already has. The best mean on the way is kept. Pass it as ``final_estimator``.
 
     Parameters
     ----------
-    scoring : str or scorer, optional
-        By default the result's main metric; in a Stacking estimator, log loss or squared error.
+    scoring : str or scorer, default=None
+        A metric's name, or the result of ``make_scorer``. By default it is the result's main
+        metric; in a Stacking estimator, log loss or squared error.
     n_steps : int, default=50
         How many additions to try, so that no more models than this get a weight.
 
+    See Also
+    --------
+    ConvexWeights : Find the exact best weights for squared error or log loss.
+
     References
     ----------
-    Caruana, Niculescu-Mizil, Crew and Ksikes (2004), "Ensemble Selection from Libraries of Models".
+    Caruana, Niculescu-Mizil, Crew and Ksikes (2004). Ensemble selection from libraries of models.
+    International Conference on Machine Learning.
 
     Examples
     --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from sklearn.linear_model import Ridge
-    >>> from sklearn.neighbors import KNeighborsRegressor
-    >>> import dcv
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> models = {"ridge": Ridge(0.1), "near": KNeighborsRegressor(15)}
-    >>> result = dcv.evaluate(models, X, y, n_jobs=1)
-    >>> dcv.blend(result, dcv.GreedyWeights("r2", n_steps=1)).weights.to_dict()
-    {'ridge': 1.0, 'near': 0.0}
+    {regression_result}
+    >>> greedy = dcv.GreedyWeights("neg_mean_absolute_error", n_steps=10)
+    >>> dcv.blend(result, greedy).weights.round(2).to_dict()
+    {'ridge': 0.57, 'near': 0.43}
     """
 
     def __init__(self, scoring: Any = None, n_steps: int = 50) -> None:

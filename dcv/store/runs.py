@@ -7,6 +7,7 @@ from numbers import Integral
 
 import pandas as pd
 
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import suggestion
 from dcv.core.options import StorePath
 from dcv.core.outcome import Outcome
@@ -49,31 +50,44 @@ _FORGETTING = (
 )
 
 
+@with_shared_text
 def runs(store: StorePath) -> pd.DataFrame:
-    """List the runs in a store, oldest first. Each call with ``store=`` is one.
+    """List the runs in a store, oldest first.
+
+    Each call that was given the store is a run.
 
     Parameters
     ----------
-    store : path
-        The file that was given as ``store=``.
+    {existing_store}
 
     Returns
     -------
     DataFrame
-        Indexed by the run's number, with the columns ``name``; ``started`` and ``finished`` (UTC;
-        missing while it runs, or if it was cut short); ``models`` (a list of names); ``metric``;
-        ``samples``; ``splits``; ``pilot_of`` (for a pilot, the splits of the whole job); ``done``
-        and ``failed`` (counts of fits); and ``has_result`` (whether ``load`` can open it).
+        It is indexed by the run's number, and has these columns.
+
+        name
+            The ``run_name``, if it had one.
+        started, finished
+            The times, in UTC. The second is missing while it runs, or if it was cut short.
+        models, metric
+            A list of the models' names, and the name of the main metric.
+        samples, splits
+            How many it had.
+        pilot_of
+            For a pilot, the number of splits of the whole job.
+        done, failed
+            How many fits succeeded, and how many failed.
+        has_result
+            Whether ``load`` can open it.
 
     Examples
     --------
-    >>> import tempfile, dcv
-    >>> from sklearn.linear_model import Ridge
-    >>> X, y = [[row] for row in range(10)], list(range(10))
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = dcv.evaluate(Ridge(), X, y, store=f"{folder}/runs.dcv", run_name="first")
-    ...     dcv.runs(f"{folder}/runs.dcv")["name"].tolist()
-    ['first']
+    {filled_store}
+    >>> dcv.runs(store)[["name", "models", "done", "failed"]]
+          name   models  done  failed
+    run
+    1    first  [ridge]     5       0
+    >>> folder.cleanup()
     """
     with closing(Database(store)) as database, database.reading():
         found = database.rows(_LISTING)
@@ -83,26 +97,23 @@ def runs(store: StorePath) -> pd.DataFrame:
     )
 
 
+@with_shared_text
 def drop_run(store: StorePath, run: int | str) -> None:
     """Delete a run from a store, with the outcomes and the data that no other run uses.
 
     Parameters
     ----------
-    store : path
-        The file that was given as ``store=``.
+    {existing_store}
     run : int or str
-        The run's number, or a name that no other run has.
+        The run's number in ``runs``, or a name that no other run has.
 
     Examples
     --------
-    >>> import tempfile, dcv
-    >>> from sklearn.linear_model import Ridge
-    >>> X, y = [[row] for row in range(10)], list(range(10))
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = dcv.evaluate(Ridge(), X, y, store=f"{folder}/runs.dcv", run_name="first")
-    ...     dcv.drop_run(f"{folder}/runs.dcv", "first")
-    ...     len(dcv.runs(f"{folder}/runs.dcv"))
+    {filled_store}
+    >>> dcv.drop_run(store, "first")
+    >>> len(dcv.runs(store))
     0
+    >>> folder.cleanup()
     """
     if run is None:
         raise TypeError("run must be a run's number or name; got None.")
