@@ -3,7 +3,7 @@ BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow test-wine lint benchmark
+.PHONY: demo test test-slow test-wine lint examples benchmark
 
 $(RUNNABLE): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -49,6 +49,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.lint_docstrings
+
+# Remakes the outputs and the pictures that the docs show.
+examples: $(INSTALLED)
+	$(BIN)/python -m docs.examples
 
 benchmark: $(INSTALLED)
 	$(BIN)/pip install --quiet --editable '.[benchmark]'
