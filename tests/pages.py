@@ -1,19 +1,32 @@
-"""Running the examples in a page of the docs."""
+"""Reading the links and headings of a page of the docs."""
 
 import re
+from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
 ROOT = Path(__file__).parent.parent
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.MULTILINE | re.DOTALL)
 
 
-def run_examples(page):
-    """The variables that the page leaves behind."""
-    namespace = {"__name__": "__main__"}
-    for example in examples(page):
-        exec(compile(example, str(page), "exec"), namespace)
-    return SimpleNamespace(**namespace)
+def anchors(page):
+    """The anchors that GitHub and MyST make from the headings, which number any repeats."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    counts = Counter(re.sub(r"[^\w\- ]", "", text.lower()).replace(" ", "-") for text in headings)
+    return {f"{slug}-{i}" if i else slug for slug, n in counts.items() for i in range(n)}
+
+
+def links(page):
+    """The file and the anchor, which may be empty, of each link within the repository."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def broken_links(page):
+    return [
+        f"{path.name}#{anchor}".rstrip("#")
+        for path, anchor in links(page)
+        if not path.exists() or (anchor and anchor not in anchors(path))
+    ]

@@ -1,4 +1,6 @@
-"""The worked examples give what the loops that they replace give."""
+"""The guides' worked examples give what the loops that they replace give."""
+
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,22 +9,19 @@ from sklearn.base import clone
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.metrics import r2_score
 
-from tests.pages import ROOT, run_examples
+from docs.examples import ROOT, run_page
 from tests.versions import needs_scikit_learn
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore:Number of classes"),
-    needs_scikit_learn("1.9"),  # for a TargetEncoder with a splitter
-]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Number of classes")]
 
 
-@pytest.fixture(scope="module")
-def page():
-    return run_examples(ROOT / "docs/guides/examples.md")
+def guide(name, folder):
+    return SimpleNamespace(**run_page(ROOT / "docs" / "guides" / name, folder).variables)
 
 
-def test_competition(page):
+@needs_scikit_learn("1.9")  # for a TargetEncoder with a splitter
+def test_competition(tmp_path):
+    page = guide("boosters.md", tmp_path)
     jobs = {name: (model, page.train.columns) for name, model in page.boosters.items()}
     jobs["linear"] = page.logistic, page.numeric
     submission = 0
@@ -40,7 +39,8 @@ def test_competition(page):
     np.testing.assert_allclose(page.submission, submission, atol=1e-6)
 
 
-def test_clinical_study(page):
+def test_clinical_study(tmp_path):
+    page = guide("groups.md", tmp_path)
     X, y, subject = page.recordings, page.diagnosis, page.subject
     chosen, is_right, oof = [], [], np.empty(96)
     for train, test in ms.LeaveOneGroupOut().split(X, y, subject):
@@ -57,7 +57,9 @@ def test_clinical_study(page):
     assert page.p_value == (1 + np.sum(page.null >= page.score)) / 20
 
 
-def test_chemometrics(page):
+def test_chemometrics(tmp_path):
+    page = guide("leave-one-out.md", tmp_path)
+
     def q2(components, y):
         model = PLSRegression(components)
         return r2_score(y, ms.cross_val_predict(model, page.spectra, y, cv=ms.LeaveOneOut()))
