@@ -3,7 +3,7 @@ BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow test-wine lint examples benchmark
+.PHONY: demo test test-slow test-wine lint docs examples benchmark
 
 $(RUNNABLE): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -11,7 +11,7 @@ $(RUNNABLE): pyproject.toml
 	touch $@
 
 $(INSTALLED): $(RUNNABLE)
-	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	$(BIN)/pip install --quiet --editable '.[test,lint,docs]'
 	touch $@
 
 # The data is Breast Cancer Wisconsin (Diagnostic), by Wolberg, Street and Mangasarian.
@@ -50,6 +50,10 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m tests.lint_docstrings
+
+docs: $(INSTALLED)
+	rm -rf build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
 
 # Remakes the outputs and the pictures that the docs show.
 examples: $(INSTALLED)

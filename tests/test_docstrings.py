@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import re
 import subprocess
 import sys
 
@@ -103,7 +104,8 @@ print(dcv.evaluate.__doc__, dcv.evaluate(Ridge(), [[1]] * 10, range(10), n_jobs=
     assert done.stdout.strip() == "None ['ridge']", done.stderr
 
 
-def test_the_api_page_lists_every_public_name():
-    page = (ROOT / "docs" / "api.md").read_text()
-    members = [name for name in vars(dcv.Result) if not name.startswith("_")]
-    assert [name for name in [*dcv.__all__, *members] if f"`{name}" not in page] == []
+def test_the_api_page_lists_every_public_name_once():
+    page = (ROOT / "docs" / "reference" / "api.md").read_text()
+    # A method is shown on the page of its class.
+    names = [name for name in PUBLIC if not inspect.isclass(PUBLIC.get(name.rpartition(".")[0]))]
+    assert sorted(re.findall(r"^- `(.*)`$", page, re.MULTILINE)) == sorted(names)
