@@ -10,6 +10,8 @@ import re
 import shutil
 from pathlib import Path
 
+from numpydoc.xref import DEFAULT_LINKS
+
 import dcv
 
 project = "dcv"
@@ -35,7 +37,11 @@ _NAMES = _LISTED.findall(_API_PAGE.read_text("utf-8"))
 numpydoc_show_class_members = False
 numpydoc_xref_param_type = True
 numpydoc_xref_ignore = "all"
-numpydoc_xref_aliases = {n.split(".")[-1]: f"~{n}" for n in _NAMES if n.split(".")[-1][0].isupper()}
+numpydoc_xref_aliases = {
+    # numpydoc would link these to the manuals of Python and NumPy, which takes the internet.
+    **{word: word for word in DEFAULT_LINKS},
+    **{name.split(".")[-1]: f"~{name}" for name in _NAMES if name.split(".")[-1][0].isupper()},
+}
 
 
 def setup(app):

@@ -193,7 +193,7 @@ _DROP_INS = {
             The labels of ``best_estimator_``, if it is a classifier.
         n_features_in_ : int
             The number of features that ``best_estimator_`` was fitted on.
-        feature_names_in_ : ndarray of shape (n_features_in_,)
+        feature_names_in_ : ndarray of shape (n_features,)
             Their names, if X had any.
         """,
 }
@@ -270,7 +270,7 @@ _STACKS = {
             Each base model's weight, if the meta-model is ``ConvexWeights`` or ``GreedyWeights``.
         n_features_in_ : int
             The number of features that the first base model was fitted on.
-        feature_names_in_ : ndarray of shape (n_features_in_,)
+        feature_names_in_ : ndarray of shape (n_features,)
             The names of the features, if X had any.
         """,
 }
