@@ -1,7 +1,8 @@
-"""Reading the links and headings of a page of the docs."""
+"""Reading the links, headings and outputs of a page of the docs."""
 
 import re
 from collections import Counter
+from decimal import Decimal
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -30,3 +31,16 @@ def broken_links(page):
         for path, anchor in links(page)
         if not path.exists() or (anchor and anchor not in anchors(path))
     ]
+
+
+def equal_but_for_rounding(shown, printed):
+    """Another processor may round a last decimal the other way, and so change a table's padding."""
+    old, new = (re.split(r"(-?\d+\.\d*)", text) for text in (shown, printed))
+    if [words.split() for words in old[::2]] != [words.split() for words in new[::2]]:
+        return False
+    pairs = zip(map(Decimal, old[1::2]), map(Decimal, new[1::2]), strict=True)
+    return all(abs(a - b) <= min(_last_place(a), _last_place(b)) for a, b in pairs)
+
+
+def _last_place(number):
+    return Decimal(10) ** number.as_tuple().exponent

@@ -4,7 +4,7 @@ import pytest
 import sklearn
 
 from docs.examples import PAGES, ROOT, has_examples, pictures, run_page
-from tests.pages import broken_links, links
+from tests.pages import broken_links, equal_but_for_rounding, links
 from tests.versions import needs_scikit_learn
 
 NEEDS = {"boosters.md": needs_scikit_learn("1.9")}  # for a TargetEncoder with a splitter
@@ -22,7 +22,26 @@ def test_examples_run_and_their_outputs_are_current(page, tmp_path):
     assert {picture.name for picture in pictures(page)} <= {f.name for f in tmp_path.iterdir()}
     if not sklearn.__version__.startswith("1.9."):
         pytest.skip("the examples ran, but the outputs shown are those of scikit-learn 1.9")
-    assert page.read_text("utf-8") == fresh, "run `make examples`"
+    shown = page.read_text("utf-8")
+    if not equal_but_for_rounding(shown, fresh):
+        assert shown == fresh, "run `make examples`"  # for pytest to show the difference
+
+
+@pytest.mark.parametrize(
+    ("printed", "is_current"),
+    [
+        ("5 splits: [ 0.47  0.   12.5]", True),
+        ("5 splits: [0.46 -0. 12.4]", True),
+        ("5 splits: [0.49 0. 12.5]", False),
+        ("5 splits: [0.5 0. 12.5]", False),
+        ("5 splits: [-0.47 0. 12.5]", False),
+        ("5 splits: [0.47 0.]", False),
+        ("6 splits: [0.47 0. 12.5]", False),
+        ("5 folds: [0.47 0. 12.5]", False),
+    ],
+)
+def test_only_a_last_decimal_may_differ(printed, is_current):
+    assert equal_but_for_rounding("5 splits: [0.47 0. 12.5]", printed) == is_current
 
 
 def test_outputs_are_replaced_added_and_removed(tmp_path):

@@ -18,11 +18,16 @@ from sklearn.naive_bayes import GaussianNB
 
 import dcv
 from tests.lint_docstrings import faults
-from tests.pages import ROOT
+from tests.pages import ROOT, equal_but_for_rounding
 from tests.public import public_objects
 
 PUBLIC = public_objects()
 WITH_EXAMPLES = [name for name, value in PUBLIC.items() if ">>>" in (value.__doc__ or "")]
+
+
+class RoundingChecker(doctest.OutputChecker):
+    def check_output(self, want, got, optionflags):
+        return super().check_output(want, got, optionflags) or equal_but_for_rounding(want, got)
 
 
 @pytest.mark.slow
@@ -31,7 +36,8 @@ WITH_EXAMPLES = [name for name, value in PUBLIC.items() if ">>>" in (value.__doc
 def test_the_example_runs_alone_and_prints_what_it_shows(name):
     matplotlib.use("agg")
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, 0)
-    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    flags = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
+    runner = doctest.DocTestRunner(RoundingChecker(), optionflags=flags)
     failed = runner.run(example).failed
     pyplot.close("all")
     assert not failed
