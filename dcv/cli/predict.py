@@ -66,10 +66,10 @@ def _half_width(model: SavedModel, level: float) -> float:
 
 def _as_written(table: Table, name: str) -> pd.Series:
     """Text stays text, so an id keeps its zeros. Parquet's whole numbers were read as floats."""
-    values = table.columns[name]
-    if values.dtype != float:
-        return pd.Series(values.astype(object), table.rows, object)
-    numbers = pd.Series(values, table.rows)
+    column = table.columns[name]
+    if not column.is_declared:
+        return pd.Series(column.texts().cells, table.rows, object)
+    numbers = pd.Series(column.numbers, table.rows)
     is_whole = (numbers.dropna() % 1 == 0).all() and numbers.abs().max() < 2**53
     return numbers.astype("Int64") if is_whole else numbers
 

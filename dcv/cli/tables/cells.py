@@ -1,6 +1,5 @@
 """One column's cells, as numbers, dates or labels."""
 
-import contextlib
 import math
 import re
 import unicodedata
@@ -16,14 +15,12 @@ from pandas.tseries.api import guess_datetime_format
 
 from dcv.cli.messages import UsageError, print_warning
 from dcv.cli.options import FileFormat
+from dcv.cli.tables.raw import NO_VALUE, RawColumn, Texts
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray
 from dcv.core.errors import counted
 
-TEXT = np.dtypes.StringDType()
-
-_NO_VALUE = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?"})
 # These can be labels, but stand for no number or date.
-_NO_QUANTITY = frozenset({*map(str.lower, _NO_VALUE), "none", "nat", "-", "--", "–", "—", "."})
+_NO_QUANTITY = frozenset({*map(str.lower, NO_VALUE), "none", "nat", "-", "--", "–", "—", "."})
 _AS_ASCII = str.maketrans("−－．，", "--.,")  # float() knows the digits of every script
 _TRUTH = {"true": 1.0, "false": 0.0}
 _FORMATTED_NUMBER = re.compile(
@@ -46,8 +43,7 @@ _FEW_VALUES = 5
 @dataclass(frozen=True)
 class Cells:
     name: str
-    values: Array
-    """Text, or floats from a file that declares them."""
+    raw: RawColumn
     rows: IntArray
     """The cells' places among the file's data rows, from 1."""
     file_format: FileFormat
@@ -56,38 +52,45 @@ class Cells:
         """These rows of a whole column."""
         if np.array_equal(rows, self.rows):
             return self
-        return replace(self, values=self.values[rows - 1], rows=rows)
+        return replace(self, raw=self.raw.take(rows - 1), rows=rows)
 
     @cached_property
     def is_missing(self) -> BoolArray:
-        if self.values.dtype != TEXT:
-            return np.asarray(np.isnan(self.values))
-        is_missing = np.strings.str_len(self.values) <= max(map(len, _NO_VALUE))
-        is_missing[is_missing] = [text in _NO_VALUE for text in self.values[is_missing].tolist()]
-        return np.asarray(is_missing)
+        if self.raw.numbers is not None:
+            return np.asarray(np.isnan(self.raw.numbers))
+        return self._texts.where(NO_VALUE.__contains__)
+
+    @property
+    def _texts(self) -> Texts:
+        return self.raw.texts()
 
     # Numbers
 
     @property
     def are_numbers(self) -> bool:
         """Whether most cells are numbers, or nearly all different ones, as beside many ``<LOD``."""
-        numbers, strays = (
-            self.as_numbers[np.isfinite(self.as_numbers)],
+        if self.raw.numbers is not None:
+            return not self.is_missing.all()
+        is_number = np.isfinite(self.as_numbers)
+        if not is_number.any():
+            return False
+        n_distinct, strays = (
+            len(pd.unique(self.as_numbers[is_number])),
             self._strays(self.as_numbers),
         )
-        if len(pd.unique(numbers)) <= _FEW_VALUES and any(map(_CLOCK.fullmatch, self._sample())):
+        if n_distinct <= _FEW_VALUES and any(map(_CLOCK.fullmatch, self._sample)):
             return False  # a few such as 1:10 and 1:20 may as well be ratios
-        if len(numbers) > len(strays) or not len(numbers):
-            return bool(len(numbers))
-        return len(pd.unique(numbers)) > _FEW_VALUES * len(set(self.values[strays].tolist()))
+        if is_number.sum() > len(strays):
+            return True
+        return n_distinct > _FEW_VALUES * len(set(self._texts.take(strays).table))
 
     @property
     def has_words(self) -> bool:
-        return bool(self._strays(self.as_numbers))
+        return bool(len(self._strays(self.as_numbers)))
 
     @property
     def are_truths(self) -> bool:
-        return all(text.lower() in _TRUTH for text in self._sample())
+        return all(text.lower() in _TRUTH for text in self._sample)
 
     def numbers(self, remedy: str) -> FloatArray:
         self._check_strays(self.as_numbers, "number", self._decimal_advice() or remedy)
@@ -96,10 +99,10 @@ class Cells:
 
     def merged_codes(self, sampled: bool = False) -> str | None:
         """Two cells that differ as labels and not as numbers, such as 1.1 and 1.10, in words."""
-        if self.values.dtype != TEXT:
+        if self.raw.is_declared:
             return None
         first: dict[float, str] = {}
-        for text in map(_tidy, dict.fromkeys(self._sample() if sampled else self.values.tolist())):
+        for text in map(_tidy, dict.fromkeys(self._sample if sampled else self._texts.table)):
             number = _number(text, self.file_format.decimal)
             is_code = not math.isnan(number) and text.lower() not in _TRUTH
             if is_code and first.setdefault(number, text) != text:
@@ -108,7 +111,7 @@ class Cells:
 
     def check_not_formatted(self, alternative: str) -> None:
         """Numbers must not become labels because of a decimal comma, a symbol or a unit."""
-        sample = self._sample()
+        sample = self._sample
         formatted = list(filter(_FORMATTED_NUMBER.fullmatch, sample))
         if 2 * len(formatted) <= len(sample):
             return
@@ -121,19 +124,16 @@ class Cells:
     @cached_property
     def as_numbers(self) -> FloatArray:
         """Read each cell as a number, or as NaN if it is none."""
-        if self.values.dtype != TEXT:
-            return np.where(np.isinf(self.values), np.nan, self.values)
-        numbers = np.full(len(self.values), np.nan)
-        numbers[~self.is_missing] = _numbers_in(
-            self.values[~self.is_missing], self.file_format.decimal
-        )
-        return numbers
+        if self.raw.numbers is not None:
+            return self.raw.numbers
+        numbers = [_number(text, self.file_format.decimal) for text in self._texts.table]
+        return np.asarray(np.array(numbers, float)[self._texts.codes])
 
     def _remark_on_thousands(self) -> None:
         """No program writes both 950 and 3.750 for fractions, but many do for thousands."""
-        if self.values.dtype != TEXT:
+        if self.raw.is_declared:
             return
-        sample = self._sample()
+        sample = self._sample
         grouped = list(filter(_THOUSANDS.fullmatch, sample))
         small = list(filter(_BELOW_A_THOUSAND.fullmatch, sample))
         is_padded = any(text.endswith("0") for text in grouped)
@@ -146,7 +146,7 @@ class Cells:
     def _decimal_advice(self) -> str | None:
         other = "," if self.file_format.decimal == "." else "."
         strays = self._strays(self.as_numbers)[:_SAMPLE_SIZE]
-        if any(math.isnan(_number(str(self.values[at]), other)) for at in strays):
+        if any(math.isnan(_number(self._text_at(at), other)) for at in strays):
             return None
         mark = "comma" if other == "," else "point"
         return f"remove the {mark} if it marks thousands, or else pass --decimal {other}"
@@ -155,12 +155,12 @@ class Cells:
 
     def date_format(self, known: str | None = None) -> str | None:
         """Find the format that reads most cells, if any does. Refuse two that disagree."""
-        sample = self._sample()
+        sample = self._sample
         for given in filter(None, (self.file_format.date_format, known)):
             if _reads_most(sample, given):
                 return given
         likely = [form for form in _date_formats(sample) if _reads_most(sample, form)]
-        readings = {form: _days(self.values, form) for form in likely}
+        readings = {form: self._as_days(form) for form in likely}
         fewest = min((np.isnan(days).sum() for days in readings.values()), default=0)
         best = [form for form, days in readings.items() if np.isnan(days).sum() == fewest]
         for rival in best[1:]:
@@ -174,11 +174,14 @@ class Cells:
 
     def days(self, date_format: str) -> FloatArray:
         """Days since 1970 in UTC, with the time as their fraction."""
-        days = _days(self.values, date_format)
+        days = self._as_days(date_format)
         self._check_strays(days, f"date like the others ({date_format})", "correct or empty it")
         if "%y" in date_format:
             self._remark_on_centuries(days)
         return days
+
+    def _as_days(self, date_format: str) -> FloatArray:
+        return np.asarray(_days(self._texts.table, date_format)[self._texts.codes])
 
     def _remark_on_centuries(self, days: FloatArray) -> None:
         """Two digits put the years on a circle, and the cut at 69 is safe in its widest gap."""
@@ -191,20 +194,24 @@ class Cells:
 
     # Labels
 
-    def labels(self, known: Iterable[str] = (), exact: bool = False) -> Array:
-        """Strings, with NaN where missing. Unless ``exact``, near spellings become one label."""
-        codes, texts = pd.factorize(self.values.astype(TEXT).astype(object))
-        texts = np.array([_tidy(text) for text in texts], object)
+    def labels(self, known: Iterable[str] = (), exact: bool = False) -> Texts:
+        """Return strings, with NaN where missing. Unless ``exact``, near spellings become one."""
+        codes, written = self._texts.codes, self._texts.table
+        texts = self._tidy_table
         if not exact:
             texts = self._respelled(texts, np.bincount(codes), known)
-        return np.where(self.is_missing, np.nan, texts[codes])
+        return Texts(codes, np.where([text in NO_VALUE for text in written], np.nan, texts))
+
+    @cached_property
+    def _tidy_table(self) -> Array:
+        return np.array([_tidy(text) for text in self._texts.table], object)
 
     def _respelled(self, texts: Array, counts: IntArray, known: Iterable[str]) -> Array:
         """Give each label its known spelling, or else its commonest one."""
         known, usual = set(known), dict[str, str]()
         for text in [*sorted(known), *texts[np.argsort(-counts, kind="stable")]]:
             usual.setdefault(_folded(text), text)
-        odd = {t: usual[_folded(t)] for t in texts if t not in known and t not in _NO_VALUE}
+        odd = {t: usual[_folded(t)] for t in texts if t not in known and t not in NO_VALUE}
         odd = {text: label for text, label in odd.items() if text != label}
         # In a short code the case may be the meaning, as in the genotypes AA and Aa.
         merged = {text: label for text, label in odd.items() if len(label) > _LONGEST_CODE}
@@ -222,34 +229,37 @@ class Cells:
 
     # Cells that do not fit
 
+    @cached_property
     def _sample(self) -> list[str]:
+        """Pick cells that hold something, from all over the column."""
         present = np.flatnonzero(~self.is_missing)
-        spread = self.values[present[:: len(present) // _SAMPLE_SIZE + 1]].astype(TEXT).tolist()
-        return [text for text in spread if text.lower() not in _NO_QUANTITY]
+        chosen = present[:: len(present) // _SAMPLE_SIZE + 1]
+        if self.raw.is_declared:
+            return list(map(str, self.as_numbers[chosen].tolist()))
+        if (spread := self.raw.spread) is not None:
+            at_hand = spread[spread.index.isin(self.rows[present])].tolist()
+            if len(at_hand) >= len(chosen):
+                return list(at_hand[:: len(at_hand) // _SAMPLE_SIZE + 1])
+        texts = self._texts.table[self._texts.codes[chosen]]
+        return [text for text in texts if text.lower() not in _NO_QUANTITY]
 
-    def _strays(self, parsed: FloatArray) -> list[int]:
-        unread = np.flatnonzero(np.isnan(parsed)).tolist()
-        texts = self.values[unread].astype(TEXT).tolist()
-        return [at for at, t in zip(unread, texts, strict=True) if t.lower() not in _NO_QUANTITY]
+    def _strays(self, parsed: FloatArray) -> IntArray:
+        unread = np.flatnonzero(np.isnan(parsed) & ~self.is_missing)
+        if not len(unread):
+            return unread
+        is_stray = self._texts.take(unread).where(lambda text: text.lower() not in _NO_QUANTITY)
+        return np.asarray(unread[is_stray])
 
     def _check_strays(self, parsed: FloatArray, what: str, remedy: str) -> None:
-        if strays := self._strays(parsed):
+        if len(strays := self._strays(parsed)):
             others = f" (nor are {counted(len(strays) - 1, 'other')})" if len(strays) > 1 else ""
             raise UsageError(f"{self._describe(strays[0])}, which is no {what}{others}; {remedy}")
 
     def _describe(self, at: int) -> str:
-        text = str(self.values[at])[:40]
-        return f"column {self.name!r} has {text!r} in data row {self.rows[at]:,}"
+        return f"column {self.name!r} has {self._text_at(at)[:40]!r} in data row {self.rows[at]:,}"
 
-
-def _numbers_in(texts: Array, decimal: str) -> FloatArray:
-    """``_number`` of each: at once if all are plain, and else once for each different text."""
-    if decimal == "." and not np.strings.count(texts, "_").any():
-        with contextlib.suppress(ValueError):
-            numbers = texts.astype(float)
-            return np.where(np.isinf(numbers), np.nan, numbers)
-    codes, distinct = pd.factorize(texts.astype(object))
-    return np.asarray(np.take([_number(text, decimal) for text in distinct], codes), float)
+    def _text_at(self, at: int) -> str:
+        return str(self._texts.table[self._texts.codes[at]])
 
 
 def _number(text: str, decimal: str) -> float:
@@ -284,12 +294,12 @@ def _date_formats(sample: list[str]) -> list[str]:
 
 
 def _reads_most(sample: list[str], date_format: str) -> bool:
-    return bool(2 * np.isfinite(_days(np.array(sample, TEXT), date_format)).sum() > len(sample))
+    return bool(2 * np.isfinite(_days(np.array(sample, object), date_format)).sum() > len(sample))
 
 
 def _days(values: Array, date_format: str) -> FloatArray:
-    texts = values.astype(TEXT).astype(object)
-    texts[(texts == "now") | (texts == "today")] = ""  # pandas would look at the clock
+    # At these two words pandas would look at the clock.
+    texts = np.where((values == "now") | (values == "today"), "", values)
     try:
         moments = pd.to_datetime(texts, format=date_format, errors="coerce", utc=True)
     except (ValueError, re.error) as error:

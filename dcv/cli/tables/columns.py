@@ -8,6 +8,7 @@ import pandas as pd
 
 from dcv.cli.messages import listed, print_warning
 from dcv.cli.tables.cells import Cells
+from dcv.cli.tables.raw import Texts
 from dcv.core.arrays import Array
 
 Kind = Literal["number", "category", "date", "text"]
@@ -38,7 +39,7 @@ class Column:
         labels = cells.labels(self.categories)
         if new := sorted(set(_distinct(labels)) - set(self.categories)):
             print_warning(f"column {cells.name!r} has new categories: {listed(map(repr, new))}")
-        return labels
+        return labels.cells
 
 
 def infer_column(cells: Cells) -> tuple[Column, Array]:
@@ -60,18 +61,20 @@ def infer_column(cells: Cells) -> tuple[Column, Array]:
     return category_column(cells.name, cells.labels())
 
 
-def category_column(name: str, labels: Array) -> tuple[Column, Array]:
-    return Column(name, "category", categories=tuple(sorted(_distinct(labels)))), labels
+def category_column(name: str, labels: Texts) -> tuple[Column, Array]:
+    return Column(name, "category", categories=tuple(sorted(_distinct(labels)))), labels.cells
 
 
 def frame_of(values: dict[str, Array], rows: Array) -> pd.DataFrame:
     """Labels stay Python objects, whatever type of string this pandas would choose."""
-    columns = {name: pd.Series(v, rows, v.dtype, copy=False) for name, v in values.items()}
-    return pd.DataFrame(columns).rename_axis("Data row")
+    index = pd.Index(rows, name="Data row")
+    return pd.DataFrame(
+        {name: pd.Series(v, index, v.dtype, copy=False) for name, v in values.items()}
+    )
 
 
-def _distinct(labels: Array) -> list[str]:
-    return list(pd.unique(labels[pd.notna(labels)]))
+def _distinct(labels: Texts) -> list[str]:
+    return list(pd.unique(labels.table[pd.notna(labels.table)]))
 
 
 def _may_be_codes(numbers: Array) -> bool:
@@ -84,5 +87,5 @@ def _is_prose(texts: list[str]) -> bool:
     return len(texts) > MOST_CATEGORIES and n_words >= _WORDS_OF_TEXT * len(texts)
 
 
-def _as_text(labels: Array) -> Array:
-    return np.where(pd.isna(labels), "", labels)
+def _as_text(labels: Texts) -> Array:
+    return Texts(labels.codes, np.where(pd.isna(labels.table), "", labels.table)).cells

@@ -51,16 +51,18 @@ def load_dataset(table: Table, roles: ColumnRoles, time_column: str | None) -> T
     unused = {y.name, None if groups is None else groups.name, *table.names_of(roles.drop)}
     names = [name for name in table.columns if name not in unused]
     columns, X = _features(table, names, rows, table.names_of(roles.categorical))
-    return TabularData(X, y.loc[rows].set_axis(X.index), task, columns, groups, times, table.n_rows)
+    return TabularData(
+        X, y.reindex(rows).set_axis(X.index), task, columns, groups, times, table.n_rows
+    )
 
 
 def _target(cells: Cells, task: TaskName | None) -> tuple[TaskName, pd.Series]:
     values = _target_values(cells, task)
     y = pd.Series(values, cells.rows, values.dtype, cells.name).dropna()
-    if y.nunique() < 2:
+    if not (y.to_numpy()[1:] != y.to_numpy()[:1]).any():
         holds = f"only the value {y.tolist()[0]!r}" if len(y) else "no values"
         raise UsageError(f"the target {cells.name!r} has {holds}, so there is nothing to predict")
-    if len(absent := np.setdiff1d(cells.rows, y.index)):
+    if len(absent := cells.rows[pd.isna(values)]):
         print_warning(
             f"leaving out {counted(len(absent), 'row')} without a target "
             f"(data row {listed(absent)})"
@@ -77,7 +79,7 @@ def _with_codes_intact(y: pd.Series, cells: Cells) -> pd.Series:
         print_warning(f"in the target {cells.name!r}, {merged} are different classes")
     elif y.abs().max() < 2**53:
         return y
-    return pd.Series(cells.labels(exact=True), cells.rows, object, cells.name).loc[y.index]
+    return pd.Series(cells.labels(exact=True).cells, cells.rows, object, cells.name).loc[y.index]
 
 
 def _target_values(cells: Cells, task: TaskName | None) -> Array:
@@ -87,13 +89,13 @@ def _target_values(cells: Cells, task: TaskName | None) -> Array:
         return cells.numbers("correct or empty it, or pass --task classification")
     if task is None:
         cells.check_not_formatted("pass --task classification")
-    return cells.labels()
+    return cells.labels().cells
 
 
 def _looks_like_classes(y: pd.Series) -> bool:
-    if y.dtype == object or y.nunique() == 2:
+    if y.dtype == object or len(values := y.unique()) == 2:
         return True
-    return bool((y % 1 == 0).all() and y.nunique() <= min(_MOST_NUMBERED_CLASSES, len(y) / 3))
+    return bool(len(values) <= min(_MOST_NUMBERED_CLASSES, len(y) / 3) and (values % 1 == 0).all())
 
 
 def _as_classes(y: pd.Series) -> pd.Series:
@@ -119,7 +121,7 @@ def _times(cells: Cells) -> pd.Index:
 
 
 def _groups(cells: Cells) -> pd.Series:
-    labels = cells.labels()
+    labels = cells.labels().cells
     _check_complete(cells, labels, "group")
     return pd.Series(labels, cells.rows, object, cells.name)
 

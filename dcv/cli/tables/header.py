@@ -4,13 +4,15 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from dcv.cli.messages import UsageError, print_message, print_warning
 from dcv.cli.options import FileFormat
 from dcv.cli.tables.cells import Cells
-from dcv.cli.tables.reading import Grid
+from dcv.cli.tables.grid import Grid
+from dcv.cli.tables.raw import RawColumn, Texts
 from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import closest, counted, suggestion
 
@@ -18,33 +20,36 @@ _ROWS_SEARCHED = 100
 _NO_HEADER = "if the file has no header, pass --no-header, which numbers the columns from 1"
 
 
-def named_columns(grid: Grid, wanted: Sequence[str], file_format: FileFormat) -> dict[str, Array]:
-    """Return the columns by name. The header is the row that names most of the ``wanted``."""
-    is_filled = (grid.cells != "").any(axis=1)
+def named_columns(
+    grid: Grid, wanted: Sequence[str], file_format: FileFormat
+) -> tuple[dict[str, RawColumn], int]:
+    """Return the columns by name, and their length. The header names most of the ``wanted``."""
+    is_filled = grid.is_filled
     if not is_filled.any():
-        return {}
-    end = np.flatnonzero(is_filled)[-1] + 1
-    at = _header_row(grid.cells[:_ROWS_SEARCHED], wanted if file_format.has_header else ())
+        return {}, 0
+    end = len(is_filled) - is_filled[::-1].argmax()
+    top = grid.cells(np.arange(min(len(is_filled), _ROWS_SEARCHED)))
+    at = _header_row(top, wanted if file_format.has_header else ())
     start = at + file_format.has_header
     # Bare separators amid the data are a row, as in a spreadsheet; a blank line is not.
     rows = start + np.flatnonzero((is_filled | (grid.widths > 1))[start:end])
-    sample = _Sample(grid.cells[rows[:_ROWS_SEARCHED]], file_format)
+    sample = _Sample(grid.cells(rows[:_ROWS_SEARCHED]), file_format)
+    columns = grid.columns(rows, file_format.decimal)
     if file_format.has_header:
-        names = [" ".join(name.split()) for name in grid.cells[at]]
-        _check_is_header(grid.cells[: at + 1], sample, wanted)
-        names = ["", *names[:-1]] if _has_row_labels(grid, at, rows) else names
+        names = [" ".join(name.split()) for name in top[at]]
+        _check_is_header(top[: at + 1], sample, wanted)
+        names = ["", *names[:-1]] if _has_row_labels(grid, at, rows, columns) else names
     else:
-        is_used = (grid.cells[rows] != "").any(axis=0)
+        is_used = [_are_filled(column).any() for column in columns]
         names = [str(number) if used else "" for number, used in enumerate(is_used, 1)]
-        _check_no_data(grid.cells[:at], sample, "remove it, or fill it up with separators")
-    _check_names(names, wanted, sample.could_hold(grid.cells[at]))
-    _check_unnamed(names, grid.cells, rows)
+        _check_no_data(top[:at], sample, "remove it, or fill it up with separators")
+    _check_names(names, wanted, sample.could_hold(top[at]))
+    _check_unnamed(names, columns)
     _check_long_rows(grid, at, rows, is_filled[rows])
     _check_widths(names, grid, rows)
     if n_skipped := int(is_filled[:at].sum()):
         print_message(f"skipping {counted(n_skipped, 'row')} above the table")
-    unbroken = slice(start, end) if len(rows) == end - start else rows  # a slice copies nothing
-    return {name: grid.cells[unbroken, number] for number, name in enumerate(names) if name}
+    return {name: column for name, column in zip(names, columns, strict=True) if name}, len(rows)
 
 
 def bare(name: str) -> str:
@@ -79,7 +84,8 @@ class _Sample:
         return bool(is_year and rest[0] not in self.cells and words not in self.cells)
 
     def _are_numbers(self, cells: Array) -> Array:
-        flat = Cells("", cells.ravel(), np.arange(cells.size), self._format)
+        column = RawColumn(cache(lambda: Texts.of(cells.ravel())))
+        flat = Cells("", column, np.arange(cells.size), self._format)
         return np.asarray(np.isfinite(flat.as_numbers).reshape(cells.shape))
 
 
@@ -111,12 +117,18 @@ def _check_no_data(skipped: Array, sample: _Sample, remedy: str) -> None:
             raise UsageError(f"row {number} looks like data, but lies above the table; {remedy}")
 
 
-def _has_row_labels(grid: Grid, header: int, rows: IntArray) -> bool:
+def _are_filled(column: RawColumn) -> Array:
+    if column.numbers is not None and np.isfinite(column.numbers).all():
+        return np.ones(len(column.numbers), bool)
+    return column.texts().where(bool)
+
+
+def _has_row_labels(grid: Grid, header: int, rows: IntArray, columns: list[RawColumn]) -> bool:
     """Tell whether each row begins with a label that the header has no field for, as R writes."""
     is_one_short = len(rows) and (grid.widths[rows] == grid.widths[header] + 1).all()
-    if not (is_one_short and (grid.cells[rows, -1] != "").all()):
+    if not (is_one_short and _are_filled(columns[-1]).all()):
         return False
-    labels = grid.cells[rows, 0].tolist()
+    labels = columns[0].texts().cells.tolist()
     if all(map(str.isdecimal, labels)):  # a decimal comma also gives every row one more field
         return bool((np.diff(np.array(labels, float)) > 0).all())
     return len(set(labels)) == len(labels)
@@ -141,14 +153,15 @@ def _check_names(names: list[str], wanted: Sequence[str], look_like_data: bool) 
         raise UsageError(f"{count} columns are named {name!r}; {remedy}")
 
 
-def _check_unnamed(names: list[str], cells: Array, rows: Array) -> None:
+def _check_unnamed(names: list[str], columns: list[RawColumn]) -> None:
     for number in (number for number, name in enumerate(names) if not name):
-        filled = np.flatnonzero(cells[rows, number] != "")
+        filled = np.flatnonzero(_are_filled(columns[number]))
         if len(filled) and number == 0:
             print_warning("the first column has no name, and is left out as row labels")
         elif len(filled):
+            value = columns[number].texts().cells[filled[0]]
             raise UsageError(
-                f"data row {filled[0] + 1:,} has {cells[rows[filled[0]], number]!r} in column "
+                f"data row {filled[0] + 1:,} has {value!r} in column "
                 f"{number + 1}, which has no name; name the column, or put quotes around values "
                 "that contain the separator"
             )
@@ -170,7 +183,8 @@ def _check_widths(names: list[str], grid: Grid, rows: Array) -> None:
     last = max(number for number, name in enumerate(names) if name)
     short = np.flatnonzero(grid.widths[rows] <= last)
     if len(short):
+        value = grid.cells(rows[short[:1]])[0, 0]
         print_warning(
             f"the header has more fields than {counted(len(short), 'row')} (first data row "
-            f"{short[0] + 1:,}: {grid.cells[rows[short[0]], 0]!r}); their last cells count as empty"
+            f"{short[0] + 1:,}: {value!r}); their last cells count as empty"
         )

@@ -7,8 +7,8 @@ import io
 import lzma
 import re
 import zlib
-from dataclasses import dataclass
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,13 @@ from dask.utils import format_bytes, parse_bytes
 
 from dcv.cli.messages import UsageError, print_warning
 from dcv.cli.options import FileFormat
-from dcv.cli.tables.cells import TEXT
-from dcv.core.arrays import Array, IntArray
+from dcv.cli.tables.grid import Grid
+from dcv.cli.tables.raw import RawColumn, Texts
 from dcv.core.errors import counted
 
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_CELLS_PER_BLOCK = 20_000
+_FIRST_BLOCK = 2**16
+_LINES_SNIFFED = 2048
 BYTES_PER_TEXT_CELL = 48
 _BYTES_PER_NUMBER = 32
 _NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE")
@@ -33,15 +34,6 @@ _LINE_BREAKS = re.compile(r"\n(?:\s*\n)?")  # with the blank lines that follow
 _BLANKS = re.compile(r'(?P<kept>"[^"]*")|^[ \t]+|[ \t]+$|(?P<gap>[ \t]+)', re.MULTILINE)
 # DuckDB stops in silence at a quote that is never closed, and this line is then missing.
 _LAST_LINE = "EndOfTheFile"
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The cells of a CSV file or a sheet as text, header and all."""
-
-    cells: Array
-    widths: IntArray
-    """How many fields each row had before it was padded."""
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -53,43 +45,79 @@ def connect() -> duckdb.DuckDBPyConnection:
 
 
 def read_csv(path: Path, file_format: FileFormat) -> Grid:
-    # Python decodes, since DuckDB knows few encodings and takes a path for a pattern.
+    """Read a file where it lies if that gives a row for each line, and else from its text."""
+    if n_lines := _count_plain_lines(path, file_format):
+        with suppress(duckdb.Error):  # reading the text gets further, or finds the cause
+            grid = _grid_of(_literal(path), file_format.separator, sample_size=_LINES_SNIFFED)
+            if len(grid.widths) == n_lines:
+                return grid
+    return _read_text(path, file_format)
+
+
+def _read_text(path: Path, file_format: FileFormat) -> Grid:
+    # Python decodes, since DuckDB knows few encodings and only one kind of line end in a file.
     text, separator = _text_of(path, file_format.encoding), file_format.separator
     if separator == "whitespace":
         text, separator = _BLANKS.sub(lambda m: m["kept"] or "\t" * bool(m["gap"]), text), "\t"
     try:
-        with connect() as database:
-            rows = database.read_csv(
-                io.BytesIO(text.encode()),
-                sep=separator,
-                quotechar='"',
-                header=False,
-                all_varchar=True,
-                # Otherwise the sniffer may drop lines: as comments, or for their length.
-                comment="",
-                null_padding=True,
-                parallel=False,
-                na_values=["\x1f"],  # so that only padding is null
-            )
-            del text
-            rows.create_view("cells")
-            grid, multiline = _grid_of(database.execute("FROM cells"), len(rows.columns))
+        # DuckDB cannot pad rows in parallel if a cell has a line break.
+        grid = _grid_of(io.BytesIO(text.encode()), separator, parallel=False)
     except duckdb.Error as error:
         raise UsageError(
             f"cannot read {path} as CSV: {_gist(error)}; look for a stray quote or separator"
         ) from error
-    if grid.cells[-1:, 0].tolist() != [_LAST_LINE]:
+    if not grid.remove_last_row(_LAST_LINE):
         raise UsageError(
-            f"cannot read {path} past its first {counted(len(grid.cells), 'row')}: a quote there "
+            f"cannot read {path} past its first {counted(len(grid.widths), 'row')}: a quote there "
             "is never closed; close or remove it"
         )
-    _warn_of_quoted_rows(multiline, grid.cells.shape[1], separator)
-    return Grid(grid.cells[:-1], grid.widths[:-1])
+    _warn_of_quoted_rows(grid.multiline_cells(), grid.n_columns, separator)
+    return grid
 
 
-def read_parquet(path: Path) -> dict[str, Array]:
-    """Columns by name, as floats or else as text."""
-    literal = glob.escape(str(path.resolve()))
+def _grid_of(source: str | io.BytesIO, separator: str | None, **options: Any) -> Grid:
+    database = connect()
+    rows = database.read_csv(
+        source,
+        sep=separator,
+        quotechar='"',
+        header=False,
+        all_varchar=True,
+        hive_partitioning=False,
+        # Otherwise the sniffer may drop lines: as comments, or for their length.
+        comment="",
+        null_padding=True,
+        na_values=["\x1f"],  # so that only padding is null
+        **options,
+    )
+    return Grid(database, rows)
+
+
+def _count_plain_lines(path: Path, file_format: FileFormat) -> int:
+    """Count the lines of a file that DuckDB can read as it is. Any other file counts as 0."""
+    is_utf8 = re.fullmatch(r"utf[-_]?8([-_]sig)?", file_format.encoding, re.IGNORECASE)
+    if not is_utf8 or path.suffix.lower() in DECOMPRESSORS or file_format.separator == "whitespace":
+        return 0
+    n_feeds, n_returns, end = 0, 0, b""
+    with path.open("rb") as file:
+        _check_text_fits(path, file.read(_FIRST_BLOCK).decode("latin-1"), 0)
+        file.seek(0)
+        while block := file.read(2**18):
+            codes, end = np.frombuffer(block, np.uint8), (end + block[-100:])[-100:]
+            n_feeds += np.count_nonzero(codes == ord("\n"))
+            n_returns += np.count_nonzero(codes == ord("\r")) if b"\r" in block else 0
+    n_at_end = end[len(end.rstrip(b"\r\n")) :].count(b"\n")
+    return int(n_feeds - n_at_end + 1) if n_returns in (0, n_feeds) else 0
+
+
+def _literal(path: Path) -> str:
+    """Escape a path, which DuckDB would take for a pattern."""
+    return glob.escape(str(path.resolve()))
+
+
+def read_parquet(path: Path) -> tuple[dict[str, RawColumn], int]:
+    """Return the columns by name, and their length."""
+    literal = _literal(path)
     try:
         with connect() as database:
             rows = database.read_parquet(literal, hive_partitioning=False)
@@ -98,7 +126,8 @@ def read_parquet(path: Path) -> dict[str, Array]:
             names = dict(zip(rows.columns, _parquet_names(database, literal), strict=True))
             if len(set(names.values())) < len(names):
                 raise UsageError(f"columns of {path} share a name; give each a name of its own")
-            return {names[name]: _filled(columns.pop(name)) for name in list(columns)}
+            n_rows = len(next(iter(columns.values())))
+            return {names[name]: _filled(columns.pop(name)) for name in list(columns)}, n_rows
     except duckdb.Error as error:
         raise UsageError(f"cannot read {path} as Parquet: {_gist(error)}") from error
 
@@ -108,12 +137,10 @@ def _text_of(path: Path, encoding: str) -> str:
     blocks, n_characters = list[str](), 0
     try:
         with DECOMPRESSORS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
-            while block := file.read(2**24 if blocks else 2**16):
+            while block := file.read(2**24 if blocks else _FIRST_BLOCK):
                 blocks.append(block)
                 n_characters += len(block)
-                cells_each = sum(map(blocks[0].count, ",;\t|\n")) / len(blocks[0])
-                size = max(n_characters, path.stat().st_size)
-                check_memory(path, size * (4 + cells_each * BYTES_PER_TEXT_CELL))
+                _check_text_fits(path, blocks[0], n_characters)
     except (UnicodeError, LookupError) as error:
         raise UsageError(
             f"cannot read {path} as {encoding} ({error}); name its encoding, as in "
@@ -124,22 +151,10 @@ def _text_of(path: Path, encoding: str) -> str:
     return "".join([*blocks, "\n", _LAST_LINE, "\n"])
 
 
-def _grid_of(rows: duckdb.DuckDBPyConnection, width: int) -> tuple[Grid, list[str]]:
-    """Return the grid, and those of its cells that have a line break.
-
-    In blocks, because Python's strings take several times the memory of NumPy's.
-    """
-    multiline: list[str] = []
-    cells, widths = [np.empty((0, width), TEXT)], [np.empty(0, np.intp)]
-    while fetched := rows.fetchmany(_CELLS_PER_BLOCK // width + 1):
-        block = np.array(fetched, object)
-        is_padding = np.equal(block, np.array(None))
-        block[is_padding] = ""
-        if "\n" in "".join(texts := block.ravel().tolist()):
-            multiline += [text for text in texts if "\n" in text]
-        cells.append(np.strings.strip(block.astype(TEXT)))
-        widths.append(width - is_padding.sum(axis=1))
-    return Grid(np.concatenate(cells), np.concatenate(widths)), multiline
+def _check_text_fits(path: Path, start: str, n_characters: int) -> None:
+    cells_each = sum(map(start.count, ",;\t|\n")) / max(len(start), 1)
+    size = max(n_characters, path.stat().st_size)
+    check_memory(path, size * (4 + cells_each * BYTES_PER_TEXT_CELL))
 
 
 def _parquet_names(database: duckdb.DuckDBPyConnection, literal: str) -> list[str]:
@@ -171,13 +186,12 @@ def _plain_columns(rows: duckdb.DuckDBPyRelation) -> list[duckdb.Expression]:
     return chosen
 
 
-def _filled(column: Any) -> Array:
-    values, kind = np.ma.getdata(column), column.dtype.kind
+def _filled(column: Any) -> RawColumn:
+    values, kind, is_gap = np.ma.getdata(column), column.dtype.kind, np.ma.getmaskarray(column)
     # As floats, long ids would merge.
-    is_exact = kind == "f" or (kind in "iu" and (np.abs(values.astype(float)) < 2**53).all())
-    plain = values.astype(float) if is_exact else np.strings.strip(values.astype(TEXT))
-    plain[np.ma.getmaskarray(column)] = np.nan if is_exact else ""
-    return np.asarray(plain)
+    if kind == "f" or (kind in "iu" and (np.abs(values.astype(float)) < 2**53).all()):
+        return RawColumn.of_numbers(np.where(is_gap, np.nan, values.astype(float)))
+    return RawColumn(cache(partial(Texts.of, np.where(is_gap, "", values.astype(object)))))
 
 
 def _memory_for_parquet(database: duckdb.DuckDBPyConnection, literal: str) -> float:

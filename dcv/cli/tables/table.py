@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ from dcv.cli.options import FileFormat, entries
 from dcv.cli.tables import reading
 from dcv.cli.tables.cells import Cells
 from dcv.cli.tables.header import bare, named_columns
-from dcv.core.arrays import Array, IntArray
+from dcv.cli.tables.raw import RawColumn
+from dcv.core.arrays import IntArray
 from dcv.core.errors import closest, suggestion
 
 _TEXT_SUFFIXES = ".csv", ".tsv", ".txt", ".tab", ".data", ".dat"
@@ -21,14 +23,11 @@ _SAVED_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
 
 @dataclass(frozen=True)
 class Table:
-    columns: dict[str, Array]
+    columns: dict[str, RawColumn]
+    n_rows: int
     file_format: FileFormat
 
-    @property
-    def n_rows(self) -> int:
-        return len(next(iter(self.columns.values())))
-
-    @property
+    @cached_property
     def rows(self) -> IntArray:
         """The data rows' numbers, as messages and outputs give them."""
         return np.arange(1, self.n_rows + 1)
@@ -66,23 +65,22 @@ def read_table(path: Path, file_format: FileFormat, wanted: Sequence[str]) -> Ta
     check_is_file(path)
     suffix = path.suffix.lower()
     if suffix == ".parquet":
-        columns = reading.read_parquet(path)
+        columns, n_rows = reading.read_parquet(path)
     elif suffix == ".xlsx":
         from dcv.cli.tables.workbook import read_workbook  # openpyxl is slow to import
 
-        columns = named_columns(read_workbook(path, file_format), wanted, file_format)
+        columns, n_rows = named_columns(read_workbook(path, file_format), wanted, file_format)
     elif suffix in _TEXT_SUFFIXES or suffix in reading.DECOMPRESSORS:
-        columns = named_columns(reading.read_csv(path, file_format), wanted, file_format)
+        columns, n_rows = named_columns(reading.read_csv(path, file_format), wanted, file_format)
     else:
         raise UsageError(f"{path} must end in {', '.join(_TEXT_SUFFIXES)}, .gz, .xlsx or .parquet")
     for name in list(filter(_SAVED_INDEX.fullmatch, columns)):
         if name not in wanted:
             print_warning(f"column {name!r} is left out, as the row labels that pandas saves")
             del columns[name]
-    table = Table(columns, file_format)
-    if not columns or not table.n_rows:
+    if not columns or not n_rows:
         raise UsageError(f"{path} has no rows of data")
-    return table
+    return Table(columns, n_rows, file_format)
 
 
 def check_is_file(path: Path) -> None:

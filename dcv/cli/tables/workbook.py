@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 import openpyxl
+import pandas as pd
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
 from dcv.cli.messages import UsageError, print_warning
 from dcv.cli.options import FileFormat
-from dcv.cli.tables.cells import TEXT
-from dcv.cli.tables.reading import BYTES_PER_TEXT_CELL, Grid, check_memory
+from dcv.cli.tables.grid import Grid
+from dcv.cli.tables.reading import BYTES_PER_TEXT_CELL, check_memory, connect
 from dcv.core.errors import suggestion
 
 _MOST_ROWS = 2**20  # Excel's own limit
@@ -34,9 +35,10 @@ def read_workbook(path: Path, file_format: FileFormat) -> Grid:
     rows, columns, texts = zip(*filled, strict=True) if filled else ([0], [0], [""])
     kept = np.union1d(columns, np.arange(min(max(columns), _NUMBERED_COLUMNS)))
     check_memory(path, (max(rows) + 1) * len(kept) * BYTES_PER_TEXT_CELL)
-    cells = np.zeros((max(rows) + 1, len(kept)), TEXT)
-    cells[rows, np.searchsorted(kept, columns)] = np.array(texts, TEXT)
-    return Grid(cells, np.full(len(cells), len(kept)))
+    cells = np.full((max(rows) + 1, len(kept)), "", object)
+    cells[rows, np.searchsorted(kept, columns)] = np.array(texts, object)
+    database = connect()
+    return Grid(database, database.from_df(pd.DataFrame(cells, dtype=object).add_prefix("column")))
 
 
 class _Parser(WorkSheetParser):
