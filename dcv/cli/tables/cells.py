@@ -50,7 +50,7 @@ class Cells:
 
     def take(self, rows: IntArray) -> Self:
         """These rows of a whole column."""
-        if np.array_equal(rows, self.rows):
+        if rows is self.rows or np.array_equal(rows, self.rows):
             return self
         return replace(self, raw=self.raw.take(rows - 1), rows=rows)
 
@@ -71,9 +71,9 @@ class Cells:
         """Whether most cells are numbers, or nearly all different ones, as beside many ``<LOD``."""
         if self.raw.numbers is not None:
             return not self.is_missing.all()
-        is_number = np.isfinite(self.as_numbers)
-        if not is_number.any():
+        if np.isnan(self._table_as_numbers).all():
             return False
+        is_number = np.isfinite(self.as_numbers)
         n_distinct, strays = (
             len(pd.unique(self.as_numbers[is_number])),
             self._strays(self.as_numbers),
@@ -93,7 +93,8 @@ class Cells:
         return all(text.lower() in _TRUTH for text in self._sample)
 
     def numbers(self, remedy: str) -> FloatArray:
-        self._check_strays(self.as_numbers, "number", self._decimal_advice() or remedy)
+        if self.raw.numbers is None:
+            self._check_strays(self.as_numbers, "number", self._decimal_advice() or remedy)
         self._remark_on_thousands()
         return self.as_numbers
 
@@ -126,8 +127,11 @@ class Cells:
         """Read each cell as a number, or as NaN if it is none."""
         if self.raw.numbers is not None:
             return self.raw.numbers
-        numbers = [_number(text, self.file_format.decimal) for text in self._texts.table]
-        return np.asarray(np.array(numbers, float)[self._texts.codes])
+        return np.asarray(self._table_as_numbers[self._texts.codes])
+
+    @cached_property
+    def _table_as_numbers(self) -> FloatArray:
+        return np.array([_number(text, self.file_format.decimal) for text in self._texts.table])
 
     def _remark_on_thousands(self) -> None:
         """No program writes both 950 and 3.750 for fractions, but many do for thousands."""
@@ -232,14 +236,14 @@ class Cells:
     @cached_property
     def _sample(self) -> list[str]:
         """Pick cells that hold something, from all over the column."""
-        present = np.flatnonzero(~self.is_missing)
-        chosen = present[:: len(present) // _SAMPLE_SIZE + 1]
+        gaps = np.flatnonzero(self.is_missing)
+        n_present = len(self.rows) - len(gaps)
+        nth = np.arange(0, n_present, n_present // _SAMPLE_SIZE + 1)
+        chosen = nth + np.searchsorted(gaps - np.arange(len(gaps)), nth, "right")
         if self.raw.is_declared:
             return list(map(str, self.as_numbers[chosen].tolist()))
-        if (spread := self.raw.spread) is not None:
-            at_hand = spread[spread.index.isin(self.rows[present])].tolist()
-            if len(at_hand) >= len(chosen):
-                return list(at_hand[:: len(at_hand) // _SAMPLE_SIZE + 1])
+        if self.raw.texts_at is not None:
+            return self.raw.texts_at(chosen)
         texts = self._texts.table[self._texts.codes[chosen]]
         return [text for text in texts if text.lower() not in _NO_QUANTITY]
 

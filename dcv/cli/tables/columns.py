@@ -69,7 +69,7 @@ def frame_of(values: dict[str, Array], rows: Array) -> pd.DataFrame:
     """Labels stay Python objects, whatever type of string this pandas would choose."""
     index = pd.Index(rows, name="Data row")
     return pd.DataFrame(
-        {name: pd.Series(v, index, v.dtype, copy=False) for name, v in values.items()}
+        {name: pd.Series(v, index, v.dtype, copy=False) for name, v in values.items()}, copy=False
     )
 
 

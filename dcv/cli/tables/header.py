@@ -40,7 +40,7 @@ def named_columns(
         _check_is_header(top[: at + 1], sample, wanted)
         names = ["", *names[:-1]] if _has_row_labels(grid, at, rows, columns) else names
     else:
-        is_used = [_are_filled(column).any() for column in columns]
+        is_used = [column.numbers is not None or _are_filled(column).any() for column in columns]
         names = [str(number) if used else "" for number, used in enumerate(is_used, 1)]
         _check_no_data(top[:at], sample, "remove it, or fill it up with separators")
     _check_names(names, wanted, sample.could_hold(top[at]))
@@ -125,7 +125,8 @@ def _are_filled(column: RawColumn) -> Array:
 
 def _has_row_labels(grid: Grid, header: int, rows: IntArray, columns: list[RawColumn]) -> bool:
     """Tell whether each row begins with a label that the header has no field for, as R writes."""
-    is_one_short = len(rows) and (grid.widths[rows] == grid.widths[header] + 1).all()
+    width = grid.widths[header] + 1
+    is_one_short = len(rows) and width <= grid.n_columns and (grid.widths[rows] == width).all()
     if not (is_one_short and _are_filled(columns[-1]).all()):
         return False
     labels = columns[0].texts().cells.tolist()
@@ -169,6 +170,8 @@ def _check_unnamed(names: list[str], columns: list[RawColumn]) -> None:
 
 def _check_long_rows(grid: Grid, header: int, rows: Array, is_filled: Array) -> None:
     """Refuse a field too many, which shifts the others even if it is empty, unless all have it."""
+    if grid.widths[header] == grid.n_columns:
+        return
     widths = grid.widths[rows]
     whole = widths[is_filled & (widths >= grid.widths[header])]
     usual = whole.min() if 2 * len(whole) > is_filled.sum() else grid.widths[header]

@@ -1,7 +1,7 @@
 """One column as a file has it, held so that the work on it goes by its different cells."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Self
 
@@ -26,13 +26,14 @@ class Texts:
     def of(cls, cells: Array) -> Self:
         """Encode strings or numbers as text without the blanks around it."""
         codes, table = pd.factorize(cells, use_na_sentinel=False)
-        return cls(codes, stripped(table))
+        merged, table = pd.factorize(stripped(table))
+        return cls(merged[codes], table)
 
     @property
     def cells(self) -> Array:
         return np.asarray(self.table[self.codes])
 
-    def take(self, at: IntArray | slice) -> Self:
+    def take(self, at: IntArray) -> Self:
         codes, used = pd.factorize(self.codes[at])
         return type(self)(codes, self.table[used])
 
@@ -49,19 +50,26 @@ class RawColumn:
     """This fetches the text, which a column of numbers seldom needs."""
     numbers: FloatArray | None = None
     """Each cell is then a finite number, or NaN for a gap."""
-    spread: pd.Series | None = None
-    """Beside ``numbers``, this is the text of some cells all over the column, by data row."""
-    is_declared: bool = False
-    """If true, the file holds the numbers themselves, and nobody wrote them as text."""
+    texts_at: Callable[[IntArray], list[str]] | None = None
+    """Beside ``numbers``, this fetches the text of a few cells that are no gaps."""
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether the file holds the numbers themselves, and nobody wrote them as text."""
+        return self.numbers is not None and self.texts_at is None
 
     @classmethod
     def of_numbers(cls, numbers: FloatArray) -> Self:
         texts = cache(partial(Texts.of, numbers))
-        return cls(texts) if np.isinf(numbers).any() else cls(texts, numbers, is_declared=True)
+        return cls(texts) if np.isinf(numbers).any() else cls(texts, numbers)
 
     def take(self, at: IntArray) -> Self:
-        texts, numbers = self.texts, None if self.numbers is None else self.numbers[at]
-        return replace(self, texts=cache(lambda: texts().take(at)), numbers=numbers)
+        texts, numbers, texts_at = self.texts, self.numbers, self.texts_at
+        return type(self)(
+            cache(lambda: texts().take(at)),
+            None if numbers is None else numbers[at],
+            None if texts_at is None else lambda some: texts_at(at[some]),
+        )
 
 
 def stripped(cells: Array) -> Array:

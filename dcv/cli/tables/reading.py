@@ -1,4 +1,4 @@
-"""Reads the cells of CSV and Parquet files with DuckDB, if they fit in memory."""
+"""Reads the cells of CSV and Parquet files, if they fit in memory."""
 
 import bz2
 import glob
@@ -7,8 +7,10 @@ import io
 import lzma
 import re
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +23,13 @@ from dcv.cli.messages import UsageError, print_warning
 from dcv.cli.options import FileFormat
 from dcv.cli.tables.grid import Grid
 from dcv.cli.tables.raw import RawColumn, Texts
+from dcv.cli.tables.rows import IrregularQuotes, pieces
 from dcv.core.errors import counted
 
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _FIRST_BLOCK = 2**16
-_LINES_SNIFFED = 2048
+_ROWS_FETCHED = 2048
+_SEPARATORS = ",;|\t"
 BYTES_PER_TEXT_CELL = 48
 _BYTES_PER_NUMBER = 32
 _NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE")
@@ -45,69 +49,77 @@ def connect() -> duckdb.DuckDBPyConnection:
 
 
 def read_csv(path: Path, file_format: FileFormat) -> Grid:
-    """Read a file where it lies if that gives a row for each line, and else from its text."""
-    if n_lines := _count_plain_lines(path, file_format):
-        with suppress(duckdb.Error):  # reading the text gets further, or finds the cause
-            grid = _grid_of(_literal(path), file_format.separator, sample_size=_LINES_SNIFFED)
-            if len(grid.widths) == n_lines:
-                return grid
-    return _read_text(path, file_format)
-
-
-def _read_text(path: Path, file_format: FileFormat) -> Grid:
-    # Python decodes, since DuckDB knows few encodings and only one kind of line end in a file.
-    text, separator = _text_of(path, file_format.encoding), file_format.separator
+    """Take a file as it is if it is regular CSV, and else have DuckDB make sense of it."""
+    content, separator = _content_of(path, file_format.encoding), file_format.separator
     if separator == "whitespace":
-        text, separator = _BLANKS.sub(lambda m: m["kept"] or "\t" * bool(m["gap"]), text), "\t"
-    try:
-        # DuckDB cannot pad rows in parallel if a cell has a line break.
-        grid = _grid_of(io.BytesIO(text.encode()), separator, parallel=False)
-    except duckdb.Error as error:
-        raise UsageError(
-            f"cannot read {path} as CSV: {_gist(error)}; look for a stray quote or separator"
-        ) from error
-    if not grid.remove_last_row(_LAST_LINE):
-        raise UsageError(
-            f"cannot read {path} past its first {counted(len(grid.widths), 'row')}: a quote there "
-            "is never closed; close or remove it"
-        )
+        tabbed = _BLANKS.sub(lambda m: m["kept"] or "\t" * bool(m["gap"]), content.decode())
+        content, separator = tabbed.encode(), "\t"
+    grid = _as_it_is(path, content, separator) or Grid.of_rows(_parsed(path, content, separator))
     _warn_of_quoted_rows(grid.multiline_cells(), grid.n_columns, separator)
     return grid
 
 
-def _grid_of(source: str | io.BytesIO, separator: str | None, **options: Any) -> Grid:
-    database = connect()
-    rows = database.read_csv(
-        source,
-        sep=separator,
-        quotechar='"',
-        header=False,
-        all_varchar=True,
-        hive_partitioning=False,
-        # Otherwise the sniffer may drop lines: as comments, or for their length.
-        comment="",
-        null_padding=True,
-        na_values=["\x1f"],  # so that only padding is null
-        **options,
-    )
-    return Grid(database, rows)
+def _as_it_is(path: Path, content: bytes, separator: str | None) -> Grid | None:
+    """Find the separator that gives the first rows as DuckDB reads them, if the rest fit those."""
+    head = content[next(pieces(content, _FIRST_BLOCK))]
+    if len(head) == len(content):
+        return None
+    with suppress(UsageError, IrregularQuotes):  # DuckDB reads further, or finds the cause
+        rows = list(_parsed(path, head, separator))
+        for mark in _SEPARATORS:
+            if _are_rows_of(rows, head, mark):
+                grid = Grid(content, mark)
+                return grid if 1 < grid.n_columns == max(map(len, rows)) else None
+    return None
 
 
-def _count_plain_lines(path: Path, file_format: FileFormat) -> int:
-    """Count the lines of a file that DuckDB can read as it is. Any other file counts as 0."""
-    is_utf8 = re.fullmatch(r"utf[-_]?8([-_]sig)?", file_format.encoding, re.IGNORECASE)
-    if not is_utf8 or path.suffix.lower() in DECOMPRESSORS or file_format.separator == "whitespace":
-        return 0
-    n_feeds, n_returns, end = 0, 0, b""
-    with path.open("rb") as file:
-        _check_text_fits(path, file.read(_FIRST_BLOCK).decode("latin-1"), 0)
-        file.seek(0)
-        while block := file.read(2**18):
-            codes, end = np.frombuffer(block, np.uint8), (end + block[-100:])[-100:]
-            n_feeds += np.count_nonzero(codes == ord("\n"))
-            n_returns += np.count_nonzero(codes == ord("\r")) if b"\r" in block else 0
-    n_at_end = end[len(end.rstrip(b"\r\n")) :].count(b"\n")
-    return int(n_feeds - n_at_end + 1) if n_returns in (0, n_feeds) else 0
+def _are_rows_of(rows: list[list[str]], content: bytes, separator: str) -> bool:
+    try:
+        grid = Grid(content, separator)
+    except IrregularQuotes:
+        return False
+    return grid.n_columns > 1 and rows == list(map(grid.fields, range(len(grid.widths))))
+
+
+def _parsed(path: Path, content: bytes, separator: str | None) -> Iterator[list[str]]:
+    """Yield the fields of each row."""
+    n_rows, held = 0, None
+    try:
+        with connect() as database:
+            rows = database.read_csv(
+                io.BytesIO(content + f"\n{_LAST_LINE}\n".encode()),
+                sep=separator,
+                quotechar='"',
+                header=False,
+                all_varchar=True,
+                # Otherwise the sniffer may drop lines: as comments, or for their length.
+                comment="",
+                null_padding=True,
+                parallel=False,
+                na_values=["\x1f"],  # so that only padding is null
+            )
+            rows.create_view("cells")
+            fetch = partial(database.execute("FROM cells").fetchmany, _ROWS_FETCHED)
+            for row in chain.from_iterable(iter(fetch, [])):
+                if held is not None:
+                    yield held
+                n_rows, held = n_rows + 1, _without_padding(row)
+    except duckdb.Error as error:
+        raise UsageError(
+            f"cannot read {path} as CSV: {_gist(error)}; look for a stray quote or separator"
+        ) from error
+    if held != [_LAST_LINE]:
+        raise UsageError(
+            f"cannot read {path} past its first {counted(n_rows, 'row')}: a quote there "
+            "is never closed; close or remove it"
+        )
+
+
+def _without_padding(row: tuple[Any, ...]) -> list[str]:
+    fields = list(row)
+    while len(fields) > 1 and fields[-1] is None:
+        fields.pop()
+    return fields
 
 
 def _literal(path: Path) -> str:
@@ -132,6 +144,18 @@ def read_parquet(path: Path) -> tuple[dict[str, RawColumn], int]:
         raise UsageError(f"cannot read {path} as Parquet: {_gist(error)}") from error
 
 
+def _content_of(path: Path, encoding: str) -> bytes:
+    """Return a file's text as UTF-8, with a line feed at the end of each line."""
+    content = None
+    if encoding == "utf-8" and path.suffix.lower() not in DECOMPRESSORS:
+        with path.open("rb") as file:
+            _check_text_fits(path, file.read(_FIRST_BLOCK).decode("latin-1"), 0)
+        content = path.read_bytes()
+    if content is None or not content.isascii() or b"\r" in content:
+        content = _text_of(path, encoding).removeprefix("\ufeff").encode()
+    return content if content.endswith(b"\n") else content + b"\n"
+
+
 def _text_of(path: Path, encoding: str) -> str:
     """Read a file in blocks, since a compressed one does not say how large it will be."""
     blocks, n_characters = list[str](), 0
@@ -148,7 +172,7 @@ def _text_of(path: Path, encoding: str) -> str:
         ) from error
     except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
         raise UsageError(f"cannot read {path}: {error}") from error
-    return "".join([*blocks, "\n", _LAST_LINE, "\n"])
+    return "".join(blocks)
 
 
 def _check_text_fits(path: Path, start: str, n_characters: int) -> None:
@@ -224,7 +248,7 @@ def _gist(error: duckdb.Error) -> str:
 
 def _warn_of_quoted_rows(multiline: list[str], width: int, separator: str | None) -> None:
     """Among many cells of prose, a few look like rows by chance."""
-    marks = [separator] if separator else list(",;|\t")
+    marks = [separator] if separator else list(_SEPARATORS)
     suspects = [cell for cell in multiline if any(_holds_rows(cell, m, width) for m in marks)]
     if width > 1 and 2 * len(suspects) > len(multiline):
         n_lost = sum(cell.count("\n") for cell in suspects)

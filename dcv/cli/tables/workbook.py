@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 import openpyxl
-import pandas as pd
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
 from dcv.cli.messages import UsageError, print_warning
 from dcv.cli.options import FileFormat
 from dcv.cli.tables.grid import Grid
-from dcv.cli.tables.reading import BYTES_PER_TEXT_CELL, check_memory, connect
+from dcv.cli.tables.reading import BYTES_PER_TEXT_CELL, check_memory
 from dcv.core.errors import suggestion
 
 _MOST_ROWS = 2**20  # Excel's own limit
@@ -37,8 +36,7 @@ def read_workbook(path: Path, file_format: FileFormat) -> Grid:
     check_memory(path, (max(rows) + 1) * len(kept) * BYTES_PER_TEXT_CELL)
     cells = np.full((max(rows) + 1, len(kept)), "", object)
     cells[rows, np.searchsorted(kept, columns)] = np.array(texts, object)
-    database = connect()
-    return Grid(database, database.from_df(pd.DataFrame(cells, dtype=object).add_prefix("column")))
+    return Grid.of_rows(cells)
 
 
 class _Parser(WorkSheetParser):
