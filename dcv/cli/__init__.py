@@ -5,8 +5,9 @@ command's module only when that command runs, so that help is instant.
 
 ``run`` is the longest path. ``tables`` reads the file, and ``leaks`` looks for columns that would
 flatter the scores. ``models``, ``metrics`` and ``splitters`` turn names into objects for
-``dcv.evaluate``. ``summary`` turns the result into plain values, which ``printing`` shows and
-``writing`` saves. ``saved`` is the format that ``predict`` reads.
+``dcv.evaluate``, and ``costs`` says which will take long. ``summary`` turns the result into plain
+values, which ``printing`` shows and ``writing`` saves. ``saved`` is the format that ``predict``
+reads.
 
 Whatever the user can put right is a ``UsageError``, which ends as one line and exit code 2.
 """

@@ -8,9 +8,11 @@ import typer
 from typer import Argument, Option
 
 import dcv
-from dcv.cli.messages import UsageError
+from dcv.cli.messages import UsageError, print_message
 from dcv.cli.options import ColumnRoles, Decision, Experiment, FileFormat, Outputs, Timing, entries
 from dcv.core.options import RunKeywords
+
+_LARGE_FILE = 1_000_000  # bytes
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -45,6 +47,12 @@ DateFormat = Annotated[str | None, _flag("FORMAT", "For ambiguous dates, such as
 Sheet = Annotated[str | None, _flag("NAME", "Of a workbook; by default the first.")]
 NoHeader = Annotated[bool, Option("--no-header", help="Number the columns from 1 instead.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def _announce(file: Path) -> None:
+    """Say something before the imports, which take seconds, if a wait is to follow them."""
+    if file.is_file() and (size := file.stat().st_size) >= _LARGE_FILE:
+        print_message(f"reading {file} ({size / 1e6:,.0f} MB)")
 
 
 def _show_version(wanted: bool) -> None:
@@ -104,6 +112,9 @@ def run(
     seed: Annotated[int, _flag("N", "Of the splits and the models.", min=0, max=2**32 - 1)] = 0,
     stack: Annotated[bool, Option("--stack", help="Also assess a stack of the models.")] = False,
     race: Annotated[bool, Option("--race", help="Stop fitting models that cannot win.")] = False,
+    pilot: Annotated[
+        int | None, _flag("N", "Run only N splits, and project the time of them all.", min=1)
+    ] = None,
     threshold: Annotated[
         str | None,
         _flag("METRIC", "Choose the cut between two classes that maximises it; or give a number."),
@@ -136,6 +147,7 @@ def run(
         raise UsageError(
             "--jobs sizes the local cluster, which --scheduler replaces; pass only one"
         )
+    _announce(file)
     from dcv.cli.run import run
 
     timing = Timing(time, start, horizon, gap, window)
@@ -143,7 +155,9 @@ def run(
         file,
         FileFormat(encoding, decimal, separator, date_format, sheet, not no_header),
         ColumnRoles(target, task.value if task else None, group, drop or [], categorical or []),
-        Experiment(entries(models), cv, entries(scoring), positive, seed, stack, race, timing),
+        Experiment(
+            entries(models), cv, entries(scoring), positive, seed, stack, race, timing, pilot
+        ),
         Decision(threshold, calibrate.value if calibrate else None),
         RunKeywords(
             client=scheduler, n_jobs=jobs, store=store, timeout=timeout, shortcuts=shortcuts.value
@@ -174,6 +188,7 @@ def predict(
 
     MODEL is a pickle, and opening one runs code: use only files that you trust.
     """
+    _announce(file)
     from dcv.cli.predict import predict
 
     file_format = FileFormat(encoding, decimal, separator, date_format, sheet, not no_header)

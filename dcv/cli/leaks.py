@@ -140,8 +140,8 @@ def _unlikeness(values: pd.Series, data: TabularData) -> tuple[float, float]:
     """Measure how y differs among rows of equal and of neighbouring values; 1 is as by chance."""
     random = np.random.default_rng(0)
     codes = pd.factorize(values, sort=True)[0]
-    order = np.lexsort((random.random(len(codes)), codes))
-    y = data.y.loc[values.index].to_numpy()[order]
+    order = np.argsort(codes + random.random(len(codes)) / 2)  # equal values in random order
+    y = data.y.reindex(values.index).to_numpy()[order]
 
     def gaps(targets: Array) -> Array:
         ours, theirs = targets[1:], targets[:-1]

@@ -2,7 +2,7 @@
 
 import importlib.util
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
+import pandas as pd
 from sklearn import dummy, ensemble, linear_model, neighbors, tree
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from dcv.cli.messages import UsageError
 from dcv.cli.tables.columns import MOST_CATEGORIES, Column, Kind
@@ -26,6 +27,7 @@ from dcv.core.model import task_of
 from dcv.fitting.cloning import walk
 
 _MOST_WORDS = 300
+_FEWEST_VALUES, _LEAST_SHARE = 30, 0.001  # of a column's rows, for every random split to have some
 _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
 _HARMONICS = 1, 2, 3  # enough to give each day of the week a value of its own
 
@@ -49,14 +51,14 @@ _BUILT_IN = {
         ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor
     ),
 }
-_DEFAULT = ["baseline", "linear", "knn", "forest", "boosting"]
+DEFAULT_MODELS = ["baseline", "linear", "knn", "forest", "boosting"]
 _RESERVED = ("stack", "row", "group", "truth")  # the other columns of --oof
 
 
-def build_models(names: list[str], data: TabularData) -> dict[str, Any]:
+def build_models(names: list[str], data: TabularData, is_in_time: bool) -> dict[str, Any]:
     models: dict[str, Any] = {}
-    for entry in names or _DEFAULT:
-        named = _own(entry, data) if ".py" in entry else {entry: _built_in(entry, data)}
+    for entry in names or DEFAULT_MODELS:
+        named = _own(entry, data) if ".py" in entry else {entry: _built_in(entry, data, is_in_time)}
         for name, model in named.items():
             if name in models or name in _RESERVED:
                 raise UsageError(f"the name {name!r} is taken; give the model in {entry} another")
@@ -82,9 +84,11 @@ def check_model_names(names: list[str]) -> None:
             )
 
 
-def _built_in(name: str, data: TabularData) -> Any:
+def _built_in(name: str, data: TabularData, is_in_time: bool) -> Any:
     family = _BUILT_IN[name.lower()]
     model = family.classifier() if data.task == "classification" else family.regressor()
+    if name.lower() == "boosting":
+        return _prepared_for_boosting(model, data, is_in_time)
     return model if name.lower() == "baseline" else prepared(model, data, family.needs_scaling)
 
 
@@ -153,18 +157,49 @@ def prepared(model: Any, data: TabularData, scaled: bool) -> Any:
     """Put before a model the steps that its columns need. Plain numbers need at most a scaler."""
     if are_plain_numbers(data.columns):
         return make_pipeline(StandardScaler(), model) if scaled else model
-    numbers = [SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)]
-    numbers += [StandardScaler()] if scaled else []
+    numbers = [_imputer(), StandardScaler()] if scaled else [_imputer()]
     categories = OneHotEncoder(
         max_categories=MOST_CATEGORIES, handle_unknown="infrequent_if_exist", sparse_output=False
     )
     parts = [
         ("numbers", make_pipeline(*numbers), _named(data, "number") + _named(data, "date")),
         ("categories", categories, _named(data, "category")),
-        *_cycles(data),
-        *((f"words{at}", _words(), name) for at, name in enumerate(_named(data, "text"))),
     ]
-    return make_pipeline(ColumnTransformer(parts, sparse_threshold=0), model)
+    return make_pipeline(_with_cycles_and_words(parts, data), model)
+
+
+def _prepared_for_boosting(model: Any, data: TabularData, is_in_time: bool) -> Any:
+    """Boosting splits on categories and gaps itself. It takes a new category for a gap."""
+    if are_plain_numbers(data.columns):
+        return model
+    categories, numbers = _named(data, "category"), _named(data, "number") + _named(data, "date")
+    codes = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan)
+    if any(len(column.categories) > model.max_bins for column in data.columns):
+        codes.set_params(max_categories=model.max_bins)  # only then, since counting is slow
+    filled = [name for name in numbers if _may_be_all_gaps(data.X[name], data, is_in_time)]
+    parts = [
+        ("categories", codes, categories),
+        ("numbers", "passthrough", sorted(set(numbers) - set(filled))),
+        ("filled", _imputer(), filled),
+    ]
+    model.set_params(categorical_features=list(range(len(categories))) or None)
+    return make_pipeline(_with_cycles_and_words(parts, data), model)
+
+
+def _may_be_all_gaps(values: pd.Series, data: TabularData, is_in_time: bool) -> bool:
+    """Tell whether a training set might have no value of a column, at which boosting fails."""
+    if is_in_time or data.groups is not None:
+        return bool(values.hasnans)
+    return bool(values.count() < max(_FEWEST_VALUES, _LEAST_SHARE * len(values)))
+
+
+def _imputer() -> Any:
+    return SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+
+
+def _with_cycles_and_words(parts: Sequence[tuple[str, Any, Any]], data: TabularData) -> Any:
+    words = [(f"words{at}", _words(), name) for at, name in enumerate(_named(data, "text"))]
+    return ColumnTransformer([*parts, *_cycles(data), *words], sparse_threshold=0)
 
 
 def _named(data: TabularData, kind: Kind) -> list[str]:

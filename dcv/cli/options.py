@@ -57,6 +57,7 @@ class Experiment:
     stack: bool
     race: bool
     timing: Timing
+    pilot: int | None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 
 from dcv.cli.messages import listed, printable
 from dcv.core.errors import counted
+from dcv.reporting.wording import duration
 
 Row = dict[str, Any]
 
@@ -61,6 +62,8 @@ def scores_as_text(scores: Row) -> str:
         parts.append(_stack(stack))
     if scores["threshold"] is not None:
         parts.append(_threshold(scores["threshold"]))
+    if scores["pilot"] is not None:
+        parts.append(_pilot(scores["pilot"]))
     return "\n\n".join(parts)
 
 
@@ -126,6 +129,21 @@ def _threshold(cut: Row) -> str:
         f"gives {cut['metric']} {_figure(cut['score'], _number_format(cut['score']))}, on rows "
         "that did not help to choose it."
     )
+
+
+def _pilot(pilot: Row) -> str:
+    rows = [[row["model"], _core_time([row])] for row in pilot["models"]]
+    if len(rows) > 1:
+        rows.append(["in all", _core_time(pilot["models"])])
+    heading = f"The full run of {counted(pilot['splits'], 'split')} would take, on one core:"
+    return f"{heading}\n\n{as_table([['model', 'time'], *rows])}"
+
+
+def _core_time(rows: list[Row]) -> str:
+    """A model whose fits all failed has no time."""
+    hours = [row["core_hours"] for row in rows if not math.isnan(row["core_hours"])]
+    bound = "at most " if any(row["upper_bound"] for row in rows) else ""
+    return bound + duration(3600 * sum(hours)) if hours else "unknown"
 
 
 def _interval(row: Row, spec: str) -> str:

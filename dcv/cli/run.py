@@ -9,8 +9,9 @@ from typing import Any
 
 import dcv
 from dcv.cli import printing
+from dcv.cli.costs import warn_of_slow_models
 from dcv.cli.leaks import warn_of_leaks, warn_of_subjects
-from dcv.cli.messages import Exit, UsageError, as_usage_errors, print_message, print_warning
+from dcv.cli.messages import Exit, UsageError, as_usage_errors, listed, print_message, print_warning
 from dcv.cli.metrics import Scoring, check_metric_names, choose_scoring, parse_threshold
 from dcv.cli.models import build_models, check_model_names, source_files
 from dcv.cli.options import ColumnRoles, Decision, Experiment, FileFormat, Outputs
@@ -42,26 +43,27 @@ def run(
     to: Outputs,
 ) -> Exit:
     spec = parse_split_spec(experiment.cv, experiment.timing)
-    if experiment.race and experiment.stack:
-        raise UsageError("--race drops models that a stack may need; pass only one of the two")
+    _check_combination(experiment, decision, to)
     check_model_names(experiment.models)
     check_metric_names(experiment.scoring)
     threshold = parse_threshold(decision.threshold)
     _check_flags([file, *source_files(experiment.models)], options, to)
     data = load_dataset(read_table(file, file_format, [roles.target]), roles, spec.timing.column)
     warn_of_leaks(data)
-    if spec.form not in ("time", "periods"):  # a forecast is for subjects that are known
+    if not spec.is_in_time:  # a forecast is for subjects that are known
         warn_of_subjects(data)
     _check_decision(decision, data, to)
     scoring = _scoring(experiment, threshold, data, is_of_pairs=spec.form == "lpo")
     with redirect_stdout(sys.stderr), as_usage_errors():  # the user's code may print
         splitter = choose_splitter(spec, data, experiment.seed)
-        models = build_models(experiment.models, data)
+        models = build_models(experiment.models, data, spec.is_in_time)
     if experiment.stack and len(models) < 2:
         raise UsageError("--stack needs two models or more; name others in --models")
     check_column_names(out_of_fold_names(models, data), to.oof)
     setting = _setting(file, data, splitter, scoring, experiment.seed)
     print(printing.setting_as_text(setting), file=sys.stderr if to.json else None, flush=True)
+    if not experiment.models:
+        warn_of_slow_models(data, splitter, experiment.pilot, options)
     with redirect_stdout(sys.stderr), as_usage_errors(), _resumable(options.get("store")):
         result = dcv.evaluate(
             models,
@@ -72,6 +74,7 @@ def run(
             time=data.times,
             scoring=scoring.scorers,
             race=experiment.race,
+            pilot=experiment.pilot,
             random_state=experiment.seed,
             **options,
         )
@@ -99,6 +102,22 @@ def _resumable(store: object) -> Iterator[None]:
         if store is not None:
             print_message(f"interrupted; the same command goes on from what {store} holds")
         raise
+
+
+def _check_combination(experiment: Experiment, decision: Decision, to: Outputs) -> None:
+    if experiment.race and experiment.stack:
+        raise UsageError("--race drops models that a stack may need; pass only one of the two")
+    wanted = {
+        "--stack": experiment.stack,
+        "--threshold": decision.threshold,
+        "--calibrate": decision.calibrate,
+        "--save": to.save,
+    }
+    if experiment.pilot is not None and (flags := [flag for flag in wanted if wanted[flag]]):
+        raise UsageError(
+            f"--pilot runs only some splits, and {flags[0]} needs them all; "
+            f"leave out {listed(flags)} until the full run"
+        )
 
 
 def _check_flags(inputs: list[Path], options: RunKeywords, to: Outputs) -> None:

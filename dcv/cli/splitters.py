@@ -32,11 +32,18 @@ class SplitSpec:
     """Of the rows or groups that a shuffle tests."""
     timing: Timing
 
+    @property
+    def is_in_time(self) -> bool:
+        return self.form in ("time", "periods")
+
 
 @dataclass(frozen=True)
 class Splitter:
     cv: Any
     description: str
+    n_splits: int
+    test_share: float
+    """This is roughly the share of the rows that one split tests."""
 
 
 def parse_split_spec(text: str, timing: Timing) -> SplitSpec:
@@ -76,10 +83,13 @@ def choose_splitter(spec: SplitSpec, data: TabularData, seed: int) -> Splitter:
     if spec.form == "periods":
         return _periods(spec.timing, data)
     unit = "row" if data.groups is None else repr(data.groups.name)
+    labels = data.y if data.groups is None else data.y[~data.groups.duplicated()]
     if spec.form == "loo":
-        return Splitter("loo", f"leave one {unit} out")
+        return Splitter("loo", f"leave one {unit} out", len(labels), 1 / len(labels))
     if spec.form == "lpo":
-        return Splitter("lpo", f"leave out one {unit} of each class")
+        n_first = int((labels == labels.iloc[0]).sum())
+        n_pairs = max(n_first * (len(labels) - n_first), 1)
+        return Splitter("lpo", f"leave out one {unit} of each class", n_pairs, 2 / len(labels))
     return (_shuffles if spec.form == "shuffle" else _folds)(spec, data, seed)
 
 
@@ -102,7 +112,9 @@ def _folds(spec: SplitSpec, data: TabularData, seed: int) -> Splitter:
     folds = kind(spec.count, shuffle=True, random_state=np.random.RandomState(seed))
     splits = [pair for _ in range(spec.repeats) for pair in folds.split(y, y, groups)]
     title = f"{spec.count} folds" + (f", {spec.repeats} times" if spec.repeats > 1 else "")
-    return Splitter(splits, _described(title, data, is_stratified, seed))
+    return Splitter(
+        splits, _described(title, data, is_stratified, seed), len(splits), 1 / spec.count
+    )
 
 
 def _shuffles(spec: SplitSpec, data: TabularData, seed: int) -> Splitter:
@@ -113,7 +125,7 @@ def _shuffles(spec: SplitSpec, data: TabularData, seed: int) -> Splitter:
         kind = model_selection.GroupShuffleSplit
     title = f"{counted(spec.count, 'random split')} with {100 * spec.share:g}% held out"
     cv = kind(spec.count, test_size=spec.share, random_state=seed)
-    return Splitter(cv, _described(title, data, is_stratified, seed))
+    return Splitter(cv, _described(title, data, is_stratified, seed), spec.count, spec.share)
 
 
 def _in_time(spec: SplitSpec, data: TabularData) -> Splitter:
@@ -132,7 +144,8 @@ def _in_time(spec: SplitSpec, data: TabularData) -> Splitter:
         for pair in model_selection.TimeSeriesSplit(spec.count).split(moments)
     ]
     order = "the file" if spec.timing.column is None else repr(spec.timing.column)
-    return Splitter(splits, f"{spec.count} folds in the order of {order}, trained on the past")
+    title = f"{spec.count} folds in the order of {order}, trained on the past"
+    return Splitter(splits, title, spec.count, 1 / (spec.count + 1))
 
 
 def _periods(timing: Timing, data: TabularData) -> Splitter:
@@ -148,8 +161,10 @@ def _periods(timing: Timing, data: TabularData) -> Splitter:
         wanted = "a date such as 2024-03-31" if are_dates else "a number, as must the lengths"
         raise UsageError(f"--start must be {wanted}") from error
     settings = ", ".join(f"{name} {text}" for name, text in typed.items())
-    (cv := TimeSplit(**values)).get_n_splits(time=data.times)  # refuses what it cannot use
-    return Splitter(cv, f"periods of {timing.column!r}: {settings}")
+    n_splits = (cv := TimeSplit(**values)).get_n_splits(
+        time=data.times
+    )  # refuses what it cannot use
+    return Splitter(cv, f"periods of {timing.column!r}: {settings}", n_splits, 1 / (n_splits + 1))
 
 
 def _described(title: str, data: TabularData, is_stratified: bool, seed: int) -> str:

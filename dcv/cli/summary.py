@@ -41,7 +41,7 @@ class RunSummary:
             models = _with_stack(models, rivals)
         best = _best(self._main) if any(pd.notna(row["score"]) for row in models) else None
         found = {"splits": _n_splits(self.result), "models": models, "best": best, "stack": stack}
-        return found | {"threshold": _threshold(self.final)}
+        return found | {"threshold": _threshold(self.final), "pilot": _pilot(self.result)}
 
     @property
     def chosen(self) -> tuple[Result, str]:
@@ -144,6 +144,13 @@ def _threshold(final: Any) -> Row | None:
         "metric": final.threshold_metric_,
         "score": final.threshold_score_,
     }
+
+
+def _pilot(result: Result) -> Row | None:
+    if (table := result.pilot) is None:
+        return None
+    models = table[["core_hours", "upper_bound"]].reset_index().to_dict("records")
+    return {"splits": contents_of(result).pilot_of, "models": models}
 
 
 def _best(result: Result) -> Row:

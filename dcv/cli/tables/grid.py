@@ -105,7 +105,9 @@ class Grid:
             sep=self._separator,
             header=None,
             usecols=None if len(columns) == self.n_columns else list(columns),
-            dtype={at: "category" for at in columns if at not in numeric} if numeric else "category",
+            dtype={at: "category" for at in columns if at not in numeric}
+            if numeric
+            else "category",
             keep_default_na=False,
             na_values=dict.fromkeys(numeric, NO_VALUE),
             decimal=decimal,
