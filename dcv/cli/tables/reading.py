@@ -28,6 +28,7 @@ from dcv.core.errors import counted
 
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _FIRST_BLOCK = 2**16
+_BYTES_SNIFFED = 2**15
 _ROWS_FETCHED = 2048
 _SEPARATORS = ",;|\t"
 BYTES_PER_TEXT_CELL = 48
@@ -61,7 +62,7 @@ def read_csv(path: Path, file_format: FileFormat) -> Grid:
 
 def _as_it_is(path: Path, content: bytes, separator: str | None) -> Grid | None:
     """Find the separator that gives the first rows as DuckDB reads them, if the rest fit those."""
-    head = content[next(pieces(content, _FIRST_BLOCK))]
+    head = content[next(pieces(content, _BYTES_SNIFFED))]
     if len(head) == len(content):
         return None
     with suppress(UsageError, IrregularQuotes):  # DuckDB reads further, or finds the cause
