@@ -21,7 +21,7 @@ from tests.cli.test_files import SAME, inputs, with_line, written
 
 @pytest.fixture
 def rewritten(monkeypatch):
-    """Makes a small file count as large and come in parts. It lists the files that are rewritten."""
+    """Makes a small file count as large and come in parts, and lists those that are rewritten."""
     monkeypatch.setattr(reading, "_BYTES_SNIFFED", 300)
     monkeypatch.setattr(grid, "_BYTES_PARSED", 1)
     monkeypatch.setattr(grid, "_FEWEST_ROWS_PARSED", 25)

@@ -212,11 +212,11 @@ class Cells:
 
     def _respelled(self, texts: Array, counts: IntArray, known: Iterable[str]) -> Array:
         """Give each label its known spelling, or else its commonest one."""
-        known, usual = set(known), dict[str, str]()
+        known, usual, odd = set(known), dict[str, str](), dict[str, str]()
         for text in [*sorted(known), *texts[np.argsort(-counts, kind="stable")]]:
-            usual.setdefault(_folded(text), text)
-        odd = {t: usual[_folded(t)] for t in texts if t not in known and t not in NO_VALUE}
-        odd = {text: label for text, label in odd.items() if text != label}
+            if (label := usual.setdefault(_folded(text), text)) != text:
+                odd[text] = label
+        odd = {t: odd[t] for t in texts if t in odd and t not in known and t not in NO_VALUE}
         # In a short code the case may be the meaning, as in the genotypes AA and Aa.
         merged = {text: label for text, label in odd.items() if len(label) > _LONGEST_CODE}
         self._remark(merged, "is read as")
@@ -314,7 +314,7 @@ def _days(values: Array, date_format: str) -> FloatArray:
 def _tidy(text: str) -> str:
     """Drop invisible characters and write 1.0 as 1, as another program would save a label."""
     text = " ".join(unicodedata.normalize("NFC", text).replace("\x00", "").split())
-    return re.sub(r"^(-?\d+)\.0$", r"\1", text)
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text) if text.endswith(".0") else text
 
 
 def _folded(text: str) -> str:

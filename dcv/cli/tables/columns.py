@@ -15,6 +15,7 @@ Kind = Literal["number", "category", "date", "text"]
 
 MOST_CATEGORIES = 50
 _WORDS_OF_TEXT = 3
+_FIRST_ROWS = 1000  # these rule most columns out quickly
 _REMEDY = "correct or empty it, or name the column in --drop or --categorical"
 
 
@@ -45,7 +46,8 @@ class Column:
 def infer_column(cells: Cells) -> tuple[Column, Array]:
     if cells.are_numbers:
         numbers = cells.numbers(_REMEDY)
-        if (merged := cells.merged_codes(sampled=True)) and _may_be_codes(numbers):
+        merged = _may_be_codes(numbers[:_FIRST_ROWS]) and cells.merged_codes(sampled=True)
+        if merged and _may_be_codes(numbers):
             print_warning(
                 f"in column {cells.name!r}, {merged} are read as one number; "
                 "if they are codes, name the column in --categorical"

@@ -78,12 +78,11 @@ class Grid:
     def columns(self, rows: IntArray, decimal: str) -> list[RawColumn]:
         """Return these rows of each column. Their numbers must ascend."""
         sample = self.cells(rows[:: len(rows) // _ROWS_SAMPLED + 1])
-        likely = {at for at, cells in enumerate(sample.T) if _may_be_numbers(cells)}
-        everything = range(self.n_columns)
-        found = self._read(rows, everything, likely, decimal)
-        if mixed := [at for at in everything if found[at] is None]:
-            found |= self._read(rows, mixed, set())
-        return [self._column(rows, at, found[at]) for at in everything]
+        dtypes = dict(enumerate(map(_likely_dtype, sample.T)))
+        found = self._read(rows, dtypes, decimal)
+        if mixed := [at for at in dtypes if found[at] is None]:
+            found |= self._read(rows, dict.fromkeys(mixed, "object"))
+        return [self._column(rows, at, found[at]) for at in dtypes]
 
     def _column(self, rows: IntArray, column: int, values: Any) -> RawColumn:
         if isinstance(values, Texts):
@@ -92,42 +91,57 @@ class Grid:
         def texts_at(at: IntArray) -> list[str]:
             return [self.fields(row)[column].strip() for row in rows[at].tolist()]
 
-        return RawColumn(cache(lambda: self._read(rows, [column], set())[column]), values, texts_at)
+        texts = cache(lambda: self._read(rows, {column: "object"})[column])
+        return RawColumn(texts, values, texts_at)
 
     def _read(
-        self, rows: IntArray, columns: Sequence[int], numeric: set[int], decimal: str = "."
+        self, rows: IntArray, dtypes: dict[int, str | None], decimal: str = "."
     ) -> dict[int, Any]:
-        """Read columns as ``Texts``, or the ``numeric`` ones as numbers, or else as None."""
+        """Read columns as ``Texts``. One without a dtype gives numbers, or None if it has more."""
+        numbers = {at: np.empty(len(rows)) for at, dtype in dtypes.items() if dtype is None}
+        parse = self._parser(dtypes, decimal)
+
+        def read_part(part: slice) -> dict[int, Any]:
+            return {
+                at: _copy_numbers(values, numbers[at][part]) if at in numbers else _encode(values)
+                for at, values in parse(rows[part]).items()
+            }
+
+        size = max(len(rows) * _BYTES_PARSED // (len(self._content) + 1), _FEWEST_ROWS_PARSED)
+        parts = _in_parallel(
+            read_part, (slice(s, s + size) for s in range(0, len(rows) or 1, size))
+        )
+
+        def join(at: int) -> Texts | FloatArray | None:
+            its = [part[at] for part in parts]
+            return _joined(its) if at not in numbers else numbers[at] if all(its) else None
+
+        return dict(zip(dtypes, _in_parallel(join, dtypes), strict=True))
+
+    def _parser(
+        self, dtypes: dict[int, str | None], decimal: str
+    ) -> Callable[[IntArray], dict[int, Any]]:
+        """Return a function that has pandas parse these columns of some rows."""
         # This row gives pandas the full width, and keeps it from making numbers of categories.
-        first = self._separator.join("0" if at in numeric else "x" for at in range(self.n_columns))
-        parse = partial(
-            pd.read_csv,
-            sep=self._separator,
-            header=None,
-            usecols=None if len(columns) == self.n_columns else list(columns),
-            dtype={at: "category" for at in columns if at not in numeric}
-            if numeric
-            else "category",
-            keep_default_na=False,
-            na_values=dict.fromkeys(numeric, NO_VALUE),
-            decimal=decimal,
-            skip_blank_lines=False,
-            low_memory=False,
-            **_EXACTLY,
-        )
+        first = self._separator.join("x" if dtypes.get(at) else "0" for at in range(self.n_columns))
 
-        def read_part(some: IntArray) -> list[Any]:
-            table = parse(io.BytesIO(self._lines(f"{first}\n".encode(), some)))
-            assert len(table) == 1 + len(some)
-            return [column.values[1:] for _, column in table.items()]
+        def parse(rows: IntArray) -> dict[int, Any]:
+            table = pd.read_csv(
+                io.BytesIO(self._lines(f"{first}\n".encode(), rows)),
+                sep=self._separator,
+                header=None,
+                usecols=None if len(dtypes) == self.n_columns else list(dtypes),
+                dtype={at: dtype for at, dtype in dtypes.items() if dtype},
+                keep_default_na=False,
+                na_values={at: NO_VALUE for at, dtype in dtypes.items() if dtype is None},
+                decimal=decimal,
+                skip_blank_lines=False,
+                low_memory=False,
+                **_EXACTLY,
+            )
+            return {at: table[at].values[1:] for at in dtypes}
 
-        n_parts = min(len(self._content) // _BYTES_PARSED, len(rows) // _FEWEST_ROWS_PARSED) + 1
-        parts = _in_parallel(read_part, np.array_split(rows, n_parts))
-        by_column = dict(zip(columns, zip(*parts, strict=True), strict=True))
-        joined = _in_parallel(
-            lambda at: (_as_numbers if at in numeric else _as_texts)(by_column[at]), columns
-        )
-        return dict(zip(columns, joined, strict=True))
+        return parse
 
     def _lines(self, first: bytes, rows: IntArray) -> bytes:
         starts, ends, view = self._starts[rows], self._ends[rows] + 1, memoryview(self._content)
@@ -142,28 +156,31 @@ def _in_parallel(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         return list(threads.map(work, items))
 
 
-def _may_be_numbers(cells: Array) -> bool:
-    written = "".join(cell for cell in cells if cell not in NO_VALUE)
-    return bool(written) and not written.strip("0123456789.,+-eE")
-
-
-def _as_numbers(parts: Sequence[Any]) -> FloatArray | None:
-    """Join the parts of a column, if they hold only finite numbers and gaps."""
-    if any(part.dtype.kind not in "iuf" for part in parts):
+def _likely_dtype(sample: Array) -> str | None:
+    """Choose the quickest way to read a column. For numbers pandas chooses."""
+    written = "".join(cell for cell in sample if cell not in NO_VALUE)
+    if written and not written.strip("0123456789.,+-eE"):
         return None
-    if any(part.dtype.kind == "f" and np.isinf(part).any() for part in parts):
-        return None
-    return np.concatenate(parts, dtype=float)
+    return "object" if len(set(sample)) > 0.9 * len(sample) else "category"
 
 
-def _as_texts(parts: Sequence[Any]) -> Texts:
-    """Join the parts of a column, each of which has categories of its own."""
-    codes, tables, n_texts = [], [], 0
-    for part in parts:
-        its_codes, used = pd.factorize(part.codes)
-        codes.append(its_codes + n_texts)
-        tables.append(np.append(part.categories.to_numpy(object), "")[used])  # padding is -1
-        n_texts += len(used)
-    texts = [text.replace(_NUL, "\0") for text in np.concatenate(tables)]
-    joined = Texts.of(np.array(texts, object))
-    return Texts(joined.codes[np.concatenate(codes)], joined.table)
+def _copy_numbers(values: Array, to: FloatArray) -> bool:
+    """Copy the values if all are finite numbers or gaps, and tell whether they are."""
+    kind = values.dtype.kind
+    if are_plain := kind in "iu" or (kind == "f" and not np.isinf(values).any()):
+        to[:] = values
+    return are_plain
+
+
+def _encode(values: Any) -> Texts:
+    codes, table = pd.factorize(values, use_na_sentinel=False)
+    texts = [text.replace(_NUL, "\0") if isinstance(text, str) else "" for text in table]
+    return Texts(codes.astype(np.int32), np.array(texts, object))
+
+
+def _joined(parts: Sequence[Texts]) -> Texts:
+    """Join the parts of a column, each of which has a table of its own."""
+    merged = Texts.of(np.concatenate([part.table for part in parts]))
+    places = np.split(merged.codes, np.cumsum([len(part.table) for part in parts])[:-1])
+    codes = [its.astype(np.int32)[part.codes] for its, part in zip(places, parts, strict=True)]
+    return Texts(np.concatenate(codes), merged.table)

@@ -92,8 +92,11 @@ class _Sample:
 def _header_row(cells: Array, wanted: Sequence[str]) -> int:
     """Find the first row to name the most wanted columns. A lone cell is only ever a title."""
     sought, sizes = set(map(bare, wanted)), (cells != "").sum(axis=1)
-    hits = np.array([len(sought.intersection(map(bare, row[row != ""]))) for row in cells])
-    hits[sizes < min(2, sizes.max())] = 0
+    hits = np.zeros(len(cells), int)
+    for at in np.flatnonzero(sizes >= min(2, sizes.max())):
+        hits[at] = len(sought.intersection(map(bare, filter(None, cells[at]))))
+        if hits[at] == len(sought):
+            break
     return int(hits.argmax() if hits.any() else (sizes > sizes.max() / 2).argmax())
 
 

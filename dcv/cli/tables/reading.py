@@ -1,6 +1,7 @@
 """Reads the cells of CSV and Parquet files, if they fit in memory."""
 
 import bz2
+import codecs
 import glob
 import gzip
 import io
@@ -147,14 +148,28 @@ def read_parquet(path: Path) -> tuple[dict[str, RawColumn], int]:
 
 def _content_of(path: Path, encoding: str) -> bytes:
     """Return a file's text as UTF-8, with a line feed at the end of each line."""
-    content = None
-    if encoding == "utf-8" and path.suffix.lower() not in DECOMPRESSORS:
-        with path.open("rb") as file:
-            _check_text_fits(path, file.read(_FIRST_BLOCK).decode("latin-1"), 0)
-        content = path.read_bytes()
-    if content is None or not content.isascii() or b"\r" in content:
-        content = _text_of(path, encoding).removeprefix("\ufeff").encode()
+    content = _utf8_of(path) if encoding == "utf-8" else None
+    if content is None:
+        content = _text_of(path, encoding).encode()
+    content = content.removeprefix(codecs.BOM_UTF8)
     return content if content.endswith(b"\n") else content + b"\n"
+
+
+def _utf8_of(path: Path) -> bytes | None:
+    """Take the bytes of a file that needs no decoding, which saves two copies of them."""
+    if path.suffix.lower() in DECOMPRESSORS:
+        return None
+    with path.open("rb") as file:
+        _check_text_fits(path, file.read(_FIRST_BLOCK).decode("latin-1"), 0)
+    content = path.read_bytes()
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    try:
+        if not content.isascii():
+            content.decode()
+    except UnicodeError:
+        return None
+    return content
 
 
 def _text_of(path: Path, encoding: str) -> str:

@@ -56,7 +56,8 @@ def find_rows(content: bytes, separator: str, piece: slice) -> Rows:
     is_multiline = np.diff(np.flatnonzero(is_end), prepend=-1) > 1
     is_filled = _are_filled(codes, starts, ends, separator)
     columns = starts + piece.start, ends + piece.start, widths, is_filled, is_multiline
-    return Rows._make(column[ends > starts] for column in columns)
+    is_row = ends > starts
+    return Rows._make(columns if is_row.all() else (column[is_row] for column in columns))
 
 
 def _outside_quotes(codes: Array, separator: str) -> BoolArray:
@@ -74,9 +75,9 @@ def _outside_quotes(codes: Array, separator: str) -> BoolArray:
 
 def _are_filled(codes: Array, starts: IntArray, ends: IntArray, separator: str) -> BoolArray:
     """Nearly every row has a visible character at one of its ends, and needs no closer look."""
-    is_visible = np.array(
-        [32 < code < 127 and chr(code) not in f'"{separator}' for code in range(256)]
-    )
+    is_visible = np.zeros(256, bool)
+    is_visible[ord("!") : ord("~") + 1] = True
+    is_visible[[_QUOTE, ord(separator)]] = False
     is_filled = is_visible[codes[starts + (codes[starts] == _QUOTE)]] | is_visible[codes[ends - 1]]
     blank = re.compile(rf'(?:[\s\0{separator}]|"[\s\0]*+"(?!"))*+')
     for row in np.flatnonzero(~is_filled):
