@@ -203,20 +203,24 @@ class Cells:
         codes, written = self._texts.codes, self._texts.table
         texts = self._tidy_table
         if not exact:
-            texts = self._respelled(texts, np.bincount(codes), known)
+            texts = self._respelled(texts, known)
         return Texts(codes, np.where([text in NO_VALUE for text in written], np.nan, texts))
 
     @cached_property
     def _tidy_table(self) -> Array:
         return np.array([_tidy(text) for text in self._texts.table], object)
 
-    def _respelled(self, texts: Array, counts: IntArray, known: Iterable[str]) -> Array:
+    def _respelled(self, texts: Array, known: Iterable[str]) -> Array:
         """Give each label its known spelling, or else its commonest one."""
-        known, usual, odd = set(known), dict[str, str](), dict[str, str]()
+        known, usual = set(known), dict[str, str]()
+        spellings = {*known, *texts}
+        if len(set(map(_folded, spellings))) == len(spellings):
+            return texts
+        counts = np.bincount(self._texts.codes)
         for text in [*sorted(known), *texts[np.argsort(-counts, kind="stable")]]:
-            if (label := usual.setdefault(_folded(text), text)) != text:
-                odd[text] = label
-        odd = {t: odd[t] for t in texts if t in odd and t not in known and t not in NO_VALUE}
+            usual.setdefault(_folded(text), text)
+        odd = {t: usual[_folded(t)] for t in texts if t not in known and t not in NO_VALUE}
+        odd = {text: label for text, label in odd.items() if text != label}
         # In a short code the case may be the meaning, as in the genotypes AA and Aa.
         merged = {text: label for text, label in odd.items() if len(label) > _LONGEST_CODE}
         self._remark(merged, "is read as")

@@ -39,7 +39,7 @@ class TabularData:
 def load_dataset(table: Table, roles: ColumnRoles, time_column: str | None) -> TabularData:
     target = table.cells(roles.target)
     task, y = _target(target, roles.task)
-    rows = y.index.to_numpy()
+    rows = table.rows if len(y) == table.n_rows else y.index.to_numpy()
     times = None
     if time_column is not None:
         times = _times(table.cells(time_column).take(rows))
@@ -93,6 +93,8 @@ def _target_values(cells: Cells, task: TaskName | None) -> Array:
 
 
 def _looks_like_classes(y: pd.Series) -> bool:
+    if y.dtype != object and y.head(1000).nunique() > _MOST_NUMBERED_CLASSES:
+        return False  # without a look at the rest
     if y.dtype == object or len(values := y.unique()) == 2:
         return True
     return bool(len(values) <= min(_MOST_NUMBERED_CLASSES, len(y) / 3) and (values % 1 == 0).all())

@@ -39,7 +39,8 @@ class Texts:
 
     def where(self, test: Callable[[str], object]) -> Array:
         """Tell for each cell whether its text passes a test."""
-        return np.asarray(np.fromiter(map(test, self.table), bool, len(self.table))[self.codes])
+        passes = np.fromiter(map(test, self.table), bool, len(self.table))
+        return passes[self.codes] if passes.any() else np.zeros(len(self.codes), bool)
 
 
 @dataclass(frozen=True)
