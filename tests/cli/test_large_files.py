@@ -109,3 +109,11 @@ def test_pieces_end_between_rows(rows, size):
     content = text.getvalue().encode()
     texts = [io.StringIO(content[piece].decode()) for piece in pieces(content, size)]
     assert [row for piece in texts for row in csv.reader(piece)] == rows
+
+
+@pytest.mark.parametrize(("stray", "is_plain"), [("2,5e1", True), ("1.500", False)])
+def test_a_point_is_no_number_among_decimal_commas(command, rewritten, stray, is_plain):
+    Path("t.csv").write_text("x;y\n" + "1,5;1\n" * 151 + f"{stray};1\n" + "1,5;1\n" * 9)
+    numbers = read_table(Path("t.csv"), FileFormat(decimal=","), ["x"]).columns["x"].numbers
+    assert numbers[150:152].tolist() == [1.5, 25] if is_plain else numbers is None
+    assert not rewritten
