@@ -35,7 +35,7 @@ print(cross_val_score(HistGradientBoostingRegressor(), X, y, cv=folds, n_jobs=2)
 def run() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "table.csv")
-        for name, table in ("flights", flights(2_660_000)), ("measurements", measurements(320_000)):
+        for name, table in ("flights", flights(3_000_000)), ("measurements", measurements(328_000)):
             table.to_csv(file, index=False)
             yield from _reading(f"{file.stat().st_size / 1e6:.0f} MB of {name}", file)
         seconds = median(_seconds_to_first_line(file) for _ in range(3))
