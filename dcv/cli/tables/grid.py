@@ -19,13 +19,14 @@ from dcv.core.arrays import Array, FloatArray, IntArray
 
 T = TypeVar("T")
 
-_N_THREADS = min(os.cpu_count() or 1, 8)
 _ROWS_SAMPLED = 100
 _BYTES_PARSED, _FEWEST_ROWS_PARSED = 2**22, 2000  # at a time
 _NUL = "\ufdd0"  # Unicode's spare code stands in for NUL, at which pandas would end a cell
 # Before 3.1, pandas rounds the last digits wrongly unless it is told not to.
 _IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 _EXACTLY: dict[str, Any] = {} if _IS_EXACT else {"float_precision": "round_trip"}
+# That takes the GIL for each number, and threads would only fight over it.
+_N_THREADS = min(os.cpu_count() or 1, 8) if _IS_EXACT else 1
 
 
 class Grid:
