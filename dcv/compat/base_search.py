@@ -337,7 +337,8 @@ def _check_number_of_splits(setup: CVSetup, metadata: Metadata) -> None:
     data = setup.workload.data
     params = {"groups": data.groups} if metadata.split is None else metadata.split
     params = split_arguments(setup.splitter, data, params)
-    if (expected := setup.splitter.get_n_splits(data.X, data.y, **params)) != len(setup.splits):
+    X = data.X_for(setup.splitter)
+    if (expected := setup.splitter.get_n_splits(X, data.y, **params)) != len(setup.splits):
         raise ValueError(
             "cv.split and cv.get_n_splits return inconsistent results. "
             f"Expected {expected} splits, got {len(setup.splits)}."

@@ -17,7 +17,7 @@ from dcv.core.options import RunOptions
 from dcv.core.outcome import Outcome
 from dcv.core.splits import Splits
 from dcv.core.time_splits import with_time
-from dcv.engine.preparing import Setup, make_model, prepare
+from dcv.engine.preparing import Setup, make_dataset, make_model, prepare
 from dcv.engine.run import OnError, Round, Run, Spread
 from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.job import Outputs
@@ -90,7 +90,7 @@ class CVSetup(Setup):
     ) -> Self:
         """Set up one model for each of the ``candidates``, which are values of parameters."""
         estimators = [configured(estimator, settings) for settings in candidates]
-        data = Dataset.of(X, y, shared_task(estimators), metadata.groups)
+        data = make_dataset(X, y, shared_task(estimators), call.options, metadata.groups)
         data = with_time(data, metadata.time, cv, or_groups=True)
         metrics = scorers.metrics_on(data, metadata.score, estimator) if scorers else ()
         kept = [m for m in metrics if m.is_pooled or m is _raced(metrics, call.race_on)]

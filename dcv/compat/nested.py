@@ -20,6 +20,7 @@ from sklearn import model_selection
 from dcv.compat.base_search import BaseSearch
 from dcv.compat.searches import GridSearchCV, RandomizedSearchCV
 from dcv.core.outcome import Origin
+from dcv.core.remote import RemoteRows
 from dcv.engine.racing import start
 from dcv.engine.run import Run
 from dcv.fitting.batch import inside_fit
@@ -60,7 +61,8 @@ def spread_search(run: Run, job: Job) -> Iterator[Job | None]:
 
 
 def _is_worth_spreading(run: Run, job: Job) -> bool:
-    if type(job.strategy) is not Refit:
+    # The driver would have to slice X for the search's own splitter.
+    if type(job.strategy) is not Refit or isinstance(run.workload.data.X, RemoteRows):
         return False
     model = run.workload.models[job.strategy.model]
     search = model.estimator

@@ -9,6 +9,7 @@ import numpy as np
 from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import warn
 from dcv.core.frames import pd
+from dcv.core.remote import RemoteRows, on_driver
 from dcv.core.rows import count_rows, dense, index_of, own_copy, sliceable, take_rows
 from dcv.core.timeline import Timeline
 
@@ -75,6 +76,8 @@ class Dataset:
     groups: Any = None
     X_new: Any = None
     time: Timeline | None = None
+    counts: Array | None = None
+    """If given, each row stands for so many rows like it. Only shortcuts on chunks make these."""
 
     @classmethod
     def of(cls, X: Any, y: Any, task: Task, groups: Any = None, X_new: Any = None) -> Self:
@@ -103,8 +106,17 @@ class Dataset:
             X, self.target.take(rows), len(rows), groups, time=take_rows(self.time, rows)
         )
 
+    def X_for(self, splitter: Any) -> Any:
+        """Return X as a splitter needs it. Those of scikit-learn and dcv only count its rows."""
+        module = type(splitter).__module__
+        reads_rows = hasattr(splitter, "split") and not module.startswith(("sklearn.", "dcv."))
+        purpose = f"{type(splitter).__name__}.split, which may read it; a list of splits would not"
+        return on_driver(self.X, purpose) if reads_rows else self.X
+
     def glimpse(self) -> Any:
         """Copy a few rows of X, by which to notice later that it has been changed in place."""
+        if isinstance(self.X, RemoteRows):
+            return None
         return take_rows(self.X, np.linspace(0, self.n_samples - 1, _ROWS_GLIMPSED, dtype=np.intp))
 
     @property

@@ -13,6 +13,7 @@ class Limit(Enum):
     """Each member is the most that is allowed, what it counts, and the advice to go with it."""
 
     SPLITS = 10_000_000, "splits", "Use fewer, such as a sample from ShuffleSplit."
+    CHUNKED_SPLITS = 200_000_000, "splits of data on a cluster", "Use a sample of the rows."
     UNCOUNTED_SPLITS = (
         200_000,
         "splits from a generator",

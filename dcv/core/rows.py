@@ -10,6 +10,7 @@ from sklearn.utils import _safe_indexing
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.frames import pd
+from dcv.core.remote import RemoteRows, per_row
 
 
 def count_rows(data: Any) -> int | None:
@@ -30,6 +31,8 @@ def sliceable(data: Any) -> Any:
     """Return the same rows in a form that can be indexed by position."""
     if hasattr(data, "__dask_graph__"):
         data = data.compute()
+    elif type(data).__module__.startswith("distributed.") and hasattr(data, "result"):
+        data = data.result()
     if sparse.issparse(data):
         return data.tocsr()
     if hasattr(data, "__array__") and not (hasattr(data, "__getitem__") or hasattr(data, "iloc")):
@@ -72,6 +75,8 @@ def dense(data: Any) -> Array:
 
 def row_hashes(data: Any) -> Array:
     """Return a number for each row that depends only on its content, as far as that can be read."""
+    if isinstance(data, RemoteRows):
+        return per_row(data, row_hashes)
     if sparse.issparse(data):
         return np.asarray(data @ np.random.default_rng(0).random(data.shape[1]))
     n_rows = count_rows(data) or 0
@@ -99,4 +104,4 @@ def values_of(column: Any) -> Any:
 
 
 def index_of(data: Any) -> pd.Index | None:
-    return data.index if isinstance(data, pd.DataFrame | pd.Series) else None
+    return data.index if isinstance(data, pd.DataFrame | pd.Series | RemoteRows) else None

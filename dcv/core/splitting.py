@@ -25,6 +25,7 @@ from dcv.core.errors import counted, warn
 from dcv.core.frames import pd
 from dcv.core.limits import Limit
 from dcv.core.pairs import LeavePairOut
+from dcv.core.remote import RemoteRows
 from dcv.core.rows import dense
 from dcv.core.splits import Splits
 from dcv.core.time_splits import TimeSplitter, forward
@@ -134,13 +135,15 @@ def make_splits(splitter: Any, data: Dataset, params: Mapping[str, Any] | None =
         return splitter.splits(data.y, params.get("groups"))
     codes = _left_out_codes(splitter, data.n_samples, params.get("groups"))
     if codes is not None:
-        Limit.SPLITS.check(int(codes.max()) + 1)
+        limit = Limit.CHUNKED_SPLITS if isinstance(data.X, RemoteRows) else Limit.SPLITS
+        limit.check(int(codes.max()) + 1)
         return Splits.leave_one_label_out(codes)
-    count = _number_of_splits(splitter, data, params)
+    X = data.X_for(splitter)
+    count = _number_of_splits(splitter, X, data.y, params)
     Limit.SPLITS.check(count or 0)
     if type(splitter) is LeavePOut and count and 0 < splitter.p < data.n_samples:
         return _leave_p_out(splitter.p, data.n_samples, count, params)
-    pairs = splitter.split(data.X, data.y, **params) if hasattr(splitter, "split") else splitter
+    pairs = splitter.split(X, data.y, **params) if hasattr(splitter, "split") else splitter
     splits = Splits.of(_checked(pairs, data.n_samples, count), data.n_samples, count or 0)
     if not len(splits):
         raise ValueError(
@@ -171,12 +174,12 @@ def _check_one_label_each(groups: Any) -> None:
         )
 
 
-def _number_of_splits(splitter: Any, data: Dataset, params: Mapping[str, Any]) -> int | None:
+def _number_of_splits(splitter: Any, X: Any, y: Any, params: Mapping[str, Any]) -> int | None:
     """Return how many splits there will be, or None if only drawing them can tell."""
     if isinstance(splitter, Sized):
         return len(splitter)
     try:
-        return int(splitter.get_n_splits(data.X, data.y, **params))
+        return int(splitter.get_n_splits(X, y, **params))
     except Exception:  # if anything is wrong, split has the better message
         return None
 

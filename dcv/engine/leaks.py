@@ -8,9 +8,11 @@ import pandas as pd
 from scipy import sparse
 from sklearn.model_selection import TimeSeriesSplit
 
+from dcv.core.arrays import Array
 from dcv.core.dataset import Dataset
 from dcv.core.errors import warn
 from dcv.core.model import Model
+from dcv.core.remote import per_row
 from dcv.core.rows import count_rows, dense, row_hashes
 from dcv.core.splits import Splits
 from dcv.fitting.cloning import walk
@@ -126,8 +128,12 @@ def _comes_from(data: Dataset, X: Any, y: Any) -> bool:
         return True
     if not hasattr(X, "__getitem__") or not count_rows(X):
         return False
-    # As arrays, since one may be a frame and the other not.
-    ours, theirs = (row_hashes(a if sparse.issparse(a) else dense(a)) for a in (data.X, X))
+    ours, theirs = (per_row(rows, _hashes_of_values) for rows in (data.X, X))
     # A new row matches by chance about as often as one of the data's rows matches another.
     by_chance = pd.Series(ours).duplicated(keep=False).mean()
     return bool(np.isin(theirs, ours).mean() > (1 + by_chance) / 2)
+
+
+def _hashes_of_values(rows: Any) -> Array:
+    """Hash the rows as arrays, since one table may be a frame and the other not."""
+    return row_hashes(rows if sparse.issparse(rows) else dense(rows))

@@ -8,7 +8,7 @@ from typing import Any
 
 from sklearn.utils import check_random_state
 
-from dcv.core.dataset import Dataset, Target
+from dcv.core.dataset import Dataset, Target, Task
 from dcv.core.limits import Limit, check_search
 from dcv.core.model import Model, Params, task_of
 from dcv.core.options import RunOptions
@@ -18,6 +18,7 @@ from dcv.core.time_splits import forward
 from dcv.core.timeline import follows
 from dcv.engine.caching import store_of
 from dcv.engine.leaks import warn_of_leaks
+from dcv.execution.dask.remote import place
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.cloning import SeededCloner, walk
 from dcv.fitting.inner_splits import InnerSplits
@@ -35,6 +36,14 @@ class Setup:
     splits: Splits
     splitter_text: str
     """This names the splitter with the seed that it was given, or is empty for a list."""
+
+
+def make_dataset(
+    X: Any, y: Any, task: Task, options: RunOptions, groups: Any = None, X_new: Any = None
+) -> Dataset:
+    """Check the data. An X that is on a cluster stays there, and the other parts come here."""
+    X, (y, groups, X_new) = place(X, [y, groups, X_new], options)
+    return Dataset.of(X, y, task, groups, X_new)
 
 
 def make_model(

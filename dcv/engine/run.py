@@ -13,6 +13,7 @@ from dcv.core.dataset import Dataset
 from dcv.core.model import Model
 from dcv.core.options import RunOptions, ShortcutLevel
 from dcv.core.outcome import Origin, Outcome
+from dcv.core.remote import RemoteRows
 from dcv.core.splits import Splits
 from dcv.engine.caching import RunCache
 from dcv.engine.notices import EarlyNotices
@@ -127,6 +128,8 @@ class Run:
         self._dispatcher: Dispatcher | None = None
 
     def __enter__(self) -> Self:
+        if isinstance(X := self.workload.data.X, RemoteRows):
+            self._resources.callback(X.release)
         self._resources.enter_context(closing(self._cache))
         self._resources.enter_context(closing(self._progress))
         return self
@@ -285,7 +288,7 @@ class Run:
     def _plan(self, number: int) -> Iterator[Job | None]:
         """Restore what the store has of a round, and yield jobs for the rest, while it is open.
 
-        None follows each restored outcome, so that the caller sees it before more are read.
+        None follows each outcome that needed no job, so that the caller sees it at once.
         """
         if (entry := self._open.get(number)) is None:
             return
@@ -305,8 +308,13 @@ class Run:
             if view.planner is None:
                 workload = replace(self.workload, data=view.data)
                 view.planner = Planner(workload, view.level, self.slots)
-            for job in view.planner.jobs(*part):
-                job = replace(job, runs_on_driver=True) if round.runs_on_driver else job
+            for planned in view.planner.jobs(*part):
+                if isinstance(planned, Outcome):
+                    self._follow(iter([planned]))
+                    self._cache.commit_if_due()
+                    yield None
+                    continue
+                job = replace(planned, runs_on_driver=True) if round.runs_on_driver else planned
                 yield from [job] if self._spread is None else self._spread(self, job)
 
     def _dispatching(self) -> Dispatcher:

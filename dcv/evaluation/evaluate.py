@@ -10,7 +10,6 @@ from sklearn.base import clone
 
 from dcv.compat.nested import spread_search
 from dcv.core.arrays import FloatArray
-from dcv.core.dataset import Dataset
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import ClusterError, check_choice
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
@@ -18,7 +17,7 @@ from dcv.core.rows import dense, index_of
 from dcv.core.splitting import is_lpo
 from dcv.core.time_splits import with_time
 from dcv.engine.notices import warn_failures
-from dcv.engine.preparing import Setup, make_model, prepare
+from dcv.engine.preparing import Setup, make_dataset, make_model, prepare
 from dcv.engine.racing import start
 from dcv.engine.run import OnError, Round, Run
 from dcv.evaluation import arguments
@@ -189,7 +188,7 @@ def evaluate(
     if trial is not None:
         estimators, run_name = for_trial(trial, models, estimators, run_name)
     arguments.check_response_methods(response_methods, estimators.values())
-    data = Dataset.of(X, y, arguments.common_task(estimators), groups, X_new)
+    data = make_dataset(X, y, arguments.common_task(estimators), options, groups, X_new)
     data = with_time(data.detached(), time, cv)
     arguments.check_target(data.target)
     arguments.check_groups(data.groups)

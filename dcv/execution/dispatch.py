@@ -1,11 +1,13 @@
 """Choosing where a run's jobs go, and gathering them as they finish, in parts and in any order."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dcv.core.options import RunOptions
 from dcv.execution.dask.cluster import choose_cluster
 from dcv.execution.dask.executor import DaskExecutor
 from dcv.execution.dask.local import LocalClusterHandle
+from dcv.execution.dask.remote import DaskRows
 from dcv.execution.executor import Executor, InProcessExecutor
 from dcv.execution.isolation.executor import IsolatedExecutor
 from dcv.execution.progress import Progress
@@ -23,6 +25,8 @@ class Dispatcher:
 
     def __init__(self, workload: Workload, options: RunOptions, progress: Progress) -> None:
         settings, timeout = Settings.read(), options.timeout
+        if isinstance(X := workload.data.X, DaskRows):  # the fits go where the rows are
+            options = replace(options, client=X.client)
         handle = choose_cluster(options, settings.wait)
         self._progress = progress
         is_isolated = timeout is not None or (settings.isolate and not inside_fit.get())

@@ -9,13 +9,15 @@ import io
 import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from dcv.core.arrays import Array
+from dcv.core.remote import RemoteRows
+from dcv.core.rows import sliceable
 from dcv.execution.environment import CallerPaths, modules_of, versions_of
 from dcv.execution.mapping import MappedFile, SharedFile, by_path
 from dcv.fitting.workload import MoreModels, WorkerState, Workload
@@ -37,18 +39,20 @@ class PayloadHeader:
     file: MappedFile | None
     """If given, it holds the content."""
 
-    def unpack(self, content: Array, state: WorkerState | None) -> WorkerState:
+    def unpack(self, content: Array, rows: Any, state: WorkerState | None) -> WorkerState:
         """Start a worker's state from a run's first payload, or add a later one to ``state``."""
         content = content if self.file is None else self.file.open()
         pickled, *buffers = (content[start:stop].data for start, stop in self.spans)
         unpickled = pickle.loads(pickled, buffers=buffers)
         if state is None:
-            return WorkerState(unpickled)
+            data = unpickled.data if rows is None else replace(unpickled.data, X=sliceable(rows))
+            return WorkerState(replace(unpickled, data=data))
         state.add(unpickled)
         return state
 
 
-ReceivedPayload = tuple[PayloadHeader, Array]
+ReceivedPayload = tuple[PayloadHeader, Array, Any]
+"""The last item is X, beside the first payload of a run whose X was on the cluster already."""
 
 
 class Payload:
@@ -140,6 +144,8 @@ class _Pickler(cloudpickle.Pickler):
     is_local = False
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, RemoteRows):
+            return type(None), ()
         if type(value) in (np.ndarray, np.memmap) and value.nbytes > _LARGE:
             if self.is_local and not value.dtype.hasobject and (mapped := by_path(value)):
                 return mapped

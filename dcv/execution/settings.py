@@ -1,6 +1,7 @@
 """The settings that are rarely needed, which live in Dask's configuration under ``dcv``."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ _DEFAULTS = {
     "isolate": False,
     "small-jobs-in-process": True,
     "copies": 2,
+    "largest-join": None,
     "wait": "1h",
     "give-up-after": 20,
     "start-timeout": "2 minutes",
@@ -32,6 +34,8 @@ class Settings:
     """If true, a job that the local cluster would not speed up may run in the caller."""
     copies: int
     """An overdue batch may be started on this many other workers."""
+    largest_join: int | None
+    """The chunks of a Dask collection are joined only up to this many bytes, if it is given."""
 
     @classmethod
     def read(cls) -> Self:
@@ -48,6 +52,7 @@ class Settings:
             _seconds("start-timeout", given["start-timeout"]),
             _flag("small-jobs-in-process", given["small-jobs-in-process"]),
             _copies(given["copies"]),
+            _bytes(given["largest-join"]),
         )
 
 
@@ -72,6 +77,15 @@ def _copies(value: Any) -> int:
     if not (isinstance(value, int) and value >= 0):
         raise ValueError(f"dcv.copies must be a whole number, or 0 for none; got {value!r}.")
     return value
+
+
+def _bytes(value: Any) -> int | None:
+    from dask.utils import parse_bytes
+
+    with suppress(ValueError, AttributeError, TypeError):
+        if value is None or parse_bytes(value) > 0:
+            return None if value is None else int(parse_bytes(value))
+    raise ValueError(f"dcv.largest-join must be a size such as '4GB', or None; got {value!r}.")
 
 
 def _count(value: Any) -> float:

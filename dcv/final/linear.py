@@ -1,7 +1,7 @@
 """Gets every split's linear model from the shortcut's algebra, so that none has to be kept."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.outcome import Origin
+from dcv.core.remote import on_driver
 from dcv.core.rows import dense, own_copy, take_rows
 from dcv.core.splits import Splits
 from dcv.engine.run import Round, Run
@@ -71,12 +72,16 @@ def linear_models(contents: ResultContents, part: RunInputs) -> LinearModels | N
     if part.options.shortcuts == "off" or not (is_many and record.done.all()):
         return None
     try:
+        plan = Plan.of(part.workload, [0], "exact", fewest=len(splits), wants_new=False)
+    except NoShortcut:
+        return None
+    if not _has_plain_slopes(plan.first):
+        return None
+    data = replace(part.workload.data, X=on_driver(part.workload.data.X, "prediction intervals"))
+    try:
         with catching(), np.errstate(all="ignore"):
-            plan = Plan.of(part.workload, [0], "exact", fewest=len(splits), wants_new=False)
-            if not _has_plain_slopes(plan.first):
-                return None
             function = TargetFunction(None, contents.target)
-            tables = Tables(plan, part.workload.data, function)
+            tables = Tables(plan, data, function)
             solvers = Solvers(plan, tables, function, seed=0, share=(0, 1))
             [(_, problem, solver)] = solvers.solvers(ALL_ROWS, [])
             if not isinstance(solver, LeastSquares):
@@ -89,10 +94,10 @@ def linear_models(contents: ResultContents, part: RunInputs) -> LinearModels | N
         return None
     audited = np.unique(sure[[0, int(risks[sure].argmax()), -1]])
     positions = np.union1d(audited, np.flatnonzero(~(risks < 1)))
-    steps = _row_wise_steps(plan.first, part.workload.data.X)
+    steps = _row_wise_steps(plan.first, data.X)
     refitted = _refitted(contents, part, positions)
     models = LinearModels(steps, centre, intercepts, slopes, refitted, positions)
-    return models if _passes_audit(models, audited, part.workload.data.X, problem) else None
+    return models if _passes_audit(models, audited, data.X, problem) else None
 
 
 def _has_plain_slopes(parsed: ParsedPipeline) -> bool:

@@ -18,6 +18,7 @@ from dcv.core.model import Model, Params
 from dcv.core.options import RunOptions
 from dcv.core.outcome import Failure, Tally
 from dcv.core.pairs import LeavePairOut
+from dcv.core.remote import RemoteRows
 from dcv.core.splits import Splits
 from dcv.core.splitting import ShuffledFolds
 from dcv.core.time_splits import ForwardSplit
@@ -101,7 +102,9 @@ def _is_tagged(value: Any) -> bool:
     return type(value) is dict and _TAG in value
 
 
-def _taken_apart(value: Any, inner: Convert) -> dict[str, Any]:
+def _taken_apart(value: Any, inner: Convert) -> dict[str, Any] | None:
+    if isinstance(value, RunInputs) and isinstance(value.workload.data.X, RemoteRows):
+        return None  # the result then stands as one that was loaded from a store
     if value is _OWN_SCORE:
         return {_TAG: "own score"}
     state = value.__getstate__() or {}

@@ -1,20 +1,21 @@
 """Defines what a family and a path must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol, get_args
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import is_classifier
 
-from dcv.core.arrays import IntArray
+from dcv.core.arrays import Array, IntArray
 from dcv.core.options import ShortcutLevel
 from dcv.shortcuts.answers import Answer
 from dcv.shortcuts.costs import FEWEST_SPLITS, WIDE, Cost, Size
-from dcv.shortcuts.parameters import ParamSpec
-from dcv.shortcuts.problem import Problem
+from dcv.shortcuts.parameters import NoShortcut, ParamSpec
+from dcv.shortcuts.problem import Problem, checked_numbers
 
 Responses = dict[str, Any]
 
@@ -42,6 +43,28 @@ class Solver(Protocol):
 
     def answer(self, left_out: IntArray) -> Sequence[Answer]:
         """Give each estimator's responses on the (splits, rows) that it was not trained on."""
+
+
+def _dense_doubles(estimator: Any, X: Any) -> Array:
+    if sparse.issparse(X):
+        raise NoShortcut("the chunks are sparse")
+    return checked_numbers(X).astype(np.float64, copy=False)
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Says which sums of the training rows make a model, beside each class's count and means."""
+
+    needs_scatter: bool = True
+    """If so, the sums of products of the columns count too."""
+    checked: Callable[[Any, Any], Any] = _dense_doubles
+    """It takes the estimator and a chunk of X, and returns the rows that are summed."""
+    setting: str = ""
+    """This names the parameter of the estimator that ``checked`` reads, if any."""
+
+    def key(self, estimator: Any) -> Hashable:
+        """Estimators with equal keys need the same sums."""
+        return self, getattr(estimator, self.setting, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +98,8 @@ class Family:
     """If so, it takes only splits that train on all the other rows, in ascending order."""
     fewest_splits: int = FEWEST_SPLITS
     reads_features: bool = True
+    sums: Sums | None = None
+    """If given, X may be read in chunks, and the solver allows for ``Features.is_condensed``."""
 
     def level_for(self, n_columns: int, is_sparse: bool = False) -> ShortcutLevel | None:
         """Return the level that such rows need, or None if they are not covered."""

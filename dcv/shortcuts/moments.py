@@ -12,8 +12,8 @@ VANISHING = 1e-4
 """A sum that keeps less than this share of itself has lost too many digits in the subtraction."""
 
 
-def chunks(X: Array) -> Iterator[slice]:
-    step = max(256, per_block(X.shape[1]))
+def chunks(X: Array, least: int = 0) -> Iterator[slice]:
+    step = max(256, least, per_block(X.shape[1]))
     return (slice(start, start + step) for start in range(0, len(X), step))
 
 

@@ -86,6 +86,8 @@ class ParsedPipeline:
             raise NoShortcut("steps come before a precomputed kernel")
         check_fit_params(workload, model, steps)
         weights = [sample_weights(model, step) for step in steps]
+        if workload.data.counts is not None:
+            weights = [workload.data.counts] * len(steps)
         transformers = [step.estimator for step in before]
         given = [(t, weights[at], at >= n_outer) for at, t in enumerate(transformers)]
         nodes = _nodes(

@@ -1,6 +1,6 @@
 """Turns a round into jobs, and finished jobs into outcomes to keep."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -14,11 +14,14 @@ from dcv.core.model import task_of
 from dcv.core.notes import Code, Note, Reason
 from dcv.core.options import ShortcutLevel
 from dcv.core.outcome import Outcome
+from dcv.core.remote import RemoteRows
 from dcv.core.rows import count_rows, take_rows
 from dcv.fitting.job import Job, JobResult, Outputs, RoundPart, needs_fitted_model
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import Workload
 from dcv.shortcuts.audit import Audit, AuditQueue, ConvergedRefit
+from dcv.shortcuts.chunks import refusing
+from dcv.shortcuts.chunks.passes import Passes
 from dcv.shortcuts.costs import Cost, Size
 from dcv.shortcuts.family import allows
 from dcv.shortcuts.hint import LevelHint
@@ -52,6 +55,7 @@ class Planner:
         self._has_gaps = cache(lambda: _has_gaps(workload.data))
         self._attempts: dict[tuple[int, ...], _Attempt] = {}
         self._answered: set[int] = set()
+        self._summed: dict[int, Reason] = {}
         self._refused: dict[int, Reason] = {}
         self._off_path: dict[int, Reason] = {}
         self._reasons: dict[int, list[Reason]] = {}
@@ -62,25 +66,14 @@ class Planner:
         self.notes: dict[int, Note] = {}
         """This says of each model which shortcut it took, or why none."""
 
-    def jobs(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job]:
-        """Yield jobs for these models on the round's splits, which may be some of the whole set."""
-        if self._level == "off":
-            yield from (Job(Refit(model), round) for model in models)
-            return
-        groups: dict[Hashable, list[int]] = {}
-        reasons = {}
-        for model in models:
-            try:
-                groups.setdefault(self._usable(model, round.outputs).key, []).append(model)
-            except NoShortcut as refusal:
-                reasons[model] = refusal.reason
-        for group in groups.values():
-            group.sort(key=lambda model: self._parsed(model).setting)
-            try:
-                yield from self._shortcut(tuple(group), round)
-            except NoShortcut as refusal:
-                reasons |= dict.fromkeys(group, refusal.reason)
-        yield from self._refits(round, reasons)
+    def jobs(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job | Outcome]:
+        """Yield jobs for these models on the round's splits, which may be some of the whole set.
+
+        What sums over the chunks of X can answer comes as outcomes instead.
+        """
+        X = self._workload.data.X
+        is_chunked = isinstance(X, RemoteRows) and X.n_chunks > 1
+        return (self._on_chunks if is_chunked else self._on_whole)(round, models)
 
     def receive(self, done: JobResult) -> Iterator[Outcome | Job]:
         """Yield the outcomes that can now be kept, and the jobs that have become necessary."""
@@ -108,6 +101,63 @@ class Planner:
         for attempt in self._attempts.values():
             attempt.queue.cancel(round)
             yield from self._advance(attempt)
+
+    def _on_whole(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job]:
+        if self._level == "off":
+            yield from (Job(Refit(model), round) for model in models)
+            return
+        groups, reasons = self._grouped(models, lambda model: self._usable(model, round.outputs))
+        for group in groups:
+            try:
+                yield from self._shortcut(group, round)
+            except NoShortcut as refusal:
+                reasons |= dict.fromkeys(group, refusal.reason)
+        yield from self._refits(round, reasons)
+
+    def _on_chunks(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job | Outcome]:
+        groups, reasons = self._grouped(models, lambda model: self._summable(model, round))
+        obstacle, n_failed = self._workload.data.X.too_large(), 0
+        for model, reason in reasons.items() if obstacle else ():
+            raise refusing.too_large_for(self._workload.models[model].name, reason, obstacle)
+        parsed = {group: self._parsed(group[0]) for group in groups}
+        for item in Passes(self._workload, round, parsed) if groups else ():
+            if isinstance(item, Outcome):
+                name = self._parsed(item.model).family.name
+                self._summed[item.model] = Reason(Code.METHOD, f"{name}, from sums over the chunks")
+                self._note(item.model, [])
+                yield item
+                continue
+            model, n_failed = item.models[0], n_failed + len(item.numbers)
+            if obstacle is None:
+                rest = replace(round, splits=round.splits.numbered(item.numbers))
+                yield from self._on_whole(rest, item.models)
+            elif item.is_whole or n_failed > refusing.MOST_FAILURES:
+                name = self._workload.models[model].name
+                raise refusing.too_large_for(name, item.reason, obstacle)
+            else:
+                yield refusing.failed(model, round.number, item.numbers, item.reason)
+        yield from self._on_whole(round, list(reasons)) if reasons else ()
+
+    def _grouped(
+        self, models: Sequence[int], parse: Callable[[int], ParsedPipeline]
+    ) -> tuple[list[tuple[int, ...]], dict[int, Reason]]:
+        """Return the groups of models that can share a solver, and why the others have none."""
+        groups: dict[Hashable, list[int]] = {}
+        reasons = {}
+        for model in models:
+            try:
+                groups.setdefault(parse(model).key, []).append(model)
+            except NoShortcut as refusal:
+                reasons[model] = refusal.reason
+        ordered = (sorted(each, key=lambda m: self._parsed(m).setting) for each in groups.values())
+        return list(map(tuple, ordered)), reasons
+
+    def _summable(self, model: int, round: RoundPart) -> ParsedPipeline:
+        if self._level == "off":
+            raise NoShortcut('shortcuts="off" was passed')
+        parsed = self._usable(model, round.outputs)
+        refusing.check_covered(parsed, self._workload.data, round)
+        return parsed
 
     def _usable(self, model: int, outputs: Outputs) -> ParsedPipeline:
         parsed, data = self._parsed(model), self._workload.data
@@ -216,6 +266,8 @@ class Planner:
                 yield Job(refit(model), round, self._is_brief(cost.refit * len(rest)))
 
     def _note(self, model: int, reasons: list[Reason]) -> None:
+        if model in self._summed:  # how its few other splits are fitted is beside the point
+            reasons = [self._summed[model]]
         self._reasons[model] = reasons
         if failure := self._off_path.get(model):
             retracted = Reason(Code.NO_SHARED_FIT, f"its grid, as {_fault(failure)}")
@@ -240,7 +292,7 @@ def _refusals(done: JobResult) -> list[NotApplicable]:
 
 def _has_gaps(data: Dataset) -> bool:
     """Look for a gap in some of the rows, which is enough for an estimate of the cost."""
-    if sparse.issparse(data.X) or not hasattr(data.X, "shape"):
+    if sparse.issparse(data.X) or isinstance(data.X, RemoteRows) or not hasattr(data.X, "shape"):
         return False
     rows = take_rows(data.X, np.arange(0, data.n_samples, 1 + data.n_samples // 1000))
     return bool(np.any(np.asarray(pd.isna(rows))))

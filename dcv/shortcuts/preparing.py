@@ -83,13 +83,18 @@ class Tables:
         context = Context(data.n_samples, targets, plan.fewest, self.n_kept)
         self._source = Table.of(data.X, data.X_new if plan.wants_new else None)
         self._steps, self._weights = Steps(plan.first.nodes, context), plan.first.weights
+        self._is_condensed = data.counts is not None
         self._features: AttemptMemo[Features] = AttemptMemo(self.n_kept)
 
     def groups(self, left_out: IntArray, doubts: list[Reason]) -> Iterator[Group]:
         return self._steps.groups(Group(np.arange(len(left_out)), left_out, self._source), doubts)
 
     def features(self, table: Table) -> Features:
-        return self._features.get(table, lambda: table.features(checked_weights(self._weights)))
+        def build() -> Features:
+            features = table.features(checked_weights(self._weights))
+            return replace(features, is_condensed=self._is_condensed)
+
+        return self._features.get(table, build)
 
 
 class Solvers:

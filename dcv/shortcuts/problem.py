@@ -54,6 +54,8 @@ class Features:
     is_sparse: bool = False
     amplification: float = 1.0
     """A refit's steps may err by this many roundings."""
+    is_condensed: bool = False
+    """If so, the weights count rows, and some rows were made to stand for the sums of many."""
     _kept: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -93,7 +95,25 @@ class Features:
         return np.float32 if is_single(self.matrix) else np.float64
 
     @property
+    def counts(self) -> Array | None:
+        """Each row stands for so many rows, even where a fit heeds no weights."""
+        return self.weights if self.is_condensed else None
+
+    @cached_property
     def eps(self) -> float:
+        """This is the relative rounding error of a column, as a share of its spread."""
+        if not self.is_condensed:
+            return self.sum_eps
+        # A condensed row is rounded at the size of its values, and no other row averages that out.
+        moments = self.weighted_moments(self.weights)
+        spread = np.sqrt(moments.squares / moments.total)
+        return self.sum_eps * (
+            1 + np.max(np.abs(moments.mean) / spread, initial=0, where=spread > 0)
+        )
+
+    @property
+    def sum_eps(self) -> float:
+        """This is the relative rounding error of one term of a sum."""
         return float(np.finfo(self.dtype).eps) * self.amplification
 
     @property
@@ -101,7 +121,7 @@ class Features:
         """This is the relative rounding error of a mean that is added up row by row."""
         # Addition k errs by up to eps k mean / 2. With unrelated signs the n errors add up to about
         # eps mean n^1.5 / 6, of which the mean gets an n-th.
-        return self.eps * float(1 + np.sqrt(len(self.shared.base)) / 4)
+        return self.sum_eps * float(1 + np.sqrt(len(self.shared.base)) / 4)
 
     @property
     def plain_mean_eps(self) -> float:
@@ -159,6 +179,12 @@ class Problem:
     def weights(self) -> Array:
         weights = self.features.weights
         return np.ones(len(self.target.values)) if weights is None else weights
+
+    def n_trained(self, left_out: IntArray) -> int:
+        """Count the training rows of these splits, which all have the same number."""
+        if (counts := self.features.counts) is None:
+            return len(self.target.values) - left_out.shape[1]
+        return int(np.rint(self.class_totals.sum() - counts[left_out[0]].sum()))
 
     @cached_property
     def numbers(self) -> Array:

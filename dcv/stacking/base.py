@@ -27,10 +27,12 @@ from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
 from dcv.core.model import Params
 from dcv.core.options import RunOptionsMixin
+from dcv.core.remote import on_driver
 from dcv.core.rows import dense, own_copy
 from dcv.core.splitting import is_leave_out, takes_groups
 from dcv.core.time_splits import with_time
 from dcv.engine.preparing import make_model
+from dcv.execution.dask.remote import place
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.inner_splits import add_time, wants_groups, without_time
 from dcv.stacking.features import choose_method
@@ -166,11 +168,12 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         spec = MetaModelSpec(self._final_estimator(), is_classifier(self), self.passthrough)
         check_choice("passthrough", self.passthrough, (True, False))
         task: Any = "classification" if spec.is_classifier else "regression"
-        data = Dataset.of(X, self._checked_target(y), task, fit_params.get("groups"))
+        X, (y, groups) = place(X, [y, fit_params.get("groups")], options)
+        data = Dataset.of(X, self._checked_target(y), task, groups)
         data = with_time(data, time, self.cv, or_groups=True)
         training = self._training(data, members, spec, fit_params)
         if isinstance(self.cv, str) and self.cv == "prefit":
-            return self._adopt(training.on_prefit(X), data)
+            return self._adopt(training.on_prefit(on_driver(X, "the prefit models")), data)
         for model in training.models:
             check_takes_weights(model.name, model.estimator, model.params.names)
         return self._adopt(training.on_folds(self._inner_cv(data), options), data)

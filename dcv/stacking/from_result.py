@@ -10,6 +10,7 @@ from dcv.core.arrays import Array
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
 from dcv.core.options import RunKeywords
+from dcv.core.remote import on_driver
 from dcv.engine.run import Round, Run
 from dcv.fitting.responses import respond
 from dcv.results.contents import ResultContents, RunInputs
@@ -130,7 +131,8 @@ class StackPlan:
     @property
     def X(self) -> Any:
         """These are the features that ``passthrough`` shows the meta-model."""
-        return self.parts[0].workload.data.X
+        X = self.parts[0].workload.data.X
+        return on_driver(X, "passthrough") if self.spec.passthrough else X
 
     def assembled(
         self, meta: MetaModel, fitted: Mapping[str, Any]

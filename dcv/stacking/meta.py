@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from dcv.core.arrays import Array
 from dcv.core.errors import warn
 from dcv.core.model import RESPONSE_METHODS, Params, fit_accepts
+from dcv.core.remote import on_driver
 from dcv.core.rows import take_rows
 from dcv.core.splits import Splits
 from dcv.fitting.cloning import SeededCloner
@@ -107,6 +108,7 @@ class MetaModelSpec:
             weights = self.estimator._weigh(_stacked(columns, blocks), truth)
             return _weighted_mean(columns, weights, widths[0], truth)
         names = column_names(columns, widths, self.is_classifier)
+        X = on_driver(X, "passthrough") if self.passthrough else X
         rows = take_rows(X, truth.samples) if self.passthrough else None
         # The columns of an Arrow table, which has no dtypes, are its data and not their names.
         passed = list(getattr(rows, "columns", ())) if hasattr(rows, "dtypes") else []

@@ -21,6 +21,7 @@ from scipy import sparse
 
 from dcv.core.arrays import Array
 from dcv.core.frames import pd
+from dcv.core.remote import RemoteRows
 from dcv.core.rows import values_of
 from dcv.store import code_hash
 from dcv.store.code_hash import Name, importable_name, release_of
@@ -34,6 +35,8 @@ def parts_of(value: Any) -> Any:
         return code_hash.class_parts(value)
     if isinstance(value, ModuleType):
         return code_hash.module_parts(value)
+    if isinstance(value, RemoteRows):
+        return value.of_each_chunk(_fingerprint)
     if isinstance(value, pd.Index):
         return _index_parts(value)
     if isinstance(value, pd.api.extensions.ExtensionArray):
@@ -192,6 +195,10 @@ class Fingerprinter:
             self.names.add(name)
         label = "class" if isinstance(value, type) else kind
         return [self._framed("object"), self._framed(label), self._framed(parts_of(value))]
+
+
+def _fingerprint(value: Any) -> str:
+    return Fingerprinter()(value)
 
 
 def fingerprint_or_none(*values: Any) -> str | None:

@@ -15,6 +15,7 @@ from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.frames import pd
 from dcv.core.model import Model
+from dcv.core.remote import on_driver
 from dcv.core.rows import index_of, take_rows
 from dcv.core.splits import Splits
 from dcv.fitting.inner_splits import InnerSplits
@@ -55,8 +56,9 @@ class SplitRows:
         self, number: int, train: IntArray, test: IntArray, inputs: Sequence[Any], is_pairwise: bool
     ) -> str:
         data, train = self.data, self.data.for_fit(train)
-        trained = [self._hashes(part, train) for part in (data.X, data.y, *inputs)]
-        tested = [self._hashes(part, test) for part in (data.X, data.y)]
+        X = on_driver(data.X, "the store, which knows the fits of a backtest by their rows")
+        trained = [self._hashes(part, train) for part in (X, data.y, *inputs)]
+        tested = [self._hashes(part, test) for part in (X, data.y)]
         # The number seeds the fit. In a kernel, the positions choose the columns.
         return "rows:" + Fingerprinter()(number, trained, tested, train if is_pairwise else None)
 

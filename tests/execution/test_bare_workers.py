@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client
@@ -52,6 +53,13 @@ def test_refits_shortcuts_shared_steps_and_a_store(bare, X, y_real, tmp_path):
         found = dcv.evaluate(models, X, y_real, client=bare, store=store, **options)
         np.testing.assert_allclose(found.predictions().prediction, expected, atol=1e-10)
         wait_until(lambda: has_no_trace_of_dcv(bare))
+
+
+def test_chunks_of_data(bare, X, y_real):
+    found = dcv.evaluate(Ridge(), da.from_array(X, 25), y_real, cv="loo", client=bare)
+    assert "sums over the chunks" in found.work["note"].item()
+    np.testing.assert_allclose(found.oof(), dcv.evaluate(Ridge(), X, y_real, cv="loo").oof())
+    wait_until(lambda: has_no_trace_of_dcv(bare))
 
 
 @pytest.mark.slow

@@ -53,19 +53,28 @@ def choose_cluster(options: RunOptions, wait: float) -> ClusterHandle | None:
     """Return the cluster for a run, or None if it is to stay in this process."""
     if inside_fit.get():  # waiting for other tasks from within one would deadlock a full cluster
         return None
-    if options.client is not None:
-        return ExternalClusterHandle(options.client, wait)
-    # joblib's back end shares memory if the user asked for threads, and in all of its own workers.
-    backend, _ = get_active_backend()
-    wants_threads = getattr(backend, "supports_sharedmem", False)
-    if options.n_jobs == 1 or _inside_dask_task() or (wants_threads and not backend.nesting_level):
-        return None
-    if (active := _active_client(backend)) is not None:
-        return ExternalClusterHandle(active, wait)
-    if wants_threads or multiprocessing.parent_process():  # an outer loop has the cores already
+    if (client := named_or_active_client(options)) is not None:
+        return ExternalClusterHandle(client, wait)
+    is_nested = _inside_dask_task() or multiprocessing.parent_process()
+    if is_nested or _shares_memory(get_active_backend()[0]):  # an outer loop has the cores already
         return None
     workers = joblib.effective_n_jobs(options.n_jobs)
     return LocalClusterHandle(workers, wait) if workers > 1 else None
+
+
+def named_or_active_client(options: RunOptions) -> Any:
+    """Return what stands for the user's own cluster, if the run is to use one."""
+    if options.client is not None:
+        return options.client
+    backend, _ = get_active_backend()
+    wants_threads = _shares_memory(backend) and not backend.nesting_level
+    stays_here = options.n_jobs == 1 or wants_threads or _inside_dask_task()
+    return None if stays_here else _active_client(backend)
+
+
+def _shares_memory(backend: Any) -> bool:
+    """joblib's back end does if the user asked for threads, and in all of its own workers."""
+    return bool(getattr(backend, "supports_sharedmem", False))
 
 
 def _inside_dask_task() -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from dcv.core.errors import ClusterError, warn
 from dcv.execution.batching import BatchQueue
 from dcv.execution.dask.cluster import ClusterHandle
+from dcv.execution.dask.remote import DaskRows, lost_rows
 from dcv.execution.dask.stragglers import Stragglers
 from dcv.execution.dask.tasks import AdaptiveDemand, Tasks
 from dcv.execution.messages import BatchRequest, LostBatch, VersionWarnings
@@ -91,7 +92,9 @@ class DaskExecutor:
     def _connect(self) -> tuple[Tasks, AdaptiveDemand]:
         handle = self._handle
         payloads = RunPayloads(self._workload, handle.paths, handle.scratch)
-        tasks = Tasks(handle.client, payloads, handle.monitor)
+        X = self._workload.data.X
+        rows = X.joined() if isinstance(X, DaskRows) else None
+        tasks = Tasks(handle.client, payloads, handle.monitor, rows)
         return tasks, AdaptiveDemand(handle.client, tasks.run)
 
     def _watch(self, tasks: Tasks, demand: AdaptiveDemand) -> list[JobResult]:
@@ -187,6 +190,8 @@ class DaskExecutor:
 
     def _restart(self, tasks: Tasks, cause: object) -> None:
         """Take back every batch, so that the payloads are sent anew."""
+        if tasks.rows is not None and tasks.rows.cancelled():
+            raise lost_rows()
         self._restarts += 1
         if self._restarts > _MOST_RESTARTS:
             raise ClusterError(

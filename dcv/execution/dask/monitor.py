@@ -1,6 +1,7 @@
 """Tracking which workers can take fits, and where a run's tasks are."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
@@ -35,6 +36,8 @@ class WorkerMonitor:
         """This gives the keys of the tasks whose ``places`` are wanted."""
         self.places: dict[Any, set[str]] = {}
         """Each key is being computed on these workers, or its result is there."""
+        self.least_memory = math.inf
+        """This is the memory limit of the smallest worker, in bytes."""
         self._loads: dict[str, int] = {}
         self.has_lost_workers = False
         self._answered = self._asked = self._last_had_workers = time.monotonic()
@@ -123,6 +126,8 @@ class WorkerMonitor:
         if workers or self.workers:
             self._last_had_workers = self._answered
         self.workers = workers
+        limits = (infos[address]["memory_limit"] or math.inf for address in workers)
+        self.least_memory = min(limits, default=math.inf)
         return True
 
     def _slots_of(self, worker: Mapping[str, Any]) -> int:

@@ -58,8 +58,12 @@ class BatchTask:
 class Tasks:
     """This holds the tasks in flight. Nothing here waits longer than it is told to."""
 
-    def __init__(self, client: Any, payloads: RunPayloads, monitor: WorkerMonitor) -> None:
+    def __init__(
+        self, client: Any, payloads: RunPayloads, monitor: WorkerMonitor, rows: Any = None
+    ) -> None:
         self._client, self._payloads, self._monitor = client, payloads, monitor
+        self.rows = rows
+        """This is the future of X, if that is on the cluster and so in no payload."""
         self.run = uuid.uuid4().hex
         self.in_flight: dict[BatchRequest, list[BatchTask]] = {}
         """Each request that awaits its answer has a task, and perhaps copies of it."""
@@ -154,6 +158,7 @@ class Tasks:
         was_busy = bool(self.held)
         self.resend_payloads(lambda task: True)
         self._payloads.close()
+        self.rows = None
         self._monitor.watched = list
         return was_busy
 
@@ -171,7 +176,7 @@ class Tasks:
         self._sent += map(self._send, self._payloads.so_far()[len(self._sent) :])
         keys = [(self._fit_group, next(self._numbers)) for _ in requests]
         pickled, data = list(map(pickle.dumps, requests)), tuple(self._sent)
-        arguments = ([sent.future] * len(keys) for sent in data)
+        arguments = ([each] * len(keys) for each in (self.rows, *(sent.future for sent in data)))
         futures = self._client.map(_fitting_task(), pickled, *arguments, key=keys, **place)
         for request, future in zip(requests, futures, strict=True):
             task = BatchTask(request, future, data, home)
@@ -218,7 +223,8 @@ class Tasks:
             return []
         monitor, workers = self._monitor, self._monitor.responsive
         self._wave_size = count + (self._wave_size if self.in_flight else 0)
-        is_large = self._wave_size > 2 * monitor.slots and len(self._sent) < 5
+        n_inputs = len(self._sent) + (self.rows is not None)
+        is_large = self._wave_size > 2 * monitor.slots and n_inputs < 5
         is_spread = (is_large and not monitor.silent) or self._is_restricted
         if not workers or (is_spread and not monitor.resources):
             return []
@@ -241,9 +247,9 @@ class Tasks:
 def _fitting_task() -> Callable[..., bytes]:
     """Return the function of every batch's task. It is short, since each task pickles it."""
 
-    def fit(request: bytes, *payloads: Any) -> Any:
+    def fit(request: bytes, rows: Any, *payloads: Any) -> Any:
         first = payloads[0]
-        return (first.opened or first.open(first))(payloads, request)
+        return (first.opened or first.open(first))(payloads, rows, request)
 
     return fit
 

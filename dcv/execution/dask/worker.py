@@ -36,16 +36,16 @@ class _OpenedRun:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
 
-    def __call__(self, payloads: Sequence[Any], pickled_request: bytes) -> bytes:
+    def __call__(self, payloads: Sequence[Any], rows: Any, pickled_request: bytes) -> bytes:
         """Run a batch, and return the pickled answer. This never raises."""
         try:
-            return bytes(cloudpickle.dumps(_answer(self, payloads, pickled_request)))
+            return bytes(cloudpickle.dumps(_answer(self, payloads, rows, pickled_request)))
         except ClusterError as error:
             return pickle.dumps(str(error))
         except BaseException as error:  # in isolation it will be traced to its fit
             return pickle.dumps(LostBatch(f"The task raised {type(error).__name__}."))
 
-    def receive(self, payloads: Sequence[Any]) -> dict[str, str]:
+    def receive(self, payloads: Sequence[Any], rows: Any) -> dict[str, str]:
         """Take in the payloads that are new here, and return warnings of versions that differ."""
         warnings: dict[str, str] = {}
         for payload in payloads[len(self._payloads) :]:
@@ -53,14 +53,14 @@ class _OpenedRun:
             warnings.update(differences(header.versions, _this_worker()))
             if header.paths is not None:
                 header.paths.adopt()
-            self._payloads.append((header, payload.content))
+            self._payloads.append((header, payload.content, None if self._payloads else rows))
         return warnings
 
     @property
     def state(self) -> WorkerState:
-        for header, content in self._payloads[self._n_unpacked :]:
+        for header, content, rows in self._payloads[self._n_unpacked :]:
             try:
-                self._state = header.unpack(content, self._state)
+                self._state = header.unpack(content, rows, self._state)
             except Exception as error:
                 raise ClusterError(f"{_this_worker()} {why_unusable(error)}") from error
             self._n_unpacked += 1
@@ -82,11 +82,11 @@ def open_run(first_payload: Any, lease: object) -> Any:
 
 
 def _answer(
-    run: _OpenedRun, payloads: Sequence[Any], pickled_request: bytes
+    run: _OpenedRun, payloads: Sequence[Any], rows: Any, pickled_request: bytes
 ) -> Answer | list[Reply]:
     request: BatchRequest = pickle.loads(pickled_request)
     with _opening:
-        if warnings := run.receive(payloads):
+        if warnings := run.receive(payloads, rows):
             return VersionWarnings(warnings)
         place = run.isolation if request.is_isolated else run.state
     if isinstance(place, WorkerState):

@@ -33,8 +33,8 @@ def serve(supervisor: Connection, payloads: list[ReceivedPayload], last_words: C
     np.random.seed()  # every fork would otherwise draw the same "random" numbers
     state: Any = None
     try:
-        for header, content in payloads:
-            state = header.unpack(content, state)
+        for header, content, rows in payloads:
+            state = header.unpack(content, rows, state)
     except Exception as error:
         supervisor.send(why_unusable(error))
         return

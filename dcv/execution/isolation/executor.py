@@ -34,7 +34,7 @@ class IsolatedExecutor(InProcessExecutor):
             return policy.give_up(request)
         for payload in self._payloads.so_far()[len(self._received) :]:
             joined = joiner(payload.header, payload.size)(payload.segments())
-            self._received.append((payload.header, joined.content))
+            self._received.append((payload.header, joined.content, None))
         self._isolation = self._isolation or SupervisorPool(self._received)
         answer = self._isolation.run(request)
         if isinstance(answer, str):

@@ -65,8 +65,9 @@ class SupervisorPool:
                 threading.Thread(target=supervisor.end).start()
 
     def _load(self, supervisor: "_SupervisorHandle") -> None:
-        for header, content in self._payloads[supervisor.n_payloads :]:
-            supervisor.send("load", replace(header, paths=self._paths), content, self._memory_limit)
+        for header, *content in self._payloads[supervisor.n_payloads :]:
+            header = replace(header, paths=self._paths)
+            supervisor.send("load", header, *content, self._memory_limit)
             supervisor.n_payloads += 1
 
 

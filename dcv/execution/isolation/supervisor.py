@@ -108,7 +108,7 @@ class _Supervisor:
         self._child: _Child | None = None
         self._memory_limit = math.inf
 
-    def load(self, header: PayloadHeader, content: Array, memory_limit: float) -> None:
+    def load(self, header: PayloadHeader, content: Array, rows: Any, memory_limit: float) -> None:
         assert header.paths is not None
         header.paths.adopt()
         for module in header.modules:
@@ -116,7 +116,7 @@ class _Supervisor:
                 with suppress(ImportError):
                     importlib.import_module(module)
         self._stop_child()  # the next one starts with every payload
-        self._payloads.append((header, content))
+        self._payloads.append((header, content, rows))
         self._memory_limit = memory_limit
 
     def unload(self) -> None:

@@ -28,6 +28,7 @@ import pandas as pd
 from scipy.special import ndtr, stdtrit
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray
+from dcv.core.remote import RemoteRows
 from dcv.core.rows import dense
 from dcv.core.splits import Splits
 from dcv.fitting.warning_log import catching
@@ -203,7 +204,10 @@ class DropRule:
         first = np.unique(splits.tests.take(np.flatnonzero(self.stage_of_splits == 0)).values)
         target = self._contents.target
         tables = self._X, None if target.y is None else target.values
-        return units if name == "group" or all(_are_typical(t, first) for t in tables) else None
+        if name == "group":
+            return units
+        is_unseen = isinstance(self._X, RemoteRows)  # for all that is known, it is sorted
+        return None if is_unseen or not all(_are_typical(t, first) for t in tables) else units
 
 
 def _stages(splits: Splits) -> IntArray:

@@ -4,6 +4,8 @@ A split changes only the counts of the columns in which its left-out rows are no
 are looked at, so a sparse matrix stays sparse.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
@@ -12,7 +14,7 @@ from sklearn.utils import check_array
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.answers import Answer, from_likelihoods
 from dcv.shortcuts.costs import CALL, ELEMENT, Cost, Size, per_block
-from dcv.shortcuts.family import Family
+from dcv.shortcuts.family import Family, Sums
 from dcv.shortcuts.moments import EPS
 from dcv.shortcuts.parameters import NoShortcut, ParamSpec, anything, at_least, flag, one_of
 from dcv.shortcuts.problem import Problem
@@ -20,7 +22,8 @@ from dcv.shortcuts.problem import Problem
 
 class _Solver:
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._X = problem, _counts(problem)
+        self._problem, given = problem, problem.features.matrix
+        self._X = given if problem.features.is_condensed else _counts(problem.estimator, given)
         self._members = np.eye(problem.n_classes)[problem.codes] * problem.weights[:, None]
         self._counts = np.asarray(self._X.T @ self._members)
         self._totals = self._counts.sum(axis=0)
@@ -80,12 +83,12 @@ class _Solver:
         return logs, np.log(priors) + np.log(shares).sum(axis=1) + doubt, errors
 
 
-def _counts(problem: Problem) -> sparse.csr_array:
+def _counts(estimator: Any, matrix: Any) -> sparse.csr_array:
     try:
-        given = check_array(problem.features.matrix, accept_sparse="csr")
+        given = check_array(matrix, accept_sparse="csr")
     except (TypeError, ValueError):
         raise NoShortcut("X is not all finite numbers") from None
-    if (threshold := getattr(problem.estimator, "binarize", None)) is not None:
+    if (threshold := getattr(estimator, "binarize", None)) is not None:
         given = given > threshold
     X = sparse.csr_array(given, dtype=np.float64, copy=True)
     X.sum_duplicates()
@@ -122,4 +125,5 @@ FAMILY = Family(
     _cost,
     varies="alpha",
     sparse_level="exact",
+    sums=Sums(needs_scatter=False, checked=_counts, setting="binarize"),
 )

@@ -6,7 +6,7 @@ from sklearn.naive_bayes import GaussianNB
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.answers import Answer, from_likelihoods
 from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
-from dcv.shortcuts.family import Family, Variation
+from dcv.shortcuts.family import Family, Sums, Variation
 from dcv.shortcuts.mixing import Scatter, Terms
 from dcv.shortcuts.moments import EPS, VANISHING
 from dcv.shortcuts.parameters import NoShortcut, anything, at_least
@@ -28,7 +28,7 @@ class _Solver:
             raise NoShortcut("there is not one prior for each class")
         members = (problem.codes == code for code in range(problem.n_classes))
         self._classes = [Scatter(self._mixing, problem.weights * rows) for rows in members]
-        self._whole = Scatter(self._mixing)
+        self._whole = Scatter(self._mixing, problem.features.counts)
 
     def block_size(self, n_left_out: int) -> int:
         return per_block(2 * n_left_out * self._mixing.base.shape[1] + self._mixing.index.size)
@@ -55,7 +55,7 @@ class _Solver:
     def _smoothing(self, terms: Terms, left_out: IntArray) -> Array:
         """Return what is added to every variance."""
         largest = self._whole.spread(terms.factors, left_out)[1].max(axis=1, keepdims=True)
-        before = self._whole.lengths(terms.factors).max(axis=1) ** 2 / len(self._mixing.base)
+        before = self._whole.lengths(terms.factors).max(axis=1) ** 2 / self._whole.moments.total
         largest[largest[:, 0] < VANISHING * before] = np.nan
         return np.asarray(self._problem.estimator.var_smoothing * largest)
 
@@ -76,14 +76,14 @@ class _Solver:
         # A column adds -(d² / v + log v) / 2 to the score. So an error in the mean counts d / v
         # times, and a relative error in v counts (d² / v + 1) / 2 times. A wrong mean also adds its
         # square to v.
-        mean_eps = features.eps * (1 + np.sqrt(np.count_nonzero(moments.weights)) / 4)
+        mean_eps = features.sum_eps * (1 + np.sqrt(np.count_nonzero(moments.weights)) / 4)
         of_mean = mean_eps * (np.abs(offsets + shift) + np.abs(shift))
         kept = moments.total - moments.weights[left_out].sum(axis=1, keepdims=True)
         of_variance = (
             4 * EPS * scatter.lengths(factors) ** 2 / kept + of_mean**2
         ) * precision + mean_eps
         error = squares @ of_variance[..., None] + distances @ (of_mean * precision)[..., None]
-        constant = (of_variance + features.eps * np.abs(logs)).sum(axis=1, keepdims=True)
+        constant = (of_variance + features.sum_eps * np.abs(logs)).sum(axis=1, keepdims=True)
         return score, np.where(kept > _LEAST_WEIGHT, error[..., 0] + constant, np.nan)
 
 
@@ -101,4 +101,5 @@ FAMILY = Family(
     _Solver,
     _cost,
     absorbs=Variation.MIXES,
+    sums=Sums(),
 )

@@ -8,7 +8,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size
 from dcv.shortcuts.families.discriminant.direct import Direct
 from dcv.shortcuts.families.discriminant.downdated import Downdated
-from dcv.shortcuts.family import Family, Variation
+from dcv.shortcuts.family import Family, Sums, Variation
 from dcv.shortcuts.parameters import at_least, either, free, one_of, unset
 from dcv.shortcuts.problem import Problem
 
@@ -17,7 +17,8 @@ def _solver(problem: Problem) -> Direct | Downdated:
     features, estimator = problem.features, problem.estimator
     is_plain = estimator.solver == "svd" and estimator.shrinkage is None and not features.is_mixed
     is_tall = len(features.shared.index) < len(problem.codes) - problem.n_classes
-    return Downdated(problem) if is_plain and is_tall else Direct(problem)
+    has_every_row = features.counts is None or features.counts.all()
+    return Downdated(problem) if is_plain and is_tall and has_every_row else Direct(problem)
 
 
 def _cost(size: Size) -> Cost:
@@ -49,4 +50,5 @@ FAMILY = Family(
     _solver,
     _cost,
     absorbs=Variation.MIXES,
+    sums=Sums(),
 )

@@ -30,12 +30,15 @@ class Direct:
             problem.features.check_shifts()
             if problem.features.dtype is np.float32:
                 raise NoShortcut("this solver is covered only in float64")
+        counts = problem.features.counts
+        if counts is not None and problem.estimator.shrinkage == "auto":
+            raise NoShortcut('shrinkage="auto" needs more than sums of the rows')
         self._members = [problem.codes == code for code in range(problem.n_classes)]
         nothing = np.zeros((len(problem.codes), 1))
-        self._classes = [
-            Products(self._mixing, 1.0 * rows, nothing, True) for rows in self._members
-        ]
-        self._is_wide = len(self._mixing.index) >= len(problem.codes) - problem.n_classes
+        each = 1.0 if counts is None else counts
+        self._classes = [Products(self._mixing, each * r, nothing, True) for r in self._members]
+        is_wide = len(self._mixing.index) >= len(problem.codes) - problem.n_classes
+        self._is_wide = is_wide and counts is None
         self._eps = _ROUNDINGS * problem.features.eps
 
     def block_size(self, n_left_out: int) -> int:
@@ -114,7 +117,7 @@ class Direct:
     def _by_axes(
         self, sums: list[SplitProducts], left_out: IntArray, priors: Array
     ) -> tuple[Array, Array]:
-        problem, n_train = self._problem, len(self._problem.codes) - left_out.shape[1]
+        problem, n_train = self._problem, self._problem.n_trained(left_out)
         divisor = n_train - problem.n_classes * discounts_classes()
         means = -np.hstack([each.rows[:, :1] for each in sums])  # from the first left-out row
         centre = priors[:, None] @ means

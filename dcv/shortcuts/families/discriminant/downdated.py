@@ -30,12 +30,17 @@ class Downdated:
         self._problem, features = problem, problem.features
         self._used = _used_columns(features)
         self._tol = problem.estimator.tol
-        identity = np.eye(problem.n_classes)
-        sums = sum(identity[problem.codes[r]].T @ self._rows(r) for r in chunks(features.X))
+        self._counts = np.ones(len(problem.codes)) if features.counts is None else features.counts
+        identity, counts = np.eye(problem.n_classes), self._counts[:, None]
+        sums = sum(
+            (identity[problem.codes[r]] * counts[r]).T @ self._rows(r) for r in chunks(features.X)
+        )
         self._means = sums / problem.class_totals[:, None]
-        scatter = np.asarray(sum(part.T @ part for part in map(self._within, chunks(features.X))))
+        parts = (self._within(rows) * np.sqrt(counts[rows]) for rows in chunks(features.X))
+        scatter = np.asarray(sum(part.T @ part for part in parts))
         self._spread = np.sqrt(np.diag(scatter))
-        if not np.all(self._spread**2 > _NEGLIGIBLE * features.moments.squares[self._used]):
+        squares = features.weighted_moments(features.counts).squares[self._used]
+        if not np.all(self._spread**2 > _NEGLIGIBLE * squares):
             raise NoShortcut("a column is constant within every class")
         values, vectors = np.linalg.eigh(scatter / np.outer(self._spread, self._spread))
         is_real = values > 8 * EPS * values[-1]
@@ -60,8 +65,9 @@ class Downdated:
         if not axes.size:
             return
         features = self._problem.features
-        residue = np.sqrt(sum(np.square(self._rows(r) @ axes).sum() for r in chunks(features.X)))
-        noise = features.eps * np.sqrt(len(axes)) + self._offset * np.sqrt(len(features.X))
+        parts = (self._counts[r] @ np.square(self._rows(r) @ axes) for r in chunks(features.X))
+        residue = np.sqrt(np.sum(sum(parts)))
+        noise = features.eps * np.sqrt(len(axes)) + self._offset * np.sqrt(self._counts.sum())
         if residue > _NEGLIGIBLE * np.sqrt(self._smallest) or 1000 * noise > self._tol:
             raise NoShortcut("the rank cut-off is in play")
 
@@ -69,7 +75,7 @@ class Downdated:
         return per_block((n_left_out + self._problem.n_classes) * self._whiten.shape[0])
 
     def answer(self, left_out: IntArray) -> list[Answer]:
-        problem, n_train = self._problem, len(self._problem.codes) - left_out.shape[1]
+        problem, n_train = self._problem, self._problem.n_trained(left_out)
         counts = problem.class_totals - problem.class_totals_of(left_out)
         rows, means, downdate = self._downdated(left_out, counts)
         priors = priors_of(problem, counts)
@@ -97,7 +103,7 @@ class Downdated:
         return within + means[codes], means - sums / counts[..., None], Downdate(removed)
 
     def _errors(self, rows: Array, means: Array, directions: Array, slack: Array) -> Array:
-        features, n = self._problem.features, len(self._problem.codes)
+        features, n = self._problem.features, self._problem.class_totals.sum()
         reach = (lengths(rows)[..., None] + lengths(means)[:, None]) / slack[:, None, None]
         in_columns = lengths(times(directions, self._whiten.T) * self._spread)[:, None]
         root = np.sqrt(self._condition)
@@ -115,7 +121,7 @@ class Downdated:
         self, left_out: IntArray, between: Array, priors: Array, slack: Array
     ) -> Array:
         """Tell whether a refit's two cut-offs, within and between classes, are both far off."""
-        n_train, n_classes = len(self._problem.codes) - left_out.shape[1], self._problem.n_classes
+        n_train, n_classes = self._problem.n_trained(left_out), self._problem.n_classes
         keeps = (slack * self._smallest > 4 * self._tol**2) & (n_train > n_classes)
         rank = min(n_classes - 1, self._whiten.shape[1])
         keeps &= keeps_class_axes(self._problem, between, priors, rank)

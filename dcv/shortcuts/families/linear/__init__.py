@@ -5,7 +5,7 @@ from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size
 from dcv.shortcuts.families.linear.direct import Direct
 from dcv.shortcuts.families.linear.solver import LeastSquares
-from dcv.shortcuts.family import Family, Variation
+from dcv.shortcuts.family import Family, Sums, Variation
 from dcv.shortcuts.parameters import ParamSpec, at_least, class_weights, flag, free, one_of
 from dcv.shortcuts.problem import Problem
 
@@ -57,4 +57,5 @@ FAMILY = Family(
     predicts_new=True,
     ignores_empty_columns=True,
     varies="alpha",
+    sums=Sums(),
 )
