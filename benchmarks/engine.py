@@ -1,5 +1,6 @@
 """The scheduler alone: every split is refitted, on warm clusters."""
 
+import os
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -14,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import LeaveOneOut, StratifiedKFold, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import dcv
@@ -37,8 +38,13 @@ SHORT_FITS = {
 
 
 class Sleeper(RegressorMixin, BaseEstimator):
+    """A worker whose environment has SLOWNESS takes that many times as long."""
+
+    def __init__(self, seconds: float = 0.05) -> None:
+        self.seconds = seconds
+
     def fit(self, X: Any, y: Any) -> "Sleeper":
-        time.sleep(0.05)
+        time.sleep(self.seconds * float(os.environ.get("SLOWNESS", "1")))
         self.mean_ = y.mean()
         return self
 
@@ -87,6 +93,19 @@ def leave_one_out() -> Iterator[Row]:
         )
 
 
+def small_table() -> Iterator[Row]:
+    X, y = make_classification(1200, 15, random_state=0)
+    model = make_pipeline(MinMaxScaler(), LogisticRegression())
+    theirs = partial(cross_val_score, model, X, y, cv=LeaveOneOut(), n_jobs=2)
+    ours = {
+        "": partial(by_dcv, model, X, y, "loo"),
+        ", as a drop-in": partial(dcv.cross_val_score, *theirs.args, **theirs.keywords),
+    }
+    for manner, run in ours.items():
+        work = f"Leave-one-out, 1,200 × 15, MinMax + logistic regression{manner}"
+        yield from race(work, run, Peer("scikit-learn", theirs, 1.15), rounds=7)
+
+
 def forest() -> Iterator[Row]:
     model, (X, y) = RandomForestClassifier(random_state=0), load_digits(return_X_y=True)
     theirs = Peer("scikit-learn", partial(cross_val_score, model, X, y, cv=10, n_jobs=2), 0.95)
@@ -95,19 +114,29 @@ def forest() -> Iterator[Row]:
     yield from against_the_limit(work, model, X, y, StratifiedKFold(10))
 
 
-def many_slots() -> Iterator[Row]:
-    X, y = np.zeros((6400, 1)), np.arange(6400.0)
-    with dask_client(workers=4, threads=16) as client:
-        job = partial(dcv.evaluate, Sleeper(), X, y, cv="loo", client=client, progress=False)
-        runs = [timed(job) for _ in range(5)]
-    assert_close(runs[0][1].oof(), (y.sum() - y) / (len(y) - 1))
-    seconds = float(np.median([seconds for seconds, _ in runs]))
-    work = "64 slots, 6,400 fits that sleep 50 ms"
-    yield Row(work, "% of the ideal 5 s", 500 / seconds, at_least=80, detail=f"{seconds:.3g} s")
+def seconds_asleep(client: Any, n_fits: int, seconds: float) -> float:
+    """Time a leave-one-out run of fits that only sleep, and check its answers."""
+    X, y = np.zeros((n_fits, 1)), np.arange(float(n_fits))
+    job = partial(dcv.evaluate, Sleeper(seconds), X, y, cv="loo", client=client, progress=False)
+    taken, result = timed(job)
+    assert_close(result.oof(), (y.sum() - y) / (n_fits - 1))
+    return taken
+
+
+def many_slots(slots: int, n_fits: int, seconds: float) -> Iterator[Row]:
+    with dask_client(workers=4, threads=slots // 4) as client:
+        taken = float(np.median([seconds_asleep(client, n_fits, seconds) for _ in range(5)]))
+    work, ideal = (
+        f"{slots:,} slots, {n_fits:,} fits that sleep {seconds:g} s",
+        n_fits * seconds / slots,
+    )
+    yield Row(work, "% of the ideal rate", 100 * ideal / taken, 85, detail=f"{taken:.3g} s")
 
 
 def run() -> Iterator[Row]:
     warm_up()
     yield from leave_one_out()
+    yield from small_table()
     yield from forest()
-    yield from many_slots()
+    yield from many_slots(64, 6400, 0.05)
+    yield from many_slots(1000, 10_000, 2)

@@ -19,6 +19,7 @@ import psutil
 from sklearn.base import BaseEstimator, RegressorMixin
 
 import dcv
+from benchmarks.engine import seconds_asleep
 from benchmarks.harness import Peer, Row, race, timed
 from tests.clusters import CommandLineCluster
 
@@ -46,6 +47,7 @@ class Busy(RegressorMixin, BaseEstimator):
 def run() -> Iterator[Row]:
     yield from cost_of_timeout()
     yield from interruption()
+    yield from stragglers()
     yield from soak()
     yield from large_dataset()
 
@@ -82,6 +84,28 @@ def interruption() -> Iterator[Row]:
         }
         for place, options in places.items():
             yield Row(f"Ctrl-C {place}", "seconds", seconds_to_return(**options), at_most=2)
+
+
+def stragglers() -> Iterator[Row]:
+    """Each run has a cluster of its own, since the last one's straggler may still be at work."""
+
+    def seconds(n_workers: int, *, slowness: int = 1, frozen_after: float | None = None) -> float:
+        with tempfile.TemporaryDirectory() as directory, CommandLineCluster(directory) as cluster:
+            for number in range(n_workers):
+                env = {"SLOWNESS": str(slowness if number == 3 else 1)}
+                last = cluster.add_worker("--no-nanny", env=env)
+            cluster.wait_for_workers(n_workers)
+            seconds_asleep(cluster.address, 400, 0)
+            if frozen_after is not None:
+                threading.Timer(frozen_after, last.send_signal, [signal.SIGSTOP]).start()
+            return seconds_asleep(cluster.address, 300, 0.05)
+
+    faults = {"100 times slower": {"slowness": 100}, "frozen after 1 s": {"frozen_after": 1}}
+    rounds = [[seconds(3), *(seconds(4, **fault) for fault in faults.values())] for _ in range(3)]
+    alone, *hindered = np.median(rounds, axis=0)
+    for fault, taken in zip(faults, hindered, strict=True):
+        work, detail = f"A fourth worker, {fault}", f"{taken:.3g} s against {alone:.3g} s"
+        yield Row(work, "time ÷ that of three alone", taken / alone, at_most=1.5, detail=detail)
 
 
 def soak(n_models: int = 50, n_samples: int = 2000) -> Iterator[Row]:

@@ -3,14 +3,25 @@
 A benchmark is a module with ``run()``, which yields ``Row``s.
 """
 
+import pickle
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
+
+_CALLER = """
+import pickle, sys
+function, arguments = pickle.load(sys.stdin.buffer)
+pickle.dump(function(*arguments), sys.stdout.buffer, protocol=5)
+"""
 
 
 @dataclass(frozen=True)
@@ -80,8 +91,38 @@ def race(
         yield Row(work, f"× {peer.name}", ratio, peer.at_least, detail=detail)
 
 
+class Peaks(NamedTuple):
+    answer: Any
+    own: int
+    """This is the most resident memory that the process had, in bytes."""
+    total: int
+    """This counts its descendants too, and a page that several share only once (PSS)."""
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Peaks:
+    """Call a function in a process of its own, and sample the memory that it takes."""
+    own = total = 0
+    with tempfile.TemporaryFile() as answer:
+        process = psutil.Popen(
+            [sys.executable, "-c", _CALLER], stdin=subprocess.PIPE, stdout=answer
+        )
+        with process.stdin:
+            pickle.dump((function, arguments), process.stdin)
+        while process.poll() is None:
+            started = time.perf_counter()
+            with suppress(psutil.Error):
+                own = max(own, process.memory_info().rss)
+                family = [process, *process.children(recursive=True)]
+                total = max(total, sum(member.memory_full_info().pss for member in family))
+            time.sleep(max(0.01, 3 * (time.perf_counter() - started)))
+        assert process.returncode == 0
+        answer.seek(0)
+        return Peaks(pickle.load(answer), own, total)
+
+
 def warm_up() -> None:
     """Start dcv's two local workers and joblib's two, so that no contender pays for a start."""
+    import dask
     from sklearn.datasets import load_iris
     from sklearn.ensemble import RandomForestClassifier
     from sklearn.model_selection import cross_val_score
@@ -89,7 +130,8 @@ def warm_up() -> None:
     import dcv
 
     X, y = load_iris(return_X_y=True)
-    dcv.evaluate(RandomForestClassifier(5), X, y, cv=10, n_jobs=2, progress=False)
+    with dask.config.set({"dcv.small-jobs-in-process": False}):
+        dcv.evaluate(RandomForestClassifier(5), X, y, cv=10, n_jobs=2, progress=False)
     cross_val_score(RandomForestClassifier(5), X, y, cv=10, n_jobs=2)
 
 

@@ -8,6 +8,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.datasets import load_iris
+from sklearn.model_selection import cross_val_score
+from sklearn.tree import DecisionTreeClassifier
 
 import dcv
 from benchmarks.engine import Sleeper
@@ -19,6 +22,13 @@ from sklearn.ensemble import RandomForestClassifier
 from {library} import cross_val_score
 X, y = load_breast_cancer(return_X_y=True)
 print(cross_val_score(RandomForestClassifier(random_state=0), X, y, n_jobs=2).mean())
+"""
+
+ONE_CALL = """
+from sklearn.datasets import load_iris
+from sklearn.svm import SVC
+from {library} import {function}
+print({function}(SVC(), *load_iris(return_X_y=True)){scores}.mean())
 """
 
 # The peak is sampled, since the one that the kernel keeps is inherited from the parent process.
@@ -53,6 +63,23 @@ def whole_process() -> Iterator[Row]:
     work = "A small script on two workers, as a whole process"
     for row in race(work, ours, Peer("scikit-learn", theirs), rounds=5):
         yield Row(work, "time ÷ scikit-learn's", 1 / row.value, at_most=1.5, detail=row.detail)
+
+
+def one_call() -> Iterator[Row]:
+    ours = ONE_CALL.format(library="dcv", function="evaluate", scores=".scores()['accuracy']")
+    theirs = ONE_CALL.format(
+        library="sklearn.model_selection", function="cross_val_score", scores=""
+    )
+    work, peer = "A script that evaluates SVC on iris", Peer("", partial(printed_by, theirs))
+    for row in race(work, partial(printed_by, ours), peer, rounds=15):
+        yield Row(work, "time ÷ scikit-learn's", 1 / row.value, at_most=1.15, detail=row.detail)
+
+
+def call_after_call() -> Iterator[Row]:
+    job = DecisionTreeClassifier(random_state=0), *load_iris(return_X_y=True)
+    theirs = Peer("scikit-learn", partial(cross_val_score, *job, n_jobs=2), at_least=1)
+    ours = partial(dcv.cross_val_score, *job, n_jobs=2)
+    yield from race("5-fold tree on iris, n_jobs=2, call after call", ours, theirs, rounds=201)
 
 
 def driver_memory() -> Iterator[Row]:
@@ -97,5 +124,7 @@ def capacity() -> Iterator[Row]:
 
 def run() -> Iterator[Row]:
     yield from whole_process()
+    yield from one_call()
+    yield from call_after_call()
     yield from driver_memory()
     yield from capacity()

@@ -183,7 +183,7 @@ class Problem:
     def n_trained(self, left_out: IntArray) -> int:
         """Count the training rows of these splits, which all have the same number."""
         if (counts := self.features.counts) is None:
-            return len(self.target.values) - left_out.shape[1]
+            return len(self.target.values) - int(left_out.shape[1])
         return int(np.rint(self.class_totals.sum() - counts[left_out[0]].sum()))
 
     @cached_property
