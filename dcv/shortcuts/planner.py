@@ -133,7 +133,7 @@ class Planner:
                 yield from self._on_whole(rest, item.models)
             elif item.is_whole or n_failed > refusing.MOST_FAILURES:
                 name = self._workload.models[model].name
-                raise refusing.too_large_for(name, item.reason, obstacle)
+                raise refusing.in_doubt(name, item.reason, obstacle)
             else:
                 yield refusing.failed(model, round.number, item.numbers, item.reason)
         yield from self._on_whole(round, list(reasons)) if reasons else ()

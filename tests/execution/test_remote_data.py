@@ -58,16 +58,16 @@ def test_every_holder_gives_the_same_and_leaves_nothing(client, holder, cv, X, y
 
 
 def confined():
-    """Return the type of an array that cannot be unpickled in this process."""
+    """Return the type of a frame that cannot be unpickled in this process."""
     driver = os.getpid()
 
-    class Confined(np.ndarray):
+    class Confined(pd.DataFrame):
         def __reduce_ex__(self, protocol):
             return rebuild, (np.asarray(self).tolist(),)
 
     def rebuild(values):
         assert os.getpid() != driver, "X came to the driver"
-        return np.array(values).view(Confined)
+        return Confined(values)
 
     return Confined
 
@@ -75,7 +75,7 @@ def confined():
 @pytest.mark.slow
 def test_no_entry_point_brings_X_to_the_driver(client, X, y_real):
     kind = confined()
-    held = client.submit(lambda rows: np.array(rows).view(kind), X.tolist(), pure=False)
+    held = client.submit(lambda rows: kind(rows), X.tolist(), pure=False)
     search = dcv.GridSearchCV(Ridge(), {"alpha": [0.1, 100]}, cv=3)
     time = np.arange(60) // 2
 

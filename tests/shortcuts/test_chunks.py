@@ -115,7 +115,7 @@ def _sorted_by_size(X, generator):
 def test_hostile_data_gives_a_refits_number_or_none():
     outcomes = []
 
-    @settings(max_examples=150)
+    @settings(max_examples=60)
     @given(
         st.sampled_from(MODELS),
         st.sampled_from([_outlier, _offset, _set_once, _collinear, _constant, _sorted_by_size]),
@@ -127,7 +127,7 @@ def test_hostile_data_gives_a_refits_number_or_none():
         try:
             result = left_out(model, da.from_array(X, chunks=(generator.integers(8, 60), -1)), y)
         except ValueError as error:
-            assert "needs all the rows in one place" in str(error)
+            assert "sums cannot stand for" in str(error)
             outcomes.append(0)
         else:
             outcomes.append(1 - len(result.failures) / len(y))

@@ -15,6 +15,7 @@ from dcv.core.remote import RemoteRows
 from dcv.fitting.job import Job, RoundPart
 from dcv.fitting.refit import methods_to_call
 from dcv.fitting.scores import finished
+from dcv.fitting.warning_log import catching
 from dcv.fitting.workload import WorkerState, Workload
 from dcv.shortcuts.audit import Audit
 from dcv.shortcuts.chunks import answering
@@ -172,6 +173,8 @@ def _audit(group: ModelGroup, pieces: Sequence[Any], y: Array) -> Reason | None:
     state = group.state(X, y)
     for sample in samples:
         audit, row = Audit(sample, ()), tested[[sample.split]]
-        if reason := _refusal(audit.run(state, Job(audit, leaving_out(row, row, len(y))))):
+        with catching(state.workload.warning_filters):  # they would be about the sample alone
+            verdict = audit.run(state, Job(audit, leaving_out(row, row, len(y))))
+        if reason := _refusal(verdict):
             return reason
     return None

@@ -51,6 +51,14 @@ def too_large_for(model: str, reason: Reason, obstacle: str) -> ValueError:
     )
 
 
+def in_doubt(model: str, reason: Reason, obstacle: str) -> ValueError:
+    return ValueError(
+        f"The sums cannot stand for the fits of model {model!r} ({reason}). Refits would need all "
+        f"the rows in one place, but {obstacle}. Fill or drop any missing values, drop columns "
+        "that are constant or nearly repeat others, and put a StandardScaler before the model."
+    )
+
+
 def failed(model: int, round: int, numbers: IntArray, reason: Reason) -> Outcome:
     message = f"The sums cannot stand for this fit ({reason}), and X is too large to refit."
     return Outcome.failed(model, round, (Failure(n, "error", message) for n in numbers.tolist()))
