@@ -1,6 +1,7 @@
 """Defines what a solver is given: checked arrays, as they leave the steps."""
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -150,7 +151,8 @@ class Features:
     def once(self, build: Callable[..., T], *arguments: Any) -> T:
         """Call ``build(self, *arguments)`` once for all rounds, whose arguments are the same."""
         if build not in self._kept:
-            self._kept[build] = build(self, *arguments)
+            # In a cycle, the rows would stay in memory until Python next collects garbage.
+            self._kept[build] = build(weakref.proxy(self), *arguments)
         kept: T = self._kept[build]
         return kept
 

@@ -1,5 +1,6 @@
 """Leave-one-out from sums over the chunks of X gives what refits on all the rows give."""
 
+import gc
 from itertools import product
 
 import dask
@@ -23,6 +24,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 import dcv
 from dcv.shortcuts.chunks.condensing import Condenser, Rows
+from dcv.shortcuts.moments import Moments
+from dcv.shortcuts.problem import Features
 
 MSE = "neg_mean_squared_error"
 MODELS = [
@@ -268,3 +271,21 @@ def test_rows_that_change_between_readings_are_an_error():
     )
     with pytest.raises(ValueError, match="other rows when it was computed again"):
         left_out(Ridge(), shuffled, y)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=str)
+def test_no_cycle_keeps_a_chunk_in_memory(model):
+    """A worker that waited for the garbage collector would fill up with chunks."""
+    X, y = table(model)
+    gc.collect(0)
+    gc.disable()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        left_out(model, da.from_array(X, chunks=(45, -1)), y)
+        gc.collect(0)
+        kept = {type(each) for each in gc.garbage}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+        gc.enable()
+    assert kept.isdisjoint({Features, Moments, Rows})
