@@ -3,6 +3,7 @@
 Start with ``evaluate``. The names in ``__all__`` are the public interface; modules are internal.
 """
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -86,7 +87,14 @@ def __getattr__(name: str) -> Any:
         return import_module("dcv.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'dcv' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"dcv.{_HOMES[name]}"), name)
+    # Importing makes little garbage, and a fifth of its time would go on looking for some.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        value = globals()[name] = getattr(import_module(f"dcv.{_HOMES[name]}"), name)
+    finally:
+        if was_collecting:
+            gc.enable()
     return value
 
 

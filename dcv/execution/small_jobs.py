@@ -11,13 +11,9 @@ import contextvars
 import pickle
 import threading
 import time
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, cached_property
-from numbers import Number
-from types import FunctionType
-from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -29,12 +25,12 @@ from dcv.execution.dask.local import LocalClusterHandle
 from dcv.execution.executor import settle
 from dcv.fitting.batch import Batch, run_batch
 from dcv.fitting.job import JobResult
+from dcv.fitting.sklearn_only import is_sklearn_only
 from dcv.fitting.workload import WorkerState, Workload
 
 _SECONDS_TO_START = 2.0
 _SECONDS_PER_RUN = 0.05  # what a run costs on a cluster that is up
 _MOST_ROWS, _MOST_VALUES = 5_000, 1_000_000
-_DEEPEST = 30
 # The limit on native threads is the process's, so one run at a time may set it.
 _using_driver = threading.Lock()
 
@@ -115,7 +111,7 @@ def may_run_in_driver(workload: Workload) -> bool:
     """Tell whether the data is small, and scoring runs no code but scikit-learn's."""
     scorers = [m.scorer for m in workload.metrics if not (m.is_own_score or m.standard)]
     has_hooks = workload.extract is not None or workload.around_fit is not None
-    return not has_hooks and _is_small(workload.data) and _is_safe(scorers)
+    return not has_hooks and _is_small(workload.data) and is_sklearn_only(scorers)
 
 
 def _is_small(data: Dataset) -> bool:
@@ -124,32 +120,7 @@ def _is_small(data: Dataset) -> bool:
 
 
 def _is_safe_model(model: Model) -> bool:
-    return _is_safe([model.estimator, dict(model.params.fixed)])
-
-
-def _is_safe(value: Any, depth: int = 0) -> bool:
-    """Tell whether a value is made only of plain data and of scikit-learn's own objects."""
-    if value is None or isinstance(value, str | Number | np.generic | slice | range | np.ufunc):
-        return True
-    parts: Iterable[Any]
-    if type(value) is np.ndarray:
-        parts = value.ravel() if value.dtype.hasobject else ()
-    elif type(value) in (list, tuple, set, dict):
-        parts = value.values() if isinstance(value, dict) else value
-    elif isinstance(value, type):
-        return _library(value) in ("sklearn", "numpy", "builtins")
-    elif isinstance(value, FunctionType):  # by its code, since a wrapper copies the module's name
-        code = getattr(value, "__wrapped__", value)
-        return all(f.__globals__["__name__"].startswith("sklearn.") for f in (value, code))
-    elif _library(type(value)) == "sklearn":
-        parts = getattr(value, "__dict__", {}).values()
-    else:
-        return type(value) is np.random.RandomState
-    return depth < _DEEPEST and all(_is_safe(part, depth + 1) for part in parts)
-
-
-def _library(kind: type) -> str:
-    return kind.__module__.partition(".")[0]
+    return is_sklearn_only([model.estimator, dict(model.params.fixed)])
 
 
 _native_threads = cache(ThreadpoolController)

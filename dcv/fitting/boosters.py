@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 from sklearn.base import is_classifier
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.utils.validation import has_fit_parameter
 
 from dcv.core.arrays import Array, IntArray, Ragged
@@ -91,6 +90,8 @@ class Booster(ABC):
 
 
 def booster_for(model: Any, params: Mapping[str, Any]) -> Booster:
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
     for library, kind in (("lightgbm", _LightGBM), ("xgboost", _XGBoost), ("catboost", _CatBoost)):
         if is_from(model, (library,)):
             _refuse_dart(model)

@@ -1,17 +1,22 @@
 """Makes fresh copies of an estimator, seeded so that scheduling cannot change a result."""
 
 import hashlib
+import pickle
 from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn import config_context
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 
 from dcv.core.splitting import ShuffledFolds, is_unseeded
+from dcv.fitting.sklearn_only import is_sklearn_only
 
 Path = tuple[str | int, ...]
 
@@ -41,10 +46,11 @@ class SeededCloner:
             path for path, part in unseeded.items() if path not in self._cloned or _is_known(part)
         ]
         self._threads = {path: own for path, part in parts if (own := _open_thread_counts(part))}
+        self._n_fitted = 0
 
     def fresh(self, seed: int, split: int) -> Any:
         """Return an unfitted copy for one split."""
-        estimator = clone(self.estimator)
+        estimator = pickle.loads(self._pickled) if self._is_proven else clone(self.estimator)
         for path in self.unseeded:
             own = seed_for(seed, split, path)
             _give_seed(follow(estimator, path), _Forking(own) if path in self._cloned else own)
@@ -52,6 +58,29 @@ class SeededCloner:
             for path, names in self._threads.items():
                 follow(estimator, path).set_params(**dict.fromkeys(names, threads))
         return estimator
+
+    @contextmanager
+    def fitting(self) -> Iterator[None]:
+        """Enclose the fit of a fresh copy, whose parameters an earlier fit may have validated."""
+        with config_context(skip_parameter_validation=True if self._is_proven else None):
+            yield
+        self._n_fitted += 1
+
+    @property
+    def _is_proven(self) -> bool:
+        # One fit would do, but a model of a large grid may get no third on this worker.
+        return self._n_fitted > 1 and bool(self._pickled)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        """Pickle a clone of a simple model, since that loads several times as fast as one is made.
+
+        Other models give nothing. A meta-estimator may set parameters that vary with the data.
+        """
+        if not is_sklearn_only(self.estimator):
+            return b""
+        estimator = clone(self.estimator)
+        return pickle.dumps(estimator) if _is_simple(estimator) else b""
 
     def unseed(self, fitted: Any) -> None:
         """Take back the seeds that ``fresh`` filled in."""
@@ -124,6 +153,17 @@ def _children(value: Any) -> Iterator[tuple[Any, Any]]:
         yield from value.items()
     elif isinstance(value, list | tuple):
         yield from enumerate(value)
+
+
+def _is_simple(value: Any) -> bool:
+    """Tell whether a model holds only its parameters, and no estimators but a pipeline's steps."""
+    if not isinstance(value, BaseEstimator):
+        return value is None or value == "passthrough"
+    if isinstance(value, FrozenEstimator) or vars(value).keys() != value.get_params(False).keys():
+        return False
+    if type(value) is Pipeline:
+        return all(_is_simple(step) for _, step in value.steps)
+    return not isinstance(value, MetaEstimatorMixin) and len(list(walk(value))) == 1
 
 
 def _is_known(part: Any) -> bool:

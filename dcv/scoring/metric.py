@@ -11,7 +11,6 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.metrics import get_scorer, get_scorer_names, make_scorer
-from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsClassifier
 from sklearn.pipeline import Pipeline
 
 from dcv.core.dataset import Target
@@ -23,8 +22,6 @@ _REPLAYABLE = (*RESPONSE_METHODS, "predict_log_proba")
 _STANDARD_SCORE = {
     ClassifierMixin.score: "accuracy",
     DummyClassifier.score: "accuracy",
-    KNeighborsClassifier.score: "accuracy",
-    RadiusNeighborsClassifier.score: "accuracy",
     RegressorMixin.score: "r2",
     DummyRegressor.score: "r2",
 }
@@ -180,7 +177,12 @@ def score_method_of(estimator: Any) -> Any:
 
 
 def standard_score_of(estimator: Any) -> str | None:
-    return _STANDARD_SCORE.get(score_method_of(estimator))
+    if (method := score_method_of(estimator)) in _STANDARD_SCORE:
+        return _STANDARD_SCORE[method]
+    from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsClassifier  # slow to import
+
+    is_accuracy = method in (KNeighborsClassifier.score, RadiusNeighborsClassifier.score)
+    return "accuracy" if is_accuracy else None
 
 
 def _catboost_score_of(estimator: Any) -> str | None:

@@ -20,8 +20,8 @@ inverse, and ``active_set`` solves problems with an L1 penalty or bounds.
 
 To add a family, copy ``families/counts.py``: a solver, a rough cost, and a ``Family`` that lists
 the covered parameters. Set ``absorbs`` only if the solver works from ``Features.shared``, as
-``families/pls.py`` does; set ``level`` and ``reference`` if the estimator iterates. Add it to
-``registry``, its estimator to ``PARAMETERS`` in ``tests/shortcuts/hostile.py``, and its share to
+``families/pls.py`` does; set ``level`` and ``reference`` if the estimator iterates. List it in
+``registry``, add its estimator to ``PARAMETERS`` in ``tests/shortcuts/hostile.py``, and its share to
 ``ANSWERED`` in ``test_against_refits.py`` there. A solver raises ``NoShortcut`` for data that does
 not suit it, and gives a risk of NaN to a split that it cannot answer.
 """
