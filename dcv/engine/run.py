@@ -126,10 +126,11 @@ class Run:
         self._spare_work: list[Callable[[], bool]] = []
         self._views: dict[Subset | None, _View] = {None: _View(workload.data, options.shortcuts)}
         self._dispatcher: Dispatcher | None = None
+        self._is_remote = isinstance(self.workload.data.X, RemoteRows)
 
     def __enter__(self) -> Self:
-        if isinstance(X := self.workload.data.X, RemoteRows):
-            self._resources.callback(X.release)
+        if self._is_remote:
+            self._resources.callback(self.workload.data.X.release)
         self._resources.enter_context(closing(self._cache))
         self._resources.enter_context(closing(self._progress))
         return self
@@ -218,8 +219,10 @@ class Run:
         if outcome.failures and round.on_error == "raise":
             raise _first_error(round, outcome)
         round.records[outcome.model].add(outcome)
-        is_restored = outcome.origin == Origin.RESTORED
-        (self._progress.skip if is_restored else self._progress.advance)(outcome.n_settled)
+        # Answers from chunks come only after a whole pass, so their pace would mislead.
+        is_summed = outcome.origin == Origin.SHORTCUT and self._is_remote
+        is_untimed = is_summed or outcome.origin == Origin.RESTORED
+        (self._progress.skip if is_untimed else self._progress.advance)(outcome.n_settled)
         if round.subset is None:
             self._arrived.append((round, outcome))
 

@@ -13,6 +13,7 @@ favour it, else ``sharing.SharedSteps`` (common steps, and paths), else a plain 
 alike, and the family's solver returns an ``Answer`` with a risk for each split. The planner refits
 the risky splits, and holds the others back until ``audit`` has compared a few with real fits. A
 path is compared with a real fit on every split instead. ``pooling`` spreads a forest's trees.
+``chunks`` runs the same solvers on an X that is never held in one place.
 
 The families share their algebra. ``mixing`` gives each split's columns, ``moments`` their means
 and variances, and ``products`` the normal equations. ``downdate`` and ``dual`` take rows out of an
@@ -21,7 +22,7 @@ inverse, and ``active_set`` solves problems with an L1 penalty or bounds.
 To add a family, copy ``families/counts.py``: a solver, a rough cost, and a ``Family`` that lists
 the covered parameters. Set ``absorbs`` only if the solver works from ``Features.shared``, as
 ``families/pls.py`` does; set ``level`` and ``reference`` if the estimator iterates. List it in
-``registry``, add its estimator to ``PARAMETERS`` in ``tests/shortcuts/hostile.py``, and its share to
-``ANSWERED`` in ``test_against_refits.py`` there. A solver raises ``NoShortcut`` for data that does
-not suit it, and gives a risk of NaN to a split that it cannot answer.
+``registry``, add its estimator to ``PARAMETERS`` in ``tests/shortcuts/hostile.py``, and its share
+to ``ANSWERED`` in ``test_against_refits.py`` there. A solver raises ``NoShortcut`` for data that
+does not suit it, and gives a risk of NaN to a split that it cannot answer.
 """

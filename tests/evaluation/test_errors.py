@@ -125,3 +125,15 @@ def test_splits_that_cut_groups_are_noted(X, y_binary, cv, is_cut):
     groups = np.arange(60) % 12
     result = dcv.evaluate(LogisticRegression(), X, y_binary, cv=cv, groups=groups, n_jobs=1)
     assert ("rows of one group in both" in result.summary()["note"].item()) == is_cut
+
+
+@pytest.mark.slow
+def test_a_small_job_imports_only_what_it_needs():
+    script = """
+import gc, sys, dcv
+from sklearn.svm import SVC
+dcv.evaluate(SVC(), [[0], [1]] * 10, [0, 1] * 10)
+print(gc.isenabled(), {"distributed", "sklearn.ensemble", "sklearn.neighbors"} & set(sys.modules))
+"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert ran.stdout == "True set()\n"

@@ -23,6 +23,8 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import SVR
 
+from dcv.shortcuts import registry
+from dcv.shortcuts.family import Family, Path
 from dcv.shortcuts.parameters import NoShortcut
 from dcv.shortcuts.registry import covered_types
 from dcv.shortcuts.steps.rowwise import check_rowwise
@@ -224,3 +226,11 @@ def test_splits_that_would_come_out_sparse_fail_as_their_refits_do(rng):
         run = assert_like_refits(model, X_own, rng.normal(size=40), loo(X))
         stored = np.count_nonzero(X_own) - np.count_nonzero(X_own, axis=1)
         assert sorted(run.failures) == np.flatnonzero(stored / 390 < 0.3).tolist()
+
+
+@pytest.mark.parametrize("kind", [Family, Path, StepRule])
+def test_each_entry_is_listed_under_its_estimators_packages(kind):
+    entries = (each for package in registry._BY_PACKAGE for each in registry._entries(package))
+    for entry in (each for each in entries if isinstance(each, kind)):
+        for key in entry.estimators:
+            assert entry in registry._entries(key if isinstance(key, str) else key.__module__)

@@ -12,5 +12,7 @@ With each new view from the monitor, ``Stragglers`` (stragglers.py) copies the o
 On a worker, a run's first task loads the driver's dcv (loader.py) and opens the run (worker.py).
 Each batch then runs in its task's thread or, if the request says so, in a child (see isolation/).
 
+An X that is a Dask object stays where it is (remote.py), and tasks read its chunks (reading.py).
+
 Dask is slow to import, so the driver's modules import it only inside their functions.
 """
