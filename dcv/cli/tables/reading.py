@@ -1,7 +1,6 @@
 """Reads the cells of CSV and Parquet files, if they fit in memory."""
 
 import bz2
-import codecs
 import glob
 import gzip
 import io
@@ -28,7 +27,8 @@ from dcv.cli.tables.rows import IrregularQuotes, pieces
 from dcv.core.errors import counted
 
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_FIRST_BLOCK = 2**16
+_BLOCK = 2**22
+_CHARACTERS_JUDGED = 2**16
 _BYTES_SNIFFED = 2**15
 _ROWS_FETCHED = 2048
 _SEPARATORS = ",;|\t"
@@ -147,40 +147,17 @@ def read_parquet(path: Path) -> tuple[dict[str, RawColumn], int]:
 
 
 def _content_of(path: Path, encoding: str) -> bytes:
-    """Return a file's text as UTF-8, with a line feed at the end of each line."""
-    content = _utf8_of(path) if encoding == "utf-8" else None
-    if content is None:
-        content = _text_of(path, encoding).encode()
-    content = content.removeprefix(codecs.BOM_UTF8)
-    return content if content.endswith(b"\n") else content + b"\n"
+    """Return a file's text as UTF-8, with a line feed at the end of each line.
 
-
-def _utf8_of(path: Path) -> bytes | None:
-    """Take the bytes of a file that needs no decoding, which saves two copies of them."""
-    if path.suffix.lower() in DECOMPRESSORS:
-        return None
-    with path.open("rb") as file:
-        _check_text_fits(path, file.read(_FIRST_BLOCK).decode("latin-1"), 0)
-    content = path.read_bytes()
-    if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    try:
-        if not content.isascii():
-            content.decode()
-    except UnicodeError:
-        return None
-    return content
-
-
-def _text_of(path: Path, encoding: str) -> str:
-    """Read a file in blocks, since a compressed one does not say how large it will be."""
-    blocks, n_characters = list[str](), 0
+    It is read in blocks, since a compressed file does not say how large it will be.
+    """
+    blocks, start, n_characters = list[bytes](), "", 0
     try:
         with DECOMPRESSORS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
-            while block := file.read(2**24 if blocks else _FIRST_BLOCK):
-                blocks.append(block)
-                n_characters += len(block)
-                _check_text_fits(path, blocks[0], n_characters)
+            while block := file.read(_BLOCK):
+                blocks.append((block if start else block.removeprefix("\ufeff")).encode())
+                start, n_characters = start or block, n_characters + len(block)
+                _check_text_fits(path, start[:_CHARACTERS_JUDGED], n_characters)
     except (UnicodeError, LookupError) as error:
         raise UsageError(
             f"cannot read {path} as {encoding} ({error}); name its encoding, as in "
@@ -188,7 +165,8 @@ def _text_of(path: Path, encoding: str) -> str:
         ) from error
     except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
         raise UsageError(f"cannot read {path}: {error}") from error
-    return "".join(blocks)
+    is_ended = bool(blocks) and blocks[-1].endswith(b"\n")
+    return b"".join(blocks if is_ended else [*blocks, b"\n"])
 
 
 def _check_text_fits(path: Path, start: str, n_characters: int) -> None:
