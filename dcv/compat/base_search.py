@@ -31,6 +31,7 @@ from dcv.compat.search_results import search_results
 from dcv.core.docstrings import with_shared_text
 from dcv.core.limits import check_search
 from dcv.core.options import RunOptionsMixin
+from dcv.core.remote import RemoteRows
 from dcv.core.splitting import split_arguments
 from dcv.core.time_splits import TimeSplit
 from dcv.engine.racing import start
@@ -282,6 +283,8 @@ class BaseSearch(
         )
         setup = CVSetup.of(self.estimator, X, y, self.cv, scorers, metadata, call, candidates)
         _check_number_of_splits(setup, metadata)
+        if self.refit:
+            _check_can_refit(setup.workload.data.X)
         if self.verbose:
             n_splits, n_candidates = len(setup.splits), len(candidates)
             print(
@@ -329,6 +332,14 @@ class BaseSearch(
         (record,) = round.records
         self.best_estimator_ = setup.handed_back(record.fitted[0], self.best_index_)
         self.refit_time_ = float(record.fit_seconds[0])
+
+
+def _check_can_refit(X: Any) -> None:
+    if isinstance(X, RemoteRows) and (obstacle := X.too_large()):
+        raise ValueError(
+            f"Refitting the best candidate needs all the rows in one place, but {obstacle}. Pass "
+            "refit=False to get the scores and best_params_ alone."
+        )
 
 
 def _check_number_of_splits(setup: CVSetup, metadata: Metadata) -> None:

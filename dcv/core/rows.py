@@ -27,12 +27,16 @@ def count_rows(data: Any) -> int | None:
     return count_rows(np.asarray(data)) if hasattr(data, "__array__") else None
 
 
+def is_lazy(data: Any) -> bool:
+    """Tell whether this is a Dask collection, delayed object or future."""
+    is_future = type(data).__module__.startswith("distributed.") and hasattr(data, "result")
+    return is_future or hasattr(data, "__dask_graph__")
+
+
 def sliceable(data: Any) -> Any:
     """Return the same rows in a form that can be indexed by position."""
-    if hasattr(data, "__dask_graph__"):
-        data = data.compute()
-    elif type(data).__module__.startswith("distributed.") and hasattr(data, "result"):
-        data = data.result()
+    if is_lazy(data):
+        data = data.compute() if hasattr(data, "__dask_graph__") else data.result()
     if sparse.issparse(data):
         return data.tocsr()
     if hasattr(data, "__array__") and not (hasattr(data, "__getitem__") or hasattr(data, "iloc")):

@@ -13,7 +13,7 @@ from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset, check_matches
 from dcv.core.docstrings import with_shared_text
 from dcv.core.frames import pd
-from dcv.core.rows import count_rows, dense, index_of, row_hashes
+from dcv.core.rows import count_rows, dense, index_of, row_hashes, sliceable
 from dcv.core.timeline import Timeline
 
 Ranks = tuple[int, int]
@@ -215,7 +215,7 @@ def with_time(data: Dataset, time: Any, cv: Any, *, or_groups: bool = False) -> 
         time = cv._timeline(data.X, data.groups if or_groups else None)
     if time is None:
         return data
-    timeline = Timeline.of(time)
+    timeline = Timeline.of(time := sliceable(time))
     check_matches("time", time, data.X, data.n_samples)
     if timeline.places is None:
         timeline = replace(timeline, places=_places(timeline, data))

@@ -18,7 +18,7 @@ from dcv.core.model import (
     sliding_step,
     task_of,
 )
-from dcv.core.rows import dense
+from dcv.core.rows import dense, sliceable
 from dcv.scoring.info import DEFAULT_METRICS
 from dcv.scoring.metric import (
     Metric,
@@ -97,7 +97,7 @@ def choose_metrics(
 def checked_weights(weights: Any, n_samples: int) -> FloatArray | None:
     if weights is None:
         return None
-    values = np.array(weights, dtype=np.float64)
+    values = np.array(sliceable(weights), dtype=np.float64)
     if values.shape != (n_samples,):
         raise ValueError(f"score_weights needs {n_samples} numbers; got shape {values.shape}.")
     if not (np.all(np.isfinite(values) & (values >= 0)) and values.any()):

@@ -12,7 +12,7 @@ from dcv.core.dataset import Target
 from dcv.core.errors import check_choice, counted, warn
 from dcv.core.model import Params
 from dcv.core.options import RunOptions
-from dcv.core.rows import index_of
+from dcv.core.rows import index_of, sliceable
 from dcv.core.splits import Splits
 from dcv.core.timeline import Timeline
 from dcv.fitting.workload import Workload
@@ -196,6 +196,7 @@ def label_codes(
     contents: ResultContents, labels: Any, sort: bool = True
 ) -> tuple[IntArray, pd.Index]:
     """Return each sample's code and the label of each code. The labels default to the groups."""
+    labels = sliceable(labels)
     name = "group" if labels is None else getattr(labels, "name", None) or "label"
     values = _checked(contents, contents.groups if labels is None else labels)
     codes, distinct = pd.factorize(values, sort=sort)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from textwrap import shorten
 from time import perf_counter
 from typing import Any
 
@@ -58,7 +59,8 @@ class Audit:
             with catching(() if converges else state.workload.warning_filters) as log:
                 found = self._mismatch(state, Fold.of(state, job))
         except (Exception, SystemExit) as error:
-            return self._refusal(Code.NOT_COVERED, f"a refit raised {type(error).__name__}")
+            raised = shorten(f"{type(error).__name__}: {error}", 200)
+            return self._refusal(Code.NOT_COVERED, f"a refit raised {raised}")
         # A converged refit's complaints are about settings that the user did not choose.
         complaints = (ConvergenceWarning, LinAlgWarning) if converges else ()
         others = WarningLog()

@@ -3,6 +3,7 @@
 import os
 import pickle
 import uuid
+import warnings
 
 import dask
 import dask.array as da
@@ -14,6 +15,7 @@ from distributed import Client
 from scipy import sparse
 from sklearn import model_selection as ms
 from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
@@ -134,11 +136,82 @@ def test_a_frame_keeps_its_labels_and_types(client, X, y_real):
     pd.testing.assert_series_equal(found.oof(), expected.oof(), check_freq=False)
 
 
-def test_a_frame_whose_rows_change_order_is_an_error(client, X, y_real):
-    chunked = dd.from_pandas(pd.DataFrame(X), npartitions=3)
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame({"a": np.linspace(-1e-9, 1e-9, 60)}),
+        pd.DataFrame({"id": 10**9 + np.arange(60)}),
+        pd.get_dummies(np.arange(60) % 5).add_prefix("is_"),
+        pd.DataFrame({"word": list("abcde") * 12}),
+        pd.DataFrame({"day": pd.date_range("2020-01-01", periods=60)}),
+    ],
+)
+def test_a_frame_whose_rows_change_order_is_an_error(client, table, y_real):
+    chunked = dd.from_pandas(table, npartitions=3)
     shuffled = chunked.map_partitions(lambda part: part.sample(frac=1, ignore_index=True))
     with pytest.raises(ValueError, match="other rows when it was computed again"):
         dcv.evaluate(Ridge(), shuffled, y_real, client=client)
+
+
+def test_partitions_of_other_types_are_not_taken_for_changed_rows(client, y_real):
+    parts = [
+        pd.DataFrame({"a": np.arange(30), "b": np.arange(30) % 2 == 0}),
+        pd.DataFrame({"a": np.arange(30) / 7, "b": [True, None, False] * 10}),
+    ]
+    with dask.config.set({"dataframe.convert-string": False}):
+        chunked = dd.from_map(lambda at: parts[at], range(2), enforce_metadata=False)
+        found = dcv.cross_val_score(DummyRegressor(), chunked, y_real, client=client)
+    np.testing.assert_allclose(found, ms.cross_val_score(DummyRegressor(), y_real, y_real))
+
+
+def test_a_merge_is_warned_of_until_it_is_persisted(client, X, y_real):
+    left, right = (
+        dd.from_pandas(pd.DataFrame({"key": range(60), name: values}), npartitions=2)
+        for name, values in (("a", X[:, 0]), ("y", y_real))
+    )
+    merged = left.merge(right, on="key")
+    with warnings.catch_warnings(action="error"):
+        with pytest.raises(UserWarning, match="comes from a Dask shuffle"):
+            dcv.evaluate(Ridge(), merged[["a"]], merged["y"], client=client)
+        kept = merged.persist(scheduler="threads")
+        found = dcv.cross_val_score(Ridge(), kept[["a"]], kept["y"], client=client)
+    table = kept.compute(scheduler="threads")
+    np.testing.assert_allclose(found, ms.cross_val_score(Ridge(), table[["a"]], table["y"]))
+
+
+@pytest.mark.parametrize("has_cluster", [False, True])
+def test_a_delayed_X_and_y_come_from_one_call_of_their_loader(client, has_cluster, X):
+    def load():
+        rows = np.random.default_rng().permutation(X)
+        return rows, rows[:, 0]
+
+    options = {"client": client} if has_cluster else {"n_jobs": 1}
+    scores = dcv.cross_val_score(Ridge(1e-9), *dask.delayed(load, nout=2)(), **options)
+    np.testing.assert_allclose(scores, 1)
+
+
+@pytest.mark.parametrize(
+    "lazy",
+    [
+        lambda shuffle, X: dask.delayed(shuffle)(X),
+        lambda shuffle, X: da.from_array(X, (30, -1)).map_blocks(shuffle, meta=X[:0]),
+    ],
+)
+def test_an_X_that_has_changed_since_the_run_makes_no_final_model(client, lazy, X, y_real):
+    changing = lazy(lambda rows: np.random.default_rng().permutation(rows), X)
+    result = dcv.evaluate(MODELS, changing, y_real, client=client)
+    with pytest.raises(ValueError, match="other rows when it was computed again"):
+        dcv.finalize(result, "tree")
+
+
+def test_times_weights_and_labels_may_be_dask_objects(client, X, y_real):
+    def summary(column):
+        weights, time = column(np.arange(60) % 3 + 1), column(np.arange(60)[::-1] // 2)
+        result = dcv.evaluate(Ridge(), X, y_real, time=time, score_weights=weights, n_jobs=1)
+        return result.summary_by(column(np.arange(60) % 2)).to_numpy()
+
+    for column in (dd.from_array, dask.delayed, client.scatter):
+        np.testing.assert_array_equal(summary(column), summary(np.asarray))
 
 
 @pytest.mark.filterwarnings("ignore:Number of classes")
@@ -183,6 +256,8 @@ def test_bad_input(client, X, y_real):
         dcv.evaluate(Ridge(), client.scatter(list(X)), y_real)
     with pytest.raises(TypeError, match="must compute to an array.*got dict"):
         dcv.evaluate(Ridge(), client.submit(dict), y_real)
+    with pytest.raises(TypeError, match="computes to a Dask Array"):
+        dcv.evaluate(Ridge(), client.submit(lambda: da.ones((60, 2))), y_real)
     with pytest.raises(FileNotFoundError, match="absent.npy"):
         dcv.evaluate(Ridge(), client.submit(np.load, "absent.npy"), y_real)
     with pytest.raises(ValueError, match=r"inconsistent numbers of samples: \[60, 59\]"):

@@ -251,6 +251,30 @@ def test_one_bad_cell_leaves_no_split_answered(model, value, cause):
         left_out(model, da.from_array(X, chunks=(30, -1)), y)
 
 
+@pytest.mark.parametrize("change", [lambda t: t[list("cba")], lambda t: t.astype(np.float32)])
+def test_partitions_must_have_the_same_columns(change):
+    X, y = table(Ridge())
+    frame = pd.DataFrame(X, columns=list("abc"))
+    parts = [frame[:45], change(frame[45:])]
+    with pytest.raises(ValueError, match="partitions of X differ"):
+        left_out(Ridge(), dd.from_map(lambda at: parts[at], range(2), enforce_metadata=False), y)
+
+
+def test_an_invalid_parameter_is_reported_in_its_estimators_words():
+    X, y = table(LDA())
+    with pytest.raises(ValueError, match="'tol' parameter"):
+        left_out(RidgeClassifier(tol=-1), da.from_array(X, chunks=(30, -1)), y)
+
+
+def test_a_search_cannot_refit_and_says_so_first():
+    (X, y), readings = table(Ridge()), []
+    search = dcv.GridSearchCV(Ridge(), {"alpha": [1, 1e4]}, cv=ms.LeaveOneOut(), scoring=MSE)
+    with pytest.raises(ValueError, match="Pass refit=False"):
+        search.fit(counting(X, readings), y)
+    assert not readings
+    assert search.set_params(refit=False).fit(counting(X, []), y).best_params_ == {"alpha": 1}
+
+
 def test_the_audit_notices_wrong_sums(monkeypatch):
     condense = Condenser.__call__
 

@@ -29,7 +29,14 @@ from dcv.core.rows import sliceable
 from dcv.execution.dask.cluster import named_or_active_client
 from dcv.execution.dask.external import ExternalClusterHandle
 from dcv.execution.dask.monitor import in_background
-from dcv.execution.dask.reading import Facts, chunk_task, facts_of, marks_of, read_chunk
+from dcv.execution.dask.reading import (
+    Facts,
+    check_same_columns,
+    chunk_task,
+    facts_of,
+    marks_of,
+    read_chunk,
+)
 from dcv.execution.dask.tasks import code_loader
 from dcv.execution.environment import versions_of
 from dcv.execution.settings import Settings
@@ -44,6 +51,8 @@ _KINDS = {
     "dask.delayed": ("Delayed",),
     "distributed": ("Future",),
 }
+_COLLECTIONS = ("dask.array", "dask.dataframe")
+_REMEDY = "Persist the table, or save it and read it back, and then take X and y from it."
 
 
 def place(X: Any, others: Sequence[Any], options: RunOptions) -> tuple[Any, list[Any]]:
@@ -57,8 +66,11 @@ def place(X: Any, others: Sequence[Any], options: RunOptions) -> tuple[Any, list
         return X, list(others)
     source = _Source(_client_for([X, *others], options), Settings.read())
     try:
+        _warn_of_shuffles([X, *others])
+        started, *others = source.start_delayed([X, *others])
         others = [source.fetch(part) if _is_dask(part) else part for part in others]
-        rows = DaskRows(X, source) if _is_dask(X) else None
+        X = started if source.given is None else X
+        rows = DaskRows(X, source, None if started is X else started) if _is_dask(X) else None
         if rows is not None and (source.given is not None or rows.too_large()):
             return rows, others
         X = X if rows is None else rows.computed()
@@ -73,6 +85,19 @@ def _is_dask(value: Any, *modules: str) -> bool:
     """Dask's modules are slow to import, and none of their objects can exist without them."""
     loaded = ((sys.modules.get(name), _KINDS[name]) for name in modules or _KINDS)
     return any(isinstance(value, getattr(m, kind)) for m, kinds in loaded if m for kind in kinds)
+
+
+def _warn_of_shuffles(parts: Sequence[Any]) -> None:
+    """Dask's shuffles on disk and between workers have a barrier task, and keep no order."""
+    from dask.utils import key_split
+
+    graphs = (part.__dask_graph__() for part in parts if _is_dask(part, *_COLLECTIONS))
+    names = {key_split(key) for graph in graphs for key in graph}
+    if names & {"barrier", "shuffle-barrier"} and "rechunk-transfer" not in names:
+        warn(
+            "The data comes from a Dask shuffle, sort or merge, whose rows may be in another order "
+            f"each time that it is computed. X and y may then not match. {_REMEDY}"
+        )
 
 
 def _client_for(parts: Sequence[Any], options: RunOptions) -> Any:
@@ -118,6 +143,17 @@ class _Source:
     def start(self, value: Any) -> Any:
         """Return the future of a Dask object as one piece."""
         return value if _is_dask(value, "distributed") else self.handle.client.compute(value)
+
+    def start_delayed(self, parts: Sequence[Any]) -> list[Any]:
+        """Compute the delayed objects as one graph, so that a loader that they share runs once."""
+        from dask.base import compute
+
+        delayed = {at: part for at, part in enumerate(parts) if _is_dask(part, "dask.delayed")}
+        if self.given is None:
+            started = compute(*delayed.values(), scheduler="threads")
+        else:
+            started = self.handle.client.compute(list(delayed.values())) if delayed else []
+        return list((dict(enumerate(parts)) | dict(zip(delayed, started, strict=True))).values())
 
     def fetch(self, value: Any) -> Any:
         if self.given is None:
@@ -168,12 +204,13 @@ def lost_rows() -> ClusterError:
 class DaskRows(RemoteRows):
     """This is the ``RemoteRows`` of a Dask object."""
 
-    def __init__(self, X: Any, source: _Source) -> None:
-        self._X, self._source = X, source
+    def __init__(self, X: Any, source: _Source, joined: Any = None) -> None:
+        self._X, self._source, self._joined = X, source, joined
         self._marks: dict[int, Any] = {}
         self._warned: set[str] = set()
-        self._joined = self._fetched = None
+        self._fetched = None
         facts = self._known_facts() or self._surveyed_facts()
+        check_same_columns(facts)
         self.offsets = offsets_of([each.shape[0] for each in facts])
         first = max(facts, key=lambda each: each.shape[0] > 0)
         self.shape = (int(self.offsets[-1]), *first.shape[1:])
@@ -201,17 +238,15 @@ class DaskRows(RemoteRows):
         """Return the future of all the rows in one piece, once they are known to be unchanged."""
         if self._joined is None:
             joined = self._source.start(self._X)
-            if self._marks and self.n_chunks > 1:
-                spans = {at: self.offsets[at : at + 2] for at in self._marks}
-                [(_, (_, marks))] = self._read([joined], marks_of, {0: spans})
+            if joined is not self._X:  # a future cannot have changed
+                [(_, (_, marks))] = self._read([joined], marks_of, {0: self.offsets})
                 self._check_unchanged(marks)
             self._joined = joined
         return self._joined
 
     def computed(self) -> Any:
         X = sliceable(self._source.fetch(self._X if self._joined is None else self._joined))
-        if self._source.given is not None or self.n_chunks > 1:
-            self._check_unchanged(marks_of(X, {a: self.offsets[a : a + 2] for a in self._marks}))
+        self._check_unchanged(marks_of(X, self.offsets))
         return X
 
     def fetch(self, purpose: str) -> Any:
@@ -226,7 +261,6 @@ class DaskRows(RemoteRows):
         self, function: Callable[[Any, Any], Any], arguments: Mapping[int, Any]
     ) -> Iterator[tuple[int, Any]]:
         for at, (marks, result) in self._read(self._chunks(), function, arguments):
-            self._marks.setdefault(at, marks)
             self._check_unchanged({at: marks})
             yield at, result
 
@@ -291,11 +325,10 @@ class DaskRows(RemoteRows):
 
     def _check_unchanged(self, found: Mapping[int, Any]) -> None:
         for at, marks in found.items():
-            if not marks.agree_with(self._marks[at]):
+            if not marks.agree_with(self._marks.setdefault(at, marks)):
                 raise ValueError(
                     "X gave other rows when it was computed again, so they cannot be matched with "
-                    "y. Dask's shuffles and merges keep no order. Persist the table, or save it "
-                    "and read it back, and then take X and y from it."
+                    f"y. {_REMEDY}"
                 )
 
     def __del__(self) -> None:

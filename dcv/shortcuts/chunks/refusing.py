@@ -54,8 +54,9 @@ def too_large_for(model: str, reason: Reason, obstacle: str) -> ValueError:
 def in_doubt(model: str, reason: Reason, obstacle: str) -> ValueError:
     return ValueError(
         f"The sums cannot stand for the fits of model {model!r} ({reason}). Refits would need all "
-        f"the rows in one place, but {obstacle}. Fill or drop any missing values, drop columns "
-        "that are constant or nearly repeat others, and put a StandardScaler before the model."
+        f"the rows in one place, but {obstacle}. If the values of X are the cause, fill or drop "
+        "those that are missing, drop columns that are constant or follow from others (such as one "
+        "dummy of each category), and put a StandardScaler before the model."
     )
 
 
