@@ -11,6 +11,7 @@ import joblib
 from dcv.cli.messages import print_warning
 from dcv.cli.models import DEFAULT_MODELS
 from dcv.cli.splitters import Splitter
+from dcv.cli.tables.columns import MOST_CATEGORIES, Column
 from dcv.cli.tables.dataset import TabularData
 from dcv.core.errors import counted
 from dcv.core.options import RunKeywords
@@ -21,8 +22,11 @@ _WIDTHS = {"number": 1, "category": 1, "date": 13, "text": 30}
 _SECONDS_PER_FIT = 0.15  # of a forest or of boosting, however small the table
 _FOREST_SECONDS = 7e-6  # for each row, level of the trees and column tried
 _BOOSTING_SECONDS = 7e-7  # for each row, column and class
-_KNN_SECONDS = 6e-9  # for each pair of a training row and a test row
-_MOST_COLUMNS_INDEXED = 8  # up to here a search tree spares knn most of the pairs
+_PAIR_SECONDS = 4e-9  # for knn to compare a training row with a test row
+_PAIR_COLUMN_SECONDS = 5e-11  # for each column of such a pair
+_MOST_COLUMNS_INDEXED = 15  # up to here knn searches a tree instead
+_SEARCH_SECONDS = 3e-8  # for each test row, times the root of the training rows
+_SEARCH_GROWTH = 1.5  # with each column, so that the tree ends up slower than the pairs
 
 
 def warn_of_slow_models(
@@ -53,14 +57,25 @@ def _seconds_per_split(data: TabularData, test_share: float) -> dict[str, float]
     n_rows = max(len(data.y) - n_tested, 1)
     width = sum(_WIDTHS[column.kind] for column in data.columns)
     n_classes = len(data.classes or ())
-    n_tried = math.sqrt(width) if n_classes else width
+    # A forest gets one-hot columns. They are cheap to split, so they count by their root.
+    n_split = sum(_WIDTHS[column.kind] * math.sqrt(_n_one_hot(column)) for column in data.columns)
+    n_tried = math.sqrt(n_split) if n_classes else n_split
+    n_prepared = sum(_WIDTHS[column.kind] * _n_one_hot(column) for column in data.columns)
     n_boosted = n_classes if n_classes > 2 else 1
-    is_indexed = width + sum(len(c.categories) for c in data.columns) <= _MOST_COLUMNS_INDEXED
+    if n_prepared <= _MOST_COLUMNS_INDEXED:
+        search = _SEARCH_SECONDS * math.sqrt(n_rows) * _SEARCH_GROWTH**width
+    else:
+        search = (_PAIR_SECONDS + _PAIR_COLUMN_SECONDS * n_prepared) * n_rows
     return {
         "forest": _SECONDS_PER_FIT + _FOREST_SECONDS * n_rows * math.log2(n_rows) * n_tried,
-        "knn": 0 if is_indexed else _KNN_SECONDS * n_rows * n_tested,
+        "knn": search * n_tested,
         "boosting": (_SECONDS_PER_FIT + _BOOSTING_SECONDS * n_rows * width) * n_boosted,
     }
+
+
+def _n_one_hot(column: Column) -> int:
+    """Count the columns that a category becomes. Any other kind counts as one."""
+    return min(len(column.categories), MOST_CATEGORIES) or 1
 
 
 def _n_cores(options: RunKeywords) -> int:

@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 
 import dcv
+from dcv.cli import costs
+from dcv.cli.tables.columns import Column
+from dcv.cli.tables.dataset import TabularData
 from tests.clusters import ROOT
 
 
@@ -52,6 +55,19 @@ def test_slow_default_models_are_named_before_any_fit(command, monkeypatch, flag
     ended = command("run", "t.csv", "--target", "y", "--jobs", 1, *flags)
     assert ended.code == 130
     assert warning in ended.err if warning else "may take" not in ended.err
+
+
+@pytest.mark.parametrize(
+    ("n_numbers", "n_categories", "model", "measured"),
+    [(8, 0, "knn", 4.6), (14, 0, "knn", 45), (4, 5, "knn", 20), (4, 5, "forest", 290)],
+)
+def test_estimates_are_near_the_seconds_measured(n_numbers, n_categories, model, measured):
+    """Each time is for one of 5 folds of a regression on 100,000 rows of random values."""
+    columns = [Column("x", "number")] * n_numbers
+    columns += [Column("c", "category", categories=tuple(map(str, range(40))))] * n_categories
+    y = pd.Series(np.zeros(100_000))
+    data = TabularData(pd.DataFrame(), y, "regression", columns, None, None, len(y))
+    assert measured / 2 < costs._seconds_per_split(data, 0.2)[model] < measured * 2
 
 
 def test_a_large_file_is_announced_before_the_slow_imports(tmp_path):
