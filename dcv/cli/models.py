@@ -19,6 +19,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from dcv.cli.messages import UsageError
+from dcv.cli.splitters import SplitSpec
 from dcv.cli.tables.columns import MOST_CATEGORIES, Column, Kind
 from dcv.cli.tables.dataset import TabularData
 from dcv.cli.tables.table import check_is_file
@@ -55,10 +56,10 @@ DEFAULT_MODELS = ["baseline", "linear", "knn", "forest", "boosting"]
 _RESERVED = ("stack", "row", "group", "truth")  # the other columns of --oof
 
 
-def build_models(names: list[str], data: TabularData, is_in_time: bool) -> dict[str, Any]:
+def build_models(names: list[str], data: TabularData, spec: SplitSpec) -> dict[str, Any]:
     models: dict[str, Any] = {}
     for entry in names or DEFAULT_MODELS:
-        named = _own(entry, data) if ".py" in entry else {entry: _built_in(entry, data, is_in_time)}
+        named = _own(entry, data) if ".py" in entry else {entry: _built_in(entry, data, spec)}
         for name, model in named.items():
             if name in models or name in _RESERVED:
                 raise UsageError(f"the name {name!r} is taken; give the model in {entry} another")
@@ -84,11 +85,11 @@ def check_model_names(names: list[str]) -> None:
             )
 
 
-def _built_in(name: str, data: TabularData, is_in_time: bool) -> Any:
+def _built_in(name: str, data: TabularData, spec: SplitSpec) -> Any:
     family = _BUILT_IN[name.lower()]
     model = family.classifier() if data.task == "classification" else family.regressor()
     if name.lower() == "boosting":
-        return _prepared_for_boosting(model, data, is_in_time)
+        return _prepared_for_boosting(model, data, spec)
     return model if name.lower() == "baseline" else prepared(model, data, family.needs_scaling)
 
 
@@ -168,7 +169,7 @@ def prepared(model: Any, data: TabularData, scaled: bool) -> Any:
     return make_pipeline(_with_cycles_and_words(parts, data), model)
 
 
-def _prepared_for_boosting(model: Any, data: TabularData, is_in_time: bool) -> Any:
+def _prepared_for_boosting(model: Any, data: TabularData, spec: SplitSpec) -> Any:
     """Boosting splits on categories and gaps itself. It takes a new category for a gap."""
     if are_plain_numbers(data.columns):
         return model
@@ -176,7 +177,7 @@ def _prepared_for_boosting(model: Any, data: TabularData, is_in_time: bool) -> A
     codes = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan)
     if any(len(column.categories) > model.max_bins for column in data.columns):
         codes.set_params(max_categories=model.max_bins)  # only then, since counting is slow
-    filled = [name for name in numbers if _may_be_all_gaps(data.X[name], data, is_in_time)]
+    filled = [name for name in numbers if _may_be_all_gaps(data.X[name], data, spec)]
     parts = [
         ("categories", codes, categories),
         ("numbers", "passthrough", sorted(set(numbers) - set(filled))),
@@ -186,11 +187,13 @@ def _prepared_for_boosting(model: Any, data: TabularData, is_in_time: bool) -> A
     return make_pipeline(_with_cycles_and_words(parts, data), model)
 
 
-def _may_be_all_gaps(values: pd.Series, data: TabularData, is_in_time: bool) -> bool:
+def _may_be_all_gaps(values: pd.Series, data: TabularData, spec: SplitSpec) -> bool:
     """Tell whether a training set might have no value of a column, at which boosting fails."""
-    if is_in_time or data.groups is not None:
+    if spec.is_in_time or data.groups is not None:
         return bool(values.hasnans)
-    return bool(values.count() < max(_FEWEST_VALUES, _LEAST_SHARE * len(values)))
+    # The limits are for training on half of the rows, and a shuffle may train on fewer.
+    n_values = values.count() * min(2 * (1 - spec.share), 1)
+    return bool(n_values < max(_FEWEST_VALUES, _LEAST_SHARE * len(values)))
 
 
 def _imputer() -> Any:

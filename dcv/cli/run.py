@@ -56,7 +56,7 @@ def run(
     scoring = _scoring(experiment, threshold, data, is_of_pairs=spec.form == "lpo")
     with redirect_stdout(sys.stderr), as_usage_errors():  # the user's code may print
         splitter = choose_splitter(spec, data, experiment.seed)
-        models = build_models(experiment.models, data, spec.is_in_time)
+        models = build_models(experiment.models, data, spec)
     if experiment.stack and len(models) < 2:
         raise UsageError("--stack needs two models or more; name others in --models")
     check_column_names(out_of_fold_names(models, data), to.oof)

@@ -53,7 +53,13 @@ def test_past_255_categories_the_rarest_are_pooled(boost):
 
 
 @pytest.mark.parametrize(
-    ("n_values", "flags"), [(1, []), (50, ["--cv", "time:2"]), (50, ["--group", "year"])]
+    ("n_values", "flags"),
+    [
+        (1, []),
+        (50, ["--cv", "time:2"]),
+        (50, ["--group", "year"]),
+        (30, ["--cv", "shuffle:3:0.97"]),
+    ],
 )
 def test_a_column_may_be_empty_in_a_training_set(boost, n_values, flags):
     table = sales(3, 100).assign(year=lambda t: t.index // 50)
