@@ -135,9 +135,24 @@ def test_a_decimal_comma_is_asked_for(birds, run, outcome, clean):
 
 def test_a_separator_that_is_sniffed_wrongly_is_asked_for(numbers, run):
     file = written(csv(numbers, sep=";", decimal=","))
-    assert "pass --separator" in run(file, "--decimal", ",", target="y").mistake
+    assert "pass --separator" in run(file, target="y").mistake
     told = run(file, "--decimal", ",", "--separator", ";", target="y")
     assert told.scores == run("numbers.csv", target="y").scores
+
+
+@pytest.mark.parametrize("separator", ";|\t")
+def test_decimal_commas_are_not_taken_for_separators(command, separator):
+    """Only the last row shows that the commas are none, and a long file is sniffed without it."""
+    text = "Report\n" + "1000,5;2000,25;3000,125\n" * 1500 + "1;2;3\n"
+    file = Path(written(text.replace(";", separator)))
+    table = read_table(file, FileFormat(decimal=",", has_header=False), ["1"])
+    found = [table.cells(name).as_numbers[-2:].tolist() for name in table.columns]
+    assert found == [[1000.5, 1], [2000.25, 2], [3000.125, 3]]
+
+
+def test_commas_still_separate_quoted_decimal_commas(command):
+    file = Path(written("x,a;b\n" + '"1,5",c;d\n' * 9))
+    assert list(read_table(file, FileFormat(decimal=","), ["x"]).columns) == ["x", "a;b"]
 
 
 def test_ambiguous_dates_are_asked_for(birds, run, outcome):

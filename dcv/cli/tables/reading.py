@@ -56,14 +56,31 @@ def read_csv(path: Path, file_format: FileFormat) -> Grid:
     if separator == "whitespace":
         tabbed = _BLANKS.sub(lambda m: m["kept"] or "\t" * bool(m["gap"]), content.decode())
         content, separator = tabbed.encode(), "\t"
+    elif separator is None and file_format.decimal == ",":
+        separator = _separator_besides_commas(_head(content))
     grid = _as_it_is(path, content, separator) or Grid.of_rows(_parsed(path, content, separator))
     _warn_of_quoted_rows(grid.multiline_cells(), grid.n_columns, separator)
     return grid
 
 
+def _head(content: bytes) -> bytes:
+    return content[next(pieces(content, _BYTES_SNIFFED))]
+
+
+def _separator_besides_commas(head: bytes) -> str | None:
+    """Find the one other mark that parts most rows. DuckDB would often split at decimal commas."""
+    marks = []
+    for mark in _SEPARATORS.replace(",", ""):
+        with suppress(IrregularQuotes):
+            widths = Grid(head, mark).widths
+            if 2 * (widths > 1).sum() > len(widths):
+                marks.append(mark)
+    return marks[0] if len(marks) == 1 else None
+
+
 def _as_it_is(path: Path, content: bytes, separator: str | None) -> Grid | None:
     """Find the separator that gives the first rows as DuckDB reads them, if the rest fit those."""
-    head = content[next(pieces(content, _BYTES_SNIFFED))]
+    head = _head(content)
     if len(head) == len(content):
         return None
     with suppress(UsageError, IrregularQuotes):  # DuckDB reads further, or finds the cause
