@@ -102,6 +102,8 @@ def _notes(rows: list[Row]) -> list[str]:
 
 
 def _best(best: Row) -> str:
+    if math.isnan(best["score"]):
+        return _wrapped(f"Best: {best['model']}. Its score on new data cannot be estimated.")
     spec = _number_format(best["score"])
     return _wrapped(
         f"Best: {best['model']}. Allowing for its having been picked, expect "

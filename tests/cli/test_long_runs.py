@@ -27,6 +27,12 @@ def test_a_pilot_projects_the_time_and_its_fits_are_kept(numbers, run, command):
     assert run(*flags, models="tree", target="y").json["pilot"] is None
 
 
+def test_a_pilot_on_too_few_rows_expects_no_score(numbers, command):
+    flags = "--target", "y", "--models", "ridge,baseline", "--cv", "loo", "--jobs", 1
+    out = command("run", "numbers.csv", *flags, "--pilot", 2).out
+    assert "Its score on new data cannot be estimated." in out
+
+
 @pytest.mark.parametrize("flags", [["--stack"], ["--save", "m.pkl"], ["--threshold", "f1"]])
 def test_a_pilot_refuses_what_needs_every_split(numbers, run, flags):
     assert f"leave out {flags[0]} until" in run("numbers.csv", "--pilot", 1, *flags).mistake
