@@ -167,6 +167,7 @@ REFUSED = {
     "stray word": (lambda t: csv(with_cell(t, "mass", "heavy")), "'heavy' in data row 5"),
     "infinity": (lambda t: csv(with_cell(t, "mass", "inf")), "'inf' in data row 5"),
     "underscore": (lambda t: csv(with_cell(t, "mass", "1_2")), "'1_2' in data row 5"),
+    "code among dates": (lambda t: csv(with_cell(t, "seen", "-999")), "'-999' in data row 5"),
     "stray date": (lambda t: csv(with_cell(t, "seen", "today")), "'today' in data row 5"),
     "units": (lambda t: csv(t.assign(mass=t.mass.map("{} g".format))), "without units"),
     "thousands": (lambda t: csv(t.assign(mass=t.mass.map("{:,}".format))), "no number"),

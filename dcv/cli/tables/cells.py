@@ -312,7 +312,8 @@ def _days(values: Array, date_format: str) -> FloatArray:
         moments = pd.to_datetime(texts, format=date_format, errors="coerce", utc=True)
     except (ValueError, re.error) as error:
         raise UsageError(f"{date_format!r} is no date format: {error}") from error
-    return np.asarray((moments - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1))
+    days = (moments - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)
+    return np.where(moments.year > 0, days, np.nan)  # pandas reads -999 as a year, and .5 as a May
 
 
 def _tidy(text: str) -> str:
