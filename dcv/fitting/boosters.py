@@ -98,10 +98,15 @@ def booster_for(model: Any, params: Mapping[str, Any]) -> Booster:
             return kind(model, params)
     if isinstance(model, HistGradientBoostingClassifier | HistGradientBoostingRegressor):
         return _Histogram(model, params)
+    is_search = hasattr(model, "param_grid") or hasattr(model, "param_distributions")
+    advice = (
+        " To tune a booster, put EarlyStopping inside the search, and begin the names of the "
+        'parameters with "estimator__".'
+    )
     raise TypeError(
         "EarlyStopping takes a LightGBM, XGBoost, CatBoost or HistGradientBoosting model, alone or "
         "as the last step of a Pipeline from scikit-learn or imbalanced-learn; got "
-        f"{type(model).__name__}."
+        f"{type(model).__name__}.{advice * is_search}"
     )
 
 

@@ -130,8 +130,14 @@ def test_an_old_histogram_booster_is_refused(X, y_real):
         dcv.EarlyStopping(HistGradientBoostingRegressor()).fit(X, y_real)
 
 
+def test_a_search_belongs_outside(X, y_real):
+    search = dcv.GridSearchCV(lightgbm.LGBMRegressor(), {"num_leaves": [4, 8]})
+    with pytest.raises(TypeError, match="put EarlyStopping inside the search"):
+        dcv.EarlyStopping(search).fit(X, y_real)
+
+
 def test_refusals(X, y_real):
-    with pytest.raises(TypeError, match="got Ridge"):
+    with pytest.raises(TypeError, match=r"got Ridge\.$"):
         dcv.EarlyStopping(Ridge()).fit(X, y_real)
     with pytest.raises(ValueError, match="leave out eval_set"):
         dcv.EarlyStopping(lightgbm.LGBMRegressor()).fit(X, y_real, eval_set=[(X, y_real)])
