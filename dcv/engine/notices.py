@@ -1,5 +1,6 @@
 """Telling the user of failed fits and missed shortcuts: during a long run, and at its end."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -66,7 +67,12 @@ def warn_failures(failures: Iterable[NamedFailure], n_fits: int, advice: str) ->
 
 
 def _causes(failures: list[NamedFailure]) -> str:
-    counts = Counter((name, failure.metric, failure.message) for name, failure in failures)
+    # A message may quote the estimator, whose seeds differ from split to split.
+    first_of_kind: dict[str, str] = {}
+    counts: Counter[tuple[str, str | None, str]] = Counter()
+    for name, failure in failures:
+        kind = " ".join(re.sub(r"random_state=\d+", "", failure.message).split())
+        counts[name, failure.metric, first_of_kind.setdefault(kind, failure.message)] += 1
     lines = [
         f"  {name}{f', {metric}' if metric else ''}, {counted(count, 'split')}: {message}"
         for (name, metric, message), count in counts.most_common(_CAUSES_SHOWN)

@@ -37,6 +37,13 @@ def test_if_every_fit_fails_the_cause_is_raised():
     assert isinstance(raised.value.__cause__, ArithmeticError)
 
 
+def test_errors_that_differ_only_in_their_seeds_are_one_cause(X, y_real):
+    search = dcv.GridSearchCV(Ridge(), {"alhpa": [1, 2]})
+    with pytest.raises(ValueError, match="5 splits: ValueError: Invalid parameter") as raised:
+        dcv.evaluate(search, X, y_real, n_jobs=1)
+    assert str(raised.value).count("alhpa") == 1
+
+
 def test_a_failed_score_keeps_the_predictions(X, y_real):
     with pytest.warns(UserWarning, match="Scoring failed 5 times"):
         result = dcv.evaluate(Ridge(), X, y_real, scoring=["r2", "neg_log_loss"], n_jobs=1)
