@@ -67,7 +67,10 @@ def _design(contents: ResultContents) -> Iterator[str]:
     if contents.pilot_of is not None:
         yield f"This was a pilot, on a sample of {len(splits):,} of {contents.pilot_of:,} splits."
     if contents.is_per_unit:
-        yield "A sample here is a unit of several rows, whose predictions were averaged."
+        yield (
+            "A sample here is a unit of several rows: the models were fitted on the rows, and "
+            "their predictions were averaged within each unit."
+        )
     ending = ", all later than its training samples" * layout.follows_time(contents)
     yield f"{split_sizes(contents)}{ending}."
     if layout.overlaps(splits):

@@ -74,12 +74,19 @@ def test_the_design(options, said):
         ({"cv": "loo"}, "Wilson (1927)"),
         ({"cv": "loo", "scoring": "f1"}, "1,000 bootstrap resamples (Efron, 1979) of the samples"),
         ({"cv": "loo", "scoring": "neg_log_loss", "groups": groups}, "losses of the groups"),
+        ({"cv": "loo", "scoring": "f1"}, "made asymmetric to respect any bounds of the score"),
         ({"cv": "lpo"}, "DeLong"),
     ],
 )
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
 def test_the_interval_is_the_one_that_summary_made(options, source):
     assert source in methods(GaussianNB(), labels, **options)
+
+
+def test_a_result_per_unit_says_that_the_fits_were_on_rows():
+    result = dcv.evaluate(GaussianNB(), X, groups % 2, cv="loo", groups=groups, n_jobs=1)
+    assert "fitted on the rows" in result.per_unit().methods()
+    assert "fitted on the rows" not in result.methods()
 
 
 def test_a_shortcut_is_named_only_if_it_was_taken():

@@ -282,9 +282,8 @@ class PooledMethod(IntervalMethod):
 
     def describe(self) -> tuple[str, str, str]:
         is_share, unit = self.metric.standard == "accuracy", self.pool.unit_name
-        form = (
-            "Wilson (1927) intervals" if is_share else "t intervals that lean away from its limit"
-        )
+        leaning = "t intervals, made asymmetric to respect any bounds of the score"
+        form = "Wilson (1927) intervals" if is_share else leaning
         interval = f"{form}, with a variance from {self._error_source} {unit}s, {_INFLATED}"
         usual = self._named("Wilson") if is_share else self.name
         return "computed once over the pooled predictions", interval, usual
