@@ -13,7 +13,7 @@ from sklearn.datasets import make_regression
 from sklearn.linear_model import Ridge
 
 import dcv
-from dcv.cli.messages import Exit, listed
+from dcv.cli.messages import Exit, listed, print_message
 from dcv.cli.printing import as_json, as_table
 from dcv.core.errors import ClusterError, counted
 from dcv.execution.dask.external import WorkerFacts, connected, inspect_workers, versions_here
@@ -46,6 +46,7 @@ def _examine(address: str, patience: float, found: dict[str, Any]) -> None:
             found["problems" if is_fatal else "notes"].append(remark)
         found["notes"] += _memory_notes(workers)
         if not found["problems"]:
+            print_message("Trying some fits; new workers must first import scikit-learn.")
             late = "The workers may be busy: the trial fits did not finish"
             found["trial_seconds"] = _in_time(lambda: _trial(client), patience, late)
 

@@ -174,7 +174,7 @@ def _as_index(time: Any) -> pd.Index:
         got = repr(time) if np.ndim(time) == 0 else f"shape {np.shape(time)}"
         raise ValueError(f"time must hold one time for each row, such as X['date']; got {got}.")
     # A polars column keeps its time zone only through Python's own dates.
-    is_polars = hasattr(time, "to_list") and not isinstance(time, pd.Series | pd.Index)
+    is_polars = type(time).__module__.startswith("polars.")
     index = pd.Index(time.to_list() if is_polars else time, copy=True).rename(None)
     if missing := int(np.sum(index.isna())):
         raise ValueError(f"time has {counted(missing, 'missing value')}; leave those rows out.")

@@ -156,10 +156,10 @@ def _children(value: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _is_simple(value: Any) -> bool:
-    """Tell whether a model holds only its parameters, and no estimators but a pipeline's steps."""
+    """Tell whether a model holds no private state, and no estimators but a pipeline's steps."""
     if not isinstance(value, BaseEstimator):
         return value is None or value == "passthrough"
-    if isinstance(value, FrozenEstimator) or vars(value).keys() != value.get_params(False).keys():
+    if isinstance(value, FrozenEstimator) or any(name[0] == "_" for name in vars(value)):
         return False
     if type(value) is Pipeline:
         return all(_is_simple(step) for _, step in value.steps)

@@ -71,6 +71,8 @@ def _count_new_rows(contents: ResultContents) -> int:
 def _where_unequal(a: Array, b: Array) -> str | None:
     if a.shape != b.shape:
         return f"in shape, {a.shape} against {b.shape}"
+    if a.dtype.names:  # pandas 2 cannot look for gaps in records
+        a, b = a.astype(object), b.astype(object)
     is_missing = pd.isna(a), pd.isna(b)
     is_unequal, present = is_missing[0] != is_missing[1], ~(is_missing[0] | is_missing[1])
     is_unequal[present] = a[present] != b[present]

@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dcv
+from tests.versions import has_scikit_learn
 
 GROUPS = np.arange(60) % 6
 ALPHAS = [0.01, 0.1, 0.3, 1]
@@ -56,6 +57,8 @@ def evaluate(models, X, y, **arguments):
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize("name", HAVE_A_CV)
 def test_a_group_splitter_equals_its_splits_as_a_list(name, routing, X, y_real, y_binary):
+    if name == "chain" and routing and not has_scikit_learn("1.6.1"):
+        pytest.skip("scikit-learn 1.6.0 cannot fit this chain with routing")
     y = {"calibrated": y_binary, "chain": np.c_[y_real, y_real**2]}.get(name, y_real)
     expected = by_hand(HAVE_A_CV[name], X, y)
     with config_context(enable_metadata_routing=routing):

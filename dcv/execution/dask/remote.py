@@ -272,7 +272,8 @@ class DaskRows(RemoteRows):
         X = self._X
         if _is_dask(X, "dask.array"):
             rows = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
-            return list(rows.to_delayed().ravel())
+            # One layer has nothing to fuse, and Dask 2025.1 would lose a persisted array's futures.
+            return list(rows.to_delayed(optimize_graph=len(rows.dask.layers) > 1).ravel())
         if _is_dask(X, "dask.dataframe"):
             return list(X.to_delayed())
         return [X if self._source.given is None else self.joined()]
