@@ -293,8 +293,8 @@ _FINAL_MODELS = {
         """,
     "calibrate": """
         calibrate : {"sigmoid", "isotonic"}, default=None
-            How to calibrate a classifier's probabilities on its out-of-fold predictions, as
-            scikit-learn's ``CalibratedClassifierCV`` would. By default they stay as they are.
+            How to calibrate a classifier's probabilities on its out-of-fold predictions, with the
+            curves of scikit-learn's ``CalibratedClassifierCV``. By default they stay as they are.
         """,
     "threshold": """
         threshold : float, str or scorer, default=None

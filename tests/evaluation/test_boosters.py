@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor, Pool
-from imblearn.over_sampling import RandomOverSampler
-from imblearn.pipeline import make_pipeline as make_resampling_pipeline
 from lightgbm import LGBMClassifier, LGBMRanker, LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
@@ -117,13 +115,15 @@ def test_a_rankers_queries_stay_whole(ranker, queries):
 
 
 def test_resampling_leaves_the_validation_rows_alone():
-    booster, sampler = CatBoostClassifier(60, 0.3, **CAT), RandomOverSampler(random_state=0)
+    imblearn = pytest.importorskip("imblearn", exc_type=ImportError)  # it lags behind scikit-learn
+    booster = CatBoostClassifier(60, 0.3, **CAT)
+    sampler = imblearn.over_sampling.RandomOverSampler(random_state=0)
     expected = clone(booster).fit(
         *clone(sampler).fit_resample(X[FIT], LABELS[FIT]),
         eval_set=(X[VAL], LABELS[VAL]),
         early_stopping_rounds=5,
     )
-    model = stopping(make_resampling_pipeline(Stateless(), sampler, booster)).fit(X, LABELS)
+    model = stopping(imblearn.pipeline.make_pipeline(Stateless(), sampler, booster)).fit(X, LABELS)
     assert model.best_iteration_ == expected.tree_count_ < 55
     assert_allclose(model.predict_proba(X), expected.predict_proba(X))
     with pytest.raises(ValueError, match="sample_weight cannot follow the rows"):

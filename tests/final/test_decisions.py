@@ -15,6 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
 
 import dcv
+from tests.versions import has_scikit_learn
 
 X, y = make_classification(160, 6, weights=[0.75], flip_y=0.15, random_state=0)
 new = X[:25] + 0.3
@@ -41,6 +42,8 @@ def test_by_default_it_is_the_best_model_refitted():
 @pytest.mark.parametrize("model", [GaussianNB(), SVC(), LogisticRegression()], ids=repr)
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_calibration_is_scikit_learns(model, method, n_classes):
+    if has_scikit_learn("1.10") and hasattr(model, "predict_proba"):
+        pytest.skip("from 1.10, scikit-learn calibrates other scores of this model")
     labels = np.array(["a", "b", "c"])[y + (n_classes > 2) * y * (X[:, 0] > 0)]
     final = dcv.finalize(evaluated(model, labels), calibrate=method)
     theirs = CalibratedClassifierCV(model, method=method, ensemble=False).fit(X, labels)

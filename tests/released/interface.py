@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from enum import Enum, EnumType
-from typing import get_args, get_type_hints
+from typing import Unpack, get_args, get_origin
 
 import typer
 
@@ -56,11 +56,10 @@ def parameters(function):
     found = []
     for name, parameter in inspect.signature(function).parameters.items():
         default = None if parameter.default is parameter.empty else repr(parameter.default)
-        if parameter.kind is parameter.VAR_KEYWORD and "Unpack[" in str(parameter.annotation):
-            (keywords,) = get_args(get_type_hints(function)[name])
+        if get_origin(parameter.annotation) is Unpack:
+            (keywords,) = get_args(parameter.annotation)
             found += [[key, "KEYWORD_ONLY", "unset"] for key in keywords.__annotations__]
-        else:
-            found.append([name, parameter.kind.name, default])
+        found.append([name, parameter.kind.name, default])
     return found
 
 

@@ -125,6 +125,7 @@ def _is_seed(value: Any) -> bool:
 # A share of the rows, as a least size, would count the left-out ones too.
 _TREE: ParamSpec = {
     **dict.fromkeys(["min_samples_leaf", "min_samples_split"], count),
+    "categorical_features": unset,
     **free("""ccp_alpha criterion max_depth max_features max_leaf_nodes min_impurity_decrease
         min_weight_fraction_leaf monotonic_cst"""),
 }

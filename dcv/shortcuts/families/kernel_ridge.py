@@ -130,7 +130,7 @@ FAMILY = Family(
             "kernel": _is_own_kernel,
             "normalize_y": flag,
             "n_targets": unset,
-            **free("copy_X_train n_restarts_optimizer optimizer random_state"),
+            **free("copy_X_train n_jobs n_restarts_optimizer optimizer random_state"),
         },
     },
     _Solver,

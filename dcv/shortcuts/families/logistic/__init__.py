@@ -15,7 +15,7 @@ from dcv.shortcuts.answers import Answer, from_log_odds
 from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
 from dcv.shortcuts.families.logistic.fits import Columns, Fits
 from dcv.shortcuts.families.logistic.objective import ROWS_AT_ONCE
-from dcv.shortcuts.families.logistic.settings import Settings, converged, tolerance
+from dcv.shortcuts.families.logistic.settings import MIXING_SOLVERS, Settings, converged, tolerance
 from dcv.shortcuts.family import Family, Variation
 from dcv.shortcuts.mixing import Scatter
 from dcv.shortcuts.parameters import (
@@ -111,7 +111,7 @@ def _cost(size: Size) -> Cost:
 
 _COMMON: ParamSpec = {
     "fit_intercept": flag,
-    "intercept_scaling": positive,
+    "intercept_scaling": either(positive, one_of("deprecated")),
     "max_iter": count,
     "tol": at_least(0),
     **free("class_weight random_state verbose"),
@@ -129,7 +129,7 @@ FAMILY = Family(
             "dual": one_of(False, "deprecated"),
             "multi_class": one_of("deprecated"),
             "solver": one_of(
-                "auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
+                "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", *MIXING_SOLVERS
             ),
             **free("warm_start n_jobs"),
         },

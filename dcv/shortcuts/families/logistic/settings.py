@@ -7,6 +7,9 @@ from sklearn.svm import LinearSVC
 from dcv.shortcuts.doubles import OnDoubles
 from dcv.shortcuts.parameters import NoShortcut
 
+MIXING_SOLVERS = ("auto", "newton-cd", "newton-cd-gram", "saga")
+"""These take any mix of the L1 and L2 penalties. Only saga exists before scikit-learn 1.10."""
+
 
 class Settings(NamedTuple):
     """Describes the penalty that is added to the sum of the rows' losses."""
@@ -31,11 +34,12 @@ class Settings(NamedTuple):
         can_solve = (
             ratio in (0, 1) and strength
             if is_liblinear
-            else not ratio or estimator.solver == "saga"
+            else not ratio or estimator.solver in MIXING_SOLVERS
         )
         if not can_solve or (penalty == "elasticnet" and estimator.solver != "saga"):
             raise NoShortcut("the solver does not take this penalty")
-        constant = estimator.fit_intercept * (estimator.intercept_scaling if is_liblinear else 1)
+        is_scaled = is_liblinear and estimator.intercept_scaling != "deprecated"
+        constant = estimator.fit_intercept * (estimator.intercept_scaling if is_scaled else 1)
         is_free = estimator.fit_intercept and not is_liblinear
         return cls(strength * ratio, strength * (1 - ratio), is_hinge, constant, is_free)
 
