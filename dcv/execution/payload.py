@@ -166,7 +166,7 @@ def _frames(content: Workload | MoreModels, is_local: bool) -> list[memoryview]:
             f"{error}. Create locks, files and connections inside fit, or pass n_jobs=1 and no "
             "timeout."
         ) from error
-    return [pickled.getbuffer(), *(buffer.raw() for buffer in buffers)]
+    return [memoryview(pickled.getvalue()), *(buffer.raw() for buffer in buffers)]
 
 
 def _unpicklable_part(content: Workload | MoreModels) -> str:
