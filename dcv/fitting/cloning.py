@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
@@ -77,10 +77,10 @@ class SeededCloner:
 
         Other models give nothing. A meta-estimator may set parameters that vary with the data.
         """
-        if not is_sklearn_only(self.estimator):
-            return b""
-        estimator = clone(self.estimator)
-        return pickle.dumps(estimator) if _is_simple(estimator) else b""
+        if is_sklearn_only(self.estimator) and _is_simple(estimator := clone(self.estimator)):
+            with suppress(pickle.PicklingError, AttributeError):  # it holds a local function
+                return pickle.dumps(estimator)
+        return b""
 
     def unseed(self, fitted: Any) -> None:
         """Take back the seeds that ``fresh`` filled in."""

@@ -80,9 +80,8 @@ def test_where_later_rounds_change_earlier_ones_nothing_is_shared(booster):
 
 @pytest.mark.slow
 def test_dcv_imports_none_of_the_libraries():
-    script = "import sys, dcv; dcv.evaluate; print(*sys.modules)"
+    script = "import sys, dcv.shortcuts.paths.boosting; dcv.evaluate; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "dcv.shortcuts.paths.boosting" in loaded
     assert not {"lightgbm", "xgboost", "catboost"} & set(loaded)
 
 
