@@ -3,12 +3,12 @@
 A batch is overdue if its worker has fallen silent, or has had it for much longer than its fits have
 taken elsewhere. When a slot is idle, an overdue batch is copied to it, and the first answer counts.
 A long fit looks like a slow worker, and one that holds the GIL like a frozen one, so a batch gets
-only a few copies. A batch whose fits have never been timed is never thought slow.
+only a few copies. A batch whose fits have never been timed is never thought slow. Once a worker has
+been late, its brief batches are overdue at once, since a copy costs less than the wait.
 
 A silent worker may also hold the data that the others wait for. It is then sent again.
 """
 
-import math
 import time
 from collections.abc import Callable
 
@@ -19,6 +19,7 @@ from dcv.fitting.batch import Batch
 
 _MOST_RESENDS = 3
 _SECONDS_FOR_DATA = 1.0
+_SECONDS_OF_BRIEF_BATCH = 1.5
 
 
 class Stragglers:
@@ -28,6 +29,8 @@ class Stragglers:
         self._estimate, self._copies, self._n_resends = estimate, copies, 0
         # Local workers are all alike, and one that is left with a needless copy must be restarted.
         self._factor, self._grace = (3.0, 3.0) if is_local else (1.5, 1.0)
+        self._brief = 0.0 if is_local else _SECONDS_OF_BRIEF_BATCH
+        self._late_workers: set[str] = set()
 
     def rescue(self, tasks: Tasks, monitor: WorkerMonitor) -> list[BatchRequest]:
         """Copy overdue batches. Return those that were withdrawn, and are to be queued again."""
@@ -53,8 +56,13 @@ class Stragglers:
     def _is_overdue(self, task: BatchTask, monitor: WorkerMonitor) -> bool:
         # The least estimate so far, since a slow worker's own answers raise it.
         task.seconds = min(task.seconds, self._estimate(task.request.batch))
-        waited = time.monotonic() - task.since if task.place else -math.inf
-        return task.place in monitor.silent or waited > self._factor * task.seconds + self._grace
+        if task.place is None:
+            return False
+        if time.monotonic() - task.since > self._factor * task.seconds + self._grace:
+            self._late_workers.add(task.place)
+            return True
+        is_cheap_to_copy = task.place in self._late_workers and task.seconds < self._brief
+        return is_cheap_to_copy or task.place in monitor.silent
 
 
 def _has_data(task: BatchTask, monitor: WorkerMonitor) -> bool:
