@@ -124,13 +124,20 @@ def seconds_asleep(client: Any, n_fits: int, seconds: float) -> float:
 
 
 def many_slots(slots: int, n_fits: int, seconds: float) -> Iterator[Row]:
-    with dask_client(workers=4, threads=slots // 4) as client:
-        taken = float(np.median([seconds_asleep(client, n_fits, seconds) for _ in range(5)]))
-    work, ideal = (
-        f"{slots:,} slots, {n_fits:,} fits that sleep {seconds:g} s",
-        n_fits * seconds / slots,
-    )
-    yield Row(work, "% of the ideal rate", 100 * ideal / taken, 85, detail=f"{taken:.3g} s")
+    """Dask's profiler samples every thread. It is on by default, and off in dcv's recipes."""
+    import dask
+    import distributed  # noqa: F401  (its defaults must be in place before one is changed)
+
+    work = f"{slots:,} slots, {n_fits:,} fits that sleep {seconds:g} s"
+    ideal = n_fits * seconds / slots
+    for name, is_on in ("on", True), ("off", False):
+        with (
+            dask.config.set({"distributed.worker.profile.enabled": is_on}),
+            dask_client(workers=4, threads=slots // 4) as client,
+        ):
+            taken = float(np.median([seconds_asleep(client, n_fits, seconds) for _ in range(3)]))
+        measure = f"% of the ideal rate, profiler {name}"
+        yield Row(work, measure, 100 * ideal / taken, 85, detail=f"{taken:.3g} s")
 
 
 def run() -> Iterator[Row]:

@@ -9,6 +9,8 @@ distributed:
   worker:
     http:
       routes: []
+    profile:
+      enabled: false  # it samples every thread, which slows a worker that has many
     daemon: false  # a fit may start processes of its own
     memory:  # every fit needs the data, so spilling frees nothing and a pause would never end
       target: false
