@@ -14,6 +14,7 @@ def test_a_second_run_fits_only_its_new_model(birds, run):
     assert dcv.load("runs.dcv").work.restored.to_dict() == {"tree": 3, "ridge": 0}
 
 
+@pytest.mark.slow
 def test_runs_are_listed_and_reported(birds, run, command):
     first = run("birds.csv", "--store", "runs.dcv", models="tree")
     second = run("birds.csv", "--store", "runs.dcv", "--cv", 4, models="linear,ridge")

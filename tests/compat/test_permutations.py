@@ -71,6 +71,7 @@ def test_one_label_per_subject_gets_a_warning(by_subject):
     assert (score, pvalue, set(null)) == (1, 1, {1})
 
 
+@pytest.mark.slow
 def test_whole_subjects_can_be_permuted(by_subject):
     score, null, pvalue = by_subject(groups=SUBJECTS, permute="groups", n_permutations=19)
     assert (score, pvalue) == (1, 0.05)

@@ -181,6 +181,7 @@ def test_idle_workers_fit_ahead_and_the_result_does_not_show_it(remote, tmp_path
     assert result.work["fitted"].tolist() == dcv.load(store).work["fitted"].tolist() == [1, 10]
 
 
+@pytest.mark.slow
 def test_the_tables_the_plot_and_the_report_say_who_was_dropped(tmp_path):
     raced = dcv.evaluate(RIDGES, X, y, cv=10, race=True, n_jobs=1)
     worst = "ridge(alpha=10000)"

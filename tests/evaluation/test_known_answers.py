@@ -38,7 +38,7 @@ def test_unshuffled_folds_of_iris_score_zero():
     [
         5,
         ms.KFold(3, shuffle=True, random_state=0),
-        ms.LeaveOneOut(),
+        pytest.param(ms.LeaveOneOut(), marks=pytest.mark.slow),
         ms.ShuffleSplit(10, train_size=0.5, test_size=0.5, random_state=0),
     ],
     ids=lambda cv: type(cv).__name__,

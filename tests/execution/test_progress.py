@@ -46,6 +46,7 @@ def test_a_bar_can_be_asked_for(shown):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_a_long_run_says_early_what_fails_and_what_cost_a_shortcut(capsys, monkeypatch):
     models = {"failing": Mean(fail_without=0), "ridge": make_pipeline(PowerTransformer(), Ridge())}
     dcv.evaluate(models, *numbered_rows(100), cv="loo", n_jobs=1)

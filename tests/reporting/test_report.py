@@ -97,6 +97,7 @@ def test_a_run_in_which_everything_failed(X, y_real, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_a_stack_assessed_on_merged_folds_says_so(X, y_real, tmp_path):
     result = dcv.evaluate([Ridge(), Mean()], X, y_real, cv="loo", n_jobs=1)
     page = page_of(dcv.assess_stack(result), tmp_path)
@@ -130,6 +131,7 @@ def test_a_million_rows_make_a_small_file(tmp_path):
     assert page.numbers("worst", "Position")[0] == np.abs(X[:, 1]).argmax()
 
 
+@pytest.mark.slow
 def test_hundreds_of_models_are_all_listed_and_the_best_drawn(X, y_real, tmp_path):
     models = dcv.grid(DummyRegressor(strategy="constant"), {"constant": range(200)})
     result = dcv.evaluate(models, X, y_real, cv=2, n_jobs=1)

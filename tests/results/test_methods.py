@@ -107,6 +107,7 @@ def test_models_come_with_every_parameter_and_their_libraries():
     assert f"scikit-learn {sklearn.__version__}" in text
 
 
+@pytest.mark.slow
 def test_a_large_grid_stays_a_paragraph():
     text = methods(dcv.grid(Ridge(), {"alpha": np.logspace(-2, 3, 200)}), shortcuts="off")
     assert "200 candidates" in text and "alpha from 0.01 to 1000" in text and len(text) < 1200

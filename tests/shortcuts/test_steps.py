@@ -207,7 +207,7 @@ def test_an_unknown_category_fails_only_its_own_split(rng):
     assert list(run.failures) == [0] and len(run.by_shortcut) == N_ROWS - 1
 
 
-@pytest.mark.parametrize("n_rows", [300, 6000])
+@pytest.mark.parametrize("n_rows", [300, pytest.param(6000, marks=pytest.mark.slow)])
 def test_a_function_that_looks_at_other_rows_only_for_a_rare_value_is_refitted(n_rows):
     def filled(frame):
         return frame.replace("?", frame["town"].mode()[0])

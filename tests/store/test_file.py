@@ -208,6 +208,7 @@ def test_a_store_that_stays_locked_costs_fits_and_not_the_run(store, monkeypatch
             assert_same_numbers(dcv.evaluate(Mean(), X, Y, store=store, n_jobs=1), earlier)
 
 
+@pytest.mark.slow
 def test_each_load_during_a_run_is_a_true_part_of_it(store, monkeypatch):
     monkeypatch.setattr("dcv.store.writer._SHARE_OF_TIME", 1.0)
     monkeypatch.setattr("dcv.execution.executor._SECONDS_BETWEEN_REPORTS", 0.02)
