@@ -183,5 +183,5 @@ def _joined(parts: Sequence[Texts]) -> Texts:
     """Join the parts of a column, each of which has a table of its own."""
     merged = Texts.of(np.concatenate([part.table for part in parts]))
     places = np.split(merged.codes, np.cumsum([len(part.table) for part in parts])[:-1])
-    codes = [its.astype(np.int32)[part.codes] for its, part in zip(places, parts, strict=True)]
+    codes = [its.astype(np.int32).take(part.codes) for its, part in zip(places, parts, strict=True)]
     return Texts(np.concatenate(codes), merged.table)

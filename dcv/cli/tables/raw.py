@@ -31,7 +31,7 @@ class Texts:
 
     @property
     def cells(self) -> Array:
-        return np.asarray(self.table[self.codes])
+        return np.asarray(self.table.take(self.codes))  # several times as fast as indexing
 
     def take(self, at: IntArray) -> Self:
         codes, used = pd.factorize(self.codes[at])

@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ from dcv.cli.tables.rows import IrregularQuotes, pieces
 from dcv.core.errors import counted
 
 DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_BLOCK = 2**22
+_BLOCK = 2**20
 _CHARACTERS_JUDGED = 2**16
 _BYTES_SNIFFED = 2**15
 _ROWS_FETCHED = 2048
@@ -168,13 +168,14 @@ def _content_of(path: Path, encoding: str) -> bytes:
 
     It is read in blocks, since a compressed file does not say how large it will be.
     """
-    blocks, start, n_characters = list[bytes](), "", 0
+    content, start, last = io.BytesIO(), "", ""
     try:
+        size = path.stat().st_size
         with DECOMPRESSORS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
             while block := file.read(_BLOCK):
-                blocks.append((block if start else block.removeprefix("\ufeff")).encode())
-                start, n_characters = start or block, n_characters + len(block)
-                _check_text_fits(path, start[:_CHARACTERS_JUDGED], n_characters)
+                content.write((block if start else block.removeprefix("\ufeff")).encode())
+                start, last = start or block[:_CHARACTERS_JUDGED], block[-1]
+                check_memory(path, max(content.tell(), size) * _memory_per_character(start))
     except (UnicodeError, LookupError) as error:
         raise UsageError(
             f"cannot read {path} as {encoding} ({error}); name its encoding, as in "
@@ -182,14 +183,14 @@ def _content_of(path: Path, encoding: str) -> bytes:
         ) from error
     except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
         raise UsageError(f"cannot read {path}: {error}") from error
-    is_ended = bool(blocks) and blocks[-1].endswith(b"\n")
-    return b"".join(blocks if is_ended else [*blocks, b"\n"])
+    content.write(b"" if last == "\n" else b"\n")
+    return content.getvalue()
 
 
-def _check_text_fits(path: Path, start: str, n_characters: int) -> None:
-    cells_each = sum(map(start.count, ",;\t|\n")) / max(len(start), 1)
-    size = max(n_characters, path.stat().st_size)
-    check_memory(path, size * (4 + cells_each * BYTES_PER_TEXT_CELL))
+@lru_cache(1)
+def _memory_per_character(start: str) -> float:
+    """Estimate the bytes that a character of a file will take, from how the file starts."""
+    return 4 + sum(map(start.count, ",;\t|\n")) / len(start) * BYTES_PER_TEXT_CELL
 
 
 def _parquet_names(database: duckdb.DuckDBPyConnection, literal: str) -> list[str]:

@@ -52,12 +52,21 @@ def find_rows(content: bytes, separator: str, piece: slice) -> Rows:
         is_end = is_outside[feeds]
     ends = feeds[is_end]
     starts = np.append(0, ends + 1)[:-1]
-    widths = np.add.reduceat(is_separator.view(np.uint8), starts, dtype=np.int32) + 1
+    widths = np.diff(_count_before(is_separator, ends), prepend=np.int32(0)) + 1
     is_multiline = np.diff(np.flatnonzero(is_end), prepend=-1) > 1
     is_filled = _are_filled(codes, starts, ends, separator)
     columns = starts + piece.start, ends + piece.start, widths, is_filled, is_multiline
     is_row = ends > starts
     return Rows._make(columns if is_row.all() else (column[is_row] for column in columns))
+
+
+def _count_before(marks: BoolArray, places: IntArray) -> Array:
+    """Count the marks before each place. As bits they are summed 64 at a time."""
+    bits = np.packbits(marks, bitorder="little")
+    words = np.pad(bits, (0, -len(bits) % 8)).view("<u8")
+    through = np.cumsum(np.bitwise_count(words), dtype=np.int32)
+    word, bit = places >> 6, (places & 63).astype(np.uint64)
+    return np.asarray(through[word] - np.bitwise_count(words[word] >> bit))
 
 
 def _outside_quotes(codes: Array, separator: str) -> BoolArray:
@@ -78,7 +87,8 @@ def _are_filled(codes: Array, starts: IntArray, ends: IntArray, separator: str) 
     is_visible = np.zeros(256, bool)
     is_visible[ord("!") : ord("~") + 1] = True
     is_visible[[_QUOTE, ord(separator)]] = False
-    is_filled = is_visible[codes[starts + (codes[starts] == _QUOTE)]] | is_visible[codes[ends - 1]]
+    first, last = codes.take(starts + (codes.take(starts) == _QUOTE)), codes.take(ends - 1)
+    is_filled = is_visible.take(first) | is_visible.take(last)
     blank = re.compile(rf'(?:[\s\0{separator}]|"[\s\0]*+"(?!"))*+')
     for row in np.flatnonzero(~is_filled):
         line = codes[starts[row] : ends[row]].tobytes().decode()
