@@ -38,14 +38,13 @@ class SeededCloner:
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
-        parts = list(walk(estimator))
-        unseeded = {path: part for path, part in parts if _lacks_seed(part)}
+        self._parts = list(walk(estimator))
+        unseeded = {path: part for path, part in self._parts if _lacks_seed(part)}
         # An unknown wrapper may fit many clones of a part, which one number would make all alike.
         self._cloned = {p for p in unseeded if not all(map(_is_known, holders(estimator, p)))}
         self.unseeded = [
             path for path, part in unseeded.items() if path not in self._cloned or _is_known(part)
         ]
-        self._threads = {path: own for path, part in parts if (own := _open_thread_counts(part))}
         self._n_fitted = 0
 
     def fresh(self, seed: int, split: int) -> Any:
@@ -65,6 +64,10 @@ class SeededCloner:
         with config_context(skip_parameter_validation=True if self._is_proven else None):
             yield
         self._n_fitted += 1
+
+    @cached_property
+    def _threads(self) -> dict[Path, dict[str, Any]]:
+        return {path: own for path, part in self._parts if (own := _open_thread_counts(part))}
 
     @property
     def _is_proven(self) -> bool:
@@ -176,8 +179,9 @@ def _lacks_seed(part: Any) -> bool:
         return is_unseeded(part)
     if _shuffles_without_seed(part):
         return True
-    unset = part.get_params(deep=False).get("random_state", 0) is None
-    return unset and not is_from(part, _BOOSTERS)
+    if is_from(part, _BOOSTERS):
+        return False
+    return part.get_params(deep=False).get("random_state", 0) is None
 
 
 def _shuffles_without_seed(part: Any) -> bool:

@@ -147,6 +147,13 @@ class Predictions:
         errors = {at: error for at, found in enumerate(by_set) for error in found.errors.values()}
         return Scores(np.array([found.values.mean() for found in by_set]), errors)
 
+    def score_pooled_quickly(self, metric: Metric) -> float:
+        """Score all the rows as one test set. The last digits may differ from the scorer's."""
+        pooled = self.pooled()
+        if self.output_shape or _has_other_params(metric):
+            return float(pooled.score(metric).values[0])
+        return float(pooled.score_outputs(metric).values[0])
+
     def take(self, position: int) -> "Predictions":
         """Return one of the test sets."""
         rows = slice(*self.tests.offsets[position : position + 2])
@@ -184,8 +191,7 @@ class Predictions:
         """Return the metric's formula with every row's truth and response, if it applies."""
         formula = metric.info.formula
         method = metric.method_among(self.responses.__contains__)
-        other_params = metric.params.fixed or metric.params.per_row.keys() - {"sample_weight"}
-        if formula is None or method is None or other_params or self.target.y is None:
+        if formula is None or method is None or _has_other_params(metric) or self.target.y is None:
             return None
         arrays = _prepared(formula, self.target, self.tests.values, self.responses[method])
         return None if arrays is None else (formula, *arrays)
@@ -286,6 +292,11 @@ class Predictions:
         cases = y_pred * len(self.target.classes) + self.target.codes[self.tests.values[positions]]
         order = np.argsort(cases, kind="stable")
         return np.split(positions[order], np.flatnonzero(np.diff(cases[order])) + 1)
+
+
+def _has_other_params(metric: Metric) -> bool:
+    """Tell whether the scorer gets more than weights, which are all that the formulas take."""
+    return bool(metric.params.fixed or metric.params.per_row.keys() - {"sample_weight"})
 
 
 def _prepared(

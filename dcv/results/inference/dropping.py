@@ -160,7 +160,7 @@ class DropRule:
         predictions = record.predictions(self._contents.target).pooled()
         resamples = self._resamples(record.done)
         with catching():  # a small sample may lack a class
-            score = float(predictions.score(metric).values[0])
+            score = predictions.score_pooled_quickly(metric)
             if not np.isfinite(score):
                 return np.nan, None, np.inf
             n_bundles = resamples.counts.shape[1]
