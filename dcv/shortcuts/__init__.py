@@ -16,8 +16,9 @@ path is compared with a real fit on every split instead. ``pooling`` spreads a f
 ``chunks`` runs the same solvers on an X that is never held in one place.
 
 The families share their algebra. ``mixing`` gives each split's columns, ``moments`` their means
-and variances, and ``products`` the normal equations. ``downdate`` and ``dual`` take rows out of an
-inverse, and ``active_set`` solves problems with an L1 penalty or bounds.
+and variances, ``products`` the normal equations, and ``kernels`` the kernel. ``downdate`` and
+``dual`` take rows out of an inverse, and ``active_set`` solves problems with an L1 penalty or
+bounds.
 
 To add a family, copy ``families/counts.py``: a solver, a rough cost, and a ``Family`` that lists
 the covered parameters. Set ``absorbs`` only if the solver works from ``Features.shared``, as

@@ -80,6 +80,8 @@ class Family:
     """Models that differ only in this parameter share one solver."""
     absorbs: Variation = Variation.NONE
     """The solver itself accounts for this much variation in its columns."""
+    absorbs_slowly: bool = False
+    """If so, and all the steps have few states, it takes a solver for each state instead."""
     level: ShortcutLevel = "exact"
     sparse_level: ShortcutLevel | None = None
     """On sparse rows it needs this level, or with None it does not apply."""

@@ -1,6 +1,7 @@
 """Finds the rules that cover a model's steps, and the family that covers its estimator."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -90,9 +91,7 @@ class ParsedPipeline:
             weights = [workload.data.counts] * len(steps)
         transformers = [step.estimator for step in before]
         given = [(t, weights[at], at >= n_outer) for at, t in enumerate(transformers)]
-        nodes = _nodes(
-            given, family.absorbs, final.estimator, may_keep_empty=family.ignores_empty_columns
-        )
+        nodes = _nodes_before(family, given, final.estimator)
         settings = final.estimator.get_params(deep=False) | {family.varies: None}
         functions = wrapper and [wrapper.func, wrapper.inverse_func, n_outer]
         key = key_of([type(final.estimator), transformers, settings, functions, model.methods])
@@ -137,6 +136,16 @@ def _unwrapped(model: Model) -> tuple[list[Step], int, Any]:
     check_parameters(last.estimator, _TARGET_FUNCTION)
     inner = steps_of(last.estimator.regressor, ignore_memory=True)
     return outer + [s._replace(prefix=last.prefix + s.prefix) for s in inner], len(outer), last[0]
+
+
+def _nodes_before(
+    family: Family, given: Sequence[tuple[Any, Any, bool]], estimator: Any
+) -> list[Node]:
+    may_keep_empty = family.ignores_empty_columns
+    if family.absorbs_slowly:
+        with suppress(NoShortcut):
+            return _nodes(given, Variation.NONE, estimator, may_keep_empty=may_keep_empty)
+    return _nodes(given, family.absorbs, estimator, may_keep_empty=may_keep_empty)
 
 
 def _nodes(

@@ -18,8 +18,8 @@ from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.answers import Answer, margin_risk, number_risk
 from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, WIDE, Cost, Size
 from dcv.shortcuts.families.svm.duals import Dual
-from dcv.shortcuts.families.svm.kernels import Kernel, Points
 from dcv.shortcuts.family import Family, Variation
+from dcv.shortcuts.kernels import Kernel, Points
 from dcv.shortcuts.parameters import (
     NoShortcut,
     ParamSpec,

@@ -14,7 +14,7 @@ from dcv.core.arrays import Array, IntArray
 from dcv.core.notes import Code
 from dcv.shortcuts.active_set import Programs, gains
 from dcv.shortcuts.costs import CALL, ELEMENT, FLOP
-from dcv.shortcuts.families.svm.kernels import Kernel, Points
+from dcv.shortcuts.kernels import Kernel, Points
 from dcv.shortcuts.parameters import NoShortcut
 
 _SETTLED = 1e-9

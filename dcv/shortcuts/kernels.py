@@ -1,4 +1,4 @@
-"""Computes a split's kernel by matrix products, which are far quicker than libsvm's loops."""
+"""Computes a split's kernel by matrix products, for SVMs and kernel ridge."""
 
 from typing import Any
 
@@ -46,7 +46,7 @@ class Kernel:
         self._estimator, self._points, width = estimator, points, points.rows.shape[1]
         self.gamma, size = estimator.gamma, points.squares[train].mean() / width
         self.is_sure = bool(np.isfinite(points.squares).all())
-        if self.gamma == "auto":
+        if self.gamma in ("auto", None):
             self.gamma = 1 / width
         elif self.gamma == "scale":
             variance = size - (points.sums[train].mean() / width) ** 2

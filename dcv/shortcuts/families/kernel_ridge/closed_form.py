@@ -1,30 +1,27 @@
-"""Kernel ridge regression: one eigendecomposition serves every split and every penalty.
-
-The mean of a Gaussian process with a fixed kernel is the same model.
-"""
+"""Answers every split and every penalty from one eigendecomposition of the kernel."""
 
 from typing import Any
 
 import numpy as np
 from scipy import linalg
-from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.metrics.pairwise import PAIRWISE_KERNEL_FUNCTIONS, pairwise_kernels
+from sklearn.metrics.pairwise import pairwise_kernels
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.answers import TOLERANCE, Answer, number_risk
-from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
+from dcv.shortcuts.costs import per_block
 from dcv.shortcuts.downdate import lengths
 from dcv.shortcuts.dual import DualFits, DualRidge
-from dcv.shortcuts.family import Family
 from dcv.shortcuts.moments import EPS, Moments
-from dcv.shortcuts.parameters import NoShortcut, at_least, flag, free, one_of, unset
+from dcv.shortcuts.parameters import (
+    NoShortcut,
+)
 from dcv.shortcuts.problem import Features, Problem
 
-_ROUNDINGS = 4
+ROUNDINGS = 4
 
 
-class _Solver:
+class ClosedForm:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._roots = problem, np.sqrt(problem.weights)
         if not np.all(self._roots > 0):
@@ -51,34 +48,34 @@ class _Solver:
 
     def _answer(self, fits: DualFits, left_out: IntArray) -> Answer:
         problem, roots = self._problem, self._roots[left_out][..., None]
-        residuals, errors = fits.errors / roots, _ROUNDINGS * EPS * fits.sensitivity / roots
+        residuals, errors = fits.errors / roots, ROUNDINGS * EPS * fits.sensitivity / roots
         if self._is_centred:
             shifts = self._moments.without(left_out)[0][:, None]
             residuals = residuals[..., :-1] - shifts * residuals[..., -1:]
             errors = errors[..., :-1] + np.abs(shifts) * errors[..., -1:]
-        values, keeps_column = (
-            problem.numbers[left_out] - residuals,
-            type(problem.estimator) is KernelRidge,
-        )
-        risk = number_risk(problem, values, errors, TOLERANCE)
-        return Answer({"predict": problem.shaped(values, keeps_column=keeps_column)}, risk)
+        return answer_from(problem, problem.numbers[left_out] - residuals, errors)
+
+
+def answer_from(problem: Problem, values: Array, errors: Array) -> Answer:
+    shaped = problem.shaped(values, keeps_column=type(problem.estimator) is KernelRidge)
+    return Answer({"predict": shaped}, number_risk(problem, values, errors, TOLERANCE))
 
 
 def _decompose(
     features: Features, estimator: KernelRidge, roots: Array
 ) -> tuple[Array, Array, float]:
     """Return the weighted kernel's eigenvalues and vectors, and the size of its rounding errors."""
-    X = features.X
+    X = features.mixing.columns() if features.mixing else features.X
     if features.dtype is np.float32:
         raise NoShortcut("a kernel in float32 is too coarse to reproduce")
     kernel = _kernel(X, estimator)
     largest = np.abs(kernel).max()
-    if not linalg.issymmetric(kernel, atol=16 * EPS * largest * _cancellation(X, estimator)):
+    if not linalg.issymmetric(kernel, atol=16 * EPS * largest * cancellation_of(X, estimator)):
         raise NoShortcut("the kernel is not symmetric")
     values, vectors = linalg.eigh(kernel * roots * roots[:, None], overwrite_a=True, driver="evd")
     # Two errors reach the kernel. Factorising it costs eps times its norm, of which about
     # 1 / sqrt(n) falls along any one direction. And each entry is rounded, with unrelated signs.
-    of_entries = largest * roots.max() ** 2 * _cancellation(X, estimator)
+    of_entries = largest * roots.max() ** 2 * cancellation_of(X, estimator)
     return values, np.ascontiguousarray(vectors), values[-1] / np.sqrt(len(X)) + of_entries
 
 
@@ -91,13 +88,7 @@ def _kernel(X: Array, estimator: Any) -> Array:
     return np.asarray(estimator.kernel(X.astype(np.float64)))
 
 
-def _is_own_kernel(kernel: Any) -> bool:
-    parts = [kernel, *kernel.get_params().values()] if isinstance(kernel, kernels.Kernel) else []
-    own = (type(p).__module__ == kernels.__name__ for p in parts if callable(p))
-    return bool(parts) and all(own)
-
-
-def _cancellation(X: Array, estimator: KernelRidge) -> float:
+def cancellation_of(X: Array, estimator: KernelRidge) -> float:
     """Squared distances are computed from squared lengths, which can be far larger."""
     if type(estimator) is not KernelRidge or estimator.kernel != "rbf":
         return 1.0
@@ -105,35 +96,3 @@ def _cancellation(X: Array, estimator: KernelRidge) -> float:
     # exp(-gamma distance²).
     gamma = 1 / X.shape[1] if estimator.gamma is None else estimator.gamma
     return float(1 + gamma * lengths(X.astype(np.float64)).max() ** 2)
-
-
-def _cost(size: Size) -> Cost:
-    n, m, estimator = size.rows, size.left_out, size.estimator
-    if getattr(estimator, "optimizer", None) is not None and estimator.kernel.n_dims:
-        raise NoShortcut("the kernel's parameters are fitted on each split")
-    per_entry = 8 * ELEMENT + 2 * size.columns * FLOP
-    refit = CALL + (n - m) ** 2 * per_entry + (n - m) ** 3 * FLOP / 2
-    setup = CALL + n**2 * (per_entry + 30 * ELEMENT) + 5 * n**3 * FLOP
-    return Cost(refit, setup, size.models * m * (n * 8 * ELEMENT + 4 * m * (n + m) * FLOP))
-
-
-FAMILY = Family(
-    "downdated kernel inverse",
-    {
-        KernelRidge: {
-            "alpha": at_least(0),
-            "kernel": one_of(*PAIRWISE_KERNEL_FUNCTIONS, "precomputed"),
-            **free("gamma degree coef0 kernel_params"),
-        },
-        GaussianProcessRegressor: {
-            "alpha": at_least(0),
-            "kernel": _is_own_kernel,
-            "normalize_y": flag,
-            "n_targets": unset,
-            **free("copy_X_train n_jobs n_restarts_optimizer optimizer random_state"),
-        },
-    },
-    _Solver,
-    _cost,
-    varies="alpha",
-)
