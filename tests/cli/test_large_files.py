@@ -117,3 +117,9 @@ def test_a_point_is_no_number_among_decimal_commas(command, rewritten, stray, is
     numbers = read_table(Path("t.csv"), FileFormat(decimal=","), ["x"]).columns["x"].numbers
     assert numbers[150:152].tolist() == [1.5, 25] if is_plain else numbers is None
     assert not rewritten
+
+
+def test_fields_are_counted_in_rows_of_every_length():
+    widths = [*range(2, 140), 257, 70_000, 2]
+    content = b"".join(b"," * (width - 1) + b"\n" for width in widths)
+    assert Grid(content, ",").widths.tolist() == widths

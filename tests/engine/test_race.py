@@ -1,6 +1,7 @@
 """A race finds the winner of the full run with fewer fits, wherever it runs."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from sklearn.metrics import make_scorer, mean_absolute_error
 from sklearn.tree import DecisionTreeClassifier
 
 import dcv
+from dcv.scoring import predictions
 from tests.learners import Mean, logged_fits
 
 X, y = make_regression(400, 8, noise=30, random_state=0)
@@ -63,6 +65,16 @@ def test_every_kind_of_metric_keeps_its_winner(scoring):
     tree = DecisionTreeClassifier(random_state=0)
     models = dcv.grid(tree, {"min_samples_leaf": [8, 200, 300, 400]})
     assert_same_winner_from_fewer_fits(*race_and_full(models, X, y, cv=8, scoring=scoring))
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc", "average_precision", "f1", "balanced_accuracy"])
+def test_a_race_is_judged_without_more_calls_of_the_scorer(scoring, monkeypatch):
+    X, y = make_classification(400, 8, random_state=0)
+    models = dcv.grid(DecisionTreeClassifier(random_state=0), {"min_samples_leaf": [5, 20, 150]})
+    replay = mock.Mock(wraps=predictions.replay_score)
+    monkeypatch.setattr(predictions, "replay_score", replay)
+    raced = dcv.evaluate(models, X, y, cv=5, scoring=scoring, race=True, n_jobs=1)
+    assert replay.call_count == n_run(raced) < 15
 
 
 def test_shortcuts_and_shared_fits_still_apply():
