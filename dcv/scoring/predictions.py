@@ -205,6 +205,8 @@ class Predictions:
         from_shares = metric.info.from_shares
         if from_shares is None or (terms := self._class_indicators()) is None:
             return None
+        if metric.info.for_many_classes and len(self.target.classes) > 2:  # its scorer refuses
+            return None
         score = partial(from_shares, self.target.classes == metric.positive_class)
         return Sums(terms, lambda means: score(*np.split(means, 3, axis=1)))
 

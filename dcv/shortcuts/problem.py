@@ -142,7 +142,9 @@ class Features:
         if self.mixing is not None:
             moments = self.mixing.moments
             spread = np.sqrt(moments.squares / moments.total)
-            if np.any((np.abs(moments.mean) > _FARTHEST_MEAN * spread) & (spread > 0)):
+            # What rounding leaves of a constant column counts only by its square.
+            limits = np.where(spread > 0, _FARTHEST_MEAN * spread, _FARTHEST_MEAN**2)
+            if np.any(np.abs(moments.mean) > limits):
                 raise NoShortcut("a column's mean is too large for its spread")
 
     def weighted_moments(self, weights: Array | None) -> Moments:

@@ -13,11 +13,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.datasets import make_classification, make_regression
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import Ridge
-from sklearn.metrics import make_scorer, mean_absolute_error
+from sklearn.metrics import f1_score, make_scorer, mean_absolute_error
 from sklearn.tree import DecisionTreeClassifier
 
 import dcv
+from dcv.core.arrays import Ragged
+from dcv.core.dataset import Target
 from dcv.scoring import predictions
+from dcv.scoring.metric import Metric
 from tests.learners import Mean, logged_fits
 
 X, y = make_regression(400, 8, noise=30, random_state=0)
@@ -75,6 +78,14 @@ def test_a_race_is_judged_without_more_calls_of_the_scorer(scoring, monkeypatch)
     monkeypatch.setattr(predictions, "replay_score", replay)
     raced = dcv.evaluate(models, X, y, cv=5, scoring=scoring, race=True, n_jobs=1)
     assert replay.call_count == n_run(raced) < 15
+
+
+def test_no_quick_score_stands_in_where_the_scorer_refuses():
+    labels = np.arange(30) % 3
+    target, tests = Target(labels, "classification"), Ragged.of([np.arange(30)])
+    kept = predictions.Predictions(target, tests, {"predict": labels})
+    assert np.isnan(kept.score_pooled_quickly(Metric.of(make_scorer(f1_score, pos_label=0))))
+    assert kept.score_pooled_quickly(Metric.of("f1_macro")) == 1
 
 
 def test_shortcuts_and_shared_fits_still_apply():

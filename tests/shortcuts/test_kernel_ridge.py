@@ -57,6 +57,11 @@ def test_hostile_columns_and_small_penalties():
     assert n_answered >= 0.4 * len(DAMAGES) * 3 * 10
 
 
+def test_a_huge_constant_column_is_left_to_refits_whose_scaler_rounds_it():
+    run = assert_like_refits(scaled(), np.column_stack([X, np.full(40, 2e11 / 3)]), y, SPLITS)
+    assert not run.by_shortcut and "mean is too large" in run.note
+
+
 def test_a_grid_of_penalties_gives_each_its_own_answer():
     models = {str(alpha): scaled(kernel="rbf", alpha=alpha) for alpha in (0.01, 10)}
     with whatever_the_cost():

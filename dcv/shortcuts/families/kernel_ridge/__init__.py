@@ -4,38 +4,17 @@ Where the splits share their columns, ``closed_form`` answers them from one eige
 Behind a step such as a scaler they do not, and ``iterative`` uses it as a preconditioner.
 """
 
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from scipy import linalg
-from scipy.sparse.linalg import LinearOperator, cg
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.metrics.pairwise import PAIRWISE_KERNEL_FUNCTIONS, pairwise_kernels
+from sklearn.metrics.pairwise import PAIRWISE_KERNEL_FUNCTIONS
 
-from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.answers import TOLERANCE, Answer, number_risk
-from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
-from dcv.shortcuts.downdate import lengths
-from dcv.shortcuts.dual import DualFits, DualRidge
+from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size
 from dcv.shortcuts.families.kernel_ridge.closed_form import ClosedForm
 from dcv.shortcuts.families.kernel_ridge.iterative import Iterative, check_covered
 from dcv.shortcuts.family import Family, Variation
-from dcv.shortcuts.kernels import Kernel, Points
-from dcv.shortcuts.moments import EPS, Moments
-from dcv.shortcuts.parameters import (
-    NoShortcut,
-    ParamSpec,
-    at_least,
-    count,
-    flag,
-    free,
-    one_of,
-    positive,
-    unset,
-)
-from dcv.shortcuts.problem import Features, Problem
+from dcv.shortcuts.parameters import NoShortcut, at_least, flag, free, one_of, unset
 
 
 def _is_own_kernel(kernel: Any) -> bool:

@@ -13,9 +13,7 @@ from dcv.shortcuts.costs import per_block
 from dcv.shortcuts.downdate import lengths
 from dcv.shortcuts.dual import DualFits, DualRidge
 from dcv.shortcuts.moments import EPS, Moments
-from dcv.shortcuts.parameters import (
-    NoShortcut,
-)
+from dcv.shortcuts.parameters import NoShortcut
 from dcv.shortcuts.problem import Features, Problem
 
 ROUNDINGS = 4

@@ -19,14 +19,7 @@ from dcv.shortcuts.families.kernel_ridge.closed_form import (
 )
 from dcv.shortcuts.kernels import Kernel, Points
 from dcv.shortcuts.moments import EPS
-from dcv.shortcuts.parameters import (
-    NoShortcut,
-    ParamSpec,
-    at_least,
-    count,
-    one_of,
-    positive,
-)
+from dcv.shortcuts.parameters import NoShortcut, ParamSpec, at_least, count, one_of, positive
 from dcv.shortcuts.problem import Problem
 
 _MOST_STEPS = 15
@@ -54,6 +47,8 @@ class Iterative(ClosedForm):
         self._y, features = (problem.numbers * self._roots[:, None]).T, problem.features
         # A refit's steps round their means, which shifts the columns. A distance does not see that.
         sees_shifts = features.is_mixed or problem.estimator.kernel != "rbf"
+        if sees_shifts:
+            features.check_shifts()
         moments = features.shared.moments
         spread = np.sqrt(moments.squares / moments.total)
         shift = np.max(np.abs(moments.mean)[spread > 0] / spread[spread > 0], initial=0)
