@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import dcv
+from dcv.execution.dask import stragglers
 from tests.clusters import CommandLineCluster, wait_until
 from tests.execution.faulty import Faulty, assert_undisturbed, in_thread, leave_one_out
 from tests.learners import Mean, logged_fits
@@ -65,6 +66,23 @@ def test_the_only_sound_worker_gets_the_data_that_a_frozen_one_was_sent(four, fr
     X, y = np.zeros((12, n_columns)), np.arange(12.0)
     options = {"cv": "loo", "scoring": "neg_mean_absolute_error", "client": four.address}
     assert_undisturbed(in_thread(dcv.evaluate, Mean(), X, y, **options).result(LIMIT))
+
+
+@pytest.mark.parametrize("is_foreseen", [True, False], ids=["before the copy", "after it"])
+def test_data_that_only_a_frozen_worker_has_is_sent_again_and_costs_no_copy(
+    four, freeze, gate, log, monkeypatch, is_foreseen
+):
+    other_way = "_awaits_silent" if is_foreseen else "_only_silent_have"
+    monkeypatch.setattr(stragglers, other_way, lambda *_: False)
+    X, y = np.zeros((4, 1)), np.arange(4.0)
+    options = {"cv": [([0, 1, 2], [3])], "scoring": "neg_mean_absolute_error"}
+    with dask.config.set({"dcv.copies": 1}):
+        model = Hindered("worker", log=log, gate=gate)
+        run = in_thread(dcv.cross_val_score, model, X, y, client=four.address, **options)
+        pid = wait_until(lambda: logged_fits(log))[0]
+    freeze(next(worker for worker in four.workers if worker.pid == pid))
+    assert run.result(LIMIT).tolist() == [-2.0]
+    assert len(logged_fits(log)) == 2
 
 
 def test_a_slow_worker_that_still_sends_heartbeats(four, gate, log):

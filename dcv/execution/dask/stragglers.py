@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 
 from dcv.execution.dask.monitor import WorkerMonitor
-from dcv.execution.dask.tasks import BatchTask, Tasks
+from dcv.execution.dask.tasks import BatchTask, SentPayload, Tasks
 from dcv.execution.messages import BatchRequest
 from dcv.fitting.batch import Batch
 
@@ -50,8 +50,15 @@ class Stragglers:
                 tried = {task.place for task in twins}
                 if target := next((at for at in idle if at not in tried), None):
                     idle.remove(target)
-                    tasks.copy(request, target)
+                    self._copy(tasks, request, target, monitor)
         return []
+
+    def _copy(self, tasks: Tasks, request: BatchRequest, to: str, monitor: WorkerMonitor) -> None:
+        # Dask takes the data from workers that have been idle for a moment.
+        if self._n_resends < _MOST_RESENDS and _only_silent_have(tasks.sent, monitor):
+            self._n_resends += 1
+            tasks.resend_payloads(lambda task: False)
+        tasks.copy(request, to)
 
     def _is_overdue(self, task: BatchTask, monitor: WorkerMonitor) -> bool:
         # The least estimate so far, since a slow worker's own answers raise it.
@@ -67,6 +74,11 @@ class Stragglers:
 
 def _has_data(task: BatchTask, monitor: WorkerMonitor) -> bool:
     return all(task.place in monitor.places.get(sent.key, ()) for sent in task.data)
+
+
+def _only_silent_have(data: list[SentPayload], monitor: WorkerMonitor) -> bool:
+    holders = (monitor.places.get(sent.key) for sent in data)
+    return any(workers and workers <= monitor.silent for workers in holders)
 
 
 def _awaits_silent(task: BatchTask, monitor: WorkerMonitor) -> bool:

@@ -73,7 +73,8 @@ class Tasks:
         self._fit_group = f"dcv-fit-{self.run}"
         self._numbers = itertools.count()
         self._arrived: queue.SimpleQueue[tuple[BatchTask, Any]] = queue.SimpleQueue()
-        self._sent: list[SentPayload] = []
+        self.sent: list[SentPayload] = []
+        """The next task will be given these payloads."""
         self._last_ended: dict[str | None, float] = {}  # by worker
         self._wave_size = 0
         monitor.watched = self._keys
@@ -145,13 +146,18 @@ class Tasks:
     @property
     def is_payload_stranded(self) -> bool:
         present = {None, *self._monitor.workers}
-        return any(s.future.status != "finished" and s.home not in present for s in self._sent)
+        return any(s.future.status != "finished" and s.home not in present for s in self.sent)
 
     def resend_payloads(self, is_unwanted: Callable[[BatchTask], bool]) -> list[BatchRequest]:
         """Withdraw these tasks, and have the next submission send the payloads again."""
-        while self._sent:
-            self._sent.pop().future.release()  # Dask keeps it for the tasks that still need it
-        return self.withdraw(is_unwanted)
+        while self.sent:
+            self.sent.pop().future.release()  # Dask keeps it for the tasks that still need it
+        held = set(self.held)
+        requests = self.withdraw(is_unwanted)
+        withdrawn = held - self.held
+        for twins in self.in_flight.values():  # a copy that had no data does not count as one
+            twins[:] = [task for task in twins if task not in withdrawn]
+        return requests
 
     def close(self) -> bool:
         """Leave nothing on the cluster, and tell whether any task had yet to end."""
@@ -173,9 +179,9 @@ class Tasks:
         return [*data, *(task.future.key for task in self.held)]
 
     def _start(self, requests: list[BatchRequest], home: str | None, place: dict[str, Any]) -> None:
-        self._sent += map(self._send, self._payloads.so_far()[len(self._sent) :])
+        self.sent += map(self._send, self._payloads.so_far()[len(self.sent) :])
         keys = [(self._fit_group, next(self._numbers)) for _ in requests]
-        pickled, data = list(map(pickle.dumps, requests)), tuple(self._sent)
+        pickled, data = list(map(pickle.dumps, requests)), tuple(self.sent)
         arguments = ([each] * len(keys) for each in (self.rows, *(sent.future for sent in data)))
         futures = self._client.map(_fitting_task(), pickled, *arguments, key=keys, **place)
         for request, future in zip(requests, futures, strict=True):
@@ -223,7 +229,7 @@ class Tasks:
             return []
         monitor, workers = self._monitor, self._monitor.responsive
         self._wave_size = count + (self._wave_size if self.in_flight else 0)
-        n_inputs = len(self._sent) + (self.rows is not None)
+        n_inputs = len(self.sent) + (self.rows is not None)
         is_large = self._wave_size > 2 * monitor.slots and n_inputs < 5
         is_spread = (is_large and not monitor.silent) or self._is_restricted
         if not workers or (is_spread and not monitor.resources):
