@@ -154,15 +154,16 @@ class _Supervisor:
         pipe: Connection = child.pipe
         while True:
             left = max(deadline - time.monotonic(), 0)
-            if pipe.poll(min(left, _SECONDS_BETWEEN_LOOKS)):
-                try:
+            try:
+                if pipe.poll(min(left, _SECONDS_BETWEEN_LOOKS)):
                     return pipe.recv()
-                except (EOFError, OSError):
-                    return child.post_mortem()
+                has_died = not child.is_alive and not pipe.poll()  # its own child holds the pipe
+            except (EOFError, OSError):  # on Windows, even polling a closed pipe raises
+                has_died = True
+            if has_died:
+                return child.post_mortem()
             if not left:
                 return child.ended_for("timeout", f"The fit was ended after {timeout:g} s.")
-            if not child.is_alive and not pipe.poll():  # a process of its own holds the pipe open
-                return child.post_mortem()
             if child.memory() > self._memory_limit:
                 limit = f"{self._memory_limit / 1e9:.3g} GB"
                 return child.ended_for("memory", f"The fit outgrew the worker's limit of {limit}.")
