@@ -98,7 +98,7 @@ _LOOKUPS = {"globals", "eval", "exec", "__import__", "import_module"}
 _MODULE_LOOKUPS = {("sys", "modules"), ("importlib", "import_module")}
 _ENVIRONMENT = {"environ", "getenv"}
 _METHODS_OF_ENVIRON = [(load, name) for load in _ATTRIBUTE_LOADS for name in ("get", "setdefault")]
-_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
 
 Name = tuple[str, str]
@@ -143,7 +143,8 @@ def class_parts(kind: type) -> Any:
     if repr(kind).startswith("<class '_cython_"):  # shared by Cython's modules, and in no file
         return repr(kind)
     release = release_of(kind.__module__)
-    if release and (_is_known_by_name(kind) or not kind.__flags__ & _HEAP_TYPE):
+    is_compiled = kind.__flags__ & _IMMUTABLE_TYPE or not kind.__flags__ & _HEAP_TYPE
+    if release and (_is_known_by_name(kind) or is_compiled):
         return kind.__module__, kind.__qualname__, release, _patches(kind)
     binary = _binary_of(kind.__module__)
     return kind.__qualname__, type(kind), kind.__bases__, binary or _namespace(kind)
