@@ -38,8 +38,7 @@ class Stragglers:
         if not self._copies or tasks.has_named_workers:
             return []
         awaited = (task for task in tasks.held if task.request in tasks.in_flight)
-        if self._n_resends < _MOST_RESENDS and any(_awaits_silent(t, monitor) for t in awaited):
-            self._n_resends += 1
+        if any(_awaits_silent(task, monitor) for task in awaited) and self._use_resend():
             return tasks.resend_payloads(lambda task: not _has_data(task, monitor))
         idle = monitor.idle_slots()
         for request, twins in list(tasks.in_flight.items()):
@@ -55,10 +54,16 @@ class Stragglers:
 
     def _copy(self, tasks: Tasks, request: BatchRequest, to: str, monitor: WorkerMonitor) -> None:
         # Dask takes the data from workers that have been idle for a moment.
-        if self._n_resends < _MOST_RESENDS and _only_silent_have(tasks.sent, monitor):
-            self._n_resends += 1
-            tasks.resend_payloads(lambda task: False)
+        if _only_silent_have(tasks.sent, monitor) and self._use_resend():
+            tasks.release_payloads()
         tasks.copy(request, to)
+
+    def _use_resend(self) -> bool:
+        """Count one more resend, unless the run has used them all."""
+        if self._n_resends >= _MOST_RESENDS:
+            return False
+        self._n_resends += 1
+        return True
 
     def _is_overdue(self, task: BatchTask, monitor: WorkerMonitor) -> bool:
         # The least estimate so far, since a slow worker's own answers raise it.

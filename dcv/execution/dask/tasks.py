@@ -148,10 +148,14 @@ class Tasks:
         present = {None, *self._monitor.workers}
         return any(s.future.status != "finished" and s.home not in present for s in self.sent)
 
-    def resend_payloads(self, is_unwanted: Callable[[BatchTask], bool]) -> list[BatchRequest]:
-        """Withdraw these tasks, and have the next submission send the payloads again."""
+    def release_payloads(self) -> None:
+        """Have the next submission send the payloads again."""
         while self.sent:
             self.sent.pop().future.release()  # Dask keeps it for the tasks that still need it
+
+    def resend_payloads(self, is_unwanted: Callable[[BatchTask], bool]) -> list[BatchRequest]:
+        """Release the payloads, and withdraw these tasks."""
+        self.release_payloads()
         held = set(self.held)
         requests = self.withdraw(is_unwanted)
         withdrawn = held - self.held
