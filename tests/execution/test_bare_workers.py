@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import dask.array as da
@@ -20,6 +21,19 @@ from dcv.execution.dask import tasks
 from tests.clusters import CommandLineCluster, wait_until
 from tests.execution.faulty import failed, in_thread
 
+# A pandas.py that raised would be in sys.modules for a moment, where another thread could find it.
+HIDE_PANDAS = """
+import sys
+from importlib.machinery import PathFinder
+
+class Finder(PathFinder):
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return None if name == "pandas" else super().find_spec(name, path, target)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
+"""
+
 
 @pytest.fixture(scope="module")
 def bare(tmp_path_factory):
@@ -27,10 +41,12 @@ def bare(tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
     (site / "dcv").mkdir()
     (site / "dcv/__init__.py").write_text("__version__ = '0.0.1'")
-    (site / "pandas.py").write_text("raise ModuleNotFoundError('no pandas', name='pandas')")
+    (site / "sitecustomize.py").write_text(HIDE_PANDAS)
     with CommandLineCluster(site) as cluster:
         cluster.add_worker("--no-nanny", threads=2, env={"PYTHONPATH": str(site)})
         with Client(cluster.address, set_as_default=False) as client:
+            client.wait_for_workers(1, timeout=120)
+            assert list(client.run(find_spec, "pandas").values()) == [None]
             yield client
 
 
