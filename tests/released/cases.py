@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KernelDensity
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import TargetEncoder
+from sklearn.preprocessing import StandardScaler, TargetEncoder
 from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBClassifier
 
@@ -31,6 +32,8 @@ CATEGORIES = np.c_[ROWS % 3, ROWS % 4]
 CLASSIFIERS = [("linear", LogisticRegression()), ("bayes", GaussianNB())]
 REGRESSORS = [("ridge", Ridge()), ("tree", DecisionTreeRegressor(max_depth=2, random_state=0))]
 F2 = make_scorer(fbeta_score, beta=2, pos_label="yes", zero_division=0.0)
+DAYS = pd.date_range("2024-01-01", periods=24)
+MSE = "neg_mean_squared_error"
 HERE = {"n_jobs": 1, "random_state": 0}
 
 
@@ -87,6 +90,23 @@ def with_a_result():
     error = dcv.ClusterError("The workers left.")
     error.result = regression()
     return error
+
+
+def backtest(**more):
+    return regression(cv=dcv.TimeSplit("2024-01-13", "4D", window="10D"), time=DAYS, **more)
+
+
+def two_classes(**more):
+    return dcv.evaluate(dict(CLASSIFIERS), FRAME, WORDS, **{"cv": 3} | HERE | more)
+
+
+def raced(**more):
+    models = dcv.grid(Ridge(), {"alpha": [0.1, 1e4]})
+    return dcv.evaluate(models, X, REAL, cv=12, scoring=MSE, race=True, **HERE, **more)
+
+
+def scaled_ridge():
+    return dcv.evaluate(make_pipeline(StandardScaler(), Ridge()), X, REAL, cv="loo", **HERE)
 
 
 def classifies(model, rows=FRAME):
@@ -149,6 +169,18 @@ def read_classification(result):
         "another_metric": result.pooled("balanced_accuracy"),
         "by_group": result.summary_by()["score"],
     }
+
+
+def read_race(result):
+    return read_result(result) | {"dropped_after": result.work["dropped_after"]}
+
+
+def read_intervals(final):
+    return predicts(final) | {"model": final.model_, "interval": final.predict_interval(X, 0.8)}
+
+
+def read_threshold(final):
+    return classifies(final) | {"cut": final.threshold_, "score": final.threshold_score_}
 
 
 def read_blend(blend):
@@ -249,6 +281,53 @@ CASES = {
     "comparison": (lambda: regression().compare("ridge", "tree"), asdict),
     "best": (lambda: regression().best(), asdict),
     "cluster_error": (with_a_result, lambda e: read_result(e.result) | {"text": str(e)}),
+    "result_backtest": (backtest, read_regression),
+    "result_pairs": (lambda: two_classes(cv="lpo", pilot=40), read_result),
+    "result_raced": (raced, read_race),
+    "result_kept_models": (lambda: regression(keep_models=True), read_regression),
+    "search_raced": (
+        lambda: search(Ridge(), {"alpha": [1, 9]}, X, REAL, cv=6, race=True),
+        search_reader(X, REAL),
+    ),
+    "early_stopping_refitted": (
+        lambda: dcv.EarlyStopping(booster(), scoring=F2, refit=True, random_state=0).fit(
+            FRAME, WORDS
+        ),
+        classifies,
+    ),
+    "final_regressor": (lambda: dcv.finalize(regression()), predicts),
+    "final_kept_models": (lambda: dcv.finalize(regression(keep_models=True)), read_intervals),
+    "final_mean_of_models": (
+        lambda: dcv.finalize(regression(keep_models=True), refit=False),
+        read_intervals,
+    ),
+    "final_leave_one_out": (lambda: dcv.finalize(scaled_ridge()), read_intervals),
+    "final_backtest": (lambda: dcv.finalize(backtest(keep_models=True)), read_intervals),
+    "final_stack": (
+        lambda: dcv.finalize(dcv.assess_stack(regression(), dcv.ConvexWeights()), "stack"),
+        predicts,
+    ),
+    "final_combined": (
+        lambda: dcv.finalize(dcv.combine(a=regression(), b=regression(keep_models=True))),
+        lambda final: predicts(final, {"a": X, "b": X}),
+    ),
+    "final_classifier": (lambda: dcv.finalize(two_classes()), classifies),
+    "final_sigmoid": (
+        lambda: dcv.finalize(two_classes(), calibrate="sigmoid", threshold=F2),
+        read_threshold,
+    ),
+    "final_isotonic": (
+        lambda: dcv.finalize(two_classes(keep_models=True), calibrate="isotonic", refit=False),
+        classifies,
+    ),
+}
+
+# For each run in the store: the call that made it, and what reads its result.
+STORED_RUNS = {
+    "groups": (partial(two_classes, groups=ROWS // 2, score_weights=1.0 + ROWS % 3), read_result),
+    "backtest": (backtest, read_regression),
+    "leave one out": (partial(two_classes, cv="loo"), read_result),
+    "raced": (raced, read_race),
 }
 
 
@@ -264,5 +343,7 @@ def plain(value):
         return [plain(entry) for entry in value]
     if pd.isna(value):
         return None
+    if isinstance(value, pd.Timestamp):
+        return value.isoformat()
     value = value.item() if isinstance(value, np.generic) else value
     return float(f"{value:.10g}") if isinstance(value, float) else value

@@ -1,4 +1,4 @@
-"""Records a release: its interface, its pickles, and what they answered.
+"""Records a release: its interface, its pickles and a store, and what they answered.
 
 Run ``python -m tests.released.record`` on the commit that is released. It writes a directory named
 after the version. That directory is never written again, and every later release is tested on it.
@@ -15,7 +15,7 @@ import numpy as np
 
 import dcv
 from tests.released import interface
-from tests.released.cases import CASES, plain
+from tests.released.cases import CASES, STORED_RUNS, plain
 
 LIBRARIES = ("lightgbm", "numpy", "pandas", "pyarrow", "sklearn", "xgboost")
 
@@ -32,6 +32,14 @@ def without_paths(pickled):
     return pickled.replace(checkout, b".".ljust(len(checkout), b"/"))
 
 
+def record_store(directory):
+    store = directory / "runs.dcv"
+    for name, (make, _) in STORED_RUNS.items():
+        make(store=store, run_name=name)
+    answers = {name: plain(read(dcv.load(store, name))) for name, (_, read) in STORED_RUNS.items()}
+    write_json(directory / "runs.json", answers)
+
+
 def record(directory):
     directory.mkdir()
     answers = {}
@@ -41,6 +49,7 @@ def record(directory):
         # Reading comes first, so that whatever it caches is in the pickle too.
         answers[name] = plain(read(value))
         (directory / f"{name}.pkl").write_bytes(without_paths(pickle.dumps(value)))
+    record_store(directory)
     versions = {name: import_module(name).__version__ for name in LIBRARIES}
     write_json(directory / "versions.json", {"python": platform.python_version()} | versions)
     write_json(directory / "answers.json", answers)

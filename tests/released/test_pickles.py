@@ -1,8 +1,9 @@
-"""What users pickled with a release opens, whole. ``record.py`` wrote the files."""
+"""What users pickled or stored with a release opens, whole. ``record.py`` wrote the files."""
 
 import io
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 from importlib import import_module
@@ -16,7 +17,7 @@ from sklearn.base import clone
 import dcv
 from dcv.results import pickling
 from dcv.results.result import contents_of
-from tests.released.cases import CASES, FRAME, REAL, WORDS, X, plain
+from tests.released.cases import CASES, FRAME, REAL, STORED_RUNS, WORDS, X, plain
 
 HERE = Path(__file__).parent
 PICKLES = sorted(HERE.glob("*/*.pkl"))
@@ -182,3 +183,12 @@ def test_a_result_can_be_reported(path, tmp_path):
     dcv.report(old, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
     assert all(model in page for model in old.models)
+
+
+@pytest.mark.parametrize("store", sorted(HERE.glob("*/runs.dcv")), ids=lambda p: p.parent.name)
+def test_a_store_answers_as_it_did_and_takes_new_runs(store, tmp_path):
+    copy = shutil.copy(store, tmp_path)
+    for name, recorded in json.loads(store.with_name("runs.json").read_text()).items():
+        make, read = STORED_RUNS[name]
+        make(store=copy, run_name="again")
+        assert_holds(plain(read(dcv.load(copy, name))), recorded)
