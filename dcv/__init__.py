@@ -76,7 +76,7 @@ _HOMES = {
     "whole": "core.model",
 }
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [*_HOMES, "plot"]
 
 _legacy.register()
