@@ -8,15 +8,18 @@ from sklearn.utils import check_random_state
 
 from dcv.compat.arguments import check_arguments
 from dcv.compat.cv_setup import CallOptions, CVSetup
-from dcv.compat.metadata import Metadata
+from dcv.compat.metadata import Metadata, is_routing
 from dcv.compat.score_matrix import ErrorScore, ScoreMatrix, check_no_dict
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import Array, FloatArray, IntArray
+from dcv.core.dataset import Dataset
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import warn
 from dcv.core.limits import Limit
+from dcv.core.model import task_of
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.splits import Splits
+from dcv.core.splitting import choose_splitter
 from dcv.engine.preparing import resumable
 
 _FIVE_SHARES = np.linspace(0.1, 1.0, 5)
@@ -234,4 +237,8 @@ def _incrementally(arguments: dict[str, Any]) -> tuple[Array, ...]:
             "apply. Leave one of the two out."
         )
     del arguments["shortcuts"], arguments["progress"]
+    estimator, cv, params = arguments["estimator"], arguments["cv"], arguments["params"] or {}
+    groups = params.get("groups") if is_routing() else arguments["groups"]
+    data = Dataset.of(arguments["X"], arguments["y"], task_of(estimator), groups)
+    arguments["cv"] = choose_splitter(cv, data)
     return tuple(scikit_learn_curve(**arguments))

@@ -13,7 +13,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from dcv.compat.scorers import Scorers
 from dcv.core.errors import warn
-from dcv.core.splitting import is_leave_out
+from dcv.core.splitting import follows_groups
 from dcv.fitting.inner_splits import add_time, without_time
 from dcv.scoring.metric import Metric
 
@@ -25,8 +25,7 @@ def is_routing() -> bool:
 def router_of(owner: Any, estimator: Any, cv: Any, scorers: Scorers | None) -> Any:
     router = MetadataRouter(owner=owner)
     router.add(estimator=estimator, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
-    # "loo" and "lpo" ask for the groups, if there are any.
-    splitter = LeaveOneGroupOut() if is_leave_out(cv) else cv
+    splitter = LeaveOneGroupOut() if follows_groups(cv) else cv  # which asks for the groups
     router.add(splitter=splitter, method_mapping=MethodMapping().add(caller="fit", callee="split"))
     add_time(router)
     if scorers is not None:

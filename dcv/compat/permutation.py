@@ -34,12 +34,13 @@ Shuffle = Callable[[np.random.RandomState], IntArray]
 
 def choose_shuffle(permute: str, target: Target, groups: Any) -> Shuffle:
     n_samples = len(target.values)
-    if permute == "rows":
+    if permute == "rows" or (permute == "auto" and groups is None):
         return lambda generator: generator.permutation(n_samples)
     members = _members(groups, permute, n_samples)
-    if permute == "groups":
+    belongs_to_groups = _has_one_value_each(members, target)
+    if permute == "groups" or (permute == "auto" and belongs_to_groups):
         return _of_whole_groups(members, target)
-    if _has_one_value_each(members, target):
+    if belongs_to_groups:
         warn(
             "y has a single value within each group, so permuting within groups changes nothing "
             "and the p-value says nothing. Pass permute='groups' to permute whole groups."
@@ -152,7 +153,8 @@ def permutation_test_score(
     permute : {"auto", "rows", "within_groups", "groups"}, default="auto"
         What exchanges targets: any two rows, the rows of one group, or whole groups. The last is
         for a target that belongs to the group, such as a subject's diagnosis; one that varies needs
-        groups of one size. "auto" is "within_groups" if ``groups`` is given, and otherwise "rows".
+        groups of one size. "auto" is "rows" without groups, "groups" if y has one value in each,
+        and otherwise "within_groups".
     {time, client, store, timeout, shortcuts, progress}
 
     Returns
@@ -187,8 +189,6 @@ def permutation_test_score(
     scorers = Scorers.single(caller, estimator, scoring, poolable=True)
     metadata = Metadata.of_function(caller, estimator, cv, scorers, groups, params, time)
     setup = CVSetup.of(estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose))
-    if permute == "auto":
-        permute = "rows" if groups is None else "within_groups"
     data = setup.workload.data
     labels = (params or {}).get("groups") if groups is None else data.groups
     shuffle = choose_shuffle(permute, data.target, labels)

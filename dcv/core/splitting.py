@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import chain, combinations
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from sklearn.model_selection import (
@@ -45,14 +45,14 @@ class ShuffledFolds(BaseCrossValidator):
         return check_cv(self.n_splits, y, classifier=self.stratify, **shuffled).split(X, y)
 
 
-def choose_splitter(cv: Any, data: Dataset, *, group_aware: bool) -> Any:
+def choose_splitter(cv: Any, data: Dataset, *, is_inner: bool = False) -> Any:
     """Return the splitter, or the iterable of (train, test), that ``cv`` stands for.
 
-    ``"loo"`` and ``"lpo"`` leave out groups if the data has any. With ``group_aware``, a number
-    keeps each group in one fold too; without it, a number means what it means to scikit-learn.
-    If the data has times, a number means forward splits in either case.
+    A number, or None, means ``folds_for``. ``"loo"`` and ``"lpo"`` leave out groups if the data has
+    any. A splitter stands as it is.
     """
-    by_group = group_aware and data.groups is not None
+    if is_number(cv):
+        return folds_for(cv, data, is_inner=is_inner)
     if isinstance(cv, str):
         if not is_leave_out(cv):
             raise ValueError(
@@ -64,14 +64,45 @@ def choose_splitter(cv: Any, data: Dataset, *, group_aware: bool) -> Any:
         return LeaveOneOut() if data.groups is None else LeaveOneGroupOut()
     if isinstance(cv, type):
         raise TypeError(f"cv is a class; pass an instance, such as {cv.__name__}().")
-    if isinstance(cv, Iterable) and not hasattr(cv, "split"):
-        return cv  # check_cv would hold every training set in a list
-    if data.time is not None and (cv is None or isinstance(cv, Integral)):
-        return forward(cv)
-    if by_group and (cv is None or isinstance(cv, Integral)):
-        kind = StratifiedGroupKFold if _can_stratify(data) else GroupKFold
-        return kind(5 if cv is None else cv)
-    return check_cv(cv, data.y, classifier=data.target.has_classes)
+    # check_cv would hold every training set of an iterable in a list.
+    return cv if isinstance(cv, Iterable) else check_cv(cv)
+
+
+def folds_for(number: int | None, data: Dataset, *, is_inner: bool = False) -> Any:
+    """Return the splitter that a number of folds means for this data, wherever it is given.
+
+    The folds go forward if there are times, or else keep any groups whole. Classes are spread over
+    them. None means 5, or one for each group if those are fewer.
+
+    ``is_inner`` says that the data is a training set, whose number of groups the user did not
+    choose. Any number is then lowered to that, and a lone group is split by row.
+    """
+    if data.time is not None:
+        return forward(number)
+    count = 5 if number is None else number
+    if data.groups is not None:
+        _check_one_label_each(data.groups)
+        n_groups = len(set(dense(data.groups).tolist()))
+        if n_groups > 1 and (is_inner or number is None):
+            count = min(count, n_groups)
+        if n_groups >= count:
+            return (StratifiedGroupKFold if _can_stratify(data) else GroupKFold)(count)
+        if not is_inner:
+            raise ValueError(
+                f"{count} folds that keep groups whole need {count} groups, and the number of "
+                f'groups is {n_groups}. Pass fewer folds or cv="loo", or leave out groups.'
+            )
+    return check_cv(count, data.y, classifier=data.target.has_classes)
+
+
+def is_number(cv: Any) -> TypeGuard[int | None]:
+    """Tell whether ``cv`` is a number of folds, or None for the usual number."""
+    return cv is None or isinstance(cv, Integral)
+
+
+def follows_groups(cv: Any) -> bool:
+    """Tell whether ``cv`` is a number or a name, which keep groups whole if there are any."""
+    return is_number(cv) or is_leave_out(cv)
 
 
 def is_unseeded(splitter: Any) -> bool:

@@ -70,20 +70,18 @@ def prepare(
 ) -> Setup:
     """Draw the two things that a run leaves to chance, once each: its splits, then its seed.
 
-    ``drop_in_for`` is the estimator that a drop-in was given: ``cv`` then means what scikit-learn
-    would take it to mean for that one. ``split_params`` go to the splitter's ``split``, in place of
-    the data's groups. ``also_seeded`` are other estimators that will use the seed.
+    ``drop_in_for`` is the estimator that a drop-in was given: as in scikit-learn, that one decides
+    whether folds are stratified. ``split_params`` go to the splitter's ``split``, in place of the
+    data's groups. ``also_seeded`` are other estimators that will use the seed.
     """
     Limit.CANDIDATES.check(len(models))
     for _, part in walk([model.estimator for model in models]):
         check_search(part)
     if inside_fit.get() and data.time is not None:
         cv = forward(cv)  # as for any other TimeSeriesSplit inside a model
-    if drop_in_for is None:
-        splitter = choose_splitter(cv, data, group_aware=True)
-    else:
-        as_given = replace(data, target=Target(data.y, task_of(drop_in_for)))
-        splitter = choose_splitter(cv, as_given, group_aware=False)
+    task = data.target.task if drop_in_for is None else task_of(drop_in_for)
+    as_given = replace(data, target=Target(data.y, task))
+    splitter = choose_splitter(cv, as_given, is_inner=inside_fit.get())
     randomness = _Randomness(data, options, random_state)
     used = randomness.seeded(splitter)
     splits = randomness.splits(used, split_params)

@@ -57,12 +57,6 @@ def test_groups_reach_a_grouped_search_inside(X, y_real):
     assert_allclose(ours, model_selection.cross_val_score(search, X, y_real, **by_hand))
 
 
-def test_groups_with_a_number_of_folds_are_ignored_with_a_warning(X, y_real):
-    with pytest.warns(UserWarning, match="groups parameter is ignored"):
-        ours = dcv.cross_val_score(Ridge(), X, y_real, groups=np.arange(60) % 6, cv=3)
-    assert_allclose(ours, model_selection.cross_val_score(Ridge(), X, y_real, cv=3))
-
-
 @pytest.mark.parametrize(
     "scoring", [None, "r2", "explained_variance", "neg_root_mean_squared_error", "roc_auc"]
 )

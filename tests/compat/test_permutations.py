@@ -65,18 +65,18 @@ def by_subject(X):
     )
 
 
-def test_one_label_per_subject_gets_a_warning(by_subject):
+def test_permuting_one_label_within_each_subject_gets_a_warning(by_subject):
     with pytest.warns(UserWarning, match="permute='groups'"):
-        score, null, pvalue = by_subject(groups=SUBJECTS)
+        score, null, pvalue = by_subject(groups=SUBJECTS, permute="within_groups")
     assert (score, pvalue, set(null)) == (1, 1, {1})
 
 
 @pytest.mark.slow
-def test_whole_subjects_can_be_permuted(by_subject):
-    score, null, pvalue = by_subject(groups=SUBJECTS, permute="groups", n_permutations=19)
+def test_subjects_with_one_label_each_are_permuted_whole(by_subject):
+    score, null, pvalue = by_subject(groups=SUBJECTS, n_permutations=19)
     assert (score, pvalue) == (1, 0.05)
     with config_context(enable_metadata_routing=True):
-        routed = by_subject(params={"groups": SUBJECTS}, permute="groups", n_permutations=19)
+        routed = by_subject(params={"groups": SUBJECTS}, n_permutations=19)
     assert_array_equal(routed[1], null)
 
 
