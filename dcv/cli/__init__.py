@@ -20,8 +20,8 @@ from collections.abc import Sequence
 import typer
 
 from dcv.cli.commands import app
-from dcv.cli.messages import Exit, UsageError, each_warning_once, print_message
-from dcv.core.errors import ClusterError
+from dcv.cli.messages import FLAGS, Exit, UsageError, each_warning_once, print_message
+from dcv.core.errors import ClusterError, using_terms
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -30,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), using_terms(FLAGS):
             warnings.showwarning = each_warning_once()
             return int(app(arguments or ["--help"], prog_name="dcv", standalone_mode=False) or 0)
     except typer.TyperException as error:

@@ -31,7 +31,7 @@ def check(address: str, patience: float, wants_json: bool) -> Exit:
     try:
         _examine(address, patience, found)
     except ClusterError as error:
-        found["problems"] = [" ".join(str(error).removeprefix("client=").split())]
+        found["problems"] = [" ".join(str(error).split())]
     print(as_json({"fit": not found["problems"], **found}) if wants_json else _as_text(found))
     return Exit.CLUSTER if found["problems"] else Exit.OK
 

@@ -9,15 +9,15 @@ from functools import cache
 
 _NAMES_SHOWN = 8
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-# The library's advice names its own arguments and attributes.
-_IN_SHELL_TERMS = {
-    " See result.failures.": "",
-    "; see result.failures.": ".",
-    "client=": "--scheduler ",
+# What the library's messages call its arguments here; see ``dcv.core.errors.term``.
+FLAGS = {
+    "result.failures": "--report",
     "n_jobs=": "--jobs ",
-    "timeout=": "--timeout ",
-    'shortcuts="solver"': "--shortcuts solver",
-    'shortcuts="all"': "--shortcuts all",
+    "shortcuts=": "--shortcuts ",
+    "groups=": "--group ",
+    "time=": "--time ",
+    "cv=": "--cv ",
+    "scoring=": "--scoring ",
 }
 
 
@@ -43,8 +43,6 @@ def as_usage_errors() -> Iterator[None]:
 
 
 def print_message(message: str) -> None:
-    for library_term, shell_term in _IN_SHELL_TERMS.items():
-        message = message.replace(library_term, shell_term)
     print(printable(message), file=sys.stderr, flush=True)
 
 

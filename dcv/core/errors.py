@@ -3,10 +3,13 @@
 import difflib
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from dcv.core.docstrings import with_shared_text
+
+_terms: dict[str, str] = {}
 
 
 @with_shared_text
@@ -33,6 +36,21 @@ class ClusterError(RuntimeError):
     """
 
     result: Any = None
+
+
+def term(name: str) -> str:
+    """Return what the user calls a part of the API, such as ``n_jobs=``, for a message."""
+    return _terms.get(name, name)
+
+
+@contextmanager
+def using_terms(terms: Mapping[str, str]) -> Iterator[None]:
+    """Have messages use another interface's terms, such as ``--jobs`` for ``n_jobs=``."""
+    _terms.update(terms)
+    try:
+        yield
+    finally:
+        _terms.clear()
 
 
 def closest(name: object, choices: Iterable[object]) -> Any:

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from dcv.compat.nested import spread_search
 from dcv.core.arrays import FloatArray
 from dcv.core.docstrings import with_shared_text
-from dcv.core.errors import ClusterError, check_choice
+from dcv.core.errors import ClusterError, check_choice, term
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.rows import dense, index_of
 from dcv.core.splitting import is_lpo
@@ -253,7 +253,9 @@ def fill(
         error.result = filled(contents, round.by_name)
         raise
     failures = [(name, f) for name, record in round.by_name.items() for f in record.failures]
-    warn_failures(failures, sum(record.n_run for record in round.records), "See result.failures.")
+    warn_failures(
+        failures, sum(record.n_run for record in round.records), f"See {term('result.failures')}."
+    )
     return filled(contents, round.by_name)
 
 

@@ -16,6 +16,7 @@ import cloudpickle
 import numpy as np
 
 from dcv.core.arrays import Array
+from dcv.core.errors import term
 from dcv.core.remote import RemoteRows
 from dcv.core.rows import sliceable
 from dcv.execution.environment import CallerPaths, modules_of, versions_of
@@ -163,8 +164,8 @@ def _frames(content: Workload | MoreModels, is_local: bool) -> list[memoryview]:
     except Exception as error:
         raise pickle.PicklingError(
             f"{_unpicklable_part(content)} cannot be pickled, so it cannot reach another process: "
-            f"{error}. Create locks, files and connections inside fit, or pass n_jobs=1 and no "
-            "timeout."
+            f"{error}. Create locks, files and connections inside fit, "
+            f"or pass {term('n_jobs=')}1 and no timeout."
         ) from error
     return [memoryview(pickled.getvalue()), *(buffer.raw() for buffer in buffers)]
 

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import clone
 
 from dcv.core.docstrings import with_shared_text
-from dcv.core.errors import check_choice, warn
+from dcv.core.errors import check_choice, term, warn
 from dcv.final.decisions import DecisionRule, OofRows, RuleSpec, is_reversed
 from dcv.final.estimators import FinalClassifier, FinalRegressor
 from dcv.final.intervals import CVPlus, FittedModels, OnFeatures, SplitModels
@@ -110,7 +110,7 @@ def _best(contents: ResultContents) -> str:
         return _named(contents, next(iter(contents.records)))
     with suitable_method(contents, contents.metrics[0]) as method:
         if not method.scored(best := ranked(method)[0]).any():
-            raise ValueError("No model has a score; see result.failures.")
+            raise ValueError(f"No model has a score; see {term('result.failures')}.")
     return best
 
 
@@ -121,7 +121,7 @@ def _named(contents: ResultContents, model: object) -> str:
             'pass dcv.assess_stack(result) and "stack".'
         )
     if not contents.records[contents.name_of(model)].done.any():
-        raise ValueError(f"Model {model!r} has no predictions; see result.failures.")
+        raise ValueError(f"Model {model!r} has no predictions; see {term('result.failures')}.")
     return model
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from dcv.core.arrays import Array, BoolArray, IntArray
 from dcv.core.dataset import Target
-from dcv.core.errors import suggestion
+from dcv.core.errors import suggestion, term
 from dcv.core.outcome import Tally
 from dcv.results.contents import ResultContents
 from dcv.scoring.outputs import has_class_axis, output_shape
@@ -118,7 +118,7 @@ def labelled(values: Array, method: str, target: Target, index: pd.Index | None)
 
 def _answer(answers: Any, name: str, method: str) -> Any:
     if not answers:
-        raise ValueError(f"Model {name!r} has no predictions; see result.failures.")
+        raise ValueError(f"Model {name!r} has no predictions; see {term('result.failures')}.")
     if method not in answers:
         raise ValueError(
             f"No {method!r} was kept for model {name!r}; {suggestion(method, answers)}"

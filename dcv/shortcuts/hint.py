@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from dcv.core.errors import warn
+from dcv.core.errors import term, warn
 from dcv.core.options import ShortcutLevel
 from dcv.fitting.job import JobResult
 from dcv.shortcuts.costs import N_AUDITED, Cost
@@ -50,6 +50,7 @@ class LevelHint:
             self._is_given = True
             saved = sum(own * self._spared[model] for model, own in seconds.items())
             warn(
-                f'These refits take about {total:,.0f} s, of which shortcuts="{self._level}" would '
+                f"These refits take about {total:,.0f} s, of which "
+                f'{term("shortcuts=")}"{self._level}" would '
                 f"save about {saved:,.0f} s. It gives {_WHAT_IT_GIVES[self._level]}."
             )

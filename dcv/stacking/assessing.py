@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from dcv.core.docstrings import with_shared_text
-from dcv.core.errors import counted, warn
+from dcv.core.errors import counted, term, warn
 from dcv.core.model import Model
 from dcv.core.notes import Code, Note, Reason
 from dcv.core.options import RunKeywords
@@ -96,7 +96,9 @@ def assess_stack(
     method = f"{nesting.description}: {counted(len(nesting.inner), 'further fit')} per model"
     record.note = Note.of([Reason(Code.METHOD, method), *reasons])
     warn_failures(
-        [(STACK, f) for f in record.failures], len(contents.splits), "See result.failures."
+        [(STACK, f) for f in record.failures],
+        len(contents.splits),
+        f"See {term('result.failures')}.",
     )
     return Result(replace(contents, records={**contents.records, STACK: record}))
 

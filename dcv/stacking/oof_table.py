@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.metrics import get_scorer_names
 
 from dcv.core.arrays import Array, BoolArray, IntArray
-from dcv.core.errors import check_choice, counted, warn
+from dcv.core.errors import check_choice, counted, term, warn
 from dcv.core.model import Model
 from dcv.core.timeline import Timeline
 from dcv.results.contents import ResultContents, RunInputs
@@ -136,7 +136,7 @@ def _complete_models(contents: ResultContents) -> list[str]:
         done = {n: count for n, count in done.items() if contents.records[n].stack_weights is None}
     most = max(done.values(), default=0)
     if not most:
-        raise ValueError("No model has predictions; see result.failures.")
+        raise ValueError(f"No model has predictions; see {term('result.failures')}.")
     if left_out := [name for name, count in done.items() if count < most]:
         kind = "dropped" if contents.records[left_out[0]].is_dropped else "failed"
         warn(
@@ -153,5 +153,5 @@ def _named_models(contents: ResultContents, models: str | Sequence[str]) -> list
     for name in names:
         check_choice("model", name, contents.records)
         if not contents.records[name].done.any():
-            raise ValueError(f"Model {name!r} has no predictions; see result.failures.")
+            raise ValueError(f"Model {name!r} has no predictions; see {term('result.failures')}.")
     return names

@@ -9,6 +9,8 @@ import pytest
 MISTAKES = {
     "--target Knid": "no column 'Knid'; did you mean 'kind'?",
     "--drop wnig": "no column 'wnig'; did you mean 'wing'?",
+    "--drop timeout=60": "no column 'timeout=60'",
+    "--group n_jobs=1": "no column 'n_jobs=1'",
     "--drop wing,mass --drop site,seen": "no column is left to predict from",
     "--group kind": "cannot be both the target and the group",
     "--group site": "'site' has no group in data row 8",

@@ -96,7 +96,7 @@ def _address_of(given: str | os.PathLike[str]) -> str:
         return str(json.loads(Path(given).read_text())["address"])
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise ClusterError(
-            f"client={os.fspath(given)!r} is neither an address such as 'tcp://host:8786' nor a "
+            f"{os.fspath(given)!r} is neither an address such as 'tcp://host:8786' nor a "
             f"Dask scheduler file ({type(error).__name__}: {error})."
         ) from error
 

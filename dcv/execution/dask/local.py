@@ -16,7 +16,7 @@ from typing import Any
 
 import joblib
 
-from dcv.core.errors import ClusterError
+from dcv.core.errors import ClusterError, term
 from dcv.execution.dask.monitor import WorkerMonitor
 from dcv.execution.environment import CallerPaths
 from dcv.execution.processes import kill_family, start_module
@@ -126,7 +126,7 @@ class _Host:
         self.stop()
         output = bytes(self._output).decode(errors="replace").strip() or "(none)"
         raise ClusterError(
-            f"The local cluster {problem}. Pass n_jobs=1 to run in this process. "
+            f"The local cluster {problem}. Pass {term('n_jobs=')}1 to run in this process. "
             f"Its last output was:\n{output}"
         )
 
