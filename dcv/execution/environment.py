@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -20,21 +20,30 @@ _ALWAYS_USED = ("sklearn", "numpy", "scipy", "pandas")
 
 
 @dataclass(frozen=True)
-class CallerPaths:
-    """The caller finds modules and files here, and so can processes on its machine."""
+class CallerContext:
+    """The caller's import path, directory and environment variables at the start of a run.
+
+    dcv's own processes outlive a run, so they adopt these anew for each. They never leave the
+    caller's machine.
+    """
 
     path: list[str]
     directory: str
+    variables: dict[str, str] = field(repr=False)
 
     @classmethod
-    def here(cls) -> Self:
-        return cls([os.path.abspath(entry) for entry in sys.path], os.getcwd())  # noqa: PTH100, PTH109
+    def here(cls, **overrides: str) -> Self:
+        path = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100
+        return cls(path, str(Path.cwd()), {**os.environ, **overrides})
 
     def adopt(self) -> None:
         sys.path[:] = self.path
         importlib.invalidate_caches()
         with suppress(OSError):
             os.chdir(self.directory)
+        for name in os.environ.keys() - self.variables.keys():
+            del os.environ[name]
+        os.environ.update(self.variables.items() - os.environ.items())
 
 
 def modules_of(models: Iterable[Model]) -> list[str]:

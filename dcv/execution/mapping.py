@@ -1,9 +1,10 @@
-"""Sharing large arrays with the processes of this machine, which map them read-only.
+"""Sharing large arrays with the processes of this machine, which map them.
 
 A payload is written once to a file that only the user can open, and that goes with the driver
 however that ends. An array that is a map of a file already is sent as that file's path.
 """
 
+import ctypes
 import mmap
 import os
 import sys
@@ -19,19 +20,20 @@ from numpy.lib.array_utils import byte_bounds
 from dcv.core.arrays import Array
 
 HAS_NAMELESS_FILES = sys.platform == "linux"
+_CLOSE_ON_EXEC = 1
 
 
 class SharedFile:
     """Other processes can open this file through ``mapped`` until it is closed.
 
-    On Linux it has no name, and lives in memory. Windows removes it when its last user has gone.
+    On Linux it has no name. Windows removes it when its last user has gone.
     Elsewhere, whoever owns ``directory`` must remove that if the driver is killed.
     """
 
     def __init__(self, parts: Iterable[bytes | memoryview], directory: str | None) -> None:
         self._file: IO[bytes]
         if HAS_NAMELESS_FILES:
-            self._file = os.fdopen(os.memfd_create("dcv"), "wb")
+            self._file = _in_memory() or tempfile.TemporaryFile("wb")  # noqa: SIM115
             os.fchmod(self._file.fileno(), 0o600)
             path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
         else:
@@ -43,6 +45,16 @@ class SharedFile:
 
     def close(self) -> None:
         self._file.close()
+
+
+def _in_memory() -> IO[bytes] | None:
+    """Open a file in memory, if the system allows it.
+
+    The call is the C library's, since Python from conda-forge or uv has no ``os.memfd_create``.
+    """
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    descriptor = -1 if create is None else create(b"dcv", _CLOSE_ON_EXEC)
+    return None if descriptor < 0 else os.fdopen(descriptor, "wb")
 
 
 @dataclass(frozen=True)
@@ -57,18 +69,24 @@ class MappedFile:
     def of(cls, path: str, flags: int = 0) -> Self:
         return cls(path, Path(path).stat().st_ino, flags)
 
-    def open(self) -> Array:
-        """Return the file's bytes. The map ends with the last array that refers to it."""
+    def open(self, n_bytes: int = 0, *, writable: bool = False) -> Array:
+        """Map the first ``n_bytes``, or all, for as long as an array refers to them.
+
+        A process that writes to a page gets its own copy of that page; the file never changes.
+        """
+        access = mmap.ACCESS_COPY if writable else mmap.ACCESS_READ
         with os.fdopen(os.open(self.path, os.O_RDONLY | self.flags), "rb") as file:
             if os.fstat(file.fileno()).st_ino != self.inode:
                 raise OSError(f"{self.path} was replaced during the run")
-            return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+            return np.frombuffer(mmap.mmap(file.fileno(), n_bytes, access=access), np.uint8)
 
-    def view(self, shape: Any, dtype: Any, offset: int, strides: Any) -> Array:
-        return np.ndarray(shape, dtype, self.open(), offset, strides)
+    def view(self, shape: Any, dtype: Any, offset: int, strides: Any, writable: bool) -> Array:
+        return np.ndarray(shape, dtype, self.open(writable=writable), offset, strides)
 
 
-def by_path(array: Array) -> tuple[Callable[..., Array], tuple[Any, ...]] | None:
+def by_path(
+    array: Array, writable: bool = False
+) -> tuple[Callable[..., Array], tuple[Any, ...]] | None:
     """Return how to map this view of a ``numpy.memmap`` again, if its file still holds it."""
     whole: Any = array
     while isinstance(whole.base, np.ndarray):
@@ -81,7 +99,8 @@ def by_path(array: Array) -> tuple[Callable[..., Array], tuple[Any, ...]] | None
         is_there = _is_map_of(whole, file)
     except (OSError, ValueError):
         return None
-    return (file.view, (array.shape, array.dtype, offset, array.strides)) if is_there else None
+    layout = array.shape, array.dtype, offset, array.strides
+    return (file.view, (*layout, writable)) if is_there else None
 
 
 def _is_map_of(whole: np.memmap[Any, Any], file: MappedFile) -> bool:

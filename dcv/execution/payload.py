@@ -3,6 +3,10 @@
 The first payload of a run holds the data, the settings and the models known by then. Models that
 later rounds bring follow in payloads of their own, so the data is pickled and sent only once.
 On the driver's machine a large payload is not sent at all: its header names a file to map.
+
+Users' code may write to any array that it holds, as it could in the caller. Only the large arrays
+of the data are mapped read-only: fits get copies of those, and a system may reserve memory for
+every process's writable map.
 """
 
 import io
@@ -19,7 +23,7 @@ from dcv.core.arrays import Array
 from dcv.core.errors import term
 from dcv.core.remote import RemoteRows
 from dcv.core.rows import sliceable
-from dcv.execution.environment import CallerPaths, modules_of, versions_of
+from dcv.execution.environment import CallerContext, modules_of, versions_of
 from dcv.execution.mapping import MappedFile, SharedFile, by_path
 from dcv.fitting.workload import MoreModels, WorkerState, Workload
 
@@ -33,18 +37,28 @@ class PayloadHeader:
     """A process reads the header before it unpickles the content."""
 
     spans: list[tuple[int, int]]
+    """The start and stop in the content of the pickle, and then of each of its buffers."""
+    n_writable: int
+    """The content is writable up to this byte."""
     modules: list[str]
-    paths: CallerPaths | None
-    """They are given on the caller's own machine. Elsewhere ``versions`` are checked."""
+    context: CallerContext | None
+    """It is given on the caller's own machine. Elsewhere ``versions`` are checked."""
     versions: dict[str, str]
     file: MappedFile | None
     """If given, it holds the content."""
 
     def unpack(self, content: Array, rows: Any, state: WorkerState | None) -> WorkerState:
         """Start a worker's state from a run's first payload, or add a later one to ``state``."""
-        content = content if self.file is None else self.file.open()
-        pickled, *buffers = (content[start:stop].data for start, stop in self.spans)
-        unpickled = pickle.loads(pickled, buffers=buffers)
+        writable = content
+        if self.file is not None:
+            content, writable = self.file.open(), self.file.open(self.n_writable, writable=True)
+        pickled, *buffers = (
+            (writable if stop <= self.n_writable else content)[start:stop].data
+            for start, stop in self.spans
+        )
+        unpickler = pickle.Unpickler(io.BytesIO(pickled), buffers=buffers)
+        unpickler.load()  # the data, to which the second pickle refers
+        unpickled = unpickler.load()
         if state is None:
             data = unpickled.data if rows is None else replace(unpickled.data, X=sliceable(rows))
             return WorkerState(replace(unpickled, data=data))
@@ -60,21 +74,24 @@ class Payload:
     """A payload is a pickle followed by its arrays, which are not copied until they are sent."""
 
     def __init__(
-        self, content: Workload | MoreModels, paths: CallerPaths | None, directory: str | None
+        self, content: Workload | MoreModels, context: CallerContext | None, directory: str | None
     ) -> None:
-        self._frames = _frames(content, is_local=paths is not None)
-        sizes = [frame.nbytes for frame in self._frames]
-        *starts, self.size = itertools.accumulate(map(_padded, sizes), initial=0)
-        spans = [(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+        frames, read_only = _frames(content, is_local=context is not None)
+        order = sorted(range(len(frames)), key=read_only.__contains__)
+        self._frames = [frames[at] for at in order]
+        offsets = [0, *itertools.accumulate(_padded(frame.nbytes) for frame in self._frames)]
+        starts = dict(zip(order, offsets, strict=False))
+        spans = [(starts[at], starts[at] + frame.nbytes) for at, frame in enumerate(frames)]
+        n_writable, self.size = offsets[len(frames) - len(read_only)], offsets[-1]
         modules = modules_of(content.models)
         self.file = None
         if directory is not None and self.size > _LARGE:
             parts = ((frame, bytes(-frame.nbytes % _ALIGNMENT)) for frame in self._frames)
             self.file = SharedFile(itertools.chain.from_iterable(parts), directory)
             self._frames, self.size = [], 0
-        versions = {} if paths else versions_of(modules)
+        versions = {} if context else versions_of(modules)
         mapped = self.file.mapped if self.file else None
-        self.header = PayloadHeader(spans, modules, paths, versions, mapped)
+        self.header = PayloadHeader(spans, n_writable, modules, context, versions, mapped)
 
     @property
     def is_small(self) -> bool:
@@ -97,10 +114,10 @@ class RunPayloads:
     """This pickles a run's workload, and then the models that join it."""
 
     def __init__(
-        self, workload: Workload, paths: CallerPaths | None, directory: str | None = None
+        self, workload: Workload, context: CallerContext | None, directory: str | None = None
     ) -> None:
         """Give a ``directory`` to have large payloads shared as files there."""
-        self._workload, self._place = workload, (paths, directory)
+        self._workload, self._place = workload, (context, directory)
         self._payloads, self._n_models = [Payload(workload, *self._place)], len(workload.models)
 
     def close(self) -> None:
@@ -142,24 +159,29 @@ def joiner(header: PayloadHeader, size: int, open: Any = None) -> Callable[[Iter
 class _Pickler(cloudpickle.Pickler):
     """This keeps every large array out of the pickle, of which each process has its own copy."""
 
-    is_local = False
+    is_local = is_in_data = False
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, RemoteRows):
             return type(None), ()
         if type(value) in (np.ndarray, np.memmap) and value.nbytes > _LARGE:
-            if self.is_local and not value.dtype.hasobject and (mapped := by_path(value)):
+            writable = value.flags.writeable and not self.is_in_data
+            if self.is_local and not value.dtype.hasobject and (mapped := by_path(value, writable)):
                 return mapped
             array = np.asarray(value)
             return (array if array.flags.forc else array.copy()).__reduce_ex__(5)
         return super().reducer_override(value)
 
 
-def _frames(content: Workload | MoreModels, is_local: bool) -> list[memoryview]:
+def _frames(content: Workload | MoreModels, is_local: bool) -> tuple[list[memoryview], set[int]]:
+    """Return the pickle and its buffers, and the positions of the data's large buffers."""
     buffers: list[pickle.PickleBuffer] = []
     pickler = _Pickler(pickled := io.BytesIO(), protocol=5, buffer_callback=buffers.append)
     pickler.is_local = is_local
     try:
+        pickler.is_in_data = True
+        pickler.dump(content.data if isinstance(content, Workload) else None)
+        pickler.is_in_data, n_of_data = False, len(buffers)
         pickler.dump(content)
     except Exception as error:
         raise pickle.PicklingError(
@@ -167,7 +189,8 @@ def _frames(content: Workload | MoreModels, is_local: bool) -> list[memoryview]:
             f"{error}. Create locks, files and connections inside fit, "
             f"or pass {term('n_jobs=')}1 and no timeout."
         ) from error
-    return [memoryview(pickled.getvalue()), *(buffer.raw() for buffer in buffers)]
+    frames = [memoryview(pickled.getvalue()), *(buffer.raw() for buffer in buffers)]
+    return frames, {at for at in range(1, 1 + n_of_data) if frames[at].nbytes > _LARGE}
 
 
 def _unpicklable_part(content: Workload | MoreModels) -> str:

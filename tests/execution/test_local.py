@@ -22,7 +22,7 @@ from tests.execution.faulty import (
     is_running,
     leave_one_out,
 )
-from tests.learners import logged_fits, numbered_rows
+from tests.learners import Mean, logged_fits, numbered_rows
 
 UNGUARDED = """
 import sys
@@ -142,6 +142,32 @@ def test_two_long_fits_run_side_by_side_on_workers_that_are_reused(log):
     first = worker_pids(log)
     assert len(first) == 2
     assert worker_pids(log) == first
+
+
+class FromEnvironment(Mean):
+    def fit(self, X, y):
+        self.mean_ = float(os.environ.get("LEVEL_OF_THE_TEST", -1))
+        return self
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"n_jobs": 2},
+        pytest.param({"n_jobs": 1, "timeout": 60}, marks=pytest.mark.slow),
+        pytest.param({"n_jobs": 2, "timeout": 60}, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_fits_see_the_callers_environment_as_it_is_at_each_call(monkeypatch, options):
+    def predicted():
+        return set(dcv.evaluate(FromEnvironment(), *numbered_rows(8), cv=4, **options).oof())
+
+    for level in (1, 2):
+        monkeypatch.setenv("LEVEL_OF_THE_TEST", str(level))
+        assert predicted() == {level}
+    monkeypatch.delenv("LEVEL_OF_THE_TEST")
+    assert predicted() == {-1}
 
 
 def test_it_listens_on_loopback_and_only_to_the_holder_of_its_certificate(log):

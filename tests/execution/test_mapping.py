@@ -10,11 +10,14 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import dcv
 from dcv.execution import mapping
 from tests.clusters import wait_until
-from tests.learners import Mean
+from tests.learners import Mean, refit_loop
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
@@ -98,7 +101,31 @@ def test_the_file_is_private_and_goes_when_the_run_ends(monkeypatch, is_nameless
 
     monkeypatch.setattr(mapping, "HAS_NAMELESS_FILES", is_nameless)
     monkeypatch.setattr(mapping.MappedFile, "of", noting)
-    assert dcv.evaluate(Mean(), WIDE, Y, cv=2, n_jobs=2).oof()[0] == 29.5
+    assert dcv.evaluate(Mean(), WIDE, Y, cv=KFold(2), n_jobs=2).oof()[0] == 29.5
     ((path, status),) = files
     assert (status.st_mode & 0o777, status.st_nlink) == (0o600, not is_nameless)
     assert is_nameless or not path.exists()
+
+
+@pytest.mark.parametrize("lacking", ["Python", "the system"])
+def test_without_memfd_create(monkeypatch, lacking):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    if lacking == "the system":
+        monkeypatch.setattr(mapping, "_in_memory", lambda: None)
+    assert run(WIDE, "memfd:dcv" if lacking == "Python" else "(deleted)")[1] >= WIDE.nbytes
+
+
+@pytest.mark.parametrize("held", ["small", "large", "memmap", "in X"])
+def test_a_step_may_write_to_its_own_arrays_at_any_size(tmp_path, held):
+    scratch = np.zeros(3 if held == "small" else 100_000)
+    if held == "memmap":
+        scratch = np.memmap(tmp_path / "scratch", float, "w+", shape=scratch.shape)
+
+    def first_columns(rows):
+        (rows[0] if held == "in X" else scratch)[-1] = 1
+        return np.array([row[:2] for row in rows])
+
+    model = make_pipeline(FunctionTransformer(first_columns), Ridge())
+    result = dcv.evaluate(model, list(WIDE) if held == "in X" else WIDE, Y, cv=KFold(2), n_jobs=2)
+    np.testing.assert_allclose(result.oof(), refit_loop(Ridge(), WIDE[:, :2], Y, KFold(2).split(Y)))
+    assert not scratch.any()

@@ -80,6 +80,11 @@ def test_the_image_copies_only_files_that_reach_the_builder():
     assert all((ROOT / source).exists() for source in copied)
 
 
+def test_the_image_has_the_openmp_library_that_lightgbm_loads():
+    as_root = (RECIPES / "Dockerfile").read_text().partition("\nUSER ")[0].splitlines()
+    assert any("libgomp1" in line.split() for line in as_root if "apt-get install" in line)
+
+
 def test_compose_publishes_no_port():
     services = yaml.safe_load((RECIPES / "compose/compose.yaml").read_text())["services"]
     assert services["scheduler"]["command"][:2] == ["/opt/dcv/node.sh", "scheduler"]

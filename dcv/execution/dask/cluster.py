@@ -11,15 +11,15 @@ from dcv.core.options import RunOptions
 from dcv.execution.dask.external import ExternalClusterHandle, is_inherited
 from dcv.execution.dask.local import LocalClusterHandle
 from dcv.execution.dask.monitor import WorkerMonitor
-from dcv.execution.environment import CallerPaths
+from dcv.execution.environment import CallerContext
 from dcv.fitting.batch import inside_fit
 
 
 class ClusterHandle(Protocol):
     """A handle gives one run the use of a cluster."""
 
-    paths: CallerPaths | None
-    """The workers find modules and files here, if they are on the driver's machine."""
+    context: CallerContext | None
+    """The workers adopt this, if they are dcv's own on the driver's machine."""
     may_grow: bool
     """The cluster may be adaptive, and should be shown the work that remains."""
 

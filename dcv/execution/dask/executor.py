@@ -38,7 +38,7 @@ class DaskExecutor:
         self._workload, self._handle, self._say = workload, handle, say
         self._queue = BatchQueue()
         self._policy = RetryPolicy(settings, timeout, self._queue.add)
-        is_local = handle.paths is not None
+        is_local = handle.context is not None
         self._stragglers = Stragglers(self._queue.estimate, settings.copies, is_local)
         self._link: tuple[Tasks, AdaptiveDemand] | None = None
         self._started = time.monotonic()
@@ -91,7 +91,7 @@ class DaskExecutor:
 
     def _connect(self) -> tuple[Tasks, AdaptiveDemand]:
         handle = self._handle
-        payloads = RunPayloads(self._workload, handle.paths, handle.scratch)
+        payloads = RunPayloads(self._workload, handle.context, handle.scratch)
         X = self._workload.data.X
         rows = X.joined() if isinstance(X, DaskRows) else None
         tasks = Tasks(handle.client, payloads, handle.monitor, rows)

@@ -13,14 +13,14 @@ from typing import Any
 
 from dcv.core.errors import ClusterError
 from dcv.execution.dask.monitor import WorkerMonitor
-from dcv.execution.environment import CallerPaths
+from dcv.execution.environment import CallerContext
 from dcv.execution.settings import Settings
 
 
 class ExternalClusterHandle:
     """This is the ``ClusterHandle`` for a client, a cluster, an address or a scheduler file."""
 
-    paths: CallerPaths | None = None
+    context: CallerContext | None = None
     scratch = None
     may_grow = True
 

@@ -18,11 +18,14 @@ import joblib
 
 from dcv.core.errors import ClusterError, term
 from dcv.execution.dask.monitor import WorkerMonitor
-from dcv.execution.environment import CallerPaths
+from dcv.execution.environment import CallerContext
 from dcv.execution.processes import kill_family, start_module
 from dcv.execution.settings import Settings
 
-_THREAD_LIMITS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR")
+_ONE_THREAD = {
+    **{f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR")},
+    "VECLIB_MAXIMUM_THREADS": "1",
+}
 _LONGEST_RESTART = 300.0
 _SECONDS_TO_END = 5.0
 # Fits that wait gain from more workers than cores, but each worker costs memory.
@@ -48,7 +51,7 @@ class LocalClusterHandle:
         self._limit = min(n_jobs, max(_MOST_WORKERS, _MOST_WORKERS_PER_CORE * self._cores))
         self._wait = min(wait, _LONGEST_RESTART)
         self._cluster: _Cluster | None = None
-        self.paths: CallerPaths | None = CallerPaths.here()
+        self.context: CallerContext | None = CallerContext.here(**_worker_variables())
 
     @property
     def client(self) -> Any:
@@ -94,11 +97,8 @@ class _Host:
 
     def __init__(self) -> None:
         in_use = [name for name in list(sys.modules) if name.rpartition(".")[0] == "sklearn"]
-        env = {f"{library}_NUM_THREADS": "1" for library in _THREAD_LIMITS}
-        env["VECLIB_MAXIMUM_THREADS"] = "1"
-        env["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED", "6640")  # as Dask's workers have
         self._process: Any = start_module(
-            "dcv.execution.dask.host", *in_use, env=env, stderr=subprocess.PIPE
+            "dcv.execution.dask.host", *in_use, env=_worker_variables(), stderr=subprocess.PIPE
         )
         self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._output: deque[int] = deque(maxlen=2000)
@@ -240,6 +240,11 @@ class _ClusterCache:
     def _close(self, cluster: _Cluster) -> None:
         self._open.remove(cluster)
         cluster.close()
+
+
+def _worker_variables() -> dict[str, str]:
+    """Return what a worker's environment has in place of the caller's. The hash seed is Dask's."""
+    return _ONE_THREAD | {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "6640")}
 
 
 def _connect(address: str, certificate: str, key: str) -> Any:

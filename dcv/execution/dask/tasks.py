@@ -218,7 +218,7 @@ class Tasks:
             for number, segment in enumerate(payload.segments())
         ]
         is_first = payload is self._payloads.so_far()[0]
-        opener = _opener(sends_code=payload.header.paths is None) if is_first else None
+        opener = _opener(sends_code=payload.header.context is None) if is_first else None
         join = joiner(payload.header, payload.size, opener)
         future = self._client.submit(join, segments, key=f"dcv-data-{name}", **place)
         return SentPayload(future, home)

@@ -51,8 +51,8 @@ class _OpenedRun:
         for payload in payloads[len(self._payloads) :]:
             header: PayloadHeader = pickle.loads(payload.header)
             warnings.update(differences(header.versions, _this_worker()))
-            if header.paths is not None:
-                header.paths.adopt()
+            if header.context is not None:
+                header.context.adopt()
             self._payloads.append((header, payload.content, None if self._payloads else rows))
         return warnings
 

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from dcv.core.errors import ClusterError
-from dcv.execution.environment import CallerPaths
+from dcv.execution.environment import CallerContext
 from dcv.execution.executor import InProcessExecutor
 from dcv.execution.isolation.pool import SupervisorPool
 from dcv.execution.mapping import HAS_NAMELESS_FILES
@@ -51,4 +51,4 @@ class IsolatedExecutor(InProcessExecutor):
     def _payloads(self) -> RunPayloads:
         # A file with a name would outlive a driver that is killed.
         directory = "" if HAS_NAMELESS_FILES else None
-        return RunPayloads(self._state.workload, CallerPaths.here(), directory)
+        return RunPayloads(self._state.workload, CallerContext.here(), directory)

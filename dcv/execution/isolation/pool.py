@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from dcv.execution.environment import CallerPaths
+from dcv.execution.environment import CallerContext
 from dcv.execution.messages import BatchRequest, IsolatedReply, LostBatch
 from dcv.execution.payload import ReceivedPayload
 from dcv.execution.processes import kill_family, start_module
@@ -24,9 +24,13 @@ class SupervisorPool:
 
     def __init__(self, payloads: list[ReceivedPayload], memory_limit: float = math.inf) -> None:
         """``payloads`` may grow; a supervisor is sent the new ones before its next batch."""
-        self._payloads, self._memory_limit, self._paths = payloads, memory_limit, CallerPaths.here()
+        self._payloads, self._memory_limit, self._context = (
+            payloads,
+            memory_limit,
+            CallerContext.here(),
+        )
         # A supervisor takes seconds to start, but on someone else's machine a run leaves nothing.
-        self._leaves_spares = payloads[0][0].paths is not None
+        self._leaves_spares = payloads[0][0].context is not None
         self._idle: list[_SupervisorHandle] = []
 
     def run(
@@ -66,7 +70,7 @@ class SupervisorPool:
 
     def _load(self, supervisor: "_SupervisorHandle") -> None:
         for header, *content in self._payloads[supervisor.n_payloads :]:
-            header = replace(header, paths=self._paths)
+            header = replace(header, context=self._context)
             supervisor.send("load", header, *content, self._memory_limit)
             supervisor.n_payloads += 1
 

@@ -109,8 +109,8 @@ class _Supervisor:
         self._memory_limit = math.inf
 
     def load(self, header: PayloadHeader, content: Array, rows: Any, memory_limit: float) -> None:
-        assert header.paths is not None
-        header.paths.adopt()
+        assert header.context is not None
+        header.context.adopt()
         for module in header.modules:
             if module.startswith("sklearn."):
                 with suppress(ImportError):
