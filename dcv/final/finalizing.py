@@ -13,7 +13,8 @@ from dcv.final.estimators import FinalClassifier, FinalRegressor
 from dcv.final.intervals import CVPlus, FittedModels, OnFeatures, SplitModels
 from dcv.final.linear import linear_models
 from dcv.results.contents import ResultContents
-from dcv.results.inference.intervals import ranked, suitable_method
+from dcv.results.inference.intervals import suitable_method
+from dcv.results.inference.ranking import ranked
 from dcv.results.result import Result, contents_of
 from dcv.scoring.metric import Metric
 from dcv.stacking.from_result import fitted_models, stack

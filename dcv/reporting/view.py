@@ -14,8 +14,9 @@ from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.errors import check_choice
 from dcv.reporting.wording import distinct, shortened
 from dcv.results.contents import ResultContents
-from dcv.results.inference.intervals import ranked, suitable_method
+from dcv.results.inference.intervals import suitable_method
 from dcv.results.inference.layout import must_pool
+from dcv.results.inference.ranking import ranked
 from dcv.results.result import Result, contents_of
 from dcv.results.summary import summary_table
 from dcv.scoring import outputs

@@ -447,7 +447,7 @@ class Result:
         An interval is for the score on new data of the model fitted on all the rows. It is widened
         because the splits share training rows (Nadeau and Bengio). The comparisons with the best
         model allow for its having been picked among them all (Westfall and Young). A model that
-        lacks scores which others have is ranked after them, whatever its own score.
+        failed where others have a score is ranked after them, whatever its own score.
 
         Parameters
         ----------

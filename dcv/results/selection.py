@@ -1,7 +1,7 @@
 """Picking the best model, and correcting its score for having been picked."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -9,21 +9,27 @@ import numpy as np
 from dcv.core.arrays import BoolArray, FloatArray
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import counted
+from dcv.execution.progress import Progress
 from dcv.results.contents import ResultContents
 from dcv.results.inference.caveats import caveats, caveats_of
-from dcv.results.inference.estimates import check_level
+from dcv.results.inference.estimates import beyond_rounding, check_level
 from dcv.results.inference.intervals import (
     IntervalMethod,
     OverPairs,
     OverSplits,
-    complete_models,
     pooled_method,
-    ranked,
     suitable_method,
 )
-from dcv.results.inference.pooled_rows import Bootstrap, PooledRows, Resamples, shown_progress
+from dcv.results.inference.pooled_rows import Bootstrap, Resamples, shown_progress
+from dcv.results.inference.ranking import contenders, ranked
 from dcv.results.summary import gaps
 from dcv.scoring.metric import Metric
+
+_MOST_SPREAD = 2  # of a rival's score, over the winner's
+
+Deviations = Callable[[str, BoolArray], FloatArray]
+"""Gives a model's score in each resample of the kept items, less its score on them all. The shape
+is (2, resamples): on the units that were drawn, and on those that were left out."""
 
 
 @dataclass(frozen=True)
@@ -66,153 +72,149 @@ class Best:
     note: str
 
 
-@dataclass(frozen=True)
-class _Rivals:
-    finished: list[str]
-    """The winner comes first."""
-    dropped: list[str]
-
-
 def best(contents: ResultContents, metric: Metric, level: float) -> Best:
     check_level(level)
     with suitable_method(contents, metric) as method:
         models = [model for model in ranked(method) if method.scored(model).any()]
         if not models:
             raise ValueError(_why_no_winner(contents, metric))
-        raw = method.interval(models[0], level).noting(*caveats_of(method, models[0]))
-    complete = complete_models(method) or models
-    dropped = [m for m in models if contents.records[m].is_dropped and m not in complete]
-    rivals = _Rivals([model for model in models if model in complete], dropped)
-    notes = [*gaps(method, models[0])[2], *raw.notes, *caveats(method)]
+        winner, *others = models
+        raw = method.interval(winner, level).noting(*caveats_of(method, winner))
+    dropped = [model for model in others if contents.records[model].is_dropped]
+    can_win = {*(contenders(method) or models), *dropped}
+    rivals = [model for model in others if model in can_win]
+    notes = [*gaps(method, winner)[2], *raw.notes, *caveats(method)]
     if dropped:
         notes.append(f"It allows for {counted(len(dropped), 'model')} dropped from the race.")
-    if left_out := len(contents.records) - len(complete) - len(dropped):
+    if left_out := len(contents.records) - 1 - len(rivals):
         notes.append(f"{counted(left_out, 'model')} with missing scores could not win.")
-    optimism, more_notes = _optimism(method, rivals)
+    optimism = _optimism(method, winner, rivals) if rivals else 0.0
+    if np.isnan(optimism):
+        notes.append("The models share too few scores to correct for the choice among them.")
+    elif rivals and metric.lacks_code:
+        notes.append("The store lacks the scorer's code, so splits were resampled, not rows.")
     limits = metric.info.limits
     corrected = raw.moved_to(raw.value - optimism).within(*limits)
     return Best(
-        models[0],
+        winner,
         metric.name,
         float(np.clip(corrected.value, *limits)),
         corrected.low,
         corrected.high,
         raw.value,
         f"BBC-CV; {raw.method}",
-        " ".join([*notes, *more_notes]),
+        " ".join(notes),
     )
 
 
-def _optimism(method: IntervalMethod, rivals: _Rivals) -> tuple[float, list[str]]:
-    if len(rivals.finished) + len(rivals.dropped) == 1:
-        return 0.0, []
-    notes = []
-    if isinstance(method, OverPairs):
-        optimism = _over_pairs(method, rivals)
-    elif isinstance(method, OverSplits) and method.metric.needs_model:
-        if method.metric.lacks_code:
-            notes.append("The store lacks the scorer's code, so splits were resampled, not rows.")
-        optimism = _over_splits(method, rivals)
-        if method.contents.splits.test_counts.max() > 1:
-            notes.append(
-                "This scorer takes the model, so splits were resampled, and as their test sets "
-                "overlap the correction is too small. Name a metric or use make_scorer."
-            )
-    else:
-        optimism = _over_units(method.contents, method.metric, rivals)
-    if np.isnan(optimism):
-        return optimism, ["The models share too few scores to correct for the choice among them."]
-    return optimism, notes
-
-
-def _over_units(contents: ResultContents, metric: Metric, rivals: _Rivals) -> float:
-    names = [*rivals.finished, *rivals.dropped]
-    pool = PooledRows.of(
-        replace(contents, records={name: contents.records[name] for name in names})
-    )
-    with shown_progress(contents, 2 * len(names)) as progress:
-        method, bootstrap = pooled_method(pool, metric, progress), Bootstrap(pool, metric, progress)
-        counts = _drawn_then_left_out(bootstrap.resamples)
-
-        def scores(model: str, kept: BoolArray) -> FloatArray:
-            if np.isnan(whole := method.score(model, kept)):
-                return np.full(1 + len(counts), np.nan)
-            return np.append(whole, bootstrap.scores(model, kept, whole, counts))
-
-        return _lost_by_picking(_scores_of(rivals, method, scores))
-
-
-def _over_splits(method: OverSplits, rivals: _Rivals) -> float:
-    shared = _shared(method, rivals.finished)
-    if not shared.any():
-        return np.nan
-    resamples = Resamples(int(shared.sum()))
-    counts = np.vstack([np.ones(resamples.n_bundles), _drawn_then_left_out(resamples)])
-
-    def scores(model: str, kept: BoolArray) -> FloatArray:
-        totals, sizes = (
-            np.bincount(resamples.bundle_of, np.where(kept, values, 0)[shared])
-            for values in (method.by_split(model), 1)
-        )
-        with np.errstate(invalid="ignore"):
-            return np.asarray(counts @ totals / (counts @ sizes))
-
-    return _lost_by_picking(_scores_of(rivals, method, scores))
-
-
-def _scores_of(
-    rivals: _Rivals, method: IntervalMethod, scores: Callable[[str, BoolArray], FloatArray]
-) -> FloatArray:
-    """Return a row for each model: its score, and then its score in each resample.
-
-    A dropped model has only its gap to the winner on the splits that it ran. That gap stands in
-    for the whole, and its noise is scaled down to what the full set of splits would have had.
-    """
-    shared = _shared(method, rivals.finished)
-    rows = [scores(model, shared) for model in rivals.finished]
-    winner_on = cache(lambda mask: scores(rivals.finished[0], np.frombuffer(mask, bool)))
-    for model in rivals.dropped:
-        kept = shared & method.scored(model)
-        gaps = scores(model, kept) - winner_on(kept.tobytes())
-        if gaps[0] < 0:
-            noise = np.nan_to_num(gaps - gaps[0]) * np.sqrt(kept.sum() / shared.sum())
-            rows.append(rows[0] + gaps[0] + noise)
-    return np.array(rows)
-
-
-def _over_pairs(method: OverPairs, rivals: _Rivals) -> float:
-    resamples = Resamples(method.pairs.n_units)
-    counts = np.vstack([np.ones(resamples.n_bundles), _drawn_then_left_out(resamples)])
-
-    def scores(model: str, kept: BoolArray) -> FloatArray:
-        by_split = method.by_split(model)[kept]
-        return method.pairs.resampled(by_split, kept, resamples.bundle_of, counts)
-
-    return _lost_by_picking(_scores_of(rivals, method, scores))
-
-
-def _shared(method: IntervalMethod, models: list[str]) -> BoolArray:
-    return np.asarray(np.logical_and.reduce([method.scored(model) for model in models]))
-
-
-def _drawn_then_left_out(resamples: Resamples) -> FloatArray:
-    return np.vstack([resamples.counts, resamples.counts == 0])
-
-
-def _lost_by_picking(scores: FloatArray) -> float:
+def _optimism(method: IntervalMethod, winner: str, rivals: list[str]) -> float:
     """Measure how far a resample's winner falls behind the overall one on the units left out.
 
     This is the bootstrap bias correction of Tsamardinos et al. (BBC-CV). Measuring against the
     overall winner on the same units cancels the noise of the draw, and the bias that a metric
     has on a smaller test set: a model that wins every resample keeps its score exactly.
     """
-    whole, (drawn, left_out) = scores[:, 0], np.split(scores[:, 1:], 2, axis=1)
-    is_defined = ~np.isnan(drawn + left_out).any(axis=0)
+    with shown_progress(method.contents, 2 * (1 + len(rivals))) as progress:
+        scores = _resampled(method, winner, rivals, _deviations_for(method, progress))
+    is_defined = ~np.isnan(scores).any(axis=(0, 1))
     if not is_defined.any():
         return np.nan
-    drawn, left_out = drawn[:, is_defined], left_out[:, is_defined]
+    drawn, left_out = scores[:, :, is_defined].swapaxes(0, 1)
     picked = left_out[drawn.argmax(axis=0), np.arange(drawn.shape[1])]
-    return max(0.0, float(np.mean(left_out[whole.argmax()] - picked)))
+    return max(0.0, float(np.mean(left_out[0] - picked)))
+
+
+def _resampled(
+    method: IntervalMethod, winner: str, rivals: list[str], deviations: Deviations
+) -> FloatArray:
+    """Return (models, 2, resamples) scores, less the winner's own. The winner comes first.
+
+    A rival is as far behind as the summary has it, on the splits that it shares with the winner.
+    If those are only some, the noise of that gap is scaled to what all would have had.
+    """
+    of_winner = cache(lambda mask: deviations(winner, np.frombuffer(mask, bool)))
+    everywhere = method.scored(winner)
+    rows = [of_winner(everywhere.tobytes())]
+    for rival in rivals:
+        shared = everywhere & method.scored(rival)
+        score = method.score(winner, shared)
+        gap = method.score(rival, shared) - score
+        if np.isnan(gap) or beyond_rounding(gap, score) > 0:
+            continue  # it was not its score that put it behind
+        ours, theirs = of_winner(shared.tobytes()), deviations(rival, shared)
+        if np.isinf(method.metric.info.limits).any():
+            theirs = _no_wilder_than(ours, theirs)
+        noise, share = theirs - ours, shared.sum() / everywhere.sum()
+        rows.append(rows[0] + gap + (noise if share == 1 else np.nan_to_num(noise) * share**0.5))
+    # Rounded, so that a tie goes to the better model and not to the order of summation.
+    unit = 1e-10 * np.abs(np.nan_to_num(rows[0])).max() or 1e-15
+    return np.asarray(np.round(np.array(rows) / unit) * unit)
+
+
+def _no_wilder_than(winner: FloatArray, rival: FloatArray) -> FloatArray:
+    """Shrink a rival's deviations to at most twice the size of the winner's.
+
+    A rival with one huge error wins the resamples that miss that row, and is then scored on it.
+    That is the rival's bad luck, whereas the winner's optimism is part of the winner's own noise.
+    """
+    ours, theirs = (np.linalg.norm(np.nan_to_num(drawn)) for drawn, _ in (winner, rival))
+    most = _MOST_SPREAD * ours
+    return np.asarray(rival * (most / theirs)) if theirs > most else rival
+
+
+def _deviations_for(method: IntervalMethod, progress: Progress) -> Deviations:
+    if isinstance(method, OverPairs):
+        return _over_pairs(method)
+    if isinstance(method, OverSplits) and method.metric.needs_model:
+        return _over_splits(method)
+    return _over_units(method, progress)
+
+
+def _over_units(method: IntervalMethod, progress: Progress) -> Deviations:
+    pooled = pooled_method(method.pool, method.metric, progress)
+    bootstrap = Bootstrap(pooled.pool, pooled.metric, progress)
+    counts = _drawn_then_left_out(bootstrap.resamples)
+
+    def deviations(model: str, kept: BoolArray) -> FloatArray:
+        entries = method.entries(kept)
+        if np.isnan(whole := pooled.score(model, entries)):
+            return np.full(len(counts), np.nan).reshape(2, -1)
+        return (bootstrap.scores(model, entries, whole, counts) - whole).reshape(2, -1)
+
+    return deviations
+
+
+def _over_splits(method: OverSplits) -> Deviations:
+    splits = method.contents.splits
+    resamples = Resamples(len(splits))
+    counts = _drawn_then_left_out(resamples)
+    # Splits that test each sample r times tell no more than 1/r as many independent ones would.
+    overlap = np.sqrt(len(splits.tests.values) / np.count_nonzero(splits.test_counts))
+
+    def deviations(model: str, kept: BoolArray) -> FloatArray:
+        totals, sizes = (
+            np.bincount(resamples.bundle_of, np.where(kept, values, 0))
+            for values in (method.by_split(model) - method.score(model, kept), 1)
+        )
+        with np.errstate(invalid="ignore"):
+            return np.asarray(overlap * (counts @ totals) / (counts @ sizes)).reshape(2, -1)
+
+    return deviations
+
+
+def _over_pairs(method: OverPairs) -> Deviations:
+    resamples = Resamples(method.pairs.n_units)
+    counts = _drawn_then_left_out(resamples)
+
+    def deviations(model: str, kept: BoolArray) -> FloatArray:
+        by_split = method.by_split(model)[kept] - method.score(model, kept)
+        return method.pairs.resampled(by_split, kept, resamples.bundle_of, counts).reshape(2, -1)
+
+    return deviations
+
+
+def _drawn_then_left_out(resamples: Resamples) -> FloatArray:
+    return np.vstack([resamples.counts, resamples.counts == 0])
 
 
 def _why_no_winner(contents: ResultContents, metric: Metric) -> str:

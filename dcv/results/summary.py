@@ -18,10 +18,10 @@ from dcv.results.inference.intervals import (
     IntervalMethod,
     PooledMethod,
     pooled_method,
-    ranked,
     suitable_method,
 )
 from dcv.results.inference.pooled_rows import PooledRows, shown_progress
+from dcv.results.inference.ranking import ranked
 from dcv.results.inference.simultaneous import against_best
 from dcv.results.tables import parameter_columns
 from dcv.scoring.metric import Metric

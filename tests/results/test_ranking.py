@@ -5,7 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.exceptions import FitFailedWarning
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import make_scorer
+from sklearn.model_selection import KFold, RepeatedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
 from sklearn.tree import DecisionTreeRegressor
 
 import dcv
@@ -117,11 +121,32 @@ def test_an_interrupted_run(models, y_real, cv, scoring):
     whole = run(models, y_real, cv=cv, scoring=scoring)
     result = interrupted(whole, poor=range(8), good=range(4), close=[])
     table = result.summary()
-    assert list(table.index) == ["poor", "good", "close"]
-    assert list(table.splits) == [8, 4, 0] and not table.failed.any()
+    assert list(table.index) == ["good", "poor", "close"]
+    assert list(table.splits) == [4, 8, 0] and not table.failed.any()
     assert table.note.str.startswith("Not run on").all()
-    assert table.difference["good"] > 0
-    assert "2 models with missing scores could not win" in result.best().note
+    assert table.difference["poor"] < 0
+    best = result.best()
+    assert best.model == "good" and best.score <= best.raw_score == table.score["good"]
+    assert "1 model with missing scores could not win" in best.note
+
+
+def test_a_model_that_has_hardly_begun_does_not_decide_between_the_others(y_real):
+    is_first = np.arange(60) == 0
+    models = {
+        "begun": Says(noisy(y_real, 5 * ~is_first, seed=0)),
+        "worse": Says(noisy(y_real, 2 * ~is_first, seed=1)),
+        "better": Says(noisy(y_real, 1, seed=2)),
+    }
+    result = interrupted(run(models, y_real, cv="loo", scoring=MAE), begun=[0])
+    assert list(result.summary().index) == ["better", "worse", "begun"]
+    assert np.isfinite(result.best().score)
+
+
+def test_a_failure_counts_against_a_model_and_a_split_not_yet_run_does_not(y_real):
+    models = {"fails": Says(y_real, needs=0), "waits": Says(noisy(y_real, 1, seed=0))}
+    with pytest.warns(FitFailedWarning):
+        result = interrupted(run(models, y_real, cv=KFold(5)), waits=[0, 1])
+    assert result.best().model == "waits"
 
 
 def test_a_run_of_one_finished_split_goes_by_its_rows(models, y_real):
@@ -145,6 +170,21 @@ def test_a_clear_winner_keeps_its_score(models, y_real):
     assert (best.model, best.score, best.low, best.high) == ("good", row.score, row.low, row.high)
 
 
+@pytest.mark.parametrize(
+    ("cv", "scoring"),
+    [(5, "r2"), (5, MAE), ("loo", "r2"), (10, lambda model, X, y: model.score(X, y))],
+)
+def test_a_rivals_huge_error_is_not_the_winners_optimism(cv, scoring):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    y = x + 0.5 * np.sin(3 * x) + 0.7 * rng.normal(size=200)
+    x[0] = y[0] = 5
+    models = {"ridge": Ridge(), "curve": make_pipeline(PolynomialFeatures(5), LinearRegression())}
+    best = dcv.evaluate(models, x[:, None], y, cv=cv, scoring=scoring, n_jobs=1).best()
+    assert best.model == "ridge"
+    assert best.score == pytest.approx(best.raw_score, abs=0.01)
+
+
 def test_the_correction_is_that_of_a_plain_bootstrap():
     rng = np.random.default_rng(0)
     y, guesses = np.arange(80) % 2, rng.random((30, 80))
@@ -158,11 +198,20 @@ def test_the_correction_is_that_of_a_plain_bootstrap():
     assert best.score < best.raw_score - 0.05
 
 
-def test_a_scorer_that_takes_the_model_is_corrected_over_splits():
+@pytest.mark.parametrize(
+    "cv",
+    [
+        10,
+        pytest.param(
+            RepeatedKFold(n_splits=5, n_repeats=6, random_state=0), marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_scorer_that_takes_the_model_is_corrected_over_splits(cv):
     y, guesses = np.arange(80) % 2, np.random.default_rng(0).random((30, 80))
     models = [Believes(said) for said in guesses]
-    best = run(models, y, cv=10, scoring=lambda model, X, y: model.score(X, y)).best()
-    assert best.score == pytest.approx(run(models, y, cv=10).best().score, abs=0.04)
+    best = run(models, y, cv=cv, scoring=lambda model, X, y: model.score(X, y)).best()
+    assert best.score == pytest.approx(run(models, y, cv=cv).best().score, abs=0.03)
 
 
 def test_mistakes_are_named(models, y_real):

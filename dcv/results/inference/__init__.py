@@ -10,8 +10,9 @@ standard error from each row's loss or from a bootstrap. Both work on ``PooledRo
 of time. ``OverPairs`` serves leave-pair-out.
 
 A method returns an ``Estimate``, which the arithmetic in ``estimates`` builds from a standard
-error. ``caveats`` adds a note wherever an interval is known to fall short. ``simultaneous``
-compares many models at once, with the help of ``jackknife``, and ``dropping`` judges a race.
+error. ``caveats`` adds a note wherever an interval is known to fall short. ``ranking`` orders
+the models, ``simultaneous`` compares many at once with the help of ``jackknife``, and ``dropping``
+judges a race.
 
 docs/reference/results.md states the methods, and benchmarks/coverage.py measures them.
 """

@@ -1,4 +1,4 @@
-"""The interval methods, the choice between them, and the ranking of models by one.
+"""The interval methods, and the choice between them.
 
 A method's *items* are the splits, or the pooled rows. ``kept`` is a mask over them.
 """
@@ -60,12 +60,21 @@ class IntervalMethod(ABC):
         """Mark the items on which the model has a score."""
         return self._remembered(self._scored, model)
 
+    def tried(self, model: str) -> BoolArray:
+        """Mark the items on which the model was run, whether or not it failed."""
+        record = self.contents.records[model]
+        failed = np.isin(self.contents.splits.numbers, [f.split for f in record.failures])
+        return np.asarray(record.done | failed)[self._split_of]
+
     def score(self, model: str, kept: BoolArray) -> float:
         return self._remembered(self._score, model, kept) if kept.any() else np.nan
 
     def count_splits(self, kept: BoolArray) -> int:
         positions = self._split_of[kept]
         return int(np.count_nonzero(np.diff(positions, prepend=-1)))
+
+    def count_rows(self, kept: BoolArray) -> int:
+        return int(np.count_nonzero(self.entries(kept)))
 
     def interval(self, model: str, level: float) -> Estimate:
         estimate = self._checked([model], self.scored(model), level)
@@ -102,7 +111,7 @@ class IntervalMethod(ABC):
         """Build the interval around ``value``: one model's score, or the difference of two."""
 
     @abstractmethod
-    def _entries(self, kept: BoolArray) -> BoolArray:
+    def entries(self, kept: BoolArray) -> BoolArray:
         """Turn a mask over the items into one over the pooled rows."""
 
     def _checked(self, models: Sequence[str], kept: BoolArray, level: float) -> Estimate:
@@ -119,7 +128,7 @@ class IntervalMethod(ABC):
         is_share = target.is_single_label and self.metric.info.limits == (0, 1)
         if not (is_share and np.isclose(estimate.value, [0, 1]).any()):
             return estimate.noting(_NO_SPREAD)
-        entries = self._entries(kept)
+        entries = self.entries(kept)
         units = pd.Series(self.pool.units[entries])
         rarest = units.groupby(target.codes[self.pool.samples[entries]]).nunique().min()
         found = wilson_interval(
@@ -173,7 +182,7 @@ class OverSplits(IntervalMethod):
         is_tie = deviation <= self._half_a_row(kept) and (count > 1 or len(models) == 1)
         if is_tie and (pooled := self._pooled_for(models)):
             # A few folds often tie by chance, while their rows still show the uncertainty.
-            return pooled._checked(models, self._entries(kept), level).moved_to(value)
+            return pooled._checked(models, self.entries(kept), level).moved_to(value)
         if count == 1:
             if spread := self._by_jackknife(models, kept):
                 return replace(t_interval(value, spread, level), method="corrected jackknife")
@@ -214,7 +223,7 @@ class OverSplits(IntervalMethod):
         is_of_labels = self.metric.standard is not None and self.metric.methods == ("predict",)
         return is_of_labels and self.contents.target.is_single_label
 
-    def _entries(self, kept: BoolArray) -> BoolArray:
+    def entries(self, kept: BoolArray) -> BoolArray:
         return kept[self.pool.split_of]
 
     @cached_property
@@ -325,7 +334,7 @@ class PooledMethod(IntervalMethod):
             wilson_interval(min(value, 1), trials, dof, level), method=self._named("Wilson")
         )
 
-    def _entries(self, kept: BoolArray) -> BoolArray:
+    def entries(self, kept: BoolArray) -> BoolArray:
         return kept
 
     def _named(self, method: str) -> str:
@@ -401,31 +410,3 @@ def suitable_method(contents: ResultContents, metric: Metric) -> Iterator[Interv
     layout.warn_of_pooled_ranks(contents, metric)
     with shown_progress(contents, len(contents.records)) as progress:
         yield pooled_method(PooledRows.of(contents), metric, progress)
-
-
-def ranked(method: IntervalMethod) -> list[str]:
-    """Order the models: the complete ones best first, then those with gaps, then the unscored."""
-    complete = complete_models(method)
-    rest = [model for model in method.contents.records if model not in complete]
-    partial = [model for model in rest if method.scored(model).any()]
-    unscored = [model for model in rest if model not in partial]
-    return [*_in_order(method, complete), *_in_order(method, partial), *unscored]
-
-
-def complete_models(method: IntervalMethod) -> list[str]:
-    """List the models that have a score wherever any model has one."""
-    masks = {model: method.scored(model) for model in method.contents.records}
-    anywhere = np.logical_or.reduce(list(masks.values()))
-    return [model for model, kept in masks.items() if kept.any() and np.all(kept == anywhere)]
-
-
-def _in_order(method: IntervalMethod, models: list[str]) -> list[str]:
-    """Order by the score on the shared splits or, if there is none, by the number of splits."""
-    if not models:
-        return []
-    shared = np.logical_and.reduce([method.scored(model) for model in models])
-    scores = {model: method.score(model, shared) for model in models}
-    if np.isnan(list(scores.values())).any():
-        return sorted(models, key=lambda model: -np.count_nonzero(method.scored(model)))
-    # Rounded, so that a tie goes to the earlier model and not to the order of summation.
-    return sorted(models, key=lambda model: -float(f"{scores[model]:.13g}"))
