@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dcv.core.arrays import IntArray, Ragged, offsets_of
+from dcv.core.arrays import FloatArray, IntArray, Ragged, offsets_of
 from dcv.core.limits import Limit
 
 _SPLITS_TO_PROJECT_FROM = 20
@@ -178,6 +178,16 @@ class Splits:
             digest.update(len(part).to_bytes(8, "little"))
             digest.update(np.ascontiguousarray(part, dtype="<i8").data)
         return digest.hexdigest()
+
+
+def entry_weights(samples: IntArray) -> FloatArray:
+    """Weigh entries so that each sample has a total weight of one.
+
+    An entry is one split's prediction for one sample, and ``samples`` has the sample of each.
+    """
+    if len(samples) and samples.max() > 8 * len(samples):  # a few rows of a large data set
+        samples = np.unique(samples, return_inverse=True)[1]
+    return np.asarray(1 / np.bincount(samples)[samples])
 
 
 def _complement(test: IntArray, n_samples: int) -> IntArray:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.errors import check_choice
+from dcv.core.splits import entry_weights
 from dcv.reporting.wording import distinct, shortened
 from dcv.results.contents import ResultContents
 from dcv.results.inference.intervals import suitable_method
@@ -149,8 +150,8 @@ class OofView:
 
     @cached_property
     def weights(self) -> FloatArray:
-        weights = self.contents.score_weights
-        return np.ones(len(self.rows)) if weights is None else weights[self.samples]
+        weights, once = self.contents.score_weights, entry_weights(self.samples)
+        return once if weights is None else once * weights[self.samples]
 
     @cached_property
     def truth(self) -> Array:

@@ -2,20 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from dcv.core.arrays import Array, FloatArray, IntArray
-from dcv.core.dataset import Target
+from dcv.core.dataset import Dataset, Target
 from dcv.core.errors import check_choice, counted, warn
 from dcv.core.model import Params
 from dcv.core.options import RunOptions
-from dcv.core.rows import index_of, sliceable
+from dcv.core.rows import dense, index_of, sliceable
 from dcv.core.splits import Splits
 from dcv.core.timeline import Timeline
 from dcv.fitting.workload import Workload
+from dcv.results.entries import counted_once
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric, check_suits, parse_scoring
 from dcv.scoring.predictions import Predictions, Scores
@@ -71,6 +72,12 @@ class ResultContents:
     is_per_unit: bool = False
     parts: tuple[RunInputs, ...] = ()
     """A combined result has these in place of ``inputs``: one for each of its runs that had any."""
+
+    @classmethod
+    def before_fits(cls, data: Dataset, splits: Splits) -> Self:
+        """Return contents without models, of which ``inference.layout`` can already be asked."""
+        groups = None if data.groups is None else dense(data.groups)
+        return cls(data.target, splits, {}, (), groups, time=data.time)
 
     def __getstate__(self) -> dict[str, Any]:
         # The pickle of a combined result is for sharing predictions, and holds no X and no code.
@@ -154,10 +161,12 @@ def split_scores(contents: ResultContents, name: str, metric: Metric) -> FloatAr
 
 
 def pooled_score(contents: ResultContents, name: str, metric: Metric) -> float:
-    """Score all of a model's predictions at once, with a row for each (split, sample)."""
+    """Score all of a model's predictions at once. Each sample counts once."""
     if not contents.records[name].done.any():
         return np.nan
-    return float(score_sets(contents.predictions(name).pooled(), name, metric)[0])
+    predictions = contents.predictions(name).pooled()
+    metric = counted_once(metric, predictions.tests.values, contents.splits.n_samples)
+    return float(score_sets(predictions, name, metric)[0])
 
 
 def check_replayable(metric: Metric) -> None:

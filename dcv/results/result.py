@@ -414,7 +414,8 @@ class Result:
         """Score the predictions of all the splits at once.
 
         This gives an R² or an F1 even where test sets are too small to have their own, as in
-        leave-one-out. A sample that was tested several times counts each time.
+        leave-one-out. A sample that was tested several times counts once, by the mean
+        of its losses.
 
         Parameters
         ----------

@@ -17,6 +17,7 @@ from dcv.results.contents import (
     split_scores,
     with_warning,
 )
+from dcv.results.entries import counted_once
 from dcv.results.inference.layout import splits_run, warn_of_pooled_ranks
 from dcv.results.oof import columns_of
 from dcv.results.record import Record
@@ -58,7 +59,8 @@ def _per_output_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd
         )
         scores = np.full((len(own), len(metrics)), np.nan)
         for at, metric in enumerate(metrics if record.done.any() else ()):
-            scores[:, at] = with_warning(predictions.score_outputs(metric), name, metric, "output")
+            once = counted_once(metric, predictions.tests.values, contents.splits.n_samples)
+            scores[:, at] = with_warning(predictions.score_outputs(once), name, metric, "output")
         parts.append(scores)
         models += [name] * len(own)
         outputs += own

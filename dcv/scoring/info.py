@@ -49,6 +49,16 @@ class MetricInfo:
         return self.area is f.roc_area
 
     @property
+    def is_skill(self) -> bool:
+        """Whether it sets a loss against the spread of y in the test set, as R² does."""
+        return self.on_one_row == "undefined" and not self.ranks_rows
+
+    @property
+    def is_mean_of_pairs(self) -> bool:
+        """Whether it is a share of rightly ordered pairs, as every form of the AUC is."""
+        return self.ranks_rows and self.by_guessing is not None
+
+    @property
     def is_mean_of_rows(self) -> bool:
         return self.formula is not None and self.formula.per_row is not None
 

@@ -21,6 +21,10 @@ from tests.released.cases import CASES, FRAME, REAL, STORED_RUNS, WORDS, X, plai
 
 HERE = Path(__file__).parent
 PICKLES = sorted(HERE.glob("*/*.pkl"))
+# The predictions from which these answers are derived are still compared.
+NOW_DERIVED_OTHERWISE = {
+    "result_shuffled": ["pooled"],  # a sample counts once, however many splits test it
+}
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:1 fit failed")
 
@@ -60,10 +64,16 @@ def assert_holds(found, recorded, where=""):
         assert found == recorded, where
 
 
-def assert_answers_as_recorded(value, path):
+def recorded_answers(path):
     recorded = json.loads(path.with_name("answers.json").read_text())[path.stem]
+    for key in NOW_DERIVED_OTHERWISE.get(path.stem, ()):
+        del recorded[key]
+    return recorded
+
+
+def assert_answers_as_recorded(value, path):
     _, read = CASES[path.stem]
-    assert_holds(plain(read(value)), recorded)
+    assert_holds(plain(read(value)), recorded_answers(path))
 
 
 @pickles("")
@@ -131,7 +141,7 @@ def test_a_result_now_pickles_without_naming_an_internal_class(path):
 def test_the_same_call_still_gives_the_same_result(path):
     """Only the work that it takes may change."""
     make, read = CASES[path.stem]
-    recorded = json.loads(path.with_name("answers.json").read_text())[path.stem]
+    recorded = recorded_answers(path)
     recorded.pop("work", None)
     assert_holds(plain(read(make())), recorded)
 

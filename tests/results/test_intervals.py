@@ -167,15 +167,6 @@ def test_pooled_auc_comes_with_a_warning(y_binary):
     assert "biased down" in answer.note.item()
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_a_fold_with_one_class_leads_to_pooling():
-    y = np.r_[np.zeros(15, int), np.arange(45) % 2]
-    said = beliefs(y, 0.5, seed=0)
-    row = run(Believes(said), y, cv=KFold(4), scoring="roc_auc").summary().iloc[0]
-    assert row.score == pytest.approx(roc_auc_score(y, said))
-    assert row.failed == 0
-
-
 def test_a_scorer_of_ones_own_gets_the_same_bootstrap(y_real):
     result = run(Says(noisy(y_real, 1, seed=0)), y_real, cv="loo")
     own = make_scorer(lambda y, said: 1 - np.mean((y - said) ** 2) / np.var(y))

@@ -107,10 +107,9 @@ def test_many_pairs_are_sampled_evenly(a, b):
     assert splits.fingerprint == pairs.LeavePairOut().splits(y).fingerprint
 
 
-def test_a_perfect_score_has_an_interval_and_other_metrics_a_note(tmp_path):
+def test_a_perfect_score_has_an_interval(tmp_path):
     result = run(Believes(0.9 * Y), Y, cv="lpo")
     assert 0.3 < result.summary().low.item() < 0.9
-    assert "equally common classes" in result.summary("accuracy").note.item()
     dcv.report(result, tmp_path / "report.html")
     assert "leave-pair-out" in (tmp_path / "report.html").read_text("utf-8")
 

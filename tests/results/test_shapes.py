@@ -144,7 +144,9 @@ def test_each_time_point_scores_as_it_does_alone(weights, scorer_calls):
 def test_copies_of_one_output_get_its_interval(scoring, scorer_calls):
     y, proba = sliding((), 2)
     models = {"one": Slides(proba), "three": Slides(np.stack([proba] * 3, axis=1))}
-    table = run(models, y, cv="loo", groups=GROUPS).summary(scoring)[["score", "low", "high"]]
+    table = run(models, y, cv="loo", groups=2 * GROUPS + y).summary(scoring)[
+        ["score", "low", "high"]
+    ]
     assert_allclose(table.loc["three"], table.loc["one"])
     assert len(scorer_calls) < 5
 

@@ -8,7 +8,7 @@ import pandas as pd
 from dcv.core.arrays import BoolArray
 from dcv.results.contents import ResultContents
 from dcv.results.inference import layout
-from dcv.results.inference.intervals import IntervalMethod, PooledMethod
+from dcv.results.inference.intervals import IntervalMethod, OverPairs, PooledMethod
 from dcv.scoring.metric import Metric
 from dcv.scoring.outputs import output_names
 from dcv.scoring.predictions import Predictions
@@ -25,7 +25,17 @@ _ACCURACY = Metric.of("accuracy")
 def caveats(method: IntervalMethod) -> list[str]:
     """Return the notes that hold for every model."""
     is_pooled = isinstance(method, PooledMethod)
-    return of_splits(method.contents, method.metric, is_pooled) + of_rare_class(method)
+    notes = of_splits(method.contents, method.metric, is_pooled)
+    return notes + _of_skipped_splits(method) + of_rare_class(method)
+
+
+def _of_skipped_splits(method: IntervalMethod) -> list[str]:
+    if method.scorable.all() or isinstance(method, OverPairs):
+        return []
+    return [
+        f"The mean is over the {method.scorable.sum():,} of {len(method.scorable):,} test sets "
+        f"that have enough different values of y for {method.metric.name}."
+    ]
 
 
 def of_splits(contents: ResultContents, metric: Metric, is_pooled: bool) -> list[str]:
@@ -51,21 +61,12 @@ def of_splits(contents: ResultContents, metric: Metric, is_pooled: bool) -> list
         )
     if is_pooled and (caveat := layout.pooling_caveat(contents, metric)):
         notes.append(caveat)
-    if not metric.info.is_auc and _balances_classes(contents):
-        notes.append(
-            "Each split tests one of each class, so this score is that of equally common classes."
-        )
     if metric.needs_model and contents.splits.tests.sizes.min() == 1:
         notes.append(
             "This scorer takes the model, so it cannot be pooled, and on one row it may mean "
             "little. Name a metric or use make_scorer."
         )
     return notes
-
-
-def _balances_classes(contents: ResultContents) -> bool:
-    pairs = layout.left_out_pairs(contents)
-    return bool(pairs and pairs.is_mixed.all() and contents.target.codes.mean() != 0.5)
 
 
 def caveats_of(method: IntervalMethod, model: str) -> list[str]:

@@ -16,6 +16,7 @@ import pandas as pd
 from dcv.core.arrays import BoolArray, FloatArray, IntArray, sums_by
 from dcv.execution.progress import Progress
 from dcv.results.contents import ResultContents, check_replayable, score_sets, split_scores
+from dcv.results.entries import counted_once
 from dcv.results.inference import layout
 from dcv.results.inference.estimates import (
     Estimate,
@@ -151,6 +152,7 @@ class OverSplits(IntervalMethod):
 
     def __init__(self, contents: ResultContents, metric: Metric) -> None:
         super().__init__(contents, metric, np.arange(len(contents.splits)))
+        self.scorable = layout.scorable(contents, metric)
 
     def describe(self) -> tuple[str, str, str]:
         interval = (
@@ -166,7 +168,8 @@ class OverSplits(IntervalMethod):
         return split_scores(self.contents, model, self.metric)
 
     def _scored(self, model: str) -> BoolArray:
-        return np.asarray(np.isfinite(self.by_split(model)) & self.contents.records[model].done)
+        is_done = self.contents.records[model].done
+        return np.asarray(np.isfinite(self.by_split(model)) & is_done & self.scorable)
 
     def _score(self, model: str, kept: BoolArray) -> float:
         return float(self.by_split(model)[kept].mean())
@@ -258,9 +261,6 @@ class OverPairs(OverSplits):
 
     def spread_by_units(self, a: str, b: str) -> None:
         return None
-
-    def _scored(self, model: str) -> BoolArray:
-        return super()._scored(model) & self.scorable
 
     def _score(self, model: str, kept: BoolArray) -> float:
         return self.pairs.mean(self.by_split(model)[kept], kept)
@@ -395,6 +395,9 @@ def contrast(parts: Sequence[Any]) -> Any:
 
 
 def pooled_method(pool: PooledRows, metric: Metric, progress: Progress) -> PooledMethod:
+    if not pool.counts_once:
+        pool = replace(pool, counts_once=True)
+        metric = counted_once(metric, pool.samples, pool.contents.splits.n_samples)
     rows = OverRows(pool, metric)
     return rows if rows.applies_to(pool.contents.records) else OverResamples(pool, metric, progress)
 

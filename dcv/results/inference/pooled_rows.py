@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray, Ragged
+from dcv.core.splits import entry_weights
 from dcv.execution.progress import Progress
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
@@ -32,6 +33,8 @@ class PooledRows:
     unit_name: str
     inflation: float
     """What the variance is multiplied by because the tested rows also trained the models."""
+    counts_once: bool = False
+    """Whether a sample's entries share its weight, as they do in a pooled score."""
 
     @classmethod
     def of(cls, contents: ResultContents) -> Self:
@@ -70,6 +73,8 @@ class PooledRows:
         """Return the weights of the kept entries, scaled to sum to 1."""
         weights, samples = self.contents.score_weights, self.samples[kept]
         weights = np.ones(len(samples)) if weights is None else weights[samples]
+        if self.counts_once:
+            weights = weights * entry_weights(self.samples)[kept]
         return np.asarray(weights / weights.sum())
 
     def answered(self, name: str, metric: Metric) -> BoolArray:
