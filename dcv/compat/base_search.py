@@ -265,6 +265,11 @@ class BaseSearch(
         """Return the name of the metric to race on, if there is to be a race."""
         if not self.race:
             return None
+        if callable(self.refit):
+            raise ValueError(
+                "A race drops the candidates that cannot have the best score, but a function as "
+                "refit may choose any of them. Pass race=False, or leave the choice to the score."
+            )
         if scorers.are_several and not isinstance(self.refit, str):
             raise ValueError("A race is run on one metric: name it as refit, or pass race=False.")
         return self.refit if isinstance(self.refit, str) else "score"

@@ -18,6 +18,7 @@ from dcv.core.errors import warn
 from dcv.core.limits import Limit
 from dcv.core.model import task_of
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
+from dcv.core.sorted_targets import InterleavedFolds
 from dcv.core.splits import Splits
 from dcv.core.splitting import choose_splitter
 from dcv.engine.preparing import resumable
@@ -115,6 +116,8 @@ def learning_curve(
         splits = Splits.of(((data.for_fit(train), test) for train, test in splits), data.n_samples)
     if shuffle:
         splits = _shuffled(splits, resumable(random_state, y, options))
+    elif isinstance(setup.splitter, InterleavedFolds):  # the first rows hold only one end of y
+        splits = _shuffled(splits, 0)
     parts = [splits.shortened(size) for size in sizes.tolist()]
     records = setup.run(setup.outputs(train_scores=True), *parts)
     matrix = ScoreMatrix.of(records, scorers, error_score)
@@ -241,4 +244,6 @@ def _incrementally(arguments: dict[str, Any]) -> tuple[Array, ...]:
     groups = params.get("groups") if is_routing() else arguments["groups"]
     data = Dataset.of(arguments["X"], arguments["y"], task_of(estimator), groups)
     arguments["cv"] = choose_splitter(cv, data)
+    if isinstance(arguments["cv"], InterleavedFolds) and not arguments["shuffle"]:
+        arguments |= {"shuffle": True, "random_state": 0}
     return tuple(scikit_learn_curve(**arguments))

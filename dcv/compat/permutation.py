@@ -24,6 +24,7 @@ from dcv.core.errors import warn
 from dcv.core.limits import Limit
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.rows import dense
+from dcv.core.sorted_targets import InterleavedFolds
 from dcv.core.splits import Splits
 from dcv.core.splitting import make_splits
 from dcv.engine.preparing import resumable
@@ -95,6 +96,7 @@ def _order(members: Ragged, donors: IntArray) -> IntArray:
 
 
 _BLIND_TO_Y = (
+    InterleavedFolds,
     model_selection.GroupKFold,
     model_selection.GroupShuffleSplit,
     model_selection.KFold,

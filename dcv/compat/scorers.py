@@ -51,7 +51,7 @@ class Scorers:
         self, data: Dataset, params: Mapping[str, Any], estimator: Any
     ) -> tuple[Metric, ...]:
         """Return each metric with its own entry of ``params``."""
-        metrics = (
+        metrics = tuple(
             replace(
                 metric,
                 params=Params.of(params.get(metric.name), data.n_samples),
@@ -59,6 +59,8 @@ class Scorers:
             )
             for metric in self.metrics
         )
+        for metric in metrics:
+            data.check_rows(metric.params.per_row)
         knows_classes = data.target.has_classes and not is_semi_supervised(estimator)
         return tuple(metrics if knows_classes else map(_without_classes, metrics))
 

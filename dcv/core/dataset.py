@@ -1,5 +1,6 @@
 """Holds the data of a run, and checks it once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -10,7 +11,15 @@ from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import warn
 from dcv.core.frames import pd
 from dcv.core.remote import RemoteRows, on_driver
-from dcv.core.rows import count_rows, dense, index_of, own_copy, sliceable, take_rows
+from dcv.core.rows import (
+    count_rows,
+    dense,
+    index_of,
+    names_of_columns,
+    own_copy,
+    sliceable,
+    take_rows,
+)
 from dcv.core.timeline import Timeline
 
 Task = Literal["classification", "regression", "other"]
@@ -82,13 +91,20 @@ class Dataset:
     @classmethod
     def of(cls, X: Any, y: Any, task: Task, groups: Any = None, X_new: Any = None) -> Self:
         X, y, groups, X_new = (sliceable(part) for part in (X, y, groups, X_new))
-        n_samples = _required_rows("X", X)
-        for name, part in (("y", y), ("groups", groups)):
-            if part is not None:
-                check_matches(name, part, X, n_samples)
+        data = cls(X, Target(y, task), _required_rows("X", X), groups, X_new)
+        data.check_rows({"y": y, "groups": groups})
         if X_new is not None:
             _check_same_columns(X_new, X)
-        return cls(X, Target(y, task), n_samples, groups, X_new)
+        return data
+
+    def check_rows(self, parts: Mapping[str, Any]) -> None:
+        """Raise unless each of these parts is None, or has the data's rows in the data's order."""
+        own = {"X": self.X, "y": self.y, "groups": self.groups}
+        first = next((name for name, part in own.items() if index_of(part) is not None), "X")
+        for name, part in parts.items():
+            if part is not None:
+                _check_length(name, part, self.n_samples)
+                check_same_order(name, index_of(part), first, index_of(own[first]))
 
     def detached(self) -> Self:
         """Copy y and the groups, which the caller may change later. X may be too large to copy."""
@@ -142,19 +158,29 @@ def _required_rows(name: str, data: Any) -> int:
     return rows
 
 
-def check_matches(name: str, part: Any, X: Any, n_samples: int) -> None:
-    """Raise if ``part`` has other rows than X in number, and warn if it labels them otherwise."""
-    rows = _required_rows(name, part)
-    if rows != n_samples:
+def _check_length(name: str, part: Any, n_samples: int) -> None:
+    if (rows := _required_rows(name, part)) != n_samples:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: [{n_samples}, {rows}]. "
             f"X and {name} need one row per sample each."
         )
-    ours, theirs = index_of(X), index_of(part)
-    if ours is not None and theirs is not None and not ours.equals(theirs):
+
+
+def check_same_order(name: str, labels: Any, other: str, other_labels: Any) -> None:
+    """Raise if two indexes, either of which may be None, have the same labels in other orders."""
+    if labels is None or other_labels is None or labels.equals(other_labels):
+        return
+    # A flat index compares with any other, whatever its levels.
+    ours, theirs = labels.to_flat_index(), other_labels.to_flat_index()
+    if not (ours.isin(theirs).all() and theirs.isin(ours).all()):
         warn(
-            f"X and {name} have different indexes, and rows are matched by position. To match "
-            f"them by label pass {name}.loc[X.index]; to keep their order, {name}.to_numpy()."
+            f"{other} and {name} have different indexes, so their rows can only be matched by "
+            f"position. If that is right, pass {name}.to_numpy()."
+        )
+    elif not np.array_equal(ours.astype(object), theirs.astype(object)):
+        raise ValueError(
+            f"{other} and {name} have the same index labels in different orders. To match their "
+            f"rows by label pass {name}.loc[{other}.index]; by position, {name}.to_numpy()."
         )
 
 
@@ -165,5 +191,6 @@ def _check_same_columns(X_new: Any, X: Any) -> None:
         raise ValueError(
             f"X_new has shape {new_shape} and X has {shape}; give them the same columns."
         )
-    if hasattr(X, "columns") and list(getattr(X_new, "columns", X.columns)) != list(X.columns):
+    new_names, names = names_of_columns(X_new), names_of_columns(X)
+    if new_names is not None and names is not None and new_names != names:
         raise ValueError("X_new must have the columns of X in their order: pass X_new[X.columns].")

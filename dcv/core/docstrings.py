@@ -108,9 +108,9 @@ _DROP_INS = {
         """,
     "groups": """
         groups : array-like of shape (n_samples,), default=None
-            Each row's group, for a splitter such as ``GroupKFold``, or for "loo" to leave out one
-            group at a time. A number of folds ignores the groups, as in scikit-learn. With
-            metadata routing on, pass them in ``params``.
+            Each row's group, such as its subject. A number of folds then keeps each group in one
+            fold, and "loo" leaves out one group at a time. With metadata routing on, pass them in
+            ``params``.
         """,
     "scorer": """
         scoring : str or callable, default=None
@@ -119,8 +119,9 @@ _DROP_INS = {
         """,
     "cv": """
         cv : int, "loo", splitter or iterable of (train, test), default=None
-            The splits. A number means that many unshuffled folds, stratified for a classifier, and
-            None means 5. "loo" leaves out one row at a time, or one group if there are groups.
+            The splits. A number means that many unshuffled folds, with the classes or a sorted
+            target spread over them, and None means 5. "loo" leaves out one row at a time, or one
+            group if there are groups.
         """,
     "verbose": """
         verbose : int, default=0
@@ -162,7 +163,8 @@ _DROP_INS = {
         race : bool, default=False
             Whether to stop fitting a candidate once it is clear that it cannot win. It then has
             NaN for its mean and for the splits that it missed, and ranks behind those that ran
-            longer. ``cv_results_["dropped_after"]`` says how many splits it ran.
+            longer. ``cv_results_["dropped_after"]`` says how many splits it ran. ``refit`` cannot
+            be a function then.
         """,
     "search_attributes": """
         cv_results_ : dict of arrays of shape (n_candidates,)

@@ -74,7 +74,23 @@ def own_copy(data: Any) -> Any:
 
 
 def dense(data: Any) -> Array:
-    return np.asarray(data.toarray() if sparse.issparse(data) else data)
+    try:
+        return np.asarray(data.toarray() if sparse.issparse(data) else data)
+    except TypeError:
+        if not is_arrow_table(data):
+            raise
+    return np.asarray(data.to_pandas())  # Arrow cannot put a date beside a number
+
+
+def is_arrow_table(data: Any) -> bool:
+    return type(data).__module__.startswith("pyarrow.") and hasattr(data, "column_names")
+
+
+def names_of_columns(data: Any) -> list[Any] | None:
+    """Return the names of a table's columns, or None for data that has none."""
+    # The columns of an Arrow table are its values.
+    names = data.column_names if is_arrow_table(data) else getattr(data, "columns", None)
+    return None if names is None else list(names)
 
 
 def row_hashes(data: Any) -> Array:
@@ -84,6 +100,7 @@ def row_hashes(data: Any) -> Array:
     if sparse.issparse(data):
         return np.asarray(data @ np.random.default_rng(0).random(data.shape[1]))
     n_rows = count_rows(data) or 0
+    data = data.to_pandas() if is_arrow_table(data) else data
     if isinstance(data, Mapping):
         columns = [row_hashes(part) for part in data.values()]
     elif isinstance(data, pd.DataFrame):

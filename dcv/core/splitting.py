@@ -27,6 +27,7 @@ from dcv.core.limits import Limit
 from dcv.core.pairs import LeavePairOut
 from dcv.core.remote import RemoteRows
 from dcv.core.rows import dense
+from dcv.core.sorted_targets import InterleavedFolds, is_sorted_by_target
 from dcv.core.splits import Splits
 from dcv.core.time_splits import TimeSplitter, forward
 
@@ -72,7 +73,8 @@ def folds_for(number: int | None, data: Dataset, *, is_inner: bool = False) -> A
     """Return the splitter that a number of folds means for this data, wherever it is given.
 
     The folds go forward if there are times, or else keep any groups whole. Classes are spread over
-    them. None means 5, or one for each group if those are fewer.
+    them, and so is a target that the rows are sorted by. None means 5, or one for each group if
+    those are fewer.
 
     ``is_inner`` says that the data is a training set, whose number of groups the user did not
     choose. Any number is then lowered to that, and a lone group is split by row.
@@ -92,6 +94,8 @@ def folds_for(number: int | None, data: Dataset, *, is_inner: bool = False) -> A
                 f"{count} folds that keep groups whole need {count} groups, and the number of "
                 f'groups is {n_groups}. Pass fewer folds or cv="loo", or leave out groups.'
             )
+    if 2 <= count <= data.n_samples and is_sorted_by_target(data):
+        return InterleavedFolds(count)
     return check_cv(count, data.y, classifier=data.target.has_classes)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator, TimeSeriesSplit
 
 from dcv.core.arrays import IntArray
-from dcv.core.dataset import Dataset, check_matches
+from dcv.core.dataset import Dataset
 from dcv.core.docstrings import with_shared_text
 from dcv.core.frames import pd
 from dcv.core.rows import count_rows, dense, index_of, row_hashes, sliceable
@@ -216,7 +216,7 @@ def with_time(data: Dataset, time: Any, cv: Any, *, or_groups: bool = False) -> 
     if time is None:
         return data
     timeline = Timeline.of(time := sliceable(time))
-    check_matches("time", time, data.X, data.n_samples)
+    data.check_rows({"time": time})
     if timeline.places is None:
         timeline = replace(timeline, places=_places(timeline, data))
     if isinstance(cv, TimeSplit):

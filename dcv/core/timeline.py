@@ -1,6 +1,7 @@
 """Holds each row's time, and does the arithmetic on times that splits need."""
 
 import re
+from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import timedelta
@@ -103,11 +104,21 @@ class Timeline:
         return self.rank_at(self.shift(self.moments[first_tested], self.gap, -1))
 
     def final_rows(self) -> IntArray:
-        """Return the rows that a model for the time after the data is fitted on."""
-        if self.window is None:
+        """Return the rows that a model for the time after the data is fitted on.
+
+        Those are the moments less than ``window`` before the last. Half a usual step is allowed
+        for, since months differ in length and floats are rounded.
+        """
+        moments, last = self.moments, len(self.moments) - 1
+        if self.window is None or not last:
             return np.arange(len(self))
-        too_old = self.moments <= self.shift(self.moments[-1], self.window, -1)
-        return self.rows_between(int(np.count_nonzero(too_old)), len(self.moments))
+        step = (moments[1:] - moments[:-1]).sort_values()[(last - 1) // 2]
+        first = bisect_right(
+            range(last),
+            moments[last] + step / 2,
+            key=lambda rank: self.shift(moments[rank], self.window, 1),
+        )
+        return self.rows_between(first, last + 1)
 
     def first_leak(self, splits: Splits) -> int | None:
         """Return the first split that trains on a time at or after one that it tests, if any."""
@@ -173,9 +184,10 @@ def _as_index(time: Any) -> pd.Index:
     if np.ndim(time) != 1:
         got = repr(time) if np.ndim(time) == 0 else f"shape {np.shape(time)}"
         raise ValueError(f"time must hold one time for each row, such as X['date']; got {got}.")
-    # A polars column keeps its time zone only through Python's own dates.
-    is_polars = type(time).__module__.startswith("polars.")
-    index = pd.Index(time.to_list() if is_polars else time, copy=True).rename(None)
+    library = type(time).__module__.partition(".")[0]
+    if library in ("polars", "pyarrow"):  # a NumPy array of such a column would lose its time zone
+        time = time.to_list() if library == "polars" else time.to_pandas()
+    index = pd.Index(time, copy=True).rename(None)
     if missing := int(np.sum(index.isna())):
         raise ValueError(f"time has {counted(missing, 'missing value')}; leave those rows out.")
     if not (isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) or index.dtype in (int, float)):

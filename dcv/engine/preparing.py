@@ -52,6 +52,7 @@ def make_model(
     """Return a model whose fits get ``params``, and the groups and time if it splits by them."""
     inner = InnerSplits(estimator, data.groups, data.time, params)
     fit_params = Params.of({**inner.params(), **params}, data.n_samples)
+    data.check_rows(fit_params.per_row)
     return Model(name, estimator, fit_params, tuple(dict.fromkeys(methods)))
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.utils.multiclass import type_of_target
 
 from dcv.core.arrays import FloatArray
-from dcv.core.dataset import Target, Task
+from dcv.core.dataset import Dataset, Target, Task
 from dcv.core.errors import check_choice, counted, warn
 from dcv.core.model import (
     RESPONSE_METHODS,
@@ -94,14 +94,16 @@ def choose_metrics(
     return (Metric.of(DEFAULT_METRICS[task]),)
 
 
-def checked_weights(weights: Any, n_samples: int) -> FloatArray | None:
+def checked_weights(weights: Any, data: Dataset) -> FloatArray | None:
     if weights is None:
         return None
-    values = np.array(sliceable(weights), dtype=np.float64)
+    weights, n_samples = sliceable(weights), data.n_samples
+    values = np.array(weights, dtype=np.float64)
     if values.shape != (n_samples,):
         raise ValueError(f"score_weights needs {n_samples} numbers; got shape {values.shape}.")
     if not (np.all(np.isfinite(values) & (values >= 0)) and values.any()):
         raise ValueError("score_weights must be finite, not negative, and not all zero.")
+    data.check_rows({"score_weights": weights})
     return values
 
 

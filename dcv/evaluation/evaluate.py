@@ -84,9 +84,9 @@ def evaluate(
         objects or collections, which then stay on the cluster.
     {optional_y}
     cv : int, "loo", "lpo", splitter or iterable of (train, test), default=5
-        The splits, which all the models share. A number means that many unshuffled folds,
-        stratified for classifiers. "loo" is leave-one-out. "lpo" leaves out each pair of a positive
-        and a negative, and makes the AUC the default metric.
+        The splits, which all the models share. A number means that many unshuffled folds, with the
+        classes or a sorted target spread over them. "loo" is leave-one-out. "lpo" leaves out each
+        pair of a positive and a negative, and makes the AUC the default metric.
     groups : array-like of shape (n_samples,), default=None
         Each row's group, such as its subject. A number of folds then keeps each group in one fold,
         and "loo" and "lpo" leave out whole groups. A model that splits by group itself, such as a
@@ -193,7 +193,7 @@ def evaluate(
     arguments.check_target(data.target)
     arguments.check_groups(data.groups)
     arguments.warn_of_unlabelled(data.target, estimators.values())
-    weights = arguments.checked_weights(score_weights, data.n_samples)
+    weights = arguments.checked_weights(score_weights, data)
     scoring = "roc_auc" if scoring is None and is_lpo(cv) else scoring
     chosen = arguments.choose_metrics(scoring, estimators, data.target)
     metrics = tuple(weighted(metric, weights) for metric in chosen)

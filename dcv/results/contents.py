@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.arrays import Array, FloatArray, IntArray
-from dcv.core.dataset import Dataset, Target
+from dcv.core.dataset import Dataset, Target, check_same_order
 from dcv.core.errors import check_choice, counted, warn
 from dcv.core.model import Params
 from dcv.core.options import RunOptions
@@ -225,11 +225,7 @@ def _checked(contents: ResultContents, labels: Any) -> pd.Series:
             "per_unit, give one for each unit: labels.groupby(units).first()."
         )
     index = index_of(labels)
-    if index is not None and contents.index is not None and not index.equals(contents.index):
-        warn(
-            "The labels and the result have different indexes, and rows are matched by position. "
-            "To match them by index, reindex the labels; to keep their order, pass .to_numpy()."
-        )
+    check_same_order("labels", index, "X", contents.index)
     return pd.Series(
         labels if index is not None or isinstance(labels, list) else np.asarray(labels)
     )

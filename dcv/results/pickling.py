@@ -19,6 +19,7 @@ from dcv.core.options import RunOptions
 from dcv.core.outcome import Failure, Tally
 from dcv.core.pairs import LeavePairOut
 from dcv.core.remote import RemoteRows
+from dcv.core.sorted_targets import InterleavedFolds
 from dcv.core.splits import Splits
 from dcv.core.splitting import ShuffledFolds
 from dcv.core.time_splits import ForwardSplit
@@ -45,6 +46,7 @@ _KINDS: dict[str, type] = {
     "forward split": ForwardSplit,
     "ragged": Ragged,
     "shuffled folds": ShuffledFolds,
+    "interleaved folds": InterleavedFolds,
     "leave pair out": LeavePairOut,
     "metric": Metric,
     "absent scorer": AbsentScorer,

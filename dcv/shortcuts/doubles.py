@@ -19,7 +19,7 @@ def is_single(X: Any) -> bool:
             isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds
         )
         return bool(is_plain and np.result_type(*kinds) == np.float32)
-    kind = getattr(X, "dtype", None) if hasattr(X, "dtype") else np.asarray(X[:1]).dtype
+    kind = getattr(X, "dtype", None) if hasattr(X, "dtype") else dense(X[:1]).dtype
     return bool(kind == np.float32)
 
 

@@ -15,7 +15,7 @@ from dcv.core.notes import Code, Note, Reason
 from dcv.core.options import ShortcutLevel
 from dcv.core.outcome import Outcome
 from dcv.core.remote import RemoteRows
-from dcv.core.rows import count_rows, take_rows
+from dcv.core.rows import count_rows, dense, take_rows
 from dcv.fitting.job import Job, JobResult, Outputs, RoundPart, needs_fitted_model
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import Workload
@@ -295,7 +295,7 @@ def _has_gaps(data: Dataset) -> bool:
     if sparse.issparse(data.X) or isinstance(data.X, RemoteRows) or not hasattr(data.X, "shape"):
         return False
     rows = take_rows(data.X, np.arange(0, data.n_samples, 1 + data.n_samples // 1000))
-    return bool(np.any(np.asarray(pd.isna(rows))))
+    return bool(np.any(pd.isna(dense(rows))))
 
 
 def _fault(reason: Reason) -> str:

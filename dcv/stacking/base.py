@@ -22,13 +22,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from dcv.core.arrays import Array
-from dcv.core.dataset import Dataset
+from dcv.core.dataset import Dataset, check_same_order
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
 from dcv.core.model import Params
 from dcv.core.options import RunOptionsMixin
 from dcv.core.remote import on_driver
-from dcv.core.rows import dense, own_copy
+from dcv.core.rows import dense, index_of, own_copy
 from dcv.core.splitting import is_leave_out, takes_groups
 from dcv.core.time_splits import with_time
 from dcv.engine.preparing import make_model
@@ -170,6 +170,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         task: Any = "classification" if spec.is_classifier else "regression"
         X, (y, groups) = place(X, [y, fit_params.get("groups")], options)
         data = Dataset.of(X, self._checked_target(y), task, groups)
+        check_same_order("y", index_of(y), "X", index_of(X))  # the checked target has no index
         data = with_time(data, time, self.cv, or_groups=True)
         training = self._training(data, members, spec, fit_params)
         if isinstance(self.cv, str) and self.cv == "prefit":

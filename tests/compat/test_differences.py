@@ -86,7 +86,7 @@ def test_leave_one_out_predictions_take_memory_linear_in_the_rows():
 
 
 def test_different_indexes_are_matched_by_position_with_a_warning(X, y_real):
-    frame = pd.DataFrame(X, index=np.arange(60)[::-1])
+    frame = pd.DataFrame(X, index=np.arange(60) + 1)
     with pytest.warns(UserWarning, match="different indexes"):
         ours = dcv.cross_val_score(Ridge(), frame, pd.Series(y_real))
     assert_allclose(ours, model_selection.cross_val_score(Ridge(), X, y_real))

@@ -1,14 +1,20 @@
 """A number of folds means the same at every entry point."""
 
+import pickle
+
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import config_context, model_selection
+from sklearn.datasets import load_diabetes
 from sklearn.linear_model import Ridge, SGDRegressor
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold
 from sklearn.neighbors import KNeighborsClassifier
 
 import dcv
+from dcv.core.dataset import Dataset
+from dcv.core.splitting import folds_for
 
 SUBJECTS = np.tile(np.arange(20), 3)
 IDENTITIES = np.random.default_rng(0).normal(size=(20, 3))[SUBJECTS]
@@ -59,3 +65,48 @@ def test_few_groups_lower_the_default_and_refuse_a_number(X, y_real):
     assert len(dcv.cross_val_score(Ridge(), X, y_real, groups=groups)) == 3
     with pytest.raises(ValueError, match="number of groups is 3"):
         dcv.cross_val_score(Ridge(), X, y_real, groups=groups, cv=4)
+
+
+FEATURES, PROGRESSION = load_diabetes(return_X_y=True)
+ORDER = np.argsort(PROGRESSION)
+SORTED = FEATURES[ORDER], PROGRESSION[ORDER]
+NOISE = np.random.default_rng(0).normal(size=442)
+
+
+def test_a_sorted_target_is_spread_over_the_folds():
+    ridge, interleaved = Ridge(0.1), model_selection.PredefinedSplit(np.arange(442) % 5)
+    expected = model_selection.cross_val_score(ridge, *SORTED, cv=interleaved)
+    assert expected.mean() == pytest.approx(0.48, abs=0.02)
+    assert_allclose(dcv.cross_val_score(ridge, *SORTED), expected)
+    result = pickle.loads(pickle.dumps(dcv.evaluate(ridge, *SORTED, n_jobs=1)))
+    assert result.summary()["score"].item() == pytest.approx(expected.mean())
+    assert dcv.learning_curve(ridge, *SORTED, train_sizes=[0.3])[2].mean() > 0.4
+    assert dcv.cross_val_score(ridge, *SORTED, cv=KFold(5)).mean() < -10
+
+
+def keeps_its_folds(y, X=FEATURES):
+    return type(folds_for(5, Dataset.of(X, y, "regression"))) is KFold
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        SORTED[1][::-1],
+        PROGRESSION[np.argsort(PROGRESSION + 20 * NOISE)],
+        np.where(np.arange(442) % 12, SORTED[1], PROGRESSION),
+        np.r_[np.sort(PROGRESSION[:380]), PROGRESSION[380:]],
+        np.c_[NOISE, SORTED[1]],
+        np.arange(442) // 400,
+    ],
+    ids=["descending", "noisy", "strays", "appended", "second output", "two values"],
+)
+def test_nearly_sorted_targets_are_spread_too(y):
+    assert not keeps_its_folds(y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_other_targets_keep_their_folds():
+    drifting, by_subject = np.cumsum(NOISE + 0.2), np.repeat(NOISE[:13], 34)
+    for y in (PROGRESSION, drifting, by_subject, np.arange(442) % 20, np.ones(442)):
+        assert keeps_its_folds(y)
+    assert keeps_its_folds(SORTED[1], pd.DataFrame(FEATURES, pd.date_range("2020", periods=442)))

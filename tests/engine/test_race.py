@@ -236,6 +236,9 @@ def test_a_search_with_several_metrics_races_on_the_one_that_it_refits_on():
     search = dcv.GridSearchCV(Ridge(), ALPHAS, scoring=["neg_max_error", "r2"], race=True)
     with pytest.raises(ValueError, match="name it as refit"):
         search.set_params(refit=False).fit(X, y)
+    with pytest.raises(ValueError, match="a function as refit"):
+        search.set_params(scoring="r2", refit=lambda results: 0).fit(X, y)
+    search.set_params(scoring=["r2", "neg_mean_squared_error"])
     assert search.set_params(refit="r2").fit(X, y).cv_results_["dropped_after"][-1] == 1
 
 

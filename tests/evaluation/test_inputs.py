@@ -86,7 +86,7 @@ def test_leave_one_out_holds_no_training_indices():
 
 
 def test_pandas_is_sliced_by_position_and_keeps_its_index(X, y_real):
-    frame = pd.DataFrame(X, index=np.arange(60)[::-1])
+    frame = pd.DataFrame(X, index=np.arange(60)[::-1] + 1)
     with pytest.warns(UserWarning, match="different indexes"):
         oof = evaluate(Ridge(), frame, pd.Series(y_real, name="price")).oof()
     expected = pd.Series(ms.cross_val_predict(Ridge(), X, y_real), frame.index, name="price")

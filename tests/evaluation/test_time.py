@@ -6,6 +6,7 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from lightgbm import LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
@@ -20,6 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import ExtraTreeRegressor
 
 import dcv
+from dcv.core.timeline import Timeline
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -54,6 +56,7 @@ DAYS = pd.date_range("2024-03-25", periods=12)  # Berlin's clocks change on the 
         (DAYS, ("2024-03-31", "4D", "24h", timedelta(3))),
         (DAYS.tz_localize("Europe/Berlin"), ("2024-03-31", "4D", "1D", "3 days")),
         (pl.Series(DAYS.tz_localize("Asia/Tokyo")), ("2024-03-30T15:00Z", "4D", "1D", "3D")),
+        (pa.array(DAYS.tz_localize("Asia/Tokyo")), ("2024-03-31", "4D", "1D", "3D")),
         (list(DAYS.date), (DAYS[6].date(), np.timedelta64(4, "D"), "1D", pd.DateOffset(days=3))),
         (pd.Categorical(DAYS.astype(str)), ("2024-03-31", "4D", "1D", "3D")),
         (pd.date_range("2024", periods=12, freq="ME"), ("2024-07-31", "4M", "31D", "1Q")),
@@ -204,6 +207,28 @@ def test_a_final_fit_keeps_the_window():
     fitted = dcv.StackingRegressor([("a", Spy())], cv=cv).fit(X, Y, time=DAY)
     for spy in (search.best_estimator_, stack.estimators_[0], fitted.estimators_[0]):
         assert (spy.first_, spy.last_) == (40, 59)
+
+
+@pytest.mark.parametrize("unit", ["ME", "MS", "BME", "BMS"])
+def test_a_final_window_of_three_months_has_three_monthly_rows(unit):
+    for n in range(14, 26):
+        months = pd.date_range("2023-01-01", periods=n, freq=unit)
+        cv = dcv.TimeSplit("2024-01-01", "1M", window="3M")
+        assert {len(train) for train, _ in cv.split(months, time=months)} == {3}
+        assert Timeline(months, window="3M").final_rows().tolist() == [n - 3, n - 2, n - 1]
+
+
+@pytest.mark.parametrize(
+    ("time", "window", "size"),
+    [
+        (pd.date_range("2024-01-01", "2024-06-30"), "3M", 91),
+        (pd.period_range("2024-01", periods=6, freq="M"), 3, 3),
+        (np.arange(13) * 0.1, 0.3, 3),
+        (np.array([0, 10, 20], np.uint8), 1, 1),
+    ],
+)
+def test_a_final_window_has_its_length(time, window, size):
+    assert len(Timeline(pd.Index(time), window=window).final_rows()) == size
 
 
 def test_an_estimators_own_time_argument_stays_its_own():

@@ -130,8 +130,8 @@ def test_bad_labels(y_real, labels, message):
         run(Says(y_real), y_real).summary_by(labels)
 
 
-def test_labels_in_another_order_get_a_warning(y_real):
-    with pytest.warns(UserWarning, match="different indexes"):
+def test_labels_in_another_order_are_refused(y_real):
+    with pytest.raises(ValueError, match="different orders"):
         run(Says(y_real + 1), pd.Series(y_real)).summary_by(SITES[::-1])
 
 

@@ -12,7 +12,7 @@ from sklearn.preprocessing import Binarizer, FunctionTransformer, Normalizer, Po
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.frames import pd
-from dcv.core.rows import count_rows, dense, take_rows
+from dcv.core.rows import count_rows, dense, names_of_columns, take_rows
 from dcv.shortcuts.family import Variation
 from dcv.shortcuts.mixing import Mixing, Terms
 from dcv.shortcuts.moments import EPS, Moments
@@ -75,7 +75,7 @@ def _odd_rows(rows: Any) -> IntArray:
 
 def _are_alike(found: list[Any], parts: Sequence[IntArray], result: Any) -> bool:
     def form(rows: Any) -> tuple[Any, ...]:
-        return np.shape(rows)[1:], list(getattr(rows, "columns", ())), sparse.issparse(rows)
+        return np.shape(rows)[1:], names_of_columns(rows), sparse.issparse(rows)
 
     pairs = zip(found, parts, strict=True)
     return all(count_rows(rows) == len(part) and form(rows) == form(result) for rows, part in pairs)
