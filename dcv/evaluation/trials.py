@@ -1,5 +1,6 @@
 """Reporting a run's score to an Optuna trial as its splits finish, and stopping when told to."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from dcv.results.record import Record
 from dcv.scoring.predictions import Predictions
 
 _MOST_REPORTS = 100
+_FEWEST_POOLED_ROWS = 10
 
 
 def for_trial(
@@ -37,42 +39,57 @@ def for_trial(
 
 
 class TrialReporter:
-    """Reports the score on the first k splits as step k - 1, whichever split finished first."""
+    """Reports the score on the first k splits as step k - 1, whichever split finished first.
+
+    ``WilcoxonPruner`` takes its steps for independent scores. So it is told the score of only the
+    splits since the last step, which is one split unless there are too many, or they are pooled.
+    """
 
     def __init__(self, trial: Any, contents: ResultContents, record: Record) -> None:
         self._trial, self._contents, self._record = trial, contents, record
         self._is_pooled = must_pool(contents, contents.metrics[0])
         # Scores are better when higher, so a study that minimises is taken to return -score.
         self._sign = -1 if _directions(trial) == ["MINIMIZE"] else 1
+        is_cumulative = not _has_wilcoxon_pruner(trial)
         n_splits = len(contents.splits)
-        steps = np.linspace(0, n_splits, min(n_splits, _MOST_REPORTS) + 1).round().astype(int)
-        self._counts = steps[:0:-1].tolist()
+        n_steps = min(n_splits, _MOST_REPORTS)
+        if self._is_pooled and not is_cumulative:
+            n_steps = min(n_steps, max(len(contents.splits.tests.values) // _FEWEST_POOLED_ROWS, 1))
+        stops = np.linspace(0, n_splits, n_steps + 1).round().astype(int).tolist()
+        self._due = [slice(0 if is_cumulative else a, b) for a, b in pairwise(stops)][::-1]
 
     def update(self) -> None:
         """Make the reports that are due, and raise ``optuna.TrialPruned`` if the pruner says so."""
         settled = self._record.done.copy()
         settled[self._record.splits.positions_of([f.split for f in self._record.failures])] = True
-        while self._counts and settled[: self._counts[-1]].all():
-            count = self._counts.pop()
-            if np.isnan(score := self._score(count)):
+        while self._due and settled[self._due[-1]].all():
+            splits = self._due.pop()
+            if np.isnan(score := self._score(splits)):
                 continue
-            self._trial.report(self._sign * score, count - 1)
-            if self._counts and self._trial.should_prune():  # after the last, nothing is saved
+            self._trial.report(self._sign * score, splits.stop - 1)
+            if self._due and self._trial.should_prune():  # after the last, nothing is saved
                 from optuna import TrialPruned
 
-                raise TrialPruned(f"Pruned after {count} of {len(settled)} splits.")
+                raise TrialPruned(f"Pruned after {splits.stop} of {len(settled)} splits.")
 
-    def _score(self, count: int) -> float:
+    def _score(self, splits: slice) -> float:
         record, metric = self._record, self._contents.metrics[0]
-        if not record.done[:count].all():
+        if not record.done[splits].all():
             return np.nan
         if not self._is_pooled:
-            return float(record.scores_by(metric.name)[:count].mean())
-        tests = record.splits.tests.take(slice(count))
-        responses = {method: rows[: len(tests.values)] for method, rows in record.responses.items()}
+            return float(record.scores_by(metric.name)[splits].mean())
+        tests, offsets = record.splits.tests.take(splits), record.splits.tests.offsets
+        rows = slice(offsets[splits.start], offsets[splits.stop])
+        responses = {method: response[rows] for method, response in record.responses.items()}
         predictions = Predictions(self._contents.target, tests, responses).pooled()
         with catching():  # the first few rows may lack a class
             return float(predictions.score(metric).values[0])
+
+
+def _has_wilcoxon_pruner(trial: Any) -> bool:
+    pruner = trial.study.pruner if hasattr(trial, "study") else None
+    pruner = getattr(pruner, "_wrapped_pruner", pruner)  # of a PatientPruner
+    return any(base.__name__ == "WilcoxonPruner" for base in type(pruner).__mro__)
 
 
 def _directions(trial: Any) -> list[str]:

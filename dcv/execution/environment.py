@@ -85,6 +85,16 @@ def differences(expected: dict[str, str], worker: str) -> Iterator[tuple[str, st
         yield f"{name} {ours}", f"{found}, so results may depend on where a fit ran. {remedy}"
 
 
+def check_python(process: str, version: str) -> None:
+    """Refuse another minor version of Python. Tasks hold bytecode, which would crash it."""
+    ours, theirs = "{}.{}".format(*sys.version_info), ".".join(version.split(".")[:2])
+    if theirs != ours:
+        raise ClusterError(
+            f"{process} runs Python {theirs}, and the caller runs {ours}. The scheduler, the "
+            "workers and the caller need the same minor version of Python."
+        )
+
+
 def why_unusable(error: BaseException) -> str:
     """Say why a process could not unpickle the workload. The process's name goes in front."""
     if isinstance(error, ModuleNotFoundError):

@@ -29,6 +29,30 @@ def test_under_leave_one_out_the_rows_so_far_are_pooled(X, y_real):
     assert reports_of(trial)[29] == pytest.approx(r2_score(y_real[:30], result.oof()[:30]))
 
 
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_the_wilcoxon_pruner_gets_scores_that_share_no_rows(X, y_real, is_wrapped):
+    pruner = optuna.pruners.WilcoxonPruner()
+    pruner = optuna.pruners.PatientPruner(pruner, 1) if is_wrapped else pruner
+    study = optuna.create_study(direction="maximize", pruner=pruner)
+    result = dcv.evaluate(Ridge(), X, y_real, trial=(trial := study.ask()), n_jobs=1)
+    assert reports_of(trial) == dict(enumerate(result.scores()["r2"]))
+
+    oof = dcv.evaluate(Ridge(), X, y_real, cv="loo", trial=(trial := study.ask()), n_jobs=1).oof()
+    blocks = {at + 9: r2_score(y_real[at : at + 10], oof[at : at + 10]) for at in range(0, 60, 10)}
+    assert reports_of(trial) == pytest.approx(blocks)
+
+
+@pytest.mark.slow
+def test_pruned_trials_keep_the_workers(X, y_real, tmp_path):
+    pruner = optuna.pruners.ThresholdPruner(lower=0.5)
+    study = optuna.create_study(direction="maximize", pruner=pruner)
+    model = Mean(0.3, log=tmp_path / "fits")
+    study.optimize(lambda trial: dcv.evaluate(model, X, y_real, cv=20, trial=trial, n_jobs=2), 3)
+    assert {trial.state.name for trial in study.trials} == {"PRUNED"}
+    assert len(set(logged_fits(model.log))) <= 2
+
+
 def test_a_pruned_trial_stops_fitting(X, y_real, tmp_path):
     pruner = optuna.pruners.ThresholdPruner(lower=0.5)
     trial = optuna.create_study(direction="maximize", pruner=pruner).ask()

@@ -8,6 +8,7 @@ import sys
 from importlib import import_module, reload
 from pathlib import Path
 
+import dask
 import psutil
 import pytest
 from distributed import Security
@@ -142,6 +143,22 @@ def test_two_long_fits_run_side_by_side_on_workers_that_are_reused(log):
     first = worker_pids(log)
     assert len(first) == 2
     assert worker_pids(log) == first
+
+
+@pytest.mark.slow
+def test_a_worker_is_replaced_if_a_fit_that_was_left_running_does_not_end(log, monkeypatch):
+    monkeypatch.setattr("dcv.execution.dask.local._SECONDS_FOR_ABANDONED_FITS", 1.0)
+
+    class HangsAndRaises(Faulty):
+        def predict(self, X):
+            return 1 / 0 if X[0, 0] == 7 else super().predict(X)
+
+    with pytest.raises(ZeroDivisionError):
+        model = HangsAndRaises("sleep", [6], seconds=0.1, log=log)
+        with dask.config.set({"dcv.copies": 0}):
+            leave_one_out(model, 8, n_jobs=2, on_error="raise")
+    first = set(logged_fits(log))
+    assert worker_pids(log).isdisjoint(first)
 
 
 class FromEnvironment(Mean):

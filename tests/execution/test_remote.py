@@ -10,6 +10,7 @@ import sys
 import threading
 from importlib import import_module
 from pickle import PicklingError
+from types import SimpleNamespace
 
 import cloudpickle
 import dask
@@ -18,6 +19,7 @@ import pytest
 from distributed import Client
 
 import dcv
+from dcv.execution import environment
 from dcv.execution.dask import tasks
 from tests.clusters import ROOT, CommandLineCluster, wait_until
 from tests.execution.faulty import Faulty, assert_undisturbed, in_thread, leave_one_out
@@ -247,3 +249,18 @@ def test_fits_go_to_workers_with_their_resources(tmp_path, gate, log):
 def test_the_local_cluster_has_no_resources():
     with dask.annotate(resources={"GPU": 1}), pytest.raises(ValueError, match="have none"):
         leave_one_out(Faulty(), 5, n_jobs=2)
+
+
+@pytest.mark.slow
+def test_another_minor_version_of_python_is_named(cluster, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import distributed.versions as v; info = v.get_system_info()\n"
+        "v.get_system_info = lambda: info | {'python': '3.9.0.final.0'}"
+    )
+    run = in_thread(leave_one_out, Faulty(), 4, client=cluster.address)
+    cluster.add_worker("--no-nanny", env={"PYTHONPATH": str(tmp_path)})
+    with pytest.raises(dcv.ClusterError, match="Worker tcp.* runs Python 3.9, and the caller"):
+        run.result(120)
+    monkeypatch.setattr(environment, "sys", SimpleNamespace(version_info=(3, 10)))
+    with pytest.raises(dcv.ClusterError, match="scheduler runs Python .* the caller runs 3.10"):
+        leave_one_out(Faulty(), 4, client=cluster.address)

@@ -11,7 +11,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 from scipy import sparse
 from sklearn import model_selection as ms
 from sklearn.compose import make_column_transformer
@@ -293,3 +293,17 @@ def test_the_workers_memory_limits_what_is_joined_and_a_lost_X_is_named(
                 dcv.stack(result)
             with pytest.raises(dcv.ClusterError, match="no longer on the cluster"):
                 dcv.evaluate(Ridge(), held, y_real)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["array", "frame"])
+def test_the_limit_holds_on_an_adaptive_cluster_that_has_no_worker_yet(kind):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    large = da.zeros((10**6, 50), chunks=(5 * 10**4, -1))
+    large = large if kind == "array" else dd.from_dask_array(large)
+    with LocalCluster(
+        n_workers=0, threads_per_worker=1, memory_limit="1GiB", **loopback
+    ) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=50)
+        with pytest.raises(ValueError, match="limit is 341.33 MiB"):
+            dcv.evaluate(Ridge(), large, np.zeros(10**6), client=cluster)

@@ -106,6 +106,18 @@ def test_the_scheduler_freezes(cluster, gate, log):
     assert_ends_with_a_partial_result(run, "scheduler was silent")
 
 
+@pytest.mark.parametrize("is_connected", [False, True])
+def test_the_scheduler_is_frozen_from_the_start(cluster, is_connected):
+    with Client(cluster.address, set_as_default=False) as client:
+        cluster.scheduler.send_signal(signal.SIGSTOP)
+        with dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+            given = client if is_connected else cluster.address
+            error = in_thread(leave_one_out, Faulty(), 4, client=given).exception(LIMIT)
+        cluster.scheduler.send_signal(signal.SIGCONT)
+    assert isinstance(error, dcv.ClusterError)
+    assert "did not answer within distributed.comm.timeouts.connect" in str(error)
+
+
 def test_the_connection_to_the_scheduler_breaks_and_is_restored(remote, gate, log):
     with Client(remote, set_as_default=False) as client:
         run = in_thread(leave_one_out, Faulty(log=log, gate=gate, gated=20), 40, client=client)

@@ -11,6 +11,7 @@ from dcv.core.options import RunOptions
 from dcv.execution.dask.external import ExternalClusterHandle, is_inherited
 from dcv.execution.dask.local import LocalClusterHandle
 from dcv.execution.dask.monitor import WorkerMonitor
+from dcv.execution.dask.tasks import Abandoned
 from dcv.execution.environment import CallerContext
 from dcv.fitting.batch import inside_fit
 
@@ -45,7 +46,7 @@ class ClusterHandle(Protocol):
     def threads_per_fit(self, n_fits: int) -> int:
         """Return how many threads each fit may use in a run of this size."""
 
-    def leave(self, abandoned: bool) -> None:
+    def leave(self, abandoned: Abandoned | None = None) -> None:
         """End the run, which may have ``abandoned`` fits that are still running."""
 
 

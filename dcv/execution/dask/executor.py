@@ -1,6 +1,8 @@
 """Running jobs on a Dask cluster, with a bounded number of batches in flight."""
 
+import math
 import pickle
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -12,7 +14,7 @@ from dcv.execution.batching import BatchQueue
 from dcv.execution.dask.cluster import ClusterHandle
 from dcv.execution.dask.remote import DaskRows, lost_rows
 from dcv.execution.dask.stragglers import Stragglers
-from dcv.execution.dask.tasks import AdaptiveDemand, Tasks
+from dcv.execution.dask.tasks import Abandoned, AdaptiveDemand, Tasks
 from dcv.execution.messages import BatchRequest, LostBatch, VersionWarnings
 from dcv.execution.payload import RunPayloads
 from dcv.execution.retries import RetryPolicy
@@ -73,12 +75,21 @@ class DaskExecutor:
         return finished + self._dispatch(tasks)
 
     def close(self) -> None:
-        abandoned = self._has_withdrawn
+        abandoned = None
         if self._link is not None:
             tasks, demand = self._link
+            abandoned = self._abandoned(tasks)
             demand.close()
-            abandoned |= tasks.close()
+            tasks.close()
         self._handle.leave(abandoned)
+
+    def _abandoned(self, tasks: Tasks) -> Abandoned | None:
+        if not (tasks.held or self._has_withdrawn):
+            return None
+        if self._has_withdrawn or isinstance(sys.exception(), KeyboardInterrupt):  # they may hang
+            return Abandoned(tasks.fit_group, math.inf)
+        seconds = max(self._queue.estimate(task.request.batch) for task in tasks.held)
+        return Abandoned(tasks.fit_group, seconds)
 
     @property
     def _window(self) -> int:
@@ -125,7 +136,9 @@ class DaskExecutor:
     def _dispatch(self, tasks: Tasks) -> list[JobResult]:
         """Fill the window with batches, and return the results of those that were given up."""
         policy, requests, given_up = self._policy, list[BatchRequest](), []
-        room = self._window - len(tasks) if self._is_connected else 0
+        # Nothing is sent until the monitor has checked the first workers.
+        is_ready = self._is_connected and self._handle.monitor.has_had_workers
+        room = self._window - len(tasks) if is_ready else 0
         while len(requests) < room and (policy.retries or self._queue):
             if policy.retries:
                 request = policy.retries.popleft()

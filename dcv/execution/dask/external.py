@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import threading
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from dcv.core.errors import ClusterError
-from dcv.execution.dask.monitor import WorkerMonitor
-from dcv.execution.environment import CallerContext
+from dcv.execution.dask.monitor import WorkerMonitor, in_background
+from dcv.execution.dask.tasks import Abandoned
+from dcv.execution.environment import CallerContext, check_python
 from dcv.execution.settings import Settings
 
 
@@ -27,6 +30,11 @@ class ExternalClusterHandle:
     def __init__(self, given: Any, wait: float) -> None:
         self.client = _client_of(given)
         self._is_ours, self._wait = self.client is not given, wait
+        try:
+            check_python("The Dask scheduler", _python_of_scheduler(self.client))
+        except BaseException:
+            self.leave()
+            raise
 
     @cached_property
     def monitor(self) -> WorkerMonitor:
@@ -44,7 +52,7 @@ class ExternalClusterHandle:
     def check(self) -> None:
         """Do nothing, since the monitor finds out all that can be known of this cluster."""
 
-    def leave(self, abandoned: bool) -> None:
+    def leave(self, abandoned: Abandoned | None = None) -> None:
         if self._is_ours:
             with suppress(Exception):  # the scheduler may be what went wrong
                 self.client.close(timeout=1)
@@ -70,13 +78,58 @@ def _client_of(given: Any) -> Any:
             f"scheduler file; got {given!r}."
         )
     try:
-        return Client(address, security=getattr(given, "security", None), set_as_default=False)
+        return _connect(address, getattr(given, "security", None))
     except Exception as error:
-        raise ClusterError(
-            f"Cannot connect to the Dask scheduler at {address}: {error}. Check the address, that "
-            "the scheduler is running and, for tls://, the certificates under "
-            "distributed.comm.tls in Dask's configuration."
-        ) from error
+        raise _unreachable(address, error) from error
+
+
+def _connect(address: str, security: Any) -> Any:
+    """Connect from another thread: Dask waits for ever for a frozen scheduler's greeting."""
+    from distributed import Client
+
+    connecting: Future[Any] = Future()
+
+    def connect() -> None:
+        try:
+            connecting.set_result(Client(address, security=security, set_as_default=False))
+        except Exception as error:
+            connecting.set_exception(error)
+
+    threading.Thread(target=connect, name="dcv-connect", daemon=True).start()
+    try:
+        return connecting.result(_patience())
+    except BaseException:
+        connecting.add_done_callback(lambda late: late.exception() or late.result().close())
+        raise
+
+
+def _python_of_scheduler(client: Any) -> str:
+    async def ask() -> Any:
+        return await client.scheduler.versions()
+
+    asking = in_background(client, ask())
+    try:
+        return str(asking.result(_patience())["host"]["python"])
+    except OSError as error:
+        asking.cancel()
+        raise _unreachable(client.scheduler.address, error) from error
+
+
+def _patience() -> float:
+    """Return Dask's connect timeout in seconds, and a little more, so that its own error wins."""
+    import dask
+    from dask.utils import parse_timedelta
+
+    return float(parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))) + 1
+
+
+def _unreachable(address: str, error: Exception) -> ClusterError:
+    cause = str(error) or "it did not answer within distributed.comm.timeouts.connect"
+    return ClusterError(
+        f"Cannot connect to the Dask scheduler at {address}: {cause}. Check the address, that "
+        "the scheduler is running and, for tls://, the certificates under "
+        "distributed.comm.tls in Dask's configuration."
+    )
 
 
 def is_inherited(client: Any) -> bool:
@@ -121,9 +174,10 @@ def connected(address: str) -> Iterator[Any]:
     """Connect to a scheduler as a run would, and yield the client."""
     handle = ExternalClusterHandle(address, Settings.read().wait)
     try:
+        handle.monitor.update()  # which refuses workers that any function would crash
         yield handle.client
     finally:
-        handle.leave(abandoned=False)
+        handle.leave()
 
 
 def inspect_workers(client: Any) -> list[WorkerFacts]:

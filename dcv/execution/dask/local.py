@@ -17,7 +17,8 @@ from typing import Any
 import joblib
 
 from dcv.core.errors import ClusterError, term
-from dcv.execution.dask.monitor import WorkerMonitor
+from dcv.execution.dask.monitor import WorkerMonitor, in_background
+from dcv.execution.dask.tasks import Abandoned
 from dcv.execution.environment import CallerContext
 from dcv.execution.processes import kill_family, start_module
 from dcv.execution.settings import Settings
@@ -28,6 +29,8 @@ _ONE_THREAD = {
 }
 _LONGEST_RESTART = 300.0
 _SECONDS_TO_END = 5.0
+_SECONDS_FOR_ABANDONED_FITS = 10.0  # beyond which it is quicker to start new workers
+_SECONDS_BETWEEN_LOOKS = 0.1
 # Fits that wait gain from more workers than cores, but each worker costs memory.
 _MOST_WORKERS, _MOST_WORKERS_PER_CORE = 32, 2
 _MOST_CONNECTIONS = 100  # macOS allows a process 256 open files
@@ -61,8 +64,7 @@ class LocalClusterHandle:
 
     @cached_property
     def monitor(self) -> WorkerMonitor:
-        # The host replaces a worker that is frozen, so a silent one is only busy.
-        return WorkerMonitor(self.client, self._wait, heeds_silence=False)
+        return WorkerMonitor(self.client, self._wait, is_local=True)
 
     @property
     def scratch(self) -> str | None:
@@ -87,7 +89,7 @@ class LocalClusterHandle:
     def threads_per_fit(self, n_fits: int) -> int:
         return max(self._cores // min(n_fits, self._limit), 1)
 
-    def leave(self, abandoned: bool) -> None:
+    def leave(self, abandoned: Abandoned | None = None) -> None:
         if self._cluster is not None:
             _clusters.release(self._cluster, abandoned)
 
@@ -194,6 +196,20 @@ class _Cluster:
         is_connected = self.client is None or self.client.status == "running"
         return unedited and is_connected and self.host.is_alive and not self.is_spoilt
 
+    def outlasts(self, abandoned: Abandoned) -> bool:
+        """Wait for abandoned fits to end, and tell whether they did so in time."""
+
+        async def still_running() -> Any:
+            return await self.client.run(_has_tasks, abandoned.group, asynchronous=True)
+
+        deadline = time.monotonic() + _SECONDS_FOR_ABANDONED_FITS
+        with suppress(Exception):  # a worker that does not answer in time has such a fit too
+            while (left := deadline - time.monotonic()) > 0:
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+                if not any(in_background(self.client, still_running()).result(left).values()):
+                    return True
+        return False
+
     def close(self) -> None:
         with suppress(Exception):
             self.client.close(timeout=1)
@@ -209,21 +225,40 @@ class _ClusterCache:
     def forget(self) -> None:
         self._lock = threading.Lock()
         self._open: list[_Cluster] = []
+        self._draining: list[threading.Thread] = []
 
     def has(self, limit: int) -> bool:
         return any(cluster.limit == limit for cluster in self._open)
 
     def acquire(self, limit: int) -> _Cluster:
+        for thread in list(self._draining):
+            thread.join()
         with self._lock:
+            self._draining = [thread for thread in self._draining if thread.is_alive()]
             suitable = [c for c in self._open if c.limit == limit and c.is_usable()]
             cluster = suitable[0] if suitable else self._start(limit)
             cluster.runs += 1
             return cluster
 
-    def release(self, cluster: _Cluster, abandoned: bool) -> None:
+    def release(self, cluster: _Cluster, abandoned: Abandoned | None) -> None:
+        """Keep the cluster, unless it has long fits to stop: only ending its processes does that.
+
+        Short ones, as of a pruned trial, end in the background. Only the next run waits for them.
+        """
+        if abandoned is None or abandoned.seconds > _SECONDS_FOR_ABANDONED_FITS:
+            self._release(cluster, is_sound=abandoned is None)
+            return
+        thread = threading.Thread(
+            target=lambda: self._release(cluster, cluster.outlasts(abandoned)), daemon=True
+        )
+        with self._lock:
+            thread.start()
+            self._draining.append(thread)
+
+    def _release(self, cluster: _Cluster, is_sound: bool) -> None:
         with self._lock:
             cluster.runs -= 1
-            cluster.is_spoilt |= abandoned  # only ending its process stops a running fit
+            cluster.is_spoilt |= not is_sound
             if cluster.is_spoilt and not cluster.runs:
                 self._close(cluster)
 
@@ -238,8 +273,13 @@ class _ClusterCache:
         return self._open[-1]
 
     def _close(self, cluster: _Cluster) -> None:
-        self._open.remove(cluster)
-        cluster.close()
+        if cluster in self._open:  # or else it was closed at exit, as it drained
+            self._open.remove(cluster)
+            cluster.close()
+
+
+def _has_tasks(group: str, dask_worker: Any) -> bool:
+    return any(key[0] == group for key in dask_worker.state.tasks)
 
 
 def _worker_variables() -> dict[str, str]:

@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 from dcv.core.errors import ClusterError
+from dcv.execution.environment import check_python
 
 _SECONDS_BETWEEN_POLLS = 1.0
 _WORKERS_COUNTED_PER_SECOND = 100
@@ -21,10 +22,11 @@ _SECONDS_OF_SILENCE = 2.0
 class WorkerMonitor:
     """The monitor polls the scheduler in the background, so a silent one blocks nothing."""
 
-    def __init__(self, client: Any, wait: float, heeds_silence: bool = True) -> None:
+    def __init__(self, client: Any, wait: float, is_local: bool = False) -> None:
+        """Local workers run the caller's Python and are replaced if frozen: neither is checked."""
         from dask.base import get_annotations
 
-        self._client, self._wait, self._heeds_silence = client, wait, heeds_silence
+        self._client, self._wait, self._is_local = client, wait, is_local
         resources = get_annotations().get("resources")
         self.resources: Mapping[str, float] = resources if isinstance(resources, Mapping) else {}
         """Each fit asks its worker for these Dask resources."""
@@ -37,8 +39,9 @@ class WorkerMonitor:
         self.places: dict[Any, set[str]] = {}
         """Each key is being computed on these workers, or its result is there."""
         self.least_memory = math.inf
-        """This is the memory limit of the smallest worker, in bytes."""
+        """This is the memory limit of the smallest worker, in bytes, when there last was one."""
         self._loads: dict[str, int] = {}
+        self._asked_for_python: set[str] = set()
         self.has_lost_workers = False
         self._answered = self._asked = self._last_had_workers = time.monotonic()
         self._pending: Future[Any] | None = None
@@ -51,6 +54,10 @@ class WorkerMonitor:
     @property
     def slots(self) -> int:
         return max(sum(self.workers.values()), 1)
+
+    @property
+    def has_had_workers(self) -> bool:
+        return bool(self.workers) or self.has_lost_workers
 
     @property
     def responsive(self) -> dict[str, int]:
@@ -102,10 +109,25 @@ class WorkerMonitor:
             scheduler = self._client.scheduler
             processing = await scheduler.processing() if keys else {}
             holders = await scheduler.who_has(keys=keys) if keys else {}
-            return (await scheduler.identity())["workers"], processing, holders
+            infos = (await scheduler.identity())["workers"]
+            pythons = {} if self._is_local else await self._new_pythons(infos)
+            return infos, processing, holders, pythons
 
         self._asked = time.monotonic()
         self._pending = in_background(self._client, look(self.watched()))
+
+    async def _new_pythons(self, infos: Mapping[str, Any]) -> dict[str, str]:
+        """Return the version of Python on each worker that is new, and answers promptly."""
+        if not (new := infos.keys() - self._asked_for_python - _silent(infos)):
+            return {}
+        self._asked_for_python |= new
+        asking = self._client.scheduler.broadcast(
+            msg={"op": "versions"}, workers=list(new), on_error="ignore"
+        )
+        with suppress(TimeoutError):
+            answers = await asyncio.wait_for(asking, _SECONDS_OF_SILENCE)
+            return {address: versions["host"]["python"] for address, versions in answers.items()}
+        return {}
 
     def _collect(self) -> bool:
         if self._pending is None or not self._pending.done():
@@ -113,13 +135,15 @@ class WorkerMonitor:
         pending, self._pending, self._answered = self._pending, None, time.monotonic()
         if pending.cancelled() or pending.exception():  # the client reconnects, or closes
             return False
-        infos, processing, holders = pending.result()
+        infos, processing, holders, pythons = pending.result()
+        for address, version in pythons.items():
+            check_python(f"Worker {address}", version)
         self.places = {key: set(addresses) for key, addresses in holders.items()}
         for address, keys in processing.items():
             for key in self.places.keys() & keys:
                 self.places[key].add(address)
         self._loads = {address: len(keys) for address, keys in processing.items()}
-        self.silent = _silent(infos) if self._heeds_silence else set()
+        self.silent = set() if self._is_local else _silent(infos)
         found = {at: self._slots_of(info) for at, info in infos.items()}
         workers = {address: slots for address, slots in found.items() if slots}
         self.has_lost_workers |= not self.workers.keys() <= workers.keys()
@@ -127,7 +151,7 @@ class WorkerMonitor:
             self._last_had_workers = self._answered
         self.workers = workers
         limits = (infos[address]["memory_limit"] or math.inf for address in workers)
-        self.least_memory = min(limits, default=math.inf)
+        self.least_memory = min(limits, default=self.least_memory)
         return True
 
     def _slots_of(self, worker: Mapping[str, Any]) -> int:

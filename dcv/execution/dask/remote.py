@@ -11,9 +11,11 @@ then give its rows in another order. So a few rows of each reading are compared 
 import math
 import pickle
 import sys
+import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from typing import Any
 
@@ -37,7 +39,7 @@ from dcv.execution.dask.reading import (
     marks_of,
     read_chunk,
 )
-from dcv.execution.dask.tasks import code_loader
+from dcv.execution.dask.tasks import AdaptiveDemand, code_loader
 from dcv.execution.environment import versions_of
 from dcv.execution.settings import Settings
 from dcv.fitting.batch import inside_fit
@@ -118,7 +120,7 @@ def _client_for(parts: Sequence[Any], options: RunOptions) -> Any:
                 "another. Leave client out, or put the data on that cluster."
             )
     finally:
-        given.leave(abandoned=False)
+        given.leave()
     return owner
 
 
@@ -138,7 +140,7 @@ class _Source:
 
     def close(self) -> None:
         if handle := vars(self).pop("handle", None):
-            handle.leave(abandoned=False)
+            handle.leave()
 
     def start(self, value: Any) -> Any:
         """Return the future of a Dask object as one piece."""
@@ -191,7 +193,13 @@ class _Source:
         """Return the memory of the smallest worker, or of this machine if there is no cluster."""
         if self.given is None:
             return float(psutil.virtual_memory().total)
-        return self.handle.monitor.least_memory
+        monitor = self.handle.monitor
+        with closing(AdaptiveDemand(self.handle.client, uuid.uuid4().hex)) as demand:
+            while not monitor.has_had_workers:  # an adaptive cluster starts one only for a task
+                demand.show(seconds=1, n_fits=1, slots=1)
+                time.sleep(_PATIENCE)
+                monitor.update()
+        return monitor.least_memory
 
 
 def lost_rows() -> ClusterError:
@@ -226,8 +234,10 @@ class DaskRows(RemoteRows):
         return None if self._source.given is None else self._source.handle.client
 
     def too_large(self) -> str | None:
+        if self.n_chunks == 1:
+            return None
         limit = self._source.settings.largest_join or self._source.memory() / _COPIES
-        if self.n_chunks == 1 or self.nbytes <= limit:
+        if self.nbytes <= limit:
             return None
         where = "this machine" if self._source.given is None else "the smallest worker"
         basis = "dcv.largest-join"

@@ -55,6 +55,16 @@ class BatchTask:
     """It should take this long."""
 
 
+@dataclass(frozen=True)
+class Abandoned:
+    """A run has released tasks that may still be running, since Dask cannot stop a thread."""
+
+    group: str
+    """This is the first item of their keys."""
+    seconds: float
+    """The longest should take this long. It is infinite if that is not known."""
+
+
 class Tasks:
     """This holds the tasks in flight. Nothing here waits longer than it is told to."""
 
@@ -70,7 +80,7 @@ class Tasks:
         self.held: set[BatchTask] = set()
         """These include the tasks that a copy has overtaken. If they were released, Dask would take
         their worker for idle, and give it more."""
-        self._fit_group = f"dcv-fit-{self.run}"
+        self.fit_group = f"dcv-fit-{self.run}"
         self._numbers = itertools.count()
         self._arrived: queue.SimpleQueue[tuple[BatchTask, Any]] = queue.SimpleQueue()
         self.sent: list[SentPayload] = []
@@ -123,7 +133,7 @@ class Tasks:
 
     def is_fit(self, key: Any) -> bool:
         """Tell the key of a batch's task from that of a payload's."""
-        return isinstance(key, tuple) and key[0] == self._fit_group
+        return isinstance(key, tuple) and key[0] == self.fit_group
 
     def withdraw(self, is_unwanted: Callable[[BatchTask], bool]) -> list[BatchRequest]:
         """Release these tasks, and return the requests that are left with none."""
@@ -163,14 +173,12 @@ class Tasks:
             twins[:] = [task for task in twins if task not in withdrawn]
         return requests
 
-    def close(self) -> bool:
-        """Leave nothing on the cluster, and tell whether any task had yet to end."""
-        was_busy = bool(self.held)
+    def close(self) -> None:
+        """Leave nothing on the cluster."""
         self.resend_payloads(lambda task: True)
         self._payloads.close()
         self.rows = None
         self._monitor.watched = list
-        return was_busy
 
     @property
     def has_named_workers(self) -> bool:
@@ -184,7 +192,7 @@ class Tasks:
 
     def _start(self, requests: list[BatchRequest], home: str | None, place: dict[str, Any]) -> None:
         self.sent += map(self._send, self._payloads.so_far()[len(self.sent) :])
-        keys = [(self._fit_group, next(self._numbers)) for _ in requests]
+        keys = [(self.fit_group, next(self._numbers)) for _ in requests]
         pickled, data = list(map(pickle.dumps, requests)), tuple(self.sent)
         arguments = ([each] * len(keys) for each in (self.rows, *(sent.future for sent in data)))
         futures = self._client.map(_fitting_task(), pickled, *arguments, key=keys, **place)
