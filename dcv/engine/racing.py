@@ -16,7 +16,7 @@ import numpy as np
 from dcv.core.arrays import BoolArray
 from dcv.core.outcome import Outcome
 from dcv.engine.run import Round, Run
-from dcv.results.inference.dropping import DropRule, Standing, scored_by_any
+from dcv.results.inference.dropping import Defeat, DropRule, Standing, scored_by_any
 
 
 def start(
@@ -42,7 +42,7 @@ class Race:
         n_models, self._stage_of = len(round.models), rule.stage_of_splits
         self._stage, self._last_stage = 0, int(self._stage_of.max())
         self._running = set(range(n_models))
-        self._dropped_by: dict[int, int] = {}
+        self._defeats: dict[int, Defeat] = {}
         self._asked = np.zeros((n_models, len(round.splits)), bool)
         self._n_kept = np.zeros(n_models, int)
         self._is_scorable = np.ones(len(round.splits), bool)
@@ -116,11 +116,8 @@ class Race:
             self._standings[model] = self._rule.standing(model, record)
 
     def _end_stage(self) -> None:
-        # A model that has failed cannot win, so those that it had beaten are back in the race.
-        expected = self._due & self._is_scorable
-        failed = {m for m, standing in self._standings.items() if not standing.is_whole(expected)}
-        if beaten := [model for model, by in self._dropped_by.items() if by in failed]:
-            self._rejoin(beaten)
+        if returning := self._no_longer_beaten():
+            self._rejoin(returning)
             return
         self._is_scorable = ~self._due | scored_by_any(self._standings.values())
         for model, standing in self._standings.items():
@@ -128,19 +125,26 @@ class Race:
         if self._stage == self._last_stage:
             self._finish()
             return
-        for model, leader in self._rule.losers(self._standings).items():
-            self._drop(model, leader)
+        for model, defeat in self._rule.losers(self._standings).items():
+            self._drop(model, defeat)
         if len(self._running) == 1:  # nothing is left to decide
             self._stage = self._last_stage
         else:
             self._stage += 1
         self._begin_stage()
 
-    def _drop(self, model: int, leader: int | None) -> None:
+    def _no_longer_beaten(self) -> list[int]:
+        """List the dropped models that lost to one that failed, or to a lead that is gone."""
+        expected = self._due & self._is_scorable
+        scores = {m: s.score for m, s in self._standings.items() if s.is_whole(expected)}
+        failed, best = self._standings.keys() - scores, max(scores.values(), default=np.inf)
+        return [m for m, lost in self._defeats.items() if lost.by in failed or best < lost.bar]
+
+    def _drop(self, model: int, defeat: Defeat | None) -> None:
         self._running.remove(model)
         self._round.records[model].is_dropped = True
-        if leader is not None:
-            self._dropped_by[model] = leader
+        if defeat is not None:
+            self._defeats[model] = defeat
         for part in self._ahead.pop(model, []):
             self._run.cancel(part)
         self._asked[model] = self._due
@@ -150,7 +154,7 @@ class Race:
 
     def _rejoin(self, models: Iterable[int]) -> None:
         for model in models:
-            del self._dropped_by[model]
+            del self._defeats[model]
             self._running.add(model)
             self._round.records[model].is_dropped = False
             self._run.expect(len(self._due) - int(self._n_kept[model]))

@@ -12,9 +12,10 @@ from sklearn import model_selection as ms
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.datasets import make_classification, make_regression
 from sklearn.exceptions import FitFailedWarning
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import f1_score, make_scorer, mean_absolute_error
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import dcv
 from dcv.core.arrays import Ragged
@@ -167,6 +168,33 @@ def test_those_beaten_by_a_model_that_then_fails_are_back_in_the_race():
         raced = dcv.evaluate(models, X, X[:, 1], cv=cv, race=True, **MSE)
     assert raced.summary().index[0] == "next"
     assert raced.work.loc["next", "fitted"] == 10
+
+
+def with_a_wild_row(value):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 3))
+    y = X @ [2, 1, 0.5] + 0.3 * rng.normal(size=100)
+    X[70, 2] = value
+    return X, y
+
+
+LINE_AND_TREE = {"line": LinearRegression(), "tree": DecisionTreeRegressor(max_depth=2)}
+
+
+@pytest.mark.parametrize(("cv", "value"), [(10, 999), (10, 70), ("loo", 999)])
+def test_a_dropped_model_returns_when_the_leader_falls_behind_it(cv, value):
+    raced, full = race_and_full(LINE_AND_TREE, *with_a_wild_row(value), cv=cv, random_state=0)
+    assert raced.best().model == "tree"
+    pd.testing.assert_frame_equal(raced.summary(), full.summary())
+    stages = [len(record.race) for record in raced._contents.records.values()]
+    assert max(stages) <= 3  # the tree was dropped, and the stages between were skipped
+
+
+def test_a_dropped_candidate_returns_to_a_search():
+    pipeline = Pipeline([("model", Ridge())])
+    grid = {"model": list(LINE_AND_TREE.values())}
+    search = dcv.GridSearchCV(pipeline, grid, cv=10, race=True, n_jobs=1)
+    assert search.fit(*with_a_wild_row(999)).best_index_ == 1
 
 
 def test_a_failing_model_is_dropped_at_once(tmp_path):

@@ -15,6 +15,9 @@ fits vary. The larger of the two counts.
 
 A loss of probabilities comes mostly from the few rows that a model gets wrong, and on a fold
 without them the boldest model leads. So the leader's mistakes limit t's degrees of freedom.
+
+No standard error foresees a wild row that is yet to be tested. So a dropped model returns if the
+best score falls by more than that margin, and is then within the margin of the model's own.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -66,6 +69,14 @@ class Standing:
         return np.array_equal(self.scored, expected) and not np.isnan(self.score)
 
 
+@dataclass(frozen=True)
+class Defeat:
+    """Why a model was dropped: it returns if model ``by`` fails, or no score reaches ``bar``."""
+
+    by: int
+    bar: float
+
+
 def scored_by_any(standings: Iterable[Standing]) -> BoolArray:
     return np.asarray(np.logical_or.reduce([standing.scored for standing in standings]))
 
@@ -114,17 +125,24 @@ class DropRule:
         score = by_split.mean() if len(by_split) else np.nan
         return Standing(scored, score, by_split, resampled, n_mistakes)
 
-    def losers(self, standings: Mapping[int, Standing]) -> dict[int, int | None]:
-        """Return the models to drop, each with the model that beat it, or None if it failed."""
+    def losers(self, standings: Mapping[int, Standing]) -> dict[int, Defeat | None]:
+        """Return the models to drop, each with its defeat, or None if it failed."""
         scored = scored_by_any(standings.values())
         whole = sorted(model for model, standing in standings.items() if standing.is_whole(scored))
         if not whole:
             return {}
         leader = max(whole, key=lambda model: standings[model].score)
-        beaten = (model for model in whole if self._is_beaten(standings[model], standings[leader]))
-        return dict.fromkeys(sorted(standings.keys() - whole)) | dict.fromkeys(beaten, leader)
+        losers: dict[int, Defeat | None] = dict.fromkeys(sorted(standings.keys() - whole))
+        best = standings[leader].score
+        for model in whole:
+            score = standings[model].score
+            margin = self._margin(standings[model], standings[leader])
+            if beyond_rounding(best - score, best) > margin:
+                losers[model] = Defeat(leader, min(best - margin, score + margin))
+        return losers
 
-    def _is_beaten(self, ours: Standing, leader: Standing) -> bool:
+    def _margin(self, ours: Standing, leader: Standing) -> float:
+        """Return how far a model may trail the leader by chance."""
         errors, dof = [], 0.0
         if ours.by_split is not None and leader.by_split is not None and len(ours.by_split) > 1:
             gaps = leader.by_split - ours.by_split
@@ -136,11 +154,10 @@ class DropRule:
                 errors.append(np.nanstd(gaps, ddof=1) * np.sqrt(n_units / (n_units - 1)))
                 dof = max(dof, min(n_units - 1, leader.n_mistakes + 2))
         if dof < 2:  # two gaps too often agree by chance
-            return False
+            return np.inf
         sizes = self._contents.splits.tests.sizes
         share = sizes[ours.scored].sum() / sizes.sum() if self._is_pooled else ours.scored.mean()
-        margin = stdtrit(dof, _CONFIDENCE) * max(errors) * np.sqrt(1 - share)
-        return bool(beyond_rounding(leader.score - ours.score, leader.score) > margin)
+        return float(stdtrit(dof, _CONFIDENCE) * max(errors) * np.sqrt(1 - share))
 
     def _count_mistakes(self, predictions: Predictions, metric: Metric) -> float:
         target = self._contents.target
