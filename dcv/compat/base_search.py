@@ -32,11 +32,10 @@ from dcv.core.docstrings import with_shared_text
 from dcv.core.limits import check_search
 from dcv.core.options import RunOptionsMixin
 from dcv.core.remote import RemoteRows
-from dcv.core.splitting import follows_groups, split_arguments
+from dcv.core.splitting import split_arguments
 from dcv.core.time_splits import TimeSplit
 from dcv.engine.racing import start
 from dcv.engine.run import Round, Run
-from dcv.fitting.inner_splits import wants_groups
 from dcv.results.record import Record
 
 
@@ -248,15 +247,6 @@ class BaseSearch(
         {'groups'}
         """
         return router_of(self, self.estimator, self.cv, self._scorers())
-
-    @property
-    def _folds_follow_groups(self) -> bool:
-        return follows_groups(self.cv)
-
-    @property
-    def _splits_by_group(self) -> bool:
-        """Whether it or its estimator splits by group, so an outer loop should pass them in."""
-        return self._folds_follow_groups or wants_groups(self.estimator)
 
     def _scorers(self) -> Scorers:
         return Scorers.of(self.estimator, self.scoring, poolable=True)

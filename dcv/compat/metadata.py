@@ -14,7 +14,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from dcv.compat.scorers import Scorers
 from dcv.core.errors import warn
 from dcv.core.splitting import follows_groups
-from dcv.fitting.inner_splits import add_time, without_time
+from dcv.fitting.inner_splits import ask_for_row_data, without_time
 from dcv.scoring.metric import Metric
 
 
@@ -27,7 +27,7 @@ def router_of(owner: Any, estimator: Any, cv: Any, scorers: Scorers | None) -> A
     router.add(estimator=estimator, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
     splitter = LeaveOneGroupOut() if follows_groups(cv) else cv  # which asks for the groups
     router.add(splitter=splitter, method_mapping=MethodMapping().add(caller="fit", callee="split"))
-    add_time(router)
+    ask_for_row_data(router, estimator)
     if scorers is not None:
         mapping = MethodMapping().add(caller="fit", callee="score")
         mapping.add(caller="score", callee="score")
@@ -90,7 +90,7 @@ class Metadata:
         routed = process_routing(router, "fit", **params)
         score = {} if scorers is None else _by_metric(scorers, routed.scorer.score)
         split = routed.splitter.split
-        return cls(routed.estimator.fit, split.get("groups"), split, score)
+        return cls(routed.estimator.fit, (routed.groups.split | split).get("groups"), split, score)
 
 
 def _by_metric(scorers: Scorers, params: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:

@@ -25,7 +25,6 @@ from dcv.engine.racing import start
 from dcv.engine.run import Run
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.fold import Fold
-from dcv.fitting.inner_splits import wants_groups
 from dcv.fitting.job import Job
 from dcv.fitting.refit import Refit
 from dcv.fitting.refit_best import RefitBest
@@ -69,7 +68,7 @@ def _is_worth_spreading(run: Run, job: Job) -> bool:
     if type(search) not in _EQUIVALENTS or not search.refit or model.is_pairwise:
         return False
     has_callbacks = run.workload.around_fit or getattr(search, "_skl_callbacks", None)
-    is_special = has_callbacks or getattr(search, "timeout", None) or wants_groups(search.estimator)
+    is_special = has_callbacks or getattr(search, "timeout", None)
     is_plain_round = job.round.target_order is None and job.round.subset is None
     is_few = len(job.splits) <= max(_MOST_OUTER_SPLITS, 2 * run.slots)
     return is_plain_round and is_few and not (is_special or job.runs_on_driver or inside_fit.get())
@@ -85,8 +84,9 @@ class _NestedSearch:
         self._search = _EQUIVALENTS[type(given)](**given.get_params(deep=False))
         self._rows = fold.train
         X, y = fold.X(model, fold.train), fold.y(fold.train)
+        params = state.inner_splits(index).arguments(fold.train) | model.params.for_rows(fold.train)
         with self._as_in_a_fit():
-            self._setup = self._search._prepare(X, y, model.params.for_rows(fold.train))
+            self._setup = self._search._prepare(X, y, params)
             self._rule = self._setup.drop_rule()
             if self._setup.workload.data.target.task != state.data.target.task:
                 raise NotImplementedError("The workers know the data for another task.")

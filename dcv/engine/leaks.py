@@ -1,11 +1,14 @@
-"""Warnings, given before any fit, of rows that reach a model by a way that the splits forbid."""
+"""Looks, before any fit, for rows that reach a model by a way that the splits forbid.
+
+It refuses what would leak by default, and warns of what the user has asked for in so many words.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy.stats import hypergeom
 from sklearn.model_selection import TimeSeriesSplit
 
 from dcv.core.arrays import Array
@@ -13,93 +16,73 @@ from dcv.core.dataset import Dataset
 from dcv.core.errors import warn
 from dcv.core.model import Model
 from dcv.core.remote import per_row
-from dcv.core.rows import count_rows, dense, row_hashes
+from dcv.core.rows import count_rows, dense
 from dcv.core.splits import Splits
 from dcv.fitting.cloning import walk
 from dcv.fitting.early_stopping import EarlyStopping
 from dcv.fitting.inner_splits import InnerSplits
+from dcv.fitting.row_data import value_hashes
 
 # The arguments of fit that hold validation features, each with the one that holds their labels.
 _VALIDATION_PAIRS = {"eval_X": "eval_y", "X_val": "y_val", "X_valid": "y_valid"}
 _VALIDATION_SETS = "eval_set", "validation_data"
+_BY_CHANCE = 1e-4
 
 
-def warn_of_leaks(models: Sequence[Model], data: Dataset, splits: Splits) -> None:
-    """Give each of the warnings at most once, however many models it holds for."""
-    if data.time is not None:
-        _warn_of_the_future(models, data, splits)
-    else:
-        _warn_of_row_order(models, splits)
-        _warn_of_split_groups(models, data)
-    _warn_of_validation_rows(models, data)
-
-
-def _warn_of_the_future(models: Sequence[Model], data: Dataset, splits: Splits) -> None:
-    assert data.time is not None
-    if (number := data.time.first_leak(splits)) is not None:
+def check_for_leaks(models: Sequence[Model], data: Dataset, splits: Splits) -> None:
+    """Raise a ValueError, or give each warning at most once, however many models it holds for."""
+    _check_validation_rows(models, data, splits)
+    if data.time is None:
+        _check_row_order(models, splits)
+    elif (number := data.time.first_leak(splits)) is not None:
         warn(
             f"Split {number} trains on the future: on rows that are no earlier in time= than some "
             "that it tests. Its scores will not hold for a forecast. Pass a number or a "
             "dcv.TimeSplit as cv."
         )
-    inner = [InnerSplits.of(model, data) for model in models]
-    if names := dict.fromkeys(type(part).__name__ for each in inner for part in each.timeless):
+    parts = [part for model in models for part in InnerSplits.of(model, data).disregarding()]
+    if names := dict.fromkeys(type(part).__name__ for part in parts):
         warn(
-            f"time= does not reach the splits inside {' and '.join(names)}, whose validation rows "
-            "can then be as early as its training rows. The outer scores stay honest. Give it a "
-            "number as cv if it takes forward splits, and wrap it only in pipelines and in dcv's "
-            "searches and stacks."
+            f"As it is set, {' and '.join(names)} splits its rows without regard to the "
+            f"{'groups' if data.time is None else 'time'}, and may be tuned on what it has seen. "
+            "The outer scores stay fair. Give it a number as cv, and stop early only with "
+            "dcv.EarlyStopping."
         )
 
 
-def _warn_of_row_order(models: Sequence[Model], splits: Splits) -> None:
+def _check_row_order(models: Sequence[Model], splits: Splits) -> None:
+    """Look for parts that take the order of the rows for time, where the splits do not."""
     parts = [part for _, part in walk([model.estimator for model in models])]
-    assuming = [part for part in parts if _takes_order_for_time(part, splits)]
-    if assuming and not splits.is_time_ordered:
+    hold_outs = {part.hold_out for part in parts if isinstance(part, EarlyStopping)}
+    if "auto" in hold_outs and splits.looks_like_a_backtest and not splits.is_time_ordered:
+        raise ValueError(
+            "The splits walk forward in time, but not in the order of the rows, so EarlyStopping "
+            "cannot tell which rows are the latest. Pass each row's time as time=, or choose its "
+            "hold_out."
+        )
+    is_assumed = "time" in hold_outs or any(isinstance(part, TimeSeriesSplit) for part in parts)
+    if is_assumed and not splits.is_time_ordered:
         warn(
-            f"{type(assuming[0]).__name__} can tell time only by the order of the rows, and the "
-            "splits do not look ordered. Pass each row's time as time=."
+            f"{'EarlyStopping' if 'time' in hold_outs else 'TimeSeriesSplit'} can tell time only "
+            "by the order of the rows, and the splits do not look ordered. Pass each row's time "
+            "as time=."
         )
 
 
-def _takes_order_for_time(part: Any, splits: Splits) -> bool:
-    if not isinstance(part, EarlyStopping):
-        return isinstance(part, TimeSeriesSplit)
-    return part.hold_out == "time" or (part.hold_out == "auto" and splits.looks_like_a_backtest)
-
-
-def _warn_of_split_groups(models: Sequence[Model], data: Dataset) -> None:
-    """Warn if a model splits its training rows again, and cuts through groups to do so."""
-    if data.groups is None or len(pd.unique(dense(data.groups).ravel())) == data.n_samples:
-        return
-    inner = [InnerSplits.of(model, data) for model in models]
-    for holder, part in [pair for each in inner for pair in each.unreached][:1]:
-        warn(
-            f"{type(holder).__name__} does not pass groups on to {type(part).__name__}, whose "
-            "validation rows then share groups with its training rows, or cannot be chosen. "
-            "Use dcv's searches and stacks, or turn on scikit-learn's metadata routing."
-        )
-    if names := dict.fromkeys(type(part).__name__ for each in inner for part in each.blind):
-        warn(
-            f"The cv of {' and '.join(names)} ignores the groups, so it tunes on rows from groups "
-            "that it has trained on, and favours what memorises them. Give it a splitter that "
-            "takes groups, such as cv=GroupKFold(3); dcv passes them in."
-        )
-
-
-def _warn_of_validation_rows(models: Sequence[Model], data: Dataset) -> None:
-    """Warn if a fit is given validation data that consists of rows of X."""
-    seen = set()
-    for model in models:
-        for name, X, y in _validation_data({**model.params.per_row, **model.params.fixed}):
-            if id(X) not in seen and _comes_from(data, X, y):
-                warn(
-                    f"{name} holds rows of X, so a fit validates on rows that it trains on or is "
-                    "tested on, and its scores can be too good. Leave it out and wrap the model "
-                    "in dcv.EarlyStopping, which takes validation rows from each training set."
-                )
-                return
-            seen.add(id(X))
+def _check_validation_rows(models: Sequence[Model], data: Dataset, splits: Splits) -> None:
+    """Refuse validation data that holds rows which a split tests."""
+    sets = {
+        id(X): (name, X, y)
+        for model in models
+        for name, X, y in _validation_data({**model.params.per_row, **model.params.fixed})
+    }
+    for name, X, y in sets.values():
+        if _has_tested_rows(data, splits.test_counts > 0, X, y):
+            raise ValueError(
+                f"{name} holds rows of X that a split tests, so a fit would be stopped or tuned on "
+                "its test rows. Leave it out and wrap the model in dcv.EarlyStopping, which takes "
+                "validation rows from each training set; or take those rows out of X."
+            )
 
 
 def _validation_data(params: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
@@ -121,19 +104,26 @@ def _validation_data(params: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
                 yield name, each, each.get_label()
 
 
-def _comes_from(data: Dataset, X: Any, y: Any) -> bool:
-    """Tell whether these are the data's rows, or mostly among them."""
-    # The labels give all the rows away even where the features have been transformed.
-    if count_rows(y) == data.n_samples and np.array_equal(dense(y).ravel(), dense(data.y).ravel()):
-        return True
+def _has_tested_rows(data: Dataset, is_tested: Array, X: Any, y: Any) -> bool:
+    """Recognise the rows by their features or, since those may be transformed, by their labels."""
+    if data.y is not None and count_rows(y):
+        if np.array_equal(dense(y).ravel(), dense(data.y).ravel()):
+            return True
+        ours, theirs = value_hashes(data.y), value_hashes(y)
+        if np.isin(theirs, ours).all() and _match_too_often(ours, is_tested, theirs):
+            return True
     if not hasattr(X, "__getitem__") or not count_rows(X):
         return False
-    ours, theirs = (per_row(rows, _hashes_of_values) for rows in (data.X, X))
-    # A new row matches by chance about as often as one of the data's rows matches another.
-    by_chance = pd.Series(ours).duplicated(keep=False).mean()
-    return bool(np.isin(theirs, ours).mean() > (1 + by_chance) / 2)
+    ours, theirs = (per_row(rows, value_hashes) for rows in (data.X, X))
+    return _match_too_often(ours, is_tested, theirs)
 
 
-def _hashes_of_values(rows: Any) -> Array:
-    """Hash the rows as arrays, since one table may be a frame and the other not."""
-    return row_hashes(rows if sparse.issparse(rows) else dense(rows))
+def _match_too_often(ours: Array, is_tested: Array, theirs: Array) -> bool:
+    """Tell whether their rows equal tested rows more often than ours equal one another.
+
+    A new row matches by chance at about that rate, so the two are compared by Fisher's exact test.
+    """
+    repeated = int(pd.Series(ours).duplicated(keep=False).sum())
+    matched = int(np.isin(theirs, ours[is_tested]).sum())
+    chance = hypergeom.sf(matched - 1, len(ours) + len(theirs), repeated + matched, len(theirs))
+    return bool(chance < _BY_CHANCE)

@@ -17,7 +17,7 @@ from dcv.core.splitting import choose_splitter, is_unseeded, make_splits, seeded
 from dcv.core.time_splits import forward
 from dcv.core.timeline import follows
 from dcv.engine.caching import store_of
-from dcv.engine.leaks import warn_of_leaks
+from dcv.engine.leaks import check_for_leaks
 from dcv.execution.dask.remote import place
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.cloning import SeededCloner, walk
@@ -49,8 +49,8 @@ def make_dataset(
 def make_model(
     name: str, estimator: Any, params: Mapping[str, Any], methods: Iterable[str], data: Dataset
 ) -> Model:
-    """Return a model whose fits get ``params``, and the groups and time if it splits by them."""
-    inner = InnerSplits(estimator, data.groups, data.time, params)
+    """Return a model whose fits get ``params``, and the groups and time if routing asks."""
+    inner = InnerSplits(estimator, data.groups, data.time)
     fit_params = Params.of({**inner.params(), **params}, data.n_samples)
     data.check_rows(fit_params.per_row)
     return Model(name, estimator, fit_params, tuple(dict.fromkeys(methods)))
@@ -87,8 +87,8 @@ def prepare(
     used = randomness.seeded(splitter)
     splits = randomness.splits(used, split_params)
     Limit.FITS.check(len(models) * len(splits))
-    if not inside_fit.get():  # or else the outer call has warned
-        warn_of_leaks(models, data, splits)
+    if not inside_fit.get():  # or else the outer call has checked
+        check_for_leaks(models, data, splits)
     is_backtest = follows(data.time, splits)
     seed = randomness.seed([*(model.estimator for model in models), *also_seeded], is_backtest)
     workload = Workload(data, list(models), seed, metrics, extract, is_backtest=is_backtest)

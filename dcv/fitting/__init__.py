@@ -6,10 +6,11 @@ outputs wanted, and a ``Strategy`` for getting them.
 
 The plain strategy is ``Refit`` (``refit``), and every shortcut must equal it. For each split it
 takes a ``Fold`` (``fold``), whose slices are all copies, and a fresh estimator. ``cloning`` fills
-in the seeds and thread counts, ``inner_splits`` reaches the parts that split their rows again, and
-``labels`` encodes labels for libraries that need codes. After the fit, ``responses`` lines the
-predictions up by class and ``scores`` scores them. An exception becomes a ``Failure`` in the
-outcome, and ``warning_log`` records warnings for the caller to repeat.
+in the seeds and thread counts, and ``labels`` encodes labels for libraries that need codes.
+``inner_splits`` has the parts that split their rows again follow the groups and time, which
+``row_data`` carries to them. After the fit, ``responses`` lines the predictions up by class and
+``scores`` scores them. An exception becomes a ``Failure`` in the outcome, and ``warning_log``
+records warnings for the caller to repeat.
 
 ``early_stopping`` has the one public estimator here. It holds out validation rows, and ``boosters``
 knows how to hand them to each boosting library.

@@ -350,7 +350,7 @@ class _BoosterPipeline:
         own = _pop_own_arguments(estimator, params)
         if own.get("group") is not None:
             own["group"] = np.repeat(np.arange(len(own["group"])), own["group"])
-        self._inner = InnerSplits(estimator, data.groups, data.time, params)
+        self._inner = InnerSplits(estimator, data.groups, data.time)
         self._params = Params.of(self._inner.params() | params, len(y))
         self._own = Params.of(own, len(y))
         self._rows = Rows(X, y, self._own.per_row)
@@ -368,8 +368,7 @@ class _BoosterPipeline:
             name, end = last.steps[-1][0], _End()
             passed_on = _pop_prefixed(params, f"{name}__")
             head = type(last)([*last.steps[:-1], (name, end)], memory=last.memory)
-            with self._inner.routing():
-                head.fit(training.X, training.y, **params)
+            head.fit(training.X, training.y, **params)
             if training.arguments and any(hasattr(s, "fit_resample") for _, s in head.steps):
                 raise ValueError(
                     f"{next(iter(training.arguments))} cannot follow the rows through resampling. "

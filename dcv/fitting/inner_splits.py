@@ -1,199 +1,488 @@
-"""Gives the training rows' groups and time to the parts of a model that split those rows again.
+"""Makes the parts of a model that split its training rows again follow their groups and time.
 
-A part is reached in the first of three ways that applies:
+The rule: a number or None as ``cv`` means what it means for the run, ``folds_for``. A splitter that
+takes groups or time is given them, and any other stands as the user chose it.
 
-1. As an argument of ``fit``, if the part takes one and lies only in pipelines. dcv's searches,
-   stacks and ``EarlyStopping`` take it, and serve the parts inside them in turn. The time also
-   passes through scikit-learn's searches, which keep the groups for themselves.
-2. Through its ``cv``, which is replaced during the fit by an ``InnerCV`` that holds them.
-   This needs the part to be fitted on the very rows that the model is fitted on.
-3. By scikit-learn's metadata routing, which is turned on for the fit if need be.
+``row_data`` intercepts the fit of each estimator on the way to such a part. dcv's own estimators
+then get ``groups`` and ``time`` as arguments, and serve the parts inside them. Any other estimator
+has its ``cv`` replaced by the splits for as long as the fit lasts.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from math import ceil
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any
 
-from sklearn import config_context, get_config
-from sklearn.model_selection import BaseCrossValidator, PredefinedSplit, TimeSeriesSplit
-from sklearn.model_selection._search import BaseSearchCV
+import numpy as np
+from sklearn import get_config
+from sklearn.base import clone, is_classifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    StackingClassifier,
+    StackingRegressor,
+)
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import (
+    BaseCrossValidator,
+    GroupKFold,
+    GroupShuffleSplit,
+    PredefinedSplit,
+    TimeSeriesSplit,
+    check_cv,
+)
+from sklearn.multioutput import ClassifierChain, RegressorChain
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import TargetEncoder, label_binarize
 from sklearn.utils.metadata_routing import MethodMapping, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from dcv.core.arrays import IntArray
-from dcv.core.dataset import Dataset
+from dcv.core.arrays import Array, IntArray
+from dcv.core.dataset import Dataset, Target
 from dcv.core.model import Model, fit_accepts
-from dcv.core.rows import count_rows, take_rows
-from dcv.core.splitting import is_leave_out, needs_groups, takes_groups
+from dcv.core.rows import count_rows, dense, sliceable, take_rows
+from dcv.core.splitting import ShuffledFolds, folds_for, is_leave_out, is_number, takes_groups
 from dcv.core.time_splits import TimeSplitter, forward
 from dcv.core.timeline import Timeline
-from dcv.fitting.cloning import Path, follow, walk
+from dcv.fitting.cloning import follow, holders, is_from, walk
+from dcv.fitting.row_data import RowData, Source, attach, detach
 
-# These fit each of their parts on all the rows that they are given, in the same order.
-_KEEP_ROWS = {
-    "ColumnTransformer",
-    "FeatureUnion",
-    "FixedThresholdClassifier",
-    "MultiOutputClassifier",
-    "MultiOutputRegressor",
-    "OneVsRestClassifier",
-    "OutputCodeClassifier",
-    "RFE",
-    "SelectFromModel",
-    "TransformedTargetRegressor",
-    "VotingClassifier",
-    "VotingRegressor",
-}
-_NEED_PARTITIONS = {
-    "ClassifierChain",
-    "RegressorChain",
-    "StackingClassifier",
-    "StackingRegressor",
-    "TargetEncoder",
-}
+Pairs = list[tuple[IntArray, IntArray]]
 
-
-class InnerCV(BaseCrossValidator):
-    """Stands in for a ``cv``, and gives it the groups or the time of the rows that it splits."""
-
-    # A routed ``time`` that the original would have taken must still have somewhere to go.
-    __metadata_request__split: ClassVar[dict[str, bool]] = {"groups": True, "time": True}
-
-    def __init__(self, cv: Any, name: str, values: Any) -> None:
-        self.cv, self.name, self.values = cv, name, values
-
-    def get_n_splits(
-        self, X: Any = None, y: Any = None, groups: Any = None, time: Any = None
-    ) -> int:
-        return int(self._call("get_n_splits", X, y, groups))
-
-    def split(self, X: Any, y: Any = None, groups: Any = None, time: Any = None) -> Any:
-        if groups is None and count_rows(X) != count_rows(self.values):
-            raise ValueError(
-                f"{self.cv!r} was to split {count_rows(self.values)} training rows, and got "
-                f"{count_rows(X)}. Put it before the step that adds or drops rows."
-            )
-        return self._call("split", X, y, groups)
-
-    def _call(self, method: str, X: Any, y: Any, groups: Any) -> Any:
-        if self.name == "time":
-            return getattr(forward(self.cv), method)(X, y, time=self.values)
-        return getattr(self.cv, method)(X, y, groups=self.values if groups is None else groups)
-
-    def __repr__(self) -> str:
-        return repr(self.cv)
+_HISTOGRAM_BOOSTERS = HistGradientBoostingClassifier, HistGradientBoostingRegressor
+_AUTO_STOPPING_ROWS = 10_000  # with more rows than this, they stop early by default
+_CHAINS = ClassifierChain, RegressorChain
 
 
 class InnerSplits:
-    """Works out how the groups and the time reach each part of an estimator that wants them.
+    """Serves one estimator with the groups and time of a data set.
 
-    Attributes
-    ----------
-    arguments : dict
-        The arguments of ``fit`` that are to be passed, each with "groups" or "time".
-    bound : dict
-        The paths of the parts whose ``cv`` is replaced by an ``InnerCV``, each with the same.
-    unreached : list of (holder, part)
-        The parts that the groups do not reach, each with the estimator that is in the way.
-    blind : list of parts
-        The parts whose ``cv`` takes no groups, and so cuts through them.
-    timeless : list of parts
-        The parts that split without the time, because it cannot reach them or they take none.
+    It raises a ValueError if a part of the estimator needs them and cannot follow them.
     """
 
-    def __init__(self, estimator: Any, groups: Any, time: Any, given: Iterable[str] = ()) -> None:
-        """Inspect the estimator. ``given`` names the other arguments that its ``fit`` gets."""
-        self._estimator, self._values = estimator, {"groups": groups, "time": time}
-        self._needs_routing = False
-        self.arguments: dict[str, str] = {}
-        self.bound: dict[Path, str] = {}
-        self.unreached: list[tuple[Any, Any]] = []
-        self.blind: list[Any] = []
-        self.timeless: list[Any] = []
-        for path, part in walk(estimator) if groups is not None or time is not None else ():
-            if groups is not None:
-                self._give_groups(path, part)
-            if time is not None:
-                self._give_time(path, part)
-        is_routing = get_config()["enable_metadata_routing"]
-        would_fail = any(needs_groups(cv_of(part)) for _, part in self.unreached)
-        # Routing changes how other arguments are named and passed, so it is not forced on them.
-        if is_routing or (would_fail and set(given) <= self._values.keys()):
-            self._route(is_routing)
+    def __init__(self, estimator: Any, groups: Any, time: Any) -> None:
+        self._estimator, self._rows = estimator, RowData(groups, time)
+        self._needing = [
+            path
+            for path, part in (walk(estimator) if self._rows.by_name else ())
+            if _needs(part, self._rows)
+        ]
+        for path in self._needing:
+            _check_can_follow(estimator, path, self._rows)
 
     @classmethod
     def of(cls, model: Model, data: Dataset) -> "InnerSplits":
-        return cls(model.estimator, data.groups, data.time, model.params.names)
+        return cls(model.estimator, data.groups, data.time)
+
+    @cached_property
+    def needed(self) -> dict[str, Any]:
+        """Return the groups and the time, by name, if a fit depends on them."""
+        return self._rows.by_name if self._needing else {}
 
     def params(self) -> dict[str, Any]:
-        """Return the arguments of ``fit`` that carry the groups and the time of all the rows."""
-        return {argument: self._values[name] for argument, name in self.arguments.items()}
+        """Return the groups and the time as arguments of ``fit``, if routing requests them."""
+        given = self._rows.by_name
+        return {name: given[name] for name in _routed(self._estimator, "fit", given)}
 
-    def bound_values(self) -> list[Any]:
-        """Return the groups or the time that each ``InnerCV`` takes its rows' from."""
-        return [self._values[name] for name in self.bound.values()]
+    def arguments(self, rows: IntArray) -> dict[str, Any]:
+        """Return what one of dcv's estimators would be given for a fit on these rows."""
+        return _arguments_for(self._estimator, self._rows.take(rows)) if self._needing else {}
 
     def bind(self, estimator: Any, rows: IntArray) -> Any:
-        """Prepare an unfitted copy of the estimator for a fit on these rows."""
-        for path, name in self.bound.items():
-            part = follow(estimator, path)
-            part.cv = InnerCV(part.cv, name, take_rows(self._values[name], rows))
+        """Prepare an unfitted copy of the estimator for one fit on these rows."""
+        if self._needing:
+            _serve(estimator, Source("dcv", self._rows.take(rows)))
         return estimator
 
-    def unbind(self, fitted: Any) -> None:
-        """Give a fitted copy its own splitters back, so that it can be fitted on other rows."""
-        for path in self.bound:
-            part = follow(fitted, path)
-            part.cv = part.cv.cv if isinstance(part.cv, InnerCV) else part.cv
+    def unbind(self, estimator: Any) -> None:
+        """Undo ``bind`` for the parts that were not fitted. The others have undone it."""
+        for _, part in walk(estimator) if self._needing else ():
+            detach(part)
 
-    def routing(self) -> AbstractContextManager[Any]:
-        """Return the context in which to call ``fit``."""
-        if self._needs_routing:
-            return config_context(enable_metadata_routing=True)  # type: ignore[no-any-return]
-        return nullcontext()
+    def disregarding(self) -> list[Any]:
+        """Return the parts that split without the groups or time, because the user set them to."""
+        rows = self._rows
+        parts = walk(self._estimator) if rows.by_name else ()
+        return [part for _, part in parts if _disregards(part, rows)]
 
-    def _give_groups(self, path: Path, part: Any) -> None:
-        if _wants_groups(part) and (holder := self._reach("groups", path, part)) is not None:
-            self.unreached.append((holder, part))
-        if _ignores_groups(part):
-            self.blind.append(part)
 
-    def _give_time(self, path: Path, part: Any) -> None:
-        if _ignores_time(part):
-            self.timeless.append(part)
-        is_wanted = _is_ours(part) or _wants_time(part)
-        if is_wanted and self._reach("time", path, part) is not None:
-            self.timeless.append(part)
+class InnerCV(BaseCrossValidator):
+    """Stands in for a ``cv`` during one fit, with the splits of that fit's rows."""
 
-    def _reach(self, name: str, path: Path, part: Any) -> Any:
-        """Find the way to a part. Return the estimator that blocks it, or None if there is one."""
-        layers = list(_layers(self._estimator, path))
-        prefix = ""
-        for holder, keys in [*layers, (part, path[len(path) :])]:
-            if _is_ours(holder) or (holder is part and name == "groups" and _takes_groups(part)):
-                self.arguments[prefix + name] = name
-                return None
-            if isinstance(holder, Pipeline) and _keeps_rows(holder, keys):
-                prefix += f"{holder.steps[int(keys[1])][0]}__"
-            elif not (name == "time" and _slices_arguments(holder, keys)):
-                break
-        in_the_way = [holder for holder, keys in layers if not _keeps_rows(holder, keys)]
-        if in_the_way or _is_ours(part):
-            return [*in_the_way, *(h for h, _ in layers if not isinstance(h, Pipeline))][0]
-        self.bound[path] = name
+    def __init__(self, pairs: Pairs, n_rows: int) -> None:
+        self.pairs, self.n_rows = pairs, n_rows
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return len(self.pairs)
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Any:
+        if count_rows(X) != self.n_rows:
+            raise ValueError(
+                f"An estimator was fitted on {self.n_rows} rows and splits {count_rows(X)}, whose "
+                "groups and time are not known. Give it a splitter that needs neither as cv."
+            )
+        return iter(self.pairs)
+
+    def __repr__(self) -> str:
+        return f"InnerCV(n_splits={len(self.pairs)})"
+
+
+# Which parts need the groups or the time
+
+
+def cv_of(part: Any) -> Any:
+    """Return an estimator's ``cv`` parameter, or None."""
+    return getattr(part, "cv", None) if hasattr(part, "get_params") else None
+
+
+def wants_groups(estimator: Any) -> bool:
+    """Tell whether any part of an estimator would split by group, if it were given groups."""
+    return any(_takes_groups(part) or _leaves_it_open(part) for _, part in walk(estimator))
+
+
+def _needs(part: Any, rows: RowData) -> bool:
+    if _leaves_it_open(part):
+        is_small = len(next(iter(rows.by_name.values()))) <= _AUTO_STOPPING_ROWS
+        is_off = _holds_out(part) and part.early_stopping == "auto" and is_small
+        return not is_off and (rows.has_several_times or rows.has_shared_groups)
+    by_group = rows.groups is not None and _takes_groups(part)
+    return by_group or (rows.time is not None and _takes_time(part))
+
+
+def _leaves_it_open(part: Any) -> bool:
+    """Tell whether a part splits its rows, and the user has said at most how often or how much."""
+    if _holds_out(part):
+        return True
+    if not (hasattr(part, "get_params") and "cv" in getattr(part, "__dict__", ())):
+        return False
+    if part.cv is None and (isinstance(part, _CHAINS) or _asks_for_leave_one_out(part)):
+        return False  # to a chain, None means no splits
+    is_open = is_number(part.cv) or isinstance(part.cv, float | ShuffledFolds)
+    return is_open and not isinstance(part.cv, bool) and not _wraps_only_frozen(part)
+
+
+def _takes_groups(part: Any) -> bool:
+    cv = cv_of(part)
+    return _hold_out_of(part) in ("auto", "groups") or takes_groups(cv) or is_leave_out(cv)
+
+
+def _takes_time(part: Any) -> bool:
+    by_time = isinstance(cv_of(part), TimeSplitter | TimeSeriesSplit)
+    return by_time or _hold_out_of(part) in ("auto", "time")
+
+
+def _disregards(part: Any, rows: RowData) -> bool:
+    cv = cv_of(part)
+    has_splitter = hasattr(cv, "get_n_splits") and not isinstance(cv, PredefinedSplit)
+    splits = has_splitter or is_leave_out(cv) or _asks_for_leave_one_out(part)
+    if not (splits or _holds_out_at_random(part)) or _wraps_only_frozen(part):
+        return False
+    if rows.time is not None:
+        return not _takes_time(part)
+    return not _takes_groups(part) and rows.has_shared_groups
+
+
+def _is_ours(part: Any) -> bool:
+    """Tell whether this is one of dcv's estimators, whose ``fit`` takes groups and time."""
+    return is_from(part, ("dcv",)) and bool({"cv", "hold_out"} & vars(part).keys())
+
+
+def _hold_out_of(part: Any) -> Any:
+    return getattr(part, "hold_out", None) if is_from(part, ("dcv",)) else None
+
+
+def _holds_out(part: Any) -> bool:
+    """Tell whether a part may stop early on rows of its own choice, and can be given others."""
+    return isinstance(part, _HISTOGRAM_BOOSTERS) and bool(
+        part.early_stopping and part.validation_fraction
+    )
+
+
+def _holds_out_at_random(part: Any) -> bool:
+    """Tell whether a part was set to stop early, and cannot be given the rows to stop on."""
+    given = getattr(part, "__dict__", {})
+    if "validation_fraction" not in given or isinstance(part, _HISTOGRAM_BOOSTERS):
+        return False
+    return bool(given.get("early_stopping", given.get("n_iter_no_change")))
+
+
+def _asks_for_leave_one_out(part: Any) -> bool:
+    """Tell whether a ridge has an option that works only with its built-in leave-one-out."""
+    given = getattr(part, "__dict__", {})
+    options = "alpha_per_target", "store_cv_results", "store_cv_values"
+    return any(given.get(name) is True for name in options)
+
+
+def _wraps_only_frozen(part: Any) -> bool:
+    """Tell whether nothing learns from a part's training sets, so that they cannot leak."""
+    if isinstance(part, StackingClassifier | StackingRegressor):
+        return all(isinstance(member, FrozenEstimator | str) for _, member in part.estimators)
+    return isinstance(getattr(part, "estimator", None), FrozenEstimator)
+
+
+# What cannot be served
+
+
+def _check_can_follow(estimator: Any, path: Any, rows: RowData) -> None:
+    part = follow(estimator, path)
+    if rows.time is not None and _leaves_it_open(part) and (remedy := _needs_every_row(part)):
+        raise ValueError(
+            f"{type(part).__name__} needs a held-out prediction for every row, so its folds cannot "
+            f"go forward in time, and would train on the future. {remedy}, or give it a splitter "
+            "as cv to accept that."
+        )
+    for depth in range(len(path) - 1) if not _holds_out(part) else ():
+        holder = follow(estimator, path[:depth])
+        if isinstance(holder, Pipeline) and (sampler := _sampler_before(holder, path[depth + 1])):
+            raise _unknown_rows(part, sampler)
+
+
+def _needs_every_row(part: Any) -> str | None:
+    """If a part's test sets must cover its rows, say what to use instead."""
+    if isinstance(part, StackingClassifier | StackingRegressor):
+        return "Use dcv.StackingClassifier or dcv.StackingRegressor"
+    if isinstance(part, _CHAINS):
+        return "Pass cv=None"
+    return "Pass ensemble=True" if getattr(part, "ensemble", None) is False else None
+
+
+def _sampler_before(pipeline: Any, position: int) -> str | None:
+    samplers = [step for _, step in pipeline.steps[:position] if hasattr(step, "fit_resample")]
+    return type(samplers[0]).__name__ if samplers else None
+
+
+def _unknown_rows(part: Any, holder: str) -> ValueError:
+    name = type(part).__name__
+    remedy = (
+        f"Pass early_stopping=False, or put {holder} inside dcv.EarlyStopping"
+        if _holds_out(part)
+        else f"Put {holder} inside the part that splits, or give that part a splitter such as "
+        "cv=KFold(5) to split without them"
+    )
+    return ValueError(
+        f"{name} splits its rows again, and cannot follow their groups or time: {holder} changes "
+        f"which rows it gets. {remedy}."
+    )
+
+
+# One fit
+
+
+def _serve(estimator: Any, source: Source) -> None:
+    """Intercept an estimator's fit. A pipeline is opened, since its steps may be fitted apart."""
+    if not isinstance(estimator, Pipeline):
+        if _needs_any(estimator, source.rows):
+            attach(estimator, source, _fit)
+        return
+    for position, (_, step) in enumerate(estimator.steps):
+        sampler = _sampler_before(estimator, position)
+        _serve(step, replace(source, holder=sampler, is_resampled=True) if sampler else source)
+
+
+def _needs_any(value: Any, rows: RowData) -> bool:
+    return any(_needs(part, rows) for _, part in walk(value))
+
+
+def _fit(part: Any, method: str, source: Source, X: Any, y: Any, params: dict[str, Any]) -> Any:
+    """Make an intercepted fit."""
+
+    def call(**more: Any) -> Any:
+        return getattr(part, method)(*((X,) if y is None else (X, y)), **more | params)
+
+    if isinstance(part, _HISTOGRAM_BOOSTERS) and not _will_hold_out(part, X, params):
+        return call()
+    if (rows := source.rows_of(X, y)) is None:
+        raise _unknown_rows(part, source.holder)
+    if _is_ours(part):
+        return call(**_arguments_for(part, rows))
+    if _holds_out(part):
+        return _fit_stopping(part, rows, X, y, params) if _needs(part, rows) else call()
+    pairs = _splits_of(part, rows, X, y, params)
+    if isinstance(part, TargetEncoder) and method == "fit_transform" and pairs is not None:
+        return _cross_fitted(part, X, y, pairs)
+    names_groups = takes_groups(cv_of(part)) and has_fit_parameter(part, "groups")
+    with _settings(part, _changes(part, pairs, X, params)), _serving_parts(part, rows, X, y, pairs):
+        return call(groups=rows.groups) if names_groups else call()
+
+
+def _arguments_for(part: Any, rows: RowData) -> dict[str, Any]:
+    """Leave out groups that nothing uses, of which a splitter would warn."""
+    return {n: values for n, values in rows.by_name.items() if n == "time" or wants_groups(part)}
+
+
+@contextmanager
+def _serving_parts(part: Any, rows: RowData, X: Any, y: Any, pairs: Pairs | None) -> Iterator[None]:
+    name = type(part).__name__
+    if isinstance(part, Pipeline):
+        _serve(part, source := Source(name, rows, attached=[]))
+    else:
+        subsets = [np.asarray(train) for train, _ in pairs or ()]
+        source = Source(name, rows, sliceable(X), sliceable(y), subsets, attached=[])
+        for inner in _parts_to_serve(part, rows):
+            attach(inner, source, _fit)
+    try:
+        yield
+    finally:
+        source.release()
+
+
+def _parts_to_serve(holder: Any, rows: RowData) -> list[Any]:
+    """Return the estimators directly inside another that need the groups or time."""
+    found = [(path, p) for path, p in walk(holder) if path and hasattr(p, "fit")]
+    direct = [(path, p) for path, p in found if len(holders(holder, path)) == 1]
+    needing = [(path, p) for path, p in direct if _needs_any(p, rows)]
+    # A search puts the values of its grid into its estimator.
+    if any(str(path[0]).startswith(("param_", "search_spaces")) for path, _ in needing):
+        return [holder.estimator]
+    return [p for _, p in needing]
+
+
+@contextmanager
+def _settings(part: Any, changes: Mapping[str, Any]) -> Iterator[None]:
+    """Change parameters for the length of a fit, so that the model can be fitted on other rows."""
+    own = {name: getattr(part, name) for name in changes}
+    vars(part).update(changes)
+    try:
+        yield
+    finally:
+        vars(part).update(own)
+
+
+def _changes(part: Any, pairs: Pairs | None, X: Any, params: Mapping[str, Any]) -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    if pairs is not None and not _routed(part.cv, "split", params):  # or else it serves itself
+        changes["cv"] = InnerCV(pairs, count_rows(X) or 0)
+        if isinstance(part, RidgeCV) and part.cv is None and part.scoring is None:
+            changes["scoring"] = "neg_mean_squared_error"  # as its leave-one-out, and not R²
+    if isinstance(part, StackingRegressor) and part.final_estimator is None:
+        changes["final_estimator"] = RidgeCV()  # its default, which splits too
+    return changes
+
+
+def _splits_of(part: Any, rows: RowData, X: Any, y: Any, params: Mapping[str, Any]) -> Pairs | None:
+    """Return the splits that a part is to use, or None if it makes none or can be left to it."""
+    cv = cv_of(part)
+    if _leaves_it_open(part):
+        if not _needs(part, rows):
+            return None
+        data = _dataset(part, rows, X, y)
+        if isinstance(cv, float):
+            return [_held_out(data, cv, getattr(part, "random_state", 0))]
+        return _folds(cv.n_splits if isinstance(cv, ShuffledFolds) else cv, data)
+    if isinstance(cv, Sequence) and not isinstance(cv, str):
+        return list(check_cv(cv).split())
+    if not hasattr(cv, "get_n_splits"):
         return None
+    if routed := _routed(cv, "split", params):
+        return list(cv.split(X, y, **{name: params[name] for name in routed}))
+    if rows.time is not None and _takes_time(part):
+        return list(forward(cv).split(X, y, time=rows.time))
+    return list(cv.split(X, y, groups=rows.groups) if takes_groups(cv) else cv.split(X, y))
 
-    def _route(self, is_routing: bool) -> None:
-        given = [name for name, values in self._values.items() if values is not None]
-        with config_context(enable_metadata_routing=True):
-            names = given and get_routing_for_object(self._estimator).consumes("fit", given)
-        if names or is_routing:
-            self.arguments = {name: name for name in sorted(names)}
-            self._needs_routing = not is_routing
-        if "groups" in names:
-            self.unreached = []
+
+def _dataset(part: Any, rows: RowData, X: Any, y: Any) -> Dataset:
+    # A selector is no classifier, but stratifies for one.
+    has_classes = any(
+        hasattr(each, "__sklearn_tags__") and is_classifier(each)
+        for each in (part, getattr(part, "estimator", None))
+    )
+    target = Target(y, "classification" if has_classes else "other")
+    time = rows.time if rows.has_several_times else None
+    return Dataset(X, target, count_rows(X) or 0, rows.groups, time=time)
+
+
+def _folds(number: int | None, data: Dataset) -> Pairs:
+    """Return that many folds, or as many as a short training set has room for."""
+    if data.time is None:
+        return list(folds_for(number, data, is_inner=True).split(data.X, data.y, data.groups))
+    for count in range(5 if number is None else number, 1, -1):
+        with suppress(ValueError):
+            return list(folds_for(count, data, is_inner=True).split(data.X, time=data.time))
+    return [_held_out(data, 1, None)]  # the latest time alone
+
+
+def _held_out(data: Dataset, size: float, seed: Any) -> tuple[IntArray, IntArray]:
+    """Hold out a share or a number of the rows: the latest, or else whole groups."""
+    share = size / data.n_samples if isinstance(size, Integral) else size
+    if (time := data.time) is None:
+        splitter = GroupShuffleSplit(1, test_size=share, random_state=seed)
+        train, valid = next(splitter.split(data.groups, groups=data.groups))
+        return train, valid
+    first = max(int(np.sort(time.ranks)[-ceil(share * data.n_samples)]), 1)
+    if not (stop := time.training_stop(first)):
+        raise ValueError(
+            f"The {len(time.moments)} times of a training set leave no room for a split inside "
+            "the model that goes forward and keeps the gap. Train on more time."
+        )
+    return time.rows_between(0, stop), time.rows_between(first, len(time.moments))
+
+
+def _will_hold_out(booster: Any, X: Any, params: Mapping[str, Any]) -> bool:
+    is_off = booster.early_stopping == "auto" and (count_rows(X) or 0) <= _AUTO_STOPPING_ROWS
+    return _holds_out(booster) and not is_off and params.get("X_val") is None
+
+
+def _fit_stopping(booster: Any, rows: RowData, X: Any, y: Any, params: Mapping[str, Any]) -> Any:
+    """Fit a HistGradientBoosting model, with validation rows in place of its random ones."""
+    if not has_fit_parameter(booster, "X_val"):
+        raise ValueError(
+            f"{type(booster).__name__} would stop early on random rows, and can follow groups or "
+            "time only from scikit-learn 1.7 on. Upgrade, or pass early_stopping=False."
+        )
+    data = _dataset(booster, rows, X, y)
+    train, valid = _held_out(data, booster.validation_fraction, booster.random_state)
+    if data.target.has_classes:
+        valid = valid[np.isin(data.target.values[valid], data.target.values[train])]
+    parts = {"X": X, "y": y, "sample_weight": params.get("sample_weight")}
+    validation = {f"{name}_val": take_rows(values, valid) for name, values in parts.items()}
+    with _settings(booster, {"early_stopping": True}):
+        return booster.fit(*(take_rows(values, train) for values in parts.values()), **validation)
+
+
+def _cross_fitted(encoder: Any, X: Any, y: Any, pairs: Pairs) -> Any:
+    """Do as ``TargetEncoder.fit_transform`` does, but with splits that need not test every row.
+
+    The rows that none tests, which are the earliest, get their mean target for every category.
+    """
+    own = encoder.fit(X, y).transform(X)
+    target = dense(y).reshape(-1, 1)
+    if encoder.target_type_ != "continuous":
+        target = label_binarize(target, classes=encoder.classes_)
+    settings = {"categories": encoder.categories, "smooth": encoder.smooth}
+    plain = TargetEncoder(target_type="continuous", **settings).set_output(transform="default")
+    values: Array = np.empty((len(target), encoder.n_features_in_, target.shape[1]))
+    untested = np.setdiff1d(np.arange(len(target)), np.concatenate([test for _, test in pairs]))
+    values[untested] = target[untested].mean(axis=0) if len(untested) else 0
+    for train, test in pairs:
+        seen, unseen = take_rows(X, train), take_rows(X, test)
+        for output, column in enumerate(target.T):
+            values[test, :, output] = clone(plain).fit(seen, column[train]).transform(unseen)
+    values = values.reshape(len(target), -1)
+    if isinstance(own, np.ndarray):
+        return values
+    columns = dict(zip(own.columns, values.T, strict=True))
+    return own.assign(**columns) if hasattr(own, "assign") else type(own)(columns)
+
+
+# Metadata routing
+
+
+def _routed(consumer: Any, method: str, given: Mapping[str, Any]) -> list[str]:
+    """Return the names among ``given`` that metadata routing, if it is on, takes to a method."""
+    if not (given and get_config()["enable_metadata_routing"]):
+        return []
+    return sorted(get_routing_for_object(consumer).consumes(method, list(given)))
+
+
+def ask_for_row_data(router: Any, estimator: Any) -> None:
+    """Have a router ask for ``time``, and for ``groups`` if a part of the estimator uses them."""
+    mapping = MethodMapping().add(caller="fit", callee="split")
+    router.add(time=TimeSplitter(), method_mapping=mapping)
+    router.add(groups=GroupKFold() if wants_groups(estimator) else None, method_mapping=mapping)
 
 
 def without_time(params: Mapping[str, Any], cv: Any, estimator: Any) -> tuple[dict[str, Any], Any]:
@@ -205,92 +494,6 @@ def without_time(params: Mapping[str, Any], cv: Any, estimator: Any) -> tuple[di
     return rest, None
 
 
-def add_time(router: Any) -> None:
-    """Have an estimator's router ask for ``time``, so that a pipeline around it passes it on."""
-    router.add(
-        time=TimeSplitter(), method_mapping=MethodMapping().add(caller="fit", callee="split")
-    )
-
-
 def _has_own_time(part: Any) -> bool:
     passes_on = isinstance(part, Pipeline) or type(part).__module__.startswith(("sklearn.", "dcv."))
     return hasattr(part, "fit") and not passes_on and fit_accepts(part, "time")
-
-
-def cv_of(part: Any) -> Any:
-    """Return an estimator's ``cv`` parameter, or None."""
-    return getattr(part, "cv", None) if hasattr(part, "get_params") else None
-
-
-def wants_groups(estimator: Any) -> bool:
-    """Tell whether any part of an estimator would split by group, if it were given groups."""
-    return any(_wants_groups(part) for _, part in walk(estimator))
-
-
-def _wants_groups(part: Any) -> bool:
-    cv = cv_of(part)
-    return bool(getattr(part, "_splits_by_group", False)) or takes_groups(cv) or is_leave_out(cv)
-
-
-def _ignores_groups(part: Any) -> bool:
-    cv = cv_of(part)
-    if hasattr(cv, "get_n_splits"):
-        return not takes_groups(cv) and not isinstance(cv, PredefinedSplit)
-    return _has_folds(part) and not getattr(part, "_folds_follow_groups", False)
-
-
-def _is_ours(part: Any) -> bool:
-    """Tell whether this is one of dcv's estimators, whose ``fit`` takes groups and time."""
-    return hasattr(type(part), "_splits_by_group")
-
-
-def _wants_time(part: Any) -> bool:
-    cv = cv_of(part)
-    if isinstance(cv, TimeSplitter | TimeSeriesSplit):
-        return True
-    if not _has_folds(part) or getattr(part, "ensemble", True) is False:
-        return False
-    # The first must predict every row, which forward splits do not. To a ridge, None is algebra.
-    name = type(part).__name__
-    needs_partition = name in _NEED_PARTITIONS and not _is_ours(part)
-    return not (needs_partition or (cv is None and name.startswith("Ridge")))
-
-
-def _ignores_time(part: Any) -> bool:
-    cv = cv_of(part)
-    has_splitter = hasattr(cv, "get_n_splits") and not isinstance(cv, PredefinedSplit)
-    return (has_splitter or _has_folds(part) or is_leave_out(cv)) and not _wants_time(part)
-
-
-def _has_folds(part: Any) -> bool:
-    """Tell whether a part's ``cv`` is a number, or None for its default splits."""
-    if not (hasattr(part, "cv") and hasattr(part, "get_params")):
-        return False
-    is_chain = type(part).__name__.endswith("Chain")  # to which None means no splits
-    return isinstance(part.cv, Integral) or (part.cv is None and not is_chain)
-
-
-def _slices_arguments(holder: Any, keys: Any) -> bool:
-    return isinstance(holder, BaseSearchCV) and keys[:1] == ("estimator",)
-
-
-def _takes_groups(part: Any) -> bool:
-    if get_config()["enable_metadata_routing"]:
-        return False
-    return isinstance(part, BaseSearchCV) or bool(has_fit_parameter(part, "groups"))
-
-
-def _layers(estimator: Any, path: Path) -> Iterator[tuple[Any, Any]]:
-    """Yield the estimators around a part, outermost first, each with the rest of the path."""
-    for depth in range(len(path)):
-        if hasattr(holder := follow(estimator, path[:depth]), "get_params"):
-            yield holder, path[depth:]
-
-
-def _keeps_rows(holder: Any, keys: Any) -> bool:
-    """Tell whether the part that ``keys`` lead to is fitted on the rows that the holder gets."""
-    if isinstance(holder, Pipeline):
-        return not any(hasattr(step, "fit_resample") for _, step in holder.steps[: keys[1]])
-    kind = type(holder)
-    is_meta_model = kind.__name__.startswith("Stacking") and keys[0] == "final_estimator"
-    return kind.__module__.startswith("sklearn.") and (kind.__name__ in _KEEP_ROWS or is_meta_model)

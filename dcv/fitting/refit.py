@@ -192,6 +192,6 @@ def fit_on(state: WorkerState, index: int, fold: Fold) -> Any:
     split = fold.number if len(fold.test) else None
     with around(index, split, estimator, X, y, params) if around else nullcontext():
         estimator = accepting_labels(estimator, y)
-        with state.inner_splits(index).routing(), state.cloner(index).fitting():
+        with state.cloner(index).fitting():
             estimator.fit(*((X,) if y is None else (X, y)), **params)
     return estimator

@@ -157,8 +157,7 @@ def _fit_reference(state: WorkerState, index: int, fold: Fold, *, converges: boo
     model, estimator = state.models[index], _with_final(fold.fresh(state, index), replacement)
     X = fold.X(model, fold.train)
     params = model.params.for_rows(fold.train)
-    with state.inner_splits(index).routing():
-        return estimator.fit(in_double(X) if converges else X, fold.y(fold.train), **params)
+    return estimator.fit(in_double(X) if converges else X, fold.y(fold.train), **params)
 
 
 def _with_final(estimator: Any, replacement: Callable[[Any], Any]) -> Any:

@@ -9,6 +9,7 @@ from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from dcv.core.model import Model, final_step
+from dcv.fitting.inner_splits import InnerSplits
 from dcv.fitting.workload import Workload
 from dcv.shortcuts.costs import CALL, ELEMENT, FLOP, Cost, Size
 from dcv.shortcuts.family import Family, Variation
@@ -85,6 +86,8 @@ class ParsedPipeline:
             raise NoShortcut(f"this {type(final.estimator).__name__} is not a plain Pipeline")
         if model.is_pairwise and before:
             raise NoShortcut("steps come before a precomputed kernel")
+        if needed := InnerSplits.of(model, workload.data).needed:
+            raise NoShortcut(f"the splits inside the model follow the {' and '.join(needed)}")
         check_fit_params(workload, model, steps)
         weights = [sample_weights(model, step) for step in steps]
         if workload.data.counts is not None:

@@ -29,12 +29,12 @@ from dcv.core.model import Params
 from dcv.core.options import RunOptionsMixin
 from dcv.core.remote import on_driver
 from dcv.core.rows import dense, index_of, own_copy
-from dcv.core.splitting import is_leave_out, takes_groups
+from dcv.core.splitting import is_leave_out
 from dcv.core.time_splits import with_time
 from dcv.engine.preparing import make_model
 from dcv.execution.dask.remote import place
 from dcv.fitting.batch import inside_fit
-from dcv.fitting.inner_splits import add_time, wants_groups, without_time
+from dcv.fitting.inner_splits import ask_for_row_data, without_time
 from dcv.stacking.features import choose_method
 from dcv.stacking.meta import MetaModel, MetaModelSpec, check_takes_weights, default_estimator
 from dcv.stacking.training import Trained, Training
@@ -302,19 +302,13 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         splitter = GroupKFold() if self._folds_follow_groups else self.cv
         if hasattr(splitter, "get_n_splits"):
             router.add(cv=splitter, method_mapping=_calling("fit", "split"))
-        add_time(router)
+        ask_for_row_data(router, self)
         final = getattr(self, "final_estimator_", self.final_estimator)
         return router.add(final_estimator_=final, method_mapping=_calling("predict", "predict"))
 
     @property
     def _folds_follow_groups(self) -> bool:
         return self.cv is None or isinstance(self.cv, Integral) or is_leave_out(self.cv)
-
-    @property
-    def _splits_by_group(self) -> bool:
-        """Tell an outer loop whether to pass in the groups of its training rows."""
-        parts = [*self._members().values(), self.final_estimator]
-        return self._folds_follow_groups or takes_groups(self.cv) or wants_groups(parts)
 
     def _inner_cv(self, data: Dataset) -> Any:
         """Return ``cv``, with fewer folds if an outer loop has left too few groups for them."""

@@ -121,13 +121,12 @@ class MetaModelSpec:
         if truth.sample_weight is not None:
             params["sample_weight"] = truth.shares
         check_takes_weights(type(self.estimator).__name__, self.estimator, params)
-        inner = InnerSplits(self.estimator, truth.groups, truth.time, params)
+        inner = InnerSplits(self.estimator, truth.groups, truth.time)
         params = {name: take_rows(v, truth.samples) for name, v in inner.params().items()} | params
         fresh = inner.bind(SeededCloner(self.estimator).fresh(self.seed, -1), truth.samples)
         estimator = accepting_labels(fresh, y)
         try:
-            with inner.routing():
-                estimator.fit(features, y, **params)
+            estimator.fit(features, y, **params)
         except ValueError as error:
             if self.passthrough:
                 error.add_note(
@@ -136,7 +135,6 @@ class MetaModelSpec:
                     "such as a pipeline that encodes and imputes, or leave passthrough off."
                 )
             raise
-        inner.unbind(fresh)
         return estimator
 
 

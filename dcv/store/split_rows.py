@@ -28,7 +28,7 @@ _ROWS_PER_CHUNK = 4096
 def per_row_inputs(model: Model, data: Dataset) -> list[Any]:
     """Return what a model's fits get for each training row, beside X and y."""
     params = sorted(model.params.per_row.items())
-    return [*(values for _, values in params), *InnerSplits.of(model, data).bound_values()]
+    return [*(values for _, values in params), *InnerSplits.of(model, data).needed.values()]
 
 
 class SplitRows:

@@ -221,19 +221,22 @@ class Validating(DummyClassifier):
         {"eval_set": Pool(X, CODES)},
         {"eval_X": (X[VAL],), "eval_y": (CODES[VAL],)},
         {"X_val": X, "y_val": CODES},
+        {"eval_set": [(np.r_[X[:15], X[:60] + 1], CODES[:75])]},
     ],
 )
-def test_validation_on_rows_of_the_data_draws_one_warning(params):
+def test_validation_on_rows_of_the_data_is_refused(params):
     named = {f"validating__{name}": value for name, value in params.items()}
-    with pytest.warns(UserWarning, match="holds rows of X.*EarlyStopping") as caught:
+    with pytest.raises(ValueError, match=r"holds rows of X.*EarlyStopping"):
         dcv.evaluate([make_pipeline(Validating())] * 2, X, CODES, params=named, n_jobs=1)
-    assert sum("holds rows" in str(each.message) for each in caught) == 1
-    with pytest.warns(UserWarning, match="holds rows of X"):
+    with pytest.raises(ValueError, match="holds rows of X"):
         dcv.GridSearchCV(Validating(), {}, cv=2).fit(X, CODES, **params)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("features", [X, X > 0, csr_array(X), pd.DataFrame(X).astype(str)])
-def test_validation_rows_of_their_own_draw_none(features):
+def test_validation_rows_of_their_own_are_taken(features):
     params = {"eval_set": [(features[200:], CODES[200:])]}
     dcv.cross_val_score(Validating(), features[:200], CODES[:200], params=params)
+    dcv.cross_val_score(
+        Validating(), features, CODES, cv=[(range(99), range(99, 200))], params=params
+    )

@@ -140,8 +140,11 @@ def test_loo_leaves_out_a_group_at_every_entry_point(name):
     ("build", "cv"),
     [
         (lambda cv: dcv.GridSearchCV(lm.Lasso(), {"alpha": ALPHAS}, cv=cv), "loo"),
-        (lambda cv: dcv.StackingRegressor([("a", lm.Ridge())], cv=cv), "loo"),
-        (lambda cv: make_pipeline(dcv.StackingRegressor([("a", lm.Ridge())], cv=cv)), None),
+        (lambda cv: dcv.StackingRegressor([("a", lm.Ridge())], lm.Ridge(), cv=cv), "loo"),
+        (
+            lambda cv: make_pipeline(dcv.StackingRegressor([("a", lm.Ridge())], lm.Ridge(), cv=cv)),
+            None,
+        ),
     ],
 )
 def test_dcvs_own_estimators_split_by_group_inside(build, cv, routing, X, y_real):
@@ -162,15 +165,12 @@ def test_a_meta_model_gets_the_groups(X, y_real):
 @pytest.mark.parametrize(
     "model",
     [
-        ms.GridSearchCV(lm.Ridge(), {"alpha": [1]}, cv=3),
-        dcv.GridSearchCV(lm.RidgeCV(), {"fit_intercept": [True]}, cv=ms.GroupKFold(2)),
-        dcv.RandomizedSearchCV(lm.Ridge(), {"alpha": [1]}, n_iter=1),
         make_pipeline(StandardScaler(), lasso(ms.KFold(2))),
+        lm.RidgeCV(store_cv_results=True),
+        lm.SGDRegressor(early_stopping=True),
     ],
 )
-def test_a_cv_that_ignores_the_groups_draws_one_warning(model, X, y_real):
-    with pytest.warns(UserWarning, match="ignores the groups.*GroupKFold") as caught:
+def test_a_choice_to_split_without_the_groups_stands_with_one_warning(model, X, y_real):
+    with pytest.warns(UserWarning, match="without regard to the groups") as caught:
         evaluate([model, model], X, y_real)
     assert len(caught) == 1
-    with pytest.warns(UserWarning, match="ignores the groups"):
-        dcv.cross_val_score(model, X, y_real, groups=GROUPS, cv=ms.GroupKFold(2))

@@ -15,7 +15,7 @@ from sklearn import config_context
 from sklearn import model_selection as ms
 from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.ensemble import BaggingRegressor, StackingRegressor
+from sklearn.ensemble import BaggingRegressor
 from sklearn.linear_model import LassoCV, Ridge, SGDRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import ExtraTreeRegressor
@@ -172,6 +172,7 @@ SPLIT_AGAIN = {
     "dcv": dcv.GridSearchCV(Spy(), {}, cv=ms.TimeSeriesSplit(2)),
     "both": ms.GridSearchCV(STOPPING, {}, cv=2),
     "both dcv": make_pipeline(dcv.GridSearchCV(STOPPING, {}, cv=2)),
+    "bagged": BaggingRegressor(STOPPING, 1),
     "stack": make_pipeline(dcv.StackingRegressor([("a", Spy())], Ridge(), cv=2)),
 }
 
@@ -246,11 +247,8 @@ def test_an_estimators_own_time_argument_stays_its_own():
     [
         (Ridge(), {"cv": ms.TimeSeriesSplit(2)}, "Split 0 trains on the future"),
         (Ridge(), {"cv": [([0, 1], [61, 62])]}, "Split 0 trains on the future"),
-        (LassoCV(cv=ms.KFold(2)), {}, "does not reach the splits inside LassoCV"),
-        (StackingRegressor([("a", Ridge())]), {}, "inside StackingRegressor"),
-        (BaggingRegressor(STOPPING, 1), {}, "inside EarlyStopping"),
+        (LassoCV(cv=ms.KFold(2)), {}, "LassoCV splits its rows without regard to the time"),
         (STOPPING, {"cv": PAIRS, "time": None}, "do not look ordered"),
-        (dcv.EarlyStopping(BOOSTER), {"cv": PAIRS, "time": None}, "do not look ordered"),
         (LassoCV(cv=ms.TimeSeriesSplit(2)), {"cv": PAIRS, "time": None}, "do not look ordered"),
     ],
 )
@@ -258,6 +256,11 @@ def test_what_cannot_follow_the_time_says_so_once(model, arguments, cause):
     with pytest.warns(UserWarning, match=cause) as caught:
         evaluate([model, model], **arguments)
     assert len(caught) == 1
+
+
+def test_early_stopping_refuses_a_backtest_whose_latest_rows_it_cannot_tell():
+    with pytest.raises(ValueError, match="cannot tell which rows are the latest"):
+        evaluate(dcv.EarlyStopping(BOOSTER), cv=PAIRS, time=None)
 
 
 def test_without_time_a_backtest_out_of_row_order_is_noticed():

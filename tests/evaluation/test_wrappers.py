@@ -75,10 +75,11 @@ def test_clones_inside_an_unknown_wrapper_differ_and_still_follow_the_seed(place
     assert_array_equal(result.oof(), run(n_jobs=1).oof())
 
 
-def test_a_wrapper_that_keeps_groups_from_early_stopping_is_named(X, y_real):
-    model = TransformedTargetRegressor(dcv.EarlyStopping(LGBMRegressor(n_estimators=2, verbose=-1)))
-    with pytest.warns(UserWarning, match="TransformedTargetRegressor does not pass groups"):
-        dcv.evaluate(model, X, y_real, cv=2, groups=np.arange(60) % 6, n_jobs=1)
+def test_early_stopping_inside_a_wrapper_stops_as_it_does_alone(X, y_real):
+    model = dcv.EarlyStopping(LGBMRegressor(min_child_samples=2, verbose=-1), random_state=0)
+    models = {"alone": model, "wrapped": TransformedTargetRegressor(model)}
+    result = dcv.evaluate(models, X, y_real, cv=2, groups=np.arange(60) % 6, n_jobs=1)
+    assert_array_equal(result.oof("wrapped"), result.oof("alone"))
 
 
 def test_routed_groups_must_cover_every_row(X, y_real):
