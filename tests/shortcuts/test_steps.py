@@ -166,6 +166,20 @@ def test_columns_may_be_chosen_by_type_passed_through_and_returned_as_frames(rng
         assert answered(make_pipeline(*steps, Ridge()), X, y) > 0.9
 
 
+@pytest.mark.parametrize(
+    ("values", "gap"),
+    [
+        ([None] * 13 + ["a"] * 14 + ["b"] * 9, np.nan),
+        ([None] * 14 + ["a"] * 13 + ["b"] * 9, np.nan),
+        ([None] * 13 + ["a"] * 14 + ["b"] * 9, "?"),
+    ],
+)
+def test_none_is_a_value_unless_the_imputer_takes_it_for_a_gap(values, gap, rng):
+    X = rng.permutation(np.array([*values, *[gap] * 4], dtype=object))[:, None]
+    imputer = SimpleImputer(strategy="most_frequent", missing_values=gap)
+    assert answered(make_pipeline(imputer, one_hot(), Ridge()), X, rng.normal(size=N_ROWS)) > 0.6
+
+
 def test_sparse_counts_stay_exact_through_a_selector(rng):
     X, y = sparse.csr_array(rng.poisson(0.4, (100, 30))), rng.normal(size=100)
     X = X.multiply(rng.uniform(1, 2, X.shape)).tocsr()

@@ -1,12 +1,13 @@
 """Covers ``SimpleImputer``, which learns a value for each column's gaps."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.utils import check_array
 
 from dcv.core.arrays import Array, IntArray
-from dcv.core.frames import pd
 from dcv.core.rows import dense
 from dcv.shortcuts.family import Variation
 from dcv.shortcuts.mixing import Mixing, Terms
@@ -40,9 +41,7 @@ class _Imputer(StepSolver):
         elif step.strategy == "mean":
             self._means = [Moments(np.where(g, v[~g][0], v)[:, None], 1.0 * ~g) for v, g in pairs]
         elif step.strategy == "most_frequent":
-            # The gaps have code 0. Of equally frequent values, the smallest is taken.
-            codes = (pd.factorize(np.where(g, None, v), sort=True)[0] + 1 for v, g in pairs)
-            self._modes = [by_counts(each, lambda n: int(n[1:].argmax())) for each in codes]
+            self._modes = [_modes(column, gaps) for column, gaps in pairs]
 
     def states(self, left_out: IntArray) -> Array:
         n_gaps = self._n_gaps - self._gaps[left_out].sum(axis=1)
@@ -101,6 +100,20 @@ class _Imputer(StepSolver):
             case "most_frequent":
                 return np.column_stack([numbered(left_out) for numbered in self._modes])
         return np.zeros((len(left_out), 1))
+
+
+def _modes(column: Array, gaps: Array) -> Callable[[IntArray], Array]:
+    """Make a function that gives equal numbers to splits with the same most frequent value."""
+    values = column[~gaps]
+    # The gaps have code 0. None is a value like any other, unless the imputer takes it for a gap.
+    codes = np.zeros(len(column), np.intp)
+    if values.dtype != object or all(isinstance(value, str) for value in values):
+        codes[~gaps] = 1 + np.unique(values, return_inverse=True)[1]
+        return by_counts(codes, lambda counts: int(counts[1:].argmax()))  # the smallest wins a tie
+    # Other objects may have no order, so a real fit settles each different tie.
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(values), 1)}
+    codes[~gaps] = [numbers[value] for value in values]
+    return by_counts(codes, lambda counts: (counts[1:] == counts[1:].max()).tobytes())
 
 
 RULES = [
