@@ -34,9 +34,11 @@ class Points:
 
     def products(self, some: IntArray | slice) -> Array:
         """Return the inner products of some rows with all of them, in an array of its own."""
-        if self._products is None:
-            return np.asarray(self.rows[some] @ self.rows.T)
-        return np.array(self._products[some])
+        kept, numbers = self._products, np.arange(len(self.rows))[some]
+        values = self.rows[some] @ self.rows.T if kept is None else kept[numbers]
+        # libsvm breaks ties by the diagonal, so equal rows must not be rounded differently there.
+        values[np.arange(len(numbers)), numbers] = self.squares[some]
+        return np.asarray(values)
 
 
 class Kernel:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.base import is_classifier
 from sklearn.model_selection import LeaveOneOut
+from sklearn.svm import SVR
 
 from dcv.shortcuts.families import forests
 from dcv.shortcuts.family import Family
@@ -74,3 +75,15 @@ def test_on_plain_data_a_shortcut_answers_every_split(kind, X, y_real, y_binary)
     X, y = X[:24], (y_binary if is_classifier(plain(kind)) else y_real)[:24]
     X = np.abs(X) if takes_counts(kind) else X
     assert len(assert_like_refits(plain(kind), X, y, LeaveOneOut().split(X)).by_shortcut) == len(X)
+
+
+def test_duplicate_rows_do_not_send_libsvm_another_way():
+    rng = np.random.default_rng(3)
+    X, y = rng.normal(size=(31, 220)), rng.normal(size=31)
+    X[20:], y[20:26] = X[:11], y[:6]
+    model, pairs = SVR(C=10, epsilon=0), list(LeaveOneOut().split(X))
+    run = assert_like_refits(model, X, y, pairs)
+    assert len(run.by_shortcut) == len(X)
+    for split, pair in enumerate(pairs):
+        expected = refit(model, X, y, *pair)["predict"]
+        np.testing.assert_allclose(run.responses[split]["predict"], expected, atol=1e-12)
