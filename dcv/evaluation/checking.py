@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from dcv.core.docstrings import with_shared_text
 from dcv.evaluation.evaluate import evaluate
 from dcv.shortcuts.answers import TOLERANCE
+from dcv.shortcuts.problem import typical_sizes
 
 
 @with_shared_text
@@ -36,7 +36,7 @@ def check_shortcut(estimator: Any, X: Any, y: Any, *, cv: Any = "loo") -> float:
     ------
     AssertionError
         If the shortcut answered no split, or if a label differs from a refit's, or a number by more
-        than 1e-8 of the largest of its kind.
+        than 1e-8 of its own size or of the typical size of its kind.
 
     Examples
     --------
@@ -52,6 +52,7 @@ def check_shortcut(estimator: Any, X: Any, y: Any, *, cv: Any = "loo") -> float:
     ours = quick.predictions()
     theirs = evaluate(estimator, X, y, **options, progress=False, shortcuts="off").predictions()
     for name, column in theirs.items():
-        atol = TOLERANCE * np.abs(column).max() if column.dtype.kind == "f" else 0
-        pd.testing.assert_series_equal(ours[name], column, rtol=0, atol=atol, obj=str(name))
+        rtol = TOLERANCE * (column.dtype.kind == "f")
+        atol = rtol and rtol * typical_sizes(column.dropna().to_numpy()[:, None])[0]
+        pd.testing.assert_series_equal(ours[name], column, rtol=rtol, atol=atol, obj=str(name))
     return float(work["shortcut"] / (work["shortcut"] + work["fitted"]))

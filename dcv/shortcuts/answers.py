@@ -58,8 +58,8 @@ def mismatch(
         return None if np.array_equal(derived, real) else "gives another label than a refit"
     real = real.astype(np.float64)
     distance = np.abs(derived - real)
-    allowed = tolerance * np.maximum(scale, np.abs(real).max(axis=0))
-    bounds = (np.maximum(allowed, 10 * np.abs(other - real).max()) for other in others)
+    allowed = tolerance * np.maximum(scale, np.abs(real))
+    bounds = (allowed * 10 * (np.abs(other - real) / allowed).max() for other in others)
     if np.all(distance <= allowed) or any(np.all(distance <= bound) for bound in bounds):
         return None
     return f"is {distance.max():.2g} from a refit's"

@@ -116,19 +116,20 @@ def assert_like_refits(estimator, X, y, pairs, params=None, X_new=None):
     assert sorted([*run.responses, *run.failures]) == list(range(len(pairs)))
     expected = {split: refit(estimator, X, y, *pairs[split], params) for split in run.by_shortcut}
     expected = {split: responses for split, responses in expected.items() if responses}
-    for method in next(iter(expected.values()), ()):
-        ours = np.concatenate([run.responses[split][method] for split in expected])
-        theirs = np.concatenate([responses[method] for responses in expected.values()])
-        assert ours.shape == theirs.shape
-        if is_classifier(estimator) and method == "predict":
-            np.testing.assert_array_equal(ours, theirs)
-            continue
-        assert ours.dtype == theirs.dtype or _converged_settings(estimator, X)
-        distance = np.abs(ours.astype(float) - theirs).max()
-        if distance > _tolerance(estimator, X, y) * _scale(estimator, theirs, y):
-            shuffled = [_shuffled(*pairs[split]) for split in expected]
-            again = np.concatenate([refit(estimator, X, y, *s, params)[method] for s in shuffled])
-            assert distance <= 10 * np.abs(again.astype(float) - theirs).max(), method
+    for split, responses in expected.items():
+        for method, theirs in responses.items():
+            ours = run.responses[split][method]
+            assert ours.shape == theirs.shape
+            if is_classifier(estimator) and method == "predict":
+                np.testing.assert_array_equal(ours, theirs)
+                continue
+            assert ours.dtype == theirs.dtype or _converged_settings(estimator, X)
+            allowed = _allowed(estimator, X, y, theirs)
+            if (error := _error(ours, theirs, allowed)) > 1:
+                # No shortcut can be closer to a refit than refits are to each other.
+                again = (refit(estimator, X, y, *s, params) for s in _shuffles(*pairs[split]))
+                noise = (_error(other[method], theirs, allowed) for other in again if other)
+                assert any(error <= 10 * each for each in noise), (method, split, error)
     if X_new is not None and expected and len(expected) == len(run.by_shortcut):
         _assert_new_rows(run, estimator, X, y, [pairs[split] for split in expected], params, X_new)
     return run
@@ -139,12 +140,17 @@ def _assert_new_rows(run, estimator, X, y, pairs, params, X_new):
     method = "decision_function" if is_classifier(estimator) else "predict"
     ours = sum(part[method] for part in run.new) / len(pairs)
     theirs = np.mean([responses[method] for responses in each if responses], 0, dtype=float)
-    allowed = _tolerance(estimator, X, y) * _scale(estimator, theirs, y)
-    assert np.abs(ours - theirs).max() <= (1000 if _is_single(X, y) else 1) * allowed
+    error = _error(ours, theirs, _allowed(estimator, X, y, theirs))
+    assert error <= (1000 if _is_single(X, y) else 1)
 
 
-def _shuffled(train, test):
-    return np.random.default_rng(0).permutation(train), test
+def _shuffles(train, test):
+    return ((np.random.default_rng(seed).permutation(train), test) for seed in range(5))
+
+
+def _error(ours, theirs, allowed):
+    """The largest error, as a multiple of what its own row is allowed. NaN counts as infinite."""
+    return np.nan_to_num(np.abs(ours.astype(float) - theirs) / allowed, nan=np.inf).max()
 
 
 def _is_single(X, y):
@@ -158,6 +164,8 @@ def _tolerance(estimator, X, y):
     return 1e-5 if _is_single(X, y) else 1e-6 if converges else 1e-8
 
 
-def _scale(estimator, responses, y):
-    typical = 1 if is_classifier(estimator) else np.median(np.abs(y))
-    return max(np.abs(responses).max(), typical)
+def _allowed(estimator, X, y, responses):
+    """Each row is judged by its own size, so that an extreme one hides no error in the others."""
+    typical = 1 if is_classifier(estimator) else np.median(np.abs(y)) or 1
+    sizes = np.abs(responses).max(axis=tuple(range(1, responses.ndim)), keepdims=True)
+    return _tolerance(estimator, X, y) * np.maximum(sizes, typical, dtype=float)

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from dcv.core.arrays import Array
 from dcv.core.notes import Code, Reason
 from dcv.core.rows import dense
 from dcv.fitting.fold import Fold
@@ -19,6 +20,7 @@ from dcv.shortcuts.answers import TOLERANCE, mismatch
 from dcv.shortcuts.family import LargestFit, Path, Responses
 from dcv.shortcuts.leave_out import NotApplicable
 from dcv.shortcuts.pipeline import Step, steps_of
+from dcv.shortcuts.problem import typical_sizes
 from dcv.shortcuts.registry import find
 from dcv.shortcuts.sharing.keys import StepKeys, grouped
 from dcv.shortcuts.sharing.stage import Fit, Rows, Stage, snapshot
@@ -185,10 +187,10 @@ class Sweep:
                     raise Mismatch
 
     def _scale(self, method: str) -> float:
-        """Say how large responses can be, which a few test rows may not show."""
+        """Return the typical size of a response, which a few test rows may not show."""
         if method != "predict" or self._context.fold.target.has_classes:
             return float(method in ("predict_proba", "decision_function"))
-        return float(np.abs(dense(self._stage.y()).astype(float)).max())
+        return _typical_size(dense(self._stage.y()))
 
 
 def _complete(questions: dict[Rows, list[str]], found: list[Responses]) -> Answers | None:
@@ -206,4 +208,8 @@ def _mismatch(derived: Any, real: Any, scale: float) -> str | None:
     if real.dtype.kind != "f":
         return mismatch(derived, real, None, np.zeros(1))
     tolerance = max(TOLERANCE, 100 * float(np.finfo(real.dtype).eps))
-    return mismatch(derived, real, tolerance, np.maximum(scale, np.abs(real).max()))
+    return mismatch(derived, real, tolerance, np.maximum(scale, _typical_size(real)))
+
+
+def _typical_size(numbers: Array) -> float:
+    return float(typical_sizes(numbers.astype(float).reshape(-1, 1))[0])

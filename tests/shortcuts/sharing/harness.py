@@ -123,9 +123,10 @@ def _assert_equal_up_to_rounding(found, expected, least_scale, key):
     if expected.dtype.kind != "f":
         np.testing.assert_array_equal(found, expected, err_msg=str(key))
         return
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=least_scale)
+    # Each number is judged by its own size or a typical one, so an extreme row hides no other.
+    scale = max(np.median(np.nan_to_num(np.abs(expected), posinf=0)), least_scale)
     tolerance = 1e-8 if expected.dtype == np.float64 else 1e-5
-    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale, err_msg=str(key))
+    np.testing.assert_allclose(found, expected, tolerance, tolerance * scale, err_msg=str(key))
 
 
 @contextmanager
