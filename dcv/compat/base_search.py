@@ -342,9 +342,9 @@ def _check_can_refit(X: Any) -> None:
 
 
 def _check_number_of_splits(setup: CVSetup, metadata: Metadata) -> None:
-    if not hasattr(setup.splitter, "get_n_splits"):
-        return
     data = setup.workload.data
+    if not hasattr(setup.splitter, "get_n_splits") or data.target.is_partly_labelled:
+        return
     params = {"groups": data.groups} if metadata.split is None else metadata.split
     params = split_arguments(setup.splitter, data, params)
     X = data.X_for(setup.splitter)

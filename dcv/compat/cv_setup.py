@@ -19,6 +19,7 @@ from dcv.core.splits import Splits
 from dcv.core.time_splits import with_time
 from dcv.engine.preparing import Setup, make_dataset, make_model, prepare
 from dcv.engine.run import OnError, Round, Run, Spread
+from dcv.engine.unlabelled import with_unlabelled
 from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.job import Outputs
 from dcv.fitting.labels import EncodedLabels
@@ -92,7 +93,8 @@ class CVSetup(Setup):
         estimators = [configured(estimator, settings) for settings in candidates]
         data = make_dataset(X, y, shared_task(estimators), call.options, metadata.groups)
         data = with_time(data, metadata.time, cv, or_groups=True)
-        metrics = scorers.metrics_on(data, metadata.score, estimator) if scorers else ()
+        data = with_unlabelled(data, estimators) if scorers else data  # or else all are predicted
+        metrics = scorers.metrics_on(data, metadata.score) if scorers else ()
         kept = [m for m in metrics if m.is_pooled or m is _raced(metrics, call.race_on)]
         models = [
             _model(candidate, settings, data, metadata, kept)

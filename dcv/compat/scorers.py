@@ -10,7 +10,7 @@ from sklearn.metrics import check_scoring, get_scorer_names
 from dcv.compat.arguments import InvalidArgument
 from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
-from dcv.core.model import Params, is_semi_supervised
+from dcv.core.model import Params
 from dcv.core.splits import Splits
 from dcv.results.inference.layout import POOLED_OWN_METRIC, POOLED_RANKS, compares_rows
 from dcv.scoring.metric import Metric
@@ -47,9 +47,7 @@ class Scorers:
             )
         return cls.of(estimator, scoring, poolable=poolable)
 
-    def metrics_on(
-        self, data: Dataset, params: Mapping[str, Any], estimator: Any
-    ) -> tuple[Metric, ...]:
+    def metrics_on(self, data: Dataset, params: Mapping[str, Any]) -> tuple[Metric, ...]:
         """Return each metric with its own entry of ``params``."""
         metrics = tuple(
             replace(
@@ -61,8 +59,7 @@ class Scorers:
         )
         for metric in metrics:
             data.check_rows(metric.params.per_row)
-        knows_classes = data.target.has_classes and not is_semi_supervised(estimator)
-        return tuple(metrics if knows_classes else map(_without_classes, metrics))
+        return metrics if data.target.has_classes else tuple(map(_without_classes, metrics))
 
 
 def _plain(scoring: Any) -> Any:

@@ -16,6 +16,7 @@ from dcv.core.arrays import Array, FloatArray
 from dcv.core.dataset import Target
 from dcv.core.docstrings import with_shared_text
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
+from dcv.engine.unlabelled import with_unlabelled
 from dcv.fitting.job import Outputs
 from dcv.results.record import Record
 from dcv.scoring.predictions import as_estimator_returns
@@ -269,5 +270,6 @@ def _asking_for(method: str, setup: CVSetup) -> CVSetup:
     data, (model,) = setup.workload.data, setup.workload.models
     if method != "predict" and data.target.task == "other":
         data = replace(data, target=Target(data.y, "classification"))
+    data = with_unlabelled(data, [model.estimator])
     models = [replace(model, methods=(method,))]
     return replace(setup, workload=replace(setup.workload, data=data, models=models))

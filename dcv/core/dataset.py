@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from dcv.core.arrays import Array, IntArray
+from dcv.core.arrays import Array, BoolArray, IntArray
 from dcv.core.errors import warn
 from dcv.core.frames import pd
 from dcv.core.remote import RemoteRows, on_driver
@@ -31,6 +31,8 @@ class Target:
 
     y: Any
     task: Task
+    is_partly_labelled: bool = False
+    """Whether -1 marks a row without a label, which is then no class and is never scored."""
 
     @cached_property
     def values(self) -> Array:
@@ -47,8 +49,19 @@ class Target:
         return self.has_classes and self.values.ndim == 1
 
     @cached_property
+    def is_labelled(self) -> BoolArray:
+        if self.is_partly_labelled:
+            return np.asarray(self.values != -1)
+        return np.ones(len(self.values), bool)
+
+    def labelled(self, rows: IntArray) -> IntArray:
+        """Return those of these rows that have a label."""
+        return rows[self.is_labelled[rows]] if self.is_partly_labelled else rows
+
+    @cached_property
     def classes_by_output(self) -> list[Array]:
-        return [np.unique(column) for column in self.values.reshape(len(self.values), -1).T]
+        values = self.values[self.is_labelled] if self.is_partly_labelled else self.values
+        return [np.unique(column) for column in values.reshape(len(values), -1).T]
 
     @property
     def classes(self) -> Any:
@@ -64,12 +77,22 @@ class Target:
 
     @cached_property
     def codes(self) -> IntArray:
-        """Return each sample's position in ``classes``. The target must have a single label."""
-        codes: IntArray = np.searchsorted(self.classes, self.values)
+        """Return each sample's position in ``classes``, or 0 if it is unlabelled.
+
+        The target must have a single label.
+        """
+        codes = np.zeros(len(self.values), np.intp)
+        codes[self.is_labelled] = np.searchsorted(self.classes, self.values[self.is_labelled])
         return codes
 
+    @property
+    def for_splitter(self) -> Any:
+        """Return y, or codes if it holds texts beside -1, which a splitter could not sort."""
+        is_mixed = self.is_partly_labelled and self.values.dtype == object
+        return np.where(self.is_labelled, self.codes, -1) if is_mixed else self.y
+
     def take(self, rows: IntArray) -> "Target":
-        return Target(take_rows(self.y, rows), self.task)
+        return replace(self, y=take_rows(self.y, rows))
 
 
 _ROWS_GLIMPSED = 8
@@ -108,7 +131,7 @@ class Dataset:
 
     def detached(self) -> Self:
         """Copy y and the groups, which the caller may change later. X may be too large to copy."""
-        target = Target(own_copy(self.y), self.target.task)
+        target = replace(self.target, y=own_copy(self.y))
         return replace(self, target=target, groups=own_copy(self.groups))
 
     def for_fit(self, rows: IntArray) -> IntArray:

@@ -151,11 +151,6 @@ def has_response(estimator: Any, method: str) -> bool:
     return hasattr(estimator, method) and (not sliding or hasattr(sliding.base_estimator, method))
 
 
-def is_semi_supervised(estimator: Any) -> bool:
-    """Tell whether the estimator takes -1 in y to mean that a row has no label."""
-    return type(final_step(estimator)).__module__.startswith("sklearn.semi_supervised")
-
-
 def _is_tagged(estimator: Any) -> bool:
     try:
         get_tags(estimator)

@@ -20,7 +20,7 @@ from sklearn.model_selection import (
 from sklearn.utils.multiclass import type_of_target
 
 from dcv.core.arrays import IntArray, Ragged
-from dcv.core.dataset import Dataset
+from dcv.core.dataset import Dataset, Target
 from dcv.core.errors import counted, warn
 from dcv.core.frames import pd
 from dcv.core.limits import Limit
@@ -96,7 +96,7 @@ def folds_for(number: int | None, data: Dataset, *, is_inner: bool = False) -> A
             )
     if 2 <= count <= data.n_samples and is_sorted_by_target(data):
         return InterleavedFolds(count)
-    return check_cv(count, data.y, classifier=data.target.has_classes)
+    return check_cv(count, data.target.for_splitter, classifier=data.target.has_classes)
 
 
 def is_number(cv: Any) -> TypeGuard[int | None]:
@@ -163,7 +163,23 @@ def split_arguments(
 
 def make_splits(splitter: Any, data: Dataset, params: Mapping[str, Any] | None = None) -> Splits:
     """Run the splitter once. ``params`` go to its ``split``, in place of the data's groups."""
-    params = split_arguments(splitter, data, params)
+    splits = _drawn(splitter, data, split_arguments(splitter, data, params))
+    return _testing_labelled(splits, data.target) if data.target.is_partly_labelled else splits
+
+
+def _testing_labelled(splits: Splits, target: Target) -> Splits:
+    """Take unlabelled rows out of the test sets, and leave out splits that test nothing else.
+
+    They do not join the training set, which their group or their time may forbid.
+    """
+    tests = (target.labelled(splits.test(at)) for at in range(len(splits)))
+    pairs = ((splits.train(at), test) for at, test in enumerate(tests) if len(test))
+    if not len(kept := Splits.of(pairs, splits.n_samples)):
+        raise ValueError("cv tests only rows whose y is -1; pass splits that test labelled rows.")
+    return kept
+
+
+def _drawn(splitter: Any, data: Dataset, params: Mapping[str, Any]) -> Splits:
     if type(splitter).__module__.startswith("sklearn.") and needs_groups(splitter):
         _check_one_label_each(params.get("groups"))
     if type(splitter) is LeavePairOut:
@@ -173,12 +189,12 @@ def make_splits(splitter: Any, data: Dataset, params: Mapping[str, Any] | None =
         limit = Limit.CHUNKED_SPLITS if isinstance(data.X, RemoteRows) else Limit.SPLITS
         limit.check(int(codes.max()) + 1)
         return Splits.leave_one_label_out(codes)
-    X = data.X_for(splitter)
-    count = _number_of_splits(splitter, X, data.y, params)
+    X, y = data.X_for(splitter), data.target.for_splitter
+    count = _number_of_splits(splitter, X, y, params)
     Limit.SPLITS.check(count or 0)
     if type(splitter) is LeavePOut and count and 0 < splitter.p < data.n_samples:
         return _leave_p_out(splitter.p, data.n_samples, count, params)
-    pairs = splitter.split(X, data.y, **params) if hasattr(splitter, "split") else splitter
+    pairs = splitter.split(X, y, **params) if hasattr(splitter, "split") else splitter
     splits = Splits.of(_checked(pairs, data.n_samples, count), data.n_samples, count or 0)
     if not len(splits):
         raise ValueError(
@@ -220,7 +236,8 @@ def _number_of_splits(splitter: Any, X: Any, y: Any, params: Mapping[str, Any]) 
 
 
 def _can_stratify(data: Dataset) -> bool:
-    return data.target.has_classes and type_of_target(data.y) in ("binary", "multiclass")
+    target = data.target
+    return target.has_classes and type_of_target(target.for_splitter) in ("binary", "multiclass")
 
 
 def _left_out_codes(splitter: Any, n_samples: int, groups: Any) -> IntArray | None:

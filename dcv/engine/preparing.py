@@ -8,7 +8,7 @@ from typing import Any
 
 from sklearn.utils import check_random_state
 
-from dcv.core.dataset import Dataset, Target, Task
+from dcv.core.dataset import Dataset, Task
 from dcv.core.limits import Limit, check_search
 from dcv.core.model import Model, Params, task_of
 from dcv.core.options import RunOptions
@@ -81,7 +81,7 @@ def prepare(
     if inside_fit.get() and data.time is not None:
         cv = forward(cv)  # as for any other TimeSeriesSplit inside a model
     task = data.target.task if drop_in_for is None else task_of(drop_in_for)
-    as_given = replace(data, target=Target(data.y, task))
+    as_given = replace(data, target=replace(data.target, task=task))
     splitter = choose_splitter(cv, as_given, is_inner=inside_fit.get())
     randomness = _Randomness(data, options, random_state)
     used = randomness.seeded(splitter)

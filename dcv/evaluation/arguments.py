@@ -9,11 +9,10 @@ from sklearn.utils.multiclass import type_of_target
 
 from dcv.core.arrays import FloatArray
 from dcv.core.dataset import Dataset, Target, Task
-from dcv.core.errors import check_choice, counted, warn
+from dcv.core.errors import check_choice, counted
 from dcv.core.model import (
     RESPONSE_METHODS,
     has_response,
-    is_semi_supervised,
     shared_task,
     sliding_step,
     task_of,
@@ -49,15 +48,6 @@ def check_target(target: Target) -> None:
     has_float_labels = target.has_classes and target.values.dtype.kind == "f"
     if has_float_labels and type_of_target(target.values).startswith("continuous"):
         raise ValueError("y is continuous, and classifiers need labels. Use regressors.")
-
-
-def warn_of_unlabelled(target: Target, estimators: Iterable[Any]) -> None:
-    if any(map(is_semi_supervised, estimators)) and np.any(target.values == -1):
-        warn(
-            "evaluate takes the -1 of unlabelled rows for a class, which distorts scores of "
-            "probabilities. Score a semi-supervised model with dcv.cross_validate, on splits that "
-            "test only labelled rows."
-        )
 
 
 def check_groups(groups: Any) -> None:

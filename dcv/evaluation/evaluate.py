@@ -20,7 +20,8 @@ from dcv.engine.notices import warn_failures
 from dcv.engine.preparing import Setup, make_dataset, make_model, prepare
 from dcv.engine.racing import start
 from dcv.engine.run import OnError, Round, Run
-from dcv.evaluation import arguments
+from dcv.engine.unlabelled import with_unlabelled
+from dcv.evaluation import arguments, routing
 from dcv.evaluation.candidates import GridName, named_estimators
 from dcv.evaluation.kept_models import MemoryForecast
 from dcv.evaluation.trials import TrialReporter, for_trial
@@ -98,7 +99,7 @@ def evaluate(
         classifiers and R² for regressors, unless the models share a ``score`` method of their own.
     score_weights : array-like of shape (n_samples,), default=None
         Each sample's weight in every score. A ``sample_weight`` in ``params`` weights only the
-        fits.
+        fits, unless metadata routing is on and the scorers request it.
     params : dict, default=None
         Arguments for every model's ``fit``. Those with an entry per sample are cut down to the
         training rows, unless wrapped in ``whole``.
@@ -192,12 +193,13 @@ def evaluate(
     data = with_time(data.detached(), time, cv)
     arguments.check_target(data.target)
     arguments.check_groups(data.groups)
-    arguments.warn_of_unlabelled(data.target, estimators.values())
-    weights = arguments.checked_weights(score_weights, data)
+    data = with_unlabelled(data, estimators.values())
     scoring = "roc_auc" if scoring is None and is_lpo(cv) else scoring
     chosen = arguments.choose_metrics(scoring, estimators, data.target)
-    metrics = tuple(weighted(metric, weights) for metric in chosen)
     fit_params = arguments.fit_params(estimators, params, model_params)
+    fit_params, requested = routing.route(estimators, chosen, fit_params, scoring is None)
+    weights = arguments.checked_weights(routing.shared_weights(requested, score_weights), data)
+    metrics = tuple(routing.given(weighted(m, weights), requested[m.name], data) for m in chosen)
     candidates = [
         # A clone, so that a later stack is not changed by what the caller does to the estimator.
         make_model(str(name), clone(estimator), fit_params[name], methods, data)

@@ -107,7 +107,7 @@ def _empty_contents(stored: StoredRun) -> ResultContents:
     samples, weights = stored.samples, stored.samples["score_weights"]
     time = samples.get("time")  # 0.1.0 saved none
     return ResultContents(
-        Target(samples["y"], samples["task"]),
+        Target(samples["y"], samples["task"], samples.get("is_partly_labelled", False)),
         stored.splits,
         {},
         tuple(weighted(_metric(metric), weights) for metric in stored.setup["metrics"]),

@@ -108,7 +108,8 @@ class FittedFold:
         return score_model(metrics, self.model, self.fitted, self.fold, rows)
 
     def _train_scores(self) -> Scored:
-        rows, metrics = self.fold.train, self.state.metrics_for(self.index)
+        rows = self.fold.target.labelled(self.fold.train)
+        metrics = self.state.metrics_for(self.index)
         responses = self._respond(_methods_for(metrics, self.fitted), rows)
         metrics = [metric for metric in metrics if not self._needs_model(metric, responses)]
         predictions = Predictions(self.fold.target, Ragged.of([rows]), responses)

@@ -88,7 +88,9 @@ def _data(contents: ResultContents) -> str:
     if contents.groups is not None and contents.groups.ndim == 1:
         details.append(counted(len(pd.unique(contents.groups)), "group"))
     if target.is_single_label and len(target.classes) <= _MOST_NAMED:
-        counts = zip(np.bincount(target.codes), target.classes.tolist(), strict=True)
+        counts = zip(
+            np.bincount(target.codes[target.is_labelled]), target.classes.tolist(), strict=True
+        )
         details.append(_joined(f"{count:,} of class {label!r}" for count, label in counts))
     elif target.is_single_label:
         details.append(f"{len(target.classes):,} classes")

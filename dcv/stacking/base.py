@@ -32,6 +32,7 @@ from dcv.core.rows import dense, index_of, own_copy
 from dcv.core.splitting import is_leave_out
 from dcv.core.time_splits import with_time
 from dcv.engine.preparing import make_model
+from dcv.engine.unlabelled import with_unlabelled
 from dcv.execution.dask.remote import place
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.inner_splits import ask_for_row_data, without_time
@@ -171,7 +172,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         X, (y, groups) = place(X, [y, fit_params.get("groups")], options)
         data = Dataset.of(X, self._checked_target(y), task, groups)
         check_same_order("y", index_of(y), "X", index_of(X))  # the checked target has no index
-        data = with_time(data, time, self.cv, or_groups=True)
+        data = with_time(with_unlabelled(data, members.values()), time, self.cv, or_groups=True)
         training = self._training(data, members, spec, fit_params)
         if isinstance(self.cv, str) and self.cv == "prefit":
             return self._adopt(training.on_prefit(on_driver(X, "the prefit models")), data)

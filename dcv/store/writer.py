@@ -105,6 +105,7 @@ class RunHeader:
         data = self.workload.data
         return {
             "task": data.target.task,
+            **({"is_partly_labelled": True} if data.target.is_partly_labelled else {}),
             "y": _portable(data.y),
             "groups": None if data.groups is None else dense(data.groups),
             "score_weights": self._weights(),

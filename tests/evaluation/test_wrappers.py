@@ -15,7 +15,6 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import RadiusNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.tree import ExtraTreeRegressor
 from xgboost import XGBClassifier
 
@@ -124,15 +123,3 @@ def test_outlier_detectors_vote_on_new_rows_and_clusterers_cannot(X):
     assert set(detected) == {1, -1}
     with pytest.raises(ValueError, match="numbers its clusters"):
         dcv.evaluate(KMeans(3), X, X_new=X, n_jobs=1).new()
-
-
-def test_unlabelled_rows_are_no_class(X, y_binary):
-    y = np.where(np.arange(60) < 40, y_binary, -1)
-    splits = [(np.r_[0:20, 40:60], np.r_[20:40]), (np.r_[20:60], np.r_[0:20])]
-    model = SelfTrainingClassifier(LogisticRegression())
-    for scoring in ("neg_brier_score", "neg_log_loss"):
-        expected = ms.cross_val_score(model, X, y, cv=splits, scoring=scoring)
-        assert_allclose(dcv.cross_val_score(model, X, y, cv=splits, scoring=scoring), expected)
-    with pytest.warns(Warning) as caught:
-        dcv.evaluate(model, X, y, cv=splits, n_jobs=1)
-    assert "unlabelled rows" in str(caught[0].message)
