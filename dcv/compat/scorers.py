@@ -12,7 +12,7 @@ from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
 from dcv.core.model import Params
 from dcv.core.splits import Splits
-from dcv.results.inference.layout import POOLED_OWN_METRIC, POOLED_RANKS, compares_rows
+from dcv.results.inference.layout import POOLED_RANKS, compares_rows
 from dcv.scoring.metric import Metric
 from dcv.scoring.pooling import Pooled
 
@@ -85,7 +85,7 @@ def warn_of_single_rows(metrics: Iterable[Metric], splits: Splits, data: Dataset
         name = metric.standard or ""
         if metric.is_pooled:
             if compares_rows(metric, data.target):
-                warn(POOLED_RANKS if metric.standard else POOLED_OWN_METRIC)
+                warn(POOLED_RANKS)
         elif effect := _effect_of_one_row(metric, data, n_single == len(splits)):
             asked = repr(name) if name in get_scorer_names() else "scorer"
             warn(

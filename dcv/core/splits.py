@@ -21,6 +21,7 @@ class TrainForm(IntEnum):
     COMPLEMENT = 0  # every row that is not tested, ascending; nothing is stored
     RANGE = 1  # consecutive rows, stored as (start, stop)
     LISTED = 2  # stored as the splitter gave them, since many models depend on row order
+    ALL_BUT = 3  # the complement, less the rows that are stored; only rebalanced splits have it
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +95,8 @@ class Splits:
         form = self.forms[position]
         if form == TrainForm.COMPLEMENT:
             rows = _complement(self.tests[position], self.n_samples)
+        elif form == TrainForm.ALL_BUT:
+            rows = _complement(np.r_[self.tests[position], self.trains[position]], self.n_samples)
         elif form == TrainForm.RANGE:
             rows = np.arange(*self.trains[position])
         else:
@@ -123,9 +126,8 @@ class Splits:
 
     @property
     def train_sizes(self) -> IntArray:
-        sizes = np.where(
-            self.forms == TrainForm.COMPLEMENT, self.n_samples - self.tests.sizes, self.trains.sizes
-        )
+        rest = self.n_samples - self.tests.sizes - self.trains.sizes
+        sizes = np.where(self.forms == TrainForm.LISTED, self.trains.sizes, rest)
         ranges = self.forms == TrainForm.RANGE
         starts = self.trains.offsets[:-1][ranges]
         sizes[ranges] = self.trains.values[starts + 1] - self.trains.values[starts]
@@ -147,6 +149,24 @@ class Splits:
         return self.train_limit is None and bool(np.all(self.forms == TrainForm.COMPLEMENT))
 
     @property
+    def is_rebalanced(self) -> bool:
+        return bool(np.any(self.forms == TrainForm.ALL_BUT))
+
+    @property
+    def left_out(self) -> Ragged | None:
+        """Each split's test rows and then its unused rows, if it trains on the others in order."""
+        if self.trains_on_the_rest:
+            return self.tests
+        if self.train_limit is not None or not self.is_rebalanced:
+            return None
+        values = np.insert(
+            self.tests.values,
+            np.repeat(self.tests.offsets[1:], self.trains.sizes),
+            self.trains.values,
+        )
+        return Ragged(values, self.tests.offsets + self.trains.offsets)
+
+    @property
     def is_leave_one_out(self) -> bool:
         return self.trains_on_the_rest and bool(np.all(self.tests.sizes == 1))
 
@@ -161,7 +181,7 @@ class Splits:
 
         They do if some train on what earlier splits tested, and none on what later ones test.
         """
-        if self.trains_on_the_rest or self.test_counts.max() > 1:
+        if self.left_out is not None or self.test_counts.max() > 1:
             return False
         tested_by = np.full(self.n_samples, -1)
         tested_by[self.tests.values] = np.repeat(np.arange(len(self)), self.tests.sizes)

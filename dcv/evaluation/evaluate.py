@@ -19,6 +19,7 @@ from dcv.core.time_splits import with_time
 from dcv.engine.notices import warn_failures
 from dcv.engine.preparing import Setup, make_dataset, make_model, prepare
 from dcv.engine.racing import start
+from dcv.engine.rebalancing import Rounds
 from dcv.engine.run import OnError, Round, Run
 from dcv.engine.unlabelled import with_unlabelled
 from dcv.evaluation import arguments, routing
@@ -243,10 +244,11 @@ def fill(
     if race:
         main = contents.metrics[0]
         rule = DropRule(workload, contents.splits, main, is_pooled=must_pool(contents, main))
-    reporter = None if trial is None else TrialReporter(trial, contents, round.records[0])
+    rounds = Rounds(run, round, contents, is_steered=race or trial is not None)
+    reporter = None if trial is None else TrialReporter(trial, contents, rounds.leader.records[0])
     memory = MemoryForecast(round)
     try:
-        start(run, round, rule)
+        start(run, rounds.leader, rule, rounds.follow)
         for _, outcome in run.as_completed():
             memory.observe(outcome)
             if reporter is not None:
@@ -258,6 +260,7 @@ def fill(
     warn_failures(
         failures, sum(record.n_run for record in round.records), f"See {term('result.failures')}."
     )
+    rounds.finish()
     return filled(contents, round.by_name)
 
 

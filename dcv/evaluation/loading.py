@@ -12,6 +12,7 @@ from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import counted, warn
 from dcv.core.notes import Note
 from dcv.core.options import StorePath
+from dcv.core.outcome import Outcome
 from dcv.core.timeline import Timeline
 from dcv.evaluation.candidates import numbered
 from dcv.evaluation.evaluate import filled
@@ -95,11 +96,18 @@ def _records(stored: StoredRun) -> dict[str, Record]:
         record = records[entry["model"]]
         record.race, record.is_dropped = tuple(map(tuple, entry["stages"])), entry["dropped"]
     turn_of = np.argsort(stored.splits.sampling_order)
-    for outcome in stored.outcomes:
+
+    def counts(outcome: Outcome) -> bool:
+        """The store also has what idle workers fitted ahead, for models that were then dropped."""
+        last = records[outcome.model].dropped_after
+        return last is None or all(turn_of[outcome.settled] < last)
+
+    for outcome in filter(counts, stored.outcomes):
+        records[outcome.model].add(outcome)
+    for outcome in filter(counts, stored.rebalanced):
         record = records[outcome.model]
-        # The store also has what idle workers fitted ahead, for models that were then dropped.
-        if record.dropped_after is None or all(turn_of[outcome.settled] < record.dropped_after):
-            record.add(outcome)
+        record.rebalanced = record.rebalanced or Record(stored.splits)
+        record.rebalanced.add(outcome)
     return dict(zip(numbered([name for name, _ in stored.models]), records, strict=True))
 
 

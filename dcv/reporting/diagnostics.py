@@ -57,7 +57,7 @@ def weights(view: ResultView) -> list[PageBlock]:
 def _introduction(view: ResultView) -> str:
     contents, text = view.contents, "A sample's prediction comes from the split that tested it."
     if contents.splits.test_counts.max() > 1:
-        text += " A sample counts once for each split that tested it."
+        text += " A sample that several splits tested counts once in all."
     if contents.score_weights is not None:
         text += " Counts, rates and means use the samples' weights."
     return text

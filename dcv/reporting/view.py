@@ -18,6 +18,7 @@ from dcv.results.contents import ResultContents
 from dcv.results.inference.intervals import suitable_method
 from dcv.results.inference.layout import must_pool
 from dcv.results.inference.ranking import ranked
+from dcv.results.rebalancing import CannotRebalance, rebalanced
 from dcv.results.result import Result, contents_of
 from dcv.results.summary import summary_table
 from dcv.scoring import outputs
@@ -143,6 +144,14 @@ class OofView:
         if not kept.any():
             raise NothingToShow(f"Model {model!r} has no predictions; see the failures.")
         return cls(contents, model, output, np.flatnonzero(kept))
+
+    def rebalanced(self) -> "OofView":
+        """Return the view whose predictions may be ranked across the splits."""
+        try:
+            contents = rebalanced(self.contents.only([self.model]))
+        except CannotRebalance as error:
+            raise NothingToShow(str(error)) from None
+        return OofView.of(contents, self.model, self.output)
 
     @cached_property
     def samples(self) -> IntArray:

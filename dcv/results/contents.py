@@ -1,6 +1,7 @@
 """What a ``Result`` holds, and the scores and labels that are read from it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from dcv.results.entries import counted_once
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric, check_suits, parse_scoring
 from dcv.scoring.predictions import Predictions, Scores
+from dcv.store.fingerprint import Fingerprinter, NoFingerprint
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,15 @@ class RunInputs:
         """Keep only the models that ``names`` has, under the names that it maps them to."""
         models = [replace(m, name=names[m.name]) for m in self.workload.models if m.name in names]
         return replace(self, workload=replace(self.workload, models=models))
+
+    def check_unchanged(self) -> None:
+        with suppress(NoFingerprint):
+            if Fingerprinter()(self.glimpse) != Fingerprinter()(self.workload.data.glimpse()):
+                raise ValueError(
+                    "X has been changed in place since evaluate, so further fits would not match "
+                    "its predictions. Repeat evaluate; or give it X.copy(), and change the "
+                    "original."
+                )
 
     def for_further_fits(self) -> Workload:
         """Return the workload without what only scores, extracts and ``X_new`` need."""
@@ -72,6 +83,8 @@ class ResultContents:
     is_per_unit: bool = False
     parts: tuple[RunInputs, ...] = ()
     """A combined result has these in place of ``inputs``: one for each of its runs that had any."""
+    is_rebalanced: bool = False
+    """Whether the records hold the rebalanced round's predictions; see ``rebalancing``."""
 
     @classmethod
     def before_fits(cls, data: Dataset, splits: Splits) -> Self:

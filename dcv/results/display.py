@@ -57,7 +57,7 @@ def _of_pilot(contents: ResultContents) -> str:
 def _overview(contents: ResultContents) -> tuple[pd.DataFrame | None, list[str]]:
     try:
         with catching():
-            table, remarks = _quick_summary(replace(contents, inputs=None))
+            table, remarks = _quick_summary(replace(contents, inputs=None, parts=()))
     except Exception as error:  # debuggers and notebooks call repr unasked
         return None, [f"summary() fails with {type(error).__name__}: {error}"]
     if table is None:

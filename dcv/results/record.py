@@ -1,6 +1,6 @@
 """Collecting one model's outcomes, each in its place whatever the order of arrival."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,6 +31,10 @@ class Record:
     inner_fits = 0
     stack_arguments: Mapping[str, Any] | None = None
     """Only for an assessed stack: the arguments with which ``stack`` fits it on all the rows."""
+    rebalanced: "Record | None" = None
+    """The same model on the rebalanced splits, once they have been fitted."""
+    rebalance: "Callable[[], Record | None] | None" = None
+    """Only for a record of units, which has no inputs: makes ``rebalanced`` from the rows'."""
 
     def __init__(self, splits: Splits) -> None:
         self.splits = splits
@@ -53,7 +57,13 @@ class Record:
         """Only for an assessed stack: by split, its members' weights, if it has weights."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"note": (self.note.text, sorted(c.name for c in self.note.codes))}
+        state = {name: value for name, value in vars(self).items() if name != "rebalance"}
+        return state | {"note": (self.note.text, sorted(c.name for c in self.note.codes))}
+
+    def __copy__(self) -> "Record":
+        record = Record.__new__(Record)
+        vars(record).update(vars(self))
+        return record
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Record.__init__(self, state["splits"])  # an older pickle lacks the newer attributes
@@ -67,6 +77,11 @@ class Record:
     def done(self) -> BoolArray:
         done: BoolArray = self.origins != 0
         return done
+
+    @property
+    def is_run(self) -> BoolArray:
+        """Marks the splits that gave a result or a failure."""
+        return self.done | np.isin(self.splits.numbers, [f.split for f in self.failures])
 
     @property
     def n_failed(self) -> int:

@@ -1,6 +1,6 @@
 """Scores with their intervals: for each model, for a pair of models, and within labels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from dcv.results.inference.intervals import (
 from dcv.results.inference.pooled_rows import PooledRows, shown_progress
 from dcv.results.inference.ranking import ranked
 from dcv.results.inference.simultaneous import against_best
+from dcv.results.rebalancing import for_metric
 from dcv.results.tables import parameter_columns
 from dcv.scoring.metric import Metric
 
@@ -142,7 +143,7 @@ class Comparison:
 
 def compare(contents: ResultContents, a: str, b: str, metric: Metric, level: float) -> Comparison:
     check_level(level)
-    pair = replace(contents, records={name: contents.records[name] for name in (a, b)})
+    pair = contents.only([a, b])
     with suitable_method(pair, metric) as method:
         found = method.difference(a, b, level)
     shared = method.count_splits(method.scored(a) & method.scored(b))
@@ -175,6 +176,7 @@ def breakdown_table(
     check_level(level)
     check_replayable(metric)
     codes, distinct = label_codes(contents, labels)
+    contents = for_metric(contents, metric)
     layout.warn_of_pooled_ranks(contents, metric)
     pool = PooledRows.of(contents)
     order = np.argsort(codes[pool.samples], kind="stable")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dcv.core.arrays import Array
+from dcv.core.arrays import Array, FloatArray
 from dcv.core.errors import warn
 from dcv.core.notes import Code
 from dcv.core.outcome import Origin
@@ -18,7 +18,7 @@ from dcv.results.contents import (
     with_warning,
 )
 from dcv.results.entries import counted_once
-from dcv.results.inference.layout import splits_run, warn_of_pooled_ranks
+from dcv.results.inference import layout
 from dcv.results.oof import columns_of
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
@@ -40,7 +40,7 @@ def pooled_table(
 ) -> pd.DataFrame:
     for metric in metrics:
         check_replayable(metric)
-        warn_of_pooled_ranks(contents, metric)
+        _warn_of_ranks(contents, metric)
     _warn_of_gaps(contents)
     if per_output:
         return _per_output_table(contents, metrics)
@@ -69,8 +69,17 @@ def _per_output_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd
     return pd.DataFrame(np.vstack(parts), pd.MultiIndex.from_arrays(levels), names)
 
 
+def _warn_of_ranks(contents: ResultContents, metric: Metric) -> None:
+    if layout.pairs_for(contents, metric) or layout.needs_rebalancing(contents, metric):
+        warn(
+            f"This is the raw {metric.name}, which ranks the predictions of different fits and is "
+            "biased down. summary() gives the figure without that bias."
+        )
+    layout.warn_of_pooled_ranks(contents, metric)
+
+
 def _warn_of_gaps(contents: ResultContents) -> None:
-    wanted = splits_run(contents)
+    wanted = layout.splits_run(contents)
     lacking = [name for name, r in contents.records.items() if 0 < r.done.sum() < wanted.sum()]
     if lacking:
         named = ", ".join(map(repr, lacking[:5])) + f" and {len(lacking) - 5:,} more" * (
@@ -89,9 +98,10 @@ def predictions_table(contents: ResultContents) -> pd.DataFrame:
 
 def failures_table(contents: ResultContents) -> pd.DataFrame:
     rows = [
-        (name, failure.split, failure.kind, failure.message, failure.traceback)
+        (name, failure.split, failure.kind, prefix + failure.message, failure.traceback)
         for name, record in contents.records.items()
-        for failure in sorted(record.failures, key=lambda failure: failure.split)
+        for prefix, own in (("", record), ("When rebalanced: ", record.rebalanced))
+        for failure in sorted(own.failures if own else [], key=lambda failure: failure.split)
     ]
     return pd.DataFrame(rows, columns=["model", "split", "kind", "message", "traceback"])
 
@@ -100,6 +110,7 @@ def work_table(contents: ResultContents) -> pd.DataFrame:
     records = contents.records.values()
     is_used = {
         "inner_fits": any(record.chosen for record in records),
+        "rebalanced": any(record.rebalanced for record in records),
         "dropped_after": any(record.race for record in records),
     }
     table = pd.DataFrame(list(map(_work_of, records)), model_index(contents))
@@ -109,7 +120,7 @@ def work_table(contents: ResultContents) -> pd.DataFrame:
 def pilot_table(contents: ResultContents) -> pd.DataFrame:
     """Project the mean time of the fits that succeeded onto every split of the whole job."""
     records = contents.records.values()
-    seconds = [pd.Series(r.fit_seconds + r.score_seconds)[r.done].mean() for r in records]
+    seconds = [pd.Series(_seconds(r))[r.done].mean() for r in records]
     table = pd.DataFrame(
         {"sampled": len(contents.splits), "splits": contents.pilot_of}, model_index(contents)
     )
@@ -181,13 +192,20 @@ def _by_output(title: str, values: Array) -> dict[str, Array]:
     return {f"{title}_{key}" if key else title: own for key, own in columns_of(values).items()}
 
 
+def _seconds(record: Record) -> FloatArray:
+    """Return the time spent on each split, in both rounds."""
+    further = _seconds(record.rebalanced) if record.rebalanced else 0
+    return record.fit_seconds + record.score_seconds + further
+
+
 def _work_of(record: Record) -> dict[str, Any]:
     counts = np.bincount(record.origins, minlength=max(Origin) + 1)
     return {
         **{origin.name.lower(): counts[origin] for origin in Origin},
         "failed": record.n_failed,
         "inner_fits": record.inner_fits,
+        "rebalanced": record.rebalanced.done.sum() if record.rebalanced else 0,
         "dropped_after": record.dropped_after or np.nan,
-        "seconds": record.fit_seconds.sum() + record.score_seconds.sum(),
+        "seconds": _seconds(record).sum(),
         "note": record.note.text,
     }

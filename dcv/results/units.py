@@ -14,6 +14,7 @@ from dcv.core.timeline import Timeline
 from dcv.results.contents import ResultContents, label_codes, weighted
 from dcv.results.inference import layout
 from dcv.results.oof import are_labels, vote
+from dcv.results.rebalancing import make_rebalanced
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 
@@ -33,7 +34,9 @@ def per_unit(contents: ResultContents, units: Any) -> ResultContents:
         contents,
         target=_target_of_units(contents.target, codes, index),
         splits=splits,
-        records={name: _averaged(contents, name, splits, owners) for name in contents.records},
+        records={
+            name: _with_rebalanced(contents, name, splits, owners) for name in contents.records
+        },
         metrics=tuple(weighted(metric, weights) for metric in _metrics(contents)),
         groups=_groups_of_units(contents.groups, codes),
         time=contents.time and _time_of_units(contents.time, codes),
@@ -101,11 +104,30 @@ def _time_of_units(time: Timeline, codes: IntArray) -> Timeline:
     return Timeline(time.values[rows[_first_rows(codes[rows])]], periods=time.periods)
 
 
-def _averaged(contents: ResultContents, name: str, splits: Splits, owners: IntArray) -> Record:
-    record = copy.copy(contents.records[name])
+def _with_rebalanced(
+    contents: ResultContents, name: str, splits: Splits, owners: IntArray
+) -> Record:
+    """Average a model's record, and its rebalanced one now or when that is first needed."""
+    rows = contents.records[name]
+
+    def averaged() -> Record | None:
+        return rows.rebalanced and _averaged(contents, rows.rebalanced, splits, owners)
+
+    def rebalance() -> Record | None:
+        waiting = [n for n, r in contents.records.items() if r.done.any() and not r.rebalanced]
+        make_rebalanced(contents, waiting)
+        return averaged()
+
+    record = _averaged(contents, rows, splits, owners)
+    record.rebalanced, record.rebalance = averaged(), rebalance
+    return record
+
+
+def _averaged(contents: ResultContents, rows: Record, splits: Splits, owners: IntArray) -> Record:
+    record = copy.copy(rows)
     done = owners[contents.splits.tests.places(np.flatnonzero(record.done))]
     places, owners = np.unique(done, return_inverse=True)
-    responses = contents.predictions(name).responses
+    responses = rows.predictions(contents.target).responses
     record.splits, record.responses, record.scores, record.train_scores = splits, {}, {}, {}
     record.failures = [failure for failure in record.failures if failure.kind != "scoring"]
     for method in responses:

@@ -237,7 +237,7 @@ class Block:
 
 def blocks(splits: Splits) -> Iterator[Block]:
     """Yield the splits that train once on each row that they keep, and test only other rows."""
-    left_out = splits.tests if splits.trains_on_the_rest else _left_out(splits)
+    left_out = splits.left_out or _left_out(splits)
     shapes = left_out.sizes * (splits.n_samples + 1) + splits.tests.sizes
     for shape in np.unique(shapes):
         size, n_tested = divmod(int(shape), splits.n_samples + 1)

@@ -180,7 +180,7 @@ class Planner:
         is_allowed, is_permuted = allows(self._level, level), round.target_order is not None
         if n_splits < parsed.family.fewest_splits and not is_permuted:
             raise NoShortcut(level, Code.TOO_FEW_SPLITS if is_allowed else Code.NO_GAIN_AT_LEVEL)
-        if parsed.family.needs_row_order and not round.splits.trains_on_the_rest:
+        if parsed.family.needs_row_order and round.splits.left_out is None:
             raise NoShortcut("the splits do not train on all the other rows, in their order")
         if is_permuted:
             pays = cost.pays_when_permuted(n_splits, len(group))

@@ -1,7 +1,6 @@
 """Chooses the base models of a result, and gathers their out-of-fold responses."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -18,7 +17,6 @@ from dcv.results.record import Record
 from dcv.stacking.features import Column, choose_method
 from dcv.stacking.meta import MetaModelSpec, default_estimator
 from dcv.stacking.weights import ConvexWeights, GreedyWeights
-from dcv.store.fingerprint import Fingerprinter, NoFingerprint
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,21 +110,12 @@ def inputs_of(contents: ResultContents, names: Sequence[str]) -> list[RunInputs]
         )
     parts = [part.with_models({name: name for name in names}) for part in contents.all_inputs]
     for part in (parts := [part for part in parts if part.workload.models]):
-        _check_unchanged(part)
+        part.check_unchanged()
     return parts
 
 
 def models_of(parts: Sequence[RunInputs]) -> dict[str, Model]:
     return {model.name: model for part in parts for model in part.workload.models}
-
-
-def _check_unchanged(inputs: RunInputs) -> None:
-    with suppress(NoFingerprint):
-        if Fingerprinter()(inputs.glimpse) != Fingerprinter()(inputs.workload.data.glimpse()):
-            raise ValueError(
-                "X has been changed in place since evaluate, so further fits would not match its "
-                "predictions. Repeat evaluate; or give it X.copy(), and change the original."
-            )
 
 
 def _complete_models(contents: ResultContents) -> list[str]:

@@ -143,6 +143,8 @@ class StoredRun:
     """This lists each model's name and note."""
     outcomes: Iterator[Outcome]
     """Each is read when it is needed, in a transaction of its own, so that no writer waits."""
+    rebalanced: Iterator[Outcome]
+    """These are the outcomes of the run's rebalanced round, if it had one."""
 
 
 def read_run(database: Database, run: int | str | None) -> StoredRun:
@@ -153,13 +155,18 @@ def read_run(database: Database, run: int | str | None) -> StoredRun:
         finished, pilot_of, *addresses = database.rows(sql, number)[0]
         setup, samples, splits = map(database.get, addresses)
         models = _models(database, number)
-        sql = """SELECT model, document, revision FROM entries
+        sql = """SELECT splits, model, document, revision FROM entries
             LEFT JOIN outcomes ON outcome = outcomes.id WHERE run = ? AND model < ?
             ORDER BY entries.id"""  # later models are the candidates of nested searches
         entries = database.rows(sql, number, len(models))
-    outcomes = (_outcome(database, number, *entry) for entry in entries)
+        others = {entry[0] for entry in entries} - {None, addresses[2]}
+        second = {each for each in others if splits_from(database.get(each)).is_rebalanced}
+    own = splits_from(splits)
+    second = set() if own.is_rebalanced else second  # a search may run on those splits alone
+    outcomes = (_outcome(database, number, *rest) for on, *rest in entries if on not in second)
+    rebalanced = (_outcome(database, number, *rest) for on, *rest in entries if on in second)
     return StoredRun(
-        number, bool(finished), pilot_of, setup, samples, splits_from(splits), models, outcomes
+        number, bool(finished), pilot_of, setup, samples, own, models, outcomes, rebalanced
     )
 
 

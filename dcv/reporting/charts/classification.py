@@ -85,7 +85,7 @@ _BINS = 10
 
 
 def roc(oof: OofView, label: str) -> Chart:
-    classes = oof.classes
+    classes, oof = oof.classes, oof.rebalanced()
     has_margins = oof.has("decision_function") and not oof.has("predict_proba")
     y_score = oof.by_class("decision_function" if has_margins else "predict_proba")
     if len(classes) == 2:
@@ -113,6 +113,7 @@ def roc(oof: OofView, label: str) -> Chart:
 
     caption = "Each class against the rest. " * (len(classes) > 2)
     caption += "The splits are pooled, so the area can differ from the mean of theirs."
+    caption += " The predictions are those of the rebalanced splits." * oof.contents.is_rebalanced
     caveat = layout.pooling_caveat(oof.contents, Metric.of("roc_auc"))
     return Chart(f"ROC: {oof.titled(part)}", draw, SQUARE, caption, caveat)
 

@@ -37,11 +37,16 @@ from dcv.results.inference.pooled_rows import (
     PooledRows,
     shown_progress,
 )
+from dcv.results.rebalancing import for_metric
 from dcv.scoring.metric import Metric
 
 T = TypeVar("T")
 
 _INFLATED = "inflated for overlapping training sets after Nadeau and Bengio (2003)"
+_REBALANCED = (
+    " of a second round, in which random rows were also left out so that all the training sets "
+    "had the same class counts (Austin, Pe'er and Korem)"
+)
 _NO_SPREAD = "The scores do not vary, so the interval has no width; the true uncertainty is larger."
 
 
@@ -295,7 +300,8 @@ class PooledMethod(IntervalMethod):
         form = "Wilson (1927) intervals" if is_share else leaning
         interval = f"{form}, with a variance from {self._error_source} {unit}s, {_INFLATED}"
         usual = self._named("Wilson") if is_share else self.name
-        return "computed once over the pooled predictions", interval, usual
+        score = "computed once over the pooled predictions"
+        return score + _REBALANCED * self.contents.is_rebalanced, interval, usual
 
     @abstractmethod
     def _error(
@@ -339,7 +345,8 @@ class PooledMethod(IntervalMethod):
 
     def _named(self, method: str) -> str:
         unit = self.pool.unit_name
-        return f"pooled, corrected {method}" + ("" if unit == "sample" else f" by {unit}")
+        pooled = "pooled" + " and rebalanced" * self.contents.is_rebalanced
+        return f"{pooled}, corrected {method}" + ("" if unit == "sample" else f" by {unit}")
 
 
 class OverRows(PooledMethod):
@@ -410,6 +417,7 @@ def suitable_method(contents: ResultContents, metric: Metric) -> Iterator[Interv
         yield OverPairs(contents, metric, pairs) if pairs else OverSplits(contents, metric)
         return
     check_replayable(metric)
+    contents = for_metric(contents, metric)
     layout.warn_of_pooled_ranks(contents, metric)
     with shown_progress(contents, len(contents.records)) as progress:
         yield pooled_method(PooledRows.of(contents), metric, progress)

@@ -11,6 +11,7 @@ from scipy.special import betainc
 from dcv.core.arrays import BoolArray, FloatArray, IntArray, Ragged
 from dcv.core.dataset import Target
 from dcv.core.errors import warn
+from dcv.core.rebalancing import rebalance, shortfalls
 from dcv.core.splits import Splits, TrainForm
 from dcv.core.timeline import Timeline, follows
 from dcv.fitting.warning_log import catching
@@ -28,28 +29,15 @@ _MOST_COLUMNS = 50
 _ROWS_TRIED = 300
 
 POOLED_RANKS = (
-    "Pooled over splits, AUC and average precision are biased down: under leave-one-out, a "
-    "model that predicts the training prior has an AUC of 0, not 0.5. Prefer repeated "
-    'stratified folds, or for the AUC of two classes cv="lpo".'
-)
-POOLED_PAIRS = (
-    "This pools the predictions of all the left-out pairs, so it ranks those of different fits "
-    "and is biased down. summary() gives the leave-pair-out AUC."
-)
-POOLED_OWN_METRIC = (
-    "This metric is pooled over small test sets. If it ranks or correlates the predictions, as a "
-    "concordance does, it compares those of different fits and can be far off. Prefer repeated "
-    "folds, which are scored one by one."
+    "This metric compares the predictions of different fits, since the test sets are too small "
+    "to be scored one by one, and it is biased down. Prefer repeated folds."
 )
 
 
 def splits_run(contents: ResultContents) -> BoolArray:
     """Mark the splits that some model was run on. A pilot or an interrupted run has others."""
-    records = contents.records.values()
-    failed = np.isin(
-        contents.splits.numbers, [f.split for record in records for f in record.failures]
-    )
-    return np.asarray(failed | np.logical_or.reduce([record.done for record in records]))
+    by_model = [record.is_run for record in contents.records.values()]
+    return np.asarray(np.logical_or.reduce([np.zeros(len(contents.splits), bool), *by_model]))
 
 
 def split_of_rows(splits: Splits) -> IntArray:
@@ -107,7 +95,7 @@ def cuts_groups(contents: ResultContents) -> bool:
 
 def overlaps(splits: Splits) -> bool:
     """Tell whether some split trains on a row that it tests."""
-    listed = np.flatnonzero(splits.forms != TrainForm.COMPLEMENT)
+    listed = np.flatnonzero(np.isin(splits.forms, (TrainForm.RANGE, TrainForm.LISTED)))
     return any(np.isin(splits.test(at), splits.train(at)).any() for at in listed.tolist())
 
 
@@ -168,20 +156,45 @@ def pairs_for(contents: ResultContents, metric: Metric) -> Pairs | None:
     return left_out_pairs(contents) if metric.info.is_auc else None
 
 
+def pools_ranks(contents: ResultContents, metric: Metric) -> bool:
+    """Tell whether a metric has to compare the predictions of different fits."""
+    return not can_average(contents, metric) and compares_rows(metric, contents.target)
+
+
+def can_rebalance(contents: ResultContents) -> bool:
+    """Tell whether each row has one class, and each split trains on all that it does not test."""
+    splits = contents.splits
+    is_whole = np.all(splits.train_sizes + splits.tests.sizes == splits.n_samples)
+    return contents.target.is_single_label and bool(is_whole) and not overlaps(splits)
+
+
+def needs_rebalancing(contents: ResultContents, metric: Metric) -> bool:
+    """Tell whether a metric compares fits whose class counts depend on what they left out."""
+    if contents.is_rebalanced or not (can_rebalance(contents) and pools_ranks(contents, metric)):
+        return False
+    return any(shortfalls(contents.splits, contents.target.codes))
+
+
+def rebalanced_splits(contents: ResultContents, metric: Metric) -> Splits | None:
+    """Return the rebalanced splits if the metric needs them. They have the same test sets."""
+    return draw_rebalanced(contents) if needs_rebalancing(contents, metric) else None
+
+
+def draw_rebalanced(contents: ResultContents) -> Splits:
+    groups = _whole_groups(contents)
+    units = np.arange(contents.splits.n_samples) if groups is None else groups
+    return rebalance(contents.splits, contents.target.codes, units)
+
+
 def pooling_caveat(contents: ResultContents, metric: Metric) -> str:
-    """Say what is wrong with pooling this metric over these splits, if anything may be."""
-    if pairs_for(contents, metric):
-        return POOLED_PAIRS
-    is_of_labels = metric.methods == ("predict",) and contents.target.has_classes
-    may_rank = metric.info.ranks_rows if metric.standard else not is_of_labels
-    if not (may_rank and len(contents.splits) > 1 and must_pool(contents, metric)):
-        return ""
-    return POOLED_RANKS if metric.standard else POOLED_OWN_METRIC
+    """Say so if a summary pools a ranking, and rebalancing cannot correct it."""
+    is_corrected = can_rebalance(contents) or contents.splits.is_rebalanced
+    is_biased = not is_corrected and pools_ranks(contents, metric) and not follows_time(contents)
+    return POOLED_RANKS * is_biased
 
 
 def warn_of_pooled_ranks(contents: ResultContents, metric: Metric) -> None:
-    """Warn where the caveat is known to apply."""
-    if (caveat := pooling_caveat(contents, metric)) and compares_rows(metric, contents.target):
+    if caveat := pooling_caveat(contents, metric):
         warn(caveat)
 
 

@@ -1,0 +1,63 @@
+"""Rebalanced splits, whose training sets all have the same class counts.
+
+Leaving a row out makes its class rarer in training, so predictions that are pooled over such
+splits rank the classes the wrong way. Austin, Pe'er and Korem therefore also leave out a random row
+of each other class. Larger test sets are topped up in the same way.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from dcv.core.arrays import IntArray, Ragged, offsets_of
+from dcv.core.frames import pd
+from dcv.core.limits import Limit
+from dcv.core.splits import Splits, TrainForm
+
+
+def shortfalls(splits: Splits, codes: IntArray) -> Iterator[tuple[IntArray, IntArray]]:
+    """Yield the rows of each class that the splits test unequally, and how many each one tests.
+
+    A class that some split tests whole is passed over, or no split could train on it.
+    """
+    tested_codes, starts = codes[splits.tests.values], splits.tests.offsets[:-1]
+    for code in pd.unique(codes):  # not sorted, so that the names of the classes do not matter
+        rows = np.flatnonzero(codes == code)
+        tested = np.add.reduceat(tested_codes == code, starts, dtype=np.intp)
+        if tested.min() < tested.max() < len(rows):
+            yield rows, tested
+
+
+def rebalance(splits: Splits, codes: IntArray, units: IntArray) -> Splits:
+    """Have each split leave out as many rows of every class as any of them tests.
+
+    ``codes`` and ``units`` have each sample's class and its group, or its own number. The further
+    rows are taken unit by unit. They are the same on every call, so that runs can be compared.
+    """
+    owners, rows, size = [np.empty(0, np.intp)], [np.empty(0, np.intp)], 0
+    tested_keys = _keys(np.repeat(np.arange(len(splits)), splits.tests.sizes), splits.tests.values)
+    for seed, (members, tested) in enumerate(shortfalls(splits, codes)):
+        Limit.SPLIT_ROWS.check(size := size + len(splits) * int(tested.max()), is_exact=False)
+        drawn = _draw(members, units, splits.numbers, int(tested.max()), seed)
+        is_free = ~np.isin(_keys(np.arange(len(splits))[:, None], drawn), tested_keys)
+        is_taken = is_free & (is_free.cumsum(axis=1) <= (tested.max() - tested)[:, None])
+        owners.append(np.nonzero(is_taken)[0])
+        rows.append(drawn[is_taken])
+    owner = np.concatenate(owners)
+    offsets = offsets_of(np.bincount(owner, minlength=len(splits)))
+    unused = Ragged(np.concatenate(rows)[np.argsort(owner, kind="stable")], offsets)
+    return replace(splits, trains=unused, forms=np.full(len(splits), TrainForm.ALL_BUT, np.int8))
+
+
+def _draw(rows: IntArray, units: IntArray, numbers: IntArray, count: int, seed: int) -> IntArray:
+    """Return (splits, count) of these rows: those of a random unit, and then of the next ones."""
+    random, own = np.random.RandomState(seed), pd.factorize(units[rows])[0]
+    turns = random.permutation(own.max() + 1)[own]
+    in_turn, starts = rows[np.argsort(turns, kind="stable")], offsets_of(np.bincount(turns))[:-1]
+    first = starts[random.randint(len(starts), size=numbers.max() + 1)[numbers]]
+    return in_turn[(first[:, None] + np.arange(count)) % len(rows)]
+
+
+def _keys(positions: IntArray, rows: IntArray) -> IntArray:
+    return np.asarray((positions.astype(np.int64) << 32) + rows)

@@ -1,0 +1,146 @@
+"""The predictions that may be compared between splits: those of the rebalanced round.
+
+``core.rebalancing`` says why. A run makes that round if its metrics need it. Otherwise it is made
+on first use, which is the only time that a question to a result costs fits.
+"""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logit
+
+from dcv.core.arrays import BoolArray, FloatArray
+from dcv.core.errors import term
+from dcv.results.contents import ResultContents
+from dcv.results.inference import layout
+from dcv.results.record import Record
+from dcv.scoring.metric import Metric
+
+AUC = Metric.of("roc_auc_ovr")
+
+_FEWEST_SPLITS_TO_SPARE = 1000
+_NEGLIGIBLE = 0.001  # of an AUC
+_BELOW_CHANCE = 0.45
+
+
+class CannotRebalance(ValueError):
+    """A ranking would be biased, and the fits that correct it cannot be made."""
+
+
+def rebalanced(contents: ResultContents) -> ResultContents:
+    """Return the contents from which to draw a ROC curve, or to learn a calibration."""
+    return for_metric(contents, AUC) if contents.target.is_single_label else contents
+
+
+def for_metric(contents: ResultContents, metric: Metric) -> ResultContents:
+    """Return the contents from which to compute a metric. Most get them as they are."""
+    _check_one_label(contents, metric)
+    if not layout.needs_rebalancing(contents, metric):
+        return contents
+    make_rebalanced(contents, lacking(contents))
+    if all(record.rebalanced is None for record in contents.records.values()):
+        return contents
+    records = {name: _swapped(record) for name, record in contents.records.items()}
+    return replace(contents, records=records, is_rebalanced=True)
+
+
+def lacking(contents: ResultContents) -> list[str]:
+    """List the models that need the rebalanced round, and do not have it."""
+    return [
+        name
+        for name, record in contents.records.items()
+        if record.rebalanced is None and record.done.any() and not _can_spare(contents, name)
+    ]
+
+
+def make_rebalanced(contents: ResultContents, names: Sequence[str]) -> None:
+    """Fit the rebalanced round of these models, and keep it in their records."""
+    from dcv.engine.rebalancing import fit_rebalanced  # the engine imports this package
+
+    known = {model.name for part in contents.all_inputs for model in part.workload.models}
+    for name in (name for name in names if name not in known):
+        record = contents.records[name]
+        if record.rebalance is None:
+            raise CannotRebalance(_why_not(name, record))
+        record.rebalanced = record.rebalance()
+    if own := [name for name in names if name in known]:
+        fit_rebalanced(contents.only(own))
+
+
+def _why_not(name: str, record: Record) -> str:
+    cause = (
+        "These test sets are too small to rank, and leaving rows out makes their class rarer in "
+        f"training, so a pooled ranking by {name!r} would be biased down."
+    )
+    if record.stack_weights is not None:
+        return f"{cause} Assess the stack on stratified folds, such as {term('cv=')}5."
+    return (
+        f"{cause} The fits that correct it need the data and the model, which this result lacks. "
+        f"Repeat the run with roc_auc in {term('scoring=').strip()}; with the same store, only "
+        "those fits are made."
+    )
+
+
+def _check_one_label(contents: ResultContents, metric: Metric) -> None:
+    target, splits = contents.target, contents.splits
+    is_small_job = splits.is_leave_one_out and splits.n_samples < _FEWEST_SPLITS_TO_SPARE
+    has_several = target.has_classes and not target.is_single_label
+    if is_small_job and has_several and layout.pools_ranks(contents, metric):
+        raise CannotRebalance(
+            f"Under leave-one-out {metric.name} is biased down, and rows with several labels "
+            "cannot be rebalanced. Evaluate on repeated folds, or on one label at a time."
+        )
+
+
+def _swapped(record: Record) -> Record:
+    """Return a model's record with the rebalanced predictions in place of its own."""
+    if (other := record.rebalanced) is None:
+        return record
+    swapped = copy.copy(record)
+    swapped.origins, swapped.responses, swapped.scores = other.origins, other.responses, {}
+    waiting = set(record.splits.numbers[~other.is_run].tolist())
+    unfitted = [f for f in record.failures if f.split in waiting and f.kind != "scoring"]
+    swapped.failures = unfitted + other.failures
+    return swapped
+
+
+def _can_spare(contents: ResultContents, name: str) -> bool:
+    """Tell whether a job is large, and its predictions show that the bias is negligible."""
+    if len(contents.splits) < _FEWEST_SPLITS_TO_SPARE:
+        return False
+    predictions = contents.predictions(name)
+    codes, sizes = contents.target.codes, np.bincount(contents.target.codes)
+    tested, left_out = codes[predictions.tests.values], contents.splits.tests.sizes.max()
+    if predictions.output_shape or sizes.min() <= left_out:
+        return False
+    # Leaving out m of a class's n rows lowers its log odds by about log(n / (n - m)).
+    shifts = -np.log1p(-left_out / sizes) - np.log1p(-left_out / (len(codes) - sizes))
+    for method in predictions.responses.keys() & {"predict_proba", "decision_function"}:
+        scores = predictions.responses[method].reshape(len(tested), -1).astype(np.float64)
+        scores = logit(scores) if method == "predict_proba" else scores
+        columns = [(1, scores[:, -1])] if len(sizes) == 2 else enumerate(scores.T)
+        is_by_class = len(sizes) in (2, scores.shape[1])
+        if not (is_by_class and all(_is_steady(s, tested == c, shifts[c]) for c, s in columns)):
+            return False
+    return True
+
+
+def _is_steady(log_odds: FloatArray, is_positive: BoolArray, shift: float) -> bool:
+    """Tell whether few pairs are in the wrong order by so little that the shift could explain it.
+
+    A model whose whole answer flips with the majority class shows itself by an AUC below chance.
+    """
+    positives, negatives = np.sort(log_odds[is_positive]), np.sort(log_odds[~is_positive])
+    if not (len(positives) and len(negatives)):
+        return False
+    below = np.searchsorted(negatives, positives).mean()
+    not_above, near = (
+        np.searchsorted(negatives, positives + by, "right").mean() for by in (0, 2 * shift)
+    )
+    auc, at_stake = (
+        (below + not_above) / 2 / len(negatives),
+        (near - not_above) / 2 / len(negatives),
+    )
+    return bool(at_stake < _NEGLIGIBLE and auc > _BELOW_CHANCE)
