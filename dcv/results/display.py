@@ -107,7 +107,8 @@ def _figures(table: pd.DataFrame) -> pd.DataFrame:
 
 def _notes(notes: pd.Series) -> list[str]:
     general, others = grouped_notes(notes)
-    return [general] * bool(general) + [f"{', '.join(m)}: {note}" for note, m in others.items()]
+    own = [f"{', '.join(map(_shortened, names))}: {note}" for note, names in others.items()]
+    return [general] * bool(general) + own
 
 
 def _shortened(name: str) -> str:

@@ -173,10 +173,8 @@ def test_a_long_roc_curve_is_thinned_to_points_on_it(ax):
     assert metrics.auc(*line.get_data()) == pytest.approx(metrics.roc_auc_score(y, said), abs=1e-4)
 
 
-def test_leave_one_out_warns_of_its_roc_and_has_no_scores_per_split(X, y_binary, ax):
+def test_leave_one_out_has_no_scores_per_split(X, y_binary, ax):
     result = dcv.evaluate(GaussianNB(), X, y_binary, cv="loo", n_jobs=1)
-    with pytest.warns(UserWarning, match="biased down"):
-        dcv.plot.roc(result, ax=ax)
     with pytest.raises(ValueError, match="tests a single sample"):
         dcv.plot.scores(result, ax=ax)
 

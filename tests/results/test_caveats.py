@@ -61,10 +61,10 @@ def test_a_metric_of_ones_own_warns_only_if_it_compares_rows(y_real):
     with warnings.catch_warnings(action="error"):
         result.pooled(make_scorer(lambda y, y_pred: np.abs(y - y_pred).max()))
     correlation = make_scorer(lambda y, y_pred: np.corrcoef(y, y_pred)[0, 1])
-    with pytest.warns(UserWarning, match="ranks or correlates"):
+    with pytest.warns(UserWarning, match="different fits"):
         result.pooled(correlation)
     search = dcv.GridSearchCV(Ridge(), {}, cv="loo", scoring=dcv.pooled(correlation), n_jobs=1)
-    with pytest.warns(UserWarning, match="ranks or correlates"):
+    with pytest.warns(UserWarning, match="different fits"):
         search.fit(y_real[:, None], y_real)
 
 

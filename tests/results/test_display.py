@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import make_scorer
 
 from dcv.execution import progress
-from tests.results.runs import Believes, Says, beliefs, interrupted, noisy, run
+from tests.results.runs import Says, interrupted, noisy, run
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
@@ -19,8 +19,9 @@ def test_many_long_names_fit_a_terminal(y_real, scale):
     assert "And 10 more: see summary()." in lines
 
 
-def test_it_shows_caveats_without_warning(y_binary):
-    result = run(Believes(beliefs(y_binary, 1, seed=0)), y_binary, cv="loo", scoring="roc_auc")
+def test_it_shows_caveats_without_warning(y_real):
+    correlation = make_scorer(lambda y, said: np.sum((y - y.mean()) * said) / (said.std() or 1))
+    result = run(Says(y_real), y_real, cv="loo", scoring=correlation)
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert "biased down" in repr(result)
     assert not caught

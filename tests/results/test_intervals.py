@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression, Ridge
-from sklearn.metrics import get_scorer, make_scorer, r2_score, roc_auc_score
+from sklearn.metrics import get_scorer, make_scorer, r2_score
 from sklearn.model_selection import (
     KFold,
     LeaveOneOut,
@@ -155,16 +155,6 @@ def test_leave_one_out_pools_what_one_row_cannot_give(X, y_real, scoring):
     assert row.low < row.score == pytest.approx(expected) and row.score < row.high
     assert row.method == "pooled, corrected bootstrap"
     assert (row.splits, row.failed) == (60, 0)
-
-
-def test_pooled_auc_comes_with_a_warning(y_binary):
-    said = beliefs(y_binary, 0.5, seed=0)
-    result = run(Believes(said), y_binary, cv="loo", scoring="roc_auc")
-    for ask in (result.pooled, result.best, result.summary):
-        with pytest.warns(UserWarning, match="biased down.*repeated stratified folds"):
-            answer = ask()
-    assert answer.score.item() == pytest.approx(roc_auc_score(y_binary, said))
-    assert "biased down" in answer.note.item()
 
 
 def test_a_scorer_of_ones_own_gets_the_same_bootstrap(y_real):

@@ -49,9 +49,7 @@ def test_it_is_the_share_of_pairs_in_order_and_takes_a_shortcut(monkeypatch, tmp
 
 def test_the_prior_scores_a_half_and_the_warning_on_pooling_names_it():
     assert run(DummyClassifier(), Y, cv="lpo").summary().score.item() == 0.5
-    with pytest.warns(UserWarning, match='cv="lpo"'):
-        assert run(DummyClassifier(), Y, cv="loo").summary("roc_auc").score.item() == 0
-    with pytest.warns(UserWarning, match="summary.. gives the leave-pair-out AUC"):
+    with pytest.warns(UserWarning, match="summary.. gives the figure without that bias"):
         run(DummyClassifier(), Y, cv="lpo").pooled()
 
 

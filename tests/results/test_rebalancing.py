@@ -77,6 +77,7 @@ def test_the_summary_is_rebalanced_on_demand_and_the_predictions_stay_as_they_we
         assert result.pooled("roc_auc").iloc[0, 0] == 0
 
 
+@pytest.mark.filterwarnings("ignore:Only one class")
 @pytest.mark.parametrize(
     "options",
     [
@@ -146,6 +147,7 @@ def test_several_labels_are_refused():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of single rows
 def test_a_ranking_metric_of_ones_own_is_rebalanced():
     own = make_scorer(
         lambda y, p: np.mean(p[y == 1, None] > p[y == 0]), response_method="decision_function"

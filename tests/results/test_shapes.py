@@ -94,7 +94,7 @@ def test_several_predictions_keep_their_classes_where_a_fold_lacks_one():
         ("SlidingEstimator", Ridge(), None),
     ],
 )
-@pytest.mark.filterwarnings("ignore:Pooled over splits")
+@pytest.mark.filterwarnings("ignore:This is the raw")
 @pytest.mark.slow
 def test_mnes_estimators_under_leave_one_subject_out(wrapper, model, scoring):
     from mne import decoding
@@ -139,7 +139,6 @@ def test_each_time_point_scores_as_it_does_alone(weights, scorer_calls):
     assert_allclose(result.pooled(names).iloc[0], table.mean())
 
 
-@pytest.mark.filterwarnings("ignore:Pooled over splits")
 @pytest.mark.parametrize("scoring", ["accuracy", "f1", "roc_auc"])
 def test_copies_of_one_output_get_its_interval(scoring, scorer_calls):
     y, proba = sliding((), 2)
@@ -258,7 +257,7 @@ def test_risks_that_are_predicted_twice_are_averaged():
 def test_a_ranking_metric_of_ones_own_says_that_it_is_pooled_over_fits():
     result = survival(cv="loo")
     for ask in (result.pooled, result.summary):
-        with pytest.warns(UserWarning, match="compares those of different fits"):
+        with pytest.warns(UserWarning, match="predictions of different fits"):
             table = ask()
-    assert table.note.str.contains("compares those of different fits").all()
+    assert table.note.str.contains("predictions of different fits").all()
     assert "different fits" not in survival(cv=3).summary().note.iloc[0]

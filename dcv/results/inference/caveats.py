@@ -122,7 +122,7 @@ def _of_unpredicted_classes(method: IntervalMethod, model: str) -> list[str]:
 def _of_tilted_classes(method: IntervalMethod, model: str) -> list[str]:
     contents = method.contents
     is_pooled = isinstance(method, PooledMethod) and len(contents.splits) > 1
-    if not (is_pooled and contents.target.is_single_label):
+    if not (is_pooled and contents.target.is_single_label) or contents.is_rebalanced:
         return []
     predictions = method.pool.predictions(model, _ACCURACY, method.scored(model))
     if not predictions.score(_ACCURACY).values[0] < 1 / len(contents.target.classes):

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,7 @@ _FEWEST_GROUPS_FOR_A_VARIANCE = 20
 _BY_CHANCE = 0.001
 _MOST_COLUMNS = 50
 _ROWS_TRIED = 300
+_tried: WeakKeyDictionary[Metric, bool] = WeakKeyDictionary()
 
 POOLED_RANKS = (
     "This metric compares the predictions of different fits, since the test sets are too small "
@@ -199,13 +201,16 @@ def warn_of_pooled_ranks(contents: ResultContents, metric: Metric) -> None:
 
 
 def compares_rows(metric: Metric, target: Target) -> bool:
-    """Tell whether the metric compares predictions with each other, as ranks and correlations do.
-
-    A user's metric is tried on made-up predictions. It compares rows if it notices their order,
-    but not that they are all shifted and scaled.
-    """
+    """Tell whether the metric compares predictions, as ranks and correlations do."""
     if metric.standard or metric.needs_model or metric.lacks_code or target.y is None:
         return metric.info.ranks_rows
+    if metric not in _tried:
+        _tried[metric] = _ignores_a_shift(metric, target)
+    return _tried[metric]
+
+
+def _ignores_a_shift(metric: Metric, target: Target) -> bool:
+    """Try a metric on made-up predictions: does it notice their order, but not a common shift?"""
     method, n_samples = metric.methods[0], len(target.values)
     if method == "predict" and target.has_classes:
         return False
