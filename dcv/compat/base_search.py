@@ -36,6 +36,7 @@ from dcv.core.splitting import split_arguments
 from dcv.core.time_splits import TimeSplit
 from dcv.engine.racing import start
 from dcv.engine.run import Round, Run
+from dcv.fitting.scores import call_scorer
 from dcv.results.record import Record
 
 
@@ -226,8 +227,8 @@ class BaseSearch(
         params = process_routing(self, "score", **params).scorer["score"]
         if isinstance(self.scorer_, dict):
             params = process_routing(self._scorers().combined, "score", **params)[self.refit].score
-            return self.scorer_[self.refit](self.best_estimator_, X, y, **params)
-        score = self.scorer_(self.best_estimator_, X, y, **params)
+            return call_scorer(self.scorer_[self.refit], self.best_estimator_, X, y, **params)
+        score = call_scorer(self.scorer_, self.best_estimator_, X, y, **params)
         return score[self.refit] if self.multimetric_ else score
 
     def get_metadata_routing(self) -> Any:

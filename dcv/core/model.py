@@ -13,6 +13,7 @@ from sklearn.utils import get_tags
 from dcv.core.arrays import IntArray
 from dcv.core.dataset import Task
 from dcv.core.docstrings import with_shared_text
+from dcv.core.queries import Queries
 from dcv.core.rows import count_rows, sliceable, take_rows
 
 RESPONSE_METHODS = ("predict", "predict_proba", "decision_function")
@@ -80,7 +81,10 @@ class Params:
 
     def for_rows(self, rows: IntArray) -> dict[str, Any]:
         """Return copies for these rows: a fit may write to an array or keep state in a callback."""
-        sliced = {name: take_rows(value, rows) for name, value in self.per_row.items()}
+        sliced = {
+            name: value[rows].argument() if isinstance(value, Queries) else take_rows(value, rows)
+            for name, value in self.per_row.items()
+        }
         # A sentinel has no state, and a copy of it would no longer be it.
         memo = {id(value): value for value in self.fixed.values() if type(value) is object}
         return {name: _copy_or_same(value, memo) for name, value in self.fixed.items()} | sliced

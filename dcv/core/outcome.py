@@ -45,12 +45,12 @@ class Tally:
         return mean
 
 
-FailureKind = Literal["error", "scoring", "exit", "crash", "memory", "timeout"]
+FailureKind = Literal["error", "scoring", "extract", "exit", "crash", "memory", "timeout"]
 
 
 @dataclass(frozen=True)
 class Failure:
-    """Says why a split gave nothing or, for the kind ``"scoring"``, no value of one metric."""
+    """Says why a split gave nothing or, for some kinds, no value of one metric or no extract."""
 
     split: int
     kind: FailureKind
@@ -69,6 +69,11 @@ class Failure:
         text = "".join(traceback.format_exception(error))
         kind = _kind_of(error) if metric is None else "scoring"
         return cls(split, kind, message, text, _pickled(error), metric, in_fit and metric is None)
+
+    @property
+    def loses_split(self) -> bool:
+        """Whether the split gave nothing at all."""
+        return self.kind not in ("scoring", "extract")
 
     def exception(self) -> Exception:
         """Return the original exception if it survives pickling, or else one that quotes it."""
@@ -145,13 +150,13 @@ class Outcome:
     @property
     def settled(self) -> IntArray:
         """The numbers of the splits that this outcome accounts for, failed ones included."""
-        failed = [failure.split for failure in self.failures if failure.kind != "scoring"]
+        failed = [failure.split for failure in self.failures if failure.loses_split]
         return np.append(self.splits, np.array(failed, np.intp))
 
     @property
     def n_settled(self) -> int:
         """Return how many splits this outcome accounts for, failed ones included."""
-        return len(self.splits) + sum(failure.kind != "scoring" for failure in self.failures)
+        return len(self.splits) + sum(failure.loses_split for failure in self.failures)
 
 
 def merge_outcomes(outcomes: Iterable[Outcome]) -> list[Outcome]:

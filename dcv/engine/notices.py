@@ -53,17 +53,17 @@ NamedFailure = tuple[str, Failure]
 def warn_failures(failures: Iterable[NamedFailure], n_fits: int, advice: str) -> None:
     """Warn of failures, each with its model's name, or raise if no fit succeeded."""
     ordered = sorted(failures, key=lambda named: named[1].split)
-    lost = [(name, failure) for name, failure in ordered if failure.kind != "scoring"]
-    unscored = [(name, failure) for name, failure in ordered if failure.kind == "scoring"]
+    lost = [(name, failure) for name, failure in ordered if failure.loses_split]
     if lost and len(lost) == n_fits:
         message = f"All the {n_fits} fits failed.\n{_causes(lost)}"
         raise ValueError(message) from lost[0][1].exception()
     if lost:
         failed = f"{counted(len(lost), 'fit')} failed out of a total of {n_fits:,}"
         warn(f"{failed}. {advice}\n{_causes(lost)}", FitFailedWarning)
-    if unscored:
-        failed = f"Scoring failed {counted(len(unscored), 'time')}, and those scores are missing"
-        warn(f"{failed}. {advice}\n{_causes(unscored)}")
+    for kind, what, outputs in ("scoring", "Scoring", "scores"), ("extract", "extract", "values"):
+        if partial := [(name, failure) for name, failure in ordered if failure.kind == kind]:
+            failed = f"{what} failed {counted(len(partial), 'time')}"
+            warn(f"{failed}, and those {outputs} are missing. {advice}\n{_causes(partial)}")
 
 
 def _causes(failures: list[NamedFailure]) -> str:

@@ -22,6 +22,8 @@ from dcv.execution.dask.remote import place
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.cloning import SeededCloner, walk
 from dcv.fitting.inner_splits import InnerSplits
+from dcv.fitting.offsets import check_offsets
+from dcv.fitting.ranking import for_rankers, with_queries
 from dcv.fitting.workload import Extract, Workload
 from dcv.scoring.metric import Metric
 from dcv.store.description import as_text
@@ -51,6 +53,7 @@ def make_model(
 ) -> Model:
     """Return a model whose fits get ``params``, and the groups and time if routing asks."""
     inner = InnerSplits(estimator, data.groups, data.time)
+    params = with_queries(estimator, params, data.n_samples)
     fit_params = Params.of({**inner.params(), **params}, data.n_samples)
     data.check_rows(fit_params.per_row)
     return Model(name, estimator, fit_params, tuple(dict.fromkeys(methods)))
@@ -91,7 +94,9 @@ def prepare(
         check_for_leaks(models, data, splits)
     is_backtest = follows(data.time, splits)
     seed = randomness.seed([*(model.estimator for model in models), *also_seeded], is_backtest)
+    metrics = for_rankers(metrics, models, data, splits)
     workload = Workload(data, list(models), seed, metrics, extract, is_backtest=is_backtest)
+    check_offsets(workload)
     return Setup(workload, splitter, splits, as_text(used) if hasattr(used, "split") else "")
 
 

@@ -12,6 +12,9 @@ in the seeds and thread counts, and ``labels`` encodes labels for libraries that
 ``scores`` scores them. An exception becomes a ``Failure`` in the outcome, and ``warning_log``
 records warnings for the caller to repeat.
 
+Two kinds of per-row argument matter beyond the fit: ``offsets`` adds a booster's offset to its
+predictions, and ``ranking`` keeps a ranker's queries whole and scores them one by one.
+
 ``early_stopping`` has the one public estimator here. It holds out validation rows, and ``boosters``
 knows how to hand them to each boosting library.
 """

@@ -1,8 +1,10 @@
 """Tells each boosting library to stop early, or to run for a given number of rounds."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,11 @@ from sklearn.utils.validation import has_fit_parameter
 from dcv.core.arrays import Array, IntArray, Ragged
 from dcv.core.dataset import Target
 from dcv.core.model import Params, task_of
+from dcv.core.queries import Queries
 from dcv.core.rows import take_rows
 from dcv.fitting.cloning import is_from
+from dcv.fitting.ranking import query_column
+from dcv.fitting.responses import on_classes
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 
@@ -28,10 +33,15 @@ class Rows:
     X: Any
     y: Any
     arguments: Mapping[str, Any]
+    queries: Queries | None = None
 
     def take(self, rows: IntArray) -> "Rows":
         arguments = {name: take_rows(value, rows) for name, value in self.arguments.items()}
-        return Rows(take_rows(self.X, rows), self.y[rows], arguments)
+        return Rows(take_rows(self.X, rows), self.y[rows], arguments, take_rows(self.queries, rows))
+
+    def for_fit(self) -> dict[str, Any]:
+        """Return the arguments in the form that the library takes."""
+        return Params(self.arguments).for_rows(np.arange(len(self.y)))
 
 
 class Score:
@@ -40,29 +50,36 @@ class Score:
     def __init__(self, metric: Metric, model: Any, train: Rows, valid: Rows) -> None:
         # The training labels follow, so that the target has every class that the model knows.
         self._target = Target(np.concatenate([valid.y, train.y]), task_of(model))
-        self._tests = Ragged.of([np.arange(len(valid.y))])
+        self._tests = Ragged.of(
+            [np.arange(len(valid.y))] if valid.queries is None else valid.queries.members()
+        )
         weights = valid.arguments.get("sample_weight")
         params = Params({} if weights is None else {"sample_weight": weights})
         self.metric = replace(metric, params=params)
 
-    def __call__(self, predicted: Array) -> float:
-        responses = {"predict": predicted}
-        if self._target.is_single_label:
+    def __call__(self, predicted: Array, booster: Any = None) -> float:
+        """Return the score, which for a ranker is the mean over the queries.
+
+        Columns follow the ``classes_`` of ``booster`` if that is given, and are otherwise sorted.
+        """
+        target, responses = self._target, {"predict": predicted}
+        if target.is_single_label:
             proba = np.c_[1 - predicted, predicted] if predicted.ndim == 1 else predicted
+            proba = on_classes(target.classes, proba, "predict_proba", booster)
             responses = {
-                "predict": self._target.classes[proba.argmax(axis=1)],
+                "predict": target.classes[proba.argmax(axis=1)],
                 "predict_proba": proba,
                 "decision_function": logit(proba[:, 1] if proba.shape[1] == 2 else proba),
             }
-        elif self._target.has_classes:
+        elif target.has_classes:
             responses = {"predict": (predicted > 0.5).astype(int), "predict_proba": predicted}
-        scores = Predictions(self._target, self._tests, responses).score(self.metric)
-        if np.isnan(scores.values[0]):
+        scores = Predictions(target, self._tests, responses).score(self.metric)
+        if np.isnan(scores.values).any():
             raise ValueError(
                 f"{self.metric.name} has no value on EarlyStopping's {len(predicted)} validation "
                 "rows. Raise validation_fraction, or choose another scoring."
-            ) from scores.errors.get(0)
-        return float(scores.values[0])
+            ) from next(iter(scores.errors.values()), None)
+        return float(scores.values.mean())
 
 
 class Booster(ABC):
@@ -83,7 +100,7 @@ class Booster(ABC):
         """After ``fit_stopping``, return the parameters that make a copy run just these rounds."""
 
     def fit(self, rows: Rows, **more: Any) -> None:
-        self.model.fit(rows.X, rows.y, **{**self.params, **_with_query_sizes(rows), **more})
+        self.model.fit(rows.X, rows.y, **{**self.params, **rows.for_fit(), **more})
 
     def _replacing(self, aliases: tuple[str, ...], value: Any) -> dict[str, Any]:
         return {name: value for name in aliases if name in self.model.get_params()}
@@ -124,8 +141,6 @@ class _LightGBM(Booster):
     )
 
     def fit_stopping(self, train: Rows, valid: Rows, patience: int, score: Score | None) -> int:
-        from lightgbm import early_stopping
-
         more = _for_validation(
             valid,
             sample_weight="eval_sample_weight",
@@ -136,8 +151,7 @@ class _LightGBM(Booster):
             more |= {"eval_X": (valid.X,), "eval_y": (valid.y,)}
         else:
             more["eval_set"] = [(valid.X, valid.y)]
-        stop = early_stopping(patience, verbose=False)
-        more["callbacks"] = [*(self.params.get("callbacks") or ()), stop]
+        more["callbacks"] = [*self._callbacks(stopping=False), self._stopper(patience)]
         self.model.set_params(**self._replacing(self._PATIENCE, 0))
         if score is not None:
             _refuse_raw_scores(self.model)
@@ -148,6 +162,25 @@ class _LightGBM(Booster):
 
     def settings_for(self, rounds: int) -> dict[str, Any]:
         return self._replacing(self._PATIENCE, 0) | self._replacing(self._ROUNDS, rounds)
+
+    def fit(self, rows: Rows, **more: Any) -> None:
+        super().fit(rows, **{"callbacks": self._callbacks(stopping=False), **more})
+
+    def _callbacks(self, *, stopping: bool) -> list[Any]:
+        """Return those of the user's callbacks that stop early, or else the others."""
+        given = self.params.get("callbacks") or ()
+        return [each for each in given if hasattr(each, "stopping_rounds") == stopping]
+
+    def _stopper(self, patience: int) -> Any:
+        """Return a callback with this patience, and the user's other settings for stopping."""
+        from lightgbm import early_stopping
+
+        params = self.model.get_params()
+        first_only = params.get("first_metric_only") or False
+        min_delta = params.get("early_stopping_min_delta") or 0.0
+        for own in self._callbacks(stopping=True):
+            first_only, min_delta = own.first_metric_only, own.min_delta
+        return early_stopping(patience, first_only, verbose=False, min_delta=min_delta)
 
 
 class _XGBoost(Booster):
@@ -162,34 +195,71 @@ class _XGBoost(Booster):
             group="eval_group",
         )
         more |= {"eval_set": [(valid.X, valid.y)], "verbose": self.params.get("verbose", False)}
-        self.model.set_params(early_stopping_rounds=patience)
-        own_metric = self.model.eval_metric
+        own = self.model.callbacks
+        stopper = self._stopper(patience)
         if score is not None:
             _refuse_raw_scores(self.model)
-
-            def loss(_: Any, predicted: Array, sample_weight: Any = None) -> float:
-                return -score(predicted)
-
-            self.model.eval_metric = loss
+            self._stop_on(score, valid, stopper)
+        callbacks = [*self._callbacks(stopping=False), stopper]
+        self.model.set_params(early_stopping_rounds=None, callbacks=callbacks)
         self.fit(train, **more)
-        self.model.eval_metric = own_metric  # a local function cannot be pickled
+        self.model.callbacks = own  # a local function cannot be pickled
         return int(self.model.best_iteration) + 1
 
     def settings_for(self, rounds: int) -> dict[str, Any]:
-        return {"n_estimators": rounds, "early_stopping_rounds": None}
+        callbacks = self._callbacks(stopping=False) or None
+        return {"n_estimators": rounds, "early_stopping_rounds": None, "callbacks": callbacks}
+
+    def _callbacks(self, *, stopping: bool) -> list[Any]:
+        """Return those of the user's callbacks that stop early, or else the others."""
+        from xgboost.callback import EarlyStopping
+
+        given = self.model.callbacks or ()
+        return [each for each in given if isinstance(each, EarlyStopping) == stopping]
+
+    def _stopper(self, patience: int) -> Any:
+        """Return a callback with this patience, and the user's other settings for stopping."""
+        from xgboost.callback import EarlyStopping
+
+        stopper = copy.copy([EarlyStopping(rounds=patience), *self._callbacks(stopping=True)][-1])
+        stopper.rounds = patience
+        return stopper
+
+    def _stop_on(self, score: Score, valid: Rows, stopper: Any) -> None:
+        """Show the callback exact scores. XGBoost rounds a custom metric to six decimals."""
+        from xgboost import DMatrix
+
+        reading = "missing", "enable_categorical", "feature_types"
+        rows = DMatrix(  # it caches the sum of the trees so far
+            valid.X if query_column(self.model, valid.X) is None else valid.X.drop(columns="qid"),
+            base_margin=valid.arguments.get("base_margin"),
+            nthread=1,
+            **{name: getattr(self.model, name) for name in reading},
+        )
+        judge = stopper.after_iteration
+
+        def after_iteration(booster: Any, epoch: int, _: Any) -> Any:
+            return judge(booster, epoch, {"valid": {"score": [score(booster.predict(rows))]}})
+
+        vars(stopper).update(
+            after_iteration=after_iteration, maximize=True, data=None, metric_name=None
+        )
 
 
 class _CatBoost(Booster):
     _ROUNDS = "iterations", "n_estimators", "num_boost_round", "num_trees"
 
     def fit_stopping(self, train: Rows, valid: Rows, patience: int, score: Score | None) -> int:
-        pool = self._pool(valid)
         if score is None:
+            pool = self._pool(valid)
             self.fit(train, eval_set=pool, early_stopping_rounds=patience, use_best_model=True)
         else:
             # CatBoost gives a custom metric only raw values, so the rounds are scored afterwards.
             self.fit(train, use_best_model=False)
-            self.model.shrink(self._best_round(pool, patience, score))
+            scores = (score(stage, self.model) for stage in self._stages(train, valid))
+            best = _best_round(scores, patience)
+            fewest = self.model.get_params().get("best_model_min_trees", 1)
+            self.model.shrink(min(max(best, fewest), self.model.tree_count_))
         return int(self.model.tree_count_)
 
     def settings_for(self, rounds: int) -> dict[str, Any]:
@@ -207,22 +277,39 @@ class _CatBoost(Booster):
         columns = {
             f"{k}_features": given.get(f"{k}_features") for k in ("cat", "text", "embedding")
         }
-        known = rows.arguments.keys() & {"baseline", "group_id", "group_weight", "subgroup_id"}
-        per_row = {name: rows.arguments[name] for name in known}
+        known = "baseline", "group_id", "group_weight", "subgroup_id"
+        per_row = {name: value for name, value in rows.for_fit().items() if name in known}
         return Pool(
             rows.X, rows.y, weight=rows.arguments.get("sample_weight"), **per_row, **columns
         )
 
-    def _best_round(self, pool: Any, patience: int, score: Score) -> int:
-        model, best, best_round = self.model, -np.inf, 1
-        staged = model.staged_predict_proba if is_classifier(model) else model.staged_predict
-        stages = staged(pool, thread_count=model.get_params().get("thread_count", -1))
-        for round, predicted in enumerate(stages, 1):
-            if (value := score(predicted)) > best:
-                best, best_round = value, round
-            elif round - best_round >= patience:
-                break
-        return best_round
+    def _stages(self, train: Rows, valid: Rows) -> Iterator[Array]:
+        """Yield what ``predict_proba``, or else ``predict``, gives after each round."""
+        model, pool = self.model, self._pool(valid)
+        method = "predict_proba" if is_classifier(model) else "predict"
+        threads = model.get_params().get("thread_count", -1)
+        predict = partial(getattr(model, method), pool, thread_count=threads)
+        staged = partial(getattr(model, f"staged_{method}"), pool, thread_count=threads)
+        # Staged predictions are quicker, but crash on a baseline or a class without rows.
+        lacks_class = is_classifier(model) and len(model.classes_) > len(np.unique(train.y))
+        if "baseline" not in valid.arguments and not lacks_class:
+            # Under some losses, such as Poisson, ``predict`` takes the exponential by itself.
+            for settings in [{}] if is_classifier(model) else [{}, {"prediction_type": "Exponent"}]:
+                first, own = next(staged(**settings)), predict(ntree_end=1)
+                if first.shape == own.shape and np.allclose(first, own, rtol=1e-9, atol=0):
+                    yield from staged(**settings)
+                    return
+        yield from (predict(ntree_end=rounds) for rounds in range(1, model.tree_count_ + 1))
+
+
+def _best_round(scores: Iterable[float], patience: int) -> int:
+    best, best_round = -np.inf, 1
+    for round, value in enumerate(scores, 1):
+        if value > best:
+            best, best_round = value, round
+        elif round - best_round >= patience:
+            break
+    return best_round
 
 
 class _Histogram(Booster):
@@ -235,7 +322,9 @@ class _Histogram(Booster):
             )
         model.set_params(early_stopping=True, n_iter_no_change=patience)
         if score is not None:
-            model.scoring = score.metric.scorer
+            # Its default tolerance is absolute, and would hide all progress on a small scale.
+            tol = 0.0 if model.tol == type(model)().tol else model.tol
+            model.set_params(scoring=score.metric.scorer, tol=tol)
         weights = valid.arguments.get("sample_weight")
         self.fit(train, X_val=valid.X, y_val=valid.y, sample_weight_val=weights)
         return int(np.argmax(model.validation_score_))
@@ -246,16 +335,7 @@ class _Histogram(Booster):
 
 def _for_validation(valid: Rows, **names: str) -> dict[str, Any]:
     """Return the validation rows' arguments, under the names that the library has for them."""
-    given = _with_query_sizes(valid)
-    return {names[name]: [value] for name, value in given.items() if name in names}
-
-
-def _with_query_sizes(rows: Rows) -> dict[str, Any]:
-    """Turn a ranker's ``group`` from each row's query back into the sizes that it takes."""
-    arguments = dict(rows.arguments)
-    if "group" in arguments:
-        arguments["group"] = np.unique(arguments["group"], return_counts=True)[1]
-    return arguments
+    return {names[name]: [value] for name, value in valid.for_fit().items() if name in names}
 
 
 def _refuse_dart(model: Any) -> None:

@@ -27,11 +27,9 @@ from dcv.core.timeline import Timeline
 from dcv.fitting.boosters import Booster, Rows, Score, booster_for
 from dcv.fitting.cloning import walk
 from dcv.fitting.inner_splits import InnerSplits
-from dcv.fitting.responses import call_method
+from dcv.fitting.ranking import check_side_by_side, is_ranker, queries_of, with_queries
+from dcv.fitting.responses import call_method, on_classes
 from dcv.scoring.metric import Metric
-
-# The arguments by which rankers are told each row's query.
-_QUERIES = "qid", "group", "group_id"
 
 
 def _booster_has(method: str) -> Any:
@@ -177,7 +175,8 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         ----------
         {new_X}
         **params : dict
-            Arguments for the booster's ``predict``, such as ``base_margin``.
+            Arguments for the booster's ``predict``. If ``fit`` was given an offset, give these
+            rows' offset under the same name: ``init_score``, ``base_margin`` or ``baseline``.
 
         Returns
         -------
@@ -190,8 +189,7 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         >>> model.predict(X[[0, 50, 100]])
         array([0, 1, 2])
         """
-        predicted = call_method(self._fitted(), "predict", X, **params)
-        return self.classes_[predicted] if self._is_encoded else predicted
+        return self._respond("predict", X, params)
 
     @_booster_has("predict_proba")  # type: ignore[untyped-decorator]
     @with_shared_text
@@ -202,7 +200,7 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         ----------
         {new_X}
         **params : dict
-            Arguments for the booster's ``predict_proba``.
+            Arguments for the booster's ``predict_proba``, or an offset as in ``predict``.
 
         Returns
         -------
@@ -215,16 +213,18 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         >>> model.predict_proba(X[:1]).round(1)
         array([[1., 0., 0.]])
         """
-        return call_method(self._fitted(), "predict_proba", X, **params)
+        return self._respond("predict_proba", X, params)
 
     @_booster_has("decision_function")  # type: ignore[untyped-decorator]
     @with_shared_text
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Any, **params: Any) -> Any:
         """Return the booster's decision values, if it has any.
 
         Parameters
         ----------
         {new_X}
+        **params : dict
+            Arguments for the booster's ``decision_function``, or an offset as in ``predict``.
 
         Returns
         -------
@@ -239,11 +239,11 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         >>> model.fit(X, y).decision_function(X).shape
         (150, 3)
         """
-        return self._fitted().decision_function(X)
+        return self._respond("decision_function", X, params)
 
     @with_shared_text
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy of a classifier, or the R² of a regressor.
+        """Return the accuracy of a classifier, the R² of a regressor, or a ranker's own score.
 
         Parameters
         ----------
@@ -262,6 +262,8 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         >>> round(model.score(X, y), 1)
         1.0
         """
+        if is_ranker(self.estimator):
+            return float(self._fitted().score(X, y))
         metric = accuracy_score if is_classifier(self) else r2_score
         return float(metric(y, self.predict(X), sample_weight=sample_weight))
 
@@ -280,6 +282,15 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
     def _fitted(self) -> Any:
         check_is_fitted(self)
         return self.estimator_
+
+    def _respond(self, method: str, X: Any, params: dict[str, Any]) -> Any:
+        """Ask the booster, and answer in the labels and the order of ``classes_``."""
+        response = call_method(self._fitted(), method, X, **params)
+        if self._is_encoded:
+            return self.classes_[response] if method == "predict" else response
+        if hasattr(self, "classes_"):
+            return on_classes(self.classes_, response, method, self.estimator_)
+        return response
 
     def _check_parameters(self, params: dict[str, Any]) -> None:
         check_choice("hold_out", self.hold_out, ("auto", "random", "groups", "time"))
@@ -319,7 +330,7 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
             valid = valid.take(known)
         score = None if self.scoring is None else Score(self._metric(), self, train, valid)
         train, valid = self._encode(booster, train, valid)
-        return booster.fit_stopping(train, valid, self.patience, score)
+        return booster.fit_stopping(train, valid, int(self.patience), score)
 
     def _metric(self) -> Metric:
         metric = Metric.of(self.scoring)
@@ -348,13 +359,14 @@ class _BoosterPipeline:
     def __init__(self, estimator: Any, data: Dataset, params: dict[str, Any]) -> None:
         self._estimator, X, y = estimator, data.X, data.y
         own = _pop_own_arguments(estimator, params)
-        if own.get("group") is not None:
-            own["group"] = np.repeat(np.arange(len(own["group"])), own["group"])
         self._inner = InnerSplits(estimator, data.groups, data.time)
         self._params = Params.of(self._inner.params() | params, len(y))
-        self._own = Params.of(own, len(y))
-        self._rows = Rows(X, y, self._own.per_row)
-        self.queries = next((dense(own[n]) for n in _QUERIES if own.get(n) is not None), None)
+        self._own = Params.of(with_queries(estimator, own, len(y)), len(y))
+        queries = queries_of(estimator, self._own, X)
+        self._rows = Rows(X, y, self._own.per_row, queries)
+        self.queries = None if queries is None else queries.ids
+        if queries is not None:
+            check_side_by_side(queries, data.for_fit(np.arange(len(y))))
 
     def fit_steps(
         self, train: IntArray, valid: IntArray | None = None

@@ -1,9 +1,12 @@
 """Slices the data of one split."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from dcv.core.arrays import IntArray
+import numpy as np
+
+from dcv.core.arrays import Array, IntArray
 from dcv.core.dataset import Dataset, Target
 from dcv.core.model import Model
 from dcv.core.rows import own_copy, take_columns, take_rows
@@ -13,7 +16,10 @@ from dcv.fitting.workload import WorkerState
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """Gives out one split's rows. Each slice is a copy, since a fit may write to its input."""
+    """Gives out one split's rows. Each slice is a copy, since a fit may write to its input.
+
+    ``train`` and ``test`` are in the order in which a model gets them: by time, if there is one.
+    """
 
     number: int
     train: IntArray
@@ -22,12 +28,20 @@ class Fold:
     target: Target
 
     @classmethod
-    def of(cls, state: WorkerState, job: Job, position: int = 0) -> Self:
+    def of(cls, state: WorkerState, job: Job) -> Self:
         splits = job.splits
-        number = int(splits.numbers[position])
+        number = int(splits.numbers[0])
         target = target_of(state, job)
-        train = state.data.for_fit(splits.train(position))
-        return cls(number, train, splits.test(position), state.data, target)
+        train, test = map(state.data.for_fit, (splits.train(0), splits.test(0)))
+        return cls(number, train, test, state.data, target)
+
+    def as_split(self, responses: Mapping[str, Array], job: Job) -> dict[str, Array]:
+        """Put responses on ``test`` back in the order in which the job's split lists those rows."""
+        if self.data.time is None:
+            return dict(responses)
+        by_row = np.argsort(self.test)
+        back = by_row[np.searchsorted(self.test, job.splits.test(0), sorter=by_row)]
+        return {method: response[back] for method, response in responses.items()}
 
     def fresh(self, state: WorkerState, model: int) -> Any:
         """Return an unfitted copy of a model, with the seeds and inner splits of this fold."""

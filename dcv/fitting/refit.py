@@ -14,6 +14,7 @@ from dcv.core.outcome import Failure, Outcome, Tally
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job, Outputs
 from dcv.fitting.labels import EncodedLabels, accepting_labels
+from dcv.fitting.offsets import offset_for
 from dcv.fitting.responses import UnknownClassesError, respond, tallies
 from dcv.fitting.scores import Scored, score_model, score_predictions
 from dcv.fitting.workload import WorkerState
@@ -42,15 +43,14 @@ class FittedFold:
     def model(self) -> Model:
         return self.state.models[self.index]
 
-    def outcome(self, fit_seconds: float, responses: Mapping[str, Array] | None = None) -> Outcome:
-        """Build the outcome. Pass ``responses`` if the test rows are already predicted."""
+    def outcome(self, fit_seconds: float) -> Outcome:
         started, outputs = perf_counter(), self.job.outputs
-        if responses is None:
-            responses = self._test_responses(outputs)
-        test = self.fold.test
+        responses, test = self._test_responses(outputs), self.fold.test
         scores, failures = self._model_scores(test, responses) if outputs.scores else ({}, [])
         score_seconds = perf_counter() - started
         train_scores, train_failures = self._train_scores() if outputs.train_scores else ({}, [])
+        new = self._new() if outputs.new else {}
+        extracts, extract_failures = self._extracts() if outputs.extracts else ((), [])
         chosen, inner_fits = _tuning_of(self.fitted)
         return Outcome(
             self.index,
@@ -58,13 +58,13 @@ class FittedFold:
             np.array([self.fold.number]),
             np.array([fit_seconds]),
             np.array([score_seconds]),
-            responses=responses,
+            responses=self.fold.as_split(responses, self.job),
             scores=scores,
             train_scores=train_scores,
-            new=self._new() if outputs.new else {},
-            extracts=(self._extract(),) if outputs.extracts else (),
+            new=new,
+            extracts=extracts,
             fitted=(self._released(),) if outputs.fitted else (),
-            failures=(*failures, *train_failures),
+            failures=(*failures, *train_failures, *extract_failures),
             chosen=chosen,
             inner_fits=inner_fits,
         )
@@ -81,20 +81,22 @@ class FittedFold:
     def _respond(self, methods: list[str], rows: IntArray) -> dict[str, Array]:
         if not methods:
             return {}
-        responses = self._answers(methods, lambda: self.fold.X(self.model, rows))
+        offset = offset_for(self.model, rows)
+        responses = self._answers(methods, lambda: self.fold.X(self.model, rows), **offset)
         for method, response in responses.items():
             if response.shape[:1] != rows.shape:
                 raise ValueError(f"{method} returned shape {response.shape} for {len(rows)} rows.")
         return responses
 
-    def _answers(self, methods: list[str], X: Callable[[], Any]) -> dict[str, Array]:
+    def _answers(self, methods: list[str], X: Callable[[], Any], **offset: Any) -> dict[str, Array]:
         """Keep only the labels of a model whose columns are not those of the classes of y."""
         try:
-            return respond(self.fitted, methods, X(), self.fold.target)
+            return respond(self.fitted, methods, X(), self.fold.target, **offset)
         except UnknownClassesError:
             if "predict" not in methods and not self.job.outputs.scores:
                 raise
-        return respond(self.fitted, _available(["predict"], self.fitted), X(), self.fold.target)
+        labels = _available(["predict"], self.fitted)
+        return respond(self.fitted, labels, X(), self.fold.target, **offset)
 
     def _needs_model(self, metric: Metric, responses: Mapping[str, Array]) -> bool:
         """Tell whether the scorer must be called on the model, for want of its response."""
@@ -122,15 +124,21 @@ class FittedFold:
         responses = self._answers(methods, lambda: self.fold.X_new(self.model))
         return tallies(responses, self.fold.target)
 
-    def _extract(self) -> dict[str, Array]:
+    def _extracts(self) -> tuple[tuple[dict[str, Array]], list[Failure]]:
+        """Call the user's function. If it fails, the split keeps all else and an empty extract."""
         extract, test = self.state.workload.extract, self.fold.test
         assert extract is not None
-        found = extract(self.fitted, self.fold.X(self.model, test), self.fold.y(test))
-        if not isinstance(found, Mapping):
-            raise TypeError(
-                f"extract must return a dict of numbers or arrays; got {type(found).__name__}."
-            )
-        return {name: np.array(value) for name, value in found.items()}
+        try:
+            found = extract(self.fitted, self.fold.X(self.model, test), self.fold.y(test))
+            if not isinstance(found, Mapping):
+                raise TypeError(
+                    f"extract must return a dict of numbers or arrays; got {type(found).__name__}."
+                )
+            return ({name: np.array(value) for name, value in found.items()},), []
+        except Exception as error:
+            return ({},), [
+                replace(Failure.of(error, self.fold.number, in_fit=False), kind="extract")
+            ]
 
     def _released(self) -> Any:
         self.state.cloner(self.index).release(self.fitted)

@@ -1,4 +1,8 @@
-"""Gets a fitted model's responses as arrays whose class columns mean the same in every fold."""
+"""Gets a fitted model's responses as arrays whose class columns mean the same in every fold.
+
+A model's columns follow its own ``classes_``, which may be in any order and may lack a class. Only
+``on_classes`` reads them, and all other code takes responses that have been through it.
+"""
 
 import warnings
 from collections.abc import Iterable
@@ -13,7 +17,9 @@ from dcv.core.dataset import Target
 from dcv.core.model import final_step
 from dcv.core.outcome import Tally
 from dcv.core.rows import dense, own_copy
-from dcv.fitting.cloning import thread_budget
+from dcv.fitting.cloning import is_from, thread_budget
+from dcv.fitting.labels import EncodedLabels
+from dcv.fitting.offsets import OFFSETS, catboost_pool, lightgbm_response
 
 # What a model that never saw a class says of it.
 _OF_UNSEEN_CLASS = {"predict_proba": 0.0, "predict_log_proba": -np.inf, "decision_function": np.nan}
@@ -23,30 +29,52 @@ class UnknownClassesError(ValueError):
     """Signals that the model has a column for a class that y lacks, as a frozen model may."""
 
 
-def respond(fitted: Any, methods: Iterable[str], X: Any, target: Target) -> dict[str, Array]:
-    """Call each method once on ``X``, which may be written to."""
+def respond(
+    fitted: Any, methods: Iterable[str], X: Any, target: Target, **offset: Any
+) -> dict[str, Array]:
+    """Call each method once on ``X``, which may be written to, and align what it returns."""
     methods = list(methods)
     if not methods:
         return {}
-    # Transform once for all the methods.
-    while type(fitted) is Pipeline:
-        for _, step in fitted.steps[:-1]:
-            X = X if step is None or step == "passthrough" else step.transform(X)
-        fitted = fitted.steps[-1][1]
+    while type(fitted) is Pipeline:  # transform once for all the methods
+        fitted, X = _at_last_step(fitted, X)
     answers = _from_one_pass(fitted, methods, X)
     rest = [method for method in methods if method not in answers]
     for method in rest:
-        answers[method] = call_method(fitted, method, X if method == rest[-1] else own_copy(X))
+        rows = X if method == rest[-1] else own_copy(X)
+        answers[method] = call_method(fitted, method, rows, **offset)
     return {method: aligned(answers[method], method, fitted, target) for method in methods}
 
 
 def call_method(fitted: Any, method: str, X: Any, **params: Any) -> Any:
-    """Call a response method. CatBoost's takes every core, however the model was fitted."""
+    """Call a response method. ``params`` may hold an offset, under the name that ``fit`` knows."""
+    if any(params.get(name) is not None for name in OFFSETS):
+        if isinstance(fitted, Pipeline):
+            last, X = _at_last_step(fitted, X)
+            return call_method(last, method, X, **params)
+        if isinstance(fitted, EncodedLabels):
+            answer = call_method(fitted.estimator, method, X, **params)
+            return fitted.classes_[answer] if method == "predict" else answer
+        if hasattr(fitted, "best_estimator_"):
+            return call_method(fitted.best_estimator_, method, X, **params)
+        if is_from(fitted, ("lightgbm",)):
+            return lightgbm_response(fitted, method, X, **params)
+        if is_from(fitted, ("catboost",)):
+            X = catboost_pool(fitted, X, params.pop("baseline"))
+    # CatBoost's methods take every core, however the model was fitted.
     threads, last = thread_budget.get(), final_step(fitted)
     is_routed = last is not fitted and get_config()["enable_metadata_routing"]
     if threads is not None and type(last).__module__.startswith("catboost.") and not is_routed:
         params.setdefault("thread_count", threads)
     return getattr(fitted, method)(X, **params)
+
+
+def _at_last_step(pipeline: Any, X: Any) -> tuple[Any, Any]:
+    """Return a fitted pipeline's last step, and X as it reaches that step."""
+    for _, step in pipeline.steps[:-1]:
+        is_sampler = hasattr(step, "fit_resample") and not hasattr(step, "transform")
+        X = X if step is None or step == "passthrough" or is_sampler else step.transform(X)
+    return pipeline.steps[-1][1], X
 
 
 def _from_one_pass(fitted: Any, methods: list[str], X: Any) -> dict[str, Any]:
@@ -65,19 +93,34 @@ def aligned(response: Any, method: str, fitted: Any, target: Target) -> Array:
     """
     if method not in _OF_UNSEEN_CLASS or not target.has_classes:
         return _as_labels(dense(response), target)
-    seen = getattr(fitted, "classes_", None)
     if target.is_single_label:
-        if seen is None or np.array_equal(seen, target.classes):
-            return dense(response)
-        if method == "decision_function" and _scores_pairs_of_classes(fitted):
-            raise ValueError(
-                "A training fold lacks a class, so one-against-one decision values cannot be "
-                'lined up. Use decision_function_shape="ovr", or stratified folds.'
-            )
-        return _with_all_classes(dense(response), method, np.asarray(seen), target.classes)
+        return on_classes(target.classes, response, method, fitted)
     if not isinstance(response, list):
         return dense(response)
+    seen = getattr(fitted, "classes_", None)
     return _stacked_outputs(response, method, target.classes if seen is None else seen, target)
+
+
+def on_classes(classes: Array, response: Any, method: str, fitted: Any) -> Array:
+    """Turn what a single-label model's method returned into a response on these sorted classes.
+
+    Column k is then for ``classes[k]``, and a lone decision value is for ``classes[1]``. Predicted
+    labels stay as they are.
+    """
+    seen = getattr(fitted, "classes_", None)
+    if method not in _OF_UNSEEN_CLASS or seen is None or np.array_equal(seen, classes):
+        return dense(response)
+    if method == "decision_function" and _scores_pairs_of_classes(fitted):
+        raise ValueError(
+            "A training fold lacks a class, so one-against-one decision values cannot be "
+            'lined up. Use decision_function_shape="ovr", or stratified folds.'
+        )
+    columns, seen = dense(response), np.asarray(seen)
+    # CatBoost has a column of zeros for each of its class_names that no row has.
+    if method == "predict_proba" and columns.shape[1:] == seen.shape:
+        is_used = np.isin(seen, classes) | columns.any(axis=0)
+        columns, seen = columns[:, is_used], seen[is_used]
+    return _with_all_classes(columns, method, seen, classes)
 
 
 def _as_labels(predicted: Array, target: Target) -> Array:

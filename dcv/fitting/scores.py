@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from dcv.core.arrays import FloatArray, IntArray
-from dcv.core.model import Model
+from dcv.core.dataset import Target
+from dcv.core.model import Model, has_response
 from dcv.core.outcome import Failure, Outcome
 from dcv.fitting.fold import Fold, target_of
 from dcv.fitting.job import Job
+from dcv.fitting.responses import respond
 from dcv.fitting.workload import WorkerState
 from dcv.scoring.metric import Metric
-from dcv.scoring.predictions import Predictions, as_number
+from dcv.scoring.predictions import Predictions, StandIn, as_number
 
 Scored = tuple[dict[str, FloatArray], list[Failure]]
 
@@ -51,6 +53,18 @@ def score_model(
         except Exception as error:
             failures.append(Failure.of(error, fold.number, metric=metric.name))
     return scores, failures
+
+
+def call_scorer(scorer: Any, fitted: Any, X: Any, y: Any, **params: Any) -> Any:
+    """Score a fitted model. scikit-learn's scorers take its classes for sorted, so see to that."""
+    classes, metric = getattr(fitted, "classes_", None), Metric.of(scorer)
+    is_unsorted = isinstance(classes, np.ndarray) and np.any(classes != np.sort(classes))
+    method = metric.method_among(lambda name: has_response(fitted, name))
+    if method is None or not is_unsorted:
+        return scorer(fitted, X, y, **params)
+    known = Target(classes, "classification")
+    stand_in = StandIn(respond(fitted, [method], X, known), known)
+    return scorer(stand_in, X, y, **params)
 
 
 def finished(state: WorkerState, job: Job, outcome: Outcome) -> Outcome:

@@ -111,7 +111,7 @@ def _alerts(view: ResultView) -> list[PageBlock]:
         )
     if failed := sum(record.n_failed for record in records):
         alerts.append(f"{failed:,} of {n_fits} failed; see Failures below.")
-    if unscored := sum(len(record.failures) for record in records) - failed:
+    if unscored := sum(f.kind == "scoring" for record in records for f in record.failures):
         alerts.append(f"{counted(unscored, 'score')} could not be computed; see Failures below.")
     if waiting := sum(int(np.sum(~record.done)) for record in records) - failed:
         alerts.append(f"The run is unfinished: {waiting:,} of {n_fits} have not been made.")

@@ -85,7 +85,7 @@ class Record:
 
     @property
     def n_failed(self) -> int:
-        return sum(failure.kind != "scoring" for failure in self.failures)
+        return sum(failure.loses_split for failure in self.failures)
 
     @property
     def n_run(self) -> int:

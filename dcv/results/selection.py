@@ -219,6 +219,6 @@ def _drawn_then_left_out(resamples: Resamples) -> FloatArray:
 
 def _why_no_winner(contents: ResultContents, metric: Metric) -> str:
     failures = (f for record in contents.records.values() for f in record.failures)
-    first = next((f for f in failures if f.metric in (None, metric.name)), None)
+    first = next((f for f in failures if f.loses_split or f.metric == metric.name), None)
     cause = "See result.scores()." if first is None else f"The first failure: {first.message}"
     return f"No model has a score for {metric.name}, so there is no best one. {cause}"

@@ -110,6 +110,11 @@ class Metric:
         return not self.methods
 
     @property
+    def has_row_metadata(self) -> bool:
+        """Whether the scorer is given more for each row than a weight."""
+        return bool(self.params.per_row.keys() - {"sample_weight"})
+
+    @property
     def is_own_score(self) -> bool:
         return self.scorer is _own_score
 
@@ -123,7 +128,7 @@ class Metric:
         if not self.is_own_score:
             return self
         standard = standard_score_of(estimator) or _catboost_score_of(estimator)
-        if standard is None or self.params.fixed or set(self.params.per_row) - {"sample_weight"}:
+        if standard is None or self.params.fixed or self.has_row_metadata:
             return self
         return replace(_named_metric(standard), name=self.name, params=self.params)
 

@@ -298,7 +298,7 @@ class Predictions:
 
 def _has_other_params(metric: Metric) -> bool:
     """Tell whether the scorer gets more than weights, which are all that the formulas take."""
-    return bool(metric.params.fixed or metric.params.per_row.keys() - {"sample_weight"})
+    return bool(metric.params.fixed) or metric.has_row_metadata
 
 
 def _prepared(

@@ -57,7 +57,9 @@ class Audit:
         converges = self.sample.accuracy.converges
         try:
             with catching(() if converges else state.workload.warning_filters) as log:
-                found = self._mismatch(state, Fold.of(state, job))
+                # A shortcut takes only steps that treat each row alone, so their order is free.
+                fold = replace(Fold.of(state, job), test=job.splits.test(0))
+                found = self._mismatch(state, fold)
         except (Exception, SystemExit) as error:
             raised = shorten(f"{type(error).__name__}: {error}", 200)
             return self._refusal(Code.NOT_COVERED, f"a refit raised {raised}")
@@ -129,6 +131,7 @@ class ConvergedRefit(Refit):
             return super().run(state, job)  # so that the failure is the user's model's own
         times = np.array([perf_counter() - started]), np.zeros(1)
         outcome = Outcome(self.model, job.round.number, np.array([fold.number]), *times)
+        responses = fold.as_split(responses, job)
         return [replace(outcome, responses=responses, new=tallies(new, fold.target))]
 
 

@@ -12,6 +12,7 @@ from dcv.core.errors import check_choice
 from dcv.core.options import RunKeywords
 from dcv.core.remote import on_driver
 from dcv.engine.run import Round, Run
+from dcv.fitting.offsets import refuse_offsets
 from dcv.fitting.responses import respond
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.oof import for_new_rows, labelled
@@ -88,6 +89,7 @@ def fitted_models(
     fitted: dict[str, Any] = {}
     for part in parts:
         wanted = [model for model in part.workload.models if model.name in names]
+        refuse_offsets(wanted, "a final model or a stack")
         if not refit:
             fitted |= {model.name: MeanOfSplits.of(contents, model) for model in wanted}
         elif wanted:

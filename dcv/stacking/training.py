@@ -17,6 +17,7 @@ from dcv.core.rows import dense, own_copy
 from dcv.engine.preparing import prepare
 from dcv.engine.run import Round, Run
 from dcv.fitting.job import Outputs
+from dcv.fitting.offsets import refuse_offsets
 from dcv.stacking.features import Column
 from dcv.stacking.meta import MetaModel, MetaModelSpec
 from dcv.stacking.oof_table import OofTable
@@ -36,6 +37,7 @@ class Training:
     sample_weight: FloatArray | None
 
     def on_folds(self, cv: Any, options: RunOptions) -> Trained:
+        refuse_offsets(self.models, "the stack")
         models = [for_any_meta_model(self._on_codes(model), options) for model in self.models]
         setup = prepare(self.data, models, cv, options, also_seeded=[self.spec.estimator])
         spec = replace(self.spec, seed=setup.workload.seed)

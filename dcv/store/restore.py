@@ -78,13 +78,18 @@ class CacheQuery:
         )
 
     def usable(self, saved: SavedOutcome, answers: Collection[str]) -> BoolArray:
-        """Mark the splits that have no failed score which only a new fit could repair."""
+        """Mark the splits without a failed score or extract that only a new fit could repair."""
         beyond_repair = {
             metric.name
             for metric in self.metrics
             if self.outputs.train_scores or not _can_score(metric, answers)
         }
-        failed = [f.split for f in saved.outcome.failures if f.metric in beyond_repair]
+        failed = [
+            failure.split
+            for failure in saved.outcome.failures
+            if failure.metric in beyond_repair
+            or (failure.kind == "extract" and self.outputs.extracts)
+        ]
         return np.isin(saved.outcome.splits, failed, invert=True)
 
     def to_score(self, saved: SavedOutcome, answers: Collection[str]) -> list[Metric]:

@@ -16,9 +16,10 @@ from dcv.core.dataset import Dataset
 from dcv.core.frames import pd
 from dcv.core.model import Model
 from dcv.core.remote import on_driver
-from dcv.core.rows import index_of, take_rows
+from dcv.core.rows import dense, index_of, take_rows
 from dcv.core.splits import Splits
 from dcv.fitting.inner_splits import InnerSplits
+from dcv.fitting.offsets import offset_for
 from dcv.store.fingerprint import Fingerprinter
 
 # Growing training sets begin alike, so they are hashed in chunks, and each chunk only once.
@@ -47,20 +48,25 @@ class SplitRows:
         known, key = self._last[1], (model.is_pairwise, *map(id, inputs))
         if key not in known:
             known[key] = [
-                self._word(int(number), train, test, inputs, model.is_pairwise)
+                self._word(int(number), train, test, inputs, model)
                 for number, (train, test) in zip(splits.numbers, splits, strict=True)
             ]
         return known[key]
 
     def _word(
-        self, number: int, train: IntArray, test: IntArray, inputs: Sequence[Any], is_pairwise: bool
+        self, number: int, train: IntArray, test: IntArray, inputs: Sequence[Any], model: Model
     ) -> str:
         data, train = self.data, self.data.for_fit(train)
         X = on_driver(data.X, "the store, which knows the fits of a backtest by their rows")
         trained = [self._hashes(part, train) for part in (X, data.y, *inputs)]
         tested = [self._hashes(part, test) for part in (X, data.y)]
+        # Predictions also depend on the test rows' offset, and on the order in which they come.
+        order = None if data.time is None else np.argsort(data.time.sort_keys[test], kind="stable")
+        tested.append([Fingerprinter()(order, *map(dense, offset_for(model, test).values()))])
         # The number seeds the fit. In a kernel, the positions choose the columns.
-        return "rows:" + Fingerprinter()(number, trained, tested, train if is_pairwise else None)
+        return "rows:" + Fingerprinter()(
+            number, trained, tested, train if model.is_pairwise else None
+        )
 
     def _hashes(self, part: Any, rows: IntArray) -> list[str]:
         hashes = []

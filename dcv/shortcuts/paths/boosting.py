@@ -63,6 +63,27 @@ class _LightGBM(FirstRounds):
     def arguments(rounds: int) -> dict[str, Any]:
         return {"num_iteration": rounds}
 
+    def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
+        """LightGBM keeps no tree for a round without a split, and ``num_iteration`` counts trees.
+
+        If nothing is sampled, all later rounds find none either, and the count still serves.
+        """
+        booster = self.largest.estimator.booster_
+        if booster.current_iteration() < self.values[-1] and _samples(booster.params):
+            return iter([{}] * len(self.values))
+        return super().responses(X, methods)
+
+
+def _samples(params: dict[str, Any]) -> bool:
+    """Tell whether a LightGBM model draws rows, columns or thresholds anew in each round."""
+    shares = "subsample", "colsample_bytree", "colsample_bynode"
+    aliases = "bagging_fraction", "feature_fraction", "feature_fraction_bynode"
+    return (
+        any(params.get(name) not in (None, 1) for name in (*shares, *aliases))
+        or bool(params.get("extra_trees"))
+        or any(str(value).lower() == "goss" for value in params.values())
+    )
+
 
 class _XGBoost(FirstRounds):
     @staticmethod
