@@ -187,8 +187,10 @@ class BaseSearch(
             with setup.open_run() as run:
                 with reporting_search(self, task):
                     start(run, round := self._round(setup), setup.drop_rule())
+                    if other := setup.other_splits and replace(round, splits=setup.other_splits):
+                        run.submit(other)
                     setup.finish(run)
-                self._conclude(setup, round.records)
+                self._conclude(setup, round.records, other.records if other else ())
                 if self.refit:
                     self._refit(run, setup)
         return self
@@ -250,12 +252,9 @@ class BaseSearch(
         return router_of(self, self.estimator, self.cv, self._scorers())
 
     def _scorers(self) -> Scorers:
-        return Scorers.of(self.estimator, self.scoring, poolable=True)
+        return Scorers.of(self.estimator, self.scoring, overall=True)
 
-    def _raced(self, scorers: Scorers) -> str | None:
-        """Return the name of the metric to race on, if there is to be a race."""
-        if not self.race:
-            return None
+    def _check_can_race(self, scorers: Scorers) -> None:
         if callable(self.refit):
             raise ValueError(
                 "A race drops the candidates that cannot have the best score, but a function as "
@@ -263,7 +262,6 @@ class BaseSearch(
             )
         if scorers.are_several and not isinstance(self.refit, str):
             raise ValueError("A race is run on one metric: name it as refit, or pass race=False.")
-        return self.refit if isinstance(self.refit, str) else "score"
 
     def _prepare(self, X: Any, y: Any, params: Mapping[str, Any]) -> CVSetup:
         """Check the arguments, and draw the candidates and the splits."""
@@ -271,6 +269,8 @@ class BaseSearch(
         scorers = self._scorers()
         if scorers.are_several:
             self._check_refit_names_one([metric.name for metric in scorers.metrics])
+        if self.race:
+            self._check_can_race(scorers)
         check_search(self)
         metadata = Metadata.of_search(self, scorers, params)
         # A store keeps random candidates by the target, but that of a backtest grows.
@@ -278,9 +278,8 @@ class BaseSearch(
         candidates = self._candidates(None if is_backtest else y)
         if not candidates:
             raise ValueError("No fits were performed: there are no candidates to search.")
-        call = CallOptions(
-            self._run_options(), self.verbose, self.error_score, self._raced(scorers)
-        )
+        deciding = self.refit if isinstance(self.refit, str) else "score"
+        call = CallOptions(self._run_options(), self.verbose, self.error_score, deciding, self.race)
         setup = CVSetup.of(self.estimator, X, y, self.cv, scorers, metadata, call, candidates)
         _check_number_of_splits(setup, metadata)
         if self.refit:
@@ -296,14 +295,16 @@ class BaseSearch(
     def _round(self, setup: CVSetup) -> Round:
         return setup.round(setup.outputs(train_scores=self.return_train_score))
 
-    def _conclude(self, setup: CVSetup, records: Sequence[Record]) -> None:
+    def _conclude(
+        self, setup: CVSetup, records: Sequence[Record], others: Sequence[Record] = ()
+    ) -> None:
         """Set every fitted attribute but those of the refit."""
         scorers, candidates = self._scorers(), setup.candidates
         matrix = ScoreMatrix.of(records, scorers, self.error_score)
         are_several = scorers.are_several or list(matrix.names) != ["score"]
         if are_several:
             self._check_refit_names_one(matrix.names)
-        results = search_results(matrix, candidates, setup.workload, self.return_train_score)
+        results = search_results(matrix, setup, others, self.return_train_score)
         if callable(self.refit):
             self.best_index_ = _checked_index(self.refit(results), len(candidates))
         elif self.refit or not are_several:

@@ -2,16 +2,16 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from sklearn.base import clone
 
 from dcv.compat.metadata import Metadata
+from dcv.compat.overall import Overall
 from dcv.compat.score_matrix import ErrorScore
 from dcv.compat.scorers import Scorers, warn_of_single_rows
-from dcv.core.dataset import Dataset
-from dcv.core.errors import counted
+from dcv.core.errors import counted, warn
 from dcv.core.model import RESPONSE_METHODS, Model, shared_task
 from dcv.core.options import RunOptions
 from dcv.core.outcome import Outcome
@@ -23,6 +23,8 @@ from dcv.engine.unlabelled import with_unlabelled
 from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.job import Outputs
 from dcv.fitting.labels import EncodedLabels
+from dcv.results.contents import ResultContents
+from dcv.results.inference import layout
 from dcv.results.inference.dropping import DropRule
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
@@ -35,8 +37,9 @@ class CallOptions:
     verbose: int = 0
     """1 asks for the progress bar, 2 for a line per fit instead, and 3 for its scores too."""
     error_score: ErrorScore = "raise"
-    race_on: str | None = None
-    """If the candidates are to race, this is the name of the score."""
+    deciding: str = "score"
+    """This names the score that picks the winner."""
+    race: bool = False
 
     @property
     def run_options(self) -> RunOptions:
@@ -76,6 +79,8 @@ Settings = Mapping[str, Any]
 class CVSetup(Setup):
     call: CallOptions
     candidates: Sequence[Settings]
+    overall: Mapping[str, Overall] = field(default_factory=dict)
+    """This is by metric, for a caller that wants one score for all the splits."""
 
     @classmethod
     def of(
@@ -95,9 +100,8 @@ class CVSetup(Setup):
         data = with_time(data, metadata.time, cv, or_groups=True)
         data = with_unlabelled(data, estimators) if scorers else data  # or else all are predicted
         metrics = scorers.metrics_on(data, metadata.score) if scorers else ()
-        kept = [m for m in metrics if m.is_pooled or m is _raced(metrics, call.race_on)]
         models = [
-            _model(candidate, settings, data, metadata, kept)
+            make_model(_name(candidate, settings), candidate, metadata.fit, RESPONSE_METHODS, data)
             for candidate, settings in zip(estimators, candidates, strict=True)
         ]
         setup = prepare(
@@ -109,22 +113,55 @@ class CVSetup(Setup):
             drop_in_for=estimator,
             split_params=metadata.split,
         )
-        warn_of_single_rows(setup.workload.metrics_for(0), setup.splits, data)
-        return cls(
+        made = cls(
             setup.workload, setup.splitter, setup.splits, setup.splitter_text, call, candidates
         )
+        if scorers and scorers.is_overall:
+            return made._for_overall_scores()
+        warn_of_single_rows(setup.workload.metrics_for(0), setup.splits, data)
+        return made
+
+    def _for_overall_scores(self) -> Self:
+        """Pool the metrics that need it, and keep only the predictions that the driver needs."""
+        workload = self.workload
+        contents = ResultContents.before_fits(workload.data, self.splits)
+        estimators = [model.estimator for model in workload.models]
+        overall = {m.name: Overall.of(m, estimators, contents) for m in workload.metrics}
+        for metric in workload.metrics:
+            if metric.is_pooled and layout.needs_rebalancing(contents, metric):
+                warn(
+                    f"{metric.title or metric.name} is biased down when pooled as it is, since "
+                    "leaving rows out makes their class rarer in training. Pass the metric "
+                    "without dcv.pooled, and dcv corrects for that."
+                )
+        metrics = tuple(each.metric for each in overall.values())
+        deciding = _deciding(metrics, self.call)
+        kept = [m for m in metrics if m.is_pooled or (self.call.race and m is deciding)]
+        models = [_keeping(model, kept) for model in workload.models]
+        workload = replace(workload, metrics=metrics, models=models)
+        return replace(
+            self, workload=workload, splits=overall[deciding.name].splits, overall=overall
+        )
+
+    @property
+    def other_splits(self) -> Splits | None:
+        """Return the splits of a second round, if only some of the metrics are rebalanced."""
+        wanted = (each.splits for each in self.overall.values())
+        return next((s for s in wanted if s.is_rebalanced != self.splits.is_rebalanced), None)
 
     def outputs(self, *, train_scores: bool = False, fitted: bool = False) -> Outputs:
         """Ask for test scores, and for predictions only if they are to be pooled or raced on."""
         pooled = [metric.is_pooled for metric in self.workload.metrics]
-        raced = _raced(self.workload.metrics_for(0), self.call.race_on)
-        has_responses = any(pooled) or (raced is not None and not raced.needs_model)
+        has_responses = any(pooled) or (
+            self.call.race and not _deciding(self.workload.metrics_for(0), self.call).needs_model
+        )
         return Outputs(has_responses, not all(pooled), train_scores, fitted=fitted)
 
     def drop_rule(self) -> DropRule | None:
-        if (metric := _raced(self.workload.metrics, self.call.race_on)) is None:
+        if not self.call.race:
             return None
-        metric = replace(metric, name=str(self.call.race_on))  # it may be a key of a scorer's dict
+        # The name may be a key of a scorer's dict.
+        metric = replace(_deciding(self.workload.metrics, self.call), name=self.call.deciding)
         return DropRule(self.workload, self.splits, metric, is_pooled=metric.is_pooled)
 
     def open_run(self, *, has_result: bool = True, spread: Spread | None = None) -> Run:
@@ -153,8 +190,8 @@ class CVSetup(Setup):
         smallest = counted(int(self.splits.tests.sizes.min()), "sample")
         return (
             f"the metric has no value on some test set, and the smallest holds {smallest}. R² "
-            "needs two samples and AUC both classes. Use larger or stratified test sets, or score "
-            "all the predictions at once with scoring=dcv.pooled(...)."
+            "needs two samples and AUC both classes. Use larger or stratified test sets, or a "
+            "metric that dcv can pool: a name, or the result of make_scorer."
         )
 
     def handed_back(self, fitted: Any, model: int = 0) -> Any:
@@ -164,8 +201,8 @@ class CVSetup(Setup):
         return fitted
 
 
-def _raced(metrics: Sequence[Metric], name: str | None) -> Metric | None:
-    return None if name is None else next((m for m in metrics if m.name == name), metrics[0])
+def _deciding(metrics: Sequence[Metric], call: CallOptions) -> Metric:
+    return next((metric for metric in metrics if metric.name == call.deciding), metrics[0])
 
 
 def configured(estimator: Any, settings: Settings) -> Any:
@@ -173,15 +210,18 @@ def configured(estimator: Any, settings: Settings) -> Any:
     return twin.set_params(**clone(dict(settings), safe=False)) if settings else twin
 
 
-def _model(
-    estimator: Any, settings: Settings, data: Dataset, metadata: Metadata, kept: Sequence[Metric]
-) -> Model:
-    """``kept`` are the metrics whose predictions are needed on the driver."""
-    name = type(estimator).__name__
-    if settings:
-        name += f"({', '.join(f'{key}={value}' for key, value in settings.items())})"
-    methods = [name for m in kept for name in _methods_for(m.for_estimator(estimator), estimator)]
-    return make_model(name, estimator, metadata.fit, methods or RESPONSE_METHODS, data)
+def _name(estimator: Any, settings: Settings) -> str:
+    listed = ", ".join(f"{key}={value}" for key, value in settings.items())
+    return type(estimator).__name__ + (f"({listed})" if settings else "")
+
+
+def _keeping(model: Model, metrics: Sequence[Metric]) -> Model:
+    """Return the model with only the responses that these metrics need, if they need any."""
+    estimator = model.estimator
+    methods = [
+        name for m in metrics for name in _methods_for(m.for_estimator(estimator), estimator)
+    ]
+    return replace(model, methods=tuple(dict.fromkeys(methods)) or model.methods)
 
 
 def _methods_for(metric: Metric, estimator: Any) -> tuple[str, ...]:

@@ -15,25 +15,29 @@ from sklearn.utils import check_random_state
 from dcv.compat.arguments import check_arguments
 from dcv.compat.cv_setup import CallOptions, CVSetup
 from dcv.compat.metadata import Metadata
-from dcv.compat.score_matrix import check_no_dict, pooled_score
+from dcv.compat.overall import Overall
+from dcv.compat.score_matrix import check_no_dict
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import FloatArray, IntArray, Ragged
-from dcv.core.dataset import Target
+from dcv.core.dataset import Dataset, Target
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import warn
 from dcv.core.limits import Limit
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
-from dcv.core.rows import dense
+from dcv.core.rows import dense, take_rows
 from dcv.core.sorted_targets import InterleavedFolds
 from dcv.core.splits import Splits
 from dcv.core.splitting import make_splits
 from dcv.engine.preparing import resumable
 from dcv.engine.run import Round
+from dcv.results.contents import ResultContents
 
 Shuffle = Callable[[np.random.RandomState], IntArray]
 
 
 def choose_shuffle(permute: str, target: Target, groups: Any) -> Shuffle:
+    if target.is_partly_labelled:
+        return _among_labelled(permute, target, groups)
     n_samples = len(target.values)
     if permute == "rows" or (permute == "auto" and groups is None):
         return lambda generator: generator.permutation(n_samples)
@@ -47,6 +51,20 @@ def choose_shuffle(permute: str, target: Target, groups: Any) -> Shuffle:
             "and the p-value says nothing. Pass permute='groups' to permute whole groups."
         )
     return lambda generator: _within(members, generator)
+
+
+def _among_labelled(permute: str, target: Target, groups: Any) -> Shuffle:
+    """Leave unlabelled rows as they are, so that every permutation tests the same rows."""
+    rows, everyone = np.flatnonzero(target.is_labelled), np.arange(len(target.values))
+    labelled = Target(target.values[rows], target.task)
+    shuffle = choose_shuffle(permute, labelled, take_rows(groups, rows))
+
+    def permuted(generator: np.random.RandomState) -> IntArray:
+        order = everyone.copy()
+        order[rows] = rows[shuffle(generator)]
+        return order
+
+    return permuted
 
 
 def _members(groups: Any, permute: str, n_samples: int) -> Ragged:
@@ -162,7 +180,8 @@ def permutation_test_score(
     Returns
     -------
     score : float
-        The score with the true target: the mean over the splits, or the pooled score.
+        The score with the true target: the mean over the splits, or the pooled score if the test
+        sets cannot carry the metric.
     permutation_scores : ndarray of shape (n_permutations,)
         The same with each permuted target.
     pvalue : float
@@ -188,7 +207,7 @@ def permutation_test_score(
         raise ValueError("y is missing, and a permutation test permutes it.")
     caller = "permutation_test_score"
     generator = check_random_state(resumable(random_state, y, options))
-    scorers = Scorers.single(caller, estimator, scoring, poolable=True)
+    scorers = Scorers.single(caller, estimator, scoring, overall=True)
     metadata = Metadata.of_function(caller, estimator, cv, scorers, groups, params, time)
     setup = CVSetup.of(estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose))
     data = setup.workload.data
@@ -204,51 +223,44 @@ class _Permutations:
     def __init__(self, setup: CVSetup, metadata: Metadata, count: int) -> None:
         self._setup, self._metadata, self._data = setup, metadata, setup.workload.data
         self._scores = np.full(count + 1, np.nan)
-        self._numbers: dict[Round, int] = {}
+        self._open: dict[Round, tuple[int, Overall, Target]] = {}
         self._unchanged: list[int] = []
 
     def run(self, shuffle: Shuffle, generator: np.random.RandomState) -> FloatArray:
         with self._setup.open_run(has_result=False) as run:
             run.submit_lazily(self._rounds(shuffle, generator), len(self._scores))
             for round, _ in self._setup.call.follow(run):
-                if round in self._numbers and round.records[0].done.all():
-                    self._scores[self._numbers.pop(round)] = self._score(round)
+                if round in self._open and (record := round.records[0]).done.all():
+                    number, overall, target = self._open.pop(round)
+                    check_no_dict(list(record.scores))
+                    self._scores[number] = overall.score(record, target)
         self._scores[self._unchanged] = self._scores[0]
         return self._scores
 
     def _rounds(self, shuffle: Shuffle, generator: np.random.RandomState) -> Iterator[Round]:
-        setup = self._setup
+        setup, true = self._setup, self._setup.overall["score"]
         first = Round(setup.workload.models, setup.splits, setup.outputs())
-        self._numbers[first] = 0
+        self._open[first] = 0, true, self._data.target
         yield first
         for number in range(1, len(self._scores)):
             order = shuffle(generator)
-            splits = self._splits_for(order)
-            if self._changes_nothing(order, splits):
+            data = replace(self._data, target=self._data.target.take(order))
+            overall = true.on(ResultContents.before_fits(data, self._splits_for(data)))
+            if self._changes_nothing(data.target, overall.splits):
                 self._unchanged.append(number)  # an exact tie, whatever rounding would say
                 continue
-            round = replace(first, splits=splits, target_order=order)
-            self._numbers[round] = number
+            round = replace(first, splits=overall.splits, target_order=order)
+            self._open[round] = number, overall, data.target
             yield round
 
-    def _splits_for(self, order: IntArray) -> Splits:
-        splitter = self._setup.splitter
-        if _always_splits_alike(splitter):
-            return self._setup.splits
-        permuted = replace(self._data, target=self._data.target.take(order))
-        return make_splits(splitter, permuted, self._metadata.split)
+    def _splits_for(self, permuted: Dataset) -> Splits:
+        if _always_splits_alike(self._setup.splitter):
+            return self._setup.overall["score"].drawn
+        return make_splits(self._setup.splitter, permuted, self._metadata.split)
 
-    def _changes_nothing(self, order: IntArray, splits: Splits) -> bool:
-        values, first = self._data.target.values, self._setup.splits
-        return np.array_equal(values[order], values) and splits.fingerprint == first.fingerprint
-
-    def _score(self, round: Round) -> float:
-        (metric,), (record,) = self._setup.workload.metrics, round.records
-        if metric.is_pooled:
-            target, order = self._data.target, round.target_order
-            return pooled_score(record, metric, target if order is None else target.take(order))
-        check_no_dict(list(record.scores))
-        return float(record.scores["score"].mean())
+    def _changes_nothing(self, permuted: Target, splits: Splits) -> bool:
+        is_same = np.array_equal(permuted.values, self._data.target.values)
+        return is_same and splits.fingerprint == self._setup.splits.fingerprint
 
 
 def _always_splits_alike(splitter: Any) -> bool:

@@ -8,12 +8,13 @@ from typing import Self
 import numpy as np
 from sklearn.exceptions import FitFailedWarning
 
+from dcv.compat.overall import Overall
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import FloatArray
 from dcv.core.dataset import Target
 from dcv.core.errors import warn
 from dcv.core.outcome import Failure
-from dcv.fitting.workload import Workload
+from dcv.fitting.warning_log import catching
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import NotANumberError
@@ -98,7 +99,7 @@ class ScoreMatrix:
     def train(self, name: str = "score") -> FloatArray:
         return np.array([self._row(record, record.train_scores, name) for record in self.records])
 
-    def pooled(self, metric: Metric, workload: Workload) -> FloatArray:
+    def pooled(self, overall: Overall, target: Target) -> FloatArray:
         """Return a score for each record. One that lacks a split counts as failed."""
         scores, failures = np.empty(len(self.records)), []
         for at, record in enumerate(self.records):
@@ -106,14 +107,23 @@ class ScoreMatrix:
                 scores[at] = np.nan if record.is_dropped else self.error_score
                 continue
             try:
-                scores[at] = pooled_score(record, metric, workload.data.target)
+                scores[at] = overall.score(record, target)
             except Exception as error:
                 if self.error_score == "raise":
                     raise
                 scores[at] = self.error_score
-                failures.append(Failure.of(error, 0, metric=metric.name))
+                failures.append(Failure.of(error, 0, metric=overall.metric.name))
         report_unscored(failures, self.error_score)
         return scores
+
+    def replayed(self, metric: Metric, target: Target) -> FloatArray:
+        """Score each split of a pooled metric. Nothing rests on these, so nothing is reported."""
+        rows = self.test(metric.name)
+        with catching():
+            for row, record in zip(rows, self.records, strict=True):
+                if record.done.any():
+                    row[record.done] = record.predictions(target).score(metric).values
+        return rows
 
     def _row(self, record: Record, scores: Mapping[str, FloatArray], name: str) -> FloatArray:
         row = np.array(scores[name]) if name in scores else np.full(len(record.splits), np.nan)
@@ -127,13 +137,6 @@ class ScoreMatrix:
 
 def _where_run(record: Record, values: FloatArray) -> FloatArray:
     return np.where(record.done, values, np.nan) if record.is_dropped else values
-
-
-def pooled_score(record: Record, metric: Metric, target: Target) -> float:
-    scores = record.predictions(target).pooled().score(metric)
-    if scores.errors:
-        raise scores.errors[0]
-    return float(scores.values[0])
 
 
 def check_no_dict(found: Sequence[str], expected: Sequence[str] = ("score",)) -> None:

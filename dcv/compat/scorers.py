@@ -12,7 +12,6 @@ from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
 from dcv.core.model import Params
 from dcv.core.splits import Splits
-from dcv.results.inference.layout import POOLED_RANKS, compares_rows
 from dcv.scoring.metric import Metric
 from dcv.scoring.pooling import Pooled
 
@@ -25,27 +24,31 @@ class Scorers:
     combined: Any
     """scikit-learn's one callable for them all, which knows what metadata each asks for."""
     are_several: bool
+    is_overall: bool = False
+    """Whether the caller wants one score for all the splits, which may then be pooled."""
 
     @classmethod
-    def of(cls, estimator: Any, scoring: Any, *, poolable: bool = False) -> Self:
-        metric_of = _poolable_metric if poolable else Metric.of
+    def of(cls, estimator: Any, scoring: Any, *, overall: bool = False) -> Self:
+        metric_of = _poolable_metric if overall else Metric.of
         if isinstance(scoring, list | tuple | set):
             combined = check_scoring(estimator, scoring)
-            return cls(tuple(Metric.of(name) for name in scoring), combined, True)
+            return cls(tuple(Metric.of(name) for name in scoring), combined, True, overall)
         if isinstance(scoring, dict):
             combined = check_scoring(estimator, {k: _plain(v) for k, v in scoring.items()})
-            return cls(tuple(metric_of(v, name) for name, v in scoring.items()), combined, True)
+            return cls(
+                tuple(metric_of(v, name) for name, v in scoring.items()), combined, True, overall
+            )
         combined = check_scoring(estimator, _plain(scoring))
-        return cls((metric_of(scoring, "score"),), combined, False)
+        return cls((metric_of(scoring, "score"),), combined, False, overall)
 
     @classmethod
-    def single(cls, caller: str, estimator: Any, scoring: Any, *, poolable: bool = False) -> Self:
+    def single(cls, caller: str, estimator: Any, scoring: Any, *, overall: bool = False) -> Self:
         if isinstance(scoring, list | tuple | set | dict):
             raise InvalidArgument(
                 f"The 'scoring' parameter of {caller} must be one metric's name, a scorer or None. "
                 f"Got {scoring!r} instead; cross_validate takes several."
             )
-        return cls.of(estimator, scoring, poolable=poolable)
+        return cls.of(estimator, scoring, overall=overall)
 
     def metrics_on(self, data: Dataset, params: Mapping[str, Any]) -> tuple[Metric, ...]:
         """Return each metric with its own entry of ``params``."""
@@ -83,15 +86,11 @@ def warn_of_single_rows(metrics: Iterable[Metric], splits: Splits, data: Dataset
         return
     for metric in metrics:
         name = metric.standard or ""
-        if metric.is_pooled:
-            if compares_rows(metric, data.target):
-                warn(POOLED_RANKS)
-        elif effect := _effect_of_one_row(metric, data, n_single == len(splits)):
+        if effect := _effect_of_one_row(metric, data, n_single == len(splits)):
             asked = repr(name) if name in get_scorer_names() else "scorer"
             warn(
                 f"{metric.title} {effect} on {counted(n_single, 'test set')} of one sample. "
-                f"Score all the predictions at once: dcv.evaluate(...).pooled({asked}), or in a "
-                f"search or a permutation test scoring=dcv.pooled({asked}).",
+                f"Score all the predictions at once: dcv.evaluate(..., scoring={asked}).",
                 UndefinedMetricWarning,
             )
 

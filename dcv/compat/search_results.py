@@ -1,43 +1,60 @@
 """A search's ``cv_results_``."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 
-from dcv.compat.cv_setup import Settings
+from dcv.compat.cv_setup import CVSetup, Settings
+from dcv.compat.overall import Overall
 from dcv.compat.score_matrix import ScoreMatrix
 from dcv.core.arrays import Array, FloatArray
+from dcv.core.dataset import Target
 from dcv.core.errors import warn
-from dcv.fitting.workload import Workload
 from dcv.results.record import Record
 
 
 def search_results(
-    matrix: ScoreMatrix, candidates: Sequence[Settings], workload: Workload, with_train: bool
+    matrix: ScoreMatrix, setup: CVSetup, others: Sequence[Record], with_train: bool
 ) -> dict[str, Any]:
+    """``others`` are the records on ``setup.other_splits``, if it has any."""
+    candidates = setup.candidates
     results = _times("fit_time", matrix.fit_seconds) | _times("score_time", matrix.score_seconds)
     dropped_after = np.array([record.dropped_after for record in matrix.records], float)
     finished = np.isnan(dropped_after)
     for name in dict.fromkeys(name for settings in candidates for name in settings):
         results[f"param_{name}"] = _param_column(name, candidates)
     results["params"] = candidates
-    pooled = {metric.name: metric for metric in workload.metrics if metric.is_pooled}
     for name in matrix.names:
-        if name in pooled:
-            results[f"mean_test_{name}"] = matrix.pooled(pooled[name], workload)
-            results[f"std_test_{name}"] = np.full(len(candidates), np.nan)
-        else:
-            results |= _by_split(f"test_{name}", matrix.test(name))
+        overall = setup.overall.get(name)  # a key of a scorer's dict has none
+        is_other = overall and overall.splits.is_rebalanced != setup.splits.is_rebalanced
+        own = replace(matrix, records=others) if is_other else matrix
+        results |= _test_scores(own, name, overall, setup.workload.data.target)
         _warn_unless_finite("test", results[f"mean_test_{name}"][finished])
-        results[f"rank_test_{name}"] = _ranks(results[f"mean_test_{name}"], matrix.records)
+        results[f"rank_test_{name}"] = _ranks(results[f"mean_test_{name}"], own.records)
         if with_train:
-            results |= _by_split(f"train_{name}", matrix.train(name))
+            results |= _by_split(f"train_{name}", own.train(name))
             _warn_unless_finite("train", results[f"mean_train_{name}"][finished])
     if matrix.records[0].race:
         results["dropped_after"] = dropped_after
     return results
+
+
+def _test_scores(
+    matrix: ScoreMatrix, name: str, overall: Overall | None, target: Target
+) -> dict[str, Any]:
+    key = f"test_{name}"
+    if overall is None:
+        return _by_split(key, matrix.test(name))
+    if not overall.metric.is_pooled:
+        scores = matrix.test(name)
+        return _by_split(key, scores) | _spread(key, scores[:, overall.averaged])
+    pooled = {f"mean_{key}": matrix.pooled(overall, target)}
+    if overall.is_pooled_unasked:  # the caller may expect all of scikit-learn's columns
+        return _by_split(key, matrix.replayed(overall.metric, target)) | pooled
+    return pooled | {f"std_{key}": np.full(len(matrix.records), np.nan)}
 
 
 def _times(key: str, seconds: FloatArray) -> dict[str, Any]:

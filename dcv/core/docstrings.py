@@ -171,8 +171,9 @@ _DROP_INS = {
             A table of the candidates, ready for ``pandas.DataFrame``: their ``params``, their
             times, and their scores as ``split0_test_score``, ``mean_test_score``,
             ``std_test_score``, ``rank_test_score`` and so on. With several metrics, each one's
-            name replaces "score". A pooled metric has its one score as the mean, NaN as the
-            standard deviation, and no test score by split.
+            name replaces "score". Where the test sets cannot carry a metric, as in leave-one-out,
+            the mean is its one score over all the predictions. So it is for a result of
+            ``pooled``, which has NaN as the standard deviation and no test score by split.
         best_estimator_ : estimator
             The best candidate, fitted on all the rows. It needs ``refit``.
         best_index_ : int

@@ -21,8 +21,9 @@ class Pooled(NotPerSplit):
 def pooled(scoring: Any) -> Pooled:
     """Score all the out-of-fold predictions at once, instead of averaging the splits' scores.
 
-    It is the way to tune or test by R² (Q²), RMSE, F1 or AUC where test sets are tiny, as in
-    leave-one-out. A sample that is tested several times counts each time.
+    Searches and permutation tests pool by themselves where the test sets cannot carry a metric, as
+    in leave-one-out. This has them pool on any splits. A sample counts once, however many splits
+    test it.
 
     Parameters
     ----------
@@ -40,7 +41,7 @@ def pooled(scoring: Any) -> Pooled:
     --------
     {diabetes}
     >>> q2 = dcv.pooled("r2")
-    >>> search = dcv.GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, cv="loo", scoring=q2).fit(X, y)
+    >>> search = dcv.GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, scoring=q2).fit(X, y)
     >>> search.cv_results_["mean_test_score"].round(2)
     array([0.49, 0.18])
     """

@@ -60,9 +60,9 @@ def test_groups_reach_a_grouped_search_inside(X, y_real):
 @pytest.mark.parametrize(
     "scoring", [None, "r2", "explained_variance", "neg_root_mean_squared_error", "roc_auc"]
 )
-def test_leave_one_out_warns_once_and_names_pooled(X, y_binary, scoring):
+def test_leave_one_out_warns_once_and_names_evaluate(X, y_binary, scoring):
     model = LogisticRegression() if scoring == "roc_auc" else Ridge()
-    with pytest.warns(UndefinedMetricWarning, match="pooled") as caught:
+    with pytest.warns(UndefinedMetricWarning, match="dcv.evaluate") as caught:
         scores = dcv.cross_val_score(model, X, y_binary, cv=LeaveOneOut(), scoring=scoring)
     assert len(caught) == 1
     assert np.isnan(scores).all() == (scoring != "neg_root_mean_squared_error")

@@ -112,11 +112,15 @@ def test_groups_that_cannot_be_swapped_are_refused(X, y_real):
         dcv.permutation_test_score(Ridge(), X, y_real, permute="groups")
 
 
-@pytest.mark.filterwarnings("ignore:r2 is not defined")
 def test_a_nan_score_has_a_nan_p_value(X, y_real):
-    with pytest.warns(UserWarning, match=r"so is the p-value.*1 sample.*pooled"):
+    with pytest.warns(UserWarning, match=r"so is the p-value.*1 sample.*can pool"):
         *_, pvalue = dcv.permutation_test_score(
-            Ridge(), X, y_real, cv=LeaveOneOut(), n_permutations=2
+            Ridge(),
+            X[:5],
+            y_real[:5],
+            cv=LeaveOneOut(),
+            scoring=lambda *_: np.nan,
+            n_permutations=2,
         )
     assert np.isnan(pvalue)
 

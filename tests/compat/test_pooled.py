@@ -5,10 +5,19 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import model_selection
 from sklearn.cross_decomposition import PLSRegression
+from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import f1_score, fbeta_score, make_scorer, r2_score, roc_auc_score
+from sklearn.metrics import (
+    f1_score,
+    fbeta_score,
+    make_scorer,
+    r2_score,
+    roc_auc_score,
+    root_mean_squared_error,
+)
 from sklearn.model_selection import KFold, LeaveOneOut, ShuffleSplit
+from sklearn.naive_bayes import GaussianNB
 
 import dcv
 from tests.learners import Mean, numbered_rows, refit_loop
@@ -34,7 +43,7 @@ def test_a_search_chooses_by_q2(place, X, y_real):
     assert "split0_test_score" not in search.cv_results_
 
 
-def test_pooled_and_plain_metrics_mix_and_repeated_samples_count_each_time(X, y_binary):
+def test_pooled_and_plain_metrics_mix_and_repeated_samples_count_once(X, y_binary):
     cv, model = ShuffleSplit(6, test_size=20, random_state=0), LogisticRegression()
     scoring = {
         "auc": dcv.pooled("roc_auc"),
@@ -48,8 +57,11 @@ def test_pooled_and_plain_metrics_mix_and_repeated_samples_count_each_time(X, y_
     truth = np.concatenate([y_binary[test] for _, test in cv.split(X)])
     margins = refit_loop(model, X, y_binary, cv.split(X), "decision_function")
     plain = model_selection.cross_val_score(model, X, y_binary, cv=cv, scoring="roc_auc")
-    assert_allclose(results["mean_test_auc"], roc_auc_score(truth, margins))
-    assert_allclose(search.best_score_, fbeta_score(truth, margins > 0, beta=2, pos_label=0))
+    tested = np.concatenate([test for _, test in cv.split(X)])
+    once = {"sample_weight": 1 / np.bincount(tested)[tested]}
+    assert_allclose(results["mean_test_auc"], roc_auc_score(truth, margins, **once))
+    f2 = fbeta_score(truth, margins > 0, beta=2, pos_label=0, **once)
+    assert_allclose(search.best_score_, f2)
     assert_allclose(results["mean_test_plain"], plain.mean())
     assert_allclose(results["mean_train_auc"], results["mean_train_plain"])
 
@@ -91,6 +103,52 @@ def test_a_pooled_search_nests_in_evaluate(place, X, y_real):
     X, y = X[:21], y_real[:21]
     result = dcv.evaluate(pls_search(), X, y, cv=3, **place)
     assert_allclose(result.oof(), refit_loop(pls_search(), X, y, KFold(3).split(X)))
+
+
+@pytest.mark.parametrize(
+    ("model", "scoring", "function"),
+    [
+        (Ridge(), None, r2_score),
+        (Ridge(), "neg_root_mean_squared_error", lambda *pair: -root_mean_squared_error(*pair)),
+        (GaussianNB(), "f1", f1_score),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_leave_one_out_is_pooled_unasked(X, y_binary, model, scoring, function):
+    X, y, options = X[:20], y_binary[:20], {"cv": "loo", "scoring": scoring}
+    expected = function(y, refit_loop(model, X, y, LeaveOneOut().split(X)))
+    search = dcv.GridSearchCV(model, {}, error_score="raise", **options).fit(X, y)
+    assert search.best_score_ == pytest.approx(expected)
+    assert "split19_test_score" in search.cv_results_
+    score, _, _ = dcv.permutation_test_score(model, X, y, n_permutations=1, **options)
+    assert score == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("refit", ["roc_auc", "accuracy"])
+@pytest.mark.filterwarnings("error")
+def test_a_pooled_ranking_is_rebalanced_and_other_metrics_are_not(refit):
+    X, y = np.zeros((10, 1)), np.arange(10) % 2
+    search = dcv.GridSearchCV(
+        DummyClassifier(), {}, cv="loo", scoring=["accuracy", "roc_auc"], refit=refit
+    )
+    results = search.fit(X, y).cv_results_
+    assert (results["mean_test_accuracy"], results["mean_test_roc_auc"]) == (0, 0.5)
+
+
+def test_each_permutation_is_rebalanced_for_its_own_target():
+    X, y = np.zeros((10, 1)), np.arange(10) % 2
+    score, null, _ = dcv.permutation_test_score(
+        DummyClassifier(), X, y, cv="loo", scoring="roc_auc", n_permutations=3
+    )
+    assert {score, *null} == {0.5}
+
+
+@pytest.mark.filterwarnings("ignore:.*Only one class")
+def test_a_ranking_is_averaged_where_it_is_defined(X):
+    y, options = np.r_[np.arange(40) % 2, np.zeros(20, int)], {"cv": KFold(3), "scoring": "roc_auc"}
+    by_split = model_selection.cross_val_score(GaussianNB(), X, y, **options)
+    search = dcv.GridSearchCV(GaussianNB(), {}, **options).fit(X, y)
+    assert search.best_score_ == pytest.approx(by_split[:2].mean())
 
 
 def test_pooled_leave_one_out_auc_is_said_to_be_biased(X, y_binary):

@@ -72,3 +72,11 @@ def test_a_supervised_rival_is_refused_and_alone_has_the_class():
     with pytest.raises(ValueError, match="GaussianNB would learn as a class"):
         dcv.evaluate([MODEL, GaussianNB()], X, Y)
     assert_allclose(dcv.cross_val_score(GaussianNB(), X, Y), ms.cross_val_score(GaussianNB(), X, Y))
+
+
+def test_a_permutation_test_permutes_only_labels():
+    score, null, _ = dcv.permutation_test_score(MODEL, X, Y, cv=SPLITS, n_permutations=1)
+    y = Y.copy()
+    y[Y >= 0] = np.random.RandomState(0).permutation(Y[Y >= 0])
+    assert_allclose(null, ms.cross_val_score(MODEL, X, y, cv=SPLITS).mean())
+    assert score > 0.9

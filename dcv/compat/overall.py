@@ -1,0 +1,65 @@
+"""The one score by which a search ranks a candidate, or a permutation test a target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from dcv.core.arrays import BoolArray
+from dcv.core.dataset import Target
+from dcv.core.splits import Splits
+from dcv.results.contents import ResultContents
+from dcv.results.entries import counted_once
+from dcv.results.inference import layout
+from dcv.results.record import Record
+from dcv.scoring.metric import Metric
+
+
+@dataclass(frozen=True, eq=False)
+class Overall:
+    """It is the mean of the splits' scores where that has a meaning, and otherwise pooled."""
+
+    metric: Metric
+    drawn: Splits
+    splits: Splits
+    """These are to be fitted: those drawn, rebalanced if a ranking would otherwise be biased."""
+    averaged: BoolArray
+    """Unless the metric is pooled, this marks the splits that count."""
+    is_pooled_unasked: bool = False
+
+    @classmethod
+    def of(cls, metric: Metric, estimators: Sequence[Any], contents: ResultContents) -> Self:
+        """Decide before any fit. The models' own ``score`` is pooled only if all have the same."""
+        first, *others = (metric.for_estimator(estimator) for estimator in estimators)
+        is_shared = all(other.standard == first.standard for other in others)
+        plain = cls(metric, contents.splits, contents.splits, np.ones(len(contents.splits), bool))
+        if metric.is_pooled or not is_shared or contents.target.y is None:
+            return plain
+        if not layout.can_average(contents, first):
+            plain = replace(plain, metric=replace(first, is_pooled=True), is_pooled_unasked=True)
+        return plain.on(contents)
+
+    def on(self, contents: ResultContents) -> Self:
+        """Return the same kind of score for another target and its splits."""
+        drawn, metric = contents.splits, self.metric
+        rebalanced = layout.rebalanced_splits(contents, metric) if self.is_pooled_unasked else None
+        may_skip = len(drawn) > 1 and not (metric.is_pooled or metric.needs_model)
+        averaged = layout.scorable(contents, metric) if may_skip else np.ones(len(drawn), bool)
+        return replace(self, drawn=drawn, splits=rebalanced or drawn, averaged=averaged)
+
+    @property
+    def is_plain_mean(self) -> bool:
+        """Tell whether this is the score that scikit-learn would give."""
+        return not self.metric.is_pooled and bool(self.averaged.all())
+
+    def score(self, record: Record, target: Target) -> float:
+        """Score a record that has every split. A scorer's error is raised."""
+        if not self.metric.is_pooled:
+            scores = record.scores[self.metric.name][self.averaged]
+            return float(scores.mean()) if len(scores) else np.nan
+        metric = counted_once(self.metric, self.splits.tests.values, self.splits.n_samples)
+        pooled = record.predictions(target).pooled().score(metric)
+        if pooled.errors:
+            raise pooled.errors[0]
+        return float(pooled.values[0])
