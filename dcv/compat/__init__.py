@@ -8,7 +8,8 @@ same three steps:
 2. ``cv_setup`` turns all that into a workload and opens a run, to which the function submits its
    rounds: one, or one for each training size or permutation.
 3. ``score_matrix`` arranges the records as scikit-learn's arrays, with ``error_score`` for what
-   failed. ``search_results`` makes ``cv_results_`` of them.
+   failed. ``search_results`` makes ``cv_results_`` of them. Where one score must stand for all
+   the splits, ``overall`` averages or pools.
 
 ``base_search`` has what the two searches share, and ``callbacks`` serves scikit-learn's callbacks.
 ``nested`` lets the fits of a search that is itself a model spread over the workers.

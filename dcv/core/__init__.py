@@ -8,7 +8,7 @@ matched by position. ``rows`` counts and slices them whatever their container. A
 ``splitting`` turns the user's ``cv`` into ``Splits`` (``splits``), drawn once for all models. Test
 sets lie end to end in a ``Ragged`` (``arrays``), and a training set is stored only if it cannot be
 derived, so leave-one-out takes linear memory. ``limits`` refuses a job that is too large before it
-is built.
+is built. ``sorted_targets`` has the folds for rows that are sorted by y.
 
 Given each row's time, the dataset also has a ``Timeline`` (``timeline``). The splitters in
 ``time_splits`` go by it, and so does the order in which a fit gets its rows.
