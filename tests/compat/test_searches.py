@@ -88,8 +88,8 @@ def test_routed_metadata(X, y_real):
 
 @pytest.mark.filterwarnings("ignore")
 def test_with_every_score_nan_there_is_no_winner(X, y_real):
-    with pytest.raises(ValueError, match=r"score is NaN.*1 sample.*dcv.pooled"):
-        dcv.GridSearchCV(Ridge(), {"alpha": [1, 2]}, cv=LeaveOneOut()).fit(X, y_real)
+    with pytest.raises(ValueError, match=r"score is NaN.*1 sample.*can pool"):
+        dcv.GridSearchCV(Ridge(), {}, cv=LeaveOneOut(), scoring=lambda *_: np.nan).fit(X, y_real)
     with pytest.raises(ValueError, match=r"score is NaN.*ArithmeticError: no row"):
         dcv.GridSearchCV(Mean(), {"fail_without": [0, 11]}, cv=3).fit(*numbered_rows(12))
 

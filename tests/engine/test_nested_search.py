@@ -114,9 +114,10 @@ def test_a_store_keeps_the_inner_fits_and_the_choices(tmp_path):
     np.testing.assert_array_equal(loaded.oof(), larger.oof())
 
 
-@pytest.mark.filterwarnings("ignore:neg_max_error loses")
 def test_inner_leave_one_out_takes_its_shortcut(monkeypatch, spread):
-    search = ms.GridSearchCV(Ridge(), ALPHAS, cv=ms.LeaveOneOut(), scoring="neg_max_error")
+    search = ms.GridSearchCV(
+        Ridge(), ALPHAS, cv=ms.LeaveOneOut(), scoring="neg_mean_absolute_error"
+    )
     predictions, _ = plain_loop(search, ms.KFold(2))
     fits, fit = [], Ridge.fit
     monkeypatch.setattr(
