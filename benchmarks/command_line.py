@@ -80,7 +80,7 @@ def _reading(name: str, file: Path) -> Iterator[Row]:
             check = np.testing.assert_array_equal if name in TEXT else assert_close
             check(values.to_numpy(), theirs[name].to_numpy())
 
-    peer = Peer("pandas.read_csv", lambda: pd.read_csv(file), at_least=1 / 2)
+    peer = Peer("pandas.read_csv", lambda: pd.read_csv(file), at_least=1 / 1.5)
     yield from race(f"Reading and typing {name}", ours, peer, agree=agree)
 
 

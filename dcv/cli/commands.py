@@ -22,6 +22,11 @@ class Task(StrEnum):
     regression = "regression"
 
 
+class TargetNa(StrEnum):
+    label = "class"
+    gap = "gap"
+
+
 class Shortcuts(StrEnum):
     exact = "exact"
     solver = "solver"
@@ -41,7 +46,7 @@ def _flag(metavar: str, help: str, *names: str, **settings: Any) -> Any:
 File = Annotated[Path, Argument(metavar="FILE", help="A CSV, TSV, Parquet or xlsx file.")]
 Store = Annotated[Path, Argument(metavar="STORE", help="What --store or store= wrote.")]
 Encoding = Annotated[str, _flag("NAME", "Of a CSV file, such as cp1252 or utf-16.")]
-Decimal = Annotated[str, _flag("MARK", "The decimal mark: . or ,")]
+Decimal = Annotated[str | None, _flag("MARK", "For ambiguous numbers: . or ,")]
 Separator = Annotated[str | None, _flag("CHARACTER", "Between fields, or the word whitespace.")]
 DateFormat = Annotated[str | None, _flag("FORMAT", "For ambiguous dates, such as %d/%m/%Y.")]
 Sheet = Annotated[str | None, _flag("NAME", "Of a workbook; by default the first.")]
@@ -86,13 +91,14 @@ def run(
         ),
     ] = None,
     cv: Annotated[
-        str,
+        str | None,
         _flag(
             "FORM",
-            "10 (shuffled folds), 5x3 (repeated), loo, lpo, shuffle:20[:0.2], or time:5[:COLUMN].",
+            "10 (shuffled folds), 5x3 (repeated), loo, lpo, shuffle:20[:0.2], or time:5[:COLUMN]. "
+            "By default 5.",
             "--cv",
         ),
-    ] = "5",
+    ] = None,
     group: Annotated[str | None, _flag("COLUMN", "Keep each of its values in one fold.")] = None,
     time: Annotated[str | None, _flag("COLUMN", "Each row's time; folds then go forward.")] = None,
     start: Annotated[str | None, _flag("TIME", "Test period after period from here.")] = None,
@@ -101,6 +107,12 @@ def run(
     window: Annotated[str | None, _flag("LENGTH", "How far back to train.")] = None,
     drop: Annotated[list[str] | None, _flag("COLUMNS", "Not to predict from.")] = None,
     categorical: Annotated[list[str] | None, _flag("COLUMNS", "To take as categories.")] = None,
+    trust: Annotated[
+        list[str] | None, _flag("COLUMNS", "To accept though they look like a leak or an id.")
+    ] = None,
+    target_na: Annotated[
+        TargetNa | None, Option(help="What NA and the like are among classes, if ambiguous.")
+    ] = None,
     scoring: Annotated[
         list[str] | None,
         _flag("METRICS", "scikit-learn's names; the first ranks. By default accuracy or r2."),
@@ -136,7 +148,7 @@ def run(
     ] = None,
     json: Json = False,
     encoding: Encoding = "utf-8",
-    decimal: Decimal = ".",
+    decimal: Decimal = None,
     separator: Separator = None,
     date_format: DateFormat = None,
     sheet: Sheet = None,
@@ -154,7 +166,15 @@ def run(
     return run(
         file,
         FileFormat(encoding, decimal, separator, date_format, sheet, not no_header),
-        ColumnRoles(target, task.value if task else None, group, drop or [], categorical or []),
+        ColumnRoles(
+            target,
+            task.value if task else None,
+            group,
+            drop or [],
+            categorical or [],
+            trust or [],
+            target_na.value if target_na else None,
+        ),
         Experiment(
             entries(models), cv, entries(scoring), positive, seed, stack, race, timing, pilot
         ),
@@ -178,7 +198,7 @@ def predict(
         float | None, _flag("LEVEL", "Add bounds that hold this share of true values, such as 0.9.")
     ] = None,
     encoding: Encoding = "utf-8",
-    decimal: Decimal = ".",
+    decimal: Decimal = None,
     separator: Separator = None,
     date_format: DateFormat = None,
     sheet: Sheet = None,

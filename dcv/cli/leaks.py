@@ -1,12 +1,15 @@
-"""Warnings about columns and rows that make a score look better or worse than it is."""
+"""Columns that would make the scores too good: copies of the target, and ids."""
 
 import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from dcv.cli.messages import listed, print_warning
-from dcv.cli.tables.columns import Column
+from dcv.cli.messages import UsageError, listed, print_warning
+from dcv.cli.tables.cells import Cells
+from dcv.cli.tables.columns import Column, category_column
 from dcv.cli.tables.dataset import TabularData
 from dcv.core.arrays import Array, FloatArray
 
@@ -15,6 +18,7 @@ _ROWS_COMPARED = 5_000
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|no|nr|row)$)|[a-z]I[dD]$")
 _FEWEST_SUBJECTS = 10
 _FEWEST_REPEATS = 10
+_LARGEST_ERROR = 0.32  # that of 10 pairs; a rare class leaves too few to judge by
 _SUBJECT_NAME = re.compile(
     r"(?i:(^|[\W_])id$|^(patient|subject|participant|person|customer|user|animal|speaker)"
     r"[\W_]?(id|no|nr|number|code)?$)|[a-z]I[dD]$"
@@ -22,18 +26,27 @@ _SUBJECT_NAME = re.compile(
 _SERIAL = re.compile(r"[^\W\d]+[-_ ]?\d+")
 
 
-def warn_of_leaks(data: TabularData) -> None:
+def without_leaks(data: TabularData, trusted: Collection[str], is_in_time: bool) -> TabularData:
+    """Leave out row ids, and refuse a column that may be a leak but may also be meant."""
     _warn_of_lone_classes(data)
     if len(data.y) < _FEWEST_ROWS:  # anything can happen by chance
-        return
+        return data
     some = np.random.default_rng(0).permutation(len(data.y))[:_ROWS_COMPARED]
-    X, y = data.X.iloc[some], data.y.iloc[some]
-    for column in data.columns:
-        if _is_copy(X[column.name], y, data.task):
-            _advise_dropping(column, "a copy of the target, which makes every score too good")
-        elif X[column.name].is_unique and _is_id(column, data.X[column.name]):
-            _advise_dropping(column, "a row id, which can give away the order of the file")
-    _warn_of_totals(data)
+    X, y, ids = data.X.iloc[some], data.y.iloc[some], []
+    for column in (column for column in data.columns if column.name not in trusted):
+        values = data.X[column.name]
+        is_unique = X[column.name].is_unique and values.is_unique
+        if is_unique and _is_id(column, values):
+            print_warning(f"column {column.name!r} is left out as a row id; --trust keeps it")
+            ids.append(column.name)
+        elif _is_copy(X[column.name], y, data.task):
+            _refuse(column, "a copy of the target, which makes every score too good")
+        elif is_unique and not is_in_time and _gives_order_away(column, values, data):
+            _refuse(column, "a row id, and the file's order gives the target away")
+    if len(ids) == len(data.columns):
+        raise UsageError("no column is left to predict from")
+    kept = [column for column in data.columns if column.name not in ids]
+    return replace(data, X=data.X.drop(columns=ids), columns=kept) if ids else data
 
 
 def _warn_of_lone_classes(data: TabularData) -> None:
@@ -44,9 +57,10 @@ def _warn_of_lone_classes(data: TabularData) -> None:
             print_warning(f"a class of one row cannot be both learnt and tested: {listed(named)}")
 
 
-def _advise_dropping(column: Column, what: str) -> None:
-    print_warning(
-        f"column {column.name!r} looks like {what}; leave it out with --drop {column.name!r}"
+def _refuse(column: Column, what: str) -> None:
+    raise UsageError(
+        f"column {column.name!r} looks like {what}; pass --drop {column.name!r}, or if it is a "
+        f"true feature --trust {column.name!r}"
     )
 
 
@@ -72,57 +86,69 @@ def _rank_correlation(a: FloatArray, b: FloatArray) -> float:
 
 
 def _is_id(column: Column, values: pd.Series) -> bool:
-    if column.kind == "category":
-        return bool(values.is_unique)
-    if column.kind != "number" or not (values % 1 == 0).all() or not values.is_unique:
+    """Tell whether a column of all different values can only be there to name the rows."""
+    is_named = column.kind == "number" and bool(_ID_NAME.search(column.name))
+    return column.kind == "category" or (is_named and _are_whole(values))
+
+
+def _gives_order_away(column: Column, values: pd.Series, data: TabularData) -> bool:
+    """Tell whether all different numbers count the rows, and neighbours have like targets."""
+    if column.kind != "number" or not _are_whole(values):
         return False
-    is_count = values.max() - values.min() < 1.1 * len(values)
-    is_sorted = values.sort_index().is_monotonic_increasing
-    return bool(is_count or is_sorted or _ID_NAME.search(column.name))
+    in_file = values.sort_index()
+    if data.task == "regression":  # years and doses rise too, and a trend in them is no leak
+        is_count = (in_file - in_file.index).isin([-1, 0]).all()
+    else:
+        is_count = in_file.is_monotonic_increasing or np.ptp(values) < 1.1 * len(values)
+    return bool(is_count and _relative_gaps(data.y[values.sort_values().index], data).mean() < 0.5)
 
 
-def _warn_of_totals(data: TabularData) -> None:
-    last = int(data.y.index.argmax())
-    for values in (data.y, *(data.X[column.name] for column in data.columns)):
-        if values.dtype == float and _is_total(values.to_numpy(), last):
-            print_warning(
-                f"data row {data.y.index[last]:,} looks like a row of totals, since its "
-                f"{values.name!r} is the sum of the others; if it is, remove it"
-            )
-            return
+def _are_whole(values: pd.Series) -> bool:
+    return bool((values.dropna() % 1 == 0).all())
 
 
-def _is_total(values: FloatArray, at: int) -> bool:
-    """Sparse counts add up to one of themselves too often to tell."""
-    is_sum = values[at] != 0 and abs(np.nansum(values) / values[at] - 2) < 1e-6
-    return bool(is_sum and np.count_nonzero(np.nan_to_num(values)) >= _FEWEST_ROWS)
+def check_subjects(data: TabularData, dropped: Iterable[Cells], trusted: Collection[str]) -> None:
+    """Refuse to test on known subjects, unless the user has chosen other groups.
+
+    Dropping the id does not help, since a subject's other columns give it away too.
+    """
+    for column, values in _possible_ids(data, dropped):
+        if column.name in trusted or not _are_subjects(column, values.dropna(), data):
+            continue
+        message = (
+            f"column {column.name!r} looks like a subject id ({values.nunique():,} values in "
+            f"{len(values):,} rows), so models would be tested on subjects that they know; pass "
+            f"--group {column.name!r} to score them on new ones, or else --trust {column.name!r}"
+        )
+        if data.groups is None:
+            raise UsageError(message)
+        print_warning(message)
 
 
-def warn_of_subjects(data: TabularData) -> None:
-    for column in data.columns:
-        values = data.X[column.name]
-        if _may_be_ids(column, values) and _are_subjects(column, values.dropna(), data):
-            print_warning(
-                f"column {column.name!r} looks like a subject id ({values.nunique():,} values in "
-                f"{len(values):,} rows); if it is, models are tested on subjects that they know, "
-                f"and score too well even without the column; pass --group {column.name!r}"
-            )
-
-
-def _may_be_ids(column: Column, values: pd.Series) -> bool:
-    is_whole = column.kind == "number" and (values.dropna() % 1 == 0).all()
-    if column.kind != "category" and not is_whole:
-        return False
-    return bool(_FEWEST_SUBJECTS <= values.nunique() <= values.count() - _FEWEST_REPEATS)
+def _possible_ids(
+    data: TabularData, dropped: Iterable[Cells]
+) -> Iterator[tuple[Column, pd.Series]]:
+    """Yield the columns of many labels or whole numbers that repeat."""
+    found = [(column, data.X[column.name]) for column in data.columns]
+    for cells in dropped:
+        if _SUBJECT_NAME.search(cells.name):
+            column, labels = category_column(cells.name, cells.labels(exact=True))
+            found.append((column, pd.Series(labels, cells.rows, object).loc[data.y.index]))
+    for column, values in found:
+        is_discrete = column.kind == "category" or (column.kind == "number" and _are_whole(values))
+        if is_discrete and _FEWEST_SUBJECTS <= values.nunique() <= values.count() - _FEWEST_REPEATS:
+            yield column, values
 
 
 def _are_subjects(column: Column, values: pd.Series, data: TabularData) -> bool:
     if data.groups is not None and data.groups.groupby(values).nunique().max() == 1:
         return False  # the groups keep them together already
+    within, between, error = _unlikeness(values, data)
     is_serial = column.kind == "category" and all(map(_SERIAL.fullmatch, column.categories))
     if _SUBJECT_NAME.search(column.name) or (is_serial and _is_in_runs(values)):
-        return True
-    within, between = _unlikeness(values, data)
+        return within < min(0.9, max(1 - 2 * error, 0.2))  # or else there is nothing to leak
+    if error > _LARGEST_ERROR:
+        return False
     if column.kind == "category" or _is_in_runs(values):
         return within < 0.2
     # A measurement can settle the target too, but then most values are single, or neighbouring
@@ -136,20 +162,25 @@ def _is_in_runs(values: pd.Series) -> bool:
     return bool(np.count_nonzero(in_file[1:] != in_file[:-1]) < values.nunique())
 
 
-def _unlikeness(values: pd.Series, data: TabularData) -> tuple[float, float]:
-    """Measure how y differs among rows of equal and of neighbouring values; 1 is as by chance."""
-    random = np.random.default_rng(0)
+def _unlikeness(values: pd.Series, data: TabularData) -> tuple[float, float, float]:
+    """Return the mean gaps in y among equal and among neighbouring values, and the first's error.
+
+    The error is roughly a standard error, 1 / sqrt(k) for k pairs that would differ by chance.
+    """
     codes = pd.factorize(values, sort=True)[0]
-    order = np.argsort(codes + random.random(len(codes)) / 2)  # equal values in random order
-    y = data.y.reindex(values.index).to_numpy()[order]
+    order = np.argsort(codes + np.random.default_rng(0).random(len(codes)) / 2)  # ties at random
+    y = data.y.reindex(values.index).iloc[order]
+    gaps, is_same = _relative_gaps(y, data), np.diff(codes[order]) == 0
+    n_unlike = (1 - (y.value_counts(normalize=True) ** 2).sum()) * is_same.sum()
+    return float(gaps[is_same].mean()), float(gaps[~is_same].mean()), max(n_unlike, 1) ** -0.5
 
-    def gaps(targets: Array) -> Array:
-        ours, theirs = targets[1:], targets[:-1]
-        return np.asarray((ours - theirs) ** 2 if data.task == "regression" else ours != theirs)
 
-    # A rare class leaves too few unlike pairs to judge by.
-    by_chance, is_same = gaps(random.permutation(y)), np.diff(codes[order]) == 0
-    if np.mean(by_chance > 0) * is_same.sum() < _FEWEST_REPEATS:
-        return 1, 1
-    relative = gaps(y) / by_chance.mean()
-    return float(relative[is_same].mean()), float(relative[~is_same].mean())
+def _relative_gaps(y: pd.Series, data: TabularData) -> Array:
+    """Measure how far each target is from the next, so that 1 is the mean in a random order."""
+    values = y.to_numpy()
+    if data.task == "regression":
+        gaps, by_chance = np.diff(values) ** 2, 2 * values.var()
+    else:
+        gaps = values[1:] != values[:-1]
+        by_chance = 1 - (y.value_counts(normalize=True) ** 2).sum()
+    return np.asarray(gaps / by_chance if by_chance else np.ones(len(gaps)))

@@ -1,6 +1,7 @@
 """What the user asked for, as values."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -14,15 +15,21 @@ class FileFormat:
     """How a file is written, where the file cannot tell."""
 
     encoding: str = "utf-8"
-    decimal: str = "."
+    decimal: str | None = None
     separator: str | None = None
     date_format: str | None = None
     sheet: str | None = None
     has_header: bool = True
 
     def __post_init__(self) -> None:
-        if self.decimal not in (".", ","):
+        if self.decimal not in (".", ",", None):
             raise UsageError(f"--decimal is . or , and not {self.decimal!r}")
+        if self.separator == r"\t":  # as a shell passes it on
+            object.__setattr__(self, "separator", "\t")
+        if self.separator not in (None, "whitespace") and not re.fullmatch(
+            r'[^"\r\n]', str(self.separator)
+        ):
+            raise UsageError(f"--separator is one character or whitespace, not {self.separator!r}")
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,9 @@ class ColumnRoles:
     group: str | None
     drop: list[str]
     categorical: list[str]
+    trust: list[str] = field(default_factory=list)
+    """These are what they seem to be, though they look like a leak."""
+    target_na: Literal["class", "gap"] | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ class Timing:
 @dataclass(frozen=True)
 class Experiment:
     models: list[str]
-    cv: str
+    cv: str | None
     scoring: list[str]
     positive: str | None
     seed: int

@@ -32,7 +32,7 @@ def predict(
         model = SavedModel.load(model_file)
         half_width = None if level is None else _half_width(model, level)
         names = [column.name for column in model.columns]
-        table = read_table(file, file_format, [*names, *keep])
+        table = read_table(file, file_format, [*names, *keep], trusted=[*names, *keep])
         kept = {name: _as_written(table, name) for name in table.names_of(keep)}
         known = [*names, model.target]
         values = {c.name: c.read(table.cells(table.stand_in(c.name, known))) for c in model.columns}

@@ -10,12 +10,12 @@ from typing import Any
 import dcv
 from dcv.cli import printing
 from dcv.cli.costs import warn_of_slow_models
-from dcv.cli.leaks import warn_of_leaks, warn_of_subjects
+from dcv.cli.leaks import check_subjects, without_leaks
 from dcv.cli.messages import Exit, UsageError, as_usage_errors, listed, print_message, print_warning
 from dcv.cli.metrics import Scoring, check_metric_names, choose_scoring, parse_threshold
 from dcv.cli.models import build_models, check_model_names, source_files
 from dcv.cli.options import ColumnRoles, Decision, Experiment, FileFormat, Outputs
-from dcv.cli.splitters import Splitter, choose_splitter, parse_split_spec
+from dcv.cli.splitters import SplitSpec, Splitter, choose_splitter, parse_split_spec
 from dcv.cli.summary import RunSummary, out_of_fold_names
 from dcv.cli.tables.dataset import TabularData, load_dataset
 from dcv.cli.tables.table import read_table
@@ -48,15 +48,12 @@ def run(
     check_metric_names(experiment.scoring)
     threshold = parse_threshold(decision.threshold)
     _check_flags([file, *source_files(experiment.models)], options, to)
-    data = load_dataset(read_table(file, file_format, [roles.target]), roles, spec.timing.column)
-    warn_of_leaks(data)
-    if not spec.is_in_time:  # a forecast is for subjects that are known
-        warn_of_subjects(data)
+    data = _load(file, file_format, roles, spec)
     _check_decision(decision, data, to)
     scoring = _scoring(experiment, threshold, data, is_of_pairs=spec.form == "lpo")
     with redirect_stdout(sys.stderr), as_usage_errors():  # the user's code may print
         splitter = choose_splitter(spec, data, experiment.seed)
-        models = build_models(experiment.models, data, spec)
+        models = build_models(experiment.models, data, splitter)
     if experiment.stack and len(models) < 2:
         raise UsageError("--stack needs two models or more; name others in --models")
     check_column_names(out_of_fold_names(models, data), to.oof)
@@ -91,6 +88,18 @@ def run(
         _write_files(summary, data, replace(to, save=None) if lacks_final else to)
     lacks_stack = experiment.stack and summary.assessed is None
     return Exit.FAILED_FITS if summary.has_failures or lacks_stack or lacks_final else Exit.OK
+
+
+def _load(file: Path, file_format: FileFormat, roles: ColumnRoles, spec: SplitSpec) -> TabularData:
+    table = read_table(file, file_format, [roles.target], roles.trust)
+    data = load_dataset(table, roles, spec.timing.column)
+    time = [spec.timing.column] if spec.timing.column else []
+    trusted = table.names_of([*roles.trust, *time])
+    data = without_leaks(data, trusted, is_in_time=spec.is_in_time)
+    if not spec.is_in_time:  # a forecast is for subjects that are known
+        dropped = [table.cells(name) for name in table.names_of(roles.drop)]
+        check_subjects(data, dropped, trusted)
+    return data
 
 
 @contextmanager
@@ -157,7 +166,7 @@ def _setting(
     return {
         "file": str(file),
         "rows": len(data.y),
-        "rows_without_target": data.n_file_rows - len(data.y),
+        "rows_without_target": data.n_file_rows - data.n_totals - len(data.y),
         "target": data.y.name,
         "task": data.task,
         "classes": data.classes,

@@ -1,7 +1,8 @@
-"""The forms of ``--cv``."""
+"""Spells the library's splitters as ``--cv``. The library chooses the kind of folds."""
 
 import re
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,12 @@ from sklearn import model_selection
 from dcv.cli.messages import UsageError
 from dcv.cli.options import Timing
 from dcv.cli.tables.dataset import TabularData
+from dcv.cli.tables.dates import first_day
+from dcv.core.arrays import IntArray
+from dcv.core.dataset import Dataset
 from dcv.core.errors import counted
-from dcv.core.time_splits import TimeSplit
+from dcv.core.splitting import folds_for
+from dcv.core.time_splits import TimeSplit, TimeSplitter, forward
 
 _FORMS = {
     "loo": r"loo",
@@ -26,7 +31,8 @@ _FORMS = {
 @dataclass(frozen=True)
 class SplitSpec:
     form: str
-    count: int
+    count: int | None
+    """This is the number of folds or shuffles, or None for the library's default."""
     repeats: int
     share: float
     """Of the rows or groups that a shuffle tests."""
@@ -44,18 +50,20 @@ class Splitter:
     n_splits: int
     test_share: float
     """This is roughly the share of the rows that one split tests."""
+    first_training: IntArray | None = None
+    """If the splits follow time, these are the positions of the earliest training set."""
 
 
-def parse_split_spec(text: str, timing: Timing) -> SplitSpec:
+def parse_split_spec(text: str | None, timing: Timing) -> SplitSpec:
     """Read ``--cv`` together with the flags about time."""
-    spec = _parse_form(text)
+    spec = SplitSpec("folds", None, 1, 0.2, Timing()) if text is None else _parse_form(text)
     if spec.timing.column and timing.column:
         raise UsageError("--cv and --time both name a column of times; name it only once")
     timing = replace(timing, column=timing.column or spec.timing.column)
     if timing != Timing(timing.column):
         if not (timing.column and timing.start and timing.horizon):
             raise UsageError("testing period after period needs --time, --start and --horizon")
-        if spec != _parse_form("5"):
+        if spec.count is not None and spec != _parse_form("5"):
             raise UsageError("--start and --horizon make the splits; leave out --cv")
         return replace(spec, form="periods", timing=timing)
     is_forward = timing.column and spec.form == "folds" and spec.repeats == 1
@@ -94,30 +102,29 @@ def choose_splitter(spec: SplitSpec, data: TabularData, seed: int) -> Splitter:
 
 
 def _folds(spec: SplitSpec, data: TabularData, seed: int) -> Splitter:
+    """Take the library's folds and shuffle them, since a file is often sorted by some column."""
     groups, y = data.groups, data.y
-    n_units, unit = (len(y), "row") if groups is None else (groups.nunique(), "group")
-    if spec.count > n_units:
+    if spec.count is not None and spec.count > len(y):
         raise UsageError(
-            f"{spec.count} folds are too many for {counted(n_units, unit)}; "
+            f"{spec.count} folds are too many for {counted(len(y), 'row')}; "
             "pass a smaller --cv, or --cv loo"
         )
-    is_stratified = data.task == "classification" and y.value_counts().max() >= spec.count
-    kind = {
-        (False, False): model_selection.KFold,
-        (True, False): model_selection.StratifiedKFold,
-        (False, True): model_selection.GroupKFold,
-        (True, True): model_selection.StratifiedGroupKFold,
-    }[bool(is_stratified), groups is not None]
-    # One generator for all repeats, as in scikit-learn's repeated splitters.
-    folds = kind(spec.count, shuffle=True, random_state=np.random.RandomState(seed))
-    splits = [pair for _ in range(spec.repeats) for pair in folds.split(y, y, groups)]
-    title = f"{spec.count} folds" + (f", {spec.repeats} times" if spec.repeats > 1 else "")
-    return Splitter(
-        splits, _described(title, data, is_stratified, seed), len(splits), 1 / spec.count
-    )
+    is_stratified = data.task == "classification" and y.value_counts().max() >= (spec.count or 5)
+    labels = y if is_stratified else None
+    rows = Dataset.of(np.zeros(len(y)), labels, data.task if is_stratified else "other", groups)
+    usual = folds_for(spec.count, rows)
+    shuffled = partial(type(usual), usual.n_splits, shuffle=True)
+    cv, title = shuffled(random_state=seed), f"{usual.n_splits} folds"
+    if spec.repeats > 1:  # one generator for all repeats, as in scikit-learn's repeated splitters
+        folds = shuffled(random_state=np.random.RandomState(seed))
+        cv = [pair for _ in range(spec.repeats) for pair in folds.split(y, y, groups)]
+        title += f", {spec.repeats} times"
+    description = _described(title, data, is_stratified, seed)
+    return Splitter(cv, description, usual.n_splits * spec.repeats, 1 / usual.n_splits)
 
 
 def _shuffles(spec: SplitSpec, data: TabularData, seed: int) -> Splitter:
+    assert spec.count is not None
     has_classes = data.task == "classification" and data.y.value_counts().min() > 1
     is_stratified = has_classes and data.groups is None
     kind = model_selection.StratifiedShuffleSplit if is_stratified else model_selection.ShuffleSplit
@@ -129,23 +136,19 @@ def _shuffles(spec: SplitSpec, data: TabularData, seed: int) -> Splitter:
 
 
 def _in_time(spec: SplitSpec, data: TabularData) -> Splitter:
-    """Rows of the same time stay together, so that no model is tested on its own present."""
     if data.groups is not None:
         raise UsageError("--cv time cannot keep groups together as well; leave out --group")
-    times = np.arange(len(data.y)) if data.times is None else data.times
-    moment_of_row, moments = pd.factorize(times, sort=True)
-    if spec.count >= len(moments):
-        raise UsageError(
-            f"{spec.count} folds in time need {spec.count + 1} different times, and there are "
-            f"{len(moments)}; pass fewer folds"
-        )
-    splits = [
-        tuple(np.flatnonzero(np.isin(moment_of_row, part)) for part in pair)
-        for pair in model_selection.TimeSeriesSplit(spec.count).split(moments)
-    ]
+    folds = forward(spec.count)
     order = "the file" if spec.timing.column is None else repr(spec.timing.column)
-    title = f"{spec.count} folds in the order of {order}, trained on the past"
-    return Splitter(splits, title, spec.count, 1 / (spec.count + 1))
+    title = f"{folds.cv.n_splits} folds in the order of {order}, trained on the past"
+    if data.times is None:
+        return replace(_following_time(folds, title, np.arange(len(data.y))), cv=folds.cv)
+    return _following_time(folds, title, data.times)
+
+
+def _following_time(cv: TimeSplitter, description: str, times: Any) -> Splitter:
+    n_splits, (first, _) = cv.get_n_splits(time=times), next(cv.split(times, time=times))
+    return Splitter(cv, description, n_splits, 1 / (n_splits + 1), first)
 
 
 def _periods(timing: Timing, data: TabularData) -> Splitter:
@@ -154,17 +157,15 @@ def _periods(timing: Timing, data: TabularData) -> Splitter:
     are_dates = isinstance(data.times, pd.DatetimeIndex)
     try:
         if are_dates:
-            values["start"] = pd.to_datetime(timing.start, format="ISO8601", utc=True)
+            values["start"] = pd.to_datetime(first_day(typed["start"]), format="ISO8601", utc=True)
         else:
             values = {name: float(text) for name, text in typed.items()}
     except ValueError as error:
         wanted = "a date such as 2024-03-31" if are_dates else "a number, as must the lengths"
         raise UsageError(f"--start must be {wanted}") from error
     settings = ", ".join(f"{name} {text}" for name, text in typed.items())
-    n_splits = (cv := TimeSplit(**values)).get_n_splits(
-        time=data.times
-    )  # refuses what it cannot use
-    return Splitter(cv, f"periods of {timing.column!r}: {settings}", n_splits, 1 / (n_splits + 1))
+    title = f"periods of {timing.column!r}: {settings}"
+    return _following_time(TimeSplit(**values), title, data.times)
 
 
 def _described(title: str, data: TabularData, is_stratified: bool, seed: int) -> str:

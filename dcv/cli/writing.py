@@ -12,7 +12,7 @@ from typing import IO, Any
 import pandas as pd
 
 from dcv.cli.messages import UsageError, print_message
-from dcv.cli.tables.reading import connect
+from dcv.cli.tables.parquet import connect
 from dcv.reporting.destination import drafting
 
 _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)\s*[-+=@]|[\t\r]")

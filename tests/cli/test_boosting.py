@@ -45,7 +45,7 @@ def test_past_255_categories_the_rarest_are_pooled(boost):
     table = sales(600, 600)
     table.loc[:99, ["shop", "y"]] = "the big one", 50
     table.loc[100, "shop"] = np.nan
-    boost(table, "--cv", "shuffle:1", "--save", "model.pkl")
+    boost(table, "--cv", "shuffle:1", "--trust", "shop", "--save", "model.pkl")
     model = SavedModel.load(Path("model.pkl")).members[0].estimator
     assert model[-1].is_categorical_.tolist() == [True, False]
     assert np.nanmax(model[0].transform(table)[:, 0]) == 254

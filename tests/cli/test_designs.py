@@ -8,6 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dcv
+from dcv.cli.tables.dates import first_day
 
 
 @pytest.fixture
@@ -62,6 +63,45 @@ def test_the_saved_model_keeps_the_window(sales, run, command):
 )
 def test_flags_that_do_not_fit(sales, run, flags, cause):
     assert cause in on_sales(run, *flags.split()).mistake
+
+
+def test_part_of_a_year_teaches_no_seasons(run, command):
+    random, days = np.random.default_rng(0), pd.date_range("2020-01-01", periods=200)
+    table = pd.DataFrame({"date": days, "x": random.normal(size=200)})
+    table.assign(y=table.x + random.normal(size=200)).to_csv("t.csv", index=False)
+    ended = run("t.csv", "--time", "date", "--cv", 5, models="linear", target="y")
+    assert ended.scores["linear"] == pytest.approx(0.43, abs=0.02)
+    run("t.csv", "--save", "model.pkl", models="linear", target="y")
+    table.assign(date=days + pd.Timedelta(days=200)).to_csv("later.csv", index=False)
+    later = command("predict", "model.pkl", "later.csv").table.prediction
+    assert np.abs(later - table.x).max() < 1
+
+
+@pytest.mark.parametrize(
+    "spell", ["{0.year}Q{0.quarter}", "{0.year}-q{0.quarter}", "Q{0.quarter} {0.year}"]
+)
+def test_quarters_are_times_with_seasons(run, spell):
+    quarters = pd.period_range("2000Q1", periods=60, freq="Q")
+    y = np.array([3, 0, 1, 7])[quarters.quarter - 1] + np.arange(60) / 10
+    table = pd.DataFrame({"quarter": map(spell.format, quarters), "y": y})
+    table.sample(frac=1, random_state=0).to_csv("t.csv", index=False)
+    flags = "--time", "quarter", "--start", "2011Q1", "--horizon", "2Y", "--cv", 5
+    ended = run("t.csv", *flags, models="linear", target="y")
+    assert (ended.json["splits"], ended.scores["linear"]) == (2, pytest.approx(1, abs=0.01))
+
+
+@pytest.mark.parametrize(
+    ("period", "day"),
+    [("2019-W02", "2019-01-07"), ("2019M03", "2019-03-01"), ("2019H2", "2019-07-01")],
+)
+def test_other_periods_count_from_their_first_day(period, day):
+    assert first_day(period) == day
+
+
+def test_by_default_few_groups_get_a_fold_each(numbers, command):
+    numbers.assign(site=["north", "east", "south"] * 20).to_csv("t.csv", index=False)
+    flags = "--target", "y", "--group", "site", "--models", "ridge", "--jobs", 1, "--json"
+    assert command("run", "t.csv", *flags).json["splits"] == 3
 
 
 def test_leave_pair_out(numbers, run):

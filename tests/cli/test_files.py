@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 from dcv.cli.options import ColumnRoles, FileFormat
+from dcv.cli.saved import SavedModel
 from dcv.cli.tables.dataset import load_dataset
-from dcv.cli.tables.reading import connect
+from dcv.cli.tables.parquet import connect
 from dcv.cli.tables.table import read_table
 
 
@@ -37,14 +38,39 @@ def written(text, name="other.csv", encoding="utf-8"):
     return name
 
 
+def grouped(table, mark):
+    """With a decimal comma, and this mark between thousands."""
+    return table.assign(mass=[f"{m:_}".replace(".", ",").replace("_", mark) for m in table.mass])
+
+
 SAME = {
     "semicolons": lambda t: csv(t, sep=";"),
+    "decimal commas": lambda t: csv(t, sep=";", decimal=","),
+    "decimal commas in quotes": lambda t: csv(t, decimal=","),
+    "commas for thousands": lambda t: csv(t.assign(mass=t.mass.map("{:,}".format))),
+    "points for thousands": lambda t: csv(grouped(t, "."), sep=";", decimal=","),
+    "spaces for thousands": lambda t: csv(grouped(t, "\u00a0"), sep="\t", decimal=","),
+    "footer": lambda t: csv(t) + "\nSource: me,,,,\n",
+    "totals": lambda t: csv(t) + f"wren,,{t.mass.sum()},,\n",
+    "totals and means": lambda t: csv(t) + f"Total,,{t.mass.sum():.0f},,\nMean,11,1200,,\n",
+    "totals first": lambda t: with_line(csv(t), 1, f"all,{t.wing.sum()},{t.mass.sum()},,"),
+    "totals among dates": lambda t: csv(t) + f",,{t.mass.sum()},,Grand total\n",
+    "subtotals": lambda t: (
+        csv(t[:0])
+        + "".join(
+            csv(part, header=False) + f"{kind} Total,{part.wing.sum()},{part.mass.sum()},,\n"
+            for kind, part in t.groupby("kind")
+        )
+        + f"Grand Total,{t.wing.sum()},{t.mass.sum()},,\n"
+    ),
     "tabs": lambda t: csv(t, sep="\t"),
     "quotes everywhere": lambda t: csv(t, quoting=1),
     "spaces after separators": lambda t: csv(t).replace(",", ", "),
     "byte-order mark": lambda t: "\ufeff" + csv(t),
     "mixed line ends": lambda t: csv(t).replace("\n", "\r\n", 9),
     "old Mac line ends": lambda t: csv(t).replace("\n", "\r"),
+    "old Mac line ends and a title": lambda t: "Birds\r\r" + csv(t).replace("\n", "\r"),
+    "trailing separator in the header": lambda t: csv(t).replace("\n", ",\n", 1),
     "blank lines": lambda t: with_line(csv(t), 5, "\n  \n") + "\n\n",
     "bare separators": lambda t: with_line(csv(t), 5, ",,,,") + ",,,,\n",
     "trailing separator": lambda t: csv(t).replace("\n", ",\n"),
@@ -126,26 +152,74 @@ def test_another_encoding_is_asked_for(birds, run, outcome, clean, encoding):
     assert outcome(file, "--encoding", encoding) == clean
 
 
-def test_a_decimal_comma_is_asked_for(birds, run, outcome, clean):
-    file = written(csv(birds, sep=";", decimal=","))
-    assert run(file).mistake.endswith("pass --decimal ,")
-    assert outcome(file, "--decimal", ",") == clean
+def test_a_decimal_mark_that_is_given_stands(birds, run):
     assert run("birds.csv", "--decimal", ",").mistake.endswith("pass --decimal .")
 
 
-def test_a_separator_that_is_sniffed_wrongly_is_asked_for(numbers, run):
-    file = written(csv(numbers, sep=";", decimal=","))
-    assert "pass --separator" in run(file, target="y").mistake
-    told = run(file, "--decimal", ",", "--separator", ";", target="y")
-    assert told.scores == run("numbers.csv", target="y").scores
+@pytest.mark.parametrize(
+    ("cells", "as_thousands"),
+    [(["3,600", "4,250"], "."), (["3.600", "950"], ","), (["3.600", "4.250"], ",")],
+)
+def test_an_ambiguous_number_is_asked_for(run, cells, as_thousands):
+    file = written("kind;mass\n" + f"a;{cells[0]}\nb;{cells[1]}\n" * 5)
+    assert f"{cells[0]!r} in data row 1, which is an ambiguous number" in run(file).mistake
+    for mark in ".,":
+        table = read_table(Path(file), FileFormat(decimal=mark), ["kind"])
+        assert table.cells("mass").numbers("")[0] == (3600 if mark == as_thousands else 3.6)
+
+
+def test_other_columns_settle_an_ambiguous_number(command):
+    file = Path(written("a;b;c\n3,600;3.600;1.234,5\n"))
+    table = read_table(file, FileFormat(), ["a"])
+    assert [table.cells(name).numbers("")[0] for name in "abc"] == [3.6, 3600, 1234.5]
+
+
+def test_a_few_lists_of_answers_are_no_decimal_commas(run):
+    assert "'1,2' in data row 1" in run(written("kind,x\n" + 'a,"1,2"\nb,3\n' * 9)).mistake
+
+
+@pytest.mark.parametrize("others", [["ZA", "BW"], ["EMEA", "APAC"], ["Europe", "Asia"]])
+def test_na_that_may_be_a_class_is_asked_for(birds, run, command, others):
+    file = written(csv(birds.assign(kind=np.repeat(["NA", *others], 20))))
+    assert "'NA' in 20 rows, which may be a class or a gap" in run(file).mistake
+    assert run(file, "--target-na", "gap").json["classes"] == sorted(others)
+    found = run(file, "--target-na", "class", "--save", "model.pkl").json
+    assert (found["rows"], found["classes"]) == (60, sorted(["NA", *others]))
+    assert '"NA"' in command("predict", "model.pkl", file).out
+
+
+def test_a_few_na_among_words_are_gaps(birds, run):
+    assert run(written(csv(with_cell(birds, "kind", "NA")))).json["rows_without_target"] == 1
+
+
+def test_na_among_codes_is_a_category_and_a_group(birds, run, command):
+    file = written(csv(birds.assign(site=["NA", "ZA", "BW"] * 20)))
+    assert run(file, "--group", "site", "--cv", "loo").json["splits"] == 3
+    run(file, "--save", "model.pkl")
+    assert SavedModel.load(Path("model.pkl")).columns[2].categories == ("BW", "NA", "ZA")
+    assert command("predict", "model.pkl", file).err == ""
+
+
+def test_a_row_of_totals_is_left_out_of_the_scores(numbers, run):
+    ended = run(written(csv(pd.concat([numbers, numbers.sum().to_frame().T]))), target="y")
+    assert "leaving out 1 row as totals (data row 61)" in ended.err
+    assert ended.scores == run("numbers.csv", target="y").scores
+    assert (ended.json["rows"], ended.json["rows_without_target"]) == (60, 0)
+
+
+def test_rows_that_only_look_like_totals_stay(birds, run):
+    birds["site"] = ["Shell", "Esso", "Total"] * 20
+    birds["steps"] = [1, -1, 2, -2] * 14 + [1, 1, 0, 2]
+    birds["dose"] = 2.0 ** np.arange(-59, 1)
+    assert run(written(csv(birds))).json["rows"] == 60
 
 
 @pytest.mark.parametrize("separator", ";|\t")
 def test_decimal_commas_are_not_taken_for_separators(command, separator):
-    """Only the last row shows that the commas are none, and a long file is sniffed without it."""
-    text = "Report\n" + "1000,5;2000,25;3000,125\n" * 1500 + "1;2;3\n"
+    rows = [f"{at},5;{2 * at},25;{3 * at},125\n" for at in range(600, 1001)]
+    text = "Report\n" + "".join(rows) + "1;2;3\n"
     file = Path(written(text.replace(";", separator)))
-    table = read_table(file, FileFormat(decimal=",", has_header=False), ["1"])
+    table = read_table(file, FileFormat(has_header=False), ["1"])
     found = [table.cells(name).as_numbers[-2:].tolist() for name in table.columns]
     assert found == [[1000.5, 1], [2000.25, 2], [3000.125, 3]]
 
@@ -170,7 +244,12 @@ REFUSED = {
     "code among dates": (lambda t: csv(with_cell(t, "seen", "-999")), "'-999' in data row 5"),
     "stray date": (lambda t: csv(with_cell(t, "seen", "today")), "'today' in data row 5"),
     "units": (lambda t: csv(t.assign(mass=t.mass.map("{} g".format))), "without units"),
-    "thousands": (lambda t: csv(t.assign(mass=t.mass.map("{:,}".format))), "no number"),
+    "thousands": (lambda t: csv(t.assign(mass=t.mass.map("{:,.0f}".format))), "ambiguous number"),
+    "points for thousands": (
+        lambda t: csv(t.assign(mass=t.mass.map("{:,.0f}".format).str.replace(",", "."))),
+        "if the '.' marks thousands pass --decimal ,",
+    ),
+    "one decimal comma": (lambda t: csv(with_cell(t, "wing", "1,250")), "'1,250' in data row 5"),
     "trailing minus": (lambda t: csv(t.assign(mass=t.mass.map("{}-".format))), "no number"),
     "mostly below a limit": (
         lambda t: csv(t.assign(mass=t.mass.astype(object).where(t.index > 40, "<LOD"))),
@@ -202,12 +281,6 @@ def test_a_doubtful_file_is_refused_with_the_cause(birds, run, variant):
 
 REMARKED = {
     "short row": (lambda t: csv(t) + "wren,12\n", "more fields than 1 row (first data row 61"),
-    "footer": (lambda t: csv(t) + "Source: me,,,,\n", "'Source: me' (data row 61)"),
-    "totals": (lambda t: csv(t) + f"wren,,{t.mass.sum()},,\n", "row 61 looks like a row of totals"),
-    "points for thousands": (
-        lambda t: csv(t.assign(mass=t.mass.map("{:,.0f}".format).str.replace(",", "."))),
-        "which is read as a fraction; if the '.' marks thousands",
-    ),
     "short codes": (
         lambda t: csv(t.assign(gene=["AA", "Aa", "AA"] * 20)),
         "'Aa' is kept apart from 'AA'",
@@ -283,10 +356,12 @@ def test_a_short_year_that_could_be_the_day_is_asked_for(birds, run, form):
 
 
 @pytest.mark.parametrize(("start", "is_cut"), [("1960", True), ("1995", False)])
-def test_short_years_around_the_cut_of_the_century_get_a_warning(birds, run, start, is_cut):
+def test_short_years_around_the_cut_of_the_century_are_asked_for(birds, run, start, is_cut):
     birds["seen"] = pd.date_range(start, periods=60, freq="100D")
-    ended = run(written(csv(birds, date_format="%m/%d/%y")), models="baseline")
-    assert (ended.code, "count as 2000 to 2068" in ended.err) == (0, is_cut)
+    file = written(csv(birds, date_format="%m/%d/%y"))
+    ended = run(file, models="baseline")
+    assert (ended.code, "century is unclear" in ended.err) == (2 * is_cut, is_cut)
+    assert run(file, "--date-format", "%m/%d/%y", models="baseline").code == 0
 
 
 @pytest.mark.parametrize(
@@ -299,9 +374,11 @@ def test_a_broken_row_far_into_a_file_is_named(run, line, n_after):
 
 
 @pytest.mark.parametrize("n_rows", [1, 30])
-def test_rows_between_ditto_marks_get_a_warning(birds, run, n_rows):
+def test_rows_between_ditto_marks_are_refused(birds, run, n_rows):
     birds.loc[[10, 10 + n_rows], "site"] = "ditto"
-    assert f"swallowed {n_rows} row" in run(written(csv(birds).replace("ditto", '"'))).err
+    file = written(csv(birds).replace("ditto", '"'))
+    assert f"swallowed {n_rows} row" in run(file).mistake
+    assert run(file, "--trust", "site").json["rows"] == 60 - n_rows
 
 
 def test_line_breaks_in_quotes_are_text(birds, run):

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
 
-from dcv.cli.tables import reading
+from dcv.cli.tables import memory
 from tests.cli.test_files import csv, inputs, written
 
 
@@ -72,7 +72,7 @@ def test_a_compressed_file(birds, run, suffix, module):
 
 def test_a_small_file_that_unpacks_to_too_much_is_refused(run, monkeypatch):
     Path("big.csv.gz").write_bytes(gzip.compress(b"kind,x\n" + b"a,1\n" * 2_000_000))
-    monkeypatch.setattr(reading, "_memory_limit", lambda: 50_000_000)
+    monkeypatch.setattr(memory, "_memory_limit", lambda: 50_000_000)
     assert "would need about" in run("big.csv.gz").mistake
 
 
@@ -101,6 +101,7 @@ def test_times_are_numbers(run, as_time):
     minutes = np.random.default_rng(0).permutation(1440)[:60].tolist()
     ended = run(
         workbook([["at", "y"], *([as_time(m), m / 7] for m in minutes)]),
+        "--trust=at",
         models="linear",
         target="y",
     )
@@ -115,7 +116,7 @@ def test_a_few_ratios_stay_categories(birds, run):
 def test_a_formula_needs_its_saved_value(run):
     rows = [
         ["x", "twice", "y"],
-        *([n, f"=2*A{n + 2}" if n == 3 else 2 * n, n / 3] for n in range(30)),
+        *([n, f"=2*A{n + 2}" if n == 3 else 2 * n, n % 7 / 3] for n in range(30)),
     ]
     assert "cell B5 has no saved value" in run(workbook(rows), target="y").mistake
 

@@ -138,7 +138,8 @@ def test_a_group_is_never_on_both_sides(command, run, form):
     random, patient = np.random.default_rng(0), np.repeat(np.arange(24), 4)
     table = pd.DataFrame({"patient": patient, "x": patient + random.normal(0, 0.01, 96)})
     table.assign(kind=patient % 2).to_csv("visits.csv", index=False)
-    leaky = run("visits.csv", "--drop", "patient", models="tree")
+    assert "pass --group 'patient'" in run("visits.csv", "--drop", "patient").mistake
+    leaky = run("visits.csv", "--drop", "patient", "--trust", "patient", models="tree")
     grouped = run("visits.csv", "--group", "patient", "--cv", form, models="tree")
     assert list(grouped.json["columns"]) == ["x"]
     assert grouped.scores["tree"] < 0.5 < 0.8 < leaky.scores["tree"]
@@ -180,14 +181,32 @@ def test_named_classes_get_the_intervals_of_zeros_and_ones(numbers, run, metric)
     assert dcv.load("runs.dcv").summary().loc["knn", ["score", "low", "high"]].tolist() == named
 
 
-def test_ids_and_copies_of_the_target_get_a_warning(birds, run):
-    assert "warning" not in run("birds.csv").err
-    extra = {"n": range(60), "tag": [f"b{at}" for at in range(60)], "code": birds.kind.str[0]}
-    birds.assign(**extra, grams=np.log(birds.mass)).to_csv("more.csv", index=False)
-    said = run("more.csv").err
-    assert "'n' looks like a row id" in said and "'tag' looks like a row id" in said
-    assert "'code' looks like a copy of the target" in said
-    assert "'grams' looks like a copy of the target" in run("more.csv", target="mass").err
+def test_row_ids_are_left_out(birds, run):
+    birds.assign(id=range(60), tag=[f"b{at}" for at in range(60)]).to_csv("more.csv", index=False)
+    ended = run("more.csv")
+    assert "'id' is left out as a row id" in ended.err
+    assert ended.scores == run("birds.csv").scores
+    assert list(run("more.csv", "--trust", "id").json["columns"])[-1] == "id"
+
+
+@pytest.mark.parametrize(
+    ("make", "target", "cause"),
+    [
+        (lambda t: range(60), "kind", "a row id, and the file's order gives the target away"),
+        (lambda t: t.kind.str[0], "kind", "a copy of the target"),
+        (lambda t: np.log(t.mass), "mass", "a copy of the target"),
+    ],
+)
+def test_a_column_that_may_leak_is_refused_unless_trusted(birds, run, make, target, cause):
+    birds.assign(n=make(birds)).to_csv("more.csv", index=False)
+    assert f"'n' looks like {cause}" in run("more.csv", target=target).mistake
+    assert "n" in run("more.csv", "--trust", "n", target=target, models="baseline").json["columns"]
+
+
+def test_a_count_that_says_nothing_of_the_target_is_a_feature(numbers, run):
+    numbers.assign(n=range(60)).to_csv("more.csv", index=False)
+    ended = run("more.csv", target="y")
+    assert ("warning" in ended.err, list(ended.json["columns"])) == (False, ["a", "b", "c", "n"])
 
 
 def test_the_stack_is_the_assessed_one(numbers, run):
@@ -262,13 +281,14 @@ def test_help_imports_no_numerical_library():
 
 
 @pytest.mark.parametrize("target", ["ill", "level"])
-def test_columns_like_subject_ids_are_named_until_they_are_grouped(run, target):
+def test_columns_like_subject_ids_are_refused_until_they_are_grouped(run, target):
     random, who = np.random.default_rng(0), np.repeat(np.arange(40), 4)
     level = random.normal(size=40)[who]
     columns = {
         "who": [f"P{at}" for at in who],
         "chart": random.permutation(40)[who],
-        "patient": random.integers(0, 40, 160),
+        "store_id": random.integers(0, 40, 160),
+        "visit": np.arange(160) // 2,
         "town": random.choice(list("abcdefghijklmno"), 160),
         "age": random.integers(20, 60, 160),
         "grade": (5 * level).round(),
@@ -280,8 +300,10 @@ def test_columns_like_subject_ids_are_named_until_they_are_grouped(run, target):
         said = run("visits.csv", *flags, target=target, models="baseline").err
         return [name for name in columns if f"pass --group {name!r}" in said]
 
-    assert named() == ["who", "chart", "patient"]
-    assert named("--group", "who") == ["patient"]
+    assert "pass --group 'who'" in run("visits.csv", target=target).mistake
+    assert named("--trust", "who") == ["chart"]
+    assert named("--trust", "who,chart,visit") == named("--group", "who") == []
+    assert named("--group", "visit") == ["who", "chart"]
     assert named("--cv", "time:3") == []
 
 

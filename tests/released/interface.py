@@ -111,6 +111,10 @@ def _usage(parameter):
     }
 
 
+# Where the old default did not fit the file, the command was refused.
+NOW_INFERRED = [("--cv", "5", None), ("--decimal", ".", None)]
+
+
 def breaks_of_command(old, new):
     """Lists what would stop a command line, written against ``old``, from doing what it did."""
     found = [f"{flag} is gone." for flag in old if flag not in new]
@@ -120,7 +124,9 @@ def breaks_of_command(old, new):
             "is now required": now["required"] and not was["required"],
             "is written differently": now["takes_value"] != was["takes_value"],
             "no longer repeats": was["repeats"] and not now["repeats"],
-            "has another default": not was["required"] and now["default"] != was["default"],
+            "has another default": not was["required"]
+            and now["default"] != was["default"]
+            and (flag, was["default"], now["default"]) not in NOW_INFERRED,
             "has fewer choices": now["choices"]
             and not (was["choices"] and set(was["choices"]) <= set(now["choices"])),
         }

@@ -1,39 +1,37 @@
 """One column's cells, as numbers, dates or labels."""
 
-import math
 import re
 import unicodedata
-import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from dcv.cli.messages import UsageError, print_warning
-from dcv.cli.options import FileFormat
+from dcv.cli.tables import dates
+from dcv.cli.tables.numbers import (
+    AMBIGUOUS,
+    CLOCK,
+    TRUTH,
+    DecimalMark,
+    as_number,
+    is_number,
+    shows_thousands,
+)
 from dcv.cli.tables.raw import NO_VALUE, RawColumn, Texts
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray
 from dcv.core.errors import counted
 
 # These can be labels, but stand for no number or date.
 _NO_QUANTITY = frozenset({*map(str.lower, NO_VALUE), "none", "nat", "-", "--", "–", "—", "."})
-_AS_ASCII = str.maketrans("−－．，", "--.,")  # float() knows the digits of every script
-_TRUTH = {"true": 1.0, "false": 0.0}
 _FORMATTED_NUMBER = re.compile(
     r"[-+−(<>~$€£¥\s]*\d+([.,'’\s]\d{2,3})*([.,]\d+)?([eE][-+]?\d+)?\s?[^\d\s]{0,8}[23]?"
 )
-_CLOCK = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])m)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _BELOW_A_THOUSAND = re.compile(r"-?\d{1,3}")
-_SHORT_YEAR_FORMATS = [
-    mark.join(order.split())
-    for order in ("%d %m %y", "%m %d %y", "%y %m %d", "%d %b %y", "%y %b %d")
-    for mark in "/-."
-]
+_CODE = re.compile(r"[A-Z]{2,5}")
 _CENTURY = 36_525  # days
 _SAMPLE_SIZE = 200
 _LONGEST_CODE = 2
@@ -46,7 +44,8 @@ class Cells:
     raw: RawColumn
     rows: IntArray
     """The cells' places among the file's data rows, from 1."""
-    file_format: FileFormat
+    mark: DecimalMark
+    given_date_format: str | None
 
     def take(self, rows: IntArray) -> Self:
         """These rows of a whole column."""
@@ -73,14 +72,14 @@ class Cells:
             return not self.is_missing.all()
         if np.isnan(self._table_as_numbers).all():
             return False
-        is_number = np.isfinite(self.as_numbers)
+        is_read = np.isfinite(self.as_numbers)
         n_distinct, strays = (
-            len(pd.unique(self.as_numbers[is_number])),
+            len(pd.unique(self.as_numbers[is_read])),
             self._strays(self.as_numbers),
         )
-        if n_distinct <= _FEW_VALUES and any(map(_CLOCK.fullmatch, self._sample)):
+        if n_distinct <= _FEW_VALUES and any(map(CLOCK.fullmatch, self._sample)):
             return False  # a few such as 1:10 and 1:20 may as well be ratios
-        if is_number.sum() > len(strays):
+        if is_read.sum() > len(strays):
             return True
         return n_distinct > _FEW_VALUES * len(set(self._texts.take(strays).table))
 
@@ -90,12 +89,12 @@ class Cells:
 
     @property
     def are_truths(self) -> bool:
-        return all(text.lower() in _TRUTH for text in self._sample)
+        return all(text.lower() in TRUTH for text in self._sample)
 
     def numbers(self, remedy: str) -> FloatArray:
         if self.raw.numbers is None:
             self._check_strays(self.as_numbers, "number", self._decimal_advice() or remedy)
-        self._remark_on_thousands()
+        self._check_thousands()
         return self.as_numbers
 
     def merged_codes(self, sampled: bool = False) -> str | None:
@@ -104,8 +103,8 @@ class Cells:
             return None
         first: dict[float, str] = {}
         for text in map(_tidy, dict.fromkeys(self._sample if sampled else self._texts.table)):
-            number = _number(text, self.file_format.decimal)
-            is_code = not math.isnan(number) and text.lower() not in _TRUTH
+            number = as_number(text, self.mark.sign)
+            is_code = not np.isnan(number) and text.lower() not in TRUTH
             if is_code and first.setdefault(number, text) != text:
                 return f"{first[number]!r} and {text!r}"
         return None
@@ -131,40 +130,53 @@ class Cells:
 
     @cached_property
     def _table_as_numbers(self) -> FloatArray:
-        return np.array([_number(text, self.file_format.decimal) for text in self._texts.table])
+        return np.array([as_number(text, self.mark.sign) for text in self._texts.table])
 
-    def _remark_on_thousands(self) -> None:
-        """No program writes both 950 and 3.750 for fractions, but many do for thousands."""
-        if self.raw.is_declared:
+    def _check_thousands(self) -> None:
+        """Refuse the like of 3,600 unless the file shows whether it is a fraction or thousands."""
+        if self.raw.is_declared or self.mark.is_given:
             return
-        sample = self._sample
-        grouped = list(filter(_THOUSANDS.fullmatch, sample))
-        small = list(filter(_BELOW_A_THOUSAND.fullmatch, sample))
-        is_padded = any(text.endswith("0") for text in grouped)
-        if is_padded and any(map(int, small)) and len(grouped) + len(small) == len(sample):
-            print_warning(
-                f"column {self.name!r} has {grouped[0]!r}, which is read as a fraction; "
-                f"if the {self.file_format.decimal!r} marks thousands, remove it"
+        if doubtful := self._doubtful_thousands() or self._doubtful_fraction():
+            sign, other = (",", ".") if "," in doubtful else (".", ",")
+            at = int(self._texts.where(doubtful.__eq__).argmax())
+            raise UsageError(
+                f"{self._describe(at)}, which is an ambiguous number; if the {sign!r} marks "
+                f"thousands pass --decimal {other} and else --decimal {sign}"
             )
 
-    def _decimal_advice(self) -> str | None:
-        other = "," if self.file_format.decimal == "." else "."
-        strays = self._strays(self.as_numbers)[:_SAMPLE_SIZE]
-        if any(math.isnan(_number(self._text_at(at), other)) for at in strays):
+    def _doubtful_thousands(self) -> str | None:
+        if self.raw.numbers is not None or self.mark.has_thousands:
             return None
-        mark = "comma" if other == "," else "point"
-        return f"remove the {mark} if it marks thousands, or else pass --decimal {other}"
+        grouped = [text for text in self._texts.table if self.mark.other in text]
+        grouped = [text for text in grouped if text.lower() not in _NO_QUANTITY]
+        return grouped[0] if grouped and not shows_thousands(grouped, self.mark.other) else None
+
+    def _doubtful_fraction(self) -> str | None:
+        """No program writes both 950 and 3.750 for fractions, but many do for thousands."""
+        sample = self._sample
+        long = [text for text in sample if self.mark.sign in text and AMBIGUOUS.fullmatch(text)]
+        small = list(filter(_BELOW_A_THOUSAND.fullmatch, sample))
+        if not long or len(long) + len(small) < len(sample):
+            return None
+        is_odd = any(text.endswith("0") for text in long) and any(map(int, small))
+        return long[0] if is_odd or self.mark.is_in_doubt else None
+
+    def _decimal_advice(self) -> str | None:
+        strays = self._strays(self.as_numbers)[:_SAMPLE_SIZE]
+        if not all(is_number(self._text_at(at), self.mark.other) for at in strays):
+            return None
+        word = "comma" if self.mark.other == "," else "point"
+        return f"if the file has decimal {word}s throughout, pass --decimal {self.mark.other}"
 
     # Dates
 
     def date_format(self, known: str | None = None) -> str | None:
         """Find the format that reads most cells, if any does. Refuse two that disagree."""
         sample = self._sample
-        for given in filter(None, (self.file_format.date_format, known)):
-            if _reads_most(sample, given):
+        for given in filter(None, (self.given_date_format, known)):
+            if dates.reads_most(sample, given):
                 return given
-        likely = [form for form in _date_formats(sample) if _reads_most(sample, form)]
-        readings = {form: self._as_days(form) for form in likely}
+        readings = {form: self._as_days(form) for form in dates.likely_formats(sample)}
         fewest = min((np.isnan(days).sum() for days in readings.values()), default=0)
         best = [form for form, days in readings.items() if np.isnan(days).sum() == fewest]
         for rival in best[1:]:
@@ -176,35 +188,60 @@ class Cells:
                 )
         return best[0] if best else None
 
-    def days(self, date_format: str) -> FloatArray:
+    def days(self, date_format: str, is_known: bool = False) -> FloatArray:
         """Days since 1970 in UTC, with the time as their fraction."""
         days = self._as_days(date_format)
         self._check_strays(days, f"date like the others ({date_format})", "correct or empty it")
-        if "%y" in date_format:
-            self._remark_on_centuries(days)
+        if "%y" in date_format and not is_known and date_format != self.given_date_format:
+            self._check_centuries(days, date_format)
         return days
 
     def _as_days(self, date_format: str) -> FloatArray:
-        return np.asarray(_days(self._texts.table, date_format)[self._texts.codes])
+        return np.asarray(dates.as_days(self._texts.table, date_format)[self._texts.codes])
 
-    def _remark_on_centuries(self, days: FloatArray) -> None:
+    def _check_centuries(self, days: FloatArray, date_format: str) -> None:
         """Two digits put the years on a circle, and the cut at 69 is safe in its widest gap."""
         gaps = np.diff(np.unique(days[np.isfinite(days)]))
         if len(gaps) and _CENTURY - gaps.sum() <= max(gaps.max(), 366):
-            print_warning(
-                f"{self._describe(int(np.nanargmax(days)))}, which is read as its latest date, "
-                "since the years 00 to 68 count as 2000 to 2068; if that is wrong, write 4 digits"
+            raise UsageError(
+                f"{self._describe(int(np.nanargmax(days)))}, whose century is unclear; write 4 "
+                f"digits, or pass --date-format '{date_format}' if 00 to 68 are 2000 to 2068"
             )
 
     # Labels
 
-    def labels(self, known: Iterable[str] = (), exact: bool = False) -> Texts:
-        """Return strings, with NaN where missing. Unless ``exact``, near spellings become one."""
+    def labels(self, known: Collection[str] = (), exact: bool = False) -> Texts:
+        """Return strings, with NaN where missing. Unless ``exact``, near spellings become one.
+
+        A word for a gap, such as NA, is a label if it is among the ``known`` ones.
+        """
         codes, written = self._texts.codes, self._texts.table
         texts = self._tidy_table
         if not exact:
             texts = self._respelled(texts, known)
-        return Texts(codes, np.where([text in NO_VALUE for text in written], np.nan, texts))
+        gaps = NO_VALUE.difference(filter(None, known))
+        return Texts(codes, np.where([text in gaps for text in written], np.nan, texts))
+
+    def gap_words(self) -> dict[str, int]:
+        """Count the cells of each word that stands for a gap, such as NA."""
+        words = [text for text in self._texts.table if text and text in NO_VALUE]
+        return {word: int(self._texts.where(word.__eq__).sum()) for word in words}
+
+    def code_like_gaps(self) -> list[str]:
+        """List the words for a gap that have the form of the other labels, as NA beside ZA."""
+        if self.raw.numbers is not None or not (words := self.gap_words()):
+            return []
+        others = [text for text in self._texts.table if text not in NO_VALUE]
+        if not others or not all(text.isalpha() for text in others):
+            return []
+        if all(map(_CODE.fullmatch, others)):
+            return [word for word in words if _CODE.fullmatch(word)]
+        forms = {(len(text), text.islower()) for text in others}
+        return [
+            word
+            for word in words
+            if word.isalpha() and forms == {(len(word), True)} and word.islower()
+        ]
 
     @cached_property
     def _tidy_table(self) -> Array:
@@ -240,14 +277,12 @@ class Cells:
     @cached_property
     def _sample(self) -> list[str]:
         """Pick cells that hold something, from all over the column."""
-        gaps = np.flatnonzero(self.is_missing)
-        n_present = len(self.rows) - len(gaps)
-        nth = np.arange(0, n_present, n_present // _SAMPLE_SIZE + 1)
-        chosen = nth + np.searchsorted(gaps - np.arange(len(gaps)), nth, "right")
+        if self.raw.first_texts is not None:
+            return self.raw.first_texts
+        present = np.flatnonzero(~self.is_missing)
+        chosen = present[:: len(present) // _SAMPLE_SIZE + 1]
         if self.raw.is_declared:
             return list(map(str, self.as_numbers[chosen].tolist()))
-        if self.raw.texts_at is not None:
-            return self.raw.texts_at(chosen)
         texts = self._texts.table[self._texts.codes[chosen]]
         return [text for text in texts if text.lower() not in _NO_QUANTITY]
 
@@ -268,52 +303,6 @@ class Cells:
 
     def _text_at(self, at: int) -> str:
         return str(self._texts.table[self._texts.codes[at]])
-
-
-def _number(text: str, decimal: str) -> float:
-    """Read a finite number, true or false, or a time of day in hours. All else is NaN."""
-    if clock := _CLOCK.fullmatch(text):
-        hours = int(clock[1]) % 12 + 12 * (clock[4] in "pP") if clock[4] else int(clock[1])
-        return hours + int(clock[2]) / 60 + float(clock[3] or 0) / 3600
-    if not text.isascii():
-        text = text.translate(_AS_ASCII)
-    if "_" in text or (decimal == "," and "." in text):  # float() would misread both
-        return math.nan
-    try:
-        number = float(text.replace(decimal, "."))
-    except ValueError:
-        return _TRUTH.get(text.lower(), math.nan)
-    return number if math.isfinite(number) else math.nan
-
-
-def _date_formats(sample: list[str]) -> list[str]:
-    dated = [text for text in sample if len(text) < 40 and re.search(r"\d", text)]
-    if 2 * len(dated) <= len(sample):
-        return []
-    with warnings.catch_warnings(action="ignore"):  # pandas warns when dayfirst cannot hold
-        guesses = [
-            guess_datetime_format(text, dayfirst)
-            for text in dated[:: len(dated) // 5 + 1]
-            for dayfirst in (True, False)
-        ]
-    # Nobody writes the year, then the day, then the month.
-    sound = [f for f in guesses if f and "%Y" in f and not re.match(r"%Y\W?%d", f)]
-    return list(dict.fromkeys(["ISO8601", *sound, *_SHORT_YEAR_FORMATS]))
-
-
-def _reads_most(sample: list[str], date_format: str) -> bool:
-    return bool(2 * np.isfinite(_days(np.array(sample, object), date_format)).sum() > len(sample))
-
-
-def _days(values: Array, date_format: str) -> FloatArray:
-    # At these two words pandas would look at the clock.
-    texts = np.where((values == "now") | (values == "today"), "", values)
-    try:
-        moments = pd.to_datetime(texts, format=date_format, errors="coerce", utc=True)
-    except (ValueError, re.error) as error:
-        raise UsageError(f"{date_format!r} is no date format: {error}") from error
-    days = (moments - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)
-    return np.where(moments.year > 0, days, np.nan)  # pandas reads -999 as a year, and .5 as a May
 
 
 def _tidy(text: str) -> str:

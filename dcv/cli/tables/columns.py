@@ -34,7 +34,8 @@ class Column:
         if self.kind == "number":
             return cells.numbers("correct or empty it")
         if self.kind == "date":
-            return cells.days(cells.date_format(self.date_format) or str(self.date_format))
+            date_format = cells.date_format(self.date_format) or str(self.date_format)
+            return cells.days(date_format, is_known=True)
         if self.kind == "text":
             return _as_text(cells.labels(exact=True))
         labels = cells.labels(self.categories)
@@ -60,7 +61,7 @@ def infer_column(cells: Cells) -> tuple[Column, Array]:
     labels = cells.labels(exact=True)
     if _is_prose(_distinct(labels)):
         return Column(cells.name, "text"), _as_text(labels)
-    return category_column(cells.name, cells.labels())
+    return category_column(cells.name, cells.labels(cells.code_like_gaps()))
 
 
 def category_column(name: str, labels: Texts) -> tuple[Column, Array]:

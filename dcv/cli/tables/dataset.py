@@ -11,6 +11,7 @@ from dcv.cli.options import ColumnRoles, TaskName
 from dcv.cli.tables.cells import Cells
 from dcv.cli.tables.columns import Column, category_column, frame_of, infer_column
 from dcv.cli.tables.table import Table
+from dcv.cli.tables.totals import without_totals
 from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import counted
 
@@ -30,6 +31,8 @@ class TabularData:
     times: pd.Index | None
     """What the rows have been sorted by, if they have."""
     n_file_rows: int
+    n_totals: int = 0
+    """This many of the file's rows are totals or notes."""
 
     @property
     def classes(self) -> list[object] | None:
@@ -37,9 +40,10 @@ class TabularData:
 
 
 def load_dataset(table: Table, roles: ColumnRoles, time_column: str | None) -> TabularData:
-    target = table.cells(roles.target)
-    task, y = _target(target, roles.task)
-    rows = table.rows if len(y) == table.n_rows else y.index.to_numpy()
+    target, dropped = table.cells(roles.target), table.names_of(roles.drop)
+    data_rows = without_totals(table, target.name, dropped)
+    task, y = _target(target.take(data_rows), roles)
+    rows = data_rows if len(y) == len(data_rows) else y.index.to_numpy()
     times = None
     if time_column is not None:
         times = _times(table.cells(time_column).take(rows))
@@ -48,16 +52,16 @@ def load_dataset(table: Table, roles: ColumnRoles, time_column: str | None) -> T
     groups = None if roles.group is None else _groups(table.cells(roles.group).take(rows))
     if groups is not None and groups.name == y.name:
         raise UsageError(f"column {y.name!r} cannot be both the target and the group")
-    unused = {y.name, None if groups is None else groups.name, *table.names_of(roles.drop)}
+    unused = {y.name, None if groups is None else groups.name, *dropped}
     names = [name for name in table.columns if name not in unused]
     columns, X = _features(table, names, rows, table.names_of(roles.categorical))
-    return TabularData(
-        X, y.reindex(rows).set_axis(X.index), task, columns, groups, times, table.n_rows
-    )
+    y = y.reindex(rows).set_axis(X.index)
+    n_totals = table.n_rows - len(data_rows)
+    return TabularData(X, y, task, columns, groups, times, table.n_rows, n_totals)
 
 
-def _target(cells: Cells, task: TaskName | None) -> tuple[TaskName, pd.Series]:
-    values = _target_values(cells, task)
+def _target(cells: Cells, roles: ColumnRoles) -> tuple[TaskName, pd.Series]:
+    values, task = _target_values(cells, roles), roles.task
     y = pd.Series(values, cells.rows, values.dtype, cells.name).dropna()
     if not (y.to_numpy()[1:] != y.to_numpy()[:1]).any():
         holds = f"only the value {y.tolist()[0]!r}" if len(y) else "no values"
@@ -82,14 +86,32 @@ def _with_codes_intact(y: pd.Series, cells: Cells) -> pd.Series:
     return pd.Series(cells.labels(exact=True).cells, cells.rows, object, cells.name).loc[y.index]
 
 
-def _target_values(cells: Cells, task: TaskName | None) -> Array:
+def _target_values(cells: Cells, roles: ColumnRoles) -> Array:
     """Classes keep the file's words, also true and false, and a 3a among numbers if told so."""
+    task = roles.task
     are_words = cells.are_truths or (task == "classification" and cells.has_words)
     if task == "regression" or (cells.are_numbers and not are_words):
         return cells.numbers("correct or empty it, or pass --task classification")
     if task is None:
         cells.check_not_formatted("pass --task classification")
-    return cells.labels().cells
+    if roles.target_na is None:
+        _check_gap_words(cells)
+    return cells.labels(cells.gap_words() if roles.target_na == "class" else ()).cells
+
+
+def _check_gap_words(cells: Cells) -> None:
+    """Refuse a word such as NA that may be a class: it looks like the others, or is as common."""
+    if not (counts := cells.gap_words()):
+        return
+    usual = np.count_nonzero(~cells.is_missing) / max(
+        len(set(cells.labels(exact=True).table)) - 1, 1
+    )
+    common = [word for word, count in counts.items() if 0 < usual <= 2 * count]
+    for word in cells.code_like_gaps() or common:
+        raise UsageError(
+            f"the target {cells.name!r} has {word!r} in {counted(counts[word], 'row')}, which may "
+            "be a class or a gap; pass --target-na class or --target-na gap"
+        )
 
 
 def _looks_like_classes(y: pd.Series) -> bool:
@@ -123,7 +145,7 @@ def _times(cells: Cells) -> pd.Index:
 
 
 def _groups(cells: Cells) -> pd.Series:
-    labels = cells.labels().cells
+    labels = cells.labels(cells.code_like_gaps()).cells
     _check_complete(cells, labels, "group")
     return pd.Series(labels, cells.rows, object, cells.name)
 
@@ -147,7 +169,9 @@ def _features(
             continue
         is_told = name in categorical
         column, values[name] = (
-            category_column(name, cells.labels(exact=True)) if is_told else infer_column(cells)
+            category_column(name, cells.labels(cells.code_like_gaps(), exact=True))
+            if is_told
+            else infer_column(cells)
         )
         columns.append(column)
     if not columns:

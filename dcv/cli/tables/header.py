@@ -3,16 +3,14 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from dcv.cli.messages import UsageError, print_message, print_warning
-from dcv.cli.options import FileFormat
-from dcv.cli.tables.cells import Cells
-from dcv.cli.tables.grid import Grid
-from dcv.cli.tables.raw import RawColumn, Texts
+from dcv.cli.tables.numbers import DecimalMark, is_number
+from dcv.cli.tables.raw import RawColumn, filled_rows
 from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import closest, counted, suggestion
 
@@ -20,36 +18,64 @@ _ROWS_SEARCHED = 100
 _NO_HEADER = "if the file has no header, pass --no-header, which numbers the columns from 1"
 
 
+@dataclass(frozen=True)
+class Grid:
+    """Stands for a text file or a sheet, of which only the first rows have been read."""
+
+    top: list[list[str]]
+    mark: DecimalMark
+    separator: str | None
+    columns_from: Callable[[int, int], tuple[list[RawColumn], IntArray]]
+    """Given the first row and the number of columns, this reads them and each row's width."""
+
+
 def named_columns(
-    grid: Grid, wanted: Sequence[str], file_format: FileFormat
+    grid: Grid, wanted: Sequence[str], has_header: bool
 ) -> tuple[dict[str, RawColumn], int]:
     """Return the columns by name, and their length. The header names most of the ``wanted``."""
-    is_filled = grid.is_filled
-    if not is_filled.any():
+    top = padded(grid.top)
+    if not (top != "").any():
         return {}, 0
-    end = len(is_filled) - is_filled[::-1].argmax()
-    top = grid.cells(np.arange(min(len(is_filled), _ROWS_SEARCHED)))
-    at = _header_row(top, wanted if file_format.has_header else ())
-    start = at + file_format.has_header
-    # Bare separators amid the data are a row, as in a spreadsheet; a blank line is not.
-    rows = start + np.flatnonzero((is_filled | (grid.widths > 1))[start:end])
-    sample = _Sample(grid.cells(rows[:_ROWS_SEARCHED]), file_format)
-    columns = grid.columns(rows, file_format.decimal)
-    if file_format.has_header:
-        names = [" ".join(name.split()) for name in top[at]]
+    at = _header_row(top[:_ROWS_SEARCHED], wanted if has_header else ())
+    start, width = at + has_header, max(map(len, grid.top[at:]))
+    below = top[start:][:_ROWS_SEARCHED]
+    sample = _Sample(below[(below != "").any(axis=1)], grid.mark.sign)
+    if has_header:
         _check_is_header(top[: at + 1], sample, wanted)
-        names = ["", *names[:-1]] if _has_row_labels(grid, at, rows, columns) else names
     else:
-        is_used = [column.numbers is not None or _are_filled(column).any() for column in columns]
-        names = [str(number) if used else "" for number, used in enumerate(is_used, 1)]
         _check_no_data(top[:at], sample, "remove it, or fill it up with separators")
+    columns, widths = _without_blank_lines(*grid.columns_from(start, width))
+    if has_header:
+        names = [" ".join(name.split()) for name in top[at, :width]]
+        names = ["", *names[:-1]] if _has_row_labels(len(grid.top[at]), widths, columns) else names
+    else:
+        names = [str(n) if column.is_filled().any() else "" for n, column in enumerate(columns, 1)]
     _check_names(names, wanted, sample.could_hold(top[at]))
     _check_unnamed(names, columns)
-    _check_long_rows(grid, at, rows, is_filled[rows])
-    _check_widths(names, grid, rows)
-    if n_skipped := int(is_filled[:at].sum()):
+    _check_widths(names, len(grid.top[at]), widths, columns)
+    if n_skipped := int((top[:at] != "").any(axis=1).sum()):
         print_message(f"skipping {counted(n_skipped, 'row')} above the table")
-    return {name: column for name, column in zip(names, columns, strict=True) if name}, len(rows)
+    return {name: column for name, column in zip(names, columns, strict=True) if name}, len(widths)
+
+
+def padded(rows: list[list[str]], width: int | None = None) -> Array:
+    """Return rows as a table of texts without the blanks around them."""
+    cells = np.full((len(rows), width or max(map(len, rows), default=0)), "", object)
+    for at, row in enumerate(rows):
+        cells[at, : len(row)] = [cell.strip() for cell in row]
+    return cells
+
+
+def _without_blank_lines(
+    columns: list[RawColumn], widths: IntArray
+) -> tuple[list[RawColumn], IntArray]:
+    """Bare separators amid the data are a row, as in a spreadsheet; a blank line is not."""
+    is_filled = filled_rows(columns)
+    if is_filled.all():
+        return columns, widths
+    end = len(np.trim_zeros(is_filled, "b"))
+    rows = np.flatnonzero((is_filled | (widths > 1))[:end])
+    return [column.take(rows) for column in columns], widths[rows]
 
 
 def bare(name: str) -> str:
@@ -62,8 +88,8 @@ def bare(name: str) -> str:
 class _Sample:
     """Holds the first rows of data, to tell whether another row could be one of them."""
 
-    def __init__(self, cells: Array, file_format: FileFormat) -> None:
-        self.cells, self._format = cells, file_format
+    def __init__(self, cells: Array, decimal: str) -> None:
+        self.cells, self._decimal = cells, decimal
         self._is_used = (cells != "").any(axis=0)
         self._is_numeric = 2 * self._are_numbers(cells).sum(axis=0) > (cells != "").sum(axis=0)
 
@@ -84,9 +110,7 @@ class _Sample:
         return bool(is_year and rest[0] not in self.cells and words not in self.cells)
 
     def _are_numbers(self, cells: Array) -> Array:
-        column = RawColumn(cache(lambda: Texts.of(cells.ravel())))
-        flat = Cells("", column, np.arange(cells.size), self._format)
-        return np.asarray(np.isfinite(flat.as_numbers).reshape(cells.shape))
+        return np.asarray(np.vectorize(is_number, [bool])(cells, self._decimal))
 
 
 def _header_row(cells: Array, wanted: Sequence[str]) -> int:
@@ -120,17 +144,9 @@ def _check_no_data(skipped: Array, sample: _Sample, remedy: str) -> None:
             raise UsageError(f"row {number} looks like data, but lies above the table; {remedy}")
 
 
-def _are_filled(column: RawColumn) -> Array:
-    if column.numbers is not None and np.isfinite(column.numbers).all():
-        return np.ones(len(column.numbers), bool)
-    return column.texts().where(bool)
-
-
-def _has_row_labels(grid: Grid, header: int, rows: IntArray, columns: list[RawColumn]) -> bool:
+def _has_row_labels(header_width: int, widths: IntArray, columns: list[RawColumn]) -> bool:
     """Tell whether each row begins with a label that the header has no field for, as R writes."""
-    width = grid.widths[header] + 1
-    is_one_short = len(rows) and width <= grid.n_columns and (grid.widths[rows] == width).all()
-    if not (is_one_short and _are_filled(columns[-1]).all()):
+    if not (len(widths) and (widths == header_width + 1).all() and columns[-1].is_filled().any()):
         return False
     labels = columns[0].texts().cells.tolist()
     if all(map(str.isdecimal, labels)):  # a decimal comma also gives every row one more field
@@ -159,7 +175,7 @@ def _check_names(names: list[str], wanted: Sequence[str], look_like_data: bool) 
 
 def _check_unnamed(names: list[str], columns: list[RawColumn]) -> None:
     for number in (number for number, name in enumerate(names) if not name):
-        filled = np.flatnonzero(_are_filled(columns[number]))
+        filled = np.flatnonzero(columns[number].is_filled())
         if len(filled) and number == 0:
             print_warning("the first column has no name, and is left out as row labels")
         elif len(filled):
@@ -171,25 +187,26 @@ def _check_unnamed(names: list[str], columns: list[RawColumn]) -> None:
             )
 
 
-def _check_long_rows(grid: Grid, header: int, rows: Array, is_filled: Array) -> None:
-    """Refuse a field too many, which shifts the others even if it is empty, unless all have it."""
-    if grid.widths[header] == grid.n_columns:
-        return
-    widths = grid.widths[rows]
-    whole = widths[is_filled & (widths >= grid.widths[header])]
-    usual = whole.min() if 2 * len(whole) > is_filled.sum() else grid.widths[header]
-    if len(long := np.flatnonzero(is_filled & (widths > usual))):
+def check_long_rows(widths: IntArray, usual: int) -> None:
+    if len(long := np.flatnonzero(widths > usual)):
         raise UsageError(
             f"data row {long[0] + 1:,} has {widths[long[0]]} fields where {usual} are expected; "
             "remove the extra separator, or put quotes around the value that contains it"
         )
 
 
-def _check_widths(names: list[str], grid: Grid, rows: Array) -> None:
+def _check_widths(
+    names: list[str], header_width: int, widths: IntArray, columns: list[RawColumn]
+) -> None:
+    """Refuse a field too many, which shifts the others even if it is empty, unless all have it."""
+    if header_width < len(columns):
+        is_filled = filled_rows(columns)
+        whole = widths[is_filled & (widths >= header_width)]
+        usual = whole.min() if 2 * len(whole) > is_filled.sum() else header_width
+        check_long_rows(widths * is_filled, usual)
     last = max(number for number, name in enumerate(names) if name)
-    short = np.flatnonzero(grid.widths[rows] <= last)
-    if len(short):
-        value = grid.cells(rows[short[:1]])[0, 0]
+    if len(short := np.flatnonzero(widths <= last)):
+        value = columns[0].texts().cells[short[0]]
         print_warning(
             f"the header has more fields than {counted(len(short), 'row')} (first data row "
             f"{short[0] + 1:,}: {value!r}); their last cells count as empty"

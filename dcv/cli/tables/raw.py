@@ -20,7 +20,7 @@ class Texts:
 
     codes: IntArray
     table: Array
-    """These are Python objects. Each is in use, and they are in the order of their first use."""
+    """These are Python objects, and each is in use."""
 
     @classmethod
     def of(cls, cells: Array) -> Self:
@@ -32,6 +32,10 @@ class Texts:
     @property
     def cells(self) -> Array:
         return np.asarray(self.table.take(self.codes))  # several times as fast as indexing
+
+    def at(self, places: IntArray) -> Self:
+        """Return the cells at these places, among which is every cell."""
+        return type(self)(self.codes.take(places), self.table)
 
     def take(self, at: IntArray) -> Self:
         codes, used = pd.factorize(self.codes[at])
@@ -51,13 +55,13 @@ class RawColumn:
     """This fetches the text, which a column of numbers seldom needs."""
     numbers: FloatArray | None = None
     """Each cell is then a finite number, or NaN for a gap."""
-    texts_at: Callable[[IntArray], list[str]] | None = None
-    """Beside ``numbers``, this fetches the text of a few cells that are no gaps."""
+    first_texts: list[str] | None = None
+    """Beside ``numbers``, these are the file's first cells that are no gaps, as written."""
 
     @property
     def is_declared(self) -> bool:
         """Whether the file holds the numbers themselves, and nobody wrote them as text."""
-        return self.numbers is not None and self.texts_at is None
+        return self.numbers is not None and self.first_texts is None
 
     @classmethod
     def of_numbers(cls, numbers: FloatArray) -> Self:
@@ -65,12 +69,20 @@ class RawColumn:
         return cls(texts) if np.isinf(numbers).any() else cls(texts, numbers)
 
     def take(self, at: IntArray) -> Self:
-        texts, numbers, texts_at = self.texts, self.numbers, self.texts_at
-        return type(self)(
-            cache(lambda: texts().take(at)),
-            None if numbers is None else numbers[at],
-            None if texts_at is None else lambda some: texts_at(at[some]),
-        )
+        numbers = None if self.numbers is None else self.numbers[at]
+        return type(self)(cache(lambda: self.texts().take(at)), numbers, self.first_texts)
+
+    def is_filled(self) -> Array:
+        return self.texts().where(bool) if self.numbers is None else ~np.isnan(self.numbers)
+
+
+def filled_rows(columns: list[RawColumn]) -> Array:
+    """Tell for each row whether some cell of it holds anything."""
+    is_filled = columns[0].is_filled()
+    for column in columns[1:]:
+        if not is_filled.all():
+            is_filled = is_filled | column.is_filled()
+    return is_filled
 
 
 def stripped(cells: Array) -> Array:

@@ -1,7 +1,7 @@
 """A file's columns by name."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,31 +10,41 @@ import numpy as np
 
 from dcv.cli.messages import UsageError, print_warning
 from dcv.cli.options import FileFormat, entries
-from dcv.cli.tables import reading
 from dcv.cli.tables.cells import Cells
-from dcv.cli.tables.header import bare, named_columns
+from dcv.cli.tables.delimited import DECOMPRESSORS, read_delimited
+from dcv.cli.tables.header import Grid, bare, named_columns
+from dcv.cli.tables.numbers import DecimalMark
+from dcv.cli.tables.parquet import read_parquet
 from dcv.cli.tables.raw import RawColumn
 from dcv.core.arrays import IntArray
-from dcv.core.errors import closest, suggestion
+from dcv.core.errors import closest, counted, suggestion
 
 _TEXT_SUFFIXES = ".csv", ".tsv", ".txt", ".tab", ".data", ".dat"
 _SAVED_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
+_LINE_BREAKS = re.compile(r"[\r\n]\s*")
 
 
 @dataclass(frozen=True)
 class Table:
     columns: dict[str, RawColumn]
     n_rows: int
-    file_format: FileFormat
+    mark: DecimalMark
+    date_format: str | None
 
     @cached_property
     def rows(self) -> IntArray:
         """The data rows' numbers, as messages and outputs give them."""
         return np.arange(1, self.n_rows + 1)
 
+    @cached_property
+    def _cells(self) -> dict[str, Cells]:
+        return {
+            name: Cells(name, raw, self.rows, self.mark, self.date_format)
+            for name, raw in self.columns.items()
+        }
+
     def cells(self, typed: str) -> Cells:
-        name = self.name_of(typed)
-        return Cells(name, self.columns[name], self.rows, self.file_format)
+        return self._cells[self.name_of(typed)]
 
     def name_of(self, typed: str) -> str:
         """Find the column of this name, or else the one that is spelled much like it."""
@@ -60,27 +70,61 @@ class Table:
         return [self.name_of(name) for names in lists for name in names]
 
 
-def read_table(path: Path, file_format: FileFormat, wanted: Sequence[str]) -> Table:
+def read_table(
+    path: Path, file_format: FileFormat, wanted: Sequence[str], trusted: Collection[str] = ()
+) -> Table:
     """The header is the row that names the ``wanted`` columns; rows above it are a title."""
     check_is_file(path)
-    suffix = path.suffix.lower()
-    if suffix == ".parquet":
-        columns, n_rows = reading.read_parquet(path)
-    elif suffix == ".xlsx":
-        from dcv.cli.tables.workbook import read_workbook  # openpyxl is slow to import
-
-        columns, n_rows = named_columns(read_workbook(path, file_format), wanted, file_format)
-    elif suffix in _TEXT_SUFFIXES or suffix in reading.DECOMPRESSORS:
-        columns, n_rows = named_columns(reading.read_csv(path, file_format), wanted, file_format)
+    if path.suffix.lower() == ".parquet":
+        mark, separator = DecimalMark(file_format.decimal or "."), None
+        columns, n_rows = read_parquet(path)
     else:
-        raise UsageError(f"{path} must end in {', '.join(_TEXT_SUFFIXES)}, .gz, .xlsx or .parquet")
+        grid = _grid(path, file_format, wanted)
+        mark, separator = grid.mark, grid.separator
+        columns, n_rows = named_columns(grid, wanted, file_format.has_header)
     for name in list(filter(_SAVED_INDEX.fullmatch, columns)):
         if name not in wanted:
             print_warning(f"column {name!r} is left out, as the row labels that pandas saves")
             del columns[name]
     if not columns or not n_rows:
         raise UsageError(f"{path} has no rows of data")
-    return Table(columns, n_rows, file_format)
+    if separator is not None:
+        _check_quotes(columns, separator, set(map(bare, [*trusted, *entries(list(trusted))])))
+    return Table(columns, n_rows, mark, file_format.date_format)
+
+
+def _grid(path: Path, file_format: FileFormat, wanted: Sequence[str]) -> Grid:
+    suffix = path.suffix.lower()
+    if suffix == ".xlsx":
+        from dcv.cli.tables.workbook import read_workbook  # openpyxl is slow to import
+
+        return read_workbook(path, file_format)
+    if suffix in _TEXT_SUFFIXES or suffix in DECOMPRESSORS:
+        return read_delimited(path, file_format, wanted)
+    raise UsageError(f"{path} must end in {', '.join(_TEXT_SUFFIXES)}, .gz, .xlsx or .parquet")
+
+
+def _check_quotes(columns: dict[str, RawColumn], separator: str, trusted: set[str]) -> None:
+    """Refuse rows that stray quotes have made one cell. In prose, a few look so by chance."""
+    for name, column in columns.items():
+        if column.numbers is not None or bare(name) in trusted:
+            continue
+        multiline = [cell for cell in column.texts().table if "\n" in cell or "\r" in cell]
+        suspects = [cell for cell in multiline if _holds_rows(cell, separator, len(columns))]
+        if len(columns) > 1 and 2 * len(suspects) > len(multiline):
+            n_lost = sum(len(_LINE_BREAKS.findall(cell)) for cell in suspects)
+            raise UsageError(
+                f"stray quotes seem to have swallowed {counted(n_lost, 'row')}: all between two "
+                f"quotes is one cell, as is {suspects[0][:40]!r}; remove the quotes, or if they "
+                f"are meant pass --trust {name!r}"
+            )
+
+
+def _holds_rows(cell: str, separator: str, width: int) -> bool:
+    """A row may have one field more than there are names, for its label or a last separator."""
+    first, *inner, last = _LINE_BREAKS.split(cell)
+    fits = [0 <= line.count(separator) - (width - 1) <= 1 for line in inner or [first + last]]
+    return 2 * sum(fits) > len(fits)
 
 
 def check_is_file(path: Path) -> None:

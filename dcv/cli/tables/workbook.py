@@ -4,6 +4,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,15 @@ from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
 from dcv.cli.messages import UsageError, print_warning
 from dcv.cli.options import FileFormat
-from dcv.cli.tables.grid import Grid
-from dcv.cli.tables.reading import BYTES_PER_TEXT_CELL, check_memory
+from dcv.cli.tables.header import Grid
+from dcv.cli.tables.memory import BYTES_PER_TEXT_CELL, check_memory
+from dcv.cli.tables.numbers import find_decimal_mark
+from dcv.cli.tables.raw import RawColumn, Texts
+from dcv.core.arrays import IntArray
 from dcv.core.errors import suggestion
 
 _MOST_ROWS = 2**20  # Excel's own limit
+_FIRST_ROWS = 300
 _NUMBERED_COLUMNS = 100  # these keep their places even if empty, since messages count them
 
 
@@ -28,15 +33,23 @@ def read_workbook(path: Path, file_format: FileFormat) -> Grid:
         # Its warnings are of styles and drawings.
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            filled = list(_filled_cells(_sheet_of(book, file_format.sheet), file_format))
+            filled = list(_filled_cells(_sheet_of(book, file_format.sheet)))
     except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError) as error:
         raise UsageError(f"cannot read {path} as an xlsx workbook: {error}") from error
-    rows, columns, texts = zip(*filled, strict=True) if filled else ([0], [0], [""])
+    rows, columns, values = zip(*filled, strict=True) if filled else ([0], [0], [""])
     kept = np.union1d(columns, np.arange(min(max(columns), _NUMBERED_COLUMNS)))
     check_memory(path, (max(rows) + 1) * len(kept) * BYTES_PER_TEXT_CELL)
     cells = np.full((max(rows) + 1, len(kept)), "", object)
+    first = [_typed(v, ".") for row, v in zip(rows, values, strict=True) if row < _FIRST_ROWS]
+    mark = find_decimal_mark(first, file_format.decimal, ",")
+    texts = [_typed(value, mark.sign) for value in values]
     cells[rows, np.searchsorted(kept, columns)] = np.array(texts, object)
-    return Grid.of_rows(cells)
+
+    def columns_from(start: int, width: int) -> tuple[list[RawColumn], IntArray]:
+        below = [RawColumn(cache(partial(Texts.of, column))) for column in cells[start:].T]
+        return below, np.full(len(cells) - start, width)
+
+    return Grid(cells[:_FIRST_ROWS].tolist(), mark, None, columns_from)
 
 
 class _Parser(WorkSheetParser):
@@ -53,20 +66,20 @@ class _Parser(WorkSheetParser):
         return cell
 
 
-def _filled_cells(sheet: Any, file_format: FileFormat) -> Iterator[tuple[int, int, str]]:
-    """Yield the row, the column and the text of each cell that is not empty."""
+def _filled_cells(sheet: Any) -> Iterator[tuple[int, int, object]]:
+    """Yield the row, the column and the value of each cell that is not empty."""
     book = sheet.parent
     formats = {"date_formats": book._date_formats, "timedelta_formats": book._timedelta_formats}
     with sheet._get_source() as source:
         parser = _Parser(source, sheet._shared_strings, data_only=True, epoch=book.epoch, **formats)
         for row, cells in parser.parse():
             for cell in cells:
-                if text := _typed(cell["value"], file_format).strip():
+                if _typed(cell["value"], "."):
                     if not 0 < row <= _MOST_ROWS:
                         raise ValueError(
                             f"it has a row {row:,}, and a sheet ends at {_MOST_ROWS:,}"
                         )
-                    yield row - 1, cell["column"] - 1, text
+                    yield row - 1, cell["column"] - 1, cell["value"]
 
 
 def _sheet_of(book: Any, name: str | None) -> Any:
@@ -83,10 +96,10 @@ def _sheet_of(book: Any, name: str | None) -> Any:
     return sheets[name]
 
 
-def _typed(value: object, file_format: FileFormat) -> str:
+def _typed(value: object, decimal: str) -> str:
     """Write a value as one would type it, so that numbers stored as text read like true ones."""
     if isinstance(value, timedelta):
         value = value / timedelta(hours=1)
     if isinstance(value, float):
-        return repr(value).replace(".", file_format.decimal)
-    return "" if value is None else str(value)
+        return repr(value).replace(".", decimal)
+    return "" if value is None else str(value).strip()
