@@ -66,10 +66,11 @@ class Score:
         if target.is_single_label:
             proba = np.c_[1 - predicted, predicted] if predicted.ndim == 1 else predicted
             proba = on_classes(target.classes, proba, "predict_proba", booster)
+            finite = proba.astype(np.float64).clip(1e-300, 1 - 1e-16)  # certainty has no logit
             responses = {
                 "predict": target.classes[proba.argmax(axis=1)],
                 "predict_proba": proba,
-                "decision_function": logit(proba[:, 1] if proba.shape[1] == 2 else proba),
+                "decision_function": logit(finite[:, 1] if finite.shape[1] == 2 else finite),
             }
         elif target.has_classes:
             responses = {"predict": (predicted > 0.5).astype(int), "predict_proba": predicted}
@@ -255,6 +256,7 @@ class _CatBoost(Booster):
             self.fit(train, eval_set=pool, early_stopping_rounds=patience, use_best_model=True)
         else:
             # CatBoost gives a custom metric only raw values, so the rounds are scored afterwards.
+            self.model.set_params(use_best_model=False)
             self.fit(train, use_best_model=False)
             scores = (score(stage, self.model) for stage in self._stages(train, valid))
             best = _best_round(scores, patience)

@@ -36,6 +36,11 @@ def _booster_has(method: str) -> Any:
     return available_if(lambda self: hasattr(self.estimator, method))
 
 
+def _has_score(wrapper: Any) -> bool:
+    """Of the rankers, only XGBoost's can score rows without being told their queries."""
+    return not is_ranker(wrapper.estimator, {"LGBMRanker", "CatBoostRanker"})
+
+
 @with_shared_text
 class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
     """Stop a booster when it no longer improves on rows held out of its training data.
@@ -52,7 +57,8 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
     validation_fraction : float, default=0.1
         The share of the rows, or of the groups, to hold out.
     patience : int, default=20
-        How many rounds without improvement end the fit. It replaces the booster's own setting.
+        How many rounds without improvement end the fit. It replaces the booster's own patience.
+        Its other settings for stopping hold, such as ``first_metric_only`` or a minimum gain.
     hold_out : {"auto", "random", "groups", "time"}, default="auto"
         Which rows validate. "random" is stratified for classifiers, "groups" holds out whole
         groups, and "time" the latest rows. "auto" goes by time if ``fit`` is given one or the
@@ -63,6 +69,7 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
     scoring : str or scorer, default=None
         The metric to stop on, by name or from ``make_scorer``; by default the booster's own. With a
         metric given here CatBoost fits all its rounds and is then cut back, so it saves no time.
+        For a ranker it is the mean over the queries.
     refit : bool, default=False
         Whether to fit again on all the rows, validation rows included, for the best number of
         rounds.
@@ -73,7 +80,8 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         The fitted booster or pipeline.
     best_iteration_ : int
         The number of rounds at which validation was best. Unless it is refitted,
-        HistGradientBoosting keeps the rounds after it; the others predict without them.
+        HistGradientBoosting or XGBoost's "gblinear" keeps the rounds after it; the others predict
+        without them.
     classes_ : ndarray of shape (n_classes,)
         The sorted labels of the training rows, for a classifier whose y is one column.
     n_features_in_ : int
@@ -241,9 +249,10 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         """
         return self._respond("decision_function", X, params)
 
+    @available_if(_has_score)  # type: ignore[untyped-decorator]
     @with_shared_text
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy of a classifier, the R² of a regressor, or a ranker's own score.
+        """Return the accuracy of a classifier, the R² of a regressor, or an XGBRanker's score.
 
         Parameters
         ----------

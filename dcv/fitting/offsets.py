@@ -23,26 +23,35 @@ OFFSETS = {"base_margin": "xgboost", "init_score": "lightgbm", "baseline": "catb
 _INSTEAD = "For an exposure, you can instead fit y / exposure with the exposure as sample_weight."
 
 
-def offset_key(model: Model) -> str | None:
-    """Return the name of the fit parameter that is an offset, if the model has one."""
-    for key in model.params.per_row:
-        library = OFFSETS.get(key.rpartition("__")[2])
-        if library and any(is_from(part, (library,)) for _, part in walk(model.estimator)):
-            return key
-    return None
+def _offset_names(model: Model) -> dict[str, str]:
+    """Map each of a model's fit parameters that is an offset to the library's name for it."""
+    keys = model.params.per_row.keys() - {"sample_weight"}
+    return {
+        key: name
+        for _, part in (walk(model.estimator) if keys else ())
+        for name, library in OFFSETS.items()
+        if is_from(part, (library,))
+        for key in keys
+        if key.rpartition("__")[2] == name or key == _routed_as(part, name)
+    }
+
+
+def _routed_as(booster: Any, name: str) -> Any:
+    """Return what the booster's ``set_fit_request`` said of an argument, which may be an alias."""
+    request = getattr(booster, "_metadata_request", None)
+    return None if request is None else request.fit.requests.get(name)
 
 
 def offset_for(model: Model, rows: IntArray) -> dict[str, Any]:
     """Return these rows' offset as an argument of ``call_method``, or no argument."""
-    if (key := offset_key(model)) is None:
-        return {}
-    return {key.rpartition("__")[2]: take_rows(model.params.per_row[key], rows)}
+    given = model.params.per_row
+    return {name: take_rows(given[key], rows) for key, name in _offset_names(model).items()}
 
 
 def refuse_offsets(models: Iterable[Model], predictor: str) -> None:
     """Raise if a model has an offset. ``predictor`` names what would predict without it."""
     for model in models:
-        if key := offset_key(model):
+        for key in _offset_names(model):
             raise ValueError(
                 f"Model {model.name!r} is fitted with the offset {key}, and {predictor} would "
                 "predict new rows without it. Fit the booster yourself, and give it the offset of "
@@ -55,7 +64,7 @@ def check_offsets(workload: Workload) -> None:
     if workload.data.X_new is not None:
         refuse_offsets(workload.models, "X_new")
     for index, model in enumerate(workload.models):
-        if (key := offset_key(model)) is None:
+        if (key := next(iter(_offset_names(model)), None)) is None:
             continue
         last = _innermost(model.estimator)
         if not is_from(last, tuple(OFFSETS.values())):

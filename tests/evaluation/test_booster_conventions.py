@@ -11,6 +11,7 @@ from catboost import CatBoostClassifier, CatBoostRanker, CatBoostRegressor, Pool
 from lightgbm import LGBMClassifier, LGBMRanker, LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor
@@ -192,6 +193,15 @@ def test_a_classifiers_offset(name, booster, raw, n_classes):
     assert result.scores().iloc[0, 0] == np.mean(expected.argmax(axis=1) == codes[VAL])
 
 
+@slow
+def test_an_offset_that_is_routed_under_another_name():
+    with config_context(enable_metadata_routing=True):
+        booster = clone(WITH_OFFSET["base_margin"][0]).set_fit_request(base_margin="exposure")
+        model = make_pipeline(FunctionTransformer(), booster)
+        result = dcv.evaluate(model, X, COUNTS, cv=2, params={"exposure": OFFSET}, n_jobs=1)
+    assert_allclose(result.oof(), np.concatenate([*with_offset_by_hand("base_margin")]), rtol=1e-6)
+
+
 def test_an_offset_that_cannot_be_used_is_refused():
     booster = WITH_OFFSET["base_margin"][0]
     for model, options, cause in [
@@ -230,7 +240,8 @@ def test_catboost_stops_on_what_predict_gives(loss, baseline):
         else np.random.default_rng(0).poisson(np.exp(X[:, 0] / 2 + 1))
     )
     booster = CatBoostRegressor(60, 0.1, loss_function=loss, **CAT)
-    model = stop(booster, scoring=MSE, patience=5).fit(X, y, baseline=baseline)
+    model = stop(clone(booster).set_params(use_best_model=True), scoring=MSE, patience=5)
+    model.fit(X, y, baseline=baseline)
     before, after = (None, None) if baseline is None else (baseline[FIT], baseline[VAL])
     booster.fit(X[FIT], y[FIT], baseline=before)
     stages = (booster.predict(Pool(X[VAL], baseline=after), ntree_end=n) for n in range(1, 61))
@@ -238,8 +249,16 @@ def test_catboost_stops_on_what_predict_gives(loss, baseline):
     assert model.best_iteration_ == best_round(scores, 5) > 5
 
 
-def test_xgboost_stops_on_exact_scores():
-    booster, y = XGBRegressor(n_estimators=40, learning_rate=0.1, max_depth=2, n_jobs=1), Y * 5e-4
+def squares(y, predicted):
+    return predicted - y, np.ones(len(y))
+
+
+@pytest.mark.parametrize(
+    "own", [{}, pytest.param({"objective": squares, "base_score": 0}, marks=slow)]
+)
+def test_xgboost_stops_on_exact_scores(own):
+    booster = XGBRegressor(n_estimators=40, learning_rate=0.1, max_depth=2, n_jobs=1, **own)
+    y = Y * 5e-4
     model = pickle.loads(pickle.dumps(stop(booster, scoring=MSE, patience=5).fit(X, y)))
     booster.fit(X[FIT], y[FIT])
     stages = [booster.predict(X[VAL], iteration_range=(0, n)) for n in range(1, 41)]
@@ -374,3 +393,8 @@ def test_a_ranker_whose_queries_would_not_count_is_refused(options, cause):
     options = {"params": {"group": [10] * 30}, "scoring": NDCG, "n_jobs": 1} | options
     with pytest.raises(ValueError, match=cause):
         dcv.evaluate(RANKERS["group"], X, RELEVANCE, **options)
+
+
+def test_a_wrapped_ranker_has_no_r2_for_a_score():
+    with pytest.raises(ValueError, match="pass scoring="):
+        dcv.evaluate(stop(RANKERS["group"]), X, RELEVANCE, params={"group": [10] * 30}, n_jobs=1)
