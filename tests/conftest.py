@@ -39,6 +39,13 @@ def no_small_jobs():
         yield
 
 
+@pytest.fixture
+def unchecked_store():
+    """Restore the fits of the tests' own estimators without a fresh fit, for exact counts."""
+    with dask.config.set({"dcv.check-restored": False}):
+        yield
+
+
 @pytest.fixture(params=["in-process", "local", "remote"])
 def place(request):
     """Run options for each of the three places where work can run."""

@@ -23,6 +23,7 @@ class Code(Enum):
     FAILED_AUDIT = "no shortcut: it failed its audit ({})"
     RAISED = "no shortcut: it raised {}"
     NOT_REUSABLE = "not reusable from the store: {}"
+    STALE = "not restored: a fresh fit differed from the saved one"
     MERGED_SPLITS = "on {} splits have too many pairs"
 
 

@@ -10,9 +10,11 @@ from sklearn import config_context
 from dcv.core.arrays import BoolArray
 from dcv.core.dataset import Dataset
 from dcv.core.errors import warn
-from dcv.core.notes import Note
+from dcv.core.notes import Code, Note, Reason
 from dcv.core.options import RunOptions, StorePath
 from dcv.core.outcome import Outcome
+from dcv.engine.restore_check import ModelCheck, RoundCheck, Verdict
+from dcv.execution.settings import Settings
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.job import JobResult, Outputs, RoundPart
 from dcv.fitting.warning_log import WarningLog, catching
@@ -22,7 +24,7 @@ from dcv.store.code_check import WorkerCodeCheck, is_code_mismatch
 from dcv.store.database import Database, Unavailable
 from dcv.store.fingerprint import Fingerprinter
 from dcv.store.keys import RunKeys, variant_of
-from dcv.store.restore import CacheQuery, OutcomeFinder
+from dcv.store.restore import CacheQuery, OutcomeFinder, RestoredOutcome
 from dcv.store.writer import Destination, RunHeader, RunLabel, Writer
 
 Remainder = tuple[RoundPart, list[int]]
@@ -56,6 +58,9 @@ class RunCache:
         self._connections = ExitStack()
         self._writer: Writer | None = None
         self._awaited: dict[tuple[int, int], _Awaited] = {}  # by round and model
+        self._check_by_key: dict[str, ModelCheck] = {}
+        self._check_by_origin: dict[tuple[int, int | None], ModelCheck] = {}  # by model and run
+        self._stale: dict[str, int] = {}  # the model of each key that has been forgotten
         self._has_warned = self._is_unfinished = False
 
     @property
@@ -75,6 +80,27 @@ class RunCache:
         self._writer.extend(models, n_splits)
         self._is_unfinished = True
 
+    def check(
+        self, round: RoundPart, data: Dataset, models: list[int], numbers: Iterator[int]
+    ) -> RoundCheck | None:
+        """Return a check that must end before the round is divided, or None if there is none.
+
+        A new check takes the next of ``numbers`` as the round number of its jobs.
+        """
+        if self._writer is None or not _is_storable(round.outputs):
+            return None
+        own, new = [m for m in models if self._keys.of(m).has_own_code], RoundCheck()
+        if not (own and Settings.read().check_restored):
+            return None
+        round = replace(round, number=next(numbers))
+        finder = OutcomeFinder(self._reader, round, round.target(data))
+        checks = [
+            self._check_of(finder, round, model, to, new)
+            for model, to in self._destinations(round, data, own)
+        ]
+        unfinished = (check.within for check in checks if check and check.verdict is None)
+        return next(unfinished, None) if new.is_done else new
+
     def divide(
         self, round: RoundPart, data: Dataset, models: list[int], warnings: WarningLog
     ) -> Iterator[Outcome | Remainder]:
@@ -83,12 +109,8 @@ class RunCache:
             yield round, models
             return
         finder = OutcomeFinder(self._reader, round, round.target(data))
-        variant = variant_of(round, self.workload.data.y)
         alike: dict[bytes, tuple[BoolArray, list[int]]] = {}
-        for model in models:
-            keys, rows = self._keys.of(model), self._keys.rows(model, round.splits, data)
-            query = CacheQuery(self.workload.models[model], keys, round.outputs, rows)
-            destination = Destination(query.keys.in_round(variant), round.splits, query)
+        for model, destination in self._destinations(round, data, models):
             missing = np.ones(len(round.splits), bool)
             yield from self._restore(finder, model, destination, missing, warnings)
             if missing.any():
@@ -143,6 +165,8 @@ class RunCache:
         if self._writer is None or not self._is_unfinished:
             return notes
         self._is_unfinished = False
+        stale = Note.of([Reason(Code.STALE)])
+        notes = notes | {model: notes.get(model, Note()) + stale for model in self._stale.values()}
         self._writer.finish(notes)
         self.commit_if_due()
         if own := self._writer.notes:
@@ -158,6 +182,36 @@ class RunCache:
         self._reader = enter(closing(Database(path, create=True)))
         return enter(closing(Writer(enter(closing(Database(path, create=True))), self._header)))
 
+    def _destinations(
+        self, round: RoundPart, data: Dataset, models: list[int]
+    ) -> Iterator[tuple[int, Destination]]:
+        variant = variant_of(round, self.workload.data.y) if models else ""
+        for model in models:
+            keys, rows = self._keys.of(model), self._keys.rows(model, round.splits, data)
+            query = CacheQuery(self.workload.models[model], keys, round.outputs, rows)
+            yield model, Destination(keys.in_round(variant), round.splits, query)
+
+    def _check_of(
+        self, finder: OutcomeFinder, round: RoundPart, model: int, to: Destination, new: RoundCheck
+    ) -> ModelCheck | None:
+        """Return the check that speaks for a model's saved outcomes, and add it to ``new`` if due.
+
+        One check stands for all that one run saved of the model, such as its permutations.
+        """
+        if to.key is None or not (to.query.keys.fit.has_own_code or to.query.asks_own_code):
+            return None
+        if to.key not in self._check_by_key:
+            origin = model, finder.first_run(to.key)
+            if origin not in self._check_by_origin:
+                every = np.ones(len(round.splits), bool)
+                if not (found := self._find(finder, model, to, every, WarningLog())):
+                    return None
+                part = _with_responses(replace(round, outputs=replace(round.outputs, new=False)))
+                saved, with_scores = [each.outcome for each in found], to.query.asks_own_code
+                self._check_by_origin[origin] = ModelCheck(model, part, saved, with_scores, new)
+            self._check_by_key[to.key] = self._check_by_origin[origin]
+        return self._check_by_key[to.key]
+
     def _restore(
         self,
         finder: OutcomeFinder,
@@ -165,25 +219,41 @@ class RunCache:
         to: Destination,
         missing: BoolArray,
         warnings: WarningLog,
-    ) -> list[Outcome]:
+    ) -> Iterator[Outcome]:
         assert self._writer is not None
-        if to.key is None or to.query.obstacle:
+        if to.query.obstacle:
             self._writer.notes[model] = to.query.obstacle
+        check = self._check_by_key.get(to.key or "")
+        verdict = Verdict.CURRENT if check is None else check.verdict
+        if verdict is Verdict.STALE and to.key and to.key not in self._stale:
+            self._stale[to.key] = model
+            self._writer.forget(to.key)
+        if verdict is Verdict.CURRENT:
+            for restored in self._find(finder, model, to, missing, warnings):
+                self._writer.add_restored(restored)
+                warnings.add(restored.warnings)
+                yield _as_wanted(restored.outcome, to.query)
+
+    def _find(
+        self,
+        finder: OutcomeFinder,
+        model: int,
+        to: Destination,
+        missing: BoolArray,
+        warnings: WarningLog,
+    ) -> list[RestoredOutcome]:
+        if to.key is None or to.query.obstacle or to.query.outputs.fitted:  # it holds no models
             return []
-        if to.query.outputs.fitted:  # a store holds no models
-            return []
-        outcomes, workload = [], self.workload
+        found, workload = [], self.workload
         # New metrics are computed here, under the settings that a worker would have.
         with config_context(**workload.sklearn_config), catching(workload.warning_filters) as log:
             try:
                 for restored in finder.restore(model, to.key, to.query, missing):
-                    self._writer.add_restored(restored)
-                    warnings.add(restored.warnings)
-                    outcomes.append(_as_wanted(restored.outcome, to.query))
+                    found.append(restored)  # what was read so far is kept
             except Unavailable as error:
                 warn(f"{error} What could not be read from it is fitted again.")
         warnings.add(log)
-        return outcomes
+        return found
 
 
 def _is_storable(outputs: Outputs) -> bool:
@@ -192,10 +262,14 @@ def _is_storable(outputs: Outputs) -> bool:
 
 
 def _remainder(round: RoundPart, missing: BoolArray) -> RoundPart:
-    """Its predictions are kept even if only scores are wanted, so a new metric costs no fit."""
     splits = round.splits if missing.all() else round.splits.take(np.flatnonzero(missing))
+    return _with_responses(replace(round, splits=splits))
+
+
+def _with_responses(round: RoundPart) -> RoundPart:
+    """Predictions are kept even if only scores are wanted, so that a new metric costs no fit."""
     outputs = replace(round.outputs, responses=True, responses_optional=not round.outputs.responses)
-    return replace(round, splits=splits, outputs=outputs)
+    return replace(round, outputs=outputs)
 
 
 def _as_wanted(outcome: Outcome, query: CacheQuery) -> Outcome:

@@ -17,6 +17,7 @@ from dcv.core.remote import RemoteRows
 from dcv.core.splits import Splits
 from dcv.engine.caching import RunCache
 from dcv.engine.notices import EarlyNotices
+from dcv.engine.restore_check import RoundCheck
 from dcv.execution.dispatch import Dispatcher
 from dcv.execution.progress import Progress
 from dcv.fitting.batch import inside_fit
@@ -120,6 +121,7 @@ class Run:
         self.warnings = WarningLog()
         self._round_numbers = itertools.count()
         self._open: dict[int, _OpenRound] = {}
+        self._checks: dict[int, RoundCheck] = {}  # by the round number of their jobs
         self._unplanned: deque[Iterator[Job | None]] = deque()
         self._arrived: deque[tuple[Round, Outcome]] = deque()
         self._declared: list[Round] = []
@@ -303,6 +305,10 @@ class Run:
     def _steps(self, number: int, round: Round, models: list[int]) -> Iterator[Job | None]:
         whole = RoundPart(number, round.splits, round.outputs, round.target_order, round.subset)
         view = self._views[round.subset]
+        if check := self._cache.check(whole, view.data, models, self._round_numbers):
+            check.waiting.append(number)
+            self._unplanned.appendleft(self._jobs_of(check))
+            return
         for part in self._cache.divide(whole, view.data, models, self.warnings):
             if isinstance(part, Outcome):
                 self._pass_on(part)
@@ -318,7 +324,23 @@ class Run:
                     yield None
                     continue
                 job = replace(planned, runs_on_driver=True) if round.runs_on_driver else planned
-                yield from [job] if self._spread is None else self._spread(self, job)
+                yield from self._spread_out(job)
+
+    def _spread_out(self, job: Job) -> Iterator[Job | None]:
+        return iter([job]) if self._spread is None else self._spread(self, job)
+
+    def _jobs_of(self, check: RoundCheck) -> Iterator[Job | None]:
+        while check.unstarted:
+            job = check.unstarted.pop()
+            self._checks[job.round.number] = check
+            yield from self._spread_out(job)
+
+    def _follow_check(self, check: RoundCheck, done: JobResult) -> None:
+        """Go on with a check of saved outcomes, and at its end plan the rounds that waited."""
+        check.receive(done)
+        self._unplanned.appendleft(self._jobs_of(check))
+        while check.is_done and check.waiting:
+            self._unplanned.appendleft(self._plan(check.waiting.pop()))
 
     def _dispatching(self) -> Dispatcher:
         """No cluster is started or reached until there is something to fit."""
@@ -356,6 +378,9 @@ class Run:
         return self.slots > 1 and n_owed - n_waiting < 2 * self.slots
 
     def _receive(self, done: JobResult) -> None:
+        if check := self._checks.get(done.job.round.number):
+            self._follow_check(check, done)
+            return
         self.warnings.add(done.warnings)
         self._cache.note_warnings(done)
         view = self._views.get(done.job.round.subset)

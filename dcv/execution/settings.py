@@ -10,6 +10,7 @@ from dcv.core.errors import check_choice
 _DEFAULTS = {
     "isolate": False,
     "small-jobs-in-process": True,
+    "check-restored": True,
     "copies": 2,
     "largest-join": None,
     "wait": "1h",
@@ -36,6 +37,8 @@ class Settings:
     """An overdue batch may be started on this many other workers."""
     largest_join: int | None
     """The chunks of a Dask collection are joined only up to this many bytes, if it is given."""
+    check_restored: bool
+    """If true, saved outcomes of users' own code must match a fresh fit to be restored."""
 
     @classmethod
     def read(cls) -> Self:
@@ -53,6 +56,7 @@ class Settings:
             _flag("small-jobs-in-process", given["small-jobs-in-process"]),
             _copies(given["copies"]),
             _bytes(given["largest-join"]),
+            _flag("check-restored", given["check-restored"]),
         )
 
 

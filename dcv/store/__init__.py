@@ -5,7 +5,8 @@ A run uses it in three steps, which ``engine.caching`` drives:
 1. ``keys`` gives each model a key from the data, the estimator and the settings. ``fingerprint``
    hashes any value for it, and ``code_hash`` says what a function, class or module consists of.
 2. ``restore`` looks up the outcomes under that key. It takes those whose splits are the round's
-   and which hold what the run asks for, and computes new metrics from their predictions.
+   and which hold what the run asks for, and computes new metrics from their predictions. Those
+   of users' own code must first match a fresh fit; see ``engine.restore_check``.
 3. ``writer`` saves the other outcomes as they arrive. ``code_check`` has each worker confirm that
    it runs the code that was fingerprinted; if it does not, the outcomes are saved without a key.
 

@@ -129,6 +129,15 @@ def importable_name(value: Any) -> Name | None:
     return name if is_patched or not release_of(name[0]) else None
 
 
+def is_own_code(value: Any) -> bool:
+    """Tell whether this is a function, class or module of the user's, and not of a library."""
+    if isinstance(value, FunctionType):
+        return not release_of(value.__globals__.get("__name__"))
+    if isinstance(value, type):
+        return not (repr(value).startswith("<class '_cython_") or release_of(value.__module__))
+    return isinstance(value, ModuleType) and not release_of(value.__name__)
+
+
 def function_parts(function: FunctionType) -> Any:
     scope = function.__globals__
     release = release_of(scope.get("__name__"))
@@ -287,6 +296,11 @@ def _references(
             level, members = steps[at - 2].argval, steps[at - 1].argval
             imports.append(("." * level + step.argval, members or ()))
         is_in_chain = step.opname in _GLOBAL_LOADS
+    # pandas looks up the names that follow an @ in the text of an expression.
+    if any(step.opname in _ATTRIBUTE_LOADS and step.argval in ("eval", "query") for step in steps):
+        texts = (step.argval for step in steps if step.opname == "LOAD_CONST")
+        names = re.findall(r"@(\w+(?:\.\w+)*)", " ".join(t for t in texts if isinstance(t, str)))
+        chains += (tuple(name.split(".")) for name in names)
     return sorted(set(chains)), imports
 
 

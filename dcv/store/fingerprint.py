@@ -142,12 +142,17 @@ class Fingerprinter:
         self._in_cycles: dict[int, tuple[Any, bytes]] = {}
         self._depths: dict[int, int] = {}
         self._cycles_met = 0
+        self._with_own_code: set[bytes] = set()
+        self.has_own_code = False
+        """This says whether the values of the last call hold any of the user's own code."""
         self.names: set[Name] = set()
         """These name the code from the user's modules that it has hashed."""
 
     def __call__(self, *values: Any) -> str:
         try:
-            return hashlib.sha256(self._framed(values)).hexdigest()
+            framed = self._framed(values)
+            self.has_own_code = framed in self._with_own_code
+            return hashlib.sha256(framed).hexdigest()
         except Exception as error:
             raise NoFingerprint(str(error) or type(error).__name__) from error
         finally:
@@ -174,11 +179,14 @@ class Fingerprinter:
     def _first_visit(self, value: Any) -> bytes:
         cycles_before = self._cycles_met
         self._depths[id(value)] = len(self._depths)
-        digest = hashlib.sha256()
+        digest, has_own_code = hashlib.sha256(), code_hash.is_own_code(value)
         for piece in self._pieces(value):
             digest.update(piece)
+            has_own_code = has_own_code or (piece[:1] == b"#" and piece in self._with_own_code)
         del self._depths[id(value)]
         framed = b"#" + digest.digest()
+        if has_own_code:
+            self._with_own_code.add(framed)
         if self._cycles_met > cycles_before:
             self._in_cycles[id(value)] = value, framed
         elif type(value) not in (list, tuple):  # mostly made by parts_of, and may hold copies

@@ -30,6 +30,8 @@ class Digest:
 
     value: str | None
     obstacle: str = ""
+    has_own_code: bool = False
+    """If True, it covers code of the user's, which may read more than a fingerprint can see."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,11 @@ class ModelKeys:
     metrics: Sequence[tuple[Metric, Digest]]
     new: Digest
     extract: Digest
+
+    @property
+    def has_own_code(self) -> bool:
+        digests = self.fit, self.extract, *(digest for _, digest in self.metrics)
+        return any(digest.has_own_code for digest in digests)
 
     def in_round(self, variant: str) -> str | None:
         """Return the key of the model's outcomes in a round, given the round's ``variant_of``."""
@@ -99,15 +106,17 @@ class RunKeys:
     def _setting(self) -> Any:
         task, settings = self._workload.data.target.task, self._workload.sklearn_config
         config = {name: value for name, value in settings.items() if name not in _DISPLAY_SETTINGS}
+        # dcv's version is among them, since a release may fit the same call differently.
         return task, core_versions(), sorted(config.items()), self._level
 
     def _digest(self, what: str, *values: Any, within: Digest | None = None) -> Digest:
         if within and not within.value:
             return within
         try:
-            return Digest(self._fingerprint(within and within.value, *values))
+            value = self._fingerprint(within and within.value, *values)
         except NoFingerprint as error:
             return Digest(None, f"{what} has no fingerprint ({error})")
+        return Digest(value, has_own_code=self._fingerprint.has_own_code)
 
 
 def target_key(y: Any) -> str | None:

@@ -1,8 +1,10 @@
 """Finds the saved outcomes that a round can use in place of fits."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from dcv.fitting.scores import score_predictions
 from dcv.fitting.warning_log import WarningRecord
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
-from dcv.store.database import Database
+from dcv.store.database import Database, Unavailable
 from dcv.store.documents import (
     Document,
     SavedOutcome,
@@ -52,6 +54,11 @@ class CacheQuery:
         """Say why no saved outcome can be used, or return "" if one can."""
         needed = [self.keys.fit, *(digest for _, digest in self._of_the_model())]
         return next((digest.obstacle for digest in needed if digest.obstacle), "")
+
+    @property
+    def asks_own_code(self) -> bool:
+        """Tell whether a scorer or an extract of the user's is called on the fitted model."""
+        return any(digest.has_own_code for _, digest in self._of_the_model())
 
     def answers_in(self, outcome: Outcome) -> list[str]:
         """List the words to save with a fresh outcome."""
@@ -93,13 +100,17 @@ class CacheQuery:
         return np.isin(saved.outcome.splits, failed, invert=True)
 
     def to_score(self, saved: SavedOutcome, answers: Collection[str]) -> list[Metric]:
-        """List the metrics to compute from the saved responses: new ones, and those that failed."""
+        """List the metrics to compute from the saved responses: new, failed, or the user's own."""
         failed = {failure.metric for failure in saved.outcome.failures}
         return [
             metric
             for metric, digest in (self.keys.metrics if self.outputs.scores else ())
             if _can_score(metric, answers)
-            and (metric.name in failed or f"score:{digest.value}" not in answers)
+            and (
+                digest.has_own_code
+                or metric.name in failed
+                or f"score:{digest.value}" not in answers
+            )
         ]
 
     def selection(self, saved: SavedOutcome, answers: Collection[str]) -> Document:
@@ -190,6 +201,13 @@ class OutcomeFinder:
             if wanted.all() if query.outputs.new else wanted.any():
                 missing[places[wanted]] = False
                 yield self._taken(id, saved, np.flatnonzero(wanted), query, answers)
+
+    def first_run(self, key: str) -> int | None:
+        """Return the oldest run that has outcomes under this key, if any can be read."""
+        sql = "SELECT min(run) FROM entries JOIN outcomes ON outcome = outcomes.id WHERE key = ?"
+        with suppress(Unavailable), self._database.reading():
+            return cast(int | None, self._database.value(sql, key))
+        return None
 
     def _matching(self, id: int, splits: str, answers: set[str], query: CacheQuery) -> BoolArray:
         """Mark the round's splits that the saved outcome may have too."""

@@ -128,6 +128,11 @@ _SHARE_OF_TIME = 0.005
 _LONGEST_WAIT = 0.75
 _SECONDS_BETWEEN_LOOKS = 0.25
 _SECONDS_BEFORE_RETRY = 5.0
+_FORGET = """
+    UPDATE outcomes SET key = NULL WHERE id IN (SELECT outcome FROM entries WHERE (run, model) IN (
+        SELECT run, model FROM entries JOIN outcomes ON outcome = outcomes.id WHERE key = ?
+    ))
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +156,7 @@ class _Pending:
     n_splits: int = 0
     fresh: dict[Destination, _Unsaved] = field(default_factory=dict)
     restored: list[RestoredOutcome] = field(default_factory=list)
+    stale_keys: list[str] = field(default_factory=list)
     since: float | None = None
 
 
@@ -195,6 +201,12 @@ class Writer:
         with self._lock:
             if self._expect_commit():
                 self._pending.restored.append(restored)
+
+    def forget(self, key: str) -> None:
+        """End the reuse of all that the runs under this key saved of its model. They still load."""
+        with self._lock:
+            if self._expect_commit():
+                self._pending.stale_keys.append(key)
 
     def distrust(self, models: Iterable[int]) -> None:
         """Save these models' further outcomes without a key, so that no other run reuses them."""
@@ -255,6 +267,8 @@ class Writer:
                 raise Unavailable(f"Run {run} was dropped from the store {database.path}.")
             if pending.n_splits:
                 self._extend(run, pending)
+            for key in pending.stale_keys:
+                database.execute(_FORGET, (key,))
             for restored in pending.restored:
                 self._enter(run, restored.id, restored.outcome, database.put(restored.revision))
             for destination, waiting in pending.fresh.items():

@@ -198,7 +198,11 @@ def test_a_result_can_be_reported(path, tmp_path):
 @pytest.mark.parametrize("store", sorted(HERE.glob("*/runs.dcv")), ids=lambda p: p.parent.name)
 def test_a_store_answers_as_it_did_and_takes_new_runs(store, tmp_path):
     copy = shutil.copy(store, tmp_path)
+    before = dcv.runs(copy)
     for name, recorded in json.loads(store.with_name("runs.json").read_text()).items():
         make, read = STORED_RUNS[name]
-        make(store=copy, run_name="again")
+        again = make(store=copy, run_name="again")
+        # That release fitted some calls wrongly, so none of its fits counts as a current one.
+        assert not again.work["restored"].any()
         assert_holds(plain(read(dcv.load(copy, name))), recorded)
+    assert dcv.runs(copy).iloc[: len(before)].equals(before)

@@ -12,6 +12,8 @@ from sklearn.model_selection import KFold
 import dcv
 from tests.learners import Mean, logged_fits
 
+pytestmark = pytest.mark.usefixtures("unchecked_store")
+
 
 class Logged(ClassifierMixin, BaseEstimator):
     def __init__(self, log=None, C=1.0):

@@ -180,6 +180,7 @@ def test_other_groups_or_another_splitter_get_other_splits(run, X, y_real):
         assert set(table.groupby(["split", "group"]).size()) == {np.sum(groups == 0)}
 
 
+@pytest.mark.usefixtures("unchecked_store")
 def test_failed_fits_are_tried_again(run, store, log):
     X, y = numbered_rows(10)
     log.with_name("broken").touch()
@@ -260,3 +261,12 @@ def test_shortcut_outcomes_are_restored(run, store):
     assert computed(again) == [0]
     assert_same_numbers(first, again)
     assert_same_result(dcv.load(store, 1), first)
+
+
+@pytest.mark.parametrize("options", [{}, {"time": np.arange(60)}], ids=["folds", "backtest"])
+def test_the_fits_of_another_release_of_dcv_are_not_reused(run, monkeypatch, X, y_real, options):
+    with monkeypatch.context() as patch:
+        patch.setattr(dcv, "__version__", "0.2.0")
+        run(Ridge(), X, y_real, cv=2, **options)
+        assert computed(run(Ridge(), X, y_real, cv=2, **options)) == [0]
+    assert computed(run(Ridge(), X, y_real, cv=2, **options)) == [2]

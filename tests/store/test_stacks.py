@@ -11,6 +11,8 @@ import dcv
 from tests.learners import Mean, logged_fits
 from tests.store.checks import assert_same, assert_same_numbers, computed
 
+pytestmark = pytest.mark.usefixtures("unchecked_store")
+
 
 class Margins(RidgeClassifier):
     """It has no probabilities, so the kinds of meta-model read different responses of it."""
