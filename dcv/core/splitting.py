@@ -164,14 +164,16 @@ def split_arguments(
 def make_splits(splitter: Any, data: Dataset, params: Mapping[str, Any] | None = None) -> Splits:
     """Run the splitter once. ``params`` go to its ``split``, in place of the data's groups."""
     splits = _drawn(splitter, data, split_arguments(splitter, data, params))
-    return _testing_labelled(splits, data.target) if data.target.is_partly_labelled else splits
+    return on_labelled(splits, data.target)
 
 
-def _testing_labelled(splits: Splits, target: Target) -> Splits:
+def on_labelled(splits: Splits, target: Target) -> Splits:
     """Take unlabelled rows out of the test sets, and leave out splits that test nothing else.
 
     They do not join the training set, which their group or their time may forbid.
     """
+    if not target.is_partly_labelled:
+        return splits
     tests = (target.labelled(splits.test(at)) for at in range(len(splits)))
     pairs = ((splits.train(at), test) for at, test in enumerate(tests) if len(test))
     if not len(kept := Splits.of(pairs, splits.n_samples)):

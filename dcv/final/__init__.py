@@ -9,7 +9,8 @@ as the mean of the models that the run kept. It then learns one of two things:
 - for a classifier, a ``decisions.DecisionRule``, which calibrates the probabilities and applies a
   threshold;
 - for a regressor, an ``intervals.CVPlus``, which makes prediction intervals from each split's
-  model and its errors. Those models were kept by the run, or come from ``linear``.
+  model and its errors. Those models were kept by the run, or come from ``linear``. After a
+  backtest the final model stands for them all.
 
 ``estimators`` has the two classes that users receive, which join the model and what was learnt.
 Users pickle them, so the classes that they hold must keep their modules, names and fields.

@@ -10,7 +10,9 @@ from sklearn.calibration import CalibratedClassifierCV
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray, Ragged
 from dcv.core.dataset import Target
 from dcv.core.errors import warn
+from dcv.core.splits import entry_weights
 from dcv.results.contents import ResultContents
+from dcv.results.entries import counted_once
 from dcv.results.inference import layout
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
@@ -18,6 +20,7 @@ from dcv.stacking.features import with_unseen_classes_last
 
 _MOST_FOLDS = 10
 _THRESHOLDS_PER_PASS = 100
+_TIE = 1e-12  # sums of weights round differently from cut to cut
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +58,13 @@ class DecisionRule:
 
 @dataclass(frozen=True, eq=False)
 class OofRows:
-    """These are one model's responses, with a row for each test of a sample."""
+    """These are one model's responses, with a row for each entry: each test of a sample."""
 
     target: Target
     samples: IntArray
     response: Array
-    weights: FloatArray | None
+    weights: FloatArray
+    """The entries of a sample share its weight, which is 1 or its score weight."""
 
     @classmethod
     def of(cls, contents: ResultContents, name: str, method: str) -> "OofRows":
@@ -68,10 +72,8 @@ class OofRows:
         samples, response = predictions.tests.values, predictions.responses[method]
         if method == "decision_function" and response.ndim == 2:
             response = with_unseen_classes_last(response)
-        rows = cls(
-            contents.target, samples, response, None if weights is None else weights[samples]
-        )
-        rows = rows if rows.weights is None else rows.take(rows.weights > 0)
+        shares = entry_weights(samples) * (1 if weights is None else weights[samples])
+        rows = cls(contents.target, samples, response, shares).take(shares > 0)
         if not np.isfinite(rows.response).all():
             raise ValueError(
                 f"The {method} of {name!r} is not a finite number for every row, as happens when "
@@ -93,13 +95,12 @@ class OofRows:
         return list(np.delete(self.target.classes, self.codes).tolist())
 
     def take(self, rows: BoolArray) -> "OofRows":
-        weights = None if self.weights is None else self.weights[rows]
-        return OofRows(self.target, self.samples[rows], self.response[rows], weights)
+        return OofRows(self.target, self.samples[rows], self.response[rows], self.weights[rows])
 
     def score(self, metric: Metric, labels: Array) -> float:
         """Compute the metric once over all the rows, as if these labels were predicted."""
         predictions = Predictions(self.target, Ragged.of([self.samples]), {"predict": labels})
-        scores = predictions.score(metric)
+        scores = predictions.score(counted_once(metric, self.samples, len(self.target.values)))
         if scores.errors:
             raise scores.errors[0]
         return float(scores.values[0])
@@ -177,7 +178,20 @@ def _calibrator(rows: OofRows, method: str) -> Any:
         GivenScores(), method=method, cv=[(every, every)], ensemble=False
     )
     calibrator.fit(_columns(rows.response), rows.codes, sample_weight=rows.weights)
+    if method == "sigmoid":
+        _flatten_if_reversed(calibrator.calibrated_classifiers_[0].calibrators, rows)
     return calibrator.set_params(cv=None)  # which would take room in a pickle
+
+
+def _flatten_if_reversed(sigmoids: list[Any], rows: OofRows) -> None:
+    """Give each class its share of the rows, if most curves 1 / (1 + exp(a * score + b)) fall.
+
+    Of two classes, only the second has a curve. Of more, a hard class's may fall by chance.
+    """
+    if 2 * sum(sigmoid.a_ > 0 for sigmoid in sigmoids) > len(sigmoids):
+        totals = np.bincount(rows.codes, rows.weights)
+        for sigmoid, total in zip(sigmoids, totals[-len(sigmoids) :], strict=True):
+            sigmoid.a_, sigmoid.b_ = 0.0, np.log((totals.sum() - total) / total)
 
 
 def _columns(response: Array) -> FloatArray:
@@ -186,13 +200,11 @@ def _columns(response: Array) -> FloatArray:
     return columns[:, 1:] if columns.shape[1] == 2 else columns
 
 
-def is_reversed(rule: DecisionRule, rows: OofRows) -> bool:
-    """Tell whether the calibration gives the lowest score a higher probability than the highest."""
-    scores = _columns(rows.response)
-    if rule.calibrator is None or scores.shape[1] > 1:
+def erases_scores(rule: DecisionRule, rows: OofRows) -> bool:
+    """Tell whether the calibration gives the same probabilities to rows of different scores."""
+    if rule.calibrator is None or not np.ptp(rows.response, axis=0).any():
         return False
-    low, high = rule.calibrator.predict_proba(np.array([[scores.min()], [scores.max()]]))[:, 1]
-    return bool(low > high + 1e-6)
+    return not np.ptp(rule.probabilities(rows.response), axis=0).any()
 
 
 def _best_threshold(rule: DecisionRule, rows: OofRows, metric: Metric) -> float:
@@ -208,7 +220,7 @@ def _best_threshold(rule: DecisionRule, rows: OofRows, metric: Metric) -> float:
         merits = _merits_from_scorer(rule, rows, metric, ranks)
     if np.isnan(merits).all():
         raise ValueError(f"{metric.name} is undefined at every threshold; choose another metric.")
-    best = np.flatnonzero(merits >= np.nanmax(merits))
+    best = np.flatnonzero(merits >= np.nanmax(merits) - _TIE * abs(np.nanmax(merits)))
     return float(thresholds[best[len(best) // 2]])
 
 

@@ -3,24 +3,26 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from dcv.core.arrays import Array, FloatArray
+from dcv.core.arrays import FloatArray
 from dcv.core.docstrings import with_shared_text
 from dcv.core.model import has_response
-from dcv.core.rows import dense
 from dcv.evaluation.evaluate import evaluate
 from dcv.final.decisions import DecisionRule
 from dcv.final.intervals import CVPlus
+from dcv.fitting.responses import on_classes
+from dcv.stacking.base import BaseStacking
+from dcv.stacking.features import with_unseen_classes_last
+from dcv.stacking.refitting import FromResult
 
 _LEFT_OUT = "a scorer that the pickle left out"
 
 
-class _Final(MetaEstimatorMixin, BaseEstimator):
+class _Final(MetaEstimatorMixin, FromResult):
     """Holds a fitted model. Its learnt attributes, such as ``coef_``, are this estimator's too."""
 
     estimator_: Any
@@ -55,7 +57,8 @@ class _Final(MetaEstimatorMixin, BaseEstimator):
             Each row's group, as for ``evaluate``.
         {time}
         **params : dict
-            Arguments for the model's ``fit``.
+            ``score_weights``, as for ``evaluate``, and arguments for the model's ``fit``. Those
+            with a value per row that the first run learnt with are needed again; None waives one.
 
         Returns
         -------
@@ -75,10 +78,14 @@ class _Final(MetaEstimatorMixin, BaseEstimator):
             raise ValueError("A pickle leaves out your scorer; give it to set_params(threshold=).")
         given = self.get_params(deep=False)
         options = {name: given[name] for name in ("cv", "scoring", "keep_models")}
-        options |= {"groups": groups, "time": time, "params": params}
+        params = self._with_required(params)
+        weights = params.pop("score_weights", None)
+        if isinstance(self.estimator, BaseStacking) and self.estimator._required:
+            params["score_weights"] = weights
+        options |= {"groups": groups, "time": time, "score_weights": weights, "params": params}
         result = evaluate(self.estimator, X, y, on_error="raise", n_jobs=1, **options)
         final = finalize(result, **{n: given[n] for n in ("refit", "calibrate", "threshold")})
-        self.__dict__.update(vars(final) | given)
+        self.__dict__.update(vars(final) | given, _required=self._required)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -120,7 +127,7 @@ class FinalClassifier(ClassifierMixin, _Final):
     ----------
     {final_attributes}
     classes_ : ndarray of shape (n_classes,)
-        The sorted labels.
+        The labels, in the order of the columns of ``predict_proba``.
     threshold_ : float
         The probability or decision value from which a row is positive. This and the next three need
         a ``threshold``.
@@ -141,6 +148,11 @@ class FinalClassifier(ClassifierMixin, _Final):
     """
 
     _rule: DecisionRule | None
+
+    @property
+    def classes_(self) -> Any:
+        """The labels, in the order of the columns of ``predict_proba``."""
+        return self.estimator_.classes_ if self._rule is None else self._rule.classes
 
     @with_shared_text
     def predict(self, X: Any) -> Any:
@@ -164,7 +176,7 @@ class FinalClassifier(ClassifierMixin, _Final):
         check_is_fitted(self)
         if self._rule is None:
             return self.estimator_.predict(X)
-        return self._rule.labels(self._response(X))
+        return self._rule.labels(self._response(self._rule.method, X))
 
     @available_if(_gives("predict_proba"))  # type: ignore[untyped-decorator]
     @with_shared_text
@@ -189,8 +201,8 @@ class FinalClassifier(ClassifierMixin, _Final):
         """
         check_is_fitted(self)
         if self._rule is None or self._rule.calibrator is None:
-            return self.estimator_.predict_proba(X)
-        return self._rule.probabilities(self._response(X))
+            return self._response("predict_proba", X)
+        return self._rule.probabilities(self._response(self._rule.method, X))
 
     @available_if(_gives("decision_function"))  # type: ignore[untyped-decorator]
     @with_shared_text
@@ -217,11 +229,15 @@ class FinalClassifier(ClassifierMixin, _Final):
         array([[ 1. , -0.7, -1.2]])
         """
         check_is_fitted(self)
-        return self.estimator_.decision_function(X)
+        return self._response("decision_function", X)
 
-    def _response(self, X: Any) -> Array:
-        assert self._rule is not None
-        return np.asarray(dense(getattr(self.estimator_, self._rule.method)(X)))
+    def _response(self, method: str, X: Any) -> Any:
+        """Call the model, and put its columns in the order of ``classes_``."""
+        response = getattr(self.estimator_, method)(X)
+        if self._rule is None:
+            return response
+        response = on_classes(self._rule.classes, response, method, self.estimator_)
+        return with_unseen_classes_last(response) if response.ndim == 2 else response
 
 
 @with_shared_text
@@ -276,6 +292,8 @@ class FinalRegressor(RegressorMixin, _Final):
     def predict_interval(self, X: Any, level: float = 0.9) -> FloatArray:
         """Give each row an interval that should hold its true y, by CV+ or the jackknife+.
 
+        After a backtest it is the prediction ± a quantile of the backtest's errors.
+
         The coverage is an average over new rows, and assumes that they are like the tested ones.
         With groups or time order they need not be, so it then warns.
 
@@ -295,8 +313,9 @@ class FinalRegressor(RegressorMixin, _Final):
         Raises
         ------
         ValueError
-            If the run neither kept its models nor was leave-one-out of ridge or least squares, or
-            if it tested too few rows for the level: 0.9 needs 9, and 0.99 needs 99.
+            If the run neither kept its models, nor was leave-one-out of ridge or least squares, nor
+            a backtest; if a backtest's model was not refitted; or if the run tested too few rows
+            for the level: 0.9 needs 9, and 0.99 needs 99.
 
         References
         ----------
@@ -316,6 +335,6 @@ class FinalRegressor(RegressorMixin, _Final):
             raise ValueError(
                 "An interval needs the model of every split. Pass keep_models=True to evaluate; "
                 'only ridge and least squares under cv="loo", behind at most a scaler, can do '
-                "without."
+                "without. After a backtest it needs only refit=True in finalize."
             )
         return self._intervals.predict(X, level)

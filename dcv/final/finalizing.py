@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 from dcv.core.docstrings import with_shared_text
-from dcv.core.errors import check_choice, term, warn
-from dcv.final.decisions import DecisionRule, OofRows, RuleSpec, is_reversed
+from dcv.core.errors import check_choice, term
+from dcv.core.time_splits import forward
+from dcv.final.decisions import DecisionRule, OofRows, RuleSpec, erases_scores
 from dcv.final.estimators import FinalClassifier, FinalRegressor
 from dcv.final.intervals import CVPlus, FittedModels, OnFeatures, SplitModels
 from dcv.final.linear import linear_models
 from dcv.results.contents import ResultContents
 from dcv.results.inference.intervals import suitable_method
+from dcv.results.inference.layout import follows_time
 from dcv.results.inference.ranking import ranked
 from dcv.results.result import Result, contents_of
 from dcv.scoring.metric import Metric
@@ -77,10 +80,9 @@ def finalize(
         _learn_rule(contents, name, calibrate, threshold) if contents.target.has_classes else {}
     )
     unfitted, fitted = _fitted(contents, name, refit)
-    splitter = contents.all_inputs[0].splitter
     final = (FinalClassifier if contents.target.has_classes else FinalRegressor)(
         unfitted,
-        cv=5 if splitter is None else splitter,
+        cv=_splitter(contents),
         # These say which class a threshold is about.
         scoring={m.name: m.scorer for m in contents.metrics if m.standard and threshold is not None}
         or None,
@@ -90,10 +92,29 @@ def finalize(
         keep_models=bool(contents.records[name].fitted),
     )
     if not contents.target.has_classes:
-        models = _split_models(contents, name)
-        learnt = {"_intervals": models and CVPlus.of(contents, name, models)}
+        learnt = {"_intervals": _intervals(contents, name, fitted if refit else None)}
     final.__dict__.update(learnt, model_=name, estimator_=fitted)
+    final._required = _per_row_arguments(contents, name, has_rule=bool(learnt.get("_rule")))
     return final
+
+
+def _splitter(contents: ResultContents) -> Any:
+    """Return the run's splitter. For listed splits, return one that asks for the same data."""
+    if (splitter := contents.all_inputs[0].splitter) is not None:
+        return splitter
+    if follows_time(contents):
+        return TimeSeriesSplit() if contents.time is None else forward(5)
+    return 5 if contents.groups is None else GroupKFold()
+
+
+def _per_row_arguments(contents: ResultContents, name: str, has_rule: bool) -> tuple[str, ...]:
+    """Name the data without which ``fit`` would silently learn something else than this call."""
+    model = models_of(contents.all_inputs).get(name)  # None for an assessed stack
+    own = () if model is None else model.params.per_row
+    names = [each for each in own if each.rpartition("__")[2] not in ("groups", "time")]
+    if contents.score_weights is not None and (has_rule or model is None):
+        names.append("score_weights")
+    return tuple(names)
 
 
 def _check_task(contents: ResultContents, calibrate: str | None, threshold: Any) -> None:
@@ -138,10 +159,17 @@ def _fitted(contents: ResultContents, name: str, refit: bool) -> tuple[Any, Any]
     return wrap(name, clone(models_of(parts)[name].estimator)), wrap(name, fitted)
 
 
+def _intervals(contents: ResultContents, name: str, refitted: Any) -> CVPlus | None:
+    if "predict" not in contents.records[name].responses:
+        return None
+    if follows_time(contents):
+        return None if refitted is None else CVPlus.around(contents, name, refitted)
+    models = _split_models(contents, name)
+    return None if models is None else CVPlus.of(contents, name, models)
+
+
 def _split_models(contents: ResultContents, name: str) -> SplitModels | None:
     record = contents.records[name]
-    if "predict" not in record.responses:
-        return None
     kept = FittedModels([record.fitted[number] for number in sorted(record.fitted)])
     if record.stack_arguments is not None:  # each split's stack finds its own features
         return kept if record.fitted else None
@@ -162,10 +190,12 @@ def _learn_rule(
     spec = _rule_spec(contents, name, calibrate, threshold)
     rows = OofRows.of(contents, name, spec.rule.method)
     rule = spec.learn(rows)
-    if is_reversed(rule, rows):
-        warn(
-            f"The calibration turns the scores of {name!r} upside down. The model has no skill, "
-            "or leave-one-out has tilted each fit against its test row; use k folds."
+    if erases_scores(rule, rows):
+        raise ValueError(
+            f"Out of fold, higher scores of {name!r} do not make their class more likely, so a "
+            "calibration would reverse or erase them. The model has no skill, or is "
+            "so heavily regularised that its folds differ more than its rows. Use another model, "
+            "or leave out calibrate."
         )
     if spec.metric is None:
         return {"_rule": rule}

@@ -3,6 +3,9 @@
 Let R_i be the absolute out-of-fold error of row i, and m_i the model that made it. The interval at
 x runs from a low quantile of m_i(x) - R_i to a high quantile of m_i(x) + R_i. See Barber, Candès,
 Ramdas and Tibshirani, "Predictive inference with the jackknife+", Annals of Statistics, 2021.
+
+The models of a backtest are out of date, and its errors are those of the latest model at each time.
+So there the final model stands for every m_i, and the interval is its prediction ± an error.
 """
 
 import math
@@ -19,6 +22,7 @@ from dcv.results.contents import ResultContents
 from dcv.results.inference.estimates import check_level
 from dcv.results.inference.layout import follows_time
 from dcv.stacking.members import OnPart
+from dcv.stacking.weights import one_entry_each
 
 _NUMBERS_PER_BLOCK = 2**20
 _BISECTIONS = 64
@@ -68,6 +72,14 @@ class CVPlus:
     def of(cls, contents: ResultContents, name: str, models: SplitModels) -> "CVPlus":
         return cls(models, *out_of_fold_errors(contents, name))
 
+    @classmethod
+    def around(cls, contents: ResultContents, name: str, fitted: Any) -> "CVPlus":
+        """Give all the errors to one model."""
+        errors, sizes, n_samples, caveat = out_of_fold_errors(contents, name)
+        return cls(
+            FittedModels([fitted]), np.sort(errors), sizes.sum(keepdims=True), n_samples, caveat
+        )
+
     def predict(self, X: Any, level: float) -> FloatArray:
         rank = error_rank(level, self.n_samples, self.errors.shape[1])
         if self.caveat:
@@ -94,16 +106,27 @@ def out_of_fold_errors(
     """Return the fields of ``CVPlus`` that follow its models."""
     predictions = contents.predictions(name)
     samples, sizes = predictions.tests.values, predictions.tests.sizes
-    truth = contents.target.values[samples].astype(np.float64).reshape(len(samples), -1)
-    errors = np.abs(truth - predictions.responses["predict"].reshape(truth.shape))
-    errors[np.isnan(errors)] = np.inf  # no prediction is as bad as the worst
-    owners = np.repeat(np.arange(len(sizes)), sizes)
-    if contents.score_weights is not None:
-        counts = contents.score_weights[samples] > 0
-        samples, errors, owners = samples[counts], errors[counts], owners[counts]
-    ordered = np.array([column[np.lexsort((column, owners))] for column in errors.T])
+    errors = _absolute_errors(contents.target.values[samples], predictions.responses["predict"])
+    entries = _entries_that_count(samples, contents.score_weights)
+    owners = np.repeat(np.arange(len(sizes)), sizes)[entries]
+    ordered = np.array([column[np.lexsort((column, owners))] for column in errors[entries].T])
     sizes = np.bincount(owners, minlength=len(sizes))
-    return ordered, sizes, len(np.unique(samples)), _caveat(contents)
+    return ordered, sizes, len(np.unique(samples[entries])), _caveat(contents)
+
+
+def _absolute_errors(truth: Array, predicted: Array) -> FloatArray:
+    """Return (entries, outputs). A model may predict one y several times, as for each quantile."""
+    truth = truth.astype(np.float64).reshape(len(truth), -1, 1)
+    errors: FloatArray = np.abs(truth - predicted.reshape(*truth.shape[:2], -1))
+    errors[np.isnan(errors)] = np.inf  # no prediction is as bad as the worst
+    return errors.reshape(len(truth), -1)
+
+
+def _entries_that_count(samples: IntArray, weights: FloatArray | None) -> IntArray:
+    """Return the positions of equally many entries of each sample that has any weight."""
+    counts = np.bincount(samples)[samples]
+    entries = np.arange(len(samples)) if np.ptp(counts) == 0 else one_entry_each(samples)
+    return entries if weights is None else entries[weights[samples[entries]] > 0]
 
 
 def error_rank(level: float, n_samples: int, n_errors: int) -> int:

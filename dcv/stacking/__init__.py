@@ -3,7 +3,8 @@
 There are three ways in. ``from_result`` has ``stack`` and ``blend``, which use the predictions that
 a ``Result`` already holds. ``estimators`` and ``base`` have scikit-learn's two Stacking estimators,
 for which ``training`` first fits the folds. ``assessing`` cross-validates a whole stack, on the
-further splits that ``nesting`` chooses so that no meta-model sees its test rows.
+further splits that ``nesting`` chooses so that no meta-model sees its test rows. It also replaces
+leave-one-out, from which a meta-model could read the target.
 
 All three then take the same steps. ``oof_table`` gathers the base models' responses into an
 ``OofTable``, with a row for each (split, sample). ``features`` lays each model's response out as

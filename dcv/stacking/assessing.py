@@ -10,26 +10,23 @@ from sklearn.base import clone
 
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import counted, term, warn
-from dcv.core.model import Model
 from dcv.core.notes import Code, Note, Reason
 from dcv.core.options import RunKeywords
 from dcv.core.outcome import Failure, Outcome, Tally
 from dcv.core.rows import take_rows
 from dcv.core.splits import Splits
 from dcv.engine.notices import warn_failures
-from dcv.engine.run import Round, Run
+from dcv.engine.run import Run
 from dcv.evaluation.evaluate import fill
-from dcv.fitting.job import Outputs
 from dcv.fitting.responses import respond, tallies
 from dcv.fitting.warning_log import catching, current_filters
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.record import Record
 from dcv.results.result import Result, contents_of
-from dcv.stacking.features import Column
-from dcv.stacking.from_result import StackPlan, meta_model, new_responses
-from dcv.stacking.nesting import Nesting, fewer_folds, nest
+from dcv.stacking.from_result import StackPlan, new_responses
+from dcv.stacking.nesting import Nesting, fewer_folds, folds_that_hide_the_target, nest
 from dcv.stacking.oof_table import OofTable, models_of
-from dcv.stacking.training import for_any_meta_model
+from dcv.stacking.training import member_records
 from dcv.stacking.weights import MetaTarget
 from dcv.store.description import as_text
 
@@ -62,7 +59,7 @@ def assess_stack(
     -------
     Result
         The result's models, and one named "stack", on the same splits. Leave-one-out, or more than
-        50 folds, has too many pairs of folds: then all are assessed on 10 folds, with a warning.
+        50 folds, has too many pairs of folds: then all are assessed on up to 10, with a warning.
 
     See Also
     --------
@@ -85,7 +82,8 @@ def assess_stack(
     contents = contents_of(result)
     plan = StackPlan.of(contents, final_estimator, passthrough, models, run_options)
     _check_assessable(contents)
-    folds, reasons = fewer_folds(contents), []
+    folds = folds_that_hide_the_target(contents, plan.spec) or fewer_folds(contents)
+    reasons = []
     if folds is not None:
         n_splits = len(contents.splits)
         reasons = [Reason(Code.MERGED_SPLITS, f"{len(folds)} folds, since {n_splits:,}")]
@@ -121,13 +119,12 @@ def _further_fits(
     inner: dict[str, Record] = {}
     outer: dict[str, Record] = {}
     for part in contents.all_inputs:
-        members = _as_members(part, plan.columns)
         with Run(part.for_further_fits() if folds is None else part.workload, part.options) as run:
             if folds is not None:
                 keep = any(contents.records[model.name].fitted for model in part.workload.models)
                 again = replace(contents, splits=folds, inputs=part)
                 outer |= contents_of(fill(run, again, "record", keep_models=keep)).records
-            inner |= _inner_records(run, members, nesting) if members else {}
+            inner |= member_records(run, part, plan.columns, nesting.inner)
     if folds is not None:
         contents = replace(contents.only(list(outer)), splits=folds, records=outer, splitter="")
     return contents, inner
@@ -142,22 +139,6 @@ def _check_assessable(contents: ResultContents) -> None:
             "stack has only predictions. Give evaluate a metric's name or a make_scorer as its "
             "first."
         )
-
-
-def _as_members(part: RunInputs, columns: Sequence[Column]) -> list[Model]:
-    """Return a run's base models, each to keep only the response that the meta-model reads."""
-    own = models_of([part])
-    members = (replace(own[c.name], methods=(c.method,)) for c in columns if c.name in own)
-    return [for_any_meta_model(member, part.options) for member in members]
-
-
-def _inner_records(run: Run, models: Sequence[Model], nesting: Nesting) -> dict[str, Record]:
-    run.complete(round := Round(models, nesting.inner, Outputs(responses=True), "record"))
-    for name, record in round.by_name.items():
-        if not record.done.any():
-            message = f"Model {name!r} failed on every inner split; leave it out with models=."
-            raise ValueError(message) from record.failures[0].exception()
-    return round.by_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,7 +187,7 @@ class _Assessment:
         contents, plan = self.contents, self.plan
         if not all(contents.records[column.name].new for column in plan.columns):
             return {}
-        meta = meta_model(contents, plan.spec, plan.columns, plan.X)
+        meta = plan.meta_model(contents)
         X_new = plan.parts[0].workload.data.X_new
         return tallies(new_responses(contents, meta, meta.methods, X_new), contents.target)
 

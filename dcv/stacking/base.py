@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn import get_config
 from sklearn.base import (
     BaseEstimator,
@@ -15,7 +13,7 @@ from sklearn.base import (
     is_classifier,
     is_regressor,
 )
-from sklearn.model_selection import GroupKFold, check_cv
+from sklearn.model_selection import GroupKFold
 from sklearn.utils import Bunch, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
@@ -28,16 +26,17 @@ from dcv.core.errors import check_choice
 from dcv.core.model import Params
 from dcv.core.options import RunOptionsMixin
 from dcv.core.remote import on_driver
-from dcv.core.rows import dense, index_of, own_copy
-from dcv.core.splitting import is_leave_out
+from dcv.core.rows import index_of, own_copy
+from dcv.core.splitting import follows_groups
 from dcv.core.time_splits import with_time
 from dcv.engine.preparing import make_model
 from dcv.engine.unlabelled import with_unlabelled
 from dcv.execution.dask.remote import place
-from dcv.fitting.batch import inside_fit
 from dcv.fitting.inner_splits import ask_for_row_data, without_time
+from dcv.fitting.responses import on_classes
 from dcv.stacking.features import choose_method
-from dcv.stacking.meta import MetaModel, MetaModelSpec, check_takes_weights, default_estimator
+from dcv.stacking.meta import MetaModel, MetaModelSpec, default_estimator, weight_argument
+from dcv.stacking.refitting import FromResult
 from dcv.stacking.training import Trained, Training
 from dcv.stacking.weights import Weighting
 
@@ -132,7 +131,7 @@ def final_has(method: str) -> Callable[[Any], bool]:
     return check
 
 
-class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
+class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers, FromResult):
     final_estimator: Any
     cv: Any
     passthrough: bool
@@ -147,8 +146,9 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         {X, y}
         **fit_params : dict
             ``sample_weight`` goes to every model, and ``groups`` to the splitter and to base models
-            that split by group. ``time`` is as for ``evaluate``. Other arguments need
-            scikit-learn's metadata routing.
+            that split by group. ``time`` is as for ``evaluate``. ``score_weights`` weight only the
+            meta-model; a stack from a result that had them needs them again, or None. Other
+            arguments need scikit-learn's metadata routing.
 
         Returns
         -------
@@ -162,7 +162,8 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         >>> stack.fit(X, y).weights_.round(2).to_dict()
         {'ridge': 0.72, 'near': 0.28}
         """
-        fit_params, time = without_time(fit_params, self.cv, self)
+        fit_params, time = without_time(self._with_required(fit_params), self.cv, self)
+        weights = fit_params.pop("score_weights", fit_params.get("sample_weight"))
         self._check_fit_params(fit_params)
         members = self._checked_members()
         options = self._run_options().with_bar_if(bool(self.verbose))
@@ -173,12 +174,11 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         data = Dataset.of(X, self._checked_target(y), task, groups)
         check_same_order("y", index_of(y), "X", index_of(X))  # the checked target has no index
         data = with_time(with_unlabelled(data, members.values()), time, self.cv, or_groups=True)
-        training = self._training(data, members, spec, fit_params)
-        if isinstance(self.cv, str) and self.cv == "prefit":
+        data.check_rows({"weights": weights if np.ndim(weights) else None})
+        training = self._training(data, members, spec, fit_params, weights)
+        if self._is_prefit:
             return self._adopt(training.on_prefit(on_driver(X, "the prefit models")), data)
-        for model in training.models:
-            check_takes_weights(model.name, model.estimator, model.params.names)
-        return self._adopt(training.on_folds(self._inner_cv(data), options), data)
+        return self._adopt(training.on_folds(self.cv, options), data)
 
     @with_shared_text
     def transform(self, X: Any) -> Any:
@@ -300,7 +300,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         for name, member in self._members().items():
             router.add(**{name: member}, method_mapping=_calling("fit", "fit"))
         # A number of folds and "loo" ask for the groups, as GroupKFold does.
-        splitter = GroupKFold() if self._folds_follow_groups else self.cv
+        splitter = GroupKFold() if follows_groups(self.cv) else self.cv
         if hasattr(splitter, "get_n_splits"):
             router.add(cv=splitter, method_mapping=_calling("fit", "split"))
         ask_for_row_data(router, self)
@@ -308,21 +308,8 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         return router.add(final_estimator_=final, method_mapping=_calling("predict", "predict"))
 
     @property
-    def _folds_follow_groups(self) -> bool:
-        return self.cv is None or isinstance(self.cv, Integral) or is_leave_out(self.cv)
-
-    def _inner_cv(self, data: Dataset) -> Any:
-        """Return ``cv``, with fewer folds if an outer loop has left too few groups for them."""
-        folds = 5 if self.cv is None else self.cv
-        is_by_group = data.groups is not None and data.time is None
-        if not (is_by_group and inside_fit.get() and isinstance(folds, Integral)):
-            return self.cv
-        n_groups = len(pd.unique(dense(data.groups).ravel()))
-        if n_groups == 1:
-            return list(
-                check_cv(folds, data.y, classifier=is_classifier(self)).split(data.X, data.y)
-            )
-        return min(int(folds), n_groups)
+    def _is_prefit(self) -> bool:
+        return isinstance(self.cv, str) and self.cv == "prefit"
 
     def _final_estimator(self) -> Any:
         given = self.final_estimator
@@ -348,18 +335,21 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         members: Mapping[str, Any],
         spec: MetaModelSpec,
         given: Mapping[str, Any],
+        weights: Any,
     ) -> Training:
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **given)
             params = {name: routed[name]["fit"] for name in members}
+        elif given.get("sample_weight") is None or self._is_prefit:
+            params = {name: {} for name in members}
         else:
-            shared = {name: given[name] for name in given.keys() & {"sample_weight"}}
-            params = dict.fromkeys(members, shared)
+            params = {
+                n: {weight_argument(n, m): given["sample_weight"]} for n, m in members.items()
+            }
         models = [
             make_model(name, member, params[name], [self._method_of(name, member, spec)], data)
             for name, member in members.items()
         ]
-        weights = given.get("sample_weight")
         if weights is not None:
             weights = np.broadcast_to(np.asarray(weights, np.float64), data.n_samples)
         others = {k: v for k, v in given.items() if k not in ("sample_weight", "groups")}
@@ -394,8 +384,19 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers):
         check_is_fitted(self)
         members = zip(self._meta.columns, self.estimators_, strict=True)
         # Each gets a copy, as in training, since a model may write to its input.
-        responses = {c.name: getattr(m, c.method)(own_copy(X)) for c, m in members}
+        responses = {c.name: self._response(m, c.method, own_copy(X)) for c, m in members}
         return self._meta.features(responses, X)
+
+    def _response(self, model: Any, method: str, X: Any) -> Any:
+        """Call a model, and put its columns in the order of ``classes_``, as in training."""
+        response, classes = getattr(model, method)(X), getattr(self, "classes_", None)
+        # Prefit models may know other classes, and a meta-model learns what their columns mean.
+        is_as_given = self._is_prefit and self._meta.weights is None
+        if (is_as_given and model is not self.final_estimator_) or not isinstance(
+            classes, np.ndarray
+        ):
+            return response
+        return on_classes(classes, response, method, model)
 
 
 def _calling(caller: str, callee: str) -> Any:

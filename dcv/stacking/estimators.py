@@ -102,7 +102,7 @@ class StackingClassifier(ClassifierMixin, BaseStacking):
         array([[0.97, 0.02, 0.02]])
         """
         features = self._features(X)
-        found = self.final_estimator_.predict_proba(features)
+        found = self._response(self.final_estimator_, "predict_proba", features)
         if isinstance(found, list) and all(len(known) <= 2 for known in self.classes_):
             outputs = zip(found, self.classes_, strict=True)
             if all(np.isin(known, (0, 1)).all() for known in self.classes_):
@@ -130,7 +130,7 @@ class StackingClassifier(ClassifierMixin, BaseStacking):
         array([[ 3., -1., -1.]])
         """
         features = self._features(X)
-        return self.final_estimator_.decision_function(features)
+        return self._response(self.final_estimator_, "decision_function", features)
 
     def _checked_target(self, y: Any) -> Any:
         y = _as_array(y)

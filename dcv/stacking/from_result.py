@@ -16,12 +16,15 @@ from dcv.fitting.offsets import refuse_offsets
 from dcv.fitting.responses import respond
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.oof import for_new_rows, labelled
+from dcv.results.record import Record
 from dcv.results.result import Result, contents_of
 from dcv.stacking.estimators import StackingClassifier, StackingRegressor
 from dcv.stacking.features import Column
 from dcv.stacking.members import MeanOfSplits, PartFinder
 from dcv.stacking.meta import MetaModel, MetaModelSpec
+from dcv.stacking.nesting import folds_that_hide_the_target
 from dcv.stacking.oof_table import OofTable, columns_for, inputs_of, models_of, spec_for
+from dcv.stacking.training import member_records
 from dcv.stacking.weights import MetaTarget
 
 
@@ -37,7 +40,8 @@ def stack(
 ) -> StackingClassifier | StackingRegressor:
     """Fit a meta-model on a result's predictions, and its base models on all the data.
 
-    No fold is fitted again.
+    No fold is fitted again. Only leave-one-out, which would tell the target to any meta-model but a
+    weighted mean, is then replaced by up to 10 folds.
 
     Parameters
     ----------
@@ -77,7 +81,7 @@ def stack(
     check_choice("refit setting", refit, (True, False))
     contents = contents_of(result)
     plan = StackPlan.of(contents, final_estimator, passthrough, models, run_options)
-    meta = meta_model(contents, plan.spec, plan.columns, plan.X)
+    meta = plan.meta_model(contents)
     needed = [column.name for column in meta.columns]
     return plan.assembled(meta, fitted_models(contents, plan.parts, needed, refit=refit))
 
@@ -108,6 +112,7 @@ class StackPlan:
     parts: Sequence[RunInputs]
     """These are the runs that the base models come from, with the options for further fits."""
     finder: PartFinder
+    is_weighted: bool
 
     @classmethod
     def of(
@@ -128,13 +133,23 @@ class StackPlan:
                 "passthrough needs one X, and these results have different features. Leave it "
                 "off, and add a run of a model that reads all the features."
             )
-        return cls(spec, columns, parts, finder)
+        return cls(spec, columns, parts, finder, contents.score_weights is not None)
 
     @property
     def X(self) -> Any:
         """These are the features that ``passthrough`` shows the meta-model."""
         X = self.parts[0].workload.data.X
         return on_driver(X, "passthrough") if self.spec.passthrough else X
+
+    def meta_model(self, contents: ResultContents) -> MetaModel:
+        """Fit the meta-model, after the base models on other folds if it needs those."""
+        if (folds := folds_that_hide_the_target(contents, self.spec)) is not None:
+            records: dict[str, Record] = {}
+            for part in self.parts:
+                with Run(part.for_further_fits(), part.options) as run:
+                    records |= member_records(run, part, self.columns, folds)
+            contents = replace(contents, splits=folds, records=records)
+        return _meta_model(contents, self.spec, self.columns, self.X)
 
     def assembled(
         self, meta: MetaModel, fitted: Mapping[str, Any]
@@ -150,6 +165,7 @@ class StackPlan:
             **{field.name: getattr(first.options, field.name) for field in fields(first.options)},
         )
         members = {name: wrap(name, estimator) for name, estimator in fitted.items()}
+        unfitted._required = ("score_weights",) if self.is_weighted else ()
         return unfitted._adopt((meta, members), first.workload.data)
 
 
@@ -247,7 +263,8 @@ def blend(
 ) -> Blend:
     """Fit a meta-model on a result's predictions, to predict ``X_new`` with no further fit.
 
-    It needs neither data nor models, so combined and loaded results will do.
+    It needs neither data nor models, so combined and loaded results will do. The exception is
+    leave-one-out under a meta-model that is not a weighted mean, as for ``stack``.
 
     Parameters
     ----------
@@ -276,7 +293,16 @@ def blend(
     """
     contents = contents_of(result)
     spec = spec_for(contents, final_estimator, passthrough=False)
-    return Blend(contents, meta_model(contents, spec, columns_for(contents, spec, models)))
+    if folds_that_hide_the_target(contents, spec) is None:
+        return Blend(contents, _meta_model(contents, spec, columns_for(contents, spec, models)))
+    if not contents.all_inputs:
+        raise ValueError(
+            "Leave-one-out shifts each prediction against its own target, which "
+            f"{type(spec.estimator).__name__} would learn to read, and this result has no data to "
+            "fit other folds on. Blend by dcv.ConvexWeights(), or evaluate on 5 or 10 folds."
+        )
+    plan = StackPlan.of(contents, final_estimator, False, models, {})
+    return Blend(contents, plan.meta_model(contents))
 
 
 def new_responses(
@@ -287,11 +313,10 @@ def new_responses(
     return respond(meta.estimator, methods, meta.features(responses, X_new), contents.target)
 
 
-def meta_model(
+def _meta_model(
     contents: ResultContents, spec: MetaModelSpec, columns: Sequence[Column], X: Any = None
 ) -> MetaModel:
     """Fit the meta-model on all the out-of-fold predictions."""
-    spec.warn_of_leak(contents.splits)
     table = OofTable.of(contents.records, columns).for_training(contents.time)
     truth = MetaTarget(
         contents.target, table.samples, contents.score_weights, contents.groups, contents.time

@@ -1,25 +1,25 @@
 """Fits a meta-model on the base models' responses, and builds its input afterwards."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn import get_config
 from sklearn.base import is_classifier, is_regressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.pipeline import Pipeline
 
 from dcv.core.arrays import Array
-from dcv.core.errors import warn
 from dcv.core.model import RESPONSE_METHODS, Params, fit_accepts
 from dcv.core.remote import on_driver
 from dcv.core.rows import take_rows
-from dcv.core.splits import Splits
 from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.inner_splits import InnerSplits
 from dcv.fitting.labels import accepting_labels
 from dcv.stacking.features import Column, beside, column_names
-from dcv.stacking.weights import MetaTarget, WeightedMean, Weighting
+from dcv.stacking.weights import MetaTarget, WeightedMean, Weighting, one_entry_each
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,14 +86,6 @@ class MetaModelSpec:
         decisions = () if self.is_mean else ("decision_function",)
         return ("predict_proba", *decisions, "predict")
 
-    def warn_of_leak(self, splits: Splits) -> None:
-        if splits.is_leave_one_out and not self.is_mean:
-            warn(
-                "Under leave-one-out, a prediction near the training mean falls as the held-out "
-                f"target rises. {type(self.estimator).__name__} can learn to read the target from "
-                "that, and then predict new rows badly. Use k folds, or dcv.ConvexWeights()."
-            )
-
     def fit(
         self,
         columns: Sequence[Column],
@@ -102,6 +94,10 @@ class MetaModelSpec:
         X: Any = None,
     ) -> MetaModel:
         """Fit a copy. ``responses`` has a row for each of ``truth.samples``; ``X`` has all rows."""
+        if truth.repeats_samples and not (self.is_mean or _weighs_exactly(self.estimator)):
+            entries = one_entry_each(truth.samples)
+            responses = {name: response[entries] for name, response in responses.items()}
+            truth = replace(truth, samples=truth.samples[entries])
         blocks = _blocks(columns, responses, self.is_mean)
         widths = [block.shape[1] for block in blocks]
         if self.is_mean:
@@ -118,9 +114,8 @@ class MetaModelSpec:
     def _fitted(self, features: Any, truth: MetaTarget) -> Any:
         y = truth.target.values[truth.samples]
         params = self.params.for_rows(truth.samples)
-        if truth.sample_weight is not None:
-            params["sample_weight"] = truth.shares
-        check_takes_weights(type(self.estimator).__name__, self.estimator, params)
+        if truth.sample_weight is not None or truth.repeats_samples:
+            params[weight_argument(type(self.estimator).__name__, self.estimator)] = truth.shares
         inner = InnerSplits(self.estimator, truth.groups, truth.time)
         params = {name: take_rows(v, truth.samples) for name, v in inner.params().items()} | params
         fresh = inner.bind(SeededCloner(self.estimator).fresh(self.seed, -1), truth.samples)
@@ -143,10 +138,29 @@ def default_estimator(is_classifier: bool) -> Any:
     return LogisticRegression() if is_classifier else RidgeCV()
 
 
-def check_takes_weights(name: str, estimator: Any, arguments: Container[str]) -> None:
-    """Raise a TypeError if ``arguments`` has sample weights and the estimator's fit takes none."""
-    if "sample_weight" in arguments and not fit_accepts(estimator, "sample_weight"):
+def weight_argument(name: str, estimator: Any) -> str:
+    """Return the argument of ``fit`` by which sample weights reach an estimator's last step."""
+    is_routed = get_config()["enable_metadata_routing"]
+    if isinstance(estimator, Pipeline) and not is_routed:
+        return f"{estimator.steps[-1][0]}__{weight_argument(name, estimator.steps[-1][1])}"
+    is_search = hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions")
+    if is_search and not is_routed:
+        return weight_argument(name, estimator.estimator)
+    if not fit_accepts(estimator, "sample_weight"):
         raise TypeError(f"Underlying estimator {name} does not support sample weights.")
+    return "sample_weight"
+
+
+def _weighs_exactly(estimator: Any) -> bool:
+    """Tell whether several rows that share a weight of one are to this estimator as one sample.
+
+    Others count rows, sample them, or split them and would validate on copies of training rows.
+    """
+    return (
+        type(estimator).__module__.startswith("sklearn.linear_model.")
+        and fit_accepts(estimator, "sample_weight")
+        and not estimator.get_params().keys() & {"cv", "validation_fraction", "min_samples"}
+    )
 
 
 def _blocks(columns: Sequence[Column], responses: Mapping[str, Any], is_mean: bool) -> list[Array]:

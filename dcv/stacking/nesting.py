@@ -1,4 +1,4 @@
-"""Chooses inner splits whose predictions train a meta-model without its outer test set."""
+"""Chooses the further splits whose predictions can train a meta-model without a leak."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -7,14 +7,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from dcv.core.arrays import Array, IntArray, Ragged
+from dcv.core.dataset import Target
 from dcv.core.errors import warn
 from dcv.core.splits import Splits
+from dcv.core.splitting import on_labelled
 from dcv.core.timeline import Timeline, follows
 from dcv.results.contents import ResultContents
 from dcv.results.inference import layout
+from dcv.stacking.meta import MetaModelSpec
+from dcv.stacking.weights import MetaTarget
 
 _MOST_FOLDS_TO_PAIR = 50
 _MERGED_FOLDS = 10
+_FEWEST_FOLDS = 3
+_UNITS_PER_FOLD = 3
+_MOST_VARIANCE_TOLD = 0.2
 _INNER_FOLDS = 5
 _HELD_OUT_SHARE = 0.25
 
@@ -37,7 +44,8 @@ def nest(contents: ResultContents) -> Nesting:
     if partitions and all(3 <= len(folds) <= _MOST_FOLDS_TO_PAIR for folds in partitions):
         return _pairs_of_folds(splits, partitions)
     if follows(contents.time, splits):
-        return _earlier_folds(splits, contents.time or Timeline.of_positions(splits.n_samples))
+        time = contents.time or Timeline.of_positions(splits.n_samples)
+        return _earlier_folds(splits, time, contents.target)
     if contents.time is None and splits.looks_like_a_backtest:
         warn(
             "The splits look like a backtest, but not in the order of the rows, so the stack is "
@@ -52,9 +60,41 @@ def fewer_folds(contents: ResultContents) -> Splits | None:
     most = _MERGED_FOLDS if splits.is_leave_one_out else _MOST_FOLDS_TO_PAIR
     if len(splits) <= most or not splits.trains_on_the_rest or np.any(splits.test_counts != 1):
         return None
-    units = np.empty(splits.n_samples, np.intp)
-    units[splits.tests.values] = np.repeat(np.arange(len(splits)), splits.tests.sizes)
-    return Splits.leave_one_label_out(_dealt(units, _strata(contents), _MERGED_FOLDS))
+    return Splits.leave_one_label_out(_dealt(_test_sets(splits), _strata(contents), _MERGED_FOLDS))
+
+
+def folds_that_hide_the_target(contents: ResultContents, spec: MetaModelSpec) -> Splits | None:
+    """Return a few balanced folds if the splits tell a meta-model the target, or else None.
+
+    Leaving out a high target lowers every fit. Where a test set is one sample, or one group of like
+    targets, a meta-model with a negative weight reads the target from that, and fails on new rows.
+    Taking the training mean out of the predictions would not do, as the slopes move too.
+    """
+    splits = contents.splits
+    if spec.is_mean or np.any(splits.train_sizes + splits.tests.sizes != splits.n_samples):
+        return None
+    units = layout.independent_units(contents)[1]
+    if np.all(splits.test_counts == 1) and len(splits) > _MERGED_FOLDS:
+        units = _test_sets(splits)
+    n_folds = int(np.clip(len(np.unique(units)) // _UNITS_PER_FOLD, _FEWEST_FOLDS, _MERGED_FOLDS))
+    if len(splits) <= n_folds or layout.kinds_per_split(splits, units).max() > 2:
+        return None
+    ideal = MetaTarget(contents.target, np.arange(splits.n_samples)).ideal.astype(np.float64)
+    sums = np.add.reduceat(ideal[splits.tests.values], splits.tests.offsets[:-1])
+    told = (sums / splits.tests.sizes[:, None]).var(axis=0)
+    if np.all(told <= _MOST_VARIANCE_TOLD * ideal[splits.test_counts > 0].var(axis=0)):
+        return None
+    strata = _strata(contents) if contents.target.is_single_label else ideal[:, 0]
+    means = np.bincount(units, strata) / np.bincount(units)
+    folds = Splits.leave_one_label_out(_dealt(units, means[units], n_folds))
+    return on_labelled(folds, contents.target)
+
+
+def _test_sets(splits: Splits) -> IntArray:
+    """Return the position of the one split that tests each sample."""
+    positions = np.empty(splits.n_samples, np.intp)
+    positions[splits.tests.values] = layout.split_of_rows(splits)
+    return positions
 
 
 def _pairs_of_folds(splits: Splits, partitions: list[range]) -> Nesting:
@@ -85,8 +125,9 @@ def _plain(contents: ResultContents) -> Nesting:
             if not folds.any():
                 raise ValueError(f"Split {outer} trains on one group, too few to nest a stack in.")
             for fold in np.unique(folds):
-                owners.append(outer)
-                yield train[folds != fold], train[folds == fold]
+                if len(test := contents.target.labelled(train[folds == fold])):
+                    owners.append(outer)
+                    yield train[folds != fold], test
 
     inner = Splits.of(pairs(), splits.n_samples)
     return Nesting(
@@ -96,7 +137,7 @@ def _plain(contents: ResultContents) -> Nesting:
     )
 
 
-def _earlier_folds(splits: Splits, time: Timeline) -> Nesting:
+def _earlier_folds(splits: Splits, time: Timeline, target: Target) -> Nesting:
     """Train each meta-model on the outer predictions up to the end of its training rows.
 
     A split that has none before it holds out its latest training rows instead.
@@ -105,7 +146,7 @@ def _earlier_folds(splits: Splits, time: Timeline) -> Nesting:
     ends = [time.ranks[train].max() for train, _ in splits]
     first = [outer for outer, end in enumerate(ends) if end < tested.min()]
     held_out = (_held_out(train, test, time) for train, test in splits.take(np.array(first)))
-    inner = Splits.of(held_out, splits.n_samples)
+    inner = Splits.of(((fit, target.labelled(test)) for fit, test in held_out), splits.n_samples)
 
     def training_rows(outer: int) -> IntArray:
         if outer in first:
@@ -129,11 +170,13 @@ def _held_out(train: IntArray, test: IntArray, time: Timeline) -> tuple[IntArray
 
 def _strata(contents: ResultContents) -> Array:
     target = contents.target
-    return target.codes if target.is_single_label else np.zeros(contents.splits.n_samples, int)
+    if not target.is_single_label:
+        return np.zeros(contents.splits.n_samples, int)
+    return np.where(target.is_labelled, target.codes, -1)
 
 
 def _dealt(units: Array, strata: Array, n_folds: int) -> IntArray:
-    """Return a fold for each row. Units are shuffled, sorted by class and assigned in turn."""
+    """Return a fold for each row. Units are shuffled, sorted by stratum and assigned in turn."""
     _, first_rows, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
     order = np.lexsort((np.random.default_rng(0).random(len(first_rows)), strata[first_rows]))
     folds: IntArray = (np.argsort(order) % n_folds)[unit_of_row]

@@ -13,14 +13,19 @@ from dcv.core.arrays import Array, FloatArray
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model, task_of
 from dcv.core.options import RunOptions
-from dcv.core.rows import dense, own_copy
+from dcv.core.rows import dense, take_rows
+from dcv.core.splits import Splits
 from dcv.engine.preparing import prepare
 from dcv.engine.run import Round, Run
 from dcv.fitting.job import Outputs
 from dcv.fitting.offsets import refuse_offsets
+from dcv.fitting.responses import on_classes
+from dcv.results.contents import ResultContents, RunInputs
+from dcv.results.record import Record
 from dcv.stacking.features import Column
 from dcv.stacking.meta import MetaModel, MetaModelSpec
-from dcv.stacking.oof_table import OofTable
+from dcv.stacking.nesting import folds_that_hide_the_target
+from dcv.stacking.oof_table import OofTable, models_of
 from dcv.stacking.weights import MetaTarget
 
 Trained = tuple[MetaModel, Mapping[str, Any]]
@@ -38,11 +43,12 @@ class Training:
 
     def on_folds(self, cv: Any, options: RunOptions) -> Trained:
         refuse_offsets(self.models, "the stack")
-        models = [for_any_meta_model(self._on_codes(model), options) for model in self.models]
+        models = [_for_any_meta_model(self._on_codes(model), options) for model in self.models]
         setup = prepare(self.data, models, cv, options, also_seeded=[self.spec.estimator])
         spec = replace(self.spec, seed=setup.workload.seed)
-        spec.warn_of_leak(setup.splits)
-        folds = Round(models, setup.splits, Outputs(responses=True))
+        contents = ResultContents.before_fits(self.data, setup.splits)
+        splits = folds_that_hide_the_target(contents, spec) or setup.splits
+        folds = Round(models, splits, Outputs(responses=True))
         whole = Round.refit(models, self.data)
         with Run(setup.workload, options) as run:
             # Weights may spare some models their refit. Otherwise refits run beside the folds.
@@ -58,9 +64,13 @@ class Training:
         for model in self.models:
             check_is_fitted(model.estimator)
             self._check_same_classes(model)
-        responses = {c.name: getattr(fitted[c.name], c.method)(own_copy(X)) for c in self._columns}
-        every = np.arange(self.data.n_samples)
-        table = OofTable(responses, every, np.ones(len(every), bool))
+        target, responses = self.data.target, {}
+        rows = self.data.for_fit(target.labelled(np.arange(self.data.n_samples)))
+        for name, method, _ in self._columns:
+            responses[name] = getattr(fitted[name], method)(take_rows(X, rows))
+            if self.spec.is_mean and target.is_single_label:
+                responses[name] = on_classes(target.classes, responses[name], method, fitted[name])
+        table = OofTable(responses, rows, np.ones(len(rows), bool))
         return self._meta_model(self.spec, table), fitted
 
     @property
@@ -89,13 +99,30 @@ class Training:
         target, seen = self.data.target, getattr(model.estimator, "classes_", None)
         must_agree = self.spec.is_mean or model.methods == ("predict",)
         is_comparable = target.is_single_label and seen is not None
-        if must_agree and is_comparable and not np.array_equal(np.asarray(seen), target.classes):
+        if must_agree and is_comparable and not np.array_equal(np.sort(seen), target.classes):
             raise ValueError(
                 f"{model.name} was fitted on the classes {seen}, but y has {target.classes}."
             )
 
 
-def for_any_meta_model(model: Model, options: RunOptions) -> Model:
+def member_records(
+    run: Run, part: RunInputs, columns: Sequence[Column], splits: Splits
+) -> dict[str, Record]:
+    """Fit a run's base models on further splits, for the responses that the meta-model reads."""
+    own = models_of([part])
+    members = (replace(own[c.name], methods=(c.method,)) for c in columns if c.name in own)
+    models = [_for_any_meta_model(member, part.options) for member in members]
+    if not models:
+        return {}
+    run.complete(round := Round(models, splits, Outputs(responses=True), "record"))
+    for name, record in round.by_name.items():
+        if not record.done.any():
+            message = f"Model {name!r} failed on every inner split; leave it out with models=."
+            raise ValueError(message) from record.failures[0].exception()
+    return round.by_name
+
+
+def _for_any_meta_model(model: Model, options: RunOptions) -> Model:
     """Have a stored model also keep the response that another kind of meta-model would read."""
     if options.store is None or task_of(model.estimator) != "classification":
         return model

@@ -1,7 +1,7 @@
 """Provides the meta-models that are a weighted mean of the base models."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -12,9 +12,11 @@ from sklearn.utils.metaestimators import available_if
 from dcv.core.arrays import Array, FloatArray, IntArray, Ragged
 from dcv.core.dataset import Target
 from dcv.core.docstrings import with_shared_text
-from dcv.core.model import Params
+from dcv.core.splits import entry_weights
 from dcv.core.timeline import Timeline
 from dcv.fitting.responses import aligned
+from dcv.results.contents import weighted
+from dcv.results.entries import counted_once
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 from dcv.stacking import simplex
@@ -36,9 +38,14 @@ class MetaTarget:
         return self.target.class_lists
 
     @property
+    def repeats_samples(self) -> bool:
+        return bool(np.bincount(self.samples).max() > 1)
+
+    @property
     def shares(self) -> FloatArray:
-        weights = self.sample_weight
-        return np.ones(len(self.samples)) if weights is None else weights[self.samples]
+        """Return each row's weight. The rows of one sample share that sample's."""
+        shares = entry_weights(self.samples)
+        return shares if self.sample_weight is None else shares * self.sample_weight[self.samples]
 
     @property
     def ideal(self) -> Array:
@@ -47,6 +54,12 @@ class MetaTarget:
         if self.classes is None:
             return values.astype(np.float64)
         return np.hstack([values[:, [at]] == known for at, known in enumerate(self.classes)])
+
+
+def one_entry_each(samples: IntArray) -> IntArray:
+    """Return the position of one entry of each sample, ascending. The draw is always the same."""
+    shuffled = np.random.RandomState(0).permutation(len(samples))
+    return np.sort(shuffled[np.unique(samples[shuffled], return_index=True)[1]])
 
 
 class WeightedMean(BaseEstimator):
@@ -177,9 +190,8 @@ class GreedyWeights(Weighting):
         metric = Metric.of(default if self.scoring is None else self.scoring)
         if metric.needs_model:
             raise ValueError("GreedyWeights needs a metric's name, or a scorer from make_scorer.")
-        if truth.sample_weight is None:
-            return metric
-        return replace(metric, params=Params({"sample_weight": truth.sample_weight}))
+        metric = weighted(metric, truth.sample_weight)
+        return counted_once(metric, truth.samples, len(truth.target.values))
 
 
 class _BlendScorer:

@@ -8,9 +8,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import balanced_accuracy_score, f1_score, make_scorer
-from sklearn.model_selection import StratifiedKFold
+from sklearn.metrics import (
+    balanced_accuracy_score,
+    f1_score,
+    make_scorer,
+)
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
 
@@ -120,3 +125,68 @@ def test_a_stack_learns_from_its_assessed_predictions():
 def test_mistakes(model, options, message):
     with pytest.raises(ValueError, match=message):
         dcv.finalize(evaluated(model), **options)
+
+
+def test_left_out_pairs_count_each_sample_once():
+    y = np.arange(30) < 4
+    X = np.random.default_rng(0).normal(y[:, None], size=(30, 2))
+    result = dcv.evaluate(LinearDiscriminantAnalysis(), X, y, cv="lpo", n_jobs=1)
+    calibrated = dcv.finalize(result, calibrate="sigmoid")
+    assert calibrated.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), abs=0.04)
+    final = dcv.finalize(result, threshold="accuracy")
+    assert final.predict(X).mean() < 0.2 and final.threshold_score_ > 0.75
+
+
+def test_a_calibration_that_would_reverse_the_scores_is_refused():
+    flipped = np.where(np.arange(160) < 80, y, 1 - y)
+    with pytest.raises(ValueError, match="reverse or erase"):
+        dcv.finalize(evaluated(GaussianNB(), flipped, cv=KFold(2)), calibrate="sigmoid")
+
+
+@pytest.mark.parametrize("model", [None, pytest.param("stack", marks=pytest.mark.slow)])
+def test_another_fit_needs_the_score_weights_again(model):
+    weights = 1.0 + 9 * y
+    result = evaluated(GaussianNB(), score_weights=weights)
+    final = dcv.finalize(dcv.assess_stack(result) if model else result, model, threshold="accuracy")
+    with pytest.raises(ValueError, match="learnt with score_weights"):
+        clone(final).fit(X, y)
+    assert clone(final).fit(X, y, score_weights=weights).threshold_ == final.threshold_
+    assert clone(final).fit(X, y, score_weights=None).threshold_ > final.threshold_
+
+
+def test_another_fit_needs_the_fit_weights_and_the_groups_of_listed_splits():
+    given = {"groups": np.arange(160) % 8, "sample_weight": 1.0 + y}
+    cv = list(GroupKFold().split(X, y, given["groups"]))
+    params = {"sample_weight": given["sample_weight"]}
+    final = dcv.finalize(evaluated(GaussianNB(), cv=cv, groups=given["groups"], params=params))
+    for missing in given:
+        with pytest.raises(ValueError, match=missing):
+            clone(final).fit(X, y, **{name: given[name] for name in given.keys() - {missing}})
+    assert_allclose(clone(final).fit(X, y, **given).predict_proba(new), final.predict_proba(new))
+
+
+class Backwards(GaussianNB):
+    """Lists its classes in descending order."""
+
+    def fit(self, X, y):
+        super().fit(X, y)
+        for name in "classes_", "theta_", "var_", "class_prior_":
+            setattr(self, name, getattr(self, name)[::-1])
+        return self
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda result: dcv.finalize(result, calibrate="sigmoid"),
+        lambda result: dcv.finalize(result, threshold="f1"),
+        lambda result: dcv.finalize(result, refit=False),
+        dcv.stack,
+        lambda result: dcv.stack(result, LogisticRegression()),
+    ],
+)
+def test_the_order_of_a_models_classes_changes_nothing(finish):
+    ours, plain = (finish(evaluated(m, keep_models=True)) for m in (Backwards(), GaussianNB()))
+    assert_array_equal(ours.classes_, plain.classes_)
+    assert_allclose(ours.predict_proba(new), plain.predict_proba(new))
+    assert_array_equal(ours.predict(new), plain.predict(new))

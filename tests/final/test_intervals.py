@@ -132,3 +132,59 @@ def test_what_cannot_be_promised_is_said():
         final(keep_models=True, groups=np.arange(50) // 5).predict_interval(new)
     with pytest.warns(UserWarning, match="time order"):
         final(keep_models=True, cv=TimeSeriesSplit(3)).predict_interval(new)
+
+
+@pytest.mark.filterwarnings("ignore:These intervals assume")
+def test_a_backtest_puts_its_errors_around_the_final_prediction():
+    t = np.arange(310.0)[:, None]
+    y = t[:, 0] + np.random.default_rng(0).normal(size=310)
+    past, options = (t[:300], y[:300]), {"time": t[:300, 0], "cv": 10, "n_jobs": 1}
+    result = dcv.evaluate(KNeighborsRegressor(), *past, **options)
+    final, table = dcv.finalize(result), result.predictions()
+    errors = np.sort(np.abs(y[300 - len(table) : 300] - table.prediction))
+    half = errors[math.ceil(0.9 * (len(errors) + 1)) - 1]
+    low, high = final.predict_interval(t[300:]).T
+    assert_allclose([low, high], final.predict(t[300:]) + np.array([[-half], [half]]))
+    assert np.all((low < y[300:]) & (y[300:] < high))
+    kept = dcv.evaluate(KNeighborsRegressor(), *past, keep_models=True, **options)
+    with pytest.raises(ValueError, match="refit=True"):
+        dcv.finalize(kept, refit=False).predict_interval(t[300:])
+
+
+def test_a_sample_that_is_tested_often_has_no_more_say():
+    rows, wild = np.arange(50), y + 100 * (np.arange(50) == 0)
+    cv = [*KFold().split(X), *[(rows[1:], rows[:1])] * 20]
+    options = {"scoring": "neg_mean_absolute_error", "keep_models": True, "n_jobs": 1}
+    final = dcv.finalize(dcv.evaluate(Ridge(), X, wild, cv=cv, **options))
+    assert np.ptp(final.predict_interval(new), axis=1).max() < 50
+
+
+class ThreeQuantiles(Ridge):
+    def predict(self, X):
+        return super().predict(X)[:, None] + [-1, 0, 1]
+
+
+@pytest.mark.parametrize("refit", [True, False])
+def test_a_model_may_predict_several_quantiles(refit):
+    result = dcv.evaluate(ThreeQuantiles(), X, y, keep_models=True, n_jobs=1)
+    final = dcv.finalize(result, refit=refit)
+    assert final.predict(new).shape == (7, 3)
+    assert_allclose(final.predict_interval(new)[:, 1], by_definition(Ridge(), X, y, new, KFold()))
+
+
+@pytest.mark.parametrize(
+    ("dates", "window", "n_rows"),
+    [
+        (pd.date_range("2023-01-31", periods=18, freq="ME"), "3M", 3),
+        (pd.date_range("2023-01-31", periods=18, freq="BME"), "3M", 3),
+        (pd.date_range("2023-01-31", periods=26, freq="ME"), "1Y", 12),
+        (pd.date_range("2023-01-01", periods=14, freq="MS"), "3M", 3),
+        (pd.period_range("2023-01", periods=18, freq="M"), 3, 3),
+        (pd.date_range("2023-10-01", "2024-04-30"), "3M", 29 + 31 + 30),
+        (pd.date_range("2023-10-01", "2024-02-29"), "10D", 10),
+    ],
+)
+def test_the_final_window_is_as_long_as_a_splits(dates, window, n_rows):
+    t, cv = np.arange(len(dates)), dcv.TimeSplit("2024-01-01", "1M", window=window)
+    result = dcv.evaluate(KNeighborsRegressor(1), t[:, None], t, time=dates, cv=cv, n_jobs=1)
+    assert dcv.finalize(result).n_samples_fit_ == n_rows

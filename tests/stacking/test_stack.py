@@ -8,7 +8,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris, make_blobs, make_multilabel_classification
-from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import (
@@ -85,7 +85,8 @@ def test_the_meta_model_learns_from_one_row_per_split_and_sample(cv, X, y_real):
     models = [("ridge", Ridge()), ("near", KNeighborsRegressor(3))]
     splits = list(cv.split(X, y_real, groups))
     features = np.column_stack([refit_loop(model, X, y_real, splits) for _, model in models])
-    expected = LinearRegression().fit(features, y_real[np.concatenate([t for _, t in splits])])
+    tested = np.concatenate([test for _, test in splits])
+    expected = LinearRegression().fit(features, y_real[tested], 1 / np.bincount(tested)[tested])
     result = dcv.evaluate(models, X, y_real, cv=cv, groups=groups, n_jobs=1)
     estimator = dcv.StackingRegressor(models, LinearRegression(), cv=cv)
     for stack in dcv.stack(result, LinearRegression()), estimator.fit(X, y_real, groups=groups):
@@ -98,13 +99,6 @@ def test_a_stack_can_be_cloned_and_fitted_again(X, y_binary):
     again = clone(stack).fit(X, y_binary)
     np.testing.assert_allclose(again.predict_proba(X), stack.predict_proba(X))
     np.testing.assert_allclose(stack.predict_proba(X).sum(axis=1), 1)
-
-
-def test_leave_one_out_with_a_free_meta_model_warns_and_the_default_is_unharmed(X, y_real):
-    result = dcv.evaluate([DummyRegressor(), Ridge()], X[:40], y_real[:40], cv="loo", n_jobs=1)
-    with pytest.warns(UserWarning, match="leave-one-out"):
-        assert dcv.stack(result, LinearRegression()).score(X[40:], y_real[40:]) < 0.1
-    assert dcv.stack(result).score(X[40:], y_real[40:]) > 0.7
 
 
 def test_a_model_with_failed_splits_is_left_out_unless_named(X, y_real):

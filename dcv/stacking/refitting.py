@@ -1,0 +1,29 @@
+"""Keeps an estimator that came from a result from being fitted again without the run's weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+
+class FromResult(BaseEstimator):
+    """Remembers, also in its clones, which data with a value per row it was learnt with."""
+
+    _required: tuple[str, ...] = ()
+    """These are the arguments of ``fit`` that carry that data."""
+
+    def __sklearn_clone__(self) -> Any:
+        twin = super().__sklearn_clone__()
+        if self._required:
+            twin._required = self._required
+        return twin
+
+    def _with_required(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Check the arguments of ``fit``, and drop those that are waived by None."""
+        for name in self._required:
+            if name not in params:
+                raise ValueError(
+                    f"This {type(self).__name__} was learnt with {name}, and would be another "
+                    f"model without. Give fit the {name} of these rows, or {name}=None."
+                )
+        return {n: v for n, v in params.items() if v is not None or n not in self._required}
