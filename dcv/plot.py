@@ -154,7 +154,8 @@ def roc(
     """Plot the pooled ROC curve of the second class, or of each large class against the rest.
 
     It is made from probabilities, or else from decision values. Its area can differ from the mean
-    of the splits' areas. To compare models, call it again with the same axes.
+    of the splits' areas. Under leave-one-out it shows the rebalanced round, which is fitted if the
+    result lacks it. To compare models, call it again with the same axes.
 
     Parameters
     ----------

@@ -8,7 +8,8 @@ import numpy as np
 from dcv.evaluation.candidates import GridName
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
-from dcv.results.inference.layout import must_pool
+from dcv.results.entries import counted_once
+from dcv.results.inference.layout import must_pool, scorable
 from dcv.results.record import Record
 from dcv.scoring.predictions import Predictions
 
@@ -48,6 +49,7 @@ class TrialReporter:
     def __init__(self, trial: Any, contents: ResultContents, record: Record) -> None:
         self._trial, self._contents, self._record = trial, contents, record
         self._is_pooled = must_pool(contents, contents.metrics[0])
+        self._scorable = scorable(contents, contents.metrics[0])
         # Scores are better when higher, so a study that minimises is taken to return -score.
         self._sign = -1 if _directions(trial) == ["MINIMIZE"] else 1
         is_cumulative = not _has_wilcoxon_pruner(trial)
@@ -77,11 +79,13 @@ class TrialReporter:
         if not record.done[splits].all():
             return np.nan
         if not self._is_pooled:
-            return float(record.scores_by(metric.name)[splits].mean())
+            scores = record.scores_by(metric.name)[splits][self._scorable[splits]]
+            return float(scores.mean()) if len(scores) else np.nan
         tests, offsets = record.splits.tests.take(splits), record.splits.tests.offsets
         rows = slice(offsets[splits.start], offsets[splits.stop])
         responses = {method: response[rows] for method, response in record.responses.items()}
         predictions = Predictions(self._contents.target, tests, responses).pooled()
+        metric = counted_once(metric, tests.values, record.splits.n_samples)
         with catching():  # the first few rows may lack a class
             return float(predictions.score(metric).values[0])
 

@@ -129,14 +129,8 @@ _MOST_NOTES = 12
 
 
 def models(view: ResultView) -> list[PageBlock]:
-    if not view.can_score(view.metric):
-        return [
-            caution(
-                f"These splits need {view.metric.name} to be computed over all predictions, and "
-                "a store does not hold the code of your scorer. Repeat evaluate with the same "
-                "store, which fits nothing, and report on its result."
-            )
-        ]
+    if reason := view.why_no_score(view.metric):
+        return [caution(reason)]
     table = view.summary
     if table["score"].isna().all():
         return _notes(table)

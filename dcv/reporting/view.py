@@ -18,7 +18,7 @@ from dcv.results.contents import ResultContents
 from dcv.results.inference.intervals import suitable_method
 from dcv.results.inference.layout import must_pool
 from dcv.results.inference.ranking import ranked
-from dcv.results.rebalancing import CannotRebalance, rebalanced
+from dcv.results.rebalancing import CannotRebalance, for_metric, rebalanced
 from dcv.results.result import Result, contents_of
 from dcv.results.summary import summary_table
 from dcv.scoring import outputs
@@ -45,8 +45,21 @@ class ResultView:
         return cls(contents, contents.metric_for(scoring), level)
 
     def can_score(self, metric: Metric) -> bool:
-        """Tell whether a summary is possible. A store lacks the code to pool a user's scorer."""
-        return not (metric.lacks_code and must_pool(self.contents, metric))
+        return not self.why_no_score(metric)
+
+    def why_no_score(self, metric: Metric) -> str:
+        """Say why there can be no summary by this metric, or return "" if there can."""
+        if metric.lacks_code and must_pool(self.contents, metric):
+            return (
+                f"These splits need {metric.name} to be computed over all predictions, and a store "
+                "does not hold the code of your scorer. Repeat evaluate with the same store, which "
+                "fits nothing, and report on its result."
+            )
+        try:
+            for_metric(self.contents, metric)
+        except CannotRebalance as error:
+            return str(error)
+        return ""
 
     @cached_property
     def summary(self) -> pd.DataFrame:

@@ -101,7 +101,7 @@ def _swapped(record: Record) -> Record:
     swapped = copy.copy(record)
     swapped.origins, swapped.responses, swapped.scores = other.origins, other.responses, {}
     waiting = set(record.splits.numbers[~other.is_run].tolist())
-    unfitted = [f for f in record.failures if f.split in waiting and f.kind != "scoring"]
+    unfitted = [f for f in record.failures if f.split in waiting and f.loses_split]
     swapped.failures = unfitted + other.failures
     return swapped
 

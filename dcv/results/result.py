@@ -21,9 +21,9 @@ from dcv.scoring.metric import Metric
 class Result:
     """Hold the out-of-fold predictions of some models on the same splits.
 
-    ``evaluate``, ``assess_stack``, ``combine`` and ``load`` return one. Nothing here fits a model,
-    so a new question or a new metric costs no fit. Printing a result ranks its models, and it can
-    be pickled.
+    ``evaluate``, ``assess_stack``, ``combine`` and ``load`` return one. A new question or a new
+    metric costs no fit, except that the first AUC under leave-one-out needs a rebalanced round.
+    Printing a result ranks its models, and it can be pickled.
 
     Parameters
     ----------
@@ -149,6 +149,8 @@ class Result:
                 How many splits were fitted, answered by a shortcut, read from a store, or failed.
             inner_fits
                 If a model is a search, how many fits it made inside the splits.
+            rebalanced
+                How many splits were answered a second time, for a ranking under leave-one-out.
             dropped_after
                 In a race, the number of splits after which the model was dropped.
             seconds
@@ -415,8 +417,8 @@ class Result:
         """Score the predictions of all the splits at once.
 
         This gives an R² or an F1 even where test sets are too small to have their own, as in
-        leave-one-out. A sample that was tested several times counts once, by the mean
-        of its losses.
+        leave-one-out. A sample that was tested several times counts once in all. An AUC is the raw
+        one, which leave-one-out biases down; ``summary`` corrects that.
 
         Parameters
         ----------

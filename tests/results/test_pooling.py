@@ -44,11 +44,11 @@ def test_groups_that_y_does_not_follow_leave_the_mean_of_the_folds():
     assert row.score == pytest.approx(plain.mean())
 
 
-@pytest.mark.parametrize("scoring", ["r2", "neg_mean_squared_error"])
-def test_one_tiny_test_set_does_not_count_as_a_whole_split(scoring):
+@pytest.mark.parametrize(("scoring", "last"), [("r2", 2), ("r2", 6), ("neg_mean_squared_error", 2)])
+def test_one_tiny_test_set_does_not_count_as_a_whole_split(scoring, last):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(103, 1))
-    y, ends = X[:, 0] + rng.normal(size=103), [30, 54, 74, 101, 103]
+    y, ends = X[:, 0] + rng.normal(size=103), [30, 54, 74, 103 - last, 103]
     cv = [(np.arange(a), np.arange(a, b)) for a, b in pairwise(ends)]
     plain = np.concatenate([Ridge().fit(X[a], y[a]).predict(X[b]) for a, b in cv])
     right = metrics.r2_score(y[30:], plain) if scoring == "r2" else -np.mean((y[30:] - plain) ** 2)

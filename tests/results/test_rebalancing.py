@@ -1,6 +1,7 @@
 """Ranking metrics under leave-one-out come from a round whose training sets are balanced alike."""
 
 import pickle
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -140,6 +141,13 @@ def test_a_large_job_is_spared_the_round_only_where_the_bias_is_negligible():
     assert len(second_round(result, "timid").splits.trains.values) == 3000
 
 
+@pytest.mark.slow
+def test_a_trial_is_told_the_rebalanced_score():
+    study = pytest.importorskip("optuna").create_study(direction="maximize")
+    evaluate(TIMID, scoring="roc_auc", trial=study.ask())
+    assert study.trials[0].intermediate_values[39] == pytest.approx(by_refits())
+
+
 def test_several_labels_are_refused():
     result = evaluate(KNeighborsClassifier(), y=np.column_stack([Y, Y[::-1]]))
     with pytest.raises(ValueError, match="several labels.*repeated folds"):
@@ -182,4 +190,8 @@ def test_the_report_draws_the_rebalanced_curve_or_says_why_not(tmp_path):
     result = evaluate(TIMID, cv=LeaveOneOut(), store=tmp_path / "runs.dcv")
     dcv.report(dcv.load(tmp_path / "runs.dcv"), tmp_path / "report.html")
     assert "Repeat the run with roc_auc" in (tmp_path / "report.html").read_text("utf-8")
+    old = evaluate(TIMID, scoring="roc_auc")
+    contents_of(old).records["ridgeclassifier"].rebalanced = None
+    dcv.report(dcv.Result(replace(contents_of(old), inputs=None)), tmp_path / "report.html")
+    assert "cannot be ranked by roc_auc" in (tmp_path / "report.html").read_text("utf-8")
     assert f"AUC {by_refits():.3f}" in dcv.plot.roc(result).get_legend().get_texts()[0].get_text()

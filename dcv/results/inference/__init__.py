@@ -1,7 +1,7 @@
 """Confidence intervals and tests for the scores of a result.
 
 ``layout`` reads the structure of the splits, whichever splitter made them: whether they follow
-time, keep groups whole, or have test sets too small to be scored one by one.
+time, keep groups whole, or have test sets that cannot carry a metric (``can_average``).
 
 From that, ``intervals.suitable_method`` chooses an ``IntervalMethod``. ``OverSplits`` averages the
 splits' scores. ``OverRows`` and ``OverResamples`` score all the predictions at once, and take the

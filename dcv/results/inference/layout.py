@@ -24,7 +24,7 @@ from dcv.scoring.predictions import Predictions
 
 _FEWEST_FOR_A_SCORE = 5  # rows or groups
 # On k independent values, R² overstates the unexplained share by a factor of about k / (k - 3).
-_FEWEST_GROUPS_FOR_A_VARIANCE = 20
+_FEWEST_FOR_A_VARIANCE = 20
 _BY_CHANCE = 0.001
 _MOST_COLUMNS = 50
 _ROWS_TRIED = 300
@@ -240,12 +240,13 @@ def _whole_groups(contents: ResultContents) -> IntArray | None:
 
 def _are_large(contents: ResultContents, metric: Metric) -> bool:
     """Tell whether every test set has enough rows and, where y goes by group, enough groups."""
-    if contents.splits.tests.sizes.min() < _FEWEST_FOR_A_SCORE:
+    sizes = contents.splits.tests.sizes
+    fewest = _FEWEST_FOR_A_VARIANCE if metric.info.is_skill else _FEWEST_FOR_A_SCORE
+    if sizes.min() < np.clip(np.median(sizes) / 2, _FEWEST_FOR_A_SCORE, fewest):
         return False
     groups = _whole_groups(contents)
     if groups is None or not _goes_by_group(contents.target, groups):
         return True
-    fewest = _FEWEST_GROUPS_FOR_A_VARIANCE if metric.info.is_skill else _FEWEST_FOR_A_SCORE
     return bool(kinds_per_split(contents.splits, groups).min() >= fewest)
 
 
