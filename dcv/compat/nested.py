@@ -16,11 +16,14 @@ from dataclasses import replace
 import cloudpickle
 import numpy as np
 from sklearn import model_selection
+from sklearn.base import is_classifier
+from sklearn.model_selection import check_cv
 
 from dcv.compat.base_search import BaseSearch
 from dcv.compat.searches import GridSearchCV, RandomizedSearchCV
 from dcv.core.outcome import Origin
 from dcv.core.remote import RemoteRows
+from dcv.core.splitting import is_number
 from dcv.engine.racing import start
 from dcv.engine.run import Run
 from dcv.fitting.batch import inside_fit
@@ -85,8 +88,13 @@ class _NestedSearch:
         self._rows = fold.train
         X, y = fold.X(model, fold.train), fold.y(fold.train)
         params = state.inner_splits(index).arguments(fold.train) | model.params.for_rows(fold.train)
+        is_ours, needed = isinstance(given, BaseSearch), state.inner_splits(index).needed
+        if not (is_ours or needed) and is_number(given.cv):
+            self._search.cv = check_cv(given.cv, y, classifier=is_classifier(given))
         with self._as_in_a_fit():
             self._setup = self._search._prepare(X, y, params)
+            if not is_ours and any(metric.is_pooled for metric in self._setup.workload.metrics):
+                raise NotImplementedError("scikit-learn's searches average their splits.")
             self._rule = self._setup.drop_rule()
             if self._setup.workload.data.target.task != state.data.target.task:
                 raise NotImplementedError("The workers know the data for another task.")

@@ -21,6 +21,7 @@ from dcv.engine.leaks import check_for_leaks
 from dcv.execution.dask.remote import place
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.cloning import SeededCloner, walk
+from dcv.fitting.early_stopping import follow_time_order
 from dcv.fitting.inner_splits import InnerSplits
 from dcv.fitting.offsets import check_offsets
 from dcv.fitting.ranking import for_rankers, with_queries
@@ -74,6 +75,7 @@ def prepare(
 ) -> Setup:
     """Draw the two things that a run leaves to chance, once each: its splits, then its seed.
 
+    The models must hold copies, since an ``EarlyStopping`` is told here if the splits go forward.
     ``drop_in_for`` is the estimator that a drop-in was given: as in scikit-learn, that one decides
     whether folds are stratified. ``split_params`` go to the splitter's ``split``, in place of the
     data's groups. ``also_seeded`` are other estimators that will use the seed.
@@ -92,6 +94,7 @@ def prepare(
     Limit.FITS.check(len(models) * len(splits))
     if not inside_fit.get():  # or else the outer call has checked
         check_for_leaks(models, data, splits)
+    follow_time_order([model.estimator for model in models], data, splits)
     is_backtest = follows(data.time, splits)
     seed = randomness.seed([*(model.estimator for model in models), *also_seeded], is_backtest)
     metrics = for_rankers(metrics, models, data, splits)

@@ -26,7 +26,6 @@ from dcv.evaluation import arguments, routing
 from dcv.evaluation.candidates import GridName, named_estimators
 from dcv.evaluation.kept_models import MemoryForecast
 from dcv.evaluation.trials import TrialReporter, for_trial
-from dcv.fitting.early_stopping import follow_time_order
 from dcv.fitting.job import Outputs
 from dcv.fitting.workload import Extract
 from dcv.results.contents import ResultContents, RunInputs, weighted
@@ -91,8 +90,8 @@ def evaluate(
         pair of a positive and a negative, and makes the AUC the default metric.
     groups : array-like of shape (n_samples,), default=None
         Each row's group, such as its subject. A number of folds then keeps each group in one fold,
-        and "loo" and "lpo" leave out whole groups. A model that splits by group itself, such as a
-        search with ``GroupKFold``, gets the groups of its training rows.
+        and "loo" and "lpo" leave out whole groups. So does a number of folds inside a model, as in
+        a search or ``LassoCV``.
     {time}
     scoring : str, scorer, list or dict, default=None
         A metric's name in scikit-learn or a scorer; or a list of them, or a dict of them by name.
@@ -210,7 +209,6 @@ def evaluate(
     setup = prepare(
         data, candidates, cv, options, metrics=metrics, extract=extract, random_state=random_state
     )
-    follow_time_order([model.estimator for model in candidates], data, setup.splits)
     settings = {str(name): name.settings for name in estimators if isinstance(name, GridName)}
     contents = replace(_empty_contents(setup, options, weights), settings=settings)
     contents = contents if pilot is None else _as_pilot(contents, pilot)

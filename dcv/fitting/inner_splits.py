@@ -33,6 +33,7 @@ from sklearn.model_selection import (
     GroupShuffleSplit,
     PredefinedSplit,
     TimeSeriesSplit,
+    TunedThresholdClassifierCV,
     check_cv,
 )
 from sklearn.multioutput import ClassifierChain, RegressorChain
@@ -128,7 +129,8 @@ class InnerCV(BaseCrossValidator):
         return iter(self.pairs)
 
     def __repr__(self) -> str:
-        return f"InnerCV(n_splits={len(self.pairs)})"
+        """Explain itself, since an estimator that takes only a number shows this in its error."""
+        return "<the splitter that dcv passes as cv, to follow the groups or time>"
 
 
 # Which parts need the groups or the time
@@ -161,7 +163,8 @@ def _leaves_it_open(part: Any) -> bool:
         return False
     if part.cv is None and (isinstance(part, _CHAINS) or _asks_for_leave_one_out(part)):
         return False  # to a chain, None means no splits
-    is_open = is_number(part.cv) or isinstance(part.cv, float | ShuffledFolds)
+    is_share = isinstance(part, TunedThresholdClassifierCV) and isinstance(part.cv, float)
+    is_open = is_number(part.cv) or is_share or isinstance(part.cv, ShuffledFolds)
     return is_open and not isinstance(part.cv, bool) and not _wraps_only_frozen(part)
 
 
@@ -256,16 +259,11 @@ def _sampler_before(pipeline: Any, position: int) -> str | None:
 
 
 def _unknown_rows(part: Any, holder: str) -> ValueError:
-    name = type(part).__name__
-    remedy = (
-        f"Pass early_stopping=False, or put {holder} inside dcv.EarlyStopping"
-        if _holds_out(part)
-        else f"Put {holder} inside the part that splits, or give that part a splitter such as "
-        "cv=KFold(5) to split without them"
-    )
+    remedy = "pass early_stopping=False" if _holds_out(part) else "give it a splitter as cv"
     return ValueError(
-        f"{name} splits its rows again, and cannot follow their groups or time: {holder} changes "
-        f"which rows it gets. {remedy}."
+        f"{type(part).__name__} splits its rows again, and cannot follow their groups or time, "
+        f"since {holder} changes the rows. Nest them the other way round, with {holder} inside a "
+        f"search or dcv.EarlyStopping; or {remedy} to go without."
     )
 
 

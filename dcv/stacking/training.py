@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, is_regressor
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone, is_regressor
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -43,7 +43,8 @@ class Training:
 
     def on_folds(self, cv: Any, options: RunOptions) -> Trained:
         refuse_offsets(self.models, "the stack")
-        models = [_for_any_meta_model(self._on_codes(model), options) for model in self.models]
+        copies = [replace(model, estimator=clone(model.estimator)) for model in self.models]
+        models = [_for_any_meta_model(self._on_codes(model), options) for model in copies]
         setup = prepare(self.data, models, cv, options, also_seeded=[self.spec.estimator])
         spec = replace(self.spec, seed=setup.workload.seed)
         contents = ResultContents.before_fits(self.data, setup.splits)

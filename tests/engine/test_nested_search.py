@@ -8,7 +8,7 @@ from sklearn import model_selection as ms
 from sklearn.base import clone
 from sklearn.datasets import make_regression
 from sklearn.exceptions import FitFailedWarning
-from sklearn.linear_model import Lasso, Ridge
+from sklearn.linear_model import Lasso, LassoCV, Ridge
 from sklearn.pipeline import Pipeline
 from sklearn.tree import DecisionTreeRegressor
 
@@ -152,3 +152,24 @@ def test_a_model_that_is_no_search_has_chosen_nothing():
     assert "inner_fits" not in result.work
     with pytest.raises(ValueError, match="no search"):
         result.chosen()
+
+
+def best_score(search, X_test, y_test):
+    return {"best": search.best_score_}
+
+
+def test_scikit_learns_search_keeps_its_own_folds_when_it_is_spread(spread):
+    order, search = np.argsort(y), ms.GridSearchCV(Ridge(), ALPHAS, cv=3)
+    result = dcv.evaluate(search, X[order], y[order], cv=ms.KFold(2), n_jobs=1, extract=best_score)
+    expected = clone(search).fit(X[order][45:], y[order][45:]).best_score_
+    assert result.extracted().best.iloc[0] == pytest.approx(expected)
+    assert sorted(spread) == [0, 1]
+
+
+def test_a_spread_search_gives_the_groups_to_its_folds_and_to_its_parts(spread):
+    search = ms.GridSearchCV(LassoCV(cv=2, max_iter=99), {"eps": [0.5]}, cv=2)
+    options = {"groups": GROUPS, "cv": 2}
+    result = dcv.evaluate(search, X, y, n_jobs=1, extract=best_score, **options)
+    assert sorted(spread) == [0, 1]
+    whole = dcv.cross_validate(Pipeline([("a", search)]), X, y, return_estimator=True, **options)
+    assert result.extracted().best.iloc[0] == pytest.approx(whole["estimator"][0][0].best_score_)

@@ -262,7 +262,7 @@ def test_a_frozen_model_is_calibrated_as_it_is_without_time():
         (multioutput.RegressorChain(Recorder(), cv=2), "time", "Pass cv=None"),
         (CalibratedClassifierCV(ClassRecorder(), ensemble=False), "time", "Pass ensemble=True"),
         (make_sampling_pipeline(RandomOverSampler(), CLASS_SEARCH), "groups", "RandomOverSampler"),
-        (Shuffling(SEARCH, noise=0.1), "groups", "Shuffling changes which rows"),
+        (Shuffling(SEARCH, noise=0.1), "groups", "Shuffling changes the rows"),
     ],
 )
 def test_what_cannot_follow_is_refused_with_a_remedy(model, by, remedy):

@@ -258,6 +258,15 @@ def test_what_cannot_follow_the_time_says_so_once(model, arguments, cause):
     assert len(caught) == 1
 
 
+def test_early_stopping_follows_splits_in_row_order_at_every_entry_point():
+    order, model = np.argsort(DAY), dcv.EarlyStopping(make_pipeline(Spy(), BOOSTER))
+    Spy.seen.clear()
+    dcv.cross_val_score(model, X[order], Y[order], cv=ms.TimeSeriesSplit(2))
+    dcv.StackingRegressor([("a", model)], cv=ms.TimeSeriesSplit(2)).fit(X[order], Y[order])
+    assert all(last <= first for last, first in Spy.seen)
+    assert model.hold_out == "auto"
+
+
 def test_early_stopping_refuses_a_backtest_whose_latest_rows_it_cannot_tell():
     with pytest.raises(ValueError, match="cannot tell which rows are the latest"):
         evaluate(dcv.EarlyStopping(BOOSTER), cv=PAIRS, time=None)
