@@ -45,7 +45,7 @@ class Race:
         self._defeats: dict[int, Defeat] = {}
         self._asked = np.zeros((n_models, len(round.splits)), bool)
         self._n_kept = np.zeros(n_models, int)
-        self._is_scorable = np.ones(len(round.splits), bool)
+        self._is_scorable = rule.scorable
         self._standings: dict[int, Standing] = {}
         self._ahead: dict[int, list[Round]] = defaultdict(list)
         self._held: dict[int, list[Outcome]] = defaultdict(list)
@@ -119,7 +119,8 @@ class Race:
         if returning := self._no_longer_beaten():
             self._rejoin(returning)
             return
-        self._is_scorable = ~self._due | scored_by_any(self._standings.values())
+        is_to_come = ~self._due & self._rule.scorable
+        self._is_scorable = is_to_come | scored_by_any(self._standings.values())
         for model, standing in self._standings.items():
             self._round.records[model].race += ((self._n_due, standing.score),)
         if self._stage == self._last_stage:

@@ -133,4 +133,6 @@ def _empty_contents(stored: StoredRun) -> ResultContents:
 
 def _metric(stored: dict[str, Any]) -> Metric:
     scorer = AbsentScorer(stored["fingerprint"] or uuid4().hex, tuple(stored["methods"]))
-    return Metric.of_standard(stored["standard"], stored["name"]) or Metric(stored["name"], scorer)
+    lowest, highest = map(float, stored.get("limits", ("-inf", "inf")))
+    own = Metric(stored["name"], scorer, own_limits=(lowest, highest))
+    return Metric.of_standard(stored["standard"], stored["name"]) or own

@@ -130,9 +130,9 @@ class Record:
         self.chosen.update(zip(map(int, outcome.splits), outcome.chosen, strict=False))
         self.fitted.update(zip(map(int, outcome.splits), outcome.fitted, strict=False))
 
-    def predictions(self, target: Target) -> Predictions:
-        """Return the predictions of the splits that are done."""
-        tests, done = self.splits.tests, self.done
+    def predictions(self, target: Target, among: BoolArray | bool = True) -> Predictions:
+        """Return the predictions of the splits that are done, and marked in ``among``."""
+        tests, done = self.splits.tests, self.done & among
         if done.all():
             return Predictions(target, tests, self.responses)
         positions = np.flatnonzero(done)

@@ -17,6 +17,7 @@ from dcv.core.dataset import Target
 from dcv.core.errors import check_choice, counted
 from dcv.core.model import RESPONSE_METHODS, Params, final_step
 from dcv.scoring.info import METRICS, MetricInfo
+from dcv.scoring.ranges import UNBOUNDED, Limits, limits_of
 
 _REPLAYABLE = (*RESPONSE_METHODS, "predict_log_proba")
 _STANDARD_SCORE = {
@@ -26,7 +27,6 @@ _STANDARD_SCORE = {
     DummyRegressor.score: "r2",
 }
 _CLASSES_SHOWN = 8
-_UNKNOWN = MetricInfo()
 
 
 class NotPerSplit:
@@ -61,6 +61,8 @@ class Metric:
     """Whether test rows are scored all together, on the driver, and not split by split."""
     averages_outputs: bool = True
     """Whether several predictions of one y get the mean of their scores. Drop-ins refuse them."""
+    own_limits: Limits = UNBOUNDED
+    """The range of a scorer that is not a named one. ``info.limits`` serves for both."""
 
     @classmethod
     def of(cls, scoring: Any, name: str | None = None) -> "Metric":
@@ -76,7 +78,7 @@ class Metric:
         if type(scoring) is not type(_named_scorers()["accuracy"]):
             return cls(name or "score", scoring)
         metric = cls("score", scoring, _standard_name(scoring), _methods_asked_by(scoring))
-        return replace(metric, name=name or metric.title or "score")
+        return replace(metric, name=name or metric.title or "score", own_limits=limits_of(scoring))
 
     @classmethod
     def of_class(cls, name: str, positive: object) -> "Metric":
@@ -93,7 +95,7 @@ class Metric:
 
     @property
     def info(self) -> MetricInfo:
-        return METRICS.get(_name_and_class(self.standard)[0], _UNKNOWN)
+        return METRICS.get(_name_and_class(self.standard)[0]) or MetricInfo(self.own_limits)
 
     @property
     def positive_class(self) -> Any:

@@ -90,10 +90,12 @@ class RunHeader:
             and first.params.per_row.keys() <= {"sample_weight"}
             and np.array_equal(own_weights, weights)  # type: ignore[arg-type]
         )
+        limits = min(f.info.limits[0] for f in forms), max(f.info.limits[1] for f in forms)
         return {
             "name": first.name,
             "standard": first.standard if is_standard else None,
             "methods": list(first.methods),
+            "limits": [str(float(limit)) for limit in limits],  # JSON has no infinity
             "fingerprint": fingerprint_or_none(*scorers.values(), first.params),
         }
 

@@ -11,6 +11,7 @@ from scipy.stats import loguniform
 from sklearn import model_selection as ms
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.datasets import make_classification, make_regression
+from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import f1_score, make_scorer, mean_absolute_error
@@ -87,6 +88,17 @@ def test_no_quick_score_stands_in_where_the_scorer_refuses():
     kept = predictions.Predictions(target, tests, {"predict": labels})
     assert np.isnan(kept.score_pooled_quickly(Metric.of(make_scorer(f1_score, pos_label=0))))
     assert kept.score_pooled_quickly(Metric.of("f1_macro")) == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_site_without_an_auc_brings_no_dropped_model_back():
+    sites, labels = np.arange(400) // 40, (X[:, 0] > 0).astype(int)
+    labels[np.isin(sites, [1, 5])] = 0
+    models = {"knows": Sure(), "guesses": DummyClassifier()}
+    options = {"cv": "loo", "groups": sites, "scoring": "roc_auc"}
+    raced, full = race_and_full(models, np.clip(X, -1, 1), labels, **options)
+    assert raced.best().score == full.best().score
+    assert raced.work.loc["guesses", "dropped_after"] <= 4
 
 
 def test_shortcuts_and_shared_fits_still_apply():

@@ -1,9 +1,12 @@
 """Each interval against its formula, written out with SciPy."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from sklearn import metrics
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import get_scorer, make_scorer, r2_score
@@ -50,7 +53,8 @@ def test_folds_get_the_corrected_t(X, y_real, cv, ratio, level):
     expected = stats.t.interval(level, len(scores) - 1, scores.mean(), error)
     row = dcv.evaluate(Ridge(), X, y_real, cv=cv, n_jobs=1).summary(MSE, level).iloc[0]
     assert row.score == pytest.approx(scores.mean())
-    assert_allclose(interval(row), np.minimum(expected, 0))
+    assert row.low == pytest.approx(expected[0])
+    assert row.high == pytest.approx(expected[1]) if expected[1] < 0 else row.high < 0
     assert row.method == "corrected t"
     assert ("approximate" in row.note) == isinstance(cv, TimeSeriesSplit)
 
@@ -144,6 +148,62 @@ def test_intervals_stay_in_the_range_of_the_metric(y_binary):
     result = run(Believes(beliefs(y_binary, 2, seed=1)), y_binary, cv=3)
     row = result.summary(level=0.9999).iloc[0]
     assert row.score < row.high == 1
+
+
+HUNDRED = np.arange(100) % 2
+ONE_MISS = Believes(np.where(np.arange(100) == 1, 0.0, HUNDRED))
+
+
+@pytest.mark.parametrize(
+    ("scorer", "limits"),
+    [
+        (make_scorer(metrics.recall_score), (0, 1)),
+        (make_scorer(metrics.fbeta_score, beta=2), (0, 1)),
+        (make_scorer(partial(metrics.f1_score, average="macro")), (0, 1)),
+        (make_scorer(metrics.cohen_kappa_score), (-1, 1)),
+        (make_scorer(metrics.zero_one_loss, greater_is_better=False), (-1, 0)),
+        (make_scorer(metrics.mean_pinball_loss, alpha=0.9), (0, np.inf)),
+    ],
+)
+def test_a_scorer_has_the_range_of_its_function(scorer, limits):
+    best = run(ONE_MISS, HUNDRED, cv=5, scoring=scorer).best()
+    assert limits[0] <= best.low < best.score < best.high <= limits[1]
+
+
+def test_a_count_is_not_held_to_the_range_of_a_share():
+    count = make_scorer(metrics.accuracy_score, normalize=False)
+    assert 19.8 < run(ONE_MISS, HUNDRED, cv=5, scoring=count).best().high < 21
+
+
+def test_a_store_keeps_the_range_of_a_scorer(tmp_path):
+    run(ONE_MISS, HUNDRED, scoring=make_scorer(metrics.recall_score), store=tmp_path / "s.dcv")
+    assert dcv.load(tmp_path / "s.dcv").best().high == 1
+
+
+@pytest.mark.parametrize("cv", [10, RepeatedKFold(n_splits=4, n_repeats=3, random_state=0)])
+@pytest.mark.parametrize(
+    ("scoring", "right", "out_of"),
+    [
+        ("accuracy", 99, 100),
+        ("recall", 49, 50),
+        (make_scorer(metrics.precision_score, pos_label=0, zero_division=0), 50, 51),
+    ],
+)
+def test_a_share_is_no_more_certain_than_wilson_allows(cv, scoring, right, out_of):
+    row = run(ONE_MISS, HUNDRED, cv=cv).summary(scoring).iloc[0]
+    wilson = stats.binomtest(right, out_of).proportion_ci(method="wilson")
+    assert row.low == pytest.approx(wilson.low, abs=0.01)
+    assert row.high > wilson.high - 0.001
+
+
+@pytest.mark.parametrize("cv", [5, "loo"])
+@pytest.mark.parametrize("scoring", ["neg_root_mean_squared_error", MSE, "r2"])
+def test_one_large_error_is_no_sign_of_a_perfect_model(y_real, cv, scoring):
+    said = noisy(y_real, 1, seed=0)
+    models = {"clean": Says(said), "wild": Says(said + 100 * (np.arange(60) == 7))}
+    table = run(models, y_real, cv=cv).summary(scoring)
+    losses = (scoring == "r2") - table[["score", "high"]]
+    assert 0.05 < losses.high["wild"] / losses.score["clean"] < 1
 
 
 @pytest.mark.parametrize("scoring", ["r2", "explained_variance", "neg_root_mean_squared_error"])

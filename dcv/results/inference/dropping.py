@@ -32,13 +32,14 @@ from scipy.special import ndtr, stdtrit
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray
 from dcv.core.remote import RemoteRows
-from dcv.core.rows import dense
 from dcv.core.splits import Splits
 from dcv.fitting.warning_log import catching
 from dcv.fitting.workload import Workload
 from dcv.results.contents import ResultContents
+from dcv.results.entries import counted_once
 from dcv.results.inference import layout
 from dcv.results.inference.estimates import beyond_rounding
+from dcv.results.inference.pooled_rows import Resamples
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
@@ -48,7 +49,6 @@ _CONFIDENCE = float(ndtr(2.5))
 _FEWEST_ROWS = 20  # in a stage
 _ENOUGH_SPLITS = 20  # for their own spread to be all that is needed
 _RESAMPLES = 100
-_MOST_BUNDLES = 1000
 _UNLIKE = 5.0  # standard errors between a column's mean in the first stage and in all the rows
 _MOST_COLUMNS = 100
 
@@ -103,25 +103,28 @@ class DropRule:
         self, workload: Workload, splits: Splits, metric: Metric, *, is_pooled: bool
     ) -> None:
         data = workload.data
-        groups = None if data.groups is None else dense(data.groups)
-        self._contents = ResultContents(data.target, splits, {}, (metric,), groups, time=data.time)
+        self._contents = ResultContents.before_fits(data, splits)
         self._X, self._is_pooled = data.X, is_pooled
         self._metrics = [metric.for_estimator(model.estimator) for model in workload.models]
         self._has_rows = data.y is not None and not any(m.needs_model for m in self._metrics)
         self._last_resamples: _Resamples | None = None
         self.stage_of_splits = _stages(splits)
+        self.scorable = np.ones(len(splits), bool)
+        """Marks the splits that count."""
+        if not is_pooled:
+            self.scorable = layout.scorable(self._contents, metric)
 
     def standing(self, model: int, record: Record) -> Standing:
         metric = self._metrics[model]
         if self._is_pooled:
-            score, resampled, n_mistakes = self._over_rows(record, metric)
+            score, resampled, n_mistakes = self._over_rows(record, metric, record.done)
             return Standing(record.done, score, None, resampled, n_mistakes)
         scores = record.scores_by(metric.name)
-        scored = record.done & np.isfinite(scores)
+        scored = record.done & np.isfinite(scores) & self.scorable
         by_split = scores[scored]
         resampled, n_mistakes = None, np.inf
-        if self._needs_rows(len(by_split)) and np.array_equal(scored, record.done):
-            _, resampled, n_mistakes = self._over_rows(record, metric)
+        if self._needs_rows(len(by_split)) and np.array_equal(scored, record.done & self.scorable):
+            _, resampled, n_mistakes = self._over_rows(record, metric, scored)
         score = by_split.mean() if len(by_split) else np.nan
         return Standing(scored, score, by_split, resampled, n_mistakes)
 
@@ -156,7 +159,11 @@ class DropRule:
         if dof < 2:  # two gaps too often agree by chance
             return np.inf
         sizes = self._contents.splits.tests.sizes
-        share = sizes[ours.scored].sum() / sizes.sum() if self._is_pooled else ours.scored.mean()
+        share = (
+            sizes[ours.scored].sum() / sizes.sum()
+            if self._is_pooled
+            else ours.scored[self.scorable].mean()
+        )
         return float(stdtrit(dof, _CONFIDENCE) * max(errors) * np.sqrt(1 - share))
 
     def _count_mistakes(self, predictions: Predictions, metric: Metric) -> float:
@@ -170,12 +177,15 @@ class DropRule:
     def _needs_rows(self, n_splits: int) -> bool:
         return self._has_rows and 0 < n_splits < _ENOUGH_SPLITS and self._units is not None
 
-    def _over_rows(self, record: Record, metric: Metric) -> tuple[float, FloatArray | None, float]:
+    def _over_rows(
+        self, record: Record, metric: Metric, scored: BoolArray
+    ) -> tuple[float, FloatArray | None, float]:
         """Return the pooled score, its value in each resample, and the number of mistakes."""
-        if not record.done.any():
+        if not scored.any():
             return np.nan, None, np.inf
-        predictions = record.predictions(self._contents.target).pooled()
-        resamples = self._resamples(record.done)
+        predictions = record.predictions(self._contents.target, scored).pooled()
+        metric = counted_once(metric, predictions.tests.values, self._contents.splits.n_samples)
+        resamples = self._resamples(scored)
         with catching():  # a small sample may lack a class
             score = predictions.score_pooled_quickly(metric)
             if not np.isfinite(score):
@@ -189,16 +199,14 @@ class DropRule:
         last = self._last_resamples
         if last is not None and np.array_equal(last.scored, scored):
             return last
-        splits, random = self._contents.splits, np.random.default_rng(0)
+        splits = self._contents.splits
         rows = splits.tests.places(np.flatnonzero(scored))
         samples = splits.tests.values[rows]
         codes = layout.split_of_rows(splits)[rows] if self._units is None else self._units[samples]
         units, distinct = pd.factorize(codes)
-        n_bundles = min(len(distinct), _MOST_BUNDLES)
-        bundles = random.permutation(len(distinct))[units] % n_bundles
-        counts = random.multinomial(n_bundles, np.full(n_bundles, 1 / n_bundles), _RESAMPLES)
+        draws = Resamples(len(distinct), _RESAMPLES)
         n_units = self._count_informative(samples, units)
-        self._last_resamples = _Resamples(scored, bundles, counts.astype(float), n_units)
+        self._last_resamples = _Resamples(scored, draws.bundle_of[units], draws.counts, n_units)
         return self._last_resamples
 
     def _count_informative(self, samples: IntArray, units: IntArray) -> int:

@@ -8,6 +8,7 @@ from scipy.special import stdtr, stdtrit
 
 from dcv.core.arrays import Array, FloatArray, sums_by
 
+N_PARTS = 10
 _MOST_DEVIATIONS = 500
 
 
@@ -41,6 +42,9 @@ class Estimate:
     def within(self, lowest: float, highest: float) -> "Estimate":
         low, high = np.clip([self.low, self.high], lowest, highest).tolist()
         return replace(self, low=low, high=high)
+
+    def including(self, low: float, high: float) -> "Estimate":
+        return replace(self, low=min(self.low, low), high=max(self.high, high))
 
     def moved_to(self, value: float) -> "Estimate":
         shift = value - self.value
@@ -81,6 +85,21 @@ def skewed_interval(
         return wilson_interval(value, trials, spread.dof, level)
     estimate = t_interval(value, spread, level)
     return _with_long_tail(estimate, highest) if lowest == -np.inf else estimate
+
+
+def least_loss(loss: float, parts: FloatArray, level: float) -> float:
+    """Return a lower bound for a loss, given its values on parts of the data.
+
+    If a share s of the parts lose m or more, the mean loss is at least s · m (Markov's inequality).
+    Here m is the median of the losses above zero, so that no outlier moves it, and s is at the
+    lower end of its interval.
+    """
+    if not np.any(parts > 0):
+        return 0.0
+    median = min(float(np.quantile(parts[parts > 0], 0.5, method="lower")), loss)
+    count = min(len(parts), N_PARTS)  # many splits are seldom independent
+    share = min(float(np.mean(parts >= median)), 0.5)
+    return median * wilson_interval(share, count, max(count - 1, 1), level).low
 
 
 def trials_of(share: float, error: float) -> float | None:

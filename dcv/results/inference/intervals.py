@@ -15,15 +15,18 @@ import pandas as pd
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray, sums_by
 from dcv.execution.progress import Progress
+from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents, check_replayable, score_sets, split_scores
 from dcv.results.entries import counted_once
 from dcv.results.inference import layout
 from dcv.results.inference.estimates import (
+    N_PARTS,
     Estimate,
     Spread,
     beyond_rounding,
     effective_count,
     folded,
+    least_loss,
     skewed_interval,
     t_interval,
     trials_of,
@@ -39,6 +42,7 @@ from dcv.results.inference.pooled_rows import (
 )
 from dcv.results.rebalancing import for_metric
 from dcv.scoring.metric import Metric
+from dcv.scoring.ranges import denominator
 
 T = TypeVar("T")
 
@@ -83,10 +87,17 @@ class IntervalMethod(ABC):
         return int(np.count_nonzero(self.entries(kept)))
 
     def interval(self, model: str, level: float) -> Estimate:
-        estimate = self._checked([model], self.scored(model), level)
+        kept, limits = self.scored(model), self.metric.info.limits
+        estimate = self._checked([model], kept, level)
+        if np.isnan(estimate.low):
+            return estimate
         if estimate.low == estimate.high:
-            estimate = self._widened(estimate, self.scored(model), level)
-        return estimate.within(*self.metric.info.limits)
+            estimate = self._widened(estimate, kept, level)
+        elif np.isinf(limits).sum() == 1:
+            limits = self._short_of_perfect(model, estimate, level)
+        if estimate.low < estimate.high and self._is_share:
+            estimate = estimate.including(*self._wilson(model, estimate.value, level))
+        return estimate.within(*limits)
 
     def difference(self, a: str, b: str, level: float) -> Estimate:
         """Estimate ``a - b`` on the items where both have a score."""
@@ -120,6 +131,10 @@ class IntervalMethod(ABC):
     def entries(self, kept: BoolArray) -> BoolArray:
         """Turn a mask over the items into one over the pooled rows."""
 
+    @abstractmethod
+    def _by_part(self, model: str) -> FloatArray:
+        """Return the model's scores on several parts of the data."""
+
     def _checked(self, models: Sequence[str], kept: BoolArray, level: float) -> Estimate:
         scores = [self.score(model, kept) for model in models]
         value = contrast(scores)
@@ -131,16 +146,60 @@ class IntervalMethod(ABC):
     def _widened(self, estimate: Estimate, kept: BoolArray, level: float) -> Estimate:
         """Widen an AUC or F1 of exactly 0 or 1, which proves only as much as the rarest class."""
         target = self.contents.target
-        is_share = target.is_single_label and self.metric.info.limits == (0, 1)
-        if not (is_share and np.isclose(estimate.value, [0, 1]).any()):
+        is_extreme = np.isclose(estimate.value, self.metric.info.limits).any()
+        if not (self._is_share and target.is_single_label and is_extreme):
             return estimate.noting(_NO_SPREAD)
         entries = self.entries(kept)
         units = pd.Series(self.pool.units[entries])
         rarest = units.groupby(target.codes[self.pool.samples[entries]]).nunique().min()
-        found = wilson_interval(
-            min(estimate.value, 1), float(rarest), max(units.nunique() - 1, 1), level
-        )
-        return replace(estimate, low=found.low, high=found.high, method="Wilson, rarest class")
+        low, high = self._of_share(estimate.value, float(rarest), units.nunique(), level)
+        return replace(estimate, low=low, high=high, method="Wilson, rarest class")
+
+    @property
+    def _is_share(self) -> bool:
+        """Whether the score is a share of labelled rows, or such a share with a minus sign."""
+        has_labels = self.contents.target.is_single_label or self.metric.standard == "accuracy"
+        return has_labels and self.metric.info.limits in ((0, 1), (-1, 0))
+
+    def _wilson(self, model: str, value: float, level: float) -> tuple[float, float]:
+        """Return the interval that a share would have if its samples were independent trials.
+
+        No design knows more than that, though a few splits often agree more closely by chance.
+        """
+        entries = self.entries(self.scored(model))
+        samples, shares = self.pool.samples[entries], self.pool.shares(entries)
+        n_samples = effective_count(np.bincount(samples, shares))
+        predicted = self.pool.predictions(model, self.metric, entries).responses.get("predict")
+        counts = denominator(self.metric.scorer, self.contents.target.values[samples], predicted)
+        trials, counted = n_samples, shares * (counts > 0)
+        if counted.any():
+            counted /= counted.sum()
+            trials = effective_count(np.bincount(samples, counted)) * float(counted @ counts)
+        return self._of_share(value, min(trials, n_samples), n_samples, level)
+
+    def _of_share(
+        self, value: float, trials: float, n_units: float, level: float
+    ) -> tuple[float, float]:
+        lowest = self.metric.info.limits[0]
+        share = float(np.clip(value - lowest, 0, 1))
+        found = wilson_interval(share, trials, max(n_units - 1, 1), level)
+        return lowest + found.low, lowest + found.high
+
+    def _short_of_perfect(
+        self, model: str, estimate: Estimate, level: float
+    ) -> tuple[float, float]:
+        """Return the limits of a loss or an R², less the scores that its errors rule out.
+
+        One large error widens an interval on both sides, but is no sign of a perfect model.
+        """
+        lowest, highest = self.metric.info.limits
+        perfect = highest if np.isinf(lowest) else lowest
+        loss = abs(estimate.value - perfect)
+        if estimate.high - estimate.low < loss:  # far from perfect, so no parts need scoring
+            return lowest, highest
+        parts = np.abs(self._by_part(model) - perfect)
+        least = least_loss(loss, parts[np.isfinite(parts)], level)
+        return lowest + least, highest - least
 
     def _remembered(self, compute: Callable[..., T], model: str, *masks: BoolArray) -> T:
         key = compute.__name__, model, *(np.packbits(mask).tobytes() for mask in masks)
@@ -164,6 +223,7 @@ class OverSplits(IntervalMethod):
             "t intervals over the splits, with the correction for overlapping training sets of "
             "Nadeau and Bengio (2003)"
         )
+        interval += ", and no narrower than those of Wilson (1927)" * self._is_share
         return "the mean over the splits", interval, self.name
 
     def by_split(self, model: str) -> FloatArray:
@@ -171,6 +231,9 @@ class OverSplits(IntervalMethod):
 
     def _by_split(self, model: str) -> FloatArray:
         return split_scores(self.contents, model, self.metric)
+
+    def _by_part(self, model: str) -> FloatArray:
+        return self.by_split(model)[self.scored(model)]
 
     def _scored(self, model: str) -> BoolArray:
         is_done = self.contents.records[model].done
@@ -317,6 +380,11 @@ class PooledMethod(IntervalMethod):
         predictions = self.pool.predictions(model, self.metric, kept)
         score = float(score_sets(predictions, model, self.metric)[0])
         return score if np.isfinite(score) else np.nan
+
+    def _by_part(self, model: str) -> FloatArray:
+        kept, part_of = self.scored(model), self.pool.units % N_PARTS
+        with catching():  # the metric may be undefined on a part
+            return np.array([self.score(model, kept & (part_of == at)) for at in range(N_PARTS)])
 
     def _estimate(
         self, models: Sequence[str], kept: BoolArray, value: float, level: float

@@ -111,8 +111,9 @@ class Resamples:
     The bootstrap then estimates the same variance, at a cost that no longer grows with the data.
     """
 
-    def __init__(self, n_units: int) -> None:
-        self._n_units, self.n_bundles = n_units, min(n_units, _MOST_BUNDLES)
+    def __init__(self, n_units: int, n_resamples: int = N_RESAMPLES) -> None:
+        self._n_units, self._n_resamples = n_units, n_resamples
+        self.n_bundles = min(n_units, _MOST_BUNDLES)
 
     @cached_property
     def bundle_of(self) -> IntArray:
@@ -122,8 +123,8 @@ class Resamples:
     def counts(self) -> FloatArray:
         """The draws, with a row for each resample and a column for each bundle."""
         n = self.n_bundles
-        draws = np.random.default_rng([_SEED, 1]).integers(n, size=(N_RESAMPLES, n))
-        cells = draws + n * np.arange(N_RESAMPLES)[:, None]
+        draws = np.random.default_rng([_SEED, 1]).integers(n, size=(self._n_resamples, n))
+        cells = draws + n * np.arange(self._n_resamples)[:, None]
         return np.bincount(cells.ravel(), minlength=cells.size).reshape(-1, n).astype(np.float64)
 
 
