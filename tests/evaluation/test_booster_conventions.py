@@ -234,11 +234,7 @@ def test_a_backtest_is_not_restored_if_a_test_rows_offset_changed(tmp_path):
     [("Poisson", None), ("Poisson", OFFSET), pytest.param("RMSE", None, marks=slow)],
 )
 def test_catboost_stops_on_what_predict_gives(loss, baseline):
-    y = (
-        COUNTS
-        if baseline is not None
-        else np.random.default_rng(0).poisson(np.exp(X[:, 0] / 2 + 1))
-    )
+    y = COUNTS if baseline is not None else np.random.default_rng(0).poisson(np.exp(X[:, 0] - 1))
     booster = CatBoostRegressor(60, 0.1, loss_function=loss, **CAT)
     model = stop(clone(booster).set_params(use_best_model=True), scoring=MSE, patience=5)
     model.fit(X, y, baseline=baseline)
