@@ -42,7 +42,8 @@ class BatchQueue:
         self._turns = itertools.count()
         self._pace: dict[Strategy, float] = {}  # seconds per chunk
         self._chunks: Counter[Strategy] = Counter()
-        self._timed_seconds = 0.0
+        self.timed_seconds = 0.0
+        """One slot would take this long over the waiting jobs whose pace is known."""
         self.n_chunks = 0
 
     def __bool__(self) -> bool:
@@ -52,7 +53,7 @@ class BatchQueue:
     def seconds(self) -> float:
         """Estimate how long one slot would take over all that waits."""
         untimed = sum(n for strategy, n in self._chunks.items() if strategy not in self._pace)
-        return self._timed_seconds + untimed * _LONGEST_BATCH
+        return self.timed_seconds + untimed * _LONGEST_BATCH
 
     def estimate(self, batch: Batch) -> float:
         """Return the seconds that a batch should take, or infinity if part of it is untimed."""
@@ -81,14 +82,14 @@ class BatchQueue:
         strategy = done.job.strategy
         measured = max(done.seconds, 1e-6) / done.job.n_chunks
         pace = (measured + self._pace.get(strategy, measured)) / 2
-        self._timed_seconds += self._chunks[strategy] * (pace - self._pace.get(strategy, 0.0))
+        self.timed_seconds += self._chunks[strategy] * (pace - self._pace.get(strategy, 0.0))
         self._pace[strategy] = pace
 
     def next_batch(self, slots: int, threads: int | None) -> Batch:
         """Take a small share of what is left, so that batches shrink as the end comes near."""
         # A batch gains nothing by being shorter than it takes to serve every slot once.
         lap = max(slots * _SECONDS_PER_TASK, _SHORTEST_BATCH)
-        seconds = max(min(self._timed_seconds / (2 * slots), _LONGEST_BATCH), 2 * lap)
+        seconds = max(min(self.timed_seconds / (2 * slots), _LONGEST_BATCH), 2 * lap)
         probe = min(max(self.n_chunks // (4 * slots), 1), _LARGEST_PROBE)
         most = math.ceil(self.n_chunks / slots)
         jobs: list[Job] = []
@@ -124,4 +125,4 @@ class BatchQueue:
     def _count(self, strategy: Strategy, chunks: int) -> None:
         self._chunks[strategy] += chunks
         self.n_chunks += chunks
-        self._timed_seconds += chunks * self._pace.get(strategy, 0.0)
+        self.timed_seconds += chunks * self._pace.get(strategy, 0.0)

@@ -12,7 +12,7 @@ from dcv.execution.executor import Executor, InProcessExecutor
 from dcv.execution.isolation.executor import IsolatedExecutor
 from dcv.execution.progress import Progress
 from dcv.execution.settings import Settings
-from dcv.execution.small_jobs import SmallJobExecutor, may_run_in_driver
+from dcv.execution.small_jobs import SmallJobExecutor
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.job import Job, JobResult
 from dcv.fitting.workload import Workload
@@ -38,8 +38,7 @@ class Dispatcher:
         self._main: Executor = self._here
         if handle is not None:
             may_stay = settings.small_jobs_in_process and isinstance(handle, LocalClusterHandle)
-            may_stay = may_stay and not is_isolated and may_run_in_driver(workload)
-            kind = SmallJobExecutor if may_stay else DaskExecutor
+            kind = SmallJobExecutor if may_stay and not is_isolated else DaskExecutor
             self._main = kind(workload, handle, settings, timeout, progress.say)
         self._executors: list[Executor] = list(dict.fromkeys([self._main, self._here]))
         # A caller who names a cluster may have no cores or memory to spare.

@@ -1,10 +1,12 @@
 """Running a small job in the caller's thread, and turning to the local cluster if it is not small.
 
-Nobody knows how long a fit takes before one has run. So the driver begins on the queue itself, and
-the cluster takes over as soon as the measured pace shows that it would pay. If one fit lasts too
-long, a thread gives the cluster the others meanwhile, so that a wrong guess holds nothing up.
+A shortcut states its cost, roughly, and nobody knows how long a fit takes before one has run. So
+unless the stated costs are high, the driver begins on the queue itself, and the cluster takes
+over as soon as the measured pace shows that it would pay. If one batch lasts too long, a thread
+gives the cluster the others meanwhile, so that a wrong guess holds nothing up.
 
-Only scikit-learn's own code runs here, and only on small data, since a crash would end the caller.
+A job that states no cost runs here only with scikit-learn's own code and on small data, since a
+crash would end the caller.
 """
 
 import contextvars
@@ -12,7 +14,7 @@ import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, cached_property
 
 import numpy as np
@@ -24,12 +26,15 @@ from dcv.execution.dask.executor import DaskExecutor
 from dcv.execution.dask.local import LocalClusterHandle
 from dcv.execution.executor import settle
 from dcv.fitting.batch import Batch, run_batch
-from dcv.fitting.job import JobResult
+from dcv.fitting.job import Job, JobResult
 from dcv.fitting.sklearn_only import is_sklearn_only
 from dcv.fitting.workload import WorkerState, Workload
 
 _SECONDS_TO_START = 2.0
 _SECONDS_PER_RUN = 0.05  # what a run costs on a cluster that is up
+# Each worker would repeat a shortcut's set-up, so these hold even if the cluster is up.
+_MOST_STATED_AHEAD, _MOST_STATED_IN_ALL = 3.0, 10.0
+_LEEWAY = 4.0  # a stated cost may be too low by this factor
 _MOST_ROWS, _MOST_VALUES = 5_000, 1_000_000
 # The limit on native threads is the process's, so one run at a time may set it.
 _using_driver = threading.Lock()
@@ -41,14 +46,27 @@ class SmallJobExecutor(DaskExecutor):
     _handle: LocalClusterHandle
     _seconds_forgone = 0.0
     """A cluster would have saved earlier runs this much, which counts towards its start."""
-    _seconds, _n_chunks, _n_checked = 0.0, 0, 0
+    _seconds = 0.0
+    """The batches have taken this long here, beyond what their stated costs allowed."""
+    _stated = _stated_ahead = _allowance = 0.0
+    _n_chunks = _n_checked = 0
+    _is_all_stated = True
+
+    def add(self, job: Job) -> None:
+        super().add(job)
+        self._is_all_stated &= job.seconds is not None
+        self._stated += job.seconds or 0.0
+        self._stated_ahead += job.seconds or 0.0
+        self._allowance += _LEEWAY * (job.seconds or 0.0)
 
     def advance(self, patience: float) -> list[JobResult]:
         if self._link or not self._should_stay() or not _using_driver.acquire(blocking=False):
             SmallJobExecutor._seconds_forgone = 0.0
             return super().advance(patience)
         try:
-            return self._run_here(self._queue.next_batch(self.slots, self._threads))
+            # Fits get a worker's number of threads, since that can change their last digits.
+            threads = None if self._is_all_stated else self._threads
+            return self._run_here(self._queue.next_batch(self.slots, threads))
         finally:
             _using_driver.release()
 
@@ -69,45 +87,63 @@ class SmallJobExecutor(DaskExecutor):
     def _saving(self, seconds: float, n_chunks: int) -> float:
         return seconds * (1 - 1 / min(self.slots, max(n_chunks, 1)))
 
-    def _should_stay(self) -> bool:
+    def _is_safe(self) -> bool:
+        if not self._n_checked and not _is_safe_workload(self._workload):
+            return False
         if not all(map(_is_safe_model, self._workload.models[self._n_checked :])):
             return False
         self._n_checked = len(self._workload.models)
+        return True
+
+    def _should_stay(self) -> bool:
+        if self._stated_ahead > _MOST_STATED_AHEAD or self._stated > _MOST_STATED_IN_ALL:
+            return False
+        if not (self._is_all_stated or self._is_safe()):
+            return False
         cost, left = self._cost_of_cluster, self._queue.n_chunks
         if self._seconds < cost / 10:  # the first fits import modules, and say little of the rest
             return True
-        ahead = self._saving(self._seconds / self._n_chunks * left, left)
+        at_mean_pace = self._seconds / self._n_chunks * left
+        # A shortcut's pace says nothing of its audit's.
+        ahead = self._saving(
+            self._queue.timed_seconds if self._is_all_stated else at_mean_pace, left
+        )
         # What is behind counts too, since an open run shows only part of what is to come.
         return ahead < cost and self._saving(self._seconds, self._n_chunks) < 2 * cost
 
     def _run_here(self, batch: Batch) -> list[JobResult]:
         started, has_ended = time.perf_counter(), threading.Event()
+        allowed = self._allowance if any(job.seconds for job in batch.jobs) else 0.0
+        context = contextvars.copy_context()
         with ThreadPoolExecutor(1) as thread:
-            stand_in = thread.submit(contextvars.copy_context().run, self._stand_in, has_ended)
+            stand_in = thread.submit(context.run, self._stand_in, has_ended, allowed)
             try:
-                # As many threads as on a worker, since their number can change the last digits.
-                with _native_threads().limit(limits=batch.threads):
+                threads = batch.threads
+                with _native_threads().limit(limits=threads) if threads else nullcontext():
                     replies = run_batch(self._state, batch)
             finally:
                 has_ended.set()
         finished = settle(batch, replies, self._queue.add)
-        self._seconds += time.perf_counter() - started
+        seconds = time.perf_counter() - started
+        self._allowance -= min(seconds, allowed)
+        self._seconds += max(seconds - allowed, 0.0)
         for done in finished:
+            self._stated_ahead -= done.job.seconds or 0.0
             self._n_chunks += done.job.n_chunks
             self._queue.learn(done)
         return finished + stand_in.result()
 
-    def _stand_in(self, has_ended: threading.Event) -> list[JobResult]:
+    def _stand_in(self, has_ended: threading.Event, allowed: float) -> list[JobResult]:
         """Once the caller's batch is overdue, keep the cluster busy until that batch ends."""
         finished: list[JobResult] = []
-        has_ended.wait(self._cost_of_cluster / 2)
+        has_ended.wait(allowed + self._cost_of_cluster / 2)
         with suppress(pickle.PicklingError):  # the fit may cache an attribute during the pickling
             while self.is_busy and not has_ended.is_set():
                 finished += super().advance(_SECONDS_PER_RUN / 5)
         return finished
 
 
-def may_run_in_driver(workload: Workload) -> bool:
+def _is_safe_workload(workload: Workload) -> bool:
     """Tell whether the data is small, and scoring runs no code but scikit-learn's."""
     scorers = [m.scorer for m in workload.metrics if not (m.is_own_score or m.standard)]
     has_hooks = workload.extract is not None or workload.around_fit is not None

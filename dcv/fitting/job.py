@@ -66,7 +66,9 @@ class Job:
     strategy: Strategy
     round: RoundPart
     runs_on_driver: bool = False
-    """If True, the job runs in the caller's process rather than start a local cluster."""
+    """If True, an entry point wants these fits in its own process, unless a cluster was named."""
+    seconds: float | None = None
+    """The strategy's estimate of the job's time on one core, if it has one."""
 
     @property
     def splits(self) -> Splits:
@@ -82,7 +84,8 @@ class Job:
 
     def part(self, positions: IntArray | slice) -> "Job":
         part = replace(self.round, splits=self.splits.take(positions))
-        return Job(self.strategy, part, self.runs_on_driver)
+        seconds = self.seconds and self.seconds * len(part.splits) / len(self.splits)
+        return Job(self.strategy, part, self.runs_on_driver, seconds)
 
     def chunks(self) -> Iterator["Job"]:
         size = self.strategy.chunk_size

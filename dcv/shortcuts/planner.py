@@ -18,6 +18,7 @@ from dcv.core.remote import RemoteRows
 from dcv.core.rows import count_rows, dense, take_rows
 from dcv.fitting.job import Job, JobResult, Outputs, RoundPart, needs_fitted_model
 from dcv.fitting.refit import Refit
+from dcv.fitting.sklearn_only import is_sklearn_only
 from dcv.fitting.workload import Workload
 from dcv.shortcuts.audit import Audit, AuditQueue, ConvergedRefit
 from dcv.shortcuts.chunks import refusing
@@ -30,10 +31,6 @@ from dcv.shortcuts.parameters import NoShortcut
 from dcv.shortcuts.parsing import ParsedPipeline
 from dcv.shortcuts.pooling import Pool
 from dcv.shortcuts.sharing.grouping import fitting_strategies
-
-# About what starting a local cluster takes; and how much brief work adds up to a long run.
-_BRIEF_SECONDS = 3.0
-_BRIEF_SECONDS_IN_ALL = 10.0
 
 
 @dataclass(eq=False)
@@ -62,7 +59,6 @@ class Planner:
         self._faults: dict[int, Reason] = {}
         self._hint = LevelHint(slots)
         self._pool = Pool()
-        self._brief_seconds = 0.0
         self.notes: dict[int, Note] = {}
         """This says of each model which shortcut it took, or why none."""
 
@@ -191,15 +187,13 @@ class Planner:
         if not is_allowed:
             self._hint.expect(group, n_splits, level, cost)
             raise NoShortcut(level, Code.NEEDS_LEVEL)
-        is_brief = (cost.audit or cost.refit) < _BRIEF_SECONDS and self._is_brief(
-            cost.seconds(n_splits)
-        )
         chunk_size = n_splits if level == "all" else cost.chunk_size
-        job = Job(Shortcut(group, chunk_size, self._level, cost.fewest), round, is_brief)
+        job = Job(Shortcut(group, chunk_size, self._level, cost.fewest), round)
         self._attempts.setdefault(
             group, _Attempt(cost, AuditQueue(cost.is_audit_dear))
         ).queue.expect(job)
-        return self._pool.shares(job, parsed, cost) if level == "all" else [job]
+        jobs = self._pool.shares(job, parsed, cost) if level == "all" else [job]
+        return [replace(each, seconds=cost.seconds(n_splits) / len(jobs)) for each in jobs]
 
     def _size(self, group: tuple[int, ...], round: RoundPart) -> Size:
         data, estimator = self._workload.data, self._parsed(group[0]).estimator
@@ -238,15 +232,18 @@ class Planner:
             yield from (Job(Refit(model), done.job.round) for model in done.job.strategy.models)
 
     def _advance(self, attempt: _Attempt) -> Iterator[Outcome | Job]:
+        cost = attempt.cost
         if attempt.refusal is None:
             for item in attempt.queue.advance():
-                yield from [item] if isinstance(item, Job) else self._keep(item, attempt.cost)
+                if isinstance(item, Job):
+                    yield replace(item, seconds=cost.audit or cost.refit)
+                else:
+                    yield from self._keep(item, cost)
             return
         for part in attempt.queue.drain():
             models, round = part.job.strategy.models, part.job.round
-            is_brief = self._is_brief(attempt.cost.refit * len(round.splits) * len(models))
             for job in self._refits(round, dict.fromkeys(models, attempt.refusal)):
-                yield replace(job, runs_on_driver=is_brief)
+                yield self._with_estimate(job, cost)
 
     def _keep(self, part: JobResult, cost: Cost) -> Iterator[Outcome | Job]:
         """Yield what the shortcut stands by, and refits of the rest."""
@@ -263,7 +260,7 @@ class Planner:
             if sum(map(len, answered)) < len(numbers):
                 rest = np.setdiff1d(numbers, np.concatenate([numbers[:0], *answered]))
                 round = replace(part.job.round, splits=part.job.splits.numbered(rest))
-                yield Job(refit(model), round, self._is_brief(cost.refit * len(rest)))
+                yield self._with_estimate(Job(refit(model), round), cost)
 
     def _note(self, model: int, reasons: list[Reason]) -> None:
         if model in self._summed:  # how its few other splits are fitted is beside the point
@@ -281,9 +278,11 @@ class Planner:
                 f"{_fault(reason)}. The results are right, but take longer."
             )
 
-    def _is_brief(self, seconds: float) -> bool:
-        self._brief_seconds += seconds
-        return seconds < _BRIEF_SECONDS and self._brief_seconds < _BRIEF_SECONDS_IN_ALL
+    def _with_estimate(self, refits: Job, cost: Cost) -> Job:
+        """State the time of some refits, unless they run users' code, which no cost covers."""
+        models = [self._workload.models[model].estimator for model in refits.strategy.models]
+        seconds = cost.refit * len(refits.splits) * len(models)
+        return replace(refits, seconds=seconds if is_sklearn_only(models) else None)
 
 
 def _refusals(done: JobResult) -> list[NotApplicable]:

@@ -11,6 +11,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.linear_model import Ridge
 from sklearn.metrics import make_scorer, mean_squared_error
+from sklearn.model_selection import LeaveOneOut
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
@@ -19,9 +20,10 @@ import dcv
 from dcv.execution import small_jobs
 from dcv.execution.dask import tasks
 from dcv.execution.small_jobs import SmallJobExecutor
+from dcv.shortcuts.costs import Cost
 from tests.clusters import wait_until
 from tests.execution.faulty import Faulty, assert_undisturbed, in_thread, leave_one_out
-from tests.learners import Mean, logged_fits
+from tests.learners import Mean, logged_fits, refit_loop
 
 
 @pytest.fixture
@@ -109,3 +111,31 @@ def test_many_small_jobs_add_up_to_a_reason_to_start_the_cluster(monkeypatch, lo
         if set(logged_fits(log)) != {os.getpid()}:
             break
     assert logged_fits(log)[0] == os.getpid() != logged_fits(log)[-1]
+
+
+@pytest.mark.filterwarnings("ignore:The shortcut for")
+def test_the_refits_of_a_refused_shortcut_go_to_the_workers(sent, X, y_real):
+    model = make_pipeline(FunctionTransformer(lambda X: X - X.mean(axis=0)), Ridge())
+    result = run(model, X, y_real, cv="loo", shortcuts="exact")
+    assert result.work["fitted"].item() == len(X)
+    jobs = [job for request in sent for job in request.batch.jobs]
+    assert {type(job.strategy).__name__ for job in jobs} == {"Refit"}
+    assert len({number for job in jobs for number in job.splits.numbers}) == len(X)
+    np.testing.assert_allclose(result.oof(), refit_loop(model, X, y_real, LeaveOneOut().split(X)))
+
+
+def test_a_brief_shortcut_stays_here_even_with_a_step_of_the_users(sent, X, y_real):
+    model = make_pipeline(FunctionTransformer(lambda X: 2 * X), Ridge())
+    assert run(model, X, y_real, cv="loo", shortcuts="exact").work["shortcut"].item() == len(X)
+    assert not sent
+
+
+def test_the_cluster_takes_over_from_a_stated_cost_that_is_far_too_low(
+    sent, monkeypatch, X, y_real
+):
+    monkeypatch.setattr(small_jobs, "_LEEWAY", 0.0)
+    monkeypatch.setattr(SmallJobExecutor, "_cost_of_cluster", 1e-6)
+    monkeypatch.setattr(SmallJobExecutor, "_stand_in", lambda *_: [])
+    monkeypatch.setattr(Cost, "chunk_size", 8)
+    assert run(Ridge(), X, y_real, cv="loo", shortcuts="exact").work["shortcut"].item() == len(X)
+    assert sent

@@ -15,8 +15,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dcv
+from dcv.execution import small_jobs
 from dcv.scoring import predictions
-from dcv.shortcuts import audit, costs, planner
+from dcv.shortcuts import audit, costs
 from tests.learners import refit_loop
 from tests.pages import ROOT
 
@@ -67,9 +68,8 @@ def test_the_solver_level_and_permutations_on_a_cluster(remote, X, y_binary):
     assert_allclose(np.hstack(run(client=remote)), np.hstack(run(n_jobs=1)), rtol=1e-9)
 
 
-@pytest.mark.usefixtures("no_small_jobs")
 def test_a_job_that_is_not_brief_goes_to_the_local_cluster(X, y_real, monkeypatch, fits):
-    monkeypatch.setattr(planner, "_BRIEF_SECONDS", 0)
+    monkeypatch.setattr(small_jobs, "_MOST_STATED_AHEAD", 0)
     here = fits(Ridge)
     result = dcv.evaluate(Ridge(), X, y_real, cv="loo", n_jobs=2)
     assert not here and result.work["shortcut"].item() == 60
