@@ -34,6 +34,8 @@ class Overall:
         first, *others = (metric.for_estimator(estimator) for estimator in estimators)
         is_shared = all(other.standard == first.standard for other in others)
         plain = cls(metric, contents.splits, contents.splits, np.ones(len(contents.splits), bool))
+        if contents.target.y is not None:
+            layout.warn_of_pooled_ranks(contents, first)
         if metric.is_pooled or not is_shared or contents.target.y is None:
             return plain
         if not layout.can_average(contents, first):

@@ -56,7 +56,7 @@ def _draw(rows: IntArray, units: IntArray, numbers: IntArray, count: int, seed: 
     turns = random.permutation(own.max() + 1)[own]
     in_turn, starts = rows[np.argsort(turns, kind="stable")], offsets_of(np.bincount(turns))[:-1]
     first = starts[random.randint(len(starts), size=numbers.max() + 1)[numbers]]
-    return in_turn[(first[:, None] + np.arange(count)) % len(rows)]
+    return np.asarray(in_turn[(first[:, None] + np.arange(count)) % len(rows)])
 
 
 def _keys(positions: IntArray, rows: IntArray) -> IntArray:

@@ -72,7 +72,7 @@ def runs(store: StorePath) -> pd.DataFrame:
         models, metric
             A list of the models' names, and the name of the main metric.
         samples, splits
-            How many it had.
+            How many it had. Rebalanced leave-one-out counts its splits a second time.
         pilot_of
             For a pilot, the number of splits of the whole job.
         done, failed

@@ -121,11 +121,11 @@ def test_a_lone_test_sample_shows_among_thousands(ax):
     assert np.flatnonzero((row != row[0]).any(axis=1)).tolist() == [300]
 
 
-def test_confusion_counts_every_repeat(X, y_three, weights, ax):
+def test_confusion_counts_each_sample_once_over_the_repeats(X, y_three, weights, ax):
     result = dcv.evaluate(GaussianNB(), X, y_three, cv=REPEATED, score_weights=weights, n_jobs=1)
     samples, said = looped(GaussianNB(), X, y_three)
     shares = None if weights is None else weights[samples]
-    counts = metrics.confusion_matrix(y_three[samples], said, sample_weight=shares)
+    counts = metrics.confusion_matrix(y_three[samples], said, sample_weight=shares) / 2
     dcv.plot.confusion(result, ax=ax)
     assert [float(text.split()[0]) for text in labels(ax.texts)] == counts.ravel().tolist()
     np.testing.assert_allclose(ax.images[0].get_array(), counts / counts.sum(1, keepdims=True))
