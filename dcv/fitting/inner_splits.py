@@ -302,7 +302,9 @@ def _fit(part: Any, method: str, source: Source, X: Any, y: Any, params: dict[st
     pairs = _splits_of(part, rows, X, y, params)
     if isinstance(part, TargetEncoder) and method == "fit_transform" and pairs is not None:
         return _cross_fitted(part, X, y, pairs)
-    names_groups = takes_groups(cv_of(part)) and has_fit_parameter(part, "groups")
+    # Another library's estimator may insist on the groups that it would hand to its splitter.
+    is_foreign = not type(part).__module__.startswith("sklearn.")
+    names_groups = is_foreign and takes_groups(cv_of(part)) and has_fit_parameter(part, "groups")
     with _settings(part, _changes(part, pairs, X, params)), _serving_parts(part, rows, X, y, pairs):
         return call(groups=rows.groups) if names_groups else call()
 
