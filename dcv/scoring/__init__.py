@@ -7,7 +7,7 @@ response it needs (``predict``, ``predict_proba``...), or that it needs the fitt
 what a test set of one row does to it, and which of the array functions in ``formulas`` computes
 it. The rest of dcv reads ``Metric.info``. A new row describes or speeds up a metric that
 scikit-learn names, and tests/evaluation/test_known_answers.py checks it. Any other metric is passed
-as a ``make_scorer(...)``, and needs no row.
+as a ``make_scorer(...)``, and needs no row: ``ranges`` finds its range from its function.
 
 ``predictions`` scores many test sets at once. It uses the metric's formula where there is one.
 Otherwise, and wherever the formula gives no number, it calls scikit-learn's scorer with a stand-in

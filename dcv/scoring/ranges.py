@@ -60,7 +60,7 @@ def denominator(scorer: Any, truth: Array, predicted: Array | None) -> FloatArra
     function, options = _function_and_options(scorer)
     count = next((own for known, own in _DENOMINATORS.items() if known is function), None)
     is_of_one_class = options.get("average", "binary") == "binary"
-    if count is None or not is_of_one_class or np.shape(predicted) != (len(truth),):
+    if count is None or not is_of_one_class or predicted is None or predicted.ndim > 1:
         return np.ones(len(truth))
     positive = options.get("pos_label", 1)
     return count(*(np.asarray(labels == positive, np.float64) for labels in (truth, predicted)))

@@ -37,7 +37,7 @@ def contenders(method: IntervalMethod) -> list[str]:
     ]
 
 
-def _compared(method: IntervalMethod, a: str, b: str) -> float:
+def _compared(method: IntervalMethod, a: str, b: str) -> int:
     """Return a negative number if ``a`` comes first, and zero for a tie.
 
     The score on the splits that the two share decides or, if those are too few, who has more.
@@ -49,5 +49,6 @@ def _compared(method: IntervalMethod, a: str, b: str) -> float:
         if method.count_rows(shared) < min(_ENOUGH_ROWS, _ENOUGH_SHARE * max(sizes)):
             return sizes[1] - sizes[0]
     score = method.score(a, shared)
+    gap = beyond_rounding(method.score(b, shared) - score, score)
     # A tie goes to the model with more rows, or the earlier one, and not to the order of summation.
-    return beyond_rounding(method.score(b, shared) - score, score) or sizes[1] - sizes[0]
+    return int(np.sign(gap)) or sizes[1] - sizes[0]
