@@ -14,6 +14,7 @@ from dcv.core.splits import entry_weights
 from dcv.results.contents import ResultContents
 from dcv.results.entries import counted_once
 from dcv.results.inference import layout
+from dcv.results.rebalancing import rebalanced
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 from dcv.stacking.features import with_unseen_classes_last
@@ -86,6 +87,23 @@ class OofRows:
             )
         return rows
 
+    @classmethod
+    def to_learn_from(cls, contents: ResultContents, name: str, method: str) -> "OofRows":
+        """Return responses that compare between splits, and with those of the final model.
+
+        Rebalanced fits all lack a row of each class, which lowers the scores of a rare one. The
+        plain fits' shifts cancel on average, so their mean is the one to keep.
+        """
+        plain, other = cls.of(contents, name, method), rebalanced(contents.only([name]))
+        if not other.is_rebalanced:
+            return plain
+        rows = cls.of(other, name, method)
+        wanted, mean = (np.average(r.response, 0, r.weights) for r in (plain, rows))
+        if method == "decision_function":
+            return replace(rows, response=rows.response + (wanted - mean))
+        scaled = rows.response * np.divide(wanted, mean, np.ones_like(mean), where=mean > 0)
+        return replace(rows, response=scaled / scaled.sum(axis=1, keepdims=True))
+
     @property
     def codes(self) -> IntArray:
         return self.target.codes[self.samples]
@@ -114,6 +132,11 @@ class RuleSpec:
     calibrate: str | None
     metric: Metric | None
 
+    @property
+    def is_fixed(self) -> bool:
+        """Tell whether there is nothing to learn."""
+        return self.calibrate is None and self.rule.threshold is not None
+
     def learn(self, rows: OofRows) -> DecisionRule:
         rule = self.rule
         if self.calibrate is not None:
@@ -128,7 +151,7 @@ class RuleSpec:
         Under time order a fold's rule is learnt from the earlier ones, so the first goes unscored.
         """
         assert self.metric is not None
-        if self.calibrate is None and self.rule.threshold is not None:  # nothing is learnt
+        if self.is_fixed:
             return rows.score(self.metric, self.rule.labels(rows.response))
         folds, is_in_order = _folds(contents, rows.samples), layout.follows_time(contents)
         labels, is_labelled = rows.target.classes[rows.codes], np.zeros(len(folds), bool)

@@ -188,7 +188,9 @@ def _learn_rule(
     if calibrate is None and threshold is None:
         return {"_rule": None}
     spec = _rule_spec(contents, name, calibrate, threshold)
-    rows = OofRows.of(contents, name, spec.rule.method)
+    rows = (OofRows.of if spec.is_fixed else OofRows.to_learn_from)(
+        contents, name, spec.rule.method
+    )
     rule = spec.learn(rows)
     if erases_scores(rule, rows):
         raise ValueError(

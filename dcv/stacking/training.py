@@ -100,7 +100,11 @@ class Training:
         target, seen = self.data.target, getattr(model.estimator, "classes_", None)
         must_agree = self.spec.is_mean or model.methods == ("predict",)
         is_comparable = target.is_single_label and seen is not None
-        if must_agree and is_comparable and not np.array_equal(np.sort(seen), target.classes):
+        if (
+            must_agree
+            and is_comparable
+            and not np.array_equal(np.sort(np.asarray(seen)), target.classes)
+        ):
             raise ValueError(
                 f"{model.name} was fitted on the classes {seen}, but y has {target.classes}."
             )

@@ -14,6 +14,7 @@ from sklearn.metrics import (
     balanced_accuracy_score,
     f1_score,
     make_scorer,
+    roc_auc_score,
 )
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 from sklearn.naive_bayes import GaussianNB
@@ -190,3 +191,14 @@ def test_the_order_of_a_models_classes_changes_nothing(finish):
     assert_array_equal(ours.classes_, plain.classes_)
     assert_allclose(ours.predict_proba(new), plain.predict_proba(new))
     assert_array_equal(ours.predict(new), plain.predict(new))
+
+
+@pytest.mark.parametrize("share", [0.5, pytest.param(0.8, marks=pytest.mark.slow)])
+def test_leave_one_out_does_not_reverse_what_is_learnt(share):
+    X, y = make_classification(1040, 5, weights=[share], n_clusters_per_class=1, random_state=0)
+    past, (new, truth) = (X[:40], y[:40]), (X[40:], y[40:])
+    result = dcv.evaluate(LogisticRegression(C=1e-3), *past, cv="loo", n_jobs=1)
+    found = dcv.finalize(result, calibrate="sigmoid").predict_proba(new)[:, 1]
+    assert roc_auc_score(truth, found) > 0.9
+    assert found.mean() == pytest.approx(truth.mean(), abs=0.1)
+    assert dcv.finalize(result, threshold="accuracy").score(new, truth) > 0.85
