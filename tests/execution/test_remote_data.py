@@ -164,14 +164,14 @@ def test_partitions_of_other_types_are_not_taken_for_changed_rows(client, y_real
     np.testing.assert_allclose(found, ms.cross_val_score(DummyRegressor(), y_real, y_real))
 
 
-def test_a_merge_is_warned_of_until_it_is_persisted(client, X, y_real):
+def test_a_merge_is_refused_until_it_is_persisted(client, X, y_real):
     left, right = (
         dd.from_pandas(pd.DataFrame({"key": range(60), name: values}), npartitions=2)
         for name, values in (("a", X[:, 0]), ("y", y_real))
     )
     merged = left.merge(right, on="key")
     with warnings.catch_warnings(action="error"):
-        with pytest.raises(UserWarning, match="comes from a Dask shuffle"):
+        with pytest.raises(ValueError, match="comes from a Dask shuffle"):
             dcv.evaluate(Ridge(), merged[["a"]], merged["y"], client=client)
         kept = merged.persist(scheduler="threads")
         found = dcv.cross_val_score(Ridge(), kept[["a"]], kept["y"], client=client)

@@ -270,3 +270,15 @@ def test_the_fits_of_another_release_of_dcv_are_not_reused(run, monkeypatch, X, 
         run(Ridge(), X, y_real, cv=2, **options)
         assert computed(run(Ridge(), X, y_real, cv=2, **options)) == [0]
     assert computed(run(Ridge(), X, y_real, cv=2, **options)) == [2]
+
+
+def test_the_groups_count_where_inner_folds_follow_them(run, X, y_real):
+    model, halves = dcv.GridSearchCV(Ridge(), {"alpha": [1, 100]}, cv=2), KFold(2)
+    for groups, n_fitted in (
+        (np.arange(60) // 5, 2),
+        (np.arange(60) // 3, 2),
+        (np.arange(60) // 5, 0),
+    ):
+        assert computed(run(model, X, y_real, groups=groups, cv=list(halves.split(X)))) == [
+            n_fitted
+        ]

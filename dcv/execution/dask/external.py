@@ -83,7 +83,7 @@ def _client_of(given: Any) -> Any:
         raise _unreachable(address, error) from error
 
 
-def _connect(address: str, security: Any) -> Any:
+def _connect(address: Any, security: Any) -> Any:
     """Connect from another thread: Dask waits for ever for a frozen scheduler's greeting."""
     from distributed import Client
 
@@ -123,7 +123,7 @@ def _patience() -> float:
     return float(parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))) + 1
 
 
-def _unreachable(address: str, error: Exception) -> ClusterError:
+def _unreachable(address: object, error: Exception) -> ClusterError:
     cause = str(error) or "it did not answer within distributed.comm.timeouts.connect"
     return ClusterError(
         f"Cannot connect to the Dask scheduler at {address}: {cause}. Check the address, that "

@@ -68,7 +68,7 @@ def place(X: Any, others: Sequence[Any], options: RunOptions) -> tuple[Any, list
         return X, list(others)
     source = _Source(_client_for([X, *others], options), Settings.read())
     try:
-        _warn_of_shuffles([X, *others])
+        _refuse_shuffles([X, *others])
         started, *others = source.start_delayed([X, *others])
         others = [source.fetch(part) if _is_dask(part) else part for part in others]
         X = started if source.given is None else X
@@ -89,16 +89,16 @@ def _is_dask(value: Any, *modules: str) -> bool:
     return any(isinstance(value, getattr(m, kind)) for m, kinds in loaded if m for kind in kinds)
 
 
-def _warn_of_shuffles(parts: Sequence[Any]) -> None:
+def _refuse_shuffles(parts: Sequence[Any]) -> None:
     """Dask's shuffles on disk and between workers have a barrier task, and keep no order."""
     from dask.utils import key_split
 
     graphs = (part.__dask_graph__() for part in parts if _is_dask(part, *_COLLECTIONS))
     names = {key_split(key) for graph in graphs for key in graph}
     if names & {"barrier", "shuffle-barrier"} and "rechunk-transfer" not in names:
-        warn(
+        raise ValueError(
             "The data comes from a Dask shuffle, sort or merge, whose rows may be in another order "
-            f"each time that it is computed. X and y may then not match. {_REMEDY}"
+            f"each time that it is computed. X and y would then not match. {_REMEDY}"
         )
 
 
