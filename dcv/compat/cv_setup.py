@@ -149,6 +149,12 @@ class CVSetup(Setup):
         wanted = (each.splits for each in self.overall.values())
         return next((s for s in wanted if s.is_rebalanced != self.splits.is_rebalanced), None)
 
+    @property
+    def scores_as_scikit_learn(self) -> bool:
+        """Tell whether each overall score is the mean of all the splits, on all their test rows."""
+        are_means = all(not o.metric.is_pooled and o.averaged.all() for o in self.overall.values())
+        return are_means and not self.workload.data.target.is_partly_labelled
+
     def outputs(self, *, train_scores: bool = False, fitted: bool = False) -> Outputs:
         """Ask for test scores, and for predictions only if they are to be pooled or raced on."""
         pooled = [metric.is_pooled for metric in self.workload.metrics]

@@ -93,8 +93,10 @@ class _NestedSearch:
             self._search.cv = check_cv(given.cv, y, classifier=is_classifier(given))
         with self._as_in_a_fit():
             self._setup = self._search._prepare(X, y, params)
-            if not is_ours and any(metric.is_pooled for metric in self._setup.workload.metrics):
-                raise NotImplementedError("scikit-learn's searches average their splits.")
+            if not (is_ours or self._setup.scores_as_scikit_learn):
+                raise NotImplementedError("scikit-learn's searches average all rows and splits.")
+            if self._setup.other_splits is not None:
+                raise NotImplementedError("Only one round is spread.")
             self._rule = self._setup.drop_rule()
             if self._setup.workload.data.target.task != state.data.target.task:
                 raise NotImplementedError("The workers know the data for another task.")

@@ -50,11 +50,6 @@ class Overall:
         averaged = layout.scorable(contents, metric) if may_skip else np.ones(len(drawn), bool)
         return replace(self, drawn=drawn, splits=rebalanced or drawn, averaged=averaged)
 
-    @property
-    def is_plain_mean(self) -> bool:
-        """Tell whether this is the score that scikit-learn would give."""
-        return not self.metric.is_pooled and bool(self.averaged.all())
-
     def score(self, record: Record, target: Target) -> float:
         """Score a record that has every split. A scorer's error is raised."""
         if not self.metric.is_pooled:

@@ -128,6 +128,14 @@ def test_inner_leave_one_out_takes_its_shortcut(monkeypatch, spread):
     assert len(fits) <= 8
 
 
+@pytest.mark.parametrize(("home", "n_spread"), [(dcv, 2), (ms, 0)], ids=["dcv", "sklearn"])
+def test_only_dcvs_search_pools_its_inner_splits(spread, home, n_spread):
+    search = home.GridSearchCV(Ridge(), ALPHAS, cv=ms.KFold(12), scoring="neg_max_error")
+    predictions, _ = plain_loop(search, ms.KFold(2))
+    np.testing.assert_allclose(dcv.evaluate(search, X, y, cv=2, n_jobs=1).oof(), predictions)
+    assert len(spread) == n_spread
+
+
 def test_it_races_inside_a_race(place):
     X, y = make_regression(600, 5, noise=20, random_state=0)
     search = dcv.GridSearchCV(Ridge(), {"alpha": [1.0, 1e3, 1e4, 1e5]}, race=True)
