@@ -86,11 +86,14 @@ def is_arrow_table(data: Any) -> bool:
     return type(data).__module__.startswith("pyarrow.") and hasattr(data, "column_names")
 
 
-def names_of_columns(data: Any) -> list[Any] | None:
-    """Return the names of a table's columns, or None for data that has none."""
+def column_labels(data: Any) -> Any:
+    """Return a table's labels of columns in its own form, such as a pandas index, or else None."""
     # The columns of an Arrow table are its values.
-    names = data.column_names if is_arrow_table(data) else getattr(data, "columns", None)
-    return None if names is None else list(names)
+    return data.column_names if is_arrow_table(data) else getattr(data, "columns", None)
+
+
+def names_of_columns(data: Any) -> list[Any] | None:
+    return None if (labels := column_labels(data)) is None else list(labels)
 
 
 def row_hashes(data: Any) -> Array:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from dcv.core.errors import counted
 from dcv.core.outcome import Failure
+from dcv.core.rows import names_of_columns
 from dcv.reporting import charts
 from dcv.reporting.blocks import Details, PageBlock, TableColumn, Text, aside, long_table, picture
 from dcv.reporting.view import ResultView
@@ -19,7 +20,7 @@ from dcv.results.tables import work_table
 
 def target_name(contents: ResultContents) -> str:
     y = contents.target.y
-    names = list(getattr(y, "columns", [getattr(y, "name", None)]))
+    names = names_of_columns(y) or [getattr(y, "name", None)]
     return "" if names == [None] else listed(names, 3)
 
 

@@ -10,6 +10,7 @@ from dcv.core.arrays import Array, BoolArray, IntArray
 from dcv.core.dataset import Target
 from dcv.core.errors import suggestion, term
 from dcv.core.outcome import Tally
+from dcv.core.rows import column_labels, names_of_columns
 from dcv.results.contents import ResultContents
 from dcv.scoring.outputs import has_class_axis, output_shape
 from dcv.scoring.predictions import as_estimator_returns
@@ -109,9 +110,7 @@ def labelled(values: Array, method: str, target: Target, index: pd.Index | None)
         return pd.DataFrame(columns_of(values), index)
     if values.ndim == 1:
         return pd.Series(values, index, name=getattr(target.y, "name", None))
-    columns = (
-        target.classes if has_class_axis(target, method) else getattr(target.y, "columns", None)
-    )
+    columns = target.classes if has_class_axis(target, method) else column_labels(target.y)
     fits = columns is not None and len(columns) == values.shape[1]
     return pd.DataFrame(values, index, columns if fits else None)
 
@@ -170,7 +169,7 @@ def _flattened(values: Array, outputs: Sequence[Any] = ()) -> Iterator[tuple[Key
 
 def _columns(values: Array, method: str, target: Target) -> Iterator[tuple[Key, Array]]:
     """Yield the columns of one model. Of two classes, only the second has one."""
-    outputs = list(getattr(target.y, "columns", ()))
+    outputs = names_of_columns(target.y) or []
     is_stacked = isinstance(as_estimator_returns(values, target), list)
     if not (
         is_stacked or (has_class_axis(target, method) and values.shape[-1] == len(target.classes))

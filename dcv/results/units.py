@@ -9,6 +9,7 @@ import pandas as pd
 
 from dcv.core.arrays import Array, IntArray, Ragged, offsets_of
 from dcv.core.dataset import Target
+from dcv.core.rows import column_labels
 from dcv.core.splits import Splits
 from dcv.core.timeline import Timeline
 from dcv.results.contents import ResultContents, label_codes, weighted
@@ -79,7 +80,7 @@ def _target_of_units(target: Target, codes: IntArray, index: pd.Index) -> Target
         return Target(values, target.task)
     if values.ndim == 1:
         return Target(pd.Series(values, index, name=getattr(target.y, "name", None)), target.task)
-    return Target(pd.DataFrame(values, index, getattr(target.y, "columns", None)), target.task)
+    return Target(pd.DataFrame(values, index, column_labels(target.y)), target.task)
 
 
 def _metrics(contents: ResultContents) -> list[Metric]:

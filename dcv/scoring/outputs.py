@@ -15,6 +15,7 @@ import numpy as np
 from dcv.core.arrays import Array, IntArray, Ragged, offsets_of
 from dcv.core.dataset import Target
 from dcv.core.model import RESPONSE_METHODS, Params
+from dcv.core.rows import names_of_columns
 from dcv.scoring.metric import Metric
 
 _VALUES_AT_ONCE = 1_000_000
@@ -37,7 +38,7 @@ def output_shape(target: Target, responses: Mapping[str, Array]) -> tuple[int, .
 def output_names(target: Target, responses: Mapping[str, Array]) -> list[Any]:
     """Name each output by its column of y, or else by its position."""
     shape = output_shape(target, responses) or (1,)
-    columns = list(getattr(target.y, "columns", ()))
+    columns = names_of_columns(target.y) or []
     if (len(columns),) == shape:
         return columns
     return list(range(shape[0]) if len(shape) == 1 else np.ndindex(shape))

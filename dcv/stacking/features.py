@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from dcv.core.arrays import Array
-from dcv.core.rows import dense
+from dcv.core.rows import dense, is_arrow_table
 
 
 class Column(NamedTuple):
@@ -71,6 +71,7 @@ def beside(features: Array, names: Sequence[str], X: Any) -> Any:
     """Append the columns of ``X`` to the features, as a frame if some are not numbers."""
     if sparse.issparse(X):
         return sparse.hstack([features, X], format=X.format)
+    X = X.to_pandas() if is_arrow_table(X) else X
     if isinstance(X, pd.DataFrame) and not all(map(pd.api.types.is_numeric_dtype, X.dtypes)):
         ours = pd.DataFrame(features, X.index, list(names))
         return pd.concat([ours, X.rename(columns=str)], axis=1)

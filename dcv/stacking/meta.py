@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 from dcv.core.arrays import Array
 from dcv.core.model import RESPONSE_METHODS, Params, fit_accepts
 from dcv.core.remote import on_driver
-from dcv.core.rows import take_rows
+from dcv.core.rows import names_of_columns, take_rows
 from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.inner_splits import InnerSplits
 from dcv.fitting.labels import accepting_labels
@@ -41,7 +41,7 @@ class MetaModel:
 
     def features(self, responses: Mapping[str, Any], X: Any = None) -> Any:
         """Build the meta-model's input from responses by model, and from the same rows of X."""
-        if self.passed and list(getattr(X, "columns", self.passed)) != list(self.passed):
+        if self.passed and names_of_columns(X) not in (None, list(self.passed)):
             raise ValueError(
                 "With passthrough, X must have the columns that the stack was fitted on, in "
                 "their order: pass X[X_train.columns]."
@@ -106,8 +106,7 @@ class MetaModelSpec:
         names = column_names(columns, widths, self.is_classifier)
         X = on_driver(X, "passthrough") if self.passthrough else X
         rows = take_rows(X, truth.samples) if self.passthrough else None
-        # The columns of an Arrow table, which has no dtypes, are its data and not their names.
-        passed = list(getattr(rows, "columns", ())) if hasattr(rows, "dtypes") else []
+        passed = names_of_columns(rows) or []
         meta = MetaModel(None, columns, self.passthrough, names, passed=passed)
         return replace(meta, estimator=self._fitted(meta.features(responses, rows), truth))
 

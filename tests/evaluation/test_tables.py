@@ -71,3 +71,5 @@ def test_an_arrow_table_with_dates_is_as_good_as_a_frame():
     )
     assert_allclose(ours.new(), theirs.new())
     assert_allclose(ours.summary()["score"], theirs.summary()["score"])
+    stack = dcv.StackingRegressor([("m", model)], model, cv=2, passthrough=True)
+    assert_allclose(stack.fit(table, Y).predict(table), stack.fit(frame, Y).predict(frame))
