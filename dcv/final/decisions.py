@@ -14,13 +14,13 @@ from dcv.core.splits import entry_weights
 from dcv.results.contents import ResultContents
 from dcv.results.entries import counted_once
 from dcv.results.inference import layout
-from dcv.results.rebalancing import rebalanced
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 from dcv.stacking.features import with_unseen_classes_last
 
 _MOST_FOLDS = 10
 _THRESHOLDS_PER_PASS = 100
+_NARROW = 0.01
 _TIE = 1e-12  # sums of weights round differently from cut to cut
 
 
@@ -87,22 +87,16 @@ class OofRows:
             )
         return rows
 
-    @classmethod
-    def to_learn_from(cls, contents: ResultContents, name: str, method: str) -> "OofRows":
-        """Return responses that compare between splits, and with those of the final model.
+    @property
+    def mean(self) -> Array:
+        return np.asarray(np.average(self.response, 0, self.weights))
 
-        Rebalanced fits all lack a row of each class, which lowers the scores of a rare one. The
-        plain fits' shifts cancel on average, so their mean is the one to keep.
-        """
-        plain, other = cls.of(contents, name, method), rebalanced(contents.only([name]))
-        if not other.is_rebalanced:
-            return plain
-        rows = cls.of(other, name, method)
-        wanted, mean = (np.average(r.response, 0, r.weights) for r in (plain, rows))
+    def moved_to(self, mean: Array, method: str) -> "OofRows":
+        """Shift the decision values, or the log odds, so that the responses have this mean."""
         if method == "decision_function":
-            return replace(rows, response=rows.response + (wanted - mean))
-        scaled = rows.response * np.divide(wanted, mean, np.ones_like(mean), where=mean > 0)
-        return replace(rows, response=scaled / scaled.sum(axis=1, keepdims=True))
+            return replace(self, response=self.response + (mean - self.mean))
+        scaled = self.response * np.divide(mean, self.mean, np.ones_like(mean), where=self.mean > 0)
+        return replace(self, response=scaled / scaled.sum(axis=1, keepdims=True))
 
     @property
     def codes(self) -> IntArray:
@@ -200,9 +194,16 @@ def _calibrator(rows: OofRows, method: str) -> Any:
     calibrator = CalibratedClassifierCV(
         GivenScores(), method=method, cv=[(every, every)], ensemble=False
     )
-    calibrator.fit(_columns(rows.response), rows.codes, sample_weight=rows.weights)
+    scores = _columns(rows.response)
+    # The sigmoid's optimiser stalls on scores that hardly vary, so it gets those standardised.
+    is_narrow = method == "sigmoid" and 0 < scores.std(axis=0).max() < _NARROW
+    centres, scale = (scores.mean(axis=0), scores.std(axis=0).max()) if is_narrow else (0.0, 1.0)
+    calibrator.fit((scores - centres) / scale, rows.codes, sample_weight=rows.weights)
     if method == "sigmoid":
-        _flatten_if_reversed(calibrator.calibrated_classifiers_[0].calibrators, rows)
+        sigmoids = calibrator.calibrated_classifiers_[0].calibrators
+        for sigmoid, centre in zip(sigmoids, np.broadcast_to(centres, len(sigmoids)), strict=True):
+            sigmoid.a_, sigmoid.b_ = sigmoid.a_ / scale, sigmoid.b_ - sigmoid.a_ * centre / scale
+        _flatten_if_reversed(sigmoids, rows)
     return calibrator.set_params(cv=None)  # which would take room in a pickle
 
 

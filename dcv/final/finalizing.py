@@ -1,5 +1,6 @@
 """Chooses a result's model, has it fitted, and learns what its out-of-fold predictions teach."""
 
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -9,15 +10,19 @@ from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice, term
+from dcv.core.remote import on_driver
+from dcv.core.rows import own_copy
 from dcv.core.time_splits import forward
 from dcv.final.decisions import DecisionRule, OofRows, RuleSpec, erases_scores
 from dcv.final.estimators import FinalClassifier, FinalRegressor
 from dcv.final.intervals import CVPlus, FittedModels, OnFeatures, SplitModels
 from dcv.final.linear import linear_models
+from dcv.fitting.responses import respond
 from dcv.results.contents import ResultContents
 from dcv.results.inference.intervals import suitable_method
-from dcv.results.inference.layout import follows_time
+from dcv.results.inference.layout import follows_time, left_out_pairs
 from dcv.results.inference.ranking import ranked
+from dcv.results.rebalancing import rebalanced
 from dcv.results.result import Result, contents_of
 from dcv.scoring.metric import Metric
 from dcv.stacking.from_result import fitted_models, stack
@@ -76,9 +81,8 @@ def finalize(
     name = _best(contents) if model is None else _named(contents, model)
     if model is not None and contents.records[name].stack_arguments is None:
         contents = contents.only([name])  # the caller knows which part's features it reads
-    learnt = (
-        _learn_rule(contents, name, calibrate, threshold) if contents.target.has_classes else {}
-    )
+    has_rule = calibrate is not None or threshold is not None
+    spec = _rule_spec(contents, name, calibrate, threshold) if has_rule else None
     unfitted, fitted = _fitted(contents, name, refit)
     final = (FinalClassifier if contents.target.has_classes else FinalRegressor)(
         unfitted,
@@ -91,10 +95,12 @@ def finalize(
         threshold=threshold,
         keep_models=bool(contents.records[name].fitted),
     )
-    if not contents.target.has_classes:
+    if contents.target.has_classes:
+        learnt = {"_rule": None} if spec is None else _learn_rule(contents, name, spec, fitted)
+    else:
         learnt = {"_intervals": _intervals(contents, name, fitted if refit else None)}
     final.__dict__.update(learnt, model_=name, estimator_=fitted)
-    final._required = _per_row_arguments(contents, name, has_rule=bool(learnt.get("_rule")))
+    final._required = _per_row_arguments(contents, name, has_rule)
     return final
 
 
@@ -181,16 +187,32 @@ def _split_models(contents: ResultContents, name: str) -> SplitModels | None:
     return OnFeatures(models, reader) if models and isinstance(reader, OnPart) else models
 
 
-def _learn_rule(
-    contents: ResultContents, name: str, calibrate: str | None, threshold: Any
-) -> dict[str, Any]:
+def _comparable_rows(contents: ResultContents, name: str, method: str, fitted: Any) -> OofRows:
+    """Return responses that compare between splits, and with those of the final model.
+
+    Fits that lack a row of each class, as rebalanced ones and those of leave-pair-out do, give a
+    rare class lower scores than the final model. Heavily regularised ones vary less than that.
+    """
+    rows, other = OofRows.of(contents, name, method), rebalanced(contents.only([name]))
+    if other.is_rebalanced:  # the shifts of the plain fits cancel on average
+        return OofRows.of(other, name, method).moved_to(rows.mean, method)
+    if left_out_pairs(contents) is None:
+        return rows
+    tables = {p.name: on_driver(p.workload.data.X, "the final model") for p in contents.all_inputs}
+    X = own_copy(next(iter(tables.values()))) if PartFinder(contents).reads == "all" else tables
+    response = respond(fitted, [method], X, contents.target)[method]
+    mean = replace(rows, response=response[rows.samples]).mean
+    # A smaller difference may come from the final model's having seen these rows.
+    is_apart = np.any(np.abs(mean - rows.mean) > rows.response.std(axis=0) / 2)
+    return rows.moved_to(mean, method) if is_apart else rows
+
+
+def _learn_rule(contents: ResultContents, name: str, spec: RuleSpec, fitted: Any) -> dict[str, Any]:
     """Return the attributes of a final classifier that come from its out-of-fold predictions."""
-    if calibrate is None and threshold is None:
-        return {"_rule": None}
-    spec = _rule_spec(contents, name, calibrate, threshold)
-    rows = (OofRows.of if spec.is_fixed else OofRows.to_learn_from)(
-        contents, name, spec.rule.method
-    )
+    if spec.is_fixed:
+        rows = OofRows.of(contents, name, spec.rule.method)
+    else:
+        rows = _comparable_rows(contents, name, spec.rule.method, fitted)
     rule = spec.learn(rows)
     if erases_scores(rule, rows):
         raise ValueError(

@@ -88,7 +88,7 @@ def assess_stack(
         n_splits = len(contents.splits)
         reasons = [Reason(Code.MERGED_SPLITS, f"{len(folds)} folds, since {n_splits:,}")]
         warn(f"The stack and its base models are assessed {reasons[0]}.")
-    nesting = nest(contents if folds is None else replace(contents, splits=folds))
+    nesting = nest(contents if folds is None else replace(contents, splits=folds), plan.spec)
     contents, inner = _further_fits(_with_options(contents, run_options), plan, nesting, folds)
     record = _Assessment(contents, plan).record(nesting, inner)
     method = f"{nesting.description}: {counted(len(nesting.inner), 'further fit')} per model"

@@ -1,10 +1,11 @@
 """Chooses the further splits whose predictions can train a meta-model without a leak."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from dcv.core.arrays import Array, IntArray, Ragged
 from dcv.core.dataset import Target
@@ -23,7 +24,10 @@ _FEWEST_FOLDS = 3
 _UNITS_PER_FOLD = 3
 _MOST_VARIANCE_TOLD = 0.2
 _INNER_FOLDS = 5
-_HELD_OUT_SHARE = 0.25
+# The shares of a first training set that are held out, each up to the next. One is enough for a
+# weighted mean. Any other meta-model must see how a base model moves from fit to fit.
+_HELD_OUT_FOR_WEIGHTS = (1 / 4,)
+_HELD_OUT = (3 / 6, 2 / 6, 1 / 6)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +41,7 @@ class Nesting:
     description: str
 
 
-def nest(contents: ResultContents) -> Nesting:
+def nest(contents: ResultContents, spec: MetaModelSpec) -> Nesting:
     """Return the cheapest scheme that does not leak on the result's splits."""
     splits = contents.splits
     partitions = layout.partitions(splits)
@@ -45,7 +49,8 @@ def nest(contents: ResultContents) -> Nesting:
         return _pairs_of_folds(splits, partitions)
     if follows(contents.time, splits):
         time = contents.time or Timeline.of_positions(splits.n_samples)
-        return _earlier_folds(splits, time, contents.target)
+        shares = _HELD_OUT_FOR_WEIGHTS if spec.is_mean else _HELD_OUT
+        return _earlier_folds(splits, time, contents.target, shares)
     if contents.time is None and splits.looks_like_a_backtest:
         warn(
             "The splits look like a backtest, but not in the order of the rows, so the stack is "
@@ -137,42 +142,58 @@ def _plain(contents: ResultContents) -> Nesting:
     )
 
 
-def _earlier_folds(splits: Splits, time: Timeline, target: Target) -> Nesting:
+def _earlier_folds(
+    splits: Splits, time: Timeline, target: Target, shares: Sequence[float]
+) -> Nesting:
     """Train each meta-model on the outer predictions up to the end of its training rows.
 
-    A split that has none before it holds out its latest training rows instead.
+    A split that has none before it holds out its latest training rows instead. Those also serve
+    later splits, until they have as many folds of their own.
     """
     tested = time.ranks[splits.tests.values]
-    ends = [time.ranks[train].max() for train, _ in splits]
-    first = [outer for outer, end in enumerate(ends) if end < tested.min()]
-    held_out = (_held_out(train, test, time) for train, test in splits.take(np.array(first)))
-    inner = Splits.of(((fit, target.labelled(test)) for fit, test in held_out), splits.n_samples)
+    starts = np.minimum.reduceat(tested, splits.tests.offsets[:-1])
+    ends = np.array([time.ranks[train].max() for train, _ in splits])
+    n_earlier = np.searchsorted(np.sort(starts), ends, "right")
+    pairs, owners = [], []
+    for outer in np.flatnonzero(n_earlier == 0).tolist():
+        for train, test in _held_out(splits.train(outer), starts[outer], time, shares):
+            pairs.append((train, target.labelled(test)))
+            owners.append(outer)
+    inner = Splits.of(pairs, splits.n_samples)
 
     def training_rows(outer: int) -> IntArray:
-        if outer in first:
-            return inner.tests.places(np.array([first.index(outer)]))
-        return len(inner.tests.values) + np.flatnonzero(tested <= ends[outer])
+        earlier = len(inner.tests.values) + np.flatnonzero(tested <= ends[outer])
+        if n_earlier[outer] >= len(shares):
+            return earlier
+        owner = owners[-1] if n_earlier[outer] else outer
+        return np.r_[inner.tests.places(np.flatnonzero(np.equal(owners, owner))), earlier]
 
     return Nesting(inner, training_rows, "earlier folds")
 
 
-def _held_out(train: IntArray, test: IntArray, time: Timeline) -> tuple[IntArray, IntArray]:
-    """Split off the latest training rows, after as long a gap as the outer split leaves."""
+def _held_out(
+    train: IntArray, start: int, time: Timeline, shares: Sequence[float]
+) -> list[tuple[IntArray, IntArray]]:
+    """Split off the latest training rows, after as long a gap as lies before the rank ``start``."""
     train = np.sort(train)
     ranks = time.ranks[train]
-    first = int(np.sort(ranks)[-max(int(len(train) * _HELD_OUT_SHARE), 1)])
-    skipped = time.ranks[test].min() - ranks.max() - 1
-    kept = train[ranks < (time.training_stop(first) if time.gap else first - skipped)]
-    if not len(kept):
+    firsts = sorted({int(np.sort(ranks)[-max(int(len(train) * share), 1)]) for share in shares})
+    skipped, pairs = start - ranks.max() - 1, []
+    for first, stop in itertools.pairwise([*firsts, start]):
+        kept = train[ranks < (time.training_stop(first) if time.gap else first - skipped)]
+        if len(kept):
+            pairs.append((kept, train[(ranks >= first) & (ranks < stop)]))
+    if not pairs:
         raise ValueError("The first split trains on too few rows to nest a stack in; start later.")
-    return kept, train[ranks >= first]
+    return pairs
 
 
 def _strata(contents: ResultContents) -> Array:
     target = contents.target
     if not target.is_single_label:
         return np.zeros(contents.splits.n_samples, int)
-    return np.where(target.is_labelled, target.codes, -1)
+    # Numbered by first appearance, so that the names of the classes do not count.
+    return np.asarray(pd.factorize(np.where(target.is_labelled, target.codes, -1))[0])
 
 
 def _dealt(units: Array, strata: Array, n_folds: int) -> IntArray:

@@ -202,3 +202,11 @@ def test_leave_one_out_does_not_reverse_what_is_learnt(share):
     assert roc_auc_score(truth, found) > 0.9
     assert found.mean() == pytest.approx(truth.mean(), abs=0.1)
     assert dcv.finalize(result, threshold="accuracy").score(new, truth) > 0.85
+
+
+def test_scores_that_hardly_vary_are_calibrated_after_left_out_pairs():
+    y = np.arange(18) < 4
+    X = np.random.default_rng(0).normal(2 * y[:, None], size=(18, 2))
+    result = dcv.evaluate(LogisticRegression(C=1e-5, tol=1e-10), X, y, cv="lpo", n_jobs=1)
+    found = dcv.finalize(result, calibrate="sigmoid").predict_proba(X)[:, 1]
+    assert found[y].mean() > 0.5 > 0.2 > found[~y].mean()

@@ -98,3 +98,9 @@ def test_a_failed_inner_fit_fails_the_stack_on_the_splits_that_need_it(X, y_real
     with pytest.warns(Warning, match="no row 7.0"):
         assessed = dcv.assess_stack(result)
     assert assessed.failures[["model", "split"]].to_numpy().tolist() == [["stack", 0], ["stack", 1]]
+
+
+def test_the_first_meta_models_of_a_backtest_see_several_fits(X, y_real):
+    result = dcv.evaluate([Ridge(), Ridge(1e6)], X, y_real, cv=2, time=np.arange(60), n_jobs=1)
+    assessed = dcv.assess_stack(result, LinearRegression())
+    assert assessed.pooled().r2["stack"] > 0.5
