@@ -19,14 +19,7 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 from sklearn.base import clone, is_classifier
-from sklearn.ensemble import (
-    HistGradientBoostingClassifier,
-    HistGradientBoostingRegressor,
-    StackingClassifier,
-    StackingRegressor,
-)
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import (
     BaseCrossValidator,
     GroupKFold,
@@ -36,7 +29,6 @@ from sklearn.model_selection import (
     TunedThresholdClassifierCV,
     check_cv,
 )
-from sklearn.multioutput import ClassifierChain, RegressorChain
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder, label_binarize
 from sklearn.utils.metadata_routing import MethodMapping, get_routing_for_object
@@ -54,9 +46,10 @@ from dcv.fitting.row_data import RowData, Source, attach, detach
 
 Pairs = list[tuple[IntArray, IntArray]]
 
-_HISTOGRAM_BOOSTERS = HistGradientBoostingClassifier, HistGradientBoostingRegressor
+_HISTOGRAM_BOOSTERS = "HistGradientBoostingClassifier", "HistGradientBoostingRegressor"
 _AUTO_STOPPING_ROWS = 10_000  # with more rows than this, they stop early by default
-_CHAINS = ClassifierChain, RegressorChain
+_CHAINS = "ClassifierChain", "RegressorChain"
+_STACKS = "StackingClassifier", "StackingRegressor"
 
 
 class InnerSplits:
@@ -161,7 +154,7 @@ def _leaves_it_open(part: Any) -> bool:
         return True
     if not (hasattr(part, "get_params") and "cv" in getattr(part, "__dict__", ())):
         return False
-    if part.cv is None and (isinstance(part, _CHAINS) or _asks_for_leave_one_out(part)):
+    if part.cv is None and (_is_a(part, *_CHAINS) or _asks_for_leave_one_out(part)):
         return False  # to a chain, None means no splits
     is_share = isinstance(part, TunedThresholdClassifierCV) and isinstance(part.cv, float)
     is_open = is_number(part.cv) or is_share or isinstance(part.cv, ShuffledFolds)
@@ -189,6 +182,13 @@ def _disregards(part: Any, rows: RowData) -> bool:
     return not _takes_groups(part) and rows.has_shared_groups
 
 
+def _is_a(part: Any, *names: str) -> bool:
+    """Test for classes of scikit-learn by name, since importing them would slow every start."""
+    return any(
+        c.__name__ in names and c.__module__.startswith("sklearn.") for c in type(part).__mro__
+    )
+
+
 def _is_ours(part: Any) -> bool:
     """Tell whether this is one of dcv's estimators, whose ``fit`` takes groups and time."""
     return is_from(part, ("dcv",)) and bool({"cv", "hold_out"} & vars(part).keys())
@@ -200,7 +200,7 @@ def _hold_out_of(part: Any) -> Any:
 
 def _holds_out(part: Any) -> bool:
     """Tell whether a part may stop early on rows of its own choice, and can be given others."""
-    return isinstance(part, _HISTOGRAM_BOOSTERS) and bool(
+    return _is_a(part, *_HISTOGRAM_BOOSTERS) and bool(
         part.early_stopping and part.validation_fraction
     )
 
@@ -208,7 +208,7 @@ def _holds_out(part: Any) -> bool:
 def _holds_out_at_random(part: Any) -> bool:
     """Tell whether a part was set to stop early, and cannot be given the rows to stop on."""
     given = getattr(part, "__dict__", {})
-    if "validation_fraction" not in given or isinstance(part, _HISTOGRAM_BOOSTERS):
+    if "validation_fraction" not in given or _is_a(part, *_HISTOGRAM_BOOSTERS):
         return False
     return bool(given.get("early_stopping", given.get("n_iter_no_change")))
 
@@ -222,7 +222,7 @@ def _asks_for_leave_one_out(part: Any) -> bool:
 
 def _wraps_only_frozen(part: Any) -> bool:
     """Tell whether nothing learns from a part's training sets, so that they cannot leak."""
-    if isinstance(part, StackingClassifier | StackingRegressor):
+    if _is_a(part, *_STACKS):
         return all(isinstance(member, FrozenEstimator | str) for _, member in part.estimators)
     return isinstance(getattr(part, "estimator", None), FrozenEstimator)
 
@@ -246,9 +246,9 @@ def _check_can_follow(estimator: Any, path: Any, rows: RowData) -> None:
 
 def _needs_every_row(part: Any) -> str | None:
     """If a part's test sets must cover its rows, say what to use instead."""
-    if isinstance(part, StackingClassifier | StackingRegressor):
+    if _is_a(part, *_STACKS):
         return "Use dcv.StackingClassifier or dcv.StackingRegressor"
-    if isinstance(part, _CHAINS):
+    if _is_a(part, *_CHAINS):
         return "Pass cv=None"
     return "Pass ensemble=True" if getattr(part, "ensemble", None) is False else None
 
@@ -291,7 +291,7 @@ def _fit(part: Any, method: str, source: Source, X: Any, y: Any, params: dict[st
     def call(**more: Any) -> Any:
         return getattr(part, method)(*((X,) if y is None else (X, y)), **more | params)
 
-    if isinstance(part, _HISTOGRAM_BOOSTERS) and not _will_hold_out(part, X, params):
+    if _is_a(part, *_HISTOGRAM_BOOSTERS) and not _will_hold_out(part, X, params):
         return call()
     if (rows := source.rows_of(X, y)) is None:
         raise _unknown_rows(part, source.holder)
@@ -356,9 +356,11 @@ def _changes(part: Any, pairs: Pairs | None, X: Any, params: Mapping[str, Any]) 
     changes: dict[str, Any] = {}
     if pairs is not None and not _routed(part.cv, "split", params):  # or else it serves itself
         changes["cv"] = InnerCV(pairs, count_rows(X) or 0)
-        if isinstance(part, RidgeCV) and part.cv is None and part.scoring is None:
+        if _is_a(part, "RidgeCV") and part.cv is None and part.scoring is None:
             changes["scoring"] = "neg_mean_squared_error"  # as its leave-one-out, and not R²
-    if isinstance(part, StackingRegressor) and part.final_estimator is None:
+    if _is_a(part, "StackingRegressor") and part.final_estimator is None:
+        from sklearn.linear_model import RidgeCV
+
         changes["final_estimator"] = RidgeCV()  # its default, which splits too
     return changes
 
