@@ -4,8 +4,9 @@ Each of dcv's objects becomes a dict of its fields, tagged with its kind. The cl
 or be renamed, and only ``_KINDS`` has to follow. The user's own data, estimators and scorers are
 left to pickle.
 
-The kinds and the names of the fields are the format. A new field needs a default, which older
-pickles then get. To rename or drop a field, raise ``VERSION`` and convert in ``_built``.
+The kinds and the names of the fields are the format, so a release that changes them raises
+``VERSION``. A new field needs a default, which older pickles then get. To rename or drop a field,
+convert in ``_built``.
 """
 
 from collections.abc import Callable
@@ -30,7 +31,7 @@ from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.record import Record
 from dcv.scoring.metric import AbsentScorer, Metric
 
-VERSION = 1
+VERSION = 2
 
 _TAG = "dcv:kind"
 _KINDS: dict[str, type] = {

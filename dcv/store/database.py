@@ -12,7 +12,7 @@ from urllib.parse import quote
 from dcv.core.options import StorePath
 from dcv.store.codec import Packed, pack, unpack
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION_ID = int.from_bytes(b"dcv\0")
 _BLOB_BYTES = 2**24
 _SECONDS_FOR_A_LOCK = 60.0
@@ -66,6 +66,9 @@ class Database:
             self.execute("BEGIN IMMEDIATE")
             if not self._has_tables():
                 self._create_tables()
+            # Each format only adds to the last, so the number is all that there is to migrate.
+            if self.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
+                self.execute(f"PRAGMA user_version = {FORMAT}")
             self._is_blank = False
             yield
 
@@ -154,7 +157,6 @@ class Database:
         for statement in (files("dcv.store") / "schema.sql").read_text("utf-8").split(";"):
             self.execute(statement)
         self.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-        self.execute(f"PRAGMA user_version = {FORMAT}")
 
     @contextmanager
     def _translating(self) -> Iterator[None]:

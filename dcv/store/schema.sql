@@ -1,4 +1,4 @@
--- Format 1 of the run store. docs/reference/store-format.md explains it.
+-- The tables of the run store. docs/reference/store-format.md explains them.
 
 CREATE TABLE documents (
     sha256 TEXT PRIMARY KEY,

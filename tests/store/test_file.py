@@ -264,7 +264,7 @@ HARMS = {
     "one byte": (lambda store: store.write_text("\n"), "not a dcv run store"),
     "database": (another_database, "not a dcv run store"),
     "logged database": (lambda store: another_database(store, "WAL"), "not a dcv run store"),
-    "newer": (lambda store: sql(store, "PRAGMA user_version = 2"), "format 2.* Upgrade dcv"),
+    "newer": (lambda store: sql(store, "PRAGMA user_version = 99"), "format 99.* Upgrade dcv"),
     "cut short": (lambda store: os.truncate(store, store.stat().st_size // 2), "is damaged"),
     "scribbled": (lambda store: overwritten(store, 4096, b"x" * 30_000), "is damaged"),
     "one bit": (flip_a_prediction, "is damaged .*checksum"),

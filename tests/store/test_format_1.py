@@ -17,7 +17,7 @@ from sklearn.model_selection import TimeSeriesSplit
 import dcv
 from dcv.store import documents
 from dcv.store.codec import _BUILDERS
-from dcv.store.database import Database
+from dcv.store.database import FORMAT, Database
 from dcv.store.documents import SavedOutcome
 from tests.learners import Mean, numbered_rows
 from tests.store.checks import ROOT, assert_same, assert_same_numbers
@@ -145,10 +145,13 @@ def schema(store):
         return version, connection.execute("SELECT sql FROM sqlite_master").fetchall()
 
 
-def test_another_schema_has_another_version(store, tmp_path):
-    evaluated("listed", store=tmp_path / "new.dcv")
-    new = schema(tmp_path / "new.dcv")
-    assert new[0] > 1 or new == schema(store)
+def test_reading_leaves_the_format_and_writing_brings_it_up_to_date(store, tmp_path):
+    dcv.load(store, "labels"), dcv.runs(store)
+    assert Path(store).read_bytes() == FIXTURE.read_bytes()
+    for each in store, tmp_path / "new.dcv":
+        evaluated("listed", store=each)
+    assert schema(store) == schema(tmp_path / "new.dcv")
+    assert schema(store)[0] == FORMAT
 
 
 def test_the_docs_name_every_column_field_and_kind_of_value(store):
