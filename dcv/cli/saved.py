@@ -25,6 +25,7 @@ from dcv.cli.tables.table import check_is_file
 from dcv.core.arrays import Array, FloatArray
 from dcv.final.intervals import error_rank, out_of_fold_errors
 from dcv.fitting.labels import EncodedLabels
+from dcv.fitting.responses import on_classes
 from dcv.results.result import Result, contents_of
 
 _FORMAT = "dcv model"
@@ -51,7 +52,9 @@ class Member:
 
     def probabilities(self, X: pd.DataFrame, classes: Array) -> FloatArray:
         if hasattr(self.estimator, "predict_proba"):
-            return np.asarray(self.estimator.predict_proba(X), float)
+            known = np.arange(len(classes)) if self.predicts_codes else classes
+            raw = self.estimator.predict_proba(X)
+            return np.asarray(on_classes(known, raw, "predict_proba", self.estimator), float)
         return np.asarray(self.predict(X, classes)[:, np.newaxis] == classes, float)
 
 

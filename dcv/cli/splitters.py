@@ -113,7 +113,8 @@ def _folds(spec: SplitSpec, data: TabularData, seed: int) -> Splitter:
     labels = y if is_stratified else None
     rows = Dataset.of(np.zeros(len(y)), labels, data.task if is_stratified else "other", groups)
     usual = folds_for(spec.count, rows)
-    shuffled = partial(type(usual), usual.n_splits, shuffle=True)
+    kind: Any = type(usual)
+    shuffled = partial(kind, usual.n_splits, shuffle=True)
     cv, title = shuffled(random_state=seed), f"{usual.n_splits} folds"
     if spec.repeats > 1:  # one generator for all repeats, as in scikit-learn's repeated splitters
         folds = shuffled(random_state=np.random.RandomState(seed))

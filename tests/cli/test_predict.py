@@ -49,6 +49,23 @@ def test_a_model_that_needs_codes_predicts_labels(birds, run, command):
     ).mean() > 0.8
 
 
+def test_probabilities_follow_a_models_own_order_of_classes(birds, run, command):
+    Path("odd.py").write_text(
+        "from sklearn.naive_bayes import GaussianNB\n"
+        "class Reversed(GaussianNB):\n"
+        "    def fit(self, X, y):\n"
+        "        super().fit(X, y)\n"
+        "        for name in 'classes_', 'theta_', 'var_', 'class_prior_':\n"
+        "            setattr(self, name, getattr(self, name)[::-1])\n"
+        "        return self\n"
+        "odd = Reversed()"
+    )
+    run("birds.csv", "--save", "model.pkl", models="odd.py:odd")
+    found = command("predict", "model.pkl", "birds.csv").table
+    likeliest = found.filter(like="probability:").idxmax(axis=1)
+    assert likeliest.tolist() == ("probability:" + found.prediction).tolist()
+
+
 def test_new_rows_are_read_as_the_training_file_was(birds, run, command):
     birds.to_csv("birds.csv", index=False, date_format="%d/%m/%Y")
     run("birds.csv", "--save", "model.pkl", models="linear")

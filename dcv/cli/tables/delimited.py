@@ -58,7 +58,8 @@ def read_delimited(path: Path, file_format: FileFormat, wanted: Sequence[str]) -
     top = list(_records(lines, separator))
     top = top[:-1] if len(lines) == _FIRST_LINES else top  # the last may be cut short
     mark = find_decimal_mark(padded(top).ravel(), file_format.decimal, separator)
-    reader = _Reader(file, separator, mark, top, set(map(bare, wanted)))
+    is_spaced = separator != " " and any(f"{separator} " in line for line in lines)
+    reader = _Reader(file, separator, mark, top, set(map(bare, wanted)), is_spaced)
     return Grid(top, mark, separator, reader.columns_from)
 
 
@@ -127,6 +128,8 @@ class _Reader:
     mark: DecimalMark
     top: list[list[str]]
     wanted: set[str]
+    is_spaced: bool
+    """Whether spaces follow separators. Skipping them slows pandas."""
 
     def columns_from(self, start: int, width: int) -> tuple[list[RawColumn], IntArray]:
         """Read ``width`` columns from the row ``start`` on, and count the fields of each row."""
@@ -139,7 +142,12 @@ class _Reader:
         def parse(as_text: list[int]) -> pd.DataFrame:
             return self._parse(start, dtypes | dict.fromkeys(as_text, object))
 
-        found = {at: _raw(values) for at, values in parse([]).items()}
+        try:
+            table = parse([])
+        except ValueError:  # some column of numbers holds a word further down
+            dtypes = {at: None if dtype is float else dtype for at, dtype in dtypes.items()}
+            table = parse([])
+        found = {at: _raw(values) for at, values in table.items()}
         if mixed := [at for at in dtypes if found[at] is None]:
             found |= {at: _raw(values) for at, values in parse(mixed)[mixed].items()}
 
@@ -162,14 +170,16 @@ class _Reader:
                     text if self.file.has_lone_returns else self.file.path.resolve(),
                     encoding=text.encoding,
                     sep=r"\s+" if self.separator == _WHITESPACE else self.separator,
-                    skipinitialspace=self.separator != " ",
+                    skipinitialspace=self.is_spaced,
                     skiprows=start,
                     skip_blank_lines=False,
                     names=list(dtypes),
                     index_col=False,
                     dtype={at: dtype for at, dtype in dtypes.items() if dtype},
                     keep_default_na=False,
-                    na_values={at: NO_VALUE for at, dtype in dtypes.items() if not dtype},
+                    na_values={
+                        at: NO_VALUE for at, dtype in dtypes.items() if dtype in (float, None)
+                    },
                     decimal=self.mark.sign,
                     **({} if _IS_EXACT else {"float_precision": "round_trip"}),
                 )
@@ -184,10 +194,10 @@ class _Reader:
     def _widths(self, start: int, columns: list[RawColumn]) -> IntArray:
         """Count fields, which is slow, only if rows may be short and separators are missing."""
         is_last_filled = columns[-1].is_filled()
-        widths = np.full(len(is_last_filled), len(columns))
+        widths = np.broadcast_to(len(columns), len(is_last_filled))
         if is_last_filled.all():
             return widths
-        texts = [column.texts().table for column in columns if column.numbers is None]
+        texts: list[Any] = [c.texts().table for c in columns if c.numbers is None]
         if not any(self.separator in "".join(cells) for cells in [*texts, *self.top[:start]]):
             n_rows = len(np.trim_zeros(filled_rows(columns), "b"))
             above = sum(len(row) - 1 for row in self.top[:start] if row)
@@ -202,10 +212,10 @@ class _Reader:
 
 
 def _likely_dtype(sample: Array) -> Any:
-    """Choose the quickest way to read a column; None for numbers."""
+    """Choose the quickest way to read a column."""
     written = "".join(cell for cell in sample if cell not in NO_VALUE)
     if not written.strip("0123456789.,+-eE"):
-        return None if written else object
+        return float if written else object
     return object if len(set(sample)) > 0.9 * len(sample) else "category"
 
 
@@ -218,4 +228,6 @@ def _raw(values: pd.Series) -> Texts | Array | None:
     codes, table = (values.cat.codes, values.cat.categories) if is_coded else values.factorize()
     if table.inferred_type not in ("string", "empty") or (codes < 0).any():
         return None
-    return Texts.of(table.to_numpy(object)).at(np.asarray(codes))
+    texts = Texts.of(table.to_numpy(object))
+    has_merged = len(texts.table) < len(table)  # once they had lost the blanks around them
+    return Texts(texts.codes[codes] if has_merged else np.asarray(codes), texts.table)

@@ -24,4 +24,5 @@ def check_memory(path: Path, needed: float) -> None:
 @cache
 def _memory_limit() -> int:
     """Return DuckDB's memory limit, which heeds that of a container or a batch job."""
-    return parse_bytes(duckdb.sql("SELECT current_setting('memory_limit')").fetchall()[0][0])
+    with duckdb.connect() as database:
+        return parse_bytes(database.sql("SELECT current_setting('memory_limit')").fetchall()[0][0])

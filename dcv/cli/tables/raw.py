@@ -33,10 +33,6 @@ class Texts:
     def cells(self) -> Array:
         return np.asarray(self.table.take(self.codes))  # several times as fast as indexing
 
-    def at(self, places: IntArray) -> Self:
-        """Return the cells at these places, among which is every cell."""
-        return type(self)(self.codes.take(places), self.table)
-
     def take(self, at: IntArray) -> Self:
         codes, used = pd.factorize(self.codes[at])
         return type(self)(codes, self.table[used])

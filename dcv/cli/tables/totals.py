@@ -86,7 +86,7 @@ class _Finder:
         is_other[at] = False
         filled = {name: v for name, v in self._numbers.items() if not np.isnan(v[at])}
         proofs = {name: _proof(values, at, is_other) for name, values in filled.items()}
-        is_half = 2 * np.count_nonzero(list(proofs.values())) >= len(filled)
+        is_half = 2 * sum(map(bool, proofs.values())) >= len(filled)
         return proofs.get(self._target) == 2 or (is_half and sum(proofs.values()) >= 2)
 
 
