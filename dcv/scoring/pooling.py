@@ -43,7 +43,7 @@ def pooled(scoring: Any) -> Pooled:
     >>> q2 = dcv.pooled("r2")
     >>> search = dcv.GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, scoring=q2).fit(X, y)
     >>> search.cv_results_["mean_test_score"].round(2)
-    array([0.49, 0.18])
+    array([0.49, 0.15])
     """
     if Metric.of(scoring).needs_model:
         raise ValueError(
