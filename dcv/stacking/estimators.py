@@ -33,6 +33,7 @@ class StackingClassifier(ClassifierMixin, BaseStacking):
         The splits whose predictions the meta-model learns from. They need not test each sample
         exactly once. A number, by default 5, means stratified folds, which keep groups whole if
         ``fit`` is given any. With "prefit" the base models are taken as they are, already fitted.
+        Leave-one-out becomes up to 10 folds, unless the meta-model is a weighted mean.
     stack_method : {"auto", "predict_proba", "decision_function", "predict"}, default="auto"
         What the meta-model reads; "auto" is the first of the three that a base model has.
         ``ConvexWeights`` and ``GreedyWeights`` read no decision values.
@@ -159,6 +160,7 @@ class StackingRegressor(RegressorMixin, BaseStacking):
         The splits whose predictions the meta-model learns from. They need not test each sample
         exactly once. A number, by default 5, means unshuffled folds, which keep groups whole if
         ``fit`` is given any. With "prefit" the base models are taken as they are, already fitted.
+        Leave-one-out becomes up to 10 folds, unless the meta-model is a weighted mean.
     {n_jobs, passthrough, stack_verbose, client, store, timeout, shortcuts, progress}
 
     Attributes

@@ -16,7 +16,7 @@ from dcv.core.model import RESPONSE_METHODS, Params, fit_accepts
 from dcv.core.remote import on_driver
 from dcv.core.rows import names_of_columns, take_rows
 from dcv.fitting.cloning import SeededCloner
-from dcv.fitting.inner_splits import InnerSplits
+from dcv.fitting.inner_splits import InnerSplits, wants_groups
 from dcv.fitting.labels import accepting_labels
 from dcv.stacking.features import Column, beside, column_names
 from dcv.stacking.weights import MetaTarget, WeightedMean, Weighting, one_entry_each
@@ -115,9 +115,12 @@ class MetaModelSpec:
         params = self.params.for_rows(truth.samples)
         if truth.sample_weight is not None or truth.repeats_samples:
             params[weight_argument(type(self.estimator).__name__, self.estimator)] = truth.shares
-        inner = InnerSplits(self.estimator, truth.groups, truth.time)
-        params = {name: take_rows(v, truth.samples) for name, v in inner.params().items()} | params
-        fresh = inner.bind(SeededCloner(self.estimator).fresh(self.seed, -1), truth.samples)
+        groups, time = (take_rows(each, truth.samples) for each in (truth.groups, truth.time))
+        if groups is None and truth.repeats_samples:
+            groups = truth.samples  # so that inner folds keep a sample's entries together
+        inner = InnerSplits(self.estimator, groups, time)
+        params = inner.params() | params
+        fresh = inner.bind(SeededCloner(self.estimator).fresh(self.seed, -1), np.arange(len(y)))
         estimator = accepting_labels(fresh, y)
         try:
             estimator.fit(features, y, **params)
@@ -153,12 +156,15 @@ def weight_argument(name: str, estimator: Any) -> str:
 def _weighs_exactly(estimator: Any) -> bool:
     """Tell whether several rows that share a weight of one are to this estimator as one sample.
 
-    Others count rows, sample them, or split them and would validate on copies of training rows.
+    Others count rows, sample them, or split them in a way that cannot keep those rows together.
     """
+    if not type(estimator).__module__.startswith("sklearn.linear_model."):
+        return False
+    params = estimator.get_params()
     return (
-        type(estimator).__module__.startswith("sklearn.linear_model.")
-        and fit_accepts(estimator, "sample_weight")
-        and not estimator.get_params().keys() & {"cv", "validation_fraction", "min_samples"}
+        fit_accepts(estimator, "sample_weight")
+        and not params.keys() & {"validation_fraction", "min_samples"}
+        and ("cv" not in params or wants_groups(estimator))
     )
 
 

@@ -204,6 +204,7 @@ def test_leave_one_out_does_not_reverse_what_is_learnt(share):
     assert dcv.finalize(result, threshold="accuracy").score(new, truth) > 0.85
 
 
+@pytest.mark.slow
 def test_scores_that_hardly_vary_are_calibrated_after_left_out_pairs():
     y = np.arange(18) < 4
     X = np.random.default_rng(0).normal(2 * y[:, None], size=(18, 2))

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
-from sklearn.datasets import load_diabetes, make_classification, make_regression
+from sklearn.datasets import load_diabetes, make_classification
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge
-from sklearn.model_selection import GridSearchCV, LeavePOut, RepeatedKFold, ShuffleSplit
+from sklearn.linear_model import Lasso, LassoCV, LinearRegression, LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV, GroupKFold, LeavePOut, RepeatedKFold, ShuffleSplit
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -20,9 +20,11 @@ import dcv
 @pytest.mark.parametrize(
     "flat",
     [
-        DummyRegressor(),
         Ridge(1e6),
-        pytest.param(DummyRegressor(strategy="median"), marks=pytest.mark.slow),
+        *(
+            pytest.param(DummyRegressor(strategy=s), marks=pytest.mark.slow)
+            for s in ("mean", "median")
+        ),
     ],
     ids=repr,
 )
@@ -50,6 +52,7 @@ def test_nor_do_priors_or_left_out_pairs():
     assert stack.fit(X[:30], y[:30]).final_estimator_.coef_[1] > 0.8
 
 
+@pytest.mark.slow
 def test_nor_does_leaving_out_a_group_of_like_targets():
     rng, groups = np.random.default_rng(0), np.arange(60) // 5
     y = rng.normal(size=12)[groups]
@@ -72,12 +75,27 @@ def test_a_loaded_leave_one_out_result_blends_only_by_weights(X, y_real, tmp_pat
 
 @pytest.mark.slow
 def test_repeats_do_not_let_a_meta_model_tune_on_copies():
-    X, y = make_regression(1100, 70, n_informative=5, noise=50, random_state=0)
-    cv = RepeatedKFold(n_splits=5, n_repeats=5, random_state=0)
-    result = dcv.evaluate([Lasso(5), KNeighborsRegressor()], X[:100], y[:100], cv=cv, n_jobs=1)
-    fresh = dcv.stack(result, passthrough=True).score(X[100:], y[100:])
-    assessed = dcv.assess_stack(result, passthrough=True).summary().loc["stack", "score"]
-    assert fresh == pytest.approx(assessed, abs=0.07)
+    X = np.random.default_rng(1).normal(size=(1100, 71))
+    X, y = X[:, 1:], 2 * X[:, 1] + X[:, 0]
+    models, past = [Lasso(0.3), KNeighborsRegressor()], (X[:100], y[:100])
+
+    def fresh_score(n_repeats):
+        cv = RepeatedKFold(n_splits=5, n_repeats=n_repeats, random_state=0)
+        stack = dcv.stack(dcv.evaluate(models, *past, cv=cv, n_jobs=1), passthrough=True)
+        return stack.score(X[100:], y[100:])
+
+    assert fresh_score(5) > fresh_score(1) - 0.05
+
+
+def test_the_inner_folds_of_a_meta_model_keep_a_samples_entries_together(X, y_real):
+    cv = RepeatedKFold(n_splits=2, n_repeats=3, random_state=0)
+    result = dcv.evaluate(Ridge(), X, y_real, cv=cv, n_jobs=1)
+    samples = np.concatenate([test for _, test in cv.split(X)])
+    order = np.argsort(samples, kind="stable")
+    features, samples = result.predictions()[["prediction"]].to_numpy()[order], samples[order]
+    folds = list(GroupKFold(3).split(features, groups=samples))
+    expected = LassoCV(cv=folds).fit(features, y_real[samples])
+    assert_allclose(dcv.stack(result, LassoCV(cv=3)).final_estimator_.mse_path_, expected.mse_path_)
 
 
 def test_a_meta_model_that_counts_rows_gets_one_for_each_sample(X, y_real):
@@ -86,6 +104,7 @@ def test_a_meta_model_that_counts_rows_gets_one_for_each_sample(X, y_real):
     assert_allclose(stack.final_estimator_._y, y_real)
 
 
+@pytest.mark.slow
 def test_weights_of_a_mean_count_each_sample_once(X, y_real):
     cv, models = ShuffleSplit(6, test_size=0.3, random_state=0), [Ridge(30), KNeighborsRegressor(2)]
     result = dcv.evaluate(models, X, y_real, cv=cv, n_jobs=1)
