@@ -325,6 +325,9 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         else:
             can_stratify = is_classifier(self) and _can_stratify(labels, size)
             kind = StratifiedShuffleSplit if can_stratify else ShuffleSplit
+            if can_stratify:  # number the classes as they first appear, so their names do not count
+                _, firsts, codes = np.unique(labels, return_index=True, return_inverse=True)
+                labels = firsts[codes]
         splitter = kind(1, test_size=self.validation_fraction, random_state=self.random_state)
         train, valid = next(splitter.split(rows, labels, units))
         return train, valid
