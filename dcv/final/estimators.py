@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
@@ -152,7 +153,9 @@ class FinalClassifier(ClassifierMixin, _Final):
     @property
     def classes_(self) -> Any:
         """The labels, in the order of the columns of ``predict_proba``."""
-        return self.estimator_.classes_ if self._rule is None else self._rule.classes
+        classes = self.estimator_.classes_ if self._rule is None else self._rule.classes
+        # scikit-learn's scorers take them for sorted. Several outputs have a list of them.
+        return np.sort(classes) if isinstance(classes, np.ndarray) else classes
 
     @with_shared_text
     def predict(self, X: Any) -> Any:
@@ -235,6 +238,8 @@ class FinalClassifier(ClassifierMixin, _Final):
         """Call the model, and put its columns in the order of ``classes_``."""
         response = getattr(self.estimator_, method)(X)
         if self._rule is None:
+            if isinstance(classes := getattr(self, "classes_", None), np.ndarray):
+                return on_classes(classes, response, method, self.estimator_)
             return response
         response = on_classes(self._rule.classes, response, method, self.estimator_)
         return with_unseen_classes_last(response) if response.ndim == 2 else response

@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
+from sklearn.utils import check_random_state
 
 from dcv.core.splitting import ShuffledFolds, is_unseeded
 from dcv.fitting.sklearn_only import is_sklearn_only
@@ -197,6 +198,8 @@ def _shuffles_without_seed(part: Any) -> bool:
 def _give_seed(part: Any, seed: Any) -> None:
     if _shuffles_without_seed(part):
         part.cv = ShuffledFolds(part.cv, part.target_type != "continuous", seed)
+    elif is_from(part, ("dcv",)) and hasattr(part, "hold_out"):  # an int asks for other rows
+        part.random_state = check_random_state(seed)
     else:
         part.random_state = seed
 

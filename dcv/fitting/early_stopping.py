@@ -65,7 +65,9 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         splits of ``evaluate`` are in the order of the rows, and otherwise by groups if there are
         any.
     random_state : int or RandomState, default=None
-        It seeds the choice of validation rows.
+        It seeds the choice of validation rows. With an int, random rows are those of
+        ``train_test_split``, which depend on how the labels sort. Otherwise the names of the
+        classes change nothing.
     scoring : str or scorer, default=None
         The metric to stop on, by name or from ``make_scorer``; by default the booster's own. With a
         metric given here CatBoost fits all its rounds and is then cut back, so it saves no time.
@@ -325,7 +327,8 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         else:
             can_stratify = is_classifier(self) and _can_stratify(labels, size)
             kind = StratifiedShuffleSplit if can_stratify else ShuffleSplit
-            if can_stratify:  # number the classes as they first appear, so their names do not count
+            if can_stratify and not isinstance(self.random_state, Integral):
+                # Number the classes as they first appear, so that their names do not count.
                 _, firsts, codes = np.unique(labels, return_index=True, return_inverse=True)
                 labels = firsts[codes]
         splitter = kind(1, test_size=self.validation_fraction, random_state=self.random_state)

@@ -190,7 +190,11 @@ class Study:
         kind = LGBMClassifier if self.classifies else LGBMRegressor
         booster = kind(n_estimators=12, learning_rate=0.3, num_leaves=3, min_child_samples=3)
         booster.set_params(n_jobs=1, verbose=-1, min_data_in_bin=1)
-        return dcv.EarlyStopping(_recording(log, booster), validation_fraction=0.25, patience=3)
+        # Pairs are numbered by how the labels sort, and a split's number would seed the hold-out.
+        seed = np.random.RandomState(0) if self.splits == "lpo" else None
+        return dcv.EarlyStopping(
+            _recording(log, booster), validation_fraction=0.25, patience=3, random_state=seed
+        )
 
     def _drawn(self, log):
         match self.model:

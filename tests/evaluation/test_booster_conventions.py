@@ -394,3 +394,11 @@ def test_a_ranker_whose_queries_would_not_count_is_refused(options, cause):
 def test_a_wrapped_ranker_has_no_r2_for_a_score():
     with pytest.raises(ValueError, match="pass scoring="):
         dcv.evaluate(stop(RANKERS["group"]), X, RELEVANCE, params={"group": [10] * 30}, n_jobs=1)
+
+
+def test_the_names_of_the_classes_do_not_choose_the_validation_rows():
+    model = dcv.EarlyStopping(LGBMClassifier(n_estimators=5, **QUIET))
+    options = {"cv": 2, "scoring": "neg_log_loss", "random_state": 0, "n_jobs": 1}
+    assert_allclose(
+        *(dcv.evaluate(model, X, y, **options).scores() for y in (LABELS, LABELS == "no"))
+    )

@@ -31,6 +31,9 @@ def test_the_order_of_a_models_classes_changes_nothing(n_classes):
     for method in "predict_proba", "decision_function":
         assert_allclose(*(result.oof(name, method) for name in models), atol=1e-6)
         assert_allclose(*(result.new(name, method) for name in models), atol=1e-6)
+    finals = [dcv.finalize(result, name) for name in models]
+    assert_array_equal(*(final.classes_ for final in finals))
+    assert_allclose(*(final.predict_proba(X) for final in finals), atol=1e-6)
     options = {"scoring": "neg_log_loss", "cv": 2, "n_jobs": 1}
     searches = [dcv.GridSearchCV(model, {}, **options).fit(X, y) for model in models.values()]
     assert_allclose(*([each.best_score_, each.score(X, y)] for each in searches), atol=1e-6)
