@@ -279,8 +279,10 @@ class Cells:
         """Pick cells that hold something, from all over the column."""
         if self.raw.first_texts is not None:
             return self.raw.first_texts
-        present = np.flatnonzero(~self.is_missing)
-        chosen = present[:: len(present) // _SAMPLE_SIZE + 1]
+        present = (
+            np.flatnonzero(~self.is_missing) if self.is_missing.any() else range(len(self.rows))
+        )
+        chosen = np.array(present[:: len(present) // _SAMPLE_SIZE + 1], int)
         if self.raw.is_declared:
             return list(map(str, self.as_numbers[chosen].tolist()))
         texts = self._texts.table[self._texts.codes[chosen]]

@@ -142,12 +142,7 @@ class _Reader:
         def parse(as_text: list[int]) -> pd.DataFrame:
             return self._parse(start, dtypes | dict.fromkeys(as_text, object))
 
-        try:
-            table = parse([])
-        except ValueError:  # some column of numbers holds a word further down
-            dtypes = {at: None if dtype is float else dtype for at, dtype in dtypes.items()}
-            table = parse([])
-        found = {at: _raw(values) for at, values in table.items()}
+        found = {at: _raw(values) for at, values in parse([]).items()}
         if mixed := [at for at in dtypes if found[at] is None]:
             found |= {at: _raw(values) for at, values in parse(mixed)[mixed].items()}
 
@@ -177,9 +172,7 @@ class _Reader:
                     index_col=False,
                     dtype={at: dtype for at, dtype in dtypes.items() if dtype},
                     keep_default_na=False,
-                    na_values={
-                        at: NO_VALUE for at, dtype in dtypes.items() if dtype in (float, None)
-                    },
+                    na_values={at: NO_VALUE for at, dtype in dtypes.items() if not dtype},
                     decimal=self.mark.sign,
                     **({} if _IS_EXACT else {"float_precision": "round_trip"}),
                 )
@@ -212,10 +205,10 @@ class _Reader:
 
 
 def _likely_dtype(sample: Array) -> Any:
-    """Choose the quickest way to read a column."""
+    """Choose the quickest way to read a column; None for numbers."""
     written = "".join(cell for cell in sample if cell not in NO_VALUE)
     if not written.strip("0123456789.,+-eE"):
-        return float if written else object
+        return None if written else object
     return object if len(set(sample)) > 0.9 * len(sample) else "category"
 
 

@@ -56,9 +56,9 @@ class _Finder:
 
     def totals(self) -> list[int]:
         found = self._taken(self._labelled())
-        for end in -1, 0:
-            while len(rows := np.flatnonzero(self.is_kept & self._is_filled)) > _FEWEST_TERMS:
-                at = int(rows[end])
+        for is_last in True, False:
+            while np.count_nonzero(is_left := self.is_kept & self._is_filled) > _FEWEST_TERMS:
+                at = int(len(is_left) - 1 - is_left[::-1].argmax() if is_last else is_left.argmax())
                 if not (self._is_sum(at) or any(_has_label(text, at) for text in self._texts)):
                     break
                 found += self._taken([at])
