@@ -119,15 +119,15 @@ def seed_for(seed: int, split: int, path: Path) -> int:
     return int.from_bytes(digest) >> 1
 
 
-def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def walk(value: Any, path: Path = (), around: tuple[int, ...] = ()) -> Iterator[tuple[Path, Any]]:
     """Yield each estimator and splitter in ``value`` with its path. Steps go by position."""
-    if isinstance(value, type | FrozenEstimator):
+    if isinstance(value, type | FrozenEstimator) or id(value) in around:  # a part may hold itself
         return
     if hasattr(value, "get_params") or hasattr(value, "get_n_splits"):
         yield path, value
     for key, child in _children(value):
         if not isinstance(child, str | int | float | None):
-            yield from walk(child, (*path, key))
+            yield from walk(child, (*path, key), (*around, id(value)))
 
 
 def follow(value: Any, path: Path) -> Any:

@@ -41,11 +41,6 @@ DIFFERENCES = {
     "test_learning_curve": FRESH_ROWS,
     "test_learning_curve_unsupervised": FRESH_ROWS,
     "test_learning_curve_with_boolean_indices": FRESH_ROWS,
-    "test_search_cv_results_none_param": NO_WINNER,
-    "test_stacking_classifier_error[y2-params2-TypeError-does not support sample weight]": (
-        "The base model can neither predict nor take weights. dcv reports the first, before any "
-        "fit; scikit-learn the second."
-    ),
     "test_stacking_prefit[StackingClassifier-DummyClassifier-predict_proba-final_estimator0-X0-y0]": OWN_X,  # noqa: E501
     "test_stacking_prefit[StackingRegressor-DummyRegressor-predict-final_estimator1-X1-y1]": OWN_X,
     "test_unsupported_sample_weight_scorer": NO_WINNER,
