@@ -14,7 +14,7 @@ from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import ClusterError, check_choice, term
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.rows import dense, index_of
-from dcv.core.splitting import is_lpo
+from dcv.core.splitting import follows_groups, is_lpo
 from dcv.core.time_splits import with_time
 from dcv.engine.notices import warn_failures
 from dcv.engine.preparing import Setup, make_dataset, make_model, prepare
@@ -210,7 +210,7 @@ def evaluate(
         data, candidates, cv, options, metrics=metrics, extract=extract, random_state=random_state
     )
     settings = {str(name): name.settings for name in estimators if isinstance(name, GridName)}
-    contents = replace(_empty_contents(setup, options, weights), settings=settings)
+    contents = replace(_empty_contents(setup, cv, options, weights), settings=settings)
     contents = contents if pilot is None else _as_pilot(contents, pilot)
     label = RunLabel(run_name, settings, contents.pilot_of, contents.splits, setup.splitter_text)
     with Run(setup.workload, options, label, spread_search) as run:
@@ -263,10 +263,12 @@ def fill(
 
 
 def _empty_contents(
-    setup: Setup, options: RunOptions, weights: FloatArray | None
+    setup: Setup, cv: Any, options: RunOptions, weights: FloatArray | None
 ) -> ResultContents:
     workload, data = setup.workload, setup.workload.data
     splitter = setup.splitter if hasattr(setup.splitter, "split") else None
+    if follows_groups(cv) and data.groups is None and data.time is None:
+        splitter = 5 if cv is None else cv  # so that it follows those of another fit
     return ResultContents(
         data.target,
         setup.splits,

@@ -33,7 +33,7 @@ class RunInputs:
     glimpse: Any
     """``Dataset.glimpse`` as it was when the run began."""
     splitter: Any = None
-    """None if the splits were listed, and so belong to these rows alone."""
+    """The ``cv`` for other data, or None if the splits were listed for these rows alone."""
     name: str | int = ""
     """In a combined result, the keyword or the position under which this run was given."""
 

@@ -166,7 +166,7 @@ def _earlier_folds(
         if n_earlier[outer] >= len(shares):
             return earlier
         owner = owners[-1] if n_earlier[outer] else outer
-        return np.r_[inner.tests.places(np.flatnonzero(np.equal(owners, owner))), earlier]
+        return np.append(inner.tests.places(np.flatnonzero(np.equal(owners, owner))), earlier)
 
     return Nesting(inner, training_rows, "earlier folds")
 

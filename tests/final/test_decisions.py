@@ -183,7 +183,7 @@ class Backwards(GaussianNB):
         lambda result: dcv.finalize(result, threshold="f1"),
         lambda result: dcv.finalize(result, refit=False),
         dcv.stack,
-        lambda result: dcv.stack(result, LogisticRegression()),
+        lambda result: dcv.stack(result, dcv.finalize(result).estimator),
     ],
 )
 def test_the_order_of_a_models_classes_changes_nothing(finish):
@@ -211,3 +211,9 @@ def test_scores_that_hardly_vary_are_calibrated_after_left_out_pairs():
     result = dcv.evaluate(LogisticRegression(C=1e-5, tol=1e-10), X, y, cv="lpo", n_jobs=1)
     found = dcv.finalize(result, calibrate="sigmoid").predict_proba(X)[:, 1]
     assert found[y].mean() > 0.5 > 0.2 > found[~y].mean()
+
+
+def test_a_number_of_folds_follows_the_groups_of_another_fit():
+    groups, final = np.arange(160) % 8, dcv.finalize(evaluated(GaussianNB(), cv=2), threshold="f1")
+    grouped = dcv.finalize(evaluated(GaussianNB(), cv=2, groups=groups), threshold="f1")
+    assert clone(final).fit(X, y, groups=groups).threshold_ == grouped.threshold_
