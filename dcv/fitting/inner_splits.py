@@ -42,7 +42,8 @@ from dcv.core.splitting import ShuffledFolds, folds_for, is_leave_out, is_number
 from dcv.core.time_splits import TimeSplitter, forward
 from dcv.core.timeline import Timeline
 from dcv.fitting.cloning import follow, holders, is_from, walk
-from dcv.fitting.row_data import RowData, Source, attach, detach
+from dcv.fitting.row_data import RowData, Source, attach, detach, value_hashes
+from dcv.scoring.metric import Metric
 
 Pairs = list[tuple[IntArray, IntArray]]
 
@@ -374,7 +375,7 @@ def _splits_of(part: Any, rows: RowData, X: Any, y: Any, params: Mapping[str, An
         data = _dataset(part, rows, X, y)
         if isinstance(cv, float):
             return [_held_out(data, cv, getattr(part, "random_state", 0))]
-        return _folds(cv.n_splits if isinstance(cv, ShuffledFolds) else cv, data)
+        return _usable_folds(part, cv.n_splits if isinstance(cv, ShuffledFolds) else cv, data)
     if isinstance(cv, Sequence) and not isinstance(cv, str):
         return list(check_cv(cv).split())
     if not hasattr(cv, "get_n_splits"):
@@ -395,6 +396,57 @@ def _dataset(part: Any, rows: RowData, X: Any, y: Any) -> Dataset:
     target = Target(y, "classification" if has_classes else "other")
     time = rows.time if rows.has_several_times else None
     return Dataset(X, target, count_rows(X) or 0, rows.groups, time=time)
+
+
+def _usable_folds(part: Any, number: int | None, data: Dataset) -> Pairs:
+    """Return folds whose test sets have as many different values of y as the part needs.
+
+    On a test set of one group with one value, every candidate ties and a calibration is flat.
+    """
+    pairs, wanted = _folds(number, data), _values_needed(part, data)
+    if wanted < 2:
+        return pairs
+    values = value_hashes(dense(data.y).reshape(data.n_samples, -1))
+    wanted = min(wanted, len(np.unique(values)))
+
+    def fewest(folds: Pairs) -> int:
+        return min(wanted, *(len(np.unique(values[test])) for _, test in folds))
+
+    if data.time is not None:
+        return [pair for pair in pairs if fewest([pair]) == wanted] or pairs
+    if fewest(pairs) < wanted:
+        pairs = max([pairs, *(_folds(n, data) for n in range(len(pairs) - 1, 1, -1))], key=fewest)
+    if fewest(pairs) < min(wanted, 2):
+        raise ValueError(
+            f"{type(part).__name__} needs different values of y in each of its test sets, and the "
+            "groups of this training set are too few for that. Use dcv's searches or dcv.finalize, "
+            "which pool the folds, or a metric such as accuracy or neg_mean_squared_error."
+        )
+    return pairs
+
+
+def _values_needed(part: Any, data: Dataset) -> int:
+    """Count the values of y that a test set must have, for what a part does with each one."""
+    target, by_group = data.target, data.time is None
+    if data.y is None:
+        return 1
+    every = len(target.classes) if target.is_single_label else 2
+    if _is_a(part, "CalibratedClassifierCV"):
+        return every if by_group and part.ensemble else 1
+    if not hasattr(part, "scoring") or (_is_a(part, "RidgeCV") and not (part.cv or part.scoring)):
+        return 1
+    scoring = part.scoring
+    if isinstance(scoring, Mapping | list | tuple | set):
+        if not isinstance(name := getattr(part, "refit", None), str):
+            return 1
+        scoring = scoring.get(name) if isinstance(scoring, Mapping) else name
+    try:
+        info = Metric.of(scoring).for_estimator(getattr(part, "estimator", part)).info
+    except (TypeError, ValueError):  # another library's name, or for the part to complain of
+        return 1
+    if info.on_one_row == "undefined":
+        return every
+    return 2 if by_group and target.has_classes and info.on_one_row == "altered" else 1
 
 
 def _folds(number: int | None, data: Dataset) -> Pairs:

@@ -269,3 +269,29 @@ def test_what_cannot_follow_is_refused_with_a_remedy(model, by, remedy):
     with pytest.raises(ValueError, match=remedy):
         evaluate(model, **BY[by])
     assert not VALIDATED
+
+
+SIX = np.repeat(np.arange(6), 8)
+AGES = np.array([30.0, 0, 50, 10, 40, 20])[SIX]
+NEAR_AGES = (AGES + Y[:48])[:, None]
+
+
+def test_inner_folds_are_few_enough_for_r2():
+    search = ms.GridSearchCV(lm.Ridge(), {"alpha": [1e6, 1]})
+    result = dcv.evaluate(search, NEAR_AGES, AGES, groups=SIX, cv=3, n_jobs=1)
+    assert result.chosen()["alpha"].tolist() == [1, 1, 1]
+    with pytest.raises(ValueError, match="different values of y in each of its test sets"):
+        dcv.evaluate(search, NEAR_AGES, AGES, groups=SIX, cv=2, n_jobs=1)
+
+
+def test_inner_folds_are_few_enough_for_a_calibration():
+    model, labels = CalibratedClassifierCV(lm.RidgeClassifier()), np.where(AGES > 25, "old", "new")
+    result = dcv.evaluate(model, NEAR_AGES, labels, groups=SIX, cv=3, n_jobs=1)
+    assert result.summary().score.iloc[0] > 0.8
+
+
+def test_forward_folds_without_an_auc_are_left_out():
+    labels = (Y > 0) & (ROWS // 24 != 1)
+    search = ms.GridSearchCV(lm.RidgeClassifier(), {}, scoring="roc_auc")
+    found = dcv.cross_validate(search, Y[:, None], labels, time=ROWS, cv=2, return_estimator=True)
+    assert found["estimator"][1].best_score_ > 0.9
