@@ -111,12 +111,13 @@ def _can_spare(contents: ResultContents, name: str) -> bool:
     if len(contents.splits) < _FEWEST_SPLITS_TO_SPARE:
         return False
     predictions = contents.predictions(name)
-    codes, sizes = contents.target.codes, np.bincount(contents.target.codes)
+    codes = contents.target.codes
+    sizes = np.bincount(codes[contents.target.is_labelled])
     tested, left_out = codes[predictions.tests.values], contents.splits.tests.sizes.max()
     if predictions.output_shape or sizes.min() <= left_out:
         return False
     # Leaving out m of a class's n rows lowers its log odds by about log(n / (n - m)).
-    shifts = -np.log1p(-left_out / sizes) - np.log1p(-left_out / (len(codes) - sizes))
+    shifts = -np.log1p(-left_out / sizes) - np.log1p(-left_out / (sizes.sum() - sizes))
     for method in predictions.responses.keys() & {"predict_proba", "decision_function"}:
         scores = predictions.responses[method].reshape(len(tested), -1).astype(np.float64)
         scores = logit(scores) if method == "predict_proba" else scores

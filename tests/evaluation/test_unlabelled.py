@@ -80,3 +80,9 @@ def test_a_permutation_test_permutes_only_labels():
     y[Y >= 0] = np.random.RandomState(0).permutation(Y[Y >= 0])
     assert_allclose(null, ms.cross_val_score(MODEL, X, y, cv=SPLITS).mean())
     assert score > 0.9
+
+
+def test_rebalancing_leaves_out_labelled_rows():
+    """So wide a kernel predicts little but the classes' shares, which any imbalance would flip."""
+    result = dcv.evaluate(LabelSpreading(gamma=1e-4), X, Y, cv="loo", scoring="roc_auc", n_jobs=1)
+    assert result.summary().score.iloc[0] > 0.9

@@ -174,7 +174,7 @@ def needs_rebalancing(contents: ResultContents, metric: Metric) -> bool:
     """Tell whether a metric compares fits whose class counts depend on what they left out."""
     if contents.is_rebalanced or not (can_rebalance(contents) and pools_ranks(contents, metric)):
         return False
-    return any(shortfalls(contents.splits, contents.target.codes))
+    return any(shortfalls(contents.splits, _classes_to_balance(contents.target)))
 
 
 def rebalanced_splits(contents: ResultContents, metric: Metric) -> Splits | None:
@@ -185,7 +185,12 @@ def rebalanced_splits(contents: ResultContents, metric: Metric) -> Splits | None
 def draw_rebalanced(contents: ResultContents) -> Splits:
     groups = _whole_groups(contents)
     units = np.arange(contents.splits.n_samples) if groups is None else groups
-    return rebalance(contents.splits, contents.target.codes, units)
+    return rebalance(contents.splits, _classes_to_balance(contents.target), units)
+
+
+def _classes_to_balance(target: Target) -> IntArray:
+    """Set unlabelled rows apart, since leaving one out makes no class rarer."""
+    return np.where(target.is_labelled, target.codes, -1)
 
 
 def pooling_caveat(contents: ResultContents, metric: Metric) -> str:
