@@ -30,6 +30,7 @@ from dcv.core.splits import Splits
 from dcv.core.splitting import make_splits
 from dcv.engine.preparing import resumable
 from dcv.engine.run import Round
+from dcv.fitting.offsets import refuse_permuting
 from dcv.results.contents import ResultContents
 
 Shuffle = Callable[[np.random.RandomState], IntArray]
@@ -210,6 +211,7 @@ def permutation_test_score(
     scorers = Scorers.single(caller, estimator, scoring, overall=True)
     metadata = Metadata.of_function(caller, estimator, cv, scorers, groups, params, time)
     setup = CVSetup.of(estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose))
+    refuse_permuting(setup.workload.models[0])
     data = setup.workload.data
     labels = (params or {}).get("groups") if groups is None else data.groups
     shuffle = choose_shuffle(permute, data.target, labels)

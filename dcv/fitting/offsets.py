@@ -59,6 +59,16 @@ def refuse_offsets(models: Iterable[Model], predictor: str) -> None:
             )
 
 
+def refuse_permuting(model: Model) -> None:
+    """Raise if a model has an offset, by which the true y would beat every permuted one."""
+    for key in _offset_names(model):
+        raise ValueError(
+            f"A permuted y would not match the offset {key}, so the test would find the model "
+            "significant whatever X holds. With dcv.evaluate, compare it with the same booster on "
+            "a constant column."
+        )
+
+
 def check_offsets(workload: Workload) -> None:
     """Raise unless every prediction of this workload can have its offset."""
     if workload.data.X_new is not None:

@@ -16,6 +16,7 @@ from dcv.core.options import RunOptions
 from dcv.core.rows import dense, index_of, sliceable
 from dcv.core.splits import Splits
 from dcv.core.timeline import Timeline
+from dcv.fitting.ranking import ByQuery
 from dcv.fitting.workload import Workload
 from dcv.results.entries import counted_once
 from dcv.results.record import Record
@@ -155,6 +156,11 @@ class ResultContents:
 
     def _adopted(self, metric: Metric) -> Metric:
         check_suits(metric, self.target)
+        if not metric.standard and any(isinstance(m.scorer, ByQuery) for m in self.metrics):
+            raise ValueError(
+                "A ranker is scored query by query, and here the scorer would get rows of several "
+                "queries. Pass it to evaluate as scoring=, and ask for it here by its name."
+            )
         return weighted(metric, self.score_weights)
 
 

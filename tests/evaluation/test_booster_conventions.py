@@ -212,6 +212,8 @@ def test_an_offset_that_cannot_be_used_is_refused():
     ]:
         with pytest.raises(ValueError, match=cause):
             dcv.evaluate(model, X, COUNTS, params={"base_margin": OFFSET}, n_jobs=1, **options)
+    with pytest.raises(ValueError, match="would not match the offset"):
+        dcv.permutation_test_score(booster, X, COUNTS, params={"base_margin": OFFSET})
 
 
 @slow
@@ -331,6 +333,8 @@ def test_a_ranker_is_scored_query_by_query(name):
     result = dcv.evaluate(ranker, X, RELEVANCE, params=queries(name, every), **options)
     assert_allclose(result.scores().iloc[:, 0], expected)
     assert result.summary().score.iloc[0] == pytest.approx(np.mean(expected))
+    with pytest.raises(ValueError, match="rows of several queries"):
+        result.summary(NDCG)
     found = dcv.cross_val_score(ranker, X, RELEVANCE, params=queries(name, every), **options)
     assert_allclose(found, expected)
 
