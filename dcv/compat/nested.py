@@ -87,7 +87,7 @@ class _NestedSearch:
         self._search = _EQUIVALENTS[type(given)](**given.get_params(deep=False))
         self._rows = fold.train
         X, y = fold.X(model, fold.train), fold.y(fold.train)
-        params = state.inner_splits(index).arguments(fold.train) | model.params.for_rows(fold.train)
+        params = state.inner_splits(index).arguments(fold.train) | fold.params(model)
         is_ours, needed = isinstance(given, BaseSearch), state.inner_splits(index).needed
         if not (is_ours or needed) and is_number(given.cv):
             self._search.cv = check_cv(given.cv, y, classifier=is_classifier(given))

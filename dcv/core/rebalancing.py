@@ -10,9 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from dcv.core.arrays import IntArray, Ragged, offsets_of
+from dcv.core.arrays import FloatArray, IntArray, Ragged, offsets_of
+from dcv.core.dataset import Target
 from dcv.core.frames import pd
 from dcv.core.limits import Limit
+from dcv.core.model import Params
+from dcv.core.rows import dense
 from dcv.core.splits import Splits, TrainForm
 
 
@@ -48,6 +51,27 @@ def rebalance(splits: Splits, codes: IntArray, units: IntArray) -> Splits:
     offsets = offsets_of(np.bincount(owner, minlength=len(splits)))
     unused = Ragged(np.concatenate(rows)[np.argsort(owner, kind="stable")], offsets)
     return replace(splits, trains=unused, forms=np.full(len(splits), TrainForm.ALL_BUT, np.int8))
+
+
+def uneven_weights(params: Params, target: Target) -> dict[str, FloatArray]:
+    """Return those of a fit's sample weights that differ within a class, by name."""
+    named = {name: v for name, v in params.per_row.items() if name.endswith("sample_weight")}
+    weights = {name: dense(values).astype(np.float64).ravel() for name, values in named.items()}
+    return {
+        name: values
+        for name, values in weights.items()
+        if pd.Series(values).groupby(target.codes).nunique().max() > 1
+    }
+
+
+def rescaled(weights: FloatArray, codes: IntArray, train: IntArray) -> FloatArray:
+    """Return the training rows' weights, scaled to the mean that each class has in all the data.
+
+    With equal counts, every class then has the same total weight in every training set.
+    """
+    wanted = (np.bincount(codes, weights) / np.bincount(codes).clip(1))[codes[train]]
+    found = pd.Series(weights[train]).groupby(codes[train]).transform("mean").to_numpy()
+    return np.asarray(weights[train] * wanted / np.where(found, found, 1))
 
 
 def _draw(rows: IntArray, units: IntArray, numbers: IntArray, count: int, seed: int) -> IntArray:

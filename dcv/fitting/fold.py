@@ -1,7 +1,7 @@
 """Slices the data of one split."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from dcv.core.arrays import Array, IntArray
 from dcv.core.dataset import Dataset, Target
 from dcv.core.model import Model
+from dcv.core.rebalancing import rescaled, uneven_weights
 from dcv.core.rows import own_copy, take_columns, take_rows
 from dcv.fitting.job import Job
 from dcv.fitting.workload import WorkerState
@@ -26,6 +27,7 @@ class Fold:
     test: IntArray
     data: Dataset
     target: Target
+    is_rebalanced: bool = field(default=False, kw_only=True)
 
     @classmethod
     def of(cls, state: WorkerState, job: Job) -> Self:
@@ -33,7 +35,7 @@ class Fold:
         number = int(splits.numbers[0])
         target = target_of(state, job)
         train, test = map(state.data.for_fit, (splits.train(0), splits.test(0)))
-        return cls(number, train, test, state.data, target)
+        return cls(number, train, test, state.data, target, is_rebalanced=splits.is_rebalanced)
 
     def as_split(self, responses: Mapping[str, Array], job: Job) -> dict[str, Array]:
         """Put responses on ``test`` back in the order in which the job's split lists those rows."""
@@ -47,6 +49,12 @@ class Fold:
         """Return an unfitted copy of a model, with the seeds and inner splits of this fold."""
         estimator = state.cloner(model).fresh(state.workload.seed, self.number)
         return state.inner_splits(model).bind(estimator, self.train)
+
+    def params(self, model: Model) -> dict[str, Any]:
+        """Return the arguments of a model's fit. A rebalanced split evens the weights out too."""
+        uneven = uneven_weights(model.params, self.target) if self.is_rebalanced else {}
+        evened = {name: rescaled(w, self.target.codes, self.train) for name, w in uneven.items()}
+        return model.params.for_rows(self.train) | evened
 
     def X(self, model: Model, rows: IntArray) -> Any:
         if model.is_pairwise:

@@ -197,7 +197,7 @@ def fit_on(state: WorkerState, index: int, fold: Fold) -> Any:
     model, rows = state.models[index], fold.train
     X, y = fold.X(model, rows), fold.y(rows)
     estimator = fold.fresh(state, index)
-    params, around = model.params.for_rows(rows), state.workload.around_fit
+    params, around = fold.params(model), state.workload.around_fit
     split = fold.number if len(fold.test) else None
     with around(index, split, estimator, X, y, params) if around else nullcontext():
         estimator = accepting_labels(estimator, y)

@@ -14,6 +14,7 @@ from dcv.core.model import task_of
 from dcv.core.notes import Code, Note, Reason
 from dcv.core.options import ShortcutLevel
 from dcv.core.outcome import Outcome
+from dcv.core.rebalancing import uneven_weights
 from dcv.core.remote import RemoteRows
 from dcv.core.rows import count_rows, dense, take_rows
 from dcv.fitting.job import Job, JobResult, Outputs, RoundPart, needs_fitted_model
@@ -69,7 +70,13 @@ class Planner:
         """
         X = self._workload.data.X
         is_chunked = isinstance(X, RemoteRows) and X.n_chunks > 1
-        return (self._on_chunks if is_chunked else self._on_whole)(round, models)
+        if round.splits.is_rebalanced:  # only a plain fit rescales the weights for its split
+            target, known = round.target(self._workload.data), self._workload.models
+            plain = [model for model in models if uneven_weights(known[model].params, target)]
+            yield from (Job(Refit(model), round) for model in plain)
+            models = [model for model in models if model not in plain]
+        if models:
+            yield from (self._on_chunks if is_chunked else self._on_whole)(round, models)
 
     def receive(self, done: JobResult) -> Iterator[Outcome | Job]:
         """Yield the outcomes that can now be kept, and the jobs that have become necessary."""

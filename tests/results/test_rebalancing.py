@@ -195,3 +195,9 @@ def test_the_report_draws_the_rebalanced_curve_or_says_why_not(tmp_path):
     dcv.report(dcv.Result(replace(contents_of(old), inputs=None)), tmp_path / "report.html")
     assert "cannot be ranked by roc_auc" in (tmp_path / "report.html").read_text("utf-8")
     assert f"AUC {by_refits():.3f}" in dcv.plot.roc(result).get_legend().get_texts()[0].get_text()
+
+
+def test_the_weights_of_the_classes_are_evened_out_too():
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(Y))
+    result = evaluate(TIMID, params={"sample_weight": weights}, scoring="roc_auc")
+    assert auc(result) == pytest.approx(auc(evaluate(TIMID)), abs=0.03)
