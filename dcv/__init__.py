@@ -11,11 +11,10 @@ from dcv import legacy as _legacy
 
 if TYPE_CHECKING:
     from dcv import plot as plot
+    from dcv.boosters.early_stopping import EarlyStopping as EarlyStopping
     from dcv.compat.curves import learning_curve as learning_curve
     from dcv.compat.curves import validation_curve as validation_curve
     from dcv.compat.permutation import permutation_test_score as permutation_test_score
-    from dcv.compat.searches import GridSearchCV as GridSearchCV
-    from dcv.compat.searches import RandomizedSearchCV as RandomizedSearchCV
     from dcv.compat.validation import cross_val_predict as cross_val_predict
     from dcv.compat.validation import cross_val_score as cross_val_score
     from dcv.compat.validation import cross_validate as cross_validate
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
     from dcv.evaluation.evaluate import evaluate as evaluate
     from dcv.evaluation.loading import load as load
     from dcv.final.finalizing import finalize as finalize
-    from dcv.fitting.early_stopping import EarlyStopping as EarlyStopping
     from dcv.reporting.report import report as report
     from dcv.results.combining import combine as combine
     from dcv.results.result import Result as Result
@@ -41,6 +39,8 @@ if TYPE_CHECKING:
     from dcv.stacking.weights import GreedyWeights as GreedyWeights
     from dcv.store.runs import drop_run as drop_run
     from dcv.store.runs import runs as runs
+    from dcv.tuning.searches import GridSearchCV as GridSearchCV
+    from dcv.tuning.searches import RandomizedSearchCV as RandomizedSearchCV
 
 # Imported on first use, which keeps `import dcv` and `dcv --help` instant.
 _HOMES = {

@@ -11,10 +11,17 @@ from typing import Any
 
 # By old module: each class's old name, and its module and name today.
 _MOVED = {
+    "dcv.compat.searches": {
+        "GridSearchCV": ("dcv.tuning.searches", "GridSearchCV"),
+        "RandomizedSearchCV": ("dcv.tuning.searches", "RandomizedSearchCV"),
+    },
     "dcv.core.failure": {"Failure": ("dcv.core.outcome", "Failure")},
     "dcv.core.tally": {"Tally": ("dcv.core.outcome", "Tally")},
     "dcv.core.target": {"Target": ("dcv.core.dataset", "Target")},
     "dcv.fitting.caught": {"WarningFilter": ("dcv.fitting.warning_log", "WarningFilter")},
+    "dcv.fitting.early_stopping": {
+        "EarlyStopping": ("dcv.boosters.early_stopping", "EarlyStopping")
+    },
     "dcv.results.comparison": {"Comparison": ("dcv.results.summary", "Comparison")},
     "dcv.results.study": {
         "Study": ("dcv.results.contents", "ResultContents"),

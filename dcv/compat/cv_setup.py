@@ -25,10 +25,10 @@ from dcv.fitting.job import Outputs
 from dcv.fitting.labels import EncodedLabels
 from dcv.results.contents import ResultContents
 from dcv.results.inference import layout
-from dcv.results.inference.dropping import DropRule
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 from dcv.store.writer import RunLabel
+from dcv.tuning.dropping import DropRule
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from scipy import sparse
 from dcv.compat.arguments import check_arguments
 from dcv.compat.cv_setup import CallOptions, CVSetup, configured
 from dcv.compat.metadata import Metadata
-from dcv.compat.nested import spread_search
 from dcv.compat.score_matrix import ErrorScore, ScoreMatrix, check_no_dict
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import Array, FloatArray
@@ -20,6 +19,7 @@ from dcv.engine.unlabelled import with_unlabelled
 from dcv.fitting.job import Outputs
 from dcv.results.record import Record
 from dcv.scoring.predictions import as_estimator_returns
+from dcv.tuning.nested import spread_search
 
 
 @with_shared_text

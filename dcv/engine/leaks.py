@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.stats import hypergeom
 from sklearn.model_selection import TimeSeriesSplit
 
+from dcv.boosters.early_stopping import EarlyStopping
 from dcv.core.arrays import Array
 from dcv.core.dataset import Dataset
 from dcv.core.errors import warn
@@ -19,7 +20,6 @@ from dcv.core.remote import per_row
 from dcv.core.rows import count_rows, dense
 from dcv.core.splits import Splits
 from dcv.fitting.cloning import walk
-from dcv.fitting.early_stopping import EarlyStopping
 from dcv.fitting.inner_splits import InnerSplits
 from dcv.fitting.row_data import value_hashes
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from sklearn.utils import check_random_state
 
+from dcv.boosters.early_stopping import follow_time_order
+from dcv.boosters.rankers import for_rankers, with_queries
 from dcv.core.dataset import Dataset, Task
 from dcv.core.limits import Limit, check_search
 from dcv.core.model import Model, Params, task_of
@@ -21,10 +23,8 @@ from dcv.engine.leaks import check_for_leaks
 from dcv.execution.dask.remote import place
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.cloning import SeededCloner, walk
-from dcv.fitting.early_stopping import follow_time_order
 from dcv.fitting.inner_splits import InnerSplits
 from dcv.fitting.offsets import check_offsets
-from dcv.fitting.ranking import for_rankers, with_queries
 from dcv.fitting.workload import Extract, Workload
 from dcv.scoring.metric import Metric
 from dcv.store.description import as_text

@@ -25,7 +25,7 @@ from dcv.fitting.job import Job, JobResult, Outputs, RoundPart
 from dcv.fitting.warning_log import WarningLog
 from dcv.fitting.workload import Subset, Workload
 from dcv.results.record import Record
-from dcv.shortcuts.planner import Planner
+from dcv.shortcuts.plan.planner import Planner
 from dcv.store.writer import RunLabel
 
 OnError = Literal["record", "raise"]

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from dcv.compat.nested import spread_search
 from dcv.core.arrays import FloatArray
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import ClusterError, check_choice, term
@@ -18,24 +17,25 @@ from dcv.core.splitting import follows_groups, is_lpo
 from dcv.core.time_splits import with_time
 from dcv.engine.notices import warn_failures
 from dcv.engine.preparing import Setup, make_dataset, make_model, prepare
-from dcv.engine.racing import start
 from dcv.engine.rebalancing import Rounds
 from dcv.engine.run import OnError, Round, Run
 from dcv.engine.unlabelled import with_unlabelled
 from dcv.evaluation import arguments, routing
 from dcv.evaluation.candidates import GridName, named_estimators
 from dcv.evaluation.kept_models import MemoryForecast
-from dcv.evaluation.trials import TrialReporter, for_trial
 from dcv.fitting.job import Outputs
 from dcv.fitting.workload import Extract
 from dcv.results.contents import ResultContents, RunInputs, weighted
-from dcv.results.inference.dropping import DropRule
 from dcv.results.inference.layout import must_pool
 from dcv.results.record import Record
 from dcv.results.result import Result
 from dcv.scoring.metric import Metric
 from dcv.store.description import describe_model, describe_run
 from dcv.store.writer import RunLabel
+from dcv.tuning.dropping import DropRule
+from dcv.tuning.nested import spread_search
+from dcv.tuning.racing import start
+from dcv.tuning.trials import TrialReporter, for_trial
 
 
 @with_shared_text

@@ -24,7 +24,7 @@ from dcv.core.errors import term
 from dcv.core.remote import RemoteRows
 from dcv.core.rows import sliceable
 from dcv.execution.environment import CallerContext, modules_of, versions_of
-from dcv.execution.mapping import MappedFile, SharedFile, by_path
+from dcv.execution.shared_memory import MappedFile, SharedFile, by_path
 from dcv.fitting.workload import MoreModels, WorkerState, Workload
 
 _SEGMENT_BYTES = 8_000_000  # Dask warns of a graph over 10 MB, and dcv's code may travel too

@@ -17,15 +17,15 @@ from dcv.final.intervals import FittedModels
 from dcv.fitting.job import Outputs
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents, RunInputs
-from dcv.shortcuts.families import linear
-from dcv.shortcuts.families.linear.solver import LeastSquares
-from dcv.shortcuts.family import Variation
-from dcv.shortcuts.leave_out import blocks
-from dcv.shortcuts.mixing import ALL_ROWS
-from dcv.shortcuts.parameters import NoShortcut
-from dcv.shortcuts.parsing import Leaf, ParsedPipeline
-from dcv.shortcuts.preparing import Plan, Solvers, Tables
-from dcv.shortcuts.problem import Problem
+from dcv.shortcuts.base.family import Variation
+from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.base.problem import Problem
+from dcv.shortcuts.linalg.column_maps import ALL_ROWS
+from dcv.shortcuts.models import linear
+from dcv.shortcuts.models.linear.solver import LeastSquares
+from dcv.shortcuts.plan.parsing import Leaf, ParsedPipeline
+from dcv.shortcuts.run.leave_out import blocks
+from dcv.shortcuts.run.solvers import Plan, Solvers, Tables
 from dcv.shortcuts.steps import rowwise
 from dcv.shortcuts.steps.target import TargetFunction
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from dcv.boosters.rankers import ByQuery
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.dataset import Dataset, Target, check_same_order
 from dcv.core.errors import check_choice, counted, warn
@@ -16,7 +17,6 @@ from dcv.core.options import RunOptions
 from dcv.core.rows import dense, index_of, sliceable
 from dcv.core.splits import Splits
 from dcv.core.timeline import Timeline
-from dcv.fitting.ranking import ByQuery
 from dcv.fitting.workload import Workload
 from dcv.results.entries import counted_once
 from dcv.results.record import Record

@@ -6,41 +6,48 @@ from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from dcv.core.notes import Code, Reason
-from dcv.shortcuts.families import own
-from dcv.shortcuts.family import Family, Path
-from dcv.shortcuts.parameters import NoShortcut, check_parameters
-from dcv.shortcuts.steps.rule import StepRule
+from dcv.shortcuts.base.family import Family, Path
+from dcv.shortcuts.base.parameters import NoShortcut, check_parameters
+from dcv.shortcuts.base.step_rule import StepRule
+from dcv.shortcuts.models import own
 
 Entry = TypeVar("Entry", Family, Path, StepRule)
 
 # Entries are listed under their estimators' package, so that a run imports only those that it may
 # need. Of several of one kind for one type, the first that covers the parameters is taken.
 _BY_PACKAGE = {
-    "catboost": ["paths.boosting:PATHS"],
-    "dcv": ["families.linear.tuned:FAMILY"],
-    "lightgbm": ["paths.boosting:PATHS"],
-    "xgboost": ["paths.boosting:PATHS"],
-    "sklearn.cross_decomposition": ["families.pls:FAMILY", "paths.pls:PATH"],
-    "sklearn.decomposition": ["paths.pca:PATH", "steps.pca:RULES"],
-    "sklearn.discriminant_analysis": ["families.discriminant:FAMILY"],
-    "sklearn.dummy": ["families.dummy:FAMILY"],
-    "sklearn.ensemble": ["families.forests:FAMILY", "paths.boosting:PATHS", "paths.forests:PATH"],
-    "sklearn.feature_selection": ["steps.selectors:RULES"],
-    "sklearn.gaussian_process": ["families.kernel_ridge:FAMILY"],
-    "sklearn.impute": ["steps.imputers:RULES"],
-    "sklearn.kernel_ridge": ["families.kernel_ridge:FAMILY"],
-    "sklearn.linear_model": [
-        "families.linear.lasso:FAMILY",
-        "families.linear.tuned:FAMILY",
-        "families.linear:FAMILY",
-        "families.logistic:FAMILY",
-        "paths.ridge:PATH",
+    "catboost": ["models.boosting:PATHS"],
+    "dcv": ["models.linear.tuned:FAMILY"],
+    "lightgbm": ["models.boosting:PATHS"],
+    "xgboost": ["models.boosting:PATHS"],
+    "sklearn.cross_decomposition": ["models.pls.leave_out:FAMILY", "models.pls.path:PATH"],
+    "sklearn.decomposition": ["steps.pca_path:PATH", "steps.pca:RULES"],
+    "sklearn.discriminant_analysis": ["models.discriminant:FAMILY"],
+    "sklearn.dummy": ["models.dummy:FAMILY"],
+    "sklearn.ensemble": [
+        "models.forests.leave_out:FAMILY",
+        "models.boosting:PATHS",
+        "models.forests.path:PATH",
     ],
-    "sklearn.model_selection": ["families.linear.tuned:FAMILY"],
-    "sklearn.naive_bayes": ["families.counts:FAMILY", "families.naive_bayes:FAMILY"],
-    "sklearn.neighbors": ["families.neighbors:FAMILY", "paths.neighbors:PATH"],
+    "sklearn.feature_selection": ["steps.selectors:RULES"],
+    "sklearn.gaussian_process": ["models.kernel_ridge:FAMILY"],
+    "sklearn.impute": ["steps.imputers:RULES"],
+    "sklearn.kernel_ridge": ["models.kernel_ridge:FAMILY"],
+    "sklearn.linear_model": [
+        "models.linear.lasso:FAMILY",
+        "models.linear.tuned:FAMILY",
+        "models.linear:FAMILY",
+        "models.logistic:FAMILY",
+        "models.linear.path:PATH",
+    ],
+    "sklearn.model_selection": ["models.linear.tuned:FAMILY"],
+    "sklearn.naive_bayes": [
+        "models.discrete_naive_bayes:FAMILY",
+        "models.gaussian_naive_bayes:FAMILY",
+    ],
+    "sklearn.neighbors": ["models.neighbors:FAMILY", "models.neighbors.path:PATH"],
     "sklearn.preprocessing": ["steps.encoders:RULES", "steps.rowwise:RULES", "steps.scalers:RULES"],
-    "sklearn.svm": ["families.svm:FAMILY", "families.logistic:FAMILY"],
+    "sklearn.svm": ["models.svm:FAMILY", "models.logistic:FAMILY"],
 }
 
 

@@ -82,7 +82,7 @@ def test_jackknife_plus_with_weights_and_named_columns():
 
 
 def test_wrong_slopes_fail_the_audit(monkeypatch):
-    from dcv.shortcuts.families.linear.solver import LeastSquares
+    from dcv.shortcuts.models.linear.solver import LeastSquares
 
     monkeypatch.setattr(
         LeastSquares, "slopes", lambda *a, real=LeastSquares.slopes: real(*a) * 1.001

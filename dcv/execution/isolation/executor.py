@@ -6,10 +6,10 @@ from dcv.core.errors import ClusterError
 from dcv.execution.environment import CallerContext
 from dcv.execution.executor import InProcessExecutor
 from dcv.execution.isolation.pool import SupervisorPool
-from dcv.execution.mapping import HAS_NAMELESS_FILES
 from dcv.execution.payload import ReceivedPayload, RunPayloads, joiner
 from dcv.execution.retries import RetryPolicy
 from dcv.execution.settings import Settings
+from dcv.execution.shared_memory import HAS_NAMELESS_FILES
 from dcv.fitting.job import JobResult
 from dcv.fitting.workload import Workload
 

@@ -7,5 +7,5 @@ what follows absorbs the differences between the splits, the solver gives them a
 its output describes the differences by a ``Mixing``.
 
 To add a step, subclass ``StepSolver`` and give a ``StepRule`` to ``registry``. Add the step to
-``STEPS`` in ``tests/shortcuts/test_steps.py``. ``encoders`` is a short example.
+``STEPS`` in ``tests/shortcuts/steps/test_steps.py``. ``encoders`` is a short example.
 """

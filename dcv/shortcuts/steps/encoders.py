@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.parameters import NoShortcut, free, unset
-from dcv.shortcuts.statistics import by_counts
-from dcv.shortcuts.steps.rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.base.parameters import NoShortcut, free, unset
+from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.linalg.order_statistics import by_counts
 from dcv.shortcuts.steps.table import Table
 
 

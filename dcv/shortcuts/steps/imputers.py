@@ -9,13 +9,13 @@ from sklearn.utils import check_array
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.rows import dense
-from dcv.shortcuts.family import Variation
-from dcv.shortcuts.mixing import Mixing, Terms
-from dcv.shortcuts.moments import Moments
-from dcv.shortcuts.parameters import NoShortcut, free, one_of
-from dcv.shortcuts.problem import checked_numbers
-from dcv.shortcuts.statistics import Ranks, by_counts
-from dcv.shortcuts.steps.rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.base.family import Variation
+from dcv.shortcuts.base.parameters import NoShortcut, free, one_of
+from dcv.shortcuts.base.problem import checked_numbers
+from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.linalg.column_maps import Mixing, Terms
+from dcv.shortcuts.linalg.moments import Moments
+from dcv.shortcuts.linalg.order_statistics import Ranks, by_counts
 from dcv.shortcuts.steps.table import Table
 
 

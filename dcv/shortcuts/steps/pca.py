@@ -8,14 +8,23 @@ import numpy as np
 from sklearn.decomposition import PCA
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.costs import FLOP, Size, per_block
-from dcv.shortcuts.downdate import all_finite
-from dcv.shortcuts.family import Variation
-from dcv.shortcuts.mixing import ALL_ROWS, Scatter, Terms
-from dcv.shortcuts.moments import EPS
-from dcv.shortcuts.parameters import NoShortcut, count, either, flag, free, one_of, positive, unset
-from dcv.shortcuts.paths.pca import exact_solver
-from dcv.shortcuts.steps.rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.base.costs import FLOP, Size, per_block
+from dcv.shortcuts.base.family import Variation
+from dcv.shortcuts.base.parameters import (
+    NoShortcut,
+    count,
+    either,
+    flag,
+    free,
+    one_of,
+    positive,
+    unset,
+)
+from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.linalg.column_maps import ALL_ROWS, Scatter, Terms
+from dcv.shortcuts.linalg.downdate import all_finite
+from dcv.shortcuts.linalg.moments import EPS
+from dcv.shortcuts.steps.pca_path import exact_solver
 from dcv.shortcuts.steps.table import Table
 
 _WORSE_THAN_USUAL = 4

@@ -13,11 +13,11 @@ from sklearn.preprocessing import Binarizer, FunctionTransformer, Normalizer, Po
 from dcv.core.arrays import Array, IntArray
 from dcv.core.frames import pd
 from dcv.core.rows import count_rows, dense, names_of_columns, take_rows
-from dcv.shortcuts.family import Variation
-from dcv.shortcuts.mixing import Mixing, Terms
-from dcv.shortcuts.moments import EPS, Moments
-from dcv.shortcuts.parameters import NoShortcut, count, either, free
-from dcv.shortcuts.steps.rule import StepRule, StepSolver
+from dcv.shortcuts.base.family import Variation
+from dcv.shortcuts.base.parameters import NoShortcut, count, either, free
+from dcv.shortcuts.base.step_rule import StepRule, StepSolver
+from dcv.shortcuts.linalg.column_maps import Mixing, Terms
+from dcv.shortcuts.linalg.moments import EPS, Moments
 from dcv.shortcuts.steps.table import Table
 
 _MOST_TRIED_ALONE = 5000

@@ -7,13 +7,13 @@ from scipy import stats
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.family import Variation
-from dcv.shortcuts.mixing import ALL_ROWS, Scatter, Terms
-from dcv.shortcuts.moments import EPS, VANISHING
-from dcv.shortcuts.parameters import NoShortcut, flag, free
-from dcv.shortcuts.problem import checked_numbers
-from dcv.shortcuts.statistics import Ranks
-from dcv.shortcuts.steps.rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.base.family import Variation
+from dcv.shortcuts.base.parameters import NoShortcut, flag, free
+from dcv.shortcuts.base.problem import checked_numbers
+from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.linalg.column_maps import ALL_ROWS, Scatter, Terms
+from dcv.shortcuts.linalg.moments import EPS, VANISHING
+from dcv.shortcuts.linalg.order_statistics import Ranks
 from dcv.shortcuts.steps.table import Table
 
 

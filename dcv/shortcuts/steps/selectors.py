@@ -19,12 +19,12 @@ from sklearn.feature_selection import (
 )
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.family import Variation
-from dcv.shortcuts.mixing import Scatter
-from dcv.shortcuts.moments import EPS, Moments, chunks
-from dcv.shortcuts.parameters import NoShortcut, at_least, count, either, one_of
-from dcv.shortcuts.statistics import Ranks
-from dcv.shortcuts.steps.rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.base.family import Variation
+from dcv.shortcuts.base.parameters import NoShortcut, at_least, count, either, one_of
+from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.linalg.column_maps import Scatter
+from dcv.shortcuts.linalg.moments import EPS, Moments, chunks
+from dcv.shortcuts.linalg.order_statistics import Ranks
 from dcv.shortcuts.steps.table import Table
 
 

@@ -10,9 +10,9 @@ from sklearn.base import clone
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.rows import own_copy, take_rows
-from dcv.shortcuts.mixing import Mixing
-from dcv.shortcuts.parameters import NoShortcut
-from dcv.shortcuts.problem import Features, Scaling, checked_numbers
+from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.base.problem import Features, Scaling, checked_numbers
+from dcv.shortcuts.linalg.column_maps import Mixing
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,9 @@ import numpy as np
 
 from dcv.core.arrays import Array
 from dcv.core.dataset import Target
-from dcv.shortcuts.answers import TOLERANCE, Answer, worst
-from dcv.shortcuts.parameters import NoShortcut
-from dcv.shortcuts.problem import Problem, typical_sizes
+from dcv.shortcuts.base.answers import TOLERANCE, Answer, worst
+from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.base.problem import Problem, typical_sizes
 from dcv.shortcuts.steps.rowwise import check_rowwise, is_elementwise
 
 

@@ -1,0 +1,1 @@
+"""``EarlyStopping``, and the conventions of the boosting libraries."""

@@ -1,0 +1,1 @@
+"""Defines all that the author of a shortcut must provide, and what a solver is given."""

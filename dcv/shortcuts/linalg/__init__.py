@@ -1,0 +1,1 @@
+"""Holds the algebra that the models share."""

@@ -1,0 +1,213 @@
+"""Answers a grid over a booster's number of rounds: a short run is the start of a long one.
+
+That fails wherever the number of rounds reaches into the rounds themselves. ``dart`` reweights
+earlier trees, CatBoost's shrinkage rescales them, and CatBoost chooses several defaults by the
+number. So each library's parameters are listed, and any other means separate fits. The optional
+libraries are named as text, which keeps dcv from importing them.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+
+from dcv.fitting.responses import call_method
+from dcv.shortcuts.base.family import Path, PathSolver, Responses
+from dcv.shortcuts.base.parameters import ParamSpec, Required, anything, count, free, one_of, unset
+
+
+class Stages(PathSolver):
+    """Reads scikit-learn's staged responses."""
+
+    def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
+        model, wanted = self.largest.estimator, set(self.values)
+        methods = [method for method in methods if hasattr(model, f"staged_{method}")]
+        stages = {method: getattr(model, f"staged_{method}")(X) for method in methods}
+        responses = dict.fromkeys(methods)
+        for size in range(1, self.values[-1] + 1):
+            # After an early stop, each longer run ends at the same stage.
+            responses = {method: next(stages[method], responses[method]) for method in methods}
+            if size in wanted:
+                yield {method: self._shaped(r, method) for method, r in responses.items()}
+
+    def _shaped(self, response: Any, method: str) -> Any:
+        """Staged responses keep an axis of length one, and may drop that of a single row."""
+        if method == "predict":
+            # A single label comes as a scalar, which has lost the type of the array of classes.
+            dtype = getattr(self.largest.estimator, "classes_", response).dtype
+            return np.array(response, dtype, ndmin=1)
+        return response[:, 0] if response.shape[1:] == (1,) else response
+
+
+class FirstRounds(PathSolver):
+    """Has a library predict from only its first rounds."""
+
+    @staticmethod
+    def arguments(rounds: int) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
+        for rounds in self.values:
+            arguments = self.arguments(int(rounds))
+            yield {m: call_method(self.largest.estimator, m, X, **arguments) for m in methods}
+
+
+class _LightGBM(FirstRounds):
+    @staticmethod
+    def arguments(rounds: int) -> dict[str, Any]:
+        return {"num_iteration": rounds}
+
+    def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
+        """LightGBM keeps no tree for a round without a split, and ``num_iteration`` counts trees.
+
+        If nothing is sampled, all later rounds find none either, and the count still serves.
+        """
+        booster = self.largest.estimator.booster_
+        if booster.current_iteration() < self.values[-1] and _samples(booster.params):
+            return iter([{}] * len(self.values))
+        return super().responses(X, methods)
+
+
+def _samples(params: dict[str, Any]) -> bool:
+    """Tell whether a LightGBM model draws rows, columns or thresholds anew in each round."""
+    shares = "subsample", "colsample_bytree", "colsample_bynode"
+    aliases = "bagging_fraction", "feature_fraction", "feature_fraction_bynode"
+    return (
+        any(params.get(name) not in (None, 1) for name in (*shares, *aliases))
+        or bool(params.get("extra_trees"))
+        or any(str(value).lower() == "goss" for value in params.values())
+    )
+
+
+class _XGBoost(FirstRounds):
+    @staticmethod
+    def arguments(rounds: int) -> dict[str, Any]:
+        return {"iteration_range": (0, rounds)}
+
+
+class _CatBoost(FirstRounds):
+    @staticmethod
+    def arguments(rounds: int) -> dict[str, Any]:
+        return {"ntree_end": rounds}
+
+
+def _named(value: Any) -> bool:
+    """Allow a library's own objective. A user's function could count the rounds."""
+    return isinstance(value, str | None)
+
+
+_CLASSIC = {
+    "n_estimators": count,
+    "init": one_of(None, "zero"),
+    "n_iter_no_change": unset,
+    "verbose": one_of(0),
+    **free("""alpha ccp_alpha criterion learning_rate loss max_depth max_features max_leaf_nodes
+        min_impurity_decrease min_samples_leaf min_samples_split min_weight_fraction_leaf
+        random_state subsample tol validation_fraction warm_start"""),
+}
+_HISTOGRAM = {
+    "max_iter": count,
+    "verbose": one_of(0),
+    **free("""categorical_features class_weight early_stopping interaction_cst l2_regularization
+        learning_rate loss max_bins max_depth max_features max_leaf_nodes min_samples_leaf
+        monotonic_cst n_iter_no_change quantile random_state scoring tol validation_fraction
+        warm_start"""),
+}
+_LIGHTGBM = {
+    "n_estimators": count,
+    "boosting_type": one_of("gbdt", "goss"),
+    "objective": _named,
+    **free("""alpha bagging_fraction bagging_freq bagging_seed boost_from_average cat_l2 cat_smooth
+        class_weight colsample_bynode colsample_bytree data_sample_strategy deterministic eta
+        extra_trees feature_fraction feature_fraction_bynode feature_fraction_seed force_col_wise
+        force_row_wise importance_type interaction_constraints is_unbalance lambda_l1 lambda_l2
+        learning_rate linear_tree max_bin max_cat_threshold max_cat_to_onehot max_delta_step
+        max_depth max_leaves metric min_child_samples min_child_weight min_data_in_bin
+        min_data_in_leaf min_data_per_group min_gain_to_split min_split_gain
+        min_sum_hessian_in_leaf monotone_constraints n_jobs nthread num_class num_leaves num_threads
+        other_rate path_smooth random_state reg_alpha reg_lambda scale_pos_weight seed subsample
+        subsample_for_bin subsample_freq top_rate tweedie_variance_power verbose verbosity"""),
+}
+_XGBOOST = {
+    "n_estimators": count,
+    "booster": one_of(None, "gbtree"),
+    "callbacks": unset,
+    "device": one_of(None, "cpu"),
+    "early_stopping_rounds": unset,
+    "objective": _named,
+    **free("""alpha base_score colsample_bylevel colsample_bynode colsample_bytree
+        enable_categorical eta eval_metric feature_types feature_weights gamma grow_policy
+        huber_slope importance_type interaction_constraints lambda learning_rate max_bin
+        max_cat_threshold max_cat_to_onehot max_delta_step max_depth max_leaves min_child_weight
+        missing monotone_constraints multi_strategy n_jobs nthread num_class num_parallel_tree
+        quantile_alpha random_state reg_alpha reg_lambda sampling_method scale_pos_weight seed
+        subsample tree_method tweedie_variance_power validate_parameters verbosity"""),
+}
+_CATBOOST: dict[str, Any] = {
+    "learning_rate": Required(anything),  # left out, it is chosen by the number of rounds
+    "loss_function": _named,
+    "objective": _named,
+    "task_type": one_of("CPU"),
+    **free("""allow_writing_files auto_class_weights bagging_temperature boosting_type
+        bootstrap_type border_count class_weights colsample_bylevel depth eval_metric grow_policy
+        has_time l2_leaf_reg leaf_estimation_iterations leaf_estimation_method logging_level max_bin
+        max_depth max_leaves min_child_samples min_data_in_leaf nan_mode num_leaves one_hot_max_size
+        random_seed random_state random_strength reg_lambda rsm scale_pos_weight silent subsample
+        thread_count train_dir verbose"""),
+}
+_FEW_ROUNDS = 200
+
+
+def _catboost_paths(parameter: str) -> Iterator[Path]:
+    """Under 200 rounds CatBoost defaults to one Newton step, and to no joint categories.
+
+    So a grid is two paths, one on each side of 200, unless neither default is in play.
+    """
+    regressor, classifier = "catboost.core.CatBoostRegressor", "catboost.core.CatBoostClassifier"
+    any_size = {**_CATBOOST, parameter: Required(count)}
+    squares = {"loss_function": one_of("RMSE"), "objective": one_of("RMSE")}
+    steps = {"leaf_estimation_iterations": Required(anything)}
+    yield Path(parameter, {regressor: any_size | squares, classifier: any_size | steps}, _CatBoost)
+    for is_few in (True, False):
+
+        def on_this_side(value: Any, is_few: bool = is_few) -> bool:
+            return count(value) and (value < _FEW_ROUNDS) == is_few
+
+        one_side: ParamSpec = {
+            **_CATBOOST,
+            parameter: Required(on_this_side),
+            **free("cat_features max_ctr_complexity"),
+        }
+        yield Path(parameter, dict.fromkeys([regressor, classifier], one_side), _CatBoost)
+
+
+PATHS = [
+    Path(
+        "n_estimators",
+        dict.fromkeys([GradientBoostingClassifier, GradientBoostingRegressor], _CLASSIC),
+        Stages,
+    ),
+    Path(
+        "max_iter",
+        dict.fromkeys([HistGradientBoostingClassifier, HistGradientBoostingRegressor], _HISTOGRAM),
+        Stages,
+    ),
+    Path(
+        "n_estimators",
+        {f"lightgbm.sklearn.LGBM{kind}": _LIGHTGBM for kind in ("Classifier", "Regressor")},
+        _LightGBM,
+    ),
+    Path(
+        "n_estimators",
+        {f"xgboost.sklearn.XGB{kind}": _XGBOOST for kind in ("Classifier", "Regressor")},
+        _XGBoost,
+    ),
+    *_catboost_paths("iterations"),
+    *_catboost_paths("n_estimators"),
+]

@@ -1,0 +1,1 @@
+"""Random forests, extra trees and bagged trees."""

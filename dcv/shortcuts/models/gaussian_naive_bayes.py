@@ -1,0 +1,105 @@
+"""Gaussian naive Bayes: each class's means and variances, less the left-out rows."""
+
+import numpy as np
+from sklearn.naive_bayes import GaussianNB
+
+from dcv.core.arrays import Array, IntArray
+from dcv.shortcuts.base.answers import Answer, from_likelihoods
+from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
+from dcv.shortcuts.base.family import Family, Sums, Variation
+from dcv.shortcuts.base.parameters import NoShortcut, anything, at_least
+from dcv.shortcuts.base.problem import Problem
+from dcv.shortcuts.linalg.column_maps import Scatter, Terms
+from dcv.shortcuts.linalg.moments import EPS, VANISHING
+
+# scikit-learn ignores a class whose weights add up to nearly nothing.
+_LEAST_WEIGHT = 1e-3
+
+
+class _Solver:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._mixing = problem, problem.features.shared
+        if problem.class_totals.min() < _LEAST_WEIGHT:
+            raise NoShortcut("a class has next to no weight")
+        if (
+            problem.estimator.priors is not None
+            and np.size(problem.estimator.priors) != problem.n_classes
+        ):
+            raise NoShortcut("there is not one prior for each class")
+        members = (problem.codes == code for code in range(problem.n_classes))
+        self._classes = [Scatter(self._mixing, problem.weights * rows) for rows in members]
+        self._whole = Scatter(self._mixing, problem.features.counts)
+
+    def block_size(self, n_left_out: int) -> int:
+        return per_block(2 * n_left_out * self._mixing.base.shape[1] + self._mixing.index.size)
+
+    def answer(self, left_out: IntArray) -> list[Answer]:
+        problem, terms = self._problem, self._mixing.terms(left_out)
+        smoothing = self._smoothing(terms, left_out)
+        by_class = [
+            self._log_likelihood(each, terms, left_out, smoothing) for each in self._classes
+        ]
+        scores, errors = (np.stack(parts, axis=2) for parts in zip(*by_class, strict=True))
+        scores += np.log(self._priors(left_out))
+        return [from_likelihoods(problem, scores, errors, problem.features.dtype)] * len(
+            problem.estimators
+        )
+
+    def _priors(self, left_out: IntArray) -> Array:
+        problem = self._problem
+        if problem.estimator.priors is not None:
+            return np.asarray(problem.estimator.priors, np.float64)
+        totals = problem.class_totals - problem.class_totals_of(left_out)
+        return np.asarray(totals / totals.sum(axis=1, keepdims=True))[:, None]
+
+    def _smoothing(self, terms: Terms, left_out: IntArray) -> Array:
+        """Return what is added to every variance."""
+        largest = self._whole.spread(terms.factors, left_out)[1].max(axis=1, keepdims=True)
+        before = self._whole.lengths(terms.factors).max(axis=1) ** 2 / self._whole.moments.total
+        largest[largest[:, 0] < VANISHING * before] = np.nan
+        return np.asarray(self._problem.estimator.var_smoothing * largest)
+
+    def _log_likelihood(
+        self, scatter: Scatter, terms: Terms, left_out: IntArray, smoothing: Array
+    ) -> tuple[Array, Array]:
+        """Return the log-likelihood of (splits, rows) under one class, and its rounding error."""
+        features, moments, (factors, offsets) = self._problem.features, scatter.moments, terms
+        deviations = self._mixing.forward(factors, self._mixing.deviations(left_out))
+        shift, variance = scatter.spread(factors, left_out)
+        variance += smoothing
+        logs, precision = np.log(variance), 1 / variance
+        distances = np.abs(deviations - shift[:, None])
+        squares = distances**2 * precision[:, None]
+        score = -0.5 * (squares.sum(axis=2) + logs.sum(axis=1)[:, None])
+
+        # The variance suffers from our subtraction and a refit's sum; the mean from the latter.
+        # A column adds -(d² / v + log v) / 2 to the score. So an error in the mean counts d / v
+        # times, and a relative error in v counts (d² / v + 1) / 2 times. A wrong mean also adds its
+        # square to v.
+        mean_eps = features.sum_eps * (1 + np.sqrt(np.count_nonzero(moments.weights)) / 4)
+        of_mean = mean_eps * (np.abs(offsets + shift) + np.abs(shift))
+        kept = moments.total - moments.weights[left_out].sum(axis=1, keepdims=True)
+        of_variance = (
+            4 * EPS * scatter.lengths(factors) ** 2 / kept + of_mean**2
+        ) * precision + mean_eps
+        error = squares @ of_variance[..., None] + distances @ (of_mean * precision)[..., None]
+        constant = (of_variance + features.sum_eps * np.abs(logs)).sum(axis=1, keepdims=True)
+        return score, np.where(kept > _LEAST_WEIGHT, error[..., 0] + constant, np.nan)
+
+
+def _cost(size: Size) -> Cost:
+    per_row = size.columns * ELEMENT
+    refit = CALL + size.rows * (per_row * (18 if size.scaled else 8) + size.outputs * 5 * ELEMENT)
+    split = (size.left_out + 2) * size.outputs * (6 * per_row + 30 * ELEMENT)
+    split += size.mixed * size.outputs * size.columns**3 * 20 * FLOP
+    return Cost(refit, CALL + size.rows * size.outputs * 6 * per_row, split)
+
+
+FAMILY = Family(
+    "downdated class moments",
+    {GaussianNB: {"priors": anything, "var_smoothing": at_least(0)}},
+    _Solver,
+    _cost,
+    absorbs=Variation.MIXES,
+    sums=Sums(),
+)

@@ -1,0 +1,135 @@
+"""The log loss or the squared hinge loss, and its derivatives for one fit or for many at once."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import linalg
+from scipy.special import log_softmax
+
+from dcv.core.arrays import Array, IntArray
+from dcv.shortcuts.base.costs import per_block
+from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.linalg.active_set import Programs
+from dcv.shortcuts.linalg.downdate import times
+
+ROWS_AT_ONCE = 1024
+_MOST_NEWTON_STEPS = 100
+_LAST_NEWTON_STEP = 1e-7
+
+
+class Objective:
+    """Parameters are (contrasts between the classes, columns), behind any leading axes."""
+
+    def __init__(self, X: Array, codes: IntArray, weights: Array, is_hinge: bool) -> None:
+        self.X, self.codes, self.weights, self._is_hinge = X, codes, weights, is_hinge
+        self.n_classes = int(codes.max()) + 1
+        # Orthonormal contrasts leave the penalty as it is, and the log-odds adding up to zero.
+        is_binary = self.n_classes == 2
+        self.contrasts = np.array([[0.0], [1.0]]) if is_binary else linalg.helmert(self.n_classes).T
+        self.shape = self.n_classes - 1, X.shape[1]
+        members = (np.flatnonzero(codes == code) for code in range(self.n_classes))
+        self._pieces = [
+            (code, np.ascontiguousarray(X[rows].T), X[rows] * weights[rows, None])
+            for code, every in enumerate(members)
+            for rows in np.array_split(every, -(-len(every) // ROWS_AT_ONCE))
+        ]
+
+    def gradients(self, parameters: Array) -> Iterator[tuple[int, Array]]:
+        """Give the gradient in parts, each with the class of the rows it sums over."""
+        if self.n_classes == 2:
+            for code, columns, weighted in self._pieces:
+                sign = 1 if code else -1
+                wrong = times(sign * parameters, columns)
+                if self._is_hinge:
+                    yield code, 2 * sign * times(np.minimum(wrong - 1, 0, out=wrong), weighted)
+                    continue
+                np.exp(wrong, out=wrong)
+                wrong += 1
+                yield code, times(np.divide(-sign, wrong, out=wrong), weighted)
+            return
+        by_class = self.contrasts @ parameters
+        for code, columns, weighted in self._pieces:
+            proba = times(by_class, columns)
+            proba -= proba.max(axis=-2, keepdims=True)
+            np.exp(proba, out=proba)
+            proba /= proba.sum(axis=-2, keepdims=True)
+            proba[..., code, :] -= 1
+            yield code, self.contrasts.T @ times(proba, weighted)
+
+    def gradient_of(self, rows: IntArray, parameters: Array, weights: Array) -> Array:
+        """Return each split's gradient over its (splits, rows) alone."""
+        if self._is_hinge:
+            residuals = -2 * self._shortfalls(parameters, rows)
+        else:
+            proba = np.exp(self._log_proba(parameters, rows))
+            residuals = proba @ self.contrasts - self.contrasts[self.codes[rows]]
+        return np.asarray((weights[..., None] * residuals).mT @ self.X[rows])
+
+    def curvature(self, parameters: Array, rows: IntArray | slice) -> Array:
+        """Vectors whose outer products add up to these rows' share of the Hessian."""
+        proba = np.exp(self._log_proba(parameters, rows))
+        if self._is_hinge:
+            roots = np.sqrt(2) * (self._shortfalls(parameters, rows) != 0)[..., None]
+        elif self.n_classes == 2:
+            roots = np.sqrt(proba.prod(axis=-1))[..., None, None]
+        else:
+            centred = self.contrasts - (proba @ self.contrasts)[..., None, :]
+            roots = np.sqrt(proba)[..., None] * centred
+        weighted = self.X[rows] * np.sqrt(self.weights[rows])[..., None]
+        vectors = roots[..., None] * weighted[..., None, None, :]
+        return np.asarray(vectors.reshape(*weighted.shape[:-2], -1, parameters.size))
+
+    def minimum(self, l1: Array, l2: Array) -> tuple[Array, Array]:
+        """Add these penalties for each column, and return the best parameters and their Hessian."""
+
+        def loss(at: Array) -> float:
+            return self._loss(at) + float((l2 * at**2 / 2 + l1 * np.abs(at)).sum())
+
+        parameters = np.zeros(self.shape)
+        for _ in range(_MOST_NEWTON_STEPS):
+            gradient = l2 * parameters + sum(part for _, part in self.gradients(parameters))
+            hessian = self._hessian(parameters, l2)
+            if l1.any():
+                targets, tolerance = parameters @ hessian - gradient, self.tolerance(hessian)
+                step = (
+                    parameters - Programs(hessian[None], targets, l1, tolerance).solve(parameters).x
+                )
+            else:
+                step = linalg.cho_solve(linalg.cho_factor(hessian), gradient.ravel()).reshape(
+                    self.shape
+                )
+            if not np.isfinite(step).all():
+                break
+            if np.abs(self.X @ step.T).max() < _LAST_NEWTON_STEP:
+                return parameters - step, hessian
+            ceiling = loss(parameters) * (1 + 1e-12)
+            while loss(parameters - step) > ceiling:
+                step /= 2
+            parameters = parameters - step
+        raise NoShortcut("the fit on all the rows does not converge")
+
+    def tolerance(self, hessian: Array) -> Array:
+        """Return the size at which each derivative counts as zero."""
+        return np.asarray(1e-12 * np.sqrt(self.weights.sum() * (np.diag(hessian) + 1e-12)))
+
+    def _shortfalls(self, parameters: Array, rows: IntArray | slice) -> Array:
+        """Return how far each row's score would have to move to reach its side of the margin."""
+        signs = 2 * self.codes[rows][..., None] - 1
+        return np.asarray(signs * np.maximum(1 - signs * (self.X[rows] @ parameters.mT), 0))
+
+    def _log_proba(self, parameters: Array, rows: IntArray | slice) -> Array:
+        return np.asarray(log_softmax(self.X[rows] @ (self.contrasts @ parameters).mT, axis=-1))
+
+    def _loss(self, parameters: Array) -> float:
+        if self._is_hinge:
+            return float(self.weights @ self._shortfalls(parameters, slice(None))[:, 0] ** 2)
+        of_truth = self._log_proba(parameters, slice(None))[np.arange(len(self.X)), self.codes]
+        return float(-self.weights @ of_truth)
+
+    def _hessian(self, parameters: Array, l2: Array) -> Array:
+        hessian = np.diag(np.tile(l2, len(parameters)))
+        step = max(256, per_block(parameters.size * self.n_classes))
+        for start in range(0, len(self.X), step):
+            vectors = self.curvature(parameters, slice(start, start + step))
+            hessian += vectors.T @ vectors
+        return hessian

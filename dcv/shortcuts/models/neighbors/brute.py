@@ -1,0 +1,76 @@
+"""Measures each left-out row against all the others, where one index cannot serve every split."""
+
+from typing import Any
+
+import numpy as np
+
+from dcv.core.arrays import Array, IntArray
+from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.base.problem import Features
+from dcv.shortcuts.linalg.downdate import lengths, times
+from dcv.shortcuts.models.neighbors.search import POWERS, SPARE, Nearest
+
+_ROUNDINGS = 8
+
+
+class BruteSearch:
+    def __init__(self, features: Features, estimator: Any) -> None:
+        self._features, self._metric, mixing = features, estimator.metric, features.mixing
+        self._power = float(POWERS.get(estimator.metric, estimator.p))
+        if mixing is None:
+            X = features.X
+            self._rows = (
+                1.0 * (X != 0) if self._metric == "jaccard" else _directions(X.astype(float))
+            )
+            self._sizes = self._rows.sum(axis=1)
+        elif self._metric == "jaccard":
+            raise NoShortcut("the Jaccard distance follows a step that shifts the columns")
+        else:
+            self._rows = mixing.deviations(slice(None))
+        self.floats_per_query = self._rows.size if mixing else len(self._rows) // 2
+
+    def nearest(self, left_out: IntArray, k: int) -> Nearest:
+        distances, errors = self._measure(left_out)
+        np.put_along_axis(distances, left_out[:, None], np.inf, axis=2)
+        distances, width = distances.reshape(left_out.size, -1), k + SPARE
+        if (missing := width + 1 - distances.shape[1]) > 0:
+            distances = np.pad(distances, [(0, 0), (0, missing)], constant_values=np.inf)
+        rows = np.argpartition(distances, width, axis=1)[:, : width + 1]
+        rows = np.take_along_axis(rows, np.take_along_axis(distances, rows, 1).argsort(axis=1), 1)
+        found = np.take_along_axis(distances, rows, axis=1)
+        errors = np.repeat(errors, left_out.shape[1])[:, None] + np.zeros(width)
+        if self._metric not in ("cosine", "jaccard"):
+            # A refit may take a squared distance from squared lengths, whose error is `errors`.
+            errors = np.minimum(errors / found[:, :-1], np.sqrt(errors))
+        horizon = found[:, -1] + 0 * errors[:, 0]
+        return Nearest(
+            np.minimum(rows[:, :-1], len(self._rows) - 1), found[:, :-1], horizon, errors
+        )
+
+    def _measure(self, left_out: IntArray) -> tuple[Array, Array]:
+        """Return the distances as (splits, queries, rows), and each split's rounding error."""
+        features, noise = self._features, np.full(len(left_out), _ROUNDINGS * self._features.eps)
+        if (mixing := features.mixing) is None:
+            shared = times(self._rows[left_out], self._rows.T)
+            if self._metric == "cosine":
+                return np.maximum(1 - shared, 0), noise
+            either = self._sizes[left_out][..., None] + self._sizes - shared
+            return (either - shared) / np.maximum(either, 1), 0 * noise
+        factors, offsets = mixing.terms(left_out)
+        rows = mixing.forward(factors, self._rows[None]) + offsets[:, None]
+        sizes = lengths(rows)
+        shift = features.mean_eps * lengths(
+            mixing.forward(abs(factors), abs(mixing.moments.mean)[None, None])
+        )
+        rows = _directions(rows) if self._metric == "cosine" else rows
+        queries = np.take_along_axis(rows, left_out[..., None], axis=1)
+        if self._metric == "cosine":
+            return np.maximum(1 - queries @ rows.mT, 0), noise + 2 * shift[:, 0] / sizes.min(axis=1)
+        gaps = rows[:, None] - queries[:, :, None]
+        distances = lengths(gaps) if self._power == 2 else np.linalg.norm(gaps, self._power, axis=3)
+        return distances, noise * (2 * sizes.max(axis=1)) ** 2 * rows.shape[2] ** (self._power < 2)
+
+
+def _directions(rows: Array) -> Array:
+    sizes = lengths(rows)[..., None]
+    return np.asarray(rows / np.where(sizes > 0, sizes, 1))

@@ -1,0 +1,56 @@
+"""Tells the user, once, that a long run would gain from a higher level of shortcuts."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from dcv.core.errors import term, warn
+from dcv.core.options import ShortcutLevel
+from dcv.fitting.job import JobResult
+from dcv.shortcuts.base.costs import N_AUDITED, Cost
+
+_SECONDS_TO_JUDGE_BY = 2.0
+_LONG_RUN_SECONDS = 30.0
+_WHAT_IT_GIVES = {
+    "solver": "the fully converged result of every split",
+    "all": "results with the same distribution as refits, though not the same numbers",
+}
+
+
+class LevelHint:
+    """Goes by measured fits, so that it never speaks up in a run that turns out short."""
+
+    def __init__(self, slots: int) -> None:
+        self._slots = slots
+        self._expected: Counter[int] = Counter()
+        self._spared: dict[int, float] = {}  # the share of a model's time that its shortcut saves
+        self._level = "solver"
+        self._n_fits: Counter[int] = Counter()
+        self._seconds: dict[int, float] = {}
+        self._is_given = False
+
+    def expect(
+        self, models: Sequence[int], n_splits: int, level: ShortcutLevel, cost: Cost
+    ) -> None:
+        self._expected.update(dict.fromkeys(models, n_splits))
+        in_fits = cost.seconds(n_splits) / cost.refit + N_AUDITED
+        self._spared |= dict.fromkeys(models, max(0, 1 - in_fits / (n_splits * len(models))))
+        self._level = "all" if level == "all" else self._level
+
+    def observe(self, done: JobResult) -> None:
+        for outcome in done.outcomes:
+            if (model := outcome.model) in self._expected and len(outcome.splits):
+                self._n_fits[model] += len(outcome.splits)
+                self._seconds[model] = self._seconds.get(model, 0) + outcome.fit_seconds.sum()
+        if self._is_given or sum(self._seconds.values()) < _SECONDS_TO_JUDGE_BY:
+            return
+        usual = sum(self._seconds.values()) / self._n_fits.total()
+        each = {model: seconds / self._n_fits[model] for model, seconds in self._seconds.items()}
+        seconds = {m: each.get(m, usual) * n / self._slots for m, n in self._expected.items()}
+        if (total := sum(seconds.values())) > _LONG_RUN_SECONDS:
+            self._is_given = True
+            saved = sum(own * self._spared[model] for model, own in seconds.items())
+            warn(
+                f"These refits take about {total:,.0f} s, of which "
+                f'{term("shortcuts=")}"{self._level}" would '
+                f"save about {saved:,.0f} s. It gives {_WHAT_IT_GIVES[self._level]}."
+            )

@@ -1,0 +1,105 @@
+"""Numbers the steps of each model, so that equal numbers mean equal work."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from sklearn.base import BaseEstimator, clone
+
+from dcv.core.model import Model, Params
+from dcv.fitting.labels import accepting_labels
+from dcv.fitting.workload import Workload
+from dcv.shortcuts.base.family import Path
+from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.plan.estimator_keys import Same, key_of
+from dcv.shortcuts.registry import find
+from dcv.shortcuts.run.pipeline import Step, check_fit_params, sample_weights, steps_of
+
+T = TypeVar("T")
+
+
+class StepKey(NamedTuple):
+    """Stands for a step, together with all that comes before it."""
+
+    path: int
+    """This is equal for steps that differ at most in the parameter of their path."""
+    step: int
+    """This is equal for steps that are the same. A final step is the same as no other."""
+
+
+class StepKeys(NamedTuple):
+    keys: tuple[StepKey, ...]
+    model: int
+
+    def without_paths(self) -> "StepKeys":
+        return StepKeys(tuple(StepKey(key.step, key.step) for key in self.keys), self.model)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+class Numbering:
+    """Works out each model's keys once for a run."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload = replace(workload)  # a copy, so that this does not keep the run alive
+        self._numbers: dict[Hashable, int] = {}
+        self._pipelines: dict[int, StepKeys] = {}
+
+    def pipeline(self, index: int) -> StepKeys:
+        if index not in self._pipelines:
+            try:
+                keys = self._keys(self._workload.models[index])
+            except Exception:  # it cannot be cloned, say: its own fits will report that
+                keys = ()
+            alone = self._number(object())
+            self._pipelines[index] = StepKeys(keys or (StepKey(alone, alone),), index)
+        return self._pipelines[index]
+
+    def _keys(self, model: Model) -> tuple[StepKey, ...]:
+        steps, keys = steps_of(model.estimator), []
+        check_fit_params(self._workload, model, steps)
+        # Steps are seeded by their position, and see label codes if the last one needs them.
+        takes_labels = accepting_labels(model.estimator, self._workload.data.y) is model.estimator
+        before = self._number((takes_labels, model.is_pairwise))
+        for step in steps:
+            is_final, params = step is steps[-1], _key_of_params(step.params(model))
+            place = before, step.position, params, model.methods if is_final else None
+            before = self._number(object() if is_final else (place, _key_of(step.estimator)))
+            on_path = before
+            if path := _path_of(model, step, is_final):
+                on_path = self._number((place, path, _key_of(step.estimator, path.parameter)))
+            keys.append(StepKey(on_path, before))
+        return tuple(keys)
+
+    def _number(self, key: Hashable) -> int:
+        return self._numbers.setdefault(key, len(self._numbers))
+
+
+def _path_of(model: Model, step: Step, is_final: bool) -> Path | None:
+    try:
+        sample_weights(model, step)
+        path = find(Path, step.estimator)
+    except NoShortcut:
+        return None
+    return None if path.transforms == is_final else path
+
+
+def _key_of(estimator: Any, but_for: str | None = None) -> Hashable:
+    estimator = clone(estimator, safe=False)
+    if but_for and not isinstance(estimator, BaseEstimator):  # CatBoost keeps them in a dict
+        return key_of((type(estimator), sorted((estimator.get_params() | {but_for: None}).items())))
+    if but_for:
+        setattr(estimator, but_for, None)
+    return key_of(estimator)
+
+
+def _key_of_params(params: Params) -> Hashable:
+    return tuple(
+        tuple((name, Same(value)) for name, value in part.items())
+        for part in (params.per_row, params.fixed)
+    )

@@ -1,0 +1,1 @@
+"""Runs the shortcuts on a worker."""

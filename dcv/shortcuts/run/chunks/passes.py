@@ -1,0 +1,180 @@
+"""Directs the two passes over the chunks, and the audit between them, from the driver."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dcv.core.arrays import Array, IntArray
+from dcv.core.model import Model
+from dcv.core.notes import Code, Reason
+from dcv.core.outcome import Outcome
+from dcv.core.remote import RemoteRows
+from dcv.fitting.job import Job, RoundPart
+from dcv.fitting.refit import methods_to_call
+from dcv.fitting.scores import finished
+from dcv.fitting.warning_log import catching
+from dcv.fitting.workload import WorkerState, Workload
+from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.base.problem import Features, Problem
+from dcv.shortcuts.plan.audit import Audit
+from dcv.shortcuts.plan.parsing import ParsedPipeline
+from dcv.shortcuts.run.chunks import answering
+from dcv.shortcuts.run.chunks.answering import FirstPass, ModelGroup, SecondPass, leaving_out
+from dcv.shortcuts.run.chunks.condensing import Rows
+from dcv.shortcuts.run.leave_out import AuditSample, NotApplicable, Shortcut
+
+_SAMPLED_ROWS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Unanswered:
+    """Names splits on which the sums cannot stand for some models' fits."""
+
+    models: tuple[int, ...]
+    numbers: IntArray
+    reason: Reason
+    is_whole: bool = False
+    """If so, these are all the splits. If not, there is one model."""
+
+
+class Passes:
+    """Answers one round for groups of models that ``check_covered`` has accepted."""
+
+    def __init__(
+        self, workload: Workload, round: RoundPart, groups: Mapping[tuple[int, ...], ParsedPipeline]
+    ) -> None:
+        self._state, self._round = WorkerState(replace(workload, on_arrival=tuple)), round
+        self._X: RemoteRows = workload.data.X
+        self._target = round.target(workload.data)
+        self._groups = {models: self._group(models, parsed) for models, parsed in groups.items()}
+
+    def __iter__(self) -> Iterator[Outcome | Unanswered]:
+        others: dict[tuple[int, ...], list[Rows]] = {}
+        try:
+            y = self._numeric_target()
+        except NoShortcut as refusal:
+            yield from (self._unanswered(models, refusal.reason) for models in self._groups)
+            return
+        sampled = self._sampled(y)
+        condensed, sample = self._first_pass(y, sampled)
+        for (models, group), parts in zip(self._groups.items(), condensed, strict=True):
+            if reason := _refusal(parts) or _audit(group, sample, y[sampled]):
+                yield self._unanswered(models, reason)
+            else:
+                others[models] = list(group.condenser.all_but_each(parts))
+        if others:
+            yield from self._second_pass(y, others)
+
+    def _group(self, models: tuple[int, ...], parsed: ParsedPipeline) -> ModelGroup:
+        state, target = self._state, self._target
+        assert parsed.family.sums is not None
+        stripped = [
+            Model(model.name, model.estimator, methods=tuple(methods))
+            for at in models
+            for model in [state.models[at]]
+            for methods in [methods_to_call(state, at, self._round.outputs, model.estimator)]
+        ]
+        rows = np.unique(target.codes, return_index=True)[1] if target.is_single_label else [0]
+        return ModelGroup(
+            stripped, parsed.estimator, parsed.family.sums, target.take(np.array(rows))
+        )
+
+    def _numeric_target(self) -> Array:
+        problem = Problem(Features(None), self._target, ())
+        return problem.codes if self._target.has_classes else problem.numbers
+
+    def _sampled(self, y: Array) -> IntArray:
+        """Choose evenly spaced rows of each class: enough for either half to be condensed."""
+        classes = range(len(self._target.classes)) if self._target.has_classes else [None]
+        needs_scatter = any(group.sums.needs_scatter for group in self._groups.values())
+        size = max(_SAMPLED_ROWS // len(classes), 20 + 5 * self._X.shape[1] * needs_scatter)
+        members = (np.arange(len(y)) if c is None else np.flatnonzero(y == c) for c in classes)
+        chosen = [rows[np.linspace(0, len(rows) - 1, size, dtype=np.intp)] for rows in members]
+        return np.unique(np.concatenate(chosen))
+
+    def _spans(self) -> Iterator[tuple[int, int, int]]:
+        """Yield the number, the start and the end of each chunk that has rows."""
+        offsets = self._X.offsets.tolist()
+        return ((at, *offsets[at : at + 2]) for at in np.flatnonzero(np.diff(offsets)).tolist())  # type: ignore[misc]
+
+    def _first_pass(self, y: Array, sampled: IntArray) -> tuple[list[Any], list[Any]]:
+        groups = list(self._groups.values())
+        requests = {
+            at: FirstPass(groups, y[start:stop], sampled[slice(*ends)] - start)
+            for at, start, stop in self._spans()
+            for ends in [np.searchsorted(sampled, [start, stop])]
+        }
+        found = dict(self._X.map(answering.condense, requests))
+        condensed, samples = zip(*(found[at] for at in requests), strict=True)
+        return list(zip(*condensed, strict=True)), list(samples)
+
+    def _second_pass(
+        self, y: Array, others: Mapping[tuple[int, ...], list[Rows]]
+    ) -> Iterator[Outcome | Unanswered]:
+        splits, groups = self._round.splits, [self._groups[models] for models in others]
+        # The numbers of the splits, by the row that each tests.
+        number_of = np.full(len(y), -1, np.int32)
+        number_of[splits.tests.values] = splits.numbers
+        requests = {}
+        for position, (at, start, stop) in enumerate(self._spans()):
+            if len(tested := np.flatnonzero(number_of[start:stop] >= 0)):
+                rest = [each[position] for each in others.values()]
+                is_all = len(tested) == stop - start
+                requests[at] = SecondPass(groups, y[start:stop], rest, None if is_all else tested)
+        for at, answers in self._X.map(answering.answer, requests):
+            numbers = number_of[self._X.offsets[at] : self._X.offsets[at + 1]].astype(np.intp)
+            for models, answered in zip(others, answers, strict=True):
+                yield from self._placed(models, answered, numbers)
+
+    def _placed(
+        self, models: tuple[int, ...], answered: answering.Answered, numbers: IntArray
+    ) -> Iterator[Outcome | Unanswered]:
+        """Give a chunk's outcomes the run's numbers and their scores, and name what is missing."""
+        job = Job(Shortcut(models, len(numbers), "exact", fewest=1), self._round)
+        reason = _refusal(answered) or Reason(Code.NOT_COVERED, "rounding may decide the result")
+        for at, model in enumerate(models):
+            is_missing = numbers >= 0
+            for outcome in answered:
+                if isinstance(outcome, Outcome) and outcome.model == at:
+                    is_missing[outcome.splits] = False
+                    own = {"model": model, "round": job.round.number}
+                    outcome = replace(outcome, splits=numbers[outcome.splits], **own)  # type: ignore[arg-type]
+                    yield finished(self._state, job, outcome)
+            if is_missing.any():
+                yield Unanswered((model,), numbers[is_missing], reason)
+
+    def _unanswered(self, models: tuple[int, ...], reason: Reason) -> Unanswered:
+        return Unanswered(models, self._round.splits.numbers, reason, is_whole=True)
+
+
+def _refusal(items: Sequence[Any]) -> Reason | None:
+    return next((item.reason for item in items if isinstance(item, NotApplicable)), None)
+
+
+def _audit(group: ModelGroup, pieces: Sequence[Any], y: Array) -> Reason | None:
+    """Take a sample of the rows for all the data, in two chunks, and compare with real refits."""
+    pieces = [piece for piece in pieces if piece.shape[0]]
+    is_sparse = sparse.issparse(pieces[0])
+    X = sparse.vstack(pieces, "csr") if is_sparse else np.vstack([np.asarray(p) for p in pieces])
+    X = X.astype(np.float64)
+    if group.sums.needs_scatter:  # a column that is seldom set may be constant here
+        X = X[:, np.ptp(X, axis=0) > 0]
+    rows, halves = group.rows(X, y), np.arange(len(y)) % 2 == 0
+    tested = np.flatnonzero(halves)
+    answered = group.answer(
+        rows.take(halves), group.condenser(rows.take(~halves)), np.arange(len(tested))
+    )
+    samples = [item for item in answered if isinstance(item, AuditSample)]
+    if not samples:
+        return _refusal(answered) or Reason(Code.NOT_COVERED, "rounding decides the results")
+    state = group.state(X, y)
+    for sample in samples:
+        audit, row = Audit(sample, ()), tested[[sample.split]]
+        with catching(state.workload.warning_filters):  # they would be about the sample alone
+            verdict = audit.run(state, Job(audit, leaving_out(row, row, len(y))))
+        if reason := _refusal(verdict):
+            return reason
+    return None

@@ -1,0 +1,190 @@
+"""Builds, on a worker, a solver for each group of splits on which a model's steps fit alike."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from dcv.core.arrays import Array, IntArray
+from dcv.core.dataset import Dataset, Target
+from dcv.core.notes import Code, Reason
+from dcv.core.options import ShortcutLevel
+from dcv.fitting.workload import Workload
+from dcv.shortcuts.base.answers import SINGLE_TOLERANCE, TOLERANCE, Answer
+from dcv.shortcuts.base.family import Solver, allows
+from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.base.problem import Features, Problem, checked_weights
+from dcv.shortcuts.linalg.moments import remaining
+from dcv.shortcuts.plan.parsing import ParsedPipeline
+from dcv.shortcuts.run.step_groups import AttemptMemo, Context, Group, Steps, attempt, by_state
+from dcv.shortcuts.steps.table import Table
+from dcv.shortcuts.steps.target import TargetFunction
+
+# By Hoeffding's bound, two means of T draws from a range R differ by more than R sqrt(this / T)
+# with a chance below one in a billion.
+_HOEFFDING = 22
+# Tables are kept for later chunks: at least a few, and more while they are small.
+_FEWEST_KEPT, _MOST_KEPT, _CELLS_KEPT = 3, 64, 2**23
+
+
+class Accuracy(NamedTuple):
+    """Says how close to which refit an answer is to be."""
+
+    scale: Array
+    tolerance: float
+    level: ShortcutLevel
+
+    @property
+    def converges(self) -> bool:
+        """If so, the refit is a fully converged one."""
+        return self.level == "solver"
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Holds models that differ in at most one parameter of their estimators."""
+
+    pipelines: Sequence[ParsedPipeline]
+    level: ShortcutLevel
+    fewest: int
+    wants_new: bool
+
+    @classmethod
+    def of(
+        cls,
+        workload: Workload,
+        models: Sequence[int],
+        level: ShortcutLevel,
+        fewest: int,
+        wants_new: bool,
+    ) -> Self:
+        pipelines = [ParsedPipeline.of(workload, model) for model in models]
+        return cls(pipelines, level, fewest, wants_new)
+
+    @property
+    def first(self) -> ParsedPipeline:
+        return self.pipelines[0]
+
+    @property
+    def reads_target(self) -> bool:
+        return any(leaf.rule.reads_target for leaf in self.first.leaves)
+
+
+class Tables:
+    """Passes the rows through the steps, once for each state that enough splits have."""
+
+    def __init__(self, plan: Plan, data: Dataset, function: TargetFunction) -> None:
+        cells = int(np.prod(getattr(data.X, "shape", data.n_samples)))
+        self.n_kept = int(np.clip(_CELLS_KEPT // max(cells, 1), _FEWEST_KEPT, _MOST_KEPT))
+        targets = function.outer, function.inner
+        context = Context(data.n_samples, targets, plan.fewest, self.n_kept)
+        self._source = Table.of(data.X, data.X_new if plan.wants_new else None)
+        self._steps, self._weights = Steps(plan.first.nodes, context), plan.first.weights
+        self._is_condensed = data.counts is not None
+        self._features: AttemptMemo[Features] = AttemptMemo(self.n_kept)
+
+    def groups(self, left_out: IntArray, doubts: list[Reason]) -> Iterator[Group]:
+        return self._steps.groups(Group(np.arange(len(left_out)), left_out, self._source), doubts)
+
+    def features(self, table: Table) -> Features:
+        def build() -> Features:
+            features = table.features(checked_weights(self._weights))
+            return replace(features, is_condensed=self._is_condensed)
+
+        return self._features.get(table, build)
+
+
+class Solvers:
+    """Answers splits on one target, by the solver of each one's table and class weights."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        tables: Tables,
+        function: TargetFunction,
+        seed: int,
+        share: tuple[int, int],
+    ) -> None:
+        self._plan, self._tables, self._function = plan, tables, function
+        self._settings: dict[str, Any] = {"seed": seed, "share": share}
+        self._solvers: AttemptMemo[tuple[Problem, Solver]] = AttemptMemo(tables.n_kept)
+
+    def answers(
+        self, left_out: IntArray, doubts: list[Reason]
+    ) -> Iterator[tuple[IntArray, Sequence[Answer], Accuracy]]:
+        """Yield positions among these splits, with each model's answer on them."""
+        for group, problem, solver in self.solvers(left_out, doubts):
+            accuracy = self._accuracy(problem, self._level(group.table))
+            step = solver.block_size(left_out.shape[1])
+            for start in range(0, len(group.positions), step):
+                block = group.left_out[start : start + step]
+                doubt = np.where(_keeps_every_class(problem, block), 0, np.nan)
+                answers = [self._function.undone(one, problem) for one in solver.answer(block)]
+                answers = [replace(answer, risk=answer.risk + doubt) for answer in answers]
+                yield group.positions[start : start + step], answers, accuracy
+
+    def solvers(
+        self, left_out: IntArray, doubts: list[Reason]
+    ) -> Iterator[tuple[Group, Problem, Solver]]:
+        for whole in self._tables.groups(left_out, doubts):
+            for counts, group in self._by_class_counts(whole):
+                key = group.table, counts
+                build = partial(self._solvers.get, key, partial(self._solver, group, counts))
+                yield from ((group, *built) for built in attempt(group, doubts, build))
+
+    def _by_class_counts(self, group: Group) -> Iterator[tuple[bytes | None, Group]]:
+        """Balanced class weights are one more state: the counts of the classes left out."""
+        first, target = self._plan.first, self._function.inner
+        if first.family.balances or getattr(first.estimator, "class_weight", "") != "balanced":
+            yield None, group
+            return
+        if first.weights is not None or not target.is_single_label:
+            raise NoShortcut("balanced class weights meet sample weights or several outputs")
+        for counts, part in by_state(group, lambda out: _class_counts(target, out)):
+            if len(part.positions) >= self._plan.fewest:
+                yield counts, part._replace(is_usual=group.is_usual)
+
+    def _solver(self, group: Group, counts: bytes | None) -> tuple[Problem, Solver]:
+        family, target = self._plan.first.family, self._function.inner
+        if not allows(self._plan.level, level := self._level(group.table)):
+            raise NoShortcut(level, Code.NEEDS_LEVEL)
+        estimators = [parsed.estimator for parsed in self._plan.pipelines]
+        if counts is not None:
+            left = np.bincount(target.codes) - _class_counts(target, group.left_out[:1])[0]
+            weights = left.mean() / np.maximum(left, 1)
+            by_class = dict(zip(target.classes.tolist(), weights.tolist(), strict=True))
+            estimators = [clone(each).set_params(class_weight=by_class) for each in estimators]
+        problem = Problem(self._tables.features(group.table), target, estimators, **self._settings)
+        return problem, family.solver(problem)
+
+    def _level(self, table: Table) -> ShortcutLevel:
+        first = self._plan.first
+        if level := first.family.level_for(table.width, table.is_sparse):
+            return level
+        raise NoShortcut(f"{type(first.estimator).__name__} is given sparse rows")
+
+    def _accuracy(self, problem: Problem, level: ShortcutLevel) -> Accuracy:
+        family, features = self._plan.first.family, problem.features
+        if level == "all":
+            y = self._function.outer.values
+            span = np.ones(1) if problem.classifies else np.ptp(y * 1.0, axis=0)
+            return Accuracy(span, (_HOEFFDING / problem.estimator.n_estimators) ** 0.5, level)
+        y_is_single = not problem.classifies and problem.target.values.dtype == np.float32
+        is_single = y_is_single or (family.reads_features and features.dtype is np.float32)
+        tolerance = family.tolerance(problem.estimator) if level == "solver" else TOLERANCE
+        scale = problem.scale if self._plan.first.target_function is None else self._function.scale
+        return Accuracy(scale, max(tolerance, SINGLE_TOLERANCE * is_single), level)
+
+
+def _class_counts(target: Target, left_out: IntArray) -> Array:
+    return np.asarray((target.codes[left_out, None] == np.arange(len(target.classes))).sum(axis=1))
+
+
+def _keeps_every_class(problem: Problem, left_out: IntArray) -> Array | bool:
+    if not (problem.classifies and problem.target.is_single_label):
+        return True
+    totals = remaining(problem.class_totals, problem.class_totals_of(left_out))
+    return np.asarray(np.isfinite(totals).all(axis=1))

@@ -1,0 +1,1 @@
+"""Searches, races, nested searches and Optuna trials."""
