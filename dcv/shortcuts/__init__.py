@@ -15,13 +15,13 @@ the risky splits, and holds the others back until ``audit`` has compared a few w
 path is compared with a real fit on every split instead. ``pooling`` spreads a forest's trees.
 ``chunks`` runs the same solvers on an X that is never held in one place.
 
-The families share their algebra. ``mixing`` gives each split's columns, ``moments`` their means
+The families share their algebra. ``column_map`` gives each split's columns, ``moments`` their means
 and variances, ``products`` the normal equations, and ``kernels`` the kernel. ``downdate`` and
 ``dual`` take rows out of an inverse, and ``active_set`` solves problems with an L1 penalty or
 bounds.
 
 To add a family, copy ``families/counts.py``: a solver, a rough cost, and a ``Family`` that lists
-the covered parameters. Set ``absorbs`` only if the solver works from ``Features.shared``, as
+the covered parameters. Set ``accepts`` only if the solver works from ``Features.shared``, as
 ``families/pls.py`` does; set ``level`` and ``reference`` if the estimator iterates. List it in
 ``registry``, add its estimator to ``PARAMETERS`` in ``tests/shortcuts/hostile.py``, and its share
 to ``ANSWERED`` in ``test_against_refits.py`` there. A solver raises ``NoShortcut`` for data that

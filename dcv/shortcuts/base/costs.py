@@ -31,7 +31,7 @@ class Size:
     models: int
     density: float = 1.0
     scaled: bool = False
-    mixed: bool = False
+    combined: bool = False
     new: int = 0
     """This is the number of rows of ``X_new`` to predict."""
     estimator: Any = None

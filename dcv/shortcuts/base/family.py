@@ -26,8 +26,8 @@ class Variation(IntEnum):
     NONE = 0
     SCALES = 1
     """Each split shifts and scales each column in its own way: see ``Features.scaling``."""
-    MIXES = 2
-    """Each split has its own linear combinations of shared columns: see ``Features.mixing``."""
+    LINEAR_MAPS = 2
+    """Each split has its own linear combinations of shared columns: see ``Features.column_map``."""
 
 
 def allows(level: ShortcutLevel, needed: ShortcutLevel) -> bool:
@@ -78,9 +78,9 @@ class Family:
     cost: Callable[[Size], Cost]
     varies: str | None = None
     """Models that differ only in this parameter share one solver."""
-    absorbs: Variation = Variation.NONE
+    accepts: Variation = Variation.NONE
     """The solver itself accounts for this much variation in its columns."""
-    absorbs_slowly: bool = False
+    accepts_slowly: bool = False
     """If so, and all the steps have few states, it takes a solver for each state instead."""
     level: ShortcutLevel = "exact"
     sparse_level: ShortcutLevel | None = None

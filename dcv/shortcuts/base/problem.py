@@ -16,7 +16,7 @@ from dcv.core.arrays import Array, IntArray
 from dcv.core.dataset import Target
 from dcv.shortcuts.base.float64 import is_single
 from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.linalg.column_maps import Mixing
+from dcv.shortcuts.linalg.column_maps import ColumnMap
 from dcv.shortcuts.linalg.moments import Moments
 
 T = TypeVar("T")
@@ -47,8 +47,8 @@ class Features:
     matrix: Any
     weights: Array | None = None
     scaling: Scaling | None = None
-    """This is given if ``mixing`` only shifts and scales each column."""
-    mixing: Mixing | None = None
+    """This is given if ``column_map`` only shifts and scales each column."""
+    column_map: ColumnMap | None = None
     """This is given if the splits differ in their columns."""
     new: Any = None
     """These are the rows of ``X_new``, in the form of ``shared.base``."""
@@ -61,25 +61,27 @@ class Features:
 
     @cached_property
     def X(self) -> Array:
-        """These are the rows before any ``scaling``, or after any other mixing as on all the rows.
+        """These are the rows before any ``scaling``, or after any other map as on all the rows.
 
         They may be the user's own, so only read.
         """
         return (
-            self.mixing.columns() if self.is_mixed and self.mixing else checked_numbers(self.matrix)
+            self.column_map.columns()
+            if self.is_combined and self.column_map
+            else checked_numbers(self.matrix)
         )
 
     @property
-    def is_mixed(self) -> bool:
-        return self.mixing is not None and self.scaling is None
+    def is_combined(self) -> bool:
+        return self.column_map is not None and self.scaling is None
 
     @cached_property
-    def shared(self) -> Mixing:
-        """This is ``mixing``, or else one that changes nothing."""
-        if self.mixing is not None:
-            return self.mixing
+    def shared(self) -> ColumnMap:
+        """This is ``column_map``, or else one that changes nothing."""
+        if self.column_map is not None:
+            return self.column_map
         new = None if self.new is None else checked_numbers(self.new)
-        return Mixing.identity(self.X, new, self.moments)
+        return ColumnMap.identity(self.X, new, self.moments)
 
     @property
     def origin(self) -> Array:
@@ -131,7 +133,7 @@ class Features:
 
     @cached_property
     def moments(self) -> Moments:
-        return self.mixing.moments if self.mixing and self.scaling else Moments(self.X)
+        return self.column_map.moments if self.column_map and self.scaling else Moments(self.X)
 
     @property
     def is_constant(self) -> Array:
@@ -139,8 +141,8 @@ class Features:
 
     def check_shifts(self) -> None:
         """Refuse, for a model that a shift of a column changes, steps that round their shifts."""
-        if self.mixing is not None:
-            moments = self.mixing.moments
+        if self.column_map is not None:
+            moments = self.column_map.moments
             spread = np.sqrt(moments.squares / moments.total)
             # What rounding leaves of a constant column counts only by its square.
             limits = np.where(spread > 0, _FARTHEST_MEAN * spread, _FARTHEST_MEAN**2)

@@ -19,7 +19,7 @@ class StepInput(NamedTuple):
     table: Table
     target: Target
     weights: Array | None
-    absorbed: Variation
+    accepted: Variation
     """What follows the step can account for this much variation between splits."""
     may_keep_empty: bool
     """If so, a column of the output that is zero on the training rows changes nothing."""
@@ -48,11 +48,11 @@ class StepRule:
     estimators: Mapping[type, ParamSpec]
     solver: Callable[[StepInput], StepSolver]
     makes: Variation = Variation.NONE
-    """The solver describes the splits by this much variation, if what follows absorbs it."""
+    """The solver describes the splits by this much variation, if what follows accepts it."""
     takes: Variation = Variation.NONE
     """The solver passes on this much variation in its input."""
     has_few_states: bool = True
-    """If not, the step is covered only where what it ``makes`` is absorbed."""
+    """If not, the step is covered only where what it ``makes`` is accepted."""
     takes_weights: bool = False
     reads_target: bool = False
     width: Callable[[Any, int], int] = lambda step, columns: columns

@@ -35,7 +35,7 @@ class Terms(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Mixing:
+class ColumnMap:
     """Makes column ``j`` as ``offsets[j] + factors[j] @ deviations[index[j]]``.
 
     The deviations are those of the shared columns, ``base``, from their mean over all the rows. A
@@ -51,7 +51,7 @@ class Mixing:
     """It takes the (splits, rows) that are left out."""
 
     @classmethod
-    def identity(cls, base: Array, new: Array | None, known: Moments | None = None) -> "Mixing":
+    def identity(cls, base: Array, new: Array | None, known: Moments | None = None) -> "ColumnMap":
         moments, width = known or Moments(base), base.shape[1]
 
         def terms(left_out: IntArray) -> Terms:
@@ -61,8 +61,8 @@ class Mixing:
         return cls(base, new, moments, np.arange(width)[:, None], terms)
 
     @classmethod
-    def joined(cls, parts: Sequence["Mixing"]) -> "Mixing":
-        """Put the columns of several mixings side by side."""
+    def joined(cls, parts: Sequence["ColumnMap"]) -> "ColumnMap":
+        """Put the columns of several maps side by side."""
         base, depth = np.hstack([p.base for p in parts]), max(p.index.shape[1] for p in parts)
         new = None if parts[0].new is None else np.hstack([p.new for p in parts])  # type: ignore[misc]
         starts = np.cumsum([0, *(part.base.shape[1] for part in parts)])
@@ -84,12 +84,12 @@ class Mixing:
 
         return cls(base, new, Moments(base), index, terms)
 
-    def take(self, columns: BoolArray) -> "Mixing":
+    def take(self, columns: BoolArray) -> "ColumnMap":
         """Keep only these columns, and the shared columns that they are made of."""
         used, index = np.unique(self.index[columns], return_inverse=True)
         base, new = self.base[:, used], None if self.new is None else self.new[:, used]
         terms, index = self.terms, index.reshape(-1, self.index.shape[1])
-        return Mixing(
+        return ColumnMap(
             base, new, Moments(base), index, lambda out: Terms(*(t[:, columns] for t in terms(out)))
         )
 
@@ -156,67 +156,67 @@ class Mixing:
 class Scatter:
     """Holds the weighted sums of products of the shared columns, about their weighted mean."""
 
-    def __init__(self, mixing: Mixing, weights: Array | None = None) -> None:
-        self._mixing = mixing
-        self.moments = mixing.moments if weights is None else Moments(mixing.base, weights)
+    def __init__(self, column_map: ColumnMap, weights: Array | None = None) -> None:
+        self._column_map = column_map
+        self.moments = column_map.moments if weights is None else Moments(column_map.base, weights)
 
     def deviations(self, rows: IntArray | slice) -> Array:
-        return self.moments.deviations(self._mixing.base[rows])
+        return self.moments.deviations(self._column_map.base[rows])
 
     def times(self, vectors: Array) -> Array:
         """Multiply vectors by the matrix, which is not formed if it is larger than the rows."""
-        n_rows, n_columns = self._mixing.base.shape
+        n_rows, n_columns = self._column_map.base.shape
         if n_columns <= n_rows:
             return times(vectors, self._matrix)
         return times(times(vectors, self._rooted.T), self._rooted)
 
     def lengths(self, factors: Array) -> Array:
         """Estimate the lengths of each split's columns over all the rows, if no terms cancelled."""
-        return lengths(factors * np.sqrt(self.moments.squares)[self._mixing.index])
+        return lengths(factors * np.sqrt(self.moments.squares)[self._column_map.index])
 
     def part(self, columns: IntArray | slice) -> Array:
         """Return the matrix for some of the columns."""
-        if self._mixing.base.shape[1] <= len(self._mixing.base):
+        if self._column_map.base.shape[1] <= len(self._column_map.base):
             return self._matrix[columns][:, columns]
         return np.asarray(self._rooted[:, columns].T @ self._rooted[:, columns])
 
     def farthest_new_rows(self) -> Array:
         """Return a few rows of ``X_new``: those whose predictions an error can move the most."""
-        if (new := self._mixing.new) is None:
-            return self._mixing.base[:0]
+        if (new := self._column_map.new) is None:
+            return self._column_map.base[:0]
         squares = self.moments.squares
         scales = np.sqrt(np.maximum(squares, EPS * squares.max() + EPS**2))
         along = self.moments.deviations(new) / scales
-        if len(scales) <= len(self._mixing.base):
+        if len(scales) <= len(self._column_map.base):
             values, axes = np.linalg.eigh(self._matrix / np.outer(scales, scales))
             along = along @ axes / np.maximum(values, 1e-10)
         return np.asarray(new[np.argsort(lengths(along))[-_N_FARTHEST:]])
 
     def spread(self, factors: Array, left_out: IntArray) -> tuple[Array, Array]:
         """Return the mean of each split's columns, less their offsets, and their variance."""
-        mixing, moments = self._mixing, self.moments
-        if mixing.index.shape[1] == 1:
-            squares = factors[..., 0] ** 2 * moments.squares[mixing.index[:, 0]]
-        elif mixing.index.shape[1] <= _MOST_PAIRED_TERMS:
+        column_map, moments = self._column_map, self.moments
+        if column_map.index.shape[1] == 1:
+            squares = factors[..., 0] ** 2 * moments.squares[column_map.index[:, 0]]
+        elif column_map.index.shape[1] <= _MOST_PAIRED_TERMS:
             by_term = factors.transpose(1, 0, 2)
             squares = np.einsum("csk,csk->sc", by_term @ self._pairs, by_term)
         else:
-            columns = mixing.matrices(factors)
+            columns = column_map.matrices(factors)
             squares = (self.times(columns) * columns).sum(axis=2)
-        rows = mixing.forward(factors, self.deviations(left_out))
+        rows = column_map.forward(factors, self.deviations(left_out))
         shift, variance = moments.less(rows, moments.weights[left_out], squares)
-        if moments is not mixing.moments:
-            shift += mixing.forward(factors, self.centre[None, None])[:, 0]
+        if moments is not column_map.moments:
+            shift += column_map.forward(factors, self.centre[None, None])[:, 0]
         return shift, variance
 
     @cached_property
     def centre(self) -> Array:
         """This is the weighted mean of the shared columns, less their plain mean."""
-        if self.moments is self._mixing.moments:
-            return np.zeros(self._mixing.base.shape[1])
-        weights, parts = self.moments.weights, chunks(self._mixing.base)
+        if self.moments is self._column_map.moments:
+            return np.zeros(self._column_map.base.shape[1])
+        weights, parts = self.moments.weights, chunks(self._column_map.base)
         return np.asarray(
-            sum(weights[r] @ self._mixing.deviations(r) for r in parts) / weights.sum()
+            sum(weights[r] @ self._column_map.deviations(r) for r in parts) / weights.sum()
         )
 
     def _rows(self, rows: slice) -> Array:
@@ -228,11 +228,13 @@ class Scatter:
 
     @cached_property
     def _matrix(self) -> Array:
-        return np.asarray(sum(part.T @ part for part in map(self._rows, chunks(self._mixing.base))))
+        return np.asarray(
+            sum(part.T @ part for part in map(self._rows, chunks(self._column_map.base)))
+        )
 
     @cached_property
     def _pairs(self) -> Array:
         """This gives, for each column, the sums of products of its own terms."""
-        index = self._mixing.index
-        parts = (self._rows(rows).T[index] for rows in chunks(self._mixing.base))
+        index = self._column_map.index
+        parts = (self._rows(rows).T[index] for rows in chunks(self._column_map.base))
         return np.asarray(sum(part @ part.mT for part in parts))

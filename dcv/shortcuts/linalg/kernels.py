@@ -22,14 +22,16 @@ class Points:
 
     @classmethod
     def shared(cls, features: Features) -> "Points":
-        return cls(features.X if features.mixing is None else features.mixing.columns(), True)
+        return cls(
+            features.X if features.column_map is None else features.column_map.columns(), True
+        )
 
     @classmethod
     def of_split(cls, features: Features, left_out: IntArray) -> "Points":
-        if (mixing := features.mixing) is None:
+        if (column_map := features.column_map) is None:
             return features.once(cls.shared)
-        factors, offsets = mixing.terms(left_out[None])
-        rows = mixing.forward(factors, features.once(_deviations))[0]
+        factors, offsets = column_map.terms(left_out[None])
+        rows = column_map.forward(factors, features.once(_deviations))[0]
         return cls(np.add(rows, offsets, out=rows), False)
 
     def products(self, some: IntArray | slice) -> Array:

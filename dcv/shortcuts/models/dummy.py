@@ -112,6 +112,6 @@ FAMILY = Family(
     },
     _solver,
     _cost,
-    absorbs=Variation.MIXES,
+    accepts=Variation.LINEAR_MAPS,
     reads_features=False,
 )

@@ -18,7 +18,7 @@ _LEAST_WEIGHT = 1e-3
 
 class _Solver:
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._mixing = problem, problem.features.shared
+        self._problem, self._column_map = problem, problem.features.shared
         if problem.class_totals.min() < _LEAST_WEIGHT:
             raise NoShortcut("a class has next to no weight")
         if (
@@ -27,14 +27,16 @@ class _Solver:
         ):
             raise NoShortcut("there is not one prior for each class")
         members = (problem.codes == code for code in range(problem.n_classes))
-        self._classes = [Scatter(self._mixing, problem.weights * rows) for rows in members]
-        self._whole = Scatter(self._mixing, problem.features.counts)
+        self._classes = [Scatter(self._column_map, problem.weights * rows) for rows in members]
+        self._whole = Scatter(self._column_map, problem.features.counts)
 
     def block_size(self, n_left_out: int) -> int:
-        return per_block(2 * n_left_out * self._mixing.base.shape[1] + self._mixing.index.size)
+        return per_block(
+            2 * n_left_out * self._column_map.base.shape[1] + self._column_map.index.size
+        )
 
     def answer(self, left_out: IntArray) -> list[Answer]:
-        problem, terms = self._problem, self._mixing.terms(left_out)
+        problem, terms = self._problem, self._column_map.terms(left_out)
         smoothing = self._smoothing(terms, left_out)
         by_class = [
             self._log_likelihood(each, terms, left_out, smoothing) for each in self._classes
@@ -64,7 +66,7 @@ class _Solver:
     ) -> tuple[Array, Array]:
         """Return the log-likelihood of (splits, rows) under one class, and its rounding error."""
         features, moments, (factors, offsets) = self._problem.features, scatter.moments, terms
-        deviations = self._mixing.forward(factors, self._mixing.deviations(left_out))
+        deviations = self._column_map.forward(factors, self._column_map.deviations(left_out))
         shift, variance = scatter.spread(factors, left_out)
         variance += smoothing
         logs, precision = np.log(variance), 1 / variance
@@ -91,7 +93,7 @@ def _cost(size: Size) -> Cost:
     per_row = size.columns * ELEMENT
     refit = CALL + size.rows * (per_row * (18 if size.scaled else 8) + size.outputs * 5 * ELEMENT)
     split = (size.left_out + 2) * size.outputs * (6 * per_row + 30 * ELEMENT)
-    split += size.mixed * size.outputs * size.columns**3 * 20 * FLOP
+    split += size.combined * size.outputs * size.columns**3 * 20 * FLOP
     return Cost(refit, CALL + size.rows * size.outputs * 6 * per_row, split)
 
 
@@ -100,6 +102,6 @@ FAMILY = Family(
     {GaussianNB: {"priors": anything, "var_smoothing": at_least(0)}},
     _Solver,
     _cost,
-    absorbs=Variation.MIXES,
+    accepts=Variation.LINEAR_MAPS,
     sums=Sums(),
 )

@@ -58,7 +58,7 @@ class Leaf(NamedTuple):
     rule: StepRule
     step: Any
     weights: Any
-    absorbed: Variation
+    accepted: Variation
     may_keep_empty: bool
     is_inner: bool
     """If so, it sees the target as a ``TransformedTargetRegressor`` has changed it."""
@@ -125,16 +125,16 @@ class ParsedPipeline:
 
     def sized(self, size: Size, has_gaps: bool) -> tuple[Size, Cost]:
         """Estimate the size of the job that the steps leave to the family, and the whole cost."""
-        varying = [leaf.rule for leaf in self.leaves if 0 < leaf.rule.makes <= leaf.absorbed]
+        varying = [leaf.rule for leaf in self.leaves if 0 < leaf.rule.makes <= leaf.accepted]
         is_scaled = any(rule.makes is Variation.SCALES for rule in varying)
-        # An imputer mixes columns only if there are gaps, and a polynomial only scaled ones.
-        mixers = [rule for rule in varying if rule.makes is Variation.MIXES]
-        is_mixed = any(
+        # An imputer combines columns only if there are gaps, and a polynomial only scaled ones.
+        combiners = [rule for rule in varying if rule.makes is Variation.LINEAR_MAPS]
+        is_combined = any(
             (is_scaled and rule.takes) or not rule.has_few_states or (has_gaps and not rule.takes)
-            for rule in mixers
+            for rule in combiners
         )
         steps, columns = _cost(self.nodes, size)
-        size = replace(size, columns=columns, scaled=is_scaled, mixed=is_mixed)
+        size = replace(size, columns=columns, scaled=is_scaled, combined=is_combined)
         own = self.family.cost(replace(size, estimator=self.estimator))
         new = size.new * size.outputs * (2 * columns * FLOP + 20 * ELEMENT)
         refit = own.refit + steps.refit + new + size.new * columns * 2 * ELEMENT
@@ -158,20 +158,20 @@ def _nodes_before(
     family: Family, given: Sequence[tuple[Any, Any, bool]], estimator: Any
 ) -> list[Node]:
     may_keep_empty = family.ignores_empty_columns
-    if family.absorbs_slowly:
+    if family.accepts_slowly:
         with suppress(NoShortcut):
             return _nodes(given, Variation.NONE, estimator, may_keep_empty=may_keep_empty)
-    return _nodes(given, family.absorbs, estimator, may_keep_empty=may_keep_empty)
+    return _nodes(given, family.accepts, estimator, may_keep_empty=may_keep_empty)
 
 
 def _nodes(
     given: Sequence[tuple[Any, Any, bool]],
-    absorbed: Variation,
+    accepted: Variation,
     following: Any,
     *,
     may_keep_empty: bool,
 ) -> list[Node]:
-    """Parse (step, weights, is_inner) from the last, as each must know what is absorbed behind."""
+    """Parse (step, weights, is_inner) from the last, as each must know what is accepted behind."""
     nodes: list[Node] = []
     for step, weights, is_inner in reversed(given):
         if type(step) in _BRANCHING and weights is None:
@@ -179,27 +179,27 @@ def _nodes(
             branches = {
                 name: _nodes(
                     [(t, None, is_inner) for t in own],
-                    absorbed,
+                    accepted,
                     following,
                     may_keep_empty=may_keep_empty,
                 )
                 for name, own in _branches(step)
             }
             nodes.append(Branches(step, branches, is_inner))
-            absorbed = Variation.NONE
+            accepted = Variation.NONE
         else:
-            rule = _rule(step, weights, absorbed, following)
-            nodes.append(Leaf(rule, step, weights, absorbed, may_keep_empty, is_inner))
-            absorbed = min(rule.takes, absorbed) if rule.makes <= absorbed else Variation.NONE
+            rule = _rule(step, weights, accepted, following)
+            nodes.append(Leaf(rule, step, weights, accepted, may_keep_empty, is_inner))
+            accepted = min(rule.takes, accepted) if rule.makes <= accepted else Variation.NONE
         following, may_keep_empty = step, False
     return nodes[::-1]
 
 
-def _rule(step: Any, weights: Any, absorbed: Variation, following: Any) -> StepRule:
+def _rule(step: Any, weights: Any, accepted: Variation, following: Any) -> StepRule:
     rule, name = find(StepRule, step), type(step).__name__
     if weights is not None and not rule.takes_weights:
         raise NoShortcut(f"sample weights for {name} are not covered")
-    if rule.makes > absorbed and not rule.has_few_states:
+    if rule.makes > accepted and not rule.has_few_states:
         raise NoShortcut(f"{name} changes the input of {type(following).__name__} in every split")
     return rule
 

@@ -3,8 +3,8 @@
 A step's rule gives the state that it would learn on each split, without fitting it. Splits with
 equal states stay together, and the step is really fitted once, on the training rows of one of
 them. That fit is also the fit of each of the others, so no held-out row reaches its own
-prediction. Where a later step or the family absorbs the differences, a rule keeps the splits
-together and describes the differences by a ``Mixing``.
+prediction. Where a later step or the family accepts the differences, a rule keeps the splits
+together and describes the differences by a ``ColumnMap``.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -27,7 +27,7 @@ from dcv.shortcuts.base.costs import per_block
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.problem import checked_weights
 from dcv.shortcuts.base.step_rule import StepInput
-from dcv.shortcuts.linalg.column_maps import ALL_ROWS, Mixing
+from dcv.shortcuts.linalg.column_maps import ALL_ROWS, ColumnMap
 from dcv.shortcuts.plan.parsing import Branches, Leaf, Node
 from dcv.shortcuts.steps.table import Table
 
@@ -172,7 +172,7 @@ class _Leaf:
     def _solver(self, table: Table) -> Any:
         leaf = self._leaf
         target, weights = self._context.targets[leaf.is_inner], checked_weights(leaf.weights)
-        given = StepInput(leaf.step, table, target, weights, leaf.absorbed, leaf.may_keep_empty)
+        given = StepInput(leaf.step, table, target, weights, leaf.accepted, leaf.may_keep_empty)
         return _blaming(leaf.step, leaf.rule.solver, given)
 
     def _output(self, solver: Any, group: Group) -> Table:
@@ -248,12 +248,12 @@ class _Branches:
             is_sparse = bool(self._is_sparse(stored, tables, ALL_ROWS)[0])
         if not tables:
             raise NoShortcut(f"{type(self._step).__name__} keeps no column")
-        if any(table.mixing for table in tables):
+        if any(table.column_map for table in tables):
             centrings: list[Any] = [table.centring for table in tables]
             is_centred = all(c is not None and np.array_equal(c, centrings[0]) for c in centrings)
-            mixing = Mixing.joined([table.as_mixing for table in tables])
+            column_map = ColumnMap.joined([table.as_column_map for table in tables])
             joined = replace(
-                source.mixed(mixing, centrings[0] if is_centred else None),
+                source.mapped(column_map, centrings[0] if is_centred else None),
                 is_single=any(table.is_single for table in tables),
                 is_rotated=any(table.is_rotated for table in tables),
                 amplification=max(table.amplification for table in tables),
@@ -280,14 +280,14 @@ class _Branches:
 
 
 def _stored(table: Table, n_samples: int) -> Array:
-    """Count each row's cells that take room; for a mixing, no more than there really are."""
-    if table.mixing is None and table.is_sparse:
+    """Count each row's cells that take room; for a column map, no more than there really are."""
+    if table.column_map is None and table.is_sparse:
         return np.asarray(np.diff(sparse.csr_array(table.data).indptr))
-    if table.mixing is None:
+    if table.column_map is None:
         return np.full(n_samples, table.data.shape[1])
     if table.is_sparse:
-        return np.asarray(np.count_nonzero(table.mixing.base, axis=1))
-    return np.full(n_samples, len(table.mixing.index))
+        return np.asarray(np.count_nonzero(table.column_map.base, axis=1))
+    return np.full(n_samples, len(table.column_map.index))
 
 
 def _stacked(parts: list[Any], is_sparse: bool) -> Any:

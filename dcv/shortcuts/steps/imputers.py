@@ -13,7 +13,7 @@ from dcv.shortcuts.base.family import Variation
 from dcv.shortcuts.base.parameters import NoShortcut, free, one_of
 from dcv.shortcuts.base.problem import checked_numbers
 from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
-from dcv.shortcuts.linalg.column_maps import Mixing, Terms
+from dcv.shortcuts.linalg.column_maps import ColumnMap, Terms
 from dcv.shortcuts.linalg.moments import Moments
 from dcv.shortcuts.linalg.order_statistics import Ranks, by_counts
 from dcv.shortcuts.steps.table import Table
@@ -34,7 +34,9 @@ class _Imputer(StepSolver):
         self._gaps, self._new_gaps = gaps[:, self._columns], new_gaps[:, self._columns]
         self._n_gaps = self._gaps.sum(axis=0)
         values = dense(X[:, self._columns])
-        self._mixes = self._is_numeric and given.absorbed is Variation.MIXES and values.size > 0
+        self._is_mapped = (
+            self._is_numeric and given.accepted is Variation.LINEAR_MAPS and values.size > 0
+        )
         pairs = zip(values.T, self._gaps.T, strict=True)
         if step.strategy == "median":
             self._ranks = Ranks(np.where(self._gaps, np.nan, values))
@@ -47,13 +49,13 @@ class _Imputer(StepSolver):
         n_gaps = self._n_gaps - self._gaps[left_out].sum(axis=1)
         has_indicator = (n_gaps > 0) * float(self.given.step.add_indicator)
         shapes = np.where(n_gaps < len(self._gaps) - left_out.shape[1], has_indicator, np.nan)
-        fills = [] if self._mixes or not len(self._columns) else [self._fills(left_out)]
+        fills = [] if self._is_mapped or not len(self._columns) else [self._fills(left_out)]
         return np.column_stack([np.zeros(len(left_out)), shapes, *fills])
 
     def output(self, train: IntArray, left_out: IntArray) -> Table:
         fitted = self.given.table.fit(self.given.step, train)
         table = self.given.table.through(fitted)
-        if not self._mixes:
+        if not self._is_mapped:
             return table
         filled, used = checked_numbers(table.data), fitted.statistics_[self._columns]
         places = (np.cumsum(~np.isnan(fitted.statistics_)) - 1)[self._columns]
@@ -77,7 +79,7 @@ class _Imputer(StepSolver):
         sizes = np.abs(used)[spread > 0] / spread[spread > 0]
         roundings = 1 + np.log2(len(base)) * (self.given.step.strategy == "mean")
         error = float(roundings * sizes.max(initial=0)) / 4
-        return table.mixed(Mixing(base, new, moments, index, terms), error=error)
+        return table.mapped(ColumnMap(base, new, moments, index, terms), error=error)
 
     def _read(self, data: object) -> tuple[Array, Array]:
         kinds = [np.float64, np.float32] if self._is_numeric else None
@@ -125,7 +127,7 @@ RULES = [
             }
         },
         _Imputer,
-        makes=Variation.MIXES,
+        makes=Variation.LINEAR_MAPS,
         passes=40,
     )
 ]

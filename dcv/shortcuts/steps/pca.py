@@ -35,11 +35,11 @@ class _Components(StepSolver):
 
     def __init__(self, given: StepInput) -> None:
         super().__init__(given)
-        if given.table.is_sparse or given.table.as_mixing.base.dtype == np.float32:
+        if given.table.is_sparse or given.table.as_column_map.base.dtype == np.float32:
             raise NoShortcut("PCA is given sparse rows or float32")
-        self._mixing = given.table.as_mixing
-        self._scatter = Scatter(self._mixing)
-        self._n_rows, self._width = len(self._mixing.base), len(self._mixing.index)
+        self._column_map = given.table.as_column_map
+        self._scatter = Scatter(self._column_map)
+        self._n_rows, self._width = len(self._column_map.base), len(self._column_map.index)
 
     def states(self, left_out: IntArray) -> Array:
         step, shape = self.given.step, (self._n_rows - left_out.shape[1], self._width)
@@ -52,53 +52,59 @@ class _Components(StepSolver):
             return np.full((len(left_out), 1), size)
         blocks = self._blocks(left_out)
         values = np.vstack(
-            [self._decompose(self._mixing.terms(b).factors, b, 0)[0] for b in blocks]
+            [self._decompose(self._column_map.terms(b).factors, b, 0)[0] for b in blocks]
         )
         excess = values.cumsum(axis=1) / values.sum(axis=1, keepdims=True) - step.n_components
         is_clear = np.abs(excess).min(axis=1) > 1e-7
         return np.where(is_clear, (excess <= 0).sum(axis=1) + 1, np.nan)[:, None]
 
     def output(self, train: IntArray, left_out: IntArray) -> Table:
-        mixing, size = self._mixing, int(self.states(left_out).item())
-        values, usual, _ = self._decompose(mixing.full.factors, ALL_ROWS, size)
-        limit = _WORSE_THAN_USUAL * float(self._errors(values, mixing.full.offsets, size).item())
+        column_map, size = self._column_map, int(self.states(left_out).item())
+        values, usual, _ = self._decompose(column_map.full.factors, ALL_ROWS, size)
+        limit = _WORSE_THAN_USUAL * float(
+            self._errors(values, column_map.full.offsets, size).item()
+        )
         if not limit < 1e-8 / EPS:
             raise NoShortcut("PCA's components are too close in variance, or to zero, to reproduce")
 
         def of_block(left_out: IntArray) -> tuple[Array, Array]:
-            factors, offsets = mixing.terms(left_out)
+            factors, offsets = column_map.terms(left_out)
             values, axes, shifts = self._decompose(factors, left_out, size)
             axes *= np.where((axes * usual).sum(axis=2, keepdims=True) < 0, -1, 1)
             if self.given.step.whiten:
                 axes /= np.sqrt(values[:, :size, None] / (self._n_rows - left_out.shape[1] - 1))
                 axes[values[:, size - 1] < self._n_rows * 1e-28] = np.nan  # it has a floor
             axes[~(self._errors(values, offsets, size) <= limit)] = np.nan
-            return mixing.backward(factors, axes), -(axes @ shifts.mT)[..., 0]
+            return column_map.backward(factors, axes), -(axes @ shifts.mT)[..., 0]
 
         def terms(left_out: IntArray) -> Terms:
             parts = zip(*map(of_block, self._blocks(left_out)), strict=True)
             return Terms(*map(np.concatenate, parts))
 
-        index = np.tile(np.arange(mixing.base.shape[1]), (size, 1))
-        table = self.given.table.mixed(replace(mixing, index=index, terms=terms), error=limit / 16)
+        index = np.tile(np.arange(column_map.base.shape[1]), (size, 1))
+        table = self.given.table.mapped(
+            replace(column_map, index=index, terms=terms), error=limit / 16
+        )
         return replace(table, is_rotated=True)
 
     def _blocks(self, left_out: IntArray) -> list[IntArray]:
-        step = per_block(self._mixing.base.shape[1] * min(self._n_rows, self._mixing.base.shape[1]))
+        step = per_block(
+            self._column_map.base.shape[1] * min(self._n_rows, self._column_map.base.shape[1])
+        )
         return [left_out[start : start + step] for start in range(0, len(left_out), step)]
 
     def _decompose(self, factors: Array, left_out: IntArray, size: int) -> tuple[Array, ...]:
         """Return the eigenvalues in descending order, ``size`` axes, and the shift of the mean."""
-        mixing, n_train = self._mixing, self._n_rows - left_out.shape[1]
-        removed = mixing.forward(factors, mixing.deviations(left_out))
+        column_map, n_train = self._column_map, self._n_rows - left_out.shape[1]
+        removed = column_map.forward(factors, column_map.deviations(left_out))
         shifts = -removed.sum(axis=1, keepdims=True) / n_train
         rows = None
         if self._width < self._n_rows:
             whole = self._scatter.part(np.s_[:])[None]
-            matrices = mixing.forward(factors, mixing.forward(factors, whole).mT)
+            matrices = column_map.forward(factors, column_map.forward(factors, whole).mT)
             matrices -= removed.mT @ removed + n_train * shifts.mT * shifts
         else:  # the kernel of the rows is the smaller matrix, and has the same eigenvalues
-            rows = mixing.forward(factors, mixing.deviations(slice(None))[None]) - shifts
+            rows = column_map.forward(factors, column_map.deviations(slice(None))[None]) - shifts
             np.put_along_axis(rows, left_out[..., None], 0, axis=1)
             matrices = rows @ rows.mT
         is_finite = all_finite(matrices)
@@ -148,8 +154,8 @@ RULES = [
             }
         },
         _Components,
-        makes=Variation.MIXES,
-        takes=Variation.MIXES,
+        makes=Variation.LINEAR_MAPS,
+        takes=Variation.LINEAR_MAPS,
         has_few_states=False,
         width=_width,
         passes=20,

@@ -16,7 +16,7 @@ from dcv.core.rows import count_rows, dense, names_of_columns, take_rows
 from dcv.shortcuts.base.family import Variation
 from dcv.shortcuts.base.parameters import NoShortcut, count, either, free
 from dcv.shortcuts.base.step_rule import StepRule, StepSolver
-from dcv.shortcuts.linalg.column_maps import Mixing, Terms
+from dcv.shortcuts.linalg.column_maps import ColumnMap, Terms
 from dcv.shortcuts.linalg.moments import EPS, Moments
 from dcv.shortcuts.steps.table import Table
 
@@ -106,9 +106,9 @@ class _Polynomial(StepSolver):
 
     def output(self, train: IntArray, left_out: IntArray) -> Table:
         table = self.given.table
-        if (mixing := table.mixing) is None:
+        if (column_map := table.column_map) is None:
             return super().output(train, left_out)
-        (width, depth), one = mixing.index.shape, mixing.base.shape[1]
+        (width, depth), one = column_map.index.shape, column_map.base.shape[1]
         powers = clone(self.given.step).fit(np.zeros((1, width))).powers_
         degree = max(1, int(powers.sum(axis=1).max()))
         if (depth + 1) ** degree > _MOST_TERMS or table.is_single or table.is_rotated:
@@ -120,29 +120,32 @@ class _Polynomial(StepSolver):
         parts = np.array([np.repeat(columns, [*row, degree - row.sum()]) for row in powers])
         choices = np.array(list(itertools.product(range(depth + 1), repeat=degree)))
         picked = parts[:, None], choices[None]
-        products = np.sort(np.pad(mixing.index, (0, 1), constant_values=one)[picked], axis=2)
+        products = np.sort(np.pad(column_map.index, (0, 1), constant_values=one)[picked], axis=2)
         distinct, index = np.unique(products.reshape(-1, degree), axis=0, return_inverse=True)
         index = index.reshape(products.shape[:2])
 
         def multiplied(rows: Array) -> Array:
-            padded = np.column_stack([mixing.moments.deviations(rows), np.ones(len(rows))])
+            padded = np.column_stack([column_map.moments.deviations(rows), np.ones(len(rows))])
             return np.asarray(math.prod(padded[:, at] for at in distinct.T))
 
-        base, new = multiplied(mixing.base), None if mixing.new is None else multiplied(mixing.new)
+        base, new = (
+            multiplied(column_map.base),
+            None if column_map.new is None else multiplied(column_map.new),
+        )
         moments = Moments(base)
 
         def terms(left_out: IntArray) -> Terms:
             padded = np.zeros((len(left_out), width + 1, depth + 1))
-            padded[:, :-1, :-1], padded[:, :-1, -1] = mixing.terms(left_out)
+            padded[:, :-1, :-1], padded[:, :-1, -1] = column_map.terms(left_out)
             padded[:, -1, -1] = 1
             factors = padded[:, picked[0], picked[1]].prod(axis=3)
             return Terms(factors, (factors * moments.mean[index]).sum(axis=2))
 
         # An error in a mean, which an intercept would take up, now reaches the products.
-        spread = np.sqrt(mixing.moments.squares / len(base))
-        sizes = np.abs(mixing.moments.mean)[spread > 0] / spread[spread > 0]
+        spread = np.sqrt(column_map.moments.squares / len(base))
+        sizes = np.abs(column_map.moments.mean)[spread > 0] / spread[spread > 0]
         error = degree * (table.amplification + float(sizes.max(initial=0)))
-        return table.mixed(Mixing(base, new, moments, index, terms), error=error)
+        return table.mapped(ColumnMap(base, new, moments, index, terms), error=error)
 
 
 def _n_products(step: PolynomialFeatures, columns: int) -> int:
@@ -173,8 +176,8 @@ RULES = [
             }
         },
         _Polynomial,
-        makes=Variation.MIXES,
-        takes=Variation.MIXES,
+        makes=Variation.LINEAR_MAPS,
+        takes=Variation.LINEAR_MAPS,
         width=_n_products,
     ),
 ]

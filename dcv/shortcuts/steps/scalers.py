@@ -20,17 +20,17 @@ from dcv.shortcuts.steps.table import Table
 class _Standard(StepSolver):
     def output(self, train: IntArray, left_out: IntArray) -> Table:
         step, table = self.given.step, self.given.table
-        mixing = table.as_mixing
-        scatter = Scatter(mixing, self.given.weights)
-        mean, variance = scatter.spread(mixing.full.factors, ALL_ROWS)
+        column_map = table.as_column_map
+        scatter = Scatter(column_map, self.given.weights)
+        mean, variance = scatter.spread(column_map.full.factors, ALL_ROWS)
         # Not far below this the scaler takes a column for a constant, and leaves it unscaled.
-        negligible = (4 * scatter.moments.total * EPS * (mean + mixing.full.offsets)) ** 2
+        negligible = (4 * scatter.moments.total * EPS * (mean + column_map.full.offsets)) ** 2
         least, is_constant = np.maximum(negligible, VANISHING * variance), variance == 0
         if step.with_std and not np.all((variance > least) | is_constant):
             raise NoShortcut("a scaled column is nearly constant")
 
         def terms(left_out: IntArray) -> Terms:
-            factors, offsets = mixing.terms(left_out)
+            factors, offsets = column_map.terms(left_out)
             means, variances = scatter.spread(factors, left_out)
             offsets = -means if step.with_mean else offsets
             if not step.with_std:
@@ -41,7 +41,7 @@ class _Standard(StepSolver):
             return Terms(factors / scales[..., None], offsets / scales)
 
         centring = scatter.moments.weights if step.with_mean else None
-        return table.mixed(replace(mixing, terms=terms), centring)
+        return table.mapped(replace(column_map, terms=terms), centring)
 
 
 class _ByRank(StepSolver):
@@ -50,29 +50,31 @@ class _ByRank(StepSolver):
     def __init__(self, given: StepInput) -> None:
         super().__init__(given)
         step = given.step
-        self._mixes = given.absorbed >= Variation.SCALES and not getattr(step, "clip", False)
-        X = checked_numbers(given.table.data, allow_gaps=not self._mixes)
+        self._is_mapped = given.accepted >= Variation.SCALES and not getattr(step, "clip", False)
+        X = checked_numbers(given.table.data, allow_gaps=not self._is_mapped)
         X = X if X.dtype.kind == "f" else X.astype(np.float64)
         self._ranks = Ranks(np.abs(X) if isinstance(step, MaxAbsScaler) else X)
         self._tiny = 10 * np.finfo(X.dtype).eps
 
     def states(self, left_out: IntArray) -> Array:
-        return super().states(left_out) if self._mixes else np.hstack(self._learnt(left_out))
+        return super().states(left_out) if self._is_mapped else np.hstack(self._learnt(left_out))
 
     def output(self, train: IntArray, left_out: IntArray) -> Table:
-        if not self._mixes:
+        if not self._is_mapped:
             return super().output(train, left_out)
-        mixing, learnt = self.given.table.as_mixing, self._learnt
+        column_map, learnt = self.given.table.as_column_map, self._learnt
         target = getattr(self.given.step, "feature_range", [0])[0]
 
         def terms(left_out: IntArray) -> Terms:
             anchors, scales = learnt(left_out)
-            return Terms(1 / scales[..., None], target + (mixing.moments.mean - anchors) / scales)
+            return Terms(
+                1 / scales[..., None], target + (column_map.moments.mean - anchors) / scales
+            )
 
         # These scalers round at the size of the values, before they shift them.
         anchors, scales = learnt(ALL_ROWS)
         error = float(np.abs(anchors / scales).max())
-        return self.given.table.mixed(replace(mixing, terms=terms), error=error)
+        return self.given.table.mapped(replace(column_map, terms=terms), error=error)
 
     def _learnt(self, left_out: IntArray) -> tuple[Array, Array]:
         step, quantiles = self.given.step, self._ranks.quantiles
@@ -99,7 +101,7 @@ RULES = [
         {StandardScaler: dict.fromkeys(["copy", "with_mean", "with_std"], flag)},
         _Standard,
         makes=Variation.SCALES,
-        takes=Variation.MIXES,
+        takes=Variation.LINEAR_MAPS,
         has_few_states=False,
         takes_weights=True,
         passes=0,  # each family allows for a scaler

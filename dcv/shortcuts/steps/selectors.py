@@ -34,31 +34,31 @@ class _Selector(StepSolver):
     def __init__(self, given: StepInput) -> None:
         super().__init__(given)
         table = given.table
-        self._mixing = table.as_mixing
-        self._scatter, self._n_rows = Scatter(self._mixing), len(self._mixing.base)
+        self._column_map = table.as_column_map
+        self._scatter, self._n_rows = Scatter(self._column_map), len(self._column_map.base)
         eps = (
             np.finfo(np.float32).eps
-            if table.is_single or self._mixing.base.dtype == np.float32
+            if table.is_single or self._column_map.base.dtype == np.float32
             else EPS
         )
         self._noise = 16 * float(eps) * (table.amplification + np.sqrt(self._n_rows))
 
     def output(self, train: IntArray, left_out: IntArray) -> Table:
         table = self.given.table
-        if table.mixing is None:
+        if table.column_map is None:
             return super().output(train, left_out)
-        return table.mixed(table.mixing.take(self.states(left_out)[0] == 1), table.centring)
+        return table.mapped(table.column_map.take(self.states(left_out)[0] == 1), table.centring)
 
     def _spread(self, left_out: IntArray) -> tuple[Array, Array, Array, Array]:
         """Return the factors, and the columns' shifts, means and variances on each split."""
-        factors, offsets = self._mixing.terms(left_out)
+        factors, offsets = self._column_map.terms(left_out)
         shifts, variances = self._scatter.spread(factors, left_out)
         return factors, shifts, offsets + shifts, variances
 
     def _before(self, factors: Array) -> Array:
         """Bound the variances over all the rows, from which those of the splits are downdated."""
-        spread = np.sqrt(self._mixing.moments.squares / self._n_rows)
-        return np.asarray((np.abs(factors) * spread[self._mixing.index]).sum(axis=2) ** 2)
+        spread = np.sqrt(self._column_map.moments.squares / self._n_rows)
+        return np.asarray((np.abs(factors) * spread[self._column_map.index]).sum(axis=2) ** 2)
 
 
 class _ByVariance(_Selector):
@@ -70,7 +70,7 @@ class _ByVariance(_Selector):
             self._noise * (before + np.abs(means) * np.sqrt(before)) + (self._noise * means) ** 2
         )
         kept = np.where(np.abs(variances - threshold) > errors, variances > threshold, np.nan)
-        if threshold == 0 and not self._mixing.is_diagonal:
+        if threshold == 0 and not self._column_map.is_diagonal:
             kept[before == 0] = 0
         elif threshold == 0 and np.isnan(kept).any():  # only a range of exactly 0 is dropped
             low, high = self._ranks.quantiles(left_out, 0, 1)
@@ -79,13 +79,13 @@ class _ByVariance(_Selector):
 
     @cached_property
     def _ranks(self) -> Ranks:
-        return Ranks(self._mixing.base)
+        return Ranks(self._column_map.base)
 
 
 class _ByScore(_Selector):
     def __init__(self, given: StepInput) -> None:
         super().__init__(given)
-        mixing, y, self._function = self._mixing, given.target.values, given.step.score_func
+        column_map, y, self._function = self._column_map, given.target.values, given.step.score_func
         if y.ndim != 1:
             raise NoShortcut("columns are selected for several outputs")
         if self._function is f_regression:
@@ -96,15 +96,19 @@ class _ByScore(_Selector):
             if len(classes) > min(len(y) // 2, 100):
                 raise NoShortcut(f"{self._function.__name__} is given a target of many values")
             self._Y = np.eye(len(classes))[codes]
-        if self._function is chi2 and (given.table.mixing is not None or mixing.base.min() < 0):
+        if self._function is chi2 and (
+            given.table.column_map is not None or column_map.base.min() < 0
+        ):
             raise NoShortcut("chi2 is given negative numbers, or follows a scaler or an imputer")
         self._totals = self._Y.sum(axis=0)
-        self._sums = sum(self._Y[rows].T @ mixing.deviations(rows) for rows in chunks(mixing.base))
-        self._n_nonzero = np.count_nonzero(mixing.base, axis=0)
-        self._n_kept = _n_kept(given.step, len(mixing.index))
+        self._sums = sum(
+            self._Y[rows].T @ column_map.deviations(rows) for rows in chunks(column_map.base)
+        )
+        self._n_nonzero = np.count_nonzero(column_map.base, axis=0)
+        self._n_kept = _n_kept(given.step, len(column_map.index))
 
     def states(self, left_out: IntArray) -> Array:
-        width = len(self._mixing.index)
+        width = len(self._column_map.index)
         if self._n_kept == width:
             return np.ones((len(left_out), width))
         scores, errors = self._scores(left_out)
@@ -117,23 +121,29 @@ class _ByScore(_Selector):
         return np.where((is_clear & (kept.sum(axis=1) == self._n_kept))[:, None], kept, np.nan)
 
     def _is_empty(self, left_out: IntArray) -> Array:
-        mixing = self._mixing
+        column_map = self._column_map
         n_nonzero = self._n_nonzero
-        if self.given.table.mixing is None:
-            n_nonzero = n_nonzero - np.count_nonzero(mixing.base[left_out], axis=1)
+        if self.given.table.column_map is None:
+            n_nonzero = n_nonzero - np.count_nonzero(column_map.base[left_out], axis=1)
             return np.asarray(n_nonzero == 0)
-        return np.asarray((n_nonzero == 0)[mixing.index].all(axis=1) & (mixing.full.offsets == 0))
+        return np.asarray(
+            (n_nonzero == 0)[column_map.index].all(axis=1) & (column_map.full.offsets == 0)
+        )
 
     def _scores(self, left_out: IntArray) -> tuple[Array, Array]:
         """Return numbers in the order of the scores, and bounds on their errors."""
-        mixing, Y, n_train = self._mixing, self._Y[left_out], self._n_rows - left_out.shape[1]
+        column_map, Y, n_train = (
+            self._column_map,
+            self._Y[left_out],
+            self._n_rows - left_out.shape[1],
+        )
         factors, shifts, means, variances = self._spread(left_out)
         totals = (self._totals - Y.sum(axis=1))[..., None]
-        sums = mixing.forward(factors, self._sums - Y.mT @ mixing.deviations(left_out))
+        sums = column_map.forward(factors, self._sums - Y.mT @ column_map.deviations(left_out))
         squares = (sums - totals * shifts[:, None]) ** 2
         if self._function is chi2:
             scores = (squares / totals).sum(axis=1) / means
-            before = self._before(factors) + mixing.moments.mean**2
+            before = self._before(factors) + column_map.moments.mean**2
             reach = np.sqrt(n_train * before / means)
             return scores, self._noise * reach * (np.sqrt(scores) + self._noise * reach)
         # F grows with the share of a column's variance that the target explains. scikit-learn
@@ -170,14 +180,16 @@ def _is_covered(function: Any) -> bool:
 
 
 RULES = [
-    StepRule({VarianceThreshold: {"threshold": at_least(0)}}, _ByVariance, takes=Variation.MIXES),
+    StepRule(
+        {VarianceThreshold: {"threshold": at_least(0)}}, _ByVariance, takes=Variation.LINEAR_MAPS
+    ),
     StepRule(
         {
             SelectKBest: {"score_func": _is_covered, "k": either(count, one_of("all"))},
             SelectPercentile: {"score_func": _is_covered, "percentile": at_least(0)},
         },
         _ByScore,
-        takes=Variation.MIXES,
+        takes=Variation.LINEAR_MAPS,
         reads_target=True,
         width=lambda step, columns: (
             min(columns, step.k) if count(getattr(step, "k", 0)) else columns

@@ -15,7 +15,9 @@ from dcv.shortcuts.models.discriminant.downdated import Downdated
 
 def _solver(problem: Problem) -> Direct | Downdated:
     features, estimator = problem.features, problem.estimator
-    is_plain = estimator.solver == "svd" and estimator.shrinkage is None and not features.is_mixed
+    is_plain = (
+        estimator.solver == "svd" and estimator.shrinkage is None and not features.is_combined
+    )
     is_tall = len(features.shared.index) < len(problem.codes) - problem.n_classes
     has_every_row = features.counts is None or features.counts.all()
     return Downdated(problem) if is_plain and is_tall and has_every_row else Direct(problem)
@@ -29,7 +31,7 @@ def _cost(size: Size) -> Cost:
     if size.estimator.solver != "svd":
         rows = (size.estimator.shrinkage == "auto") * n * p * 5 * ELEMENT
         return Cost(refit + 30 * p**3 * FLOP, setup, k * p**2 * 12 * ELEMENT + p**3 * FLOP + rows)
-    if size.mixed or p >= n - k:
+    if size.combined or p >= n - k:
         rank = min(n, p)
         return Cost(refit, CALL, rank * (p * (8 * ELEMENT + 2 * rank * FLOP) + rank * 1e-7))
     split = (m + k) * p * (15 * ELEMENT + 4 * p * FLOP) + (side**2 + k**2) * 1e-7
@@ -49,6 +51,6 @@ FAMILY = Family(
     },
     _solver,
     _cost,
-    absorbs=Variation.MIXES,
+    accepts=Variation.LINEAR_MAPS,
     sums=Sums(),
 )

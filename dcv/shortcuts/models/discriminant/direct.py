@@ -1,4 +1,4 @@
-"""Forms each split's own covariance: with shrinkage, after steps that mix, or on wide data."""
+"""Forms each split's own covariance."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _NOISE = 100
 
 class Direct:
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._mixing = problem, problem.features.shared
+        self._problem, self._column_map = problem, problem.features.shared
         if problem.estimator.solver == "svd" and problem.estimator.shrinkage is not None:
             raise NoShortcut("the svd solver takes no shrinkage")
         if problem.estimator.solver != "svd":
@@ -36,15 +36,15 @@ class Direct:
         self._members = [problem.codes == code for code in range(problem.n_classes)]
         nothing = np.zeros((len(problem.codes), 1))
         each = 1.0 if counts is None else counts
-        self._classes = [Products(self._mixing, each * r, nothing, True) for r in self._members]
-        is_wide = len(self._mixing.index) >= len(problem.codes) - problem.n_classes
+        self._classes = [Products(self._column_map, each * r, nothing, True) for r in self._members]
+        is_wide = len(self._column_map.index) >= len(problem.codes) - problem.n_classes
         self._is_wide = is_wide and counts is None
         self._eps = _ROUNDINGS * problem.features.eps
 
     def block_size(self, n_left_out: int) -> int:
         takes_rows = self._is_wide or self._problem.estimator.shrinkage == "auto"
         most = self._classes[0].block_size(n_left_out, is_written_out=True)
-        return min(most, per_block(takes_rows * self._mixing.base.size // 2))
+        return min(most, per_block(takes_rows * self._column_map.base.size // 2))
 
     def answer(self, left_out: IntArray) -> list[Answer]:
         problem, first = self._problem, SplitProducts(self._classes[0], left_out)
@@ -105,7 +105,7 @@ class Direct:
             scales.shape[2],
         )
         rows, removed = (
-            each / scales for each in (sums.taken(self._mixing.base[members]), sums.rows)
+            each / scales for each in (sums.taken(self._column_map.base[members]), sums.rows)
         )
         fourth = (lengths(rows) ** 4).sum(axis=1)
         fourth -= (lengths(removed) ** 4 * self._members[code][left_out]).sum(axis=1)
@@ -150,9 +150,9 @@ class Direct:
         if not self._is_wide:
             values, axes = _eigh(sum(each.gram() for each in sums) / scales / scales.mT)
             return values, vectors @ axes
-        rows = np.empty((len(left_out), len(self._mixing.base), scales.shape[2]))
+        rows = np.empty((len(left_out), len(self._column_map.base), scales.shape[2]))
         for members, each in zip(self._members, sums, strict=True):
-            rows[:, members] = each.taken(self._mixing.base[members]) / scales
+            rows[:, members] = each.taken(self._column_map.base[members]) / scales
         np.put_along_axis(rows, left_out[..., None], 0, axis=1)
         values, axes = _eigh(rows @ rows.mT)
         return values, vectors @ rows.mT @ axes / np.sqrt(np.abs(values))[:, None]

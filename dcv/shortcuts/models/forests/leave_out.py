@@ -49,8 +49,12 @@ class _Solver:
             raise NoShortcut("sample weights for an ensemble are not covered")
         self._width = problem.codes.max() + 1 if problem.classifies else problem.numbers.shape[1]
         # Trees go by the order of a column's values, so one split's scaling stands for all.
-        mixing = features.mixing
-        X = mixing.columns() if mixing else checked_numbers(features.matrix, allow_gaps=True)
+        column_map = features.column_map
+        X = (
+            column_map.columns()
+            if column_map
+            else checked_numbers(features.matrix, allow_gaps=True)
+        )
         self._X = np.ascontiguousarray(X, np.float32)
         share, n_shares = problem.share
         self._wanted = len(range(share, problem.estimator.n_estimators, n_shares))
@@ -177,7 +181,7 @@ FAMILY = Family(
     },
     _Solver,
     _cost,
-    absorbs=Variation.SCALES,
+    accepts=Variation.SCALES,
     level="all",
     sparse_level="all",
 )

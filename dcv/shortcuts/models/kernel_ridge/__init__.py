@@ -30,7 +30,7 @@ def _cost(size: Size) -> Cost:
     per_entry = 8 * ELEMENT + 2 * size.columns * FLOP
     refit = CALL + (n - m) ** 2 * per_entry + (n - m) ** 3 * FLOP / 2
     setup = CALL + n**2 * (per_entry + 30 * ELEMENT) + 5 * n**3 * FLOP
-    if not (size.scaled or size.mixed):
+    if not (size.scaled or size.combined):
         return Cost(refit, setup, size.models * m * (n * 8 * ELEMENT + 4 * m * (n + m) * FLOP))
     check_covered(estimator)
     steps = 3 * (m + size.outputs) * (CALL / 10 + n**2 * ELEMENT / 2)
@@ -53,9 +53,9 @@ FAMILY = Family(
             **free("copy_X_train n_jobs n_restarts_optimizer optimizer random_state"),
         },
     },
-    lambda problem: (Iterative if problem.features.mixing else ClosedForm)(problem),
+    lambda problem: (Iterative if problem.features.column_map else ClosedForm)(problem),
     _cost,
     varies="alpha",
-    absorbs=Variation.MIXES,
-    absorbs_slowly=True,
+    accepts=Variation.LINEAR_MAPS,
+    accepts_slowly=True,
 )

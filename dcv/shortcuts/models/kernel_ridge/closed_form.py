@@ -63,7 +63,7 @@ def _decompose(
     features: Features, estimator: KernelRidge, roots: Array
 ) -> tuple[Array, Array, float]:
     """Return the weighted kernel's eigenvalues and vectors, and the size of its rounding errors."""
-    X = features.mixing.columns() if features.mixing else features.X
+    X = features.column_map.columns() if features.column_map else features.X
     if features.dtype is np.float32:
         raise NoShortcut("a kernel in float32 is too coarse to reproduce")
     kernel = _kernel(X, estimator)

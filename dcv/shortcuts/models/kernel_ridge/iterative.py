@@ -46,7 +46,7 @@ class Iterative(ClosedForm):
         super().__init__(problem)
         self._y, features = (problem.numbers * self._roots[:, None]).T, problem.features
         # A refit's steps round their means, which shifts the columns. A distance does not see that.
-        sees_shifts = features.is_mixed or problem.estimator.kernel != "rbf"
+        sees_shifts = features.is_combined or problem.estimator.kernel != "rbf"
         if sees_shifts:
             features.check_shifts()
         moments = features.shared.moments

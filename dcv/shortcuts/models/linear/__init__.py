@@ -14,9 +14,9 @@ def _solver(problem: Problem) -> Direct | LeastSquares:
     features = problem.features
     # Without an intercept each split's shift counts, and only centring has a closed form.
     is_shifted = (
-        features.mixing and features.centring is None and not problem.estimator.fit_intercept
+        features.column_map and features.centring is None and not problem.estimator.fit_intercept
     )
-    return Direct(problem) if features.is_mixed or is_shifted else LeastSquares(problem)
+    return Direct(problem) if features.is_combined or is_shifted else LeastSquares(problem)
 
 
 def _cost(size: Size) -> Cost:
@@ -25,7 +25,7 @@ def _cost(size: Size) -> Cost:
     passes = 16 if size.scaled else 6
     refit = CALL + (n - m) * p * (passes * ELEMENT + rank * FLOP) + rank**3 * FLOP
     setup = CALL + n * p * (6 * ELEMENT + (1 if n > p else 30) * rank * FLOP) + 60 * rank**3 * FLOP
-    if size.mixed:
+    if size.combined:
         solve = p**2 * (8 * ELEMENT + (6 if hasattr(size.estimator, "alpha") else 60) * p * FLOP)
         return Cost(refit, setup, size.models * (solve + m * p**2 * 6 * FLOP + 2e-6))
     side = min(m, rank)
@@ -52,7 +52,7 @@ FAMILY = Family(
     },
     _solver,
     _cost,
-    absorbs=Variation.MIXES,
+    accepts=Variation.LINEAR_MAPS,
     sparse_level="solver",  # scikit-learn iterates there
     predicts_new=True,
     ignores_empty_columns=True,

@@ -20,8 +20,10 @@ class Direct:
         self._problem, estimator = problem, problem.estimator
         if not estimator.fit_intercept:
             problem.features.check_shifts()
-        y, mixing = numeric_target(problem), problem.features.shared
-        self._products = Products(mixing, row_weights(problem), y, bool(estimator.fit_intercept))
+        y, column_map = numeric_target(problem), problem.features.shared
+        self._products = Products(
+            column_map, row_weights(problem), y, bool(estimator.fit_intercept)
+        )
         self._probes = self._products.scatter.farthest_new_rows()
 
     def block_size(self, n_left_out: int) -> int:

@@ -42,11 +42,13 @@ class _Solver:
             raise NoShortcut("a lasso for several outputs is not covered")
         if not estimator.fit_intercept:
             features.check_shifts()
-        mixing, y = features.shared, problem.numbers
-        self._products = Products(mixing, features.weights, y, bool(estimator.fit_intercept))
+        column_map, y = features.shared, problem.numbers
+        self._products = Products(column_map, features.weights, y, bool(estimator.fit_intercept))
         self._probes = self._products.scatter.farthest_new_rows()
         whole = SplitProducts(self._products, ALL_ROWS)
-        rough = clone(estimator).fit(whole.taken(mixing.base)[0], y[:, 0], features.weights).coef_
+        rough = (
+            clone(estimator).fit(whole.taken(column_map.base)[0], y[:, 0], features.weights).coef_
+        )
         self._start = self._solve(whole, rough, rough != 0, whole.rows)[0][0, 0]
         if not np.isfinite(self._start).all():
             raise NoShortcut("the fit on all the rows does not converge")
@@ -118,7 +120,9 @@ def _cost(size: Size) -> Cost:
     n, p = size.rows, size.columns
     near = min(p, n // 2)
     refit = CALL + n * p * (25 if p < n else 100) * ELEMENT
-    split = near**2 * (10 * ELEMENT + 3 * near * FLOP) + p * min(n, p) * (4 + size.mixed * p) * FLOP
+    split = (
+        near**2 * (10 * ELEMENT + 3 * near * FLOP) + p * min(n, p) * (4 + size.combined * p) * FLOP
+    )
     return Cost(
         refit, 5 * refit + n * p * min(n, p) * FLOP, split + size.left_out * near**2 * 2 * FLOP
     )
@@ -138,7 +142,7 @@ FAMILY = Family(
     {Lasso: _COVERED, ElasticNet: {**_COVERED, "l1_ratio": lambda r: positive(r) and r <= 1}},
     _Solver,
     _cost,
-    absorbs=Variation.MIXES,
+    accepts=Variation.LINEAR_MAPS,
     level="solver",
     sparse_level="solver",
     reference=_converged,

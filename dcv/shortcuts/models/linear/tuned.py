@@ -50,9 +50,9 @@ class _Hat(NamedTuple):
 
 def _hat(features: Features, left_out: IntArray, alphas: Array, has_intercept: bool) -> _Hat:
     """Decompose all the rows, as the steps of each of these splits transform them."""
-    mixing = features.shared
-    factors, offsets = mixing.terms(left_out)
-    rows = mixing.forward(factors, mixing.deviations(slice(None))[None])
+    column_map = features.shared
+    factors, offsets = column_map.terms(left_out)
+    rows = column_map.forward(factors, column_map.deviations(slice(None))[None])
     rows = rows if has_intercept else rows + offsets[:, None]
     is_sure = all_finite(rows)
     rows[~is_sure] = 0
@@ -90,7 +90,9 @@ class _Solver:
         self._y = numeric_target(problem)
         self._centred = self._y - ridge.fit_intercept * self._y.mean(axis=0)
         self._centred_size = np.sqrt(np.mean(self._centred**2, axis=0))
-        self._shared = None if features.mixing else features.once(_hat, ALL_ROWS, *self._settings)
+        self._shared = (
+            None if features.column_map else features.once(_hat, ALL_ROWS, *self._settings)
+        )
 
     def block_size(self, n_left_out: int) -> int:
         n_rows, n_columns = self._problem.features.shared.base.shape
@@ -190,7 +192,7 @@ def _cost(size: Size) -> Cost:
         refit = n_alphas * n * (1.5 * CALL + n * size.columns * 6 * ELEMENT)
     split = scores + n_alphas * (size.left_out > 1) * size.left_out**2 * 2e-7
     audit = min(refit, 5 * CALL + 4 * decompose)
-    return Cost(refit, CALL + decompose, split + (size.scaled or size.mixed) * decompose, audit)
+    return Cost(refit, CALL + decompose, split + (size.scaled or size.combined) * decompose, audit)
 
 
 _BUILT_IN: ParamSpec = {
@@ -227,7 +229,7 @@ FAMILY = Family(
     },
     _Solver,
     _cost,
-    absorbs=Variation.MIXES,
+    accepts=Variation.LINEAR_MAPS,
     reference=_as_ridge_cv,
     ignores_empty_columns=True,
 )

@@ -29,7 +29,7 @@ from dcv.shortcuts.base.problem import Problem
 from dcv.shortcuts.linalg.column_maps import Scatter
 from dcv.shortcuts.models.logistic.fits import Columns, Fits
 from dcv.shortcuts.models.logistic.objective import ROWS_AT_ONCE
-from dcv.shortcuts.models.logistic.settings import MIXING_SOLVERS, Settings, converged, tolerance
+from dcv.shortcuts.models.logistic.settings import L1_L2_SOLVERS, Settings, converged, tolerance
 
 _MOST_COEFFICIENTS = 4000
 
@@ -37,8 +37,8 @@ _MOST_COEFFICIENTS = 4000
 class _Solver:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._settings = problem, Settings.of(problem.estimator)
-        self._mixing, codes = problem.features.shared, [problem.codes]
-        if len(self._mixing.index) * (problem.n_classes - 1) > _MOST_COEFFICIENTS:
+        self._column_map, codes = problem.features.shared, [problem.codes]
+        if len(self._column_map.index) * (problem.n_classes - 1) > _MOST_COEFFICIENTS:
             raise NoShortcut(f"there are more than {_MOST_COEFFICIENTS:,} coefficients")
         if not self._settings.has_free_intercept:
             problem.features.check_shifts()
@@ -46,27 +46,29 @@ class _Solver:
             _check_many_classes(problem.estimator, self._settings)
         if problem.n_classes > 2 and self._settings.is_hinge:
             codes = [(problem.codes == code).astype(np.intp) for code in range(problem.n_classes)]
-        self._X = self._with_constant(self._mixing.base)
+        self._X = self._with_constant(self._column_map.base)
         self._fits = [Fits(problem, self._settings, self._X, each) for each in codes]
-        self._new = None if self._mixing.new is None else self._with_constant(self._mixing.new)
-        self._probes = self._with_constant(Scatter(self._mixing).farthest_new_rows())
+        self._new = (
+            None if self._column_map.new is None else self._with_constant(self._column_map.new)
+        )
+        self._probes = self._with_constant(Scatter(self._column_map).farthest_new_rows())
 
     def _with_constant(self, base: Array) -> Array:
-        return np.column_stack([self._mixing.moments.deviations(base), np.ones(len(base))])
+        return np.column_stack([self._column_map.moments.deviations(base), np.ones(len(base))])
 
     def block_size(self, n_left_out: int) -> int:
         k, (n_rows, width) = self._problem.n_classes, self._X.shape
         n_new = 0 if self._new is None else len(self._new) // 4
-        own = len(self._mixing.index)
+        own = len(self._column_map.index)
         floats = (
             n_left_out * k * k * width
-            + self._mixing.index.size
+            + self._column_map.index.size
             + bool(self._settings.l1) * 8 * own**2
         )
         return min(per_block((min(n_rows, ROWS_AT_ONCE) + n_new) * (k - 1)), 16 * per_block(floats))
 
     def answer(self, left_out: IntArray) -> list[Answer]:
-        columns, tested = Columns(self._mixing, left_out, self._settings), self._X[left_out]
+        columns, tested = Columns(self._column_map, left_out, self._settings), self._X[left_out]
         probes = np.broadcast_to(self._probes, (len(left_out), *self._probes.shape))
         rows = columns.own(np.hstack([tested, probes]))
         own, each = zip(*(fits.of(left_out, columns, rows) for fits in self._fits), strict=True)
@@ -129,7 +131,7 @@ FAMILY = Family(
             "dual": one_of(False, "deprecated"),
             "multi_class": one_of("deprecated"),
             "solver": one_of(
-                "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", *MIXING_SOLVERS
+                "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", *L1_L2_SOLVERS
             ),
             **free("warm_start n_jobs"),
         },
@@ -144,7 +146,7 @@ FAMILY = Family(
     },
     _Solver,
     _cost,
-    absorbs=Variation.MIXES,
+    accepts=Variation.LINEAR_MAPS,
     level="solver",
     sparse_level="solver",
     reference=converged,

@@ -11,7 +11,7 @@ from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.problem import Problem
 from dcv.shortcuts.linalg.active_set import Programs
-from dcv.shortcuts.linalg.column_maps import ALL_ROWS, Mixing
+from dcv.shortcuts.linalg.column_maps import ALL_ROWS, ColumnMap
 from dcv.shortcuts.linalg.downdate import Downdate, all_finite, lengths, times
 from dcv.shortcuts.linalg.moments import EPS
 from dcv.shortcuts.models.logistic.descent import MOST_STEPS, minimise
@@ -28,9 +28,9 @@ _WORST_CONDITION = 1e13
 class Columns:
     """Maps between the shared columns and those of some splits. Both end in the constant."""
 
-    def __init__(self, mixing: Mixing, left_out: IntArray, settings: Settings) -> None:
-        self._mixing, self._constant = mixing, settings.constant
-        factors, offsets = mixing.terms(left_out)
+    def __init__(self, column_map: ColumnMap, left_out: IntArray, settings: Settings) -> None:
+        self._column_map, self._constant = column_map, settings.constant
+        factors, offsets = column_map.terms(left_out)
         self.is_sure: Array = all_finite(factors)
         self._factors = np.nan_to_num(factors)
         self._offsets = np.nan_to_num(offsets[:, None]) * (not settings.has_free_intercept)
@@ -39,7 +39,7 @@ class Columns:
         """Map rows, or gradients, of shape (splits, vectors, shared columns)."""
         last = shared[..., -1:]
         columns = (
-            self._mixing.forward(self._factors[at], shared[..., :-1]) + last * self._offsets[at]
+            self._column_map.forward(self._factors[at], shared[..., :-1]) + last * self._offsets[at]
         )
         return np.concatenate([columns, last * self._constant], axis=2)
 
@@ -47,7 +47,7 @@ class Columns:
         """Map parameters of shape (splits, contrasts, columns)."""
         last = own[..., -1:] * self._constant + own[..., :-1] @ self._offsets[at].mT
         return np.concatenate(
-            [self._mixing.backward(self._factors[at], own[..., :-1]), last], axis=2
+            [self._column_map.backward(self._factors[at], own[..., :-1]), last], axis=2
         )
 
 

@@ -7,7 +7,7 @@ from sklearn.svm import LinearSVC
 from dcv.shortcuts.base.float64 import OnDoubles
 from dcv.shortcuts.base.parameters import NoShortcut
 
-MIXING_SOLVERS = ("auto", "newton-cd", "newton-cd-gram", "saga")
+L1_L2_SOLVERS = ("auto", "newton-cd", "newton-cd-gram", "saga")
 """These take any mix of the L1 and L2 penalties. Only saga exists before scikit-learn 1.10."""
 
 
@@ -34,7 +34,7 @@ class Settings(NamedTuple):
         can_solve = (
             ratio in (0, 1) and strength
             if is_liblinear
-            else not ratio or estimator.solver in MIXING_SOLVERS
+            else not ratio or estimator.solver in L1_L2_SOLVERS
         )
         if not can_solve or (penalty == "elasticnet" and estimator.solver != "saga"):
             raise NoShortcut("the solver does not take this penalty")

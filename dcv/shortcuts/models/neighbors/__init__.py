@@ -28,7 +28,7 @@ _TIED_VOTE_RISK = 0.5
 
 
 def _search(features: Features, estimator: Any) -> Search | BruteSearch:
-    is_plain = estimator.metric not in ("cosine", "jaccard") and not features.is_mixed
+    is_plain = estimator.metric not in ("cosine", "jaccard") and not features.is_combined
     return Search(features, estimator) if is_plain else BruteSearch(features, estimator)
 
 
@@ -114,7 +114,7 @@ def _cost(size: Size) -> Cost:
     fit = n * p * ELEMENT * ((10 if size.scaled else 0) + (4 if p > 15 else 100))
     measure = 20 * (p + 30 * size.models) * 4 * ELEMENT
     measure += (
-        (size.mixed or (size.scaled and size.estimator.metric == "cosine")) * n * p * 5 * ELEMENT
+        (size.combined or (size.scaled and size.estimator.metric == "cosine")) * n * p * 5 * ELEMENT
     )
     return Cost(2 * CALL + fit + m * query, 2 * CALL + 2 * fit, m * (1.5 * query + measure))
 
@@ -133,7 +133,7 @@ FAMILY = Family(
     {KNeighborsClassifier: _COVERED, KNeighborsRegressor: _COVERED},
     _Solver,
     _cost,
-    absorbs=Variation.MIXES,
+    accepts=Variation.LINEAR_MAPS,
     sparse_level="exact",
     varies="n_neighbors",
 )

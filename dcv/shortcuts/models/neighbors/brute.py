@@ -15,9 +15,9 @@ _ROUNDINGS = 8
 
 class BruteSearch:
     def __init__(self, features: Features, estimator: Any) -> None:
-        self._features, self._metric, mixing = features, estimator.metric, features.mixing
+        self._features, self._metric, column_map = features, estimator.metric, features.column_map
         self._power = float(POWERS.get(estimator.metric, estimator.p))
-        if mixing is None:
+        if column_map is None:
             X = features.X
             self._rows = (
                 1.0 * (X != 0) if self._metric == "jaccard" else _directions(X.astype(float))
@@ -26,8 +26,8 @@ class BruteSearch:
         elif self._metric == "jaccard":
             raise NoShortcut("the Jaccard distance follows a step that shifts the columns")
         else:
-            self._rows = mixing.deviations(slice(None))
-        self.floats_per_query = self._rows.size if mixing else len(self._rows) // 2
+            self._rows = column_map.deviations(slice(None))
+        self.floats_per_query = self._rows.size if column_map else len(self._rows) // 2
 
     def nearest(self, left_out: IntArray, k: int) -> Nearest:
         distances, errors = self._measure(left_out)
@@ -50,17 +50,17 @@ class BruteSearch:
     def _measure(self, left_out: IntArray) -> tuple[Array, Array]:
         """Return the distances as (splits, queries, rows), and each split's rounding error."""
         features, noise = self._features, np.full(len(left_out), _ROUNDINGS * self._features.eps)
-        if (mixing := features.mixing) is None:
+        if (column_map := features.column_map) is None:
             shared = times(self._rows[left_out], self._rows.T)
             if self._metric == "cosine":
                 return np.maximum(1 - shared, 0), noise
             either = self._sizes[left_out][..., None] + self._sizes - shared
             return (either - shared) / np.maximum(either, 1), 0 * noise
-        factors, offsets = mixing.terms(left_out)
-        rows = mixing.forward(factors, self._rows[None]) + offsets[:, None]
+        factors, offsets = column_map.terms(left_out)
+        rows = column_map.forward(factors, self._rows[None]) + offsets[:, None]
         sizes = lengths(rows)
         shift = features.mean_eps * lengths(
-            mixing.forward(abs(factors), abs(mixing.moments.mean)[None, None])
+            column_map.forward(abs(factors), abs(column_map.moments.mean)[None, None])
         )
         rows = _directions(rows) if self._metric == "cosine" else rows
         queries = np.take_along_axis(rows, left_out[..., None], axis=1)

@@ -26,21 +26,21 @@ _ROUNDINGS = 16
 
 class _Solver:
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._mixing = problem, problem.features.shared
+        self._problem, self._column_map = problem, problem.features.shared
         self._most = max(estimator.n_components for estimator in problem.estimators)
         if problem.numbers.shape[1] > 1:
             raise NoShortcut("PLS iterates to a tolerance for several outputs")
-        if problem.features.dtype is np.float32 and problem.features.mixing:
+        if problem.features.dtype is np.float32 and problem.features.column_map:
             raise NoShortcut("PLS follows a step that works in float32")
-        if self._most > min(len(self._mixing.index), len(self._mixing.base) - 2):
+        if self._most > min(len(self._column_map.index), len(self._column_map.base) - 2):
             raise NoShortcut("PLS has more components than the rows allow")
-        self._products = Products(self._mixing, None, problem.numbers, is_centred=True)
+        self._products = Products(self._column_map, None, problem.numbers, is_centred=True)
         self._eps = EPS * problem.features.amplification
-        shape = self._most + 1, len(self._mixing.index)
+        shape = self._most + 1, len(self._column_map.index)
         self._noise = _MAGNIFIED * self._eps * np.random.default_rng(0).normal(size=shape)
 
     def block_size(self, n_left_out: int) -> int:
-        most = per_block(self._most * len(self._mixing.index) // 2)
+        most = per_block(self._most * len(self._column_map.index) // 2)
         return min(most, self._products.block_size(n_left_out))
 
     def answer(self, left_out: IntArray) -> list[Answer]:
@@ -112,6 +112,6 @@ FAMILY = Family(
     _Solver,
     _cost,
     varies="n_components",
-    absorbs=Variation.MIXES,
+    accepts=Variation.LINEAR_MAPS,
     predicts_new=True,
 )

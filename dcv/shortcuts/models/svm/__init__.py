@@ -43,7 +43,7 @@ class _Solver:
         self._problem, features = problem, problem.features
         if features.weights is not None:
             raise NoShortcut("sample weights for an SVM are not covered")
-        if features.dtype is np.float32 and features.mixing:
+        if features.dtype is np.float32 and features.column_map:
             raise NoShortcut("an SVM follows a step that works in float32")
         if not problem.classifies and problem.numbers.shape[1] > 1:
             raise NoShortcut("y has several outputs")
@@ -137,14 +137,16 @@ class _Solver:
 
 
 def _cost(size: Size) -> Cost:
-    n, p, is_mixed = size.rows - size.left_out, size.columns, size.scaled or size.mixed
+    n, p, is_combined = size.rows - size.left_out, size.columns, size.scaled or size.combined
     refit = CALL + n * p * 10 * ELEMENT + n**2 * (10 + p / 4) * ELEMENT
     products = size.rows * p * (4 * ELEMENT + size.rows * FLOP)
     if p >= WIDE:
         solve = size.models * (2 * CALL + n**2 * 8 * ELEMENT)
-        return Cost(refit, products, solve + is_mixed * products)
+        return Cost(refit, products, solve + is_combined * products)
     n_machines, n_steps = max(1, size.outputs * (size.outputs - 1) / 2), 3 * size.left_out + 2
-    solve = n**2 * ELEMENT + is_mixed * products / 2 + n_steps * (CALL / 6 + (n / 10) ** 3 * FLOP)
+    solve = (
+        n**2 * ELEMENT + is_combined * products / 2 + n_steps * (CALL / 6 + (n / 10) ** 3 * FLOP)
+    )
     return Cost(refit, 4 * size.models * refit, size.models * n_machines * solve)
 
 
@@ -174,7 +176,7 @@ FAMILY = Family(
     _Solver,
     _cost,
     varies="C",
-    absorbs=Variation.MIXES,
+    accepts=Variation.LINEAR_MAPS,
     level="solver",
     wide_level="exact",
     reference=lambda estimator: estimator.set_params(tol=1e-8, max_iter=10**7),
