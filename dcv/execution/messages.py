@@ -13,7 +13,7 @@ class BatchRequest:
 
     batch: Batch
     is_isolated: bool = False
-    """If true, it runs in a child process, chunk by chunk, so that a fault has one culprit."""
+    """If true, it runs in a child process, piece by piece, so that a fault has one culprit."""
     timeout: float | None = None
     strikes: int = 0
     """It has been lost this often, with no telling whose fault that was."""
@@ -21,7 +21,7 @@ class BatchRequest:
 
 @dataclass(frozen=True)
 class IsolatedReply:
-    """This has a pickled reply for each chunk that finished, and the failure of the next."""
+    """This has a pickled reply for each piece that finished, and the failure of the next."""
 
     replies: Sequence[bytes]
     failure: Failure | None = None

@@ -1,7 +1,7 @@
 """Deciding whose fault a crash was, so that it costs that fit and no other.
 
 A batch that is lost with its worker is only a suspect. It runs again in isolation, where the
-chunk that ends the process is known. If that chunk is one fit, the fit has failed. If it is
+piece that ends the process is known. If that piece is one fit, the fit has failed. If it is
 shared work or a shortcut, the planner gets it back, to fit each model on its own.
 """
 
@@ -83,32 +83,32 @@ class RetryPolicy:
         return finished
 
     def _lost(self, request: BatchRequest, cause: str) -> list[JobResult]:
-        chunks = list(request.batch.chunks())
+        pieces = list(request.batch.pieces())
         if not request.is_isolated:
             for strategy in {job.strategy for job in request.batch.jobs}:
                 self._losses[strategy] += 1
                 if self._losses[strategy] >= _LOSSES_BEFORE_ISOLATION:
                     self._isolated.update(strategy.models)
             self._retry(request, request.batch.jobs)
-        elif len(chunks) > 1:  # even isolation did not save the worker, so close in by halves
-            self._retry(request, chunks[: len(chunks) // 2])
-            self._retry(request, chunks[len(chunks) // 2 :])
+        elif len(pieces) > 1:  # even isolation did not save the worker, so close in by halves
+            self._retry(request, pieces[: len(pieces) // 2])
+            self._retry(request, pieces[len(pieces) // 2 :])
         elif request.strikes < _STRIKES_BEFORE_BLAME:
-            self._retry(request, chunks, request.strikes + 1)
+            self._retry(request, pieces, request.strikes + 1)
         else:
             message = f"The fit was lost on every attempt. {cause}"
-            return [self._blame(chunks[0], Failure(0, "crash", message))]
+            return [self._blame(pieces[0], Failure(0, "crash", message))]
         return []
 
     def _read(self, request: BatchRequest, isolated: IsolatedReply) -> list[JobResult]:
         finished, rest, replies = [], list[Job](), iter(isolated.replies)
         for job in request.batch.jobs:
-            chunks = [self._opened(*pair) for pair in zip(job.chunks(), replies, strict=False)]
-            finished += _joined(job, chunks)
-            if (covered := len(chunks) * job.strategy.chunk_size) < len(job.splits):
+            pieces = [self._opened(*pair) for pair in zip(job.pieces(), replies, strict=False)]
+            finished += _joined(job, pieces)
+            if (covered := len(pieces) * job.strategy.piece_size) < len(job.splits):
                 rest.append(job.part(slice(covered, None)))
         if isolated.failure is not None:
-            first, size = rest[0], rest[0].strategy.chunk_size
+            first, size = rest[0], rest[0].strategy.piece_size
             culprit, rest[0] = first.part(slice(size)), first.part(slice(size, None))
             if isolated.is_certain or (request.strikes > 1 and not isolated.replies):
                 finished.append(self._blame(culprit, isolated.failure))
@@ -117,16 +117,16 @@ class RetryPolicy:
         self._hand_back(request, [job for job in rest if len(job.splits)])
         return finished
 
-    def _opened(self, chunk: Job, pickled: bytes) -> JobResult:
+    def _opened(self, piece: Job, pickled: bytes) -> JobResult:
         try:
             reply: Reply = pickle.loads(pickled)
         except Exception as error:
-            return self._blame(chunk, unpicklable(error))
-        self._proven.add(chunk.strategy)
-        return JobResult(chunk, reply.outcomes, reply.messages, reply.warnings, reply.seconds)
+            return self._blame(piece, unpicklable(error))
+        self._proven.add(piece.strategy)
+        return JobResult(piece, reply.outcomes, reply.messages, reply.warnings, reply.seconds)
 
-    def _blame(self, chunk: Job, failure: Failure) -> JobResult:
-        strategy = chunk.strategy
+    def _blame(self, piece: Job, failure: Failure) -> JobResult:
+        strategy = piece.strategy
         self._isolated.update(strategy.models)
         self._faults[strategy] += 1
         is_refit = isinstance(strategy, Refit)
@@ -135,7 +135,7 @@ class RetryPolicy:
             first = counted(self._faults[strategy], "fit")
             message = f"Given up, since this model's first {first} failed. {failure.message}"
             self._given_up.setdefault(strategy, Failure(0, failure.kind, message))
-        return _failed(chunk, failure)
+        return _failed(piece, failure)
 
     def _hand_back(self, request: BatchRequest, jobs: Sequence[Job]) -> None:
         if request.strikes and jobs:  # still suspects
@@ -157,10 +157,10 @@ def _failed(job: Job, failure: Failure) -> JobResult:
     return JobResult(job, [Outcome.failed(job.strategy.model, job.round.number, failures)])
 
 
-def _joined(job: Job, chunks: list[JobResult]) -> list[JobResult]:
-    """Return the results of a job's first chunks, with neighbours that ran merged into one."""
+def _joined(job: Job, pieces: list[JobResult]) -> list[JobResult]:
+    """Return the results of a job's first pieces, with neighbours that ran merged into one."""
     joined, start = [], 0
-    for has_run, group in itertools.groupby(chunks, lambda done: done.seconds > 0):
+    for has_run, group in itertools.groupby(pieces, lambda done: done.seconds > 0):
         parts = list(group)
         stop = start + sum(len(done.job.splits) for done in parts)
         joined += [_as_one(job.part(slice(start, stop)), parts)] if has_run else parts

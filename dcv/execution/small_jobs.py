@@ -49,7 +49,7 @@ class SmallJobExecutor(DaskExecutor):
     _seconds = 0.0
     """The batches have taken this long here, beyond what their stated costs allowed."""
     _stated = _stated_ahead = _allowance = 0.0
-    _n_chunks = _n_checked = 0
+    _n_pieces = _n_checked = 0
     _is_all_stated = True
 
     def add(self, job: Job) -> None:
@@ -71,7 +71,7 @@ class SmallJobExecutor(DaskExecutor):
             _using_driver.release()
 
     def close(self) -> None:
-        saving = self._saving(self._seconds, self._n_chunks) - _SECONDS_PER_RUN
+        saving = self._saving(self._seconds, self._n_pieces) - _SECONDS_PER_RUN
         SmallJobExecutor._seconds_forgone += 0.0 if self._link else max(saving, 0.0)
         super().close()
 
@@ -84,8 +84,8 @@ class SmallJobExecutor(DaskExecutor):
         start = 0.0 if self._handle.is_up else _SECONDS_TO_START - self._seconds_forgone
         return max(start, _SECONDS_PER_RUN)
 
-    def _saving(self, seconds: float, n_chunks: int) -> float:
-        return seconds * (1 - 1 / min(self.slots, max(n_chunks, 1)))
+    def _saving(self, seconds: float, n_pieces: int) -> float:
+        return seconds * (1 - 1 / min(self.slots, max(n_pieces, 1)))
 
     def _is_safe(self) -> bool:
         if not self._n_checked and not _is_safe_workload(self._workload):
@@ -100,16 +100,16 @@ class SmallJobExecutor(DaskExecutor):
             return False
         if not (self._is_all_stated or self._is_safe()):
             return False
-        cost, left = self._cost_of_cluster, self._queue.n_chunks
+        cost, left = self._cost_of_cluster, self._queue.n_pieces
         if self._seconds < cost / 10:  # the first fits import modules, and say little of the rest
             return True
-        at_mean_pace = self._seconds / self._n_chunks * left
+        at_mean_pace = self._seconds / self._n_pieces * left
         # A shortcut's pace says nothing of its audit's.
         ahead = self._saving(
             self._queue.timed_seconds if self._is_all_stated else at_mean_pace, left
         )
         # What is behind counts too, since an open run shows only part of what is to come.
-        return ahead < cost and self._saving(self._seconds, self._n_chunks) < 2 * cost
+        return ahead < cost and self._saving(self._seconds, self._n_pieces) < 2 * cost
 
     def _run_here(self, batch: Batch) -> list[JobResult]:
         started, has_ended = time.perf_counter(), threading.Event()
@@ -129,7 +129,7 @@ class SmallJobExecutor(DaskExecutor):
         self._seconds += max(seconds - allowed, 0.0)
         for done in finished:
             self._stated_ahead -= done.job.seconds or 0.0
-            self._n_chunks += done.job.n_chunks
+            self._n_pieces += done.job.n_pieces
             self._queue.learn(done)
         return finished + stand_in.result()
 

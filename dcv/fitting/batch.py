@@ -28,8 +28,8 @@ class Batch:
     """This is the time budget. Splits not yet run by then return to the queue."""
     threads: int | None = None
 
-    def chunks(self) -> Iterator[Job]:
-        return (chunk for job in self.jobs for chunk in job.chunks())
+    def pieces(self) -> Iterator[Job]:
+        return (piece for job in self.jobs for piece in job.pieces())
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Reply:
 
 
 def run_batch(state: WorkerState, batch: Batch) -> list[Reply]:
-    """Return a reply for each job that was begun, in order. At least one chunk always runs."""
+    """Return a reply for each job that was begun, in order. At least one piece always runs."""
     deadline = perf_counter() + batch.seconds
     replies = []
     with _settings(state, batch.threads):
@@ -62,15 +62,15 @@ def _run_job(state: WorkerState, job: Job, deadline: float) -> Reply:
     with catching(state.workload.warning_filters) as log:
         log.add(state.warnings)
         state = state.within(job.round.subset)
-        for chunk in job.chunks():
-            for item in job.strategy.run(state, chunk):
+        for piece in job.pieces():
+            for item in job.strategy.run(state, piece):
                 if isinstance(item, Outcome):
                     outcomes.append(item)
                 else:
                     messages.append(item)
             if job.outputs.new:  # each fit's answer is as large as X_new: add them up now
                 outcomes = merge_outcomes(outcomes)
-            n_splits += len(chunk.splits)
+            n_splits += len(piece.splits)
             if perf_counter() > deadline or _is_first_kept(state, job):
                 break
         outcomes = [finished(state, job, outcome) for outcome in merge_outcomes(outcomes)]

@@ -53,7 +53,7 @@ class Strategy(Hashable, Protocol):
     def models(self) -> tuple[int, ...]: ...
 
     @property
-    def chunk_size(self) -> int:
+    def piece_size(self) -> int:
         """Return how many splits one ``run`` takes: 1 if it fits, many if it is algebra."""
 
     def run(self, state: WorkerState, job: "Job") -> Sequence[Outcome | PlannerMessage]: ...
@@ -79,16 +79,16 @@ class Job:
         return self.round.outputs
 
     @property
-    def n_chunks(self) -> int:
-        return -(-len(self.splits) // self.strategy.chunk_size)
+    def n_pieces(self) -> int:
+        return -(-len(self.splits) // self.strategy.piece_size)
 
     def part(self, positions: IntArray | slice) -> "Job":
         part = replace(self.round, splits=self.splits.take(positions))
         seconds = self.seconds and self.seconds * len(part.splits) / len(self.splits)
         return Job(self.strategy, part, self.runs_on_driver, seconds)
 
-    def chunks(self) -> Iterator["Job"]:
-        size = self.strategy.chunk_size
+    def pieces(self) -> Iterator["Job"]:
+        size = self.strategy.piece_size
         return (self.part(slice(at, at + size)) for at in range(0, len(self.splits), size))
 
 

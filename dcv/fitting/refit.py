@@ -171,7 +171,7 @@ class Refit:
     """Fits one model on one split."""
 
     model: int
-    chunk_size = 1
+    piece_size = 1
 
     @property
     def models(self) -> tuple[int, ...]:

@@ -52,7 +52,7 @@ def spread_search(run: Run, job: Job) -> Iterator[Job | None]:
         yield job
         return
     state = WorkerState(replace(run.workload, on_arrival=tuple))
-    for split in job.chunks():
+    for split in job.pieces():
         try:
             nested = _NestedSearch(run, state, split)
         except Exception:

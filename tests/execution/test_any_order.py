@@ -66,22 +66,22 @@ class Chaos:
 
     def _answer(self, request):
         batch = replace(request.batch, seconds=self._random.choice([0, np.inf]))
-        chunks = list(batch.chunks())
+        pieces = list(batch.pieces())
         if request.strikes < 3 and self._random.random() < 0.1:
             return LostBatch("Bad luck.")
         if not request.is_isolated:
-            is_fatal = any(map(self._crashes, chunks))
+            is_fatal = any(map(self._crashes, pieces))
             return LostBatch("A crash.") if is_fatal else run_batch(self._state, batch)
         replies = []
-        for chunk in chunks[: self._random.randint(1, len(chunks))]:
-            if self._crashes(chunk):
+        for piece in pieces[: self._random.randint(1, len(pieces))]:
+            if self._crashes(piece):
                 return IsolatedReply(replies, Failure(0, "crash", "A crash."))
-            replies += map(pickle.dumps, run_batch(self._state, replace(batch, jobs=[chunk])))
+            replies += map(pickle.dumps, run_batch(self._state, replace(batch, jobs=[piece])))
         return IsolatedReply(replies)
 
-    def _crashes(self, chunk):
-        if isinstance(chunk.strategy, Refit):
-            return (chunk.strategy.model, chunk.splits.numbers[0]) == (0, 1)
+    def _crashes(self, piece):
+        if isinstance(piece.strategy, Refit):
+            return (piece.strategy.model, piece.splits.numbers[0]) == (0, 1)
         return self._random.random() < 0.1
 
 

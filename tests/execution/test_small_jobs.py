@@ -79,7 +79,7 @@ def disguised(X, y):
 )
 def test_other_code_and_large_data_go_to_the_cluster(sent, model, options, X, y_real):
     run(model, X, y_real, **options)
-    assert sum(job.n_chunks for request in sent for job in request.batch.jobs) >= 3
+    assert sum(job.n_pieces for request in sent for job in request.batch.jobs) >= 3
 
 
 def test_the_cluster_takes_over_once_the_pace_shows_that_it_pays(sent, monkeypatch, X, y_real):
@@ -136,6 +136,6 @@ def test_the_cluster_takes_over_from_a_stated_cost_that_is_far_too_low(
     monkeypatch.setattr(small_jobs, "_LEEWAY", 0.0)
     monkeypatch.setattr(SmallJobExecutor, "_cost_of_cluster", 1e-6)
     monkeypatch.setattr(SmallJobExecutor, "_stand_in", lambda *_: [])
-    monkeypatch.setattr(Cost, "chunk_size", 8)
+    monkeypatch.setattr(Cost, "piece_size", 8)
     assert run(Ridge(), X, y_real, cv="loo", shortcuts="exact").work["shortcut"].item() == len(X)
     assert sent

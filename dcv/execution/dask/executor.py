@@ -67,7 +67,7 @@ class DaskExecutor:
         self._queue.cancel(round)
 
     def advance(self, patience: float) -> list[JobResult]:
-        self._handle.reserve(self._queue.n_chunks + (len(self._link[0]) if self._link else 0))
+        self._handle.reserve(self._queue.n_pieces + (len(self._link[0]) if self._link else 0))
         tasks, demand = self._link = self._link or self._connect()
         finished = self._watch(tasks, demand) + self._dispatch(tasks)
         finished += self._receive(tasks, tasks.arrivals(0.0 if finished else patience))
@@ -98,7 +98,7 @@ class DaskExecutor:
     @cached_property
     def _threads(self) -> int:
         """This is fixed for the run, since it can change the last digits of a result."""
-        return self._handle.threads_per_fit(self._queue.n_chunks)
+        return self._handle.threads_per_fit(self._queue.n_pieces)
 
     def _connect(self) -> tuple[Tasks, AdaptiveDemand]:
         handle = self._handle
@@ -117,9 +117,9 @@ class DaskExecutor:
         self._say(monitor.notice())
         is_long = time.monotonic() > self._started + _SECONDS_BEFORE_DEMAND
         if self._handle.may_grow and (is_long or not monitor.workers) and self._is_connected:
-            unseen = tasks.n_chunks - len(tasks)  # Dask takes a batch for one fit
+            unseen = tasks.n_pieces - len(tasks)  # Dask takes a batch for one fit
             seconds = queue.seconds + (0 if monitor.workers else unseen)
-            demand.show(seconds, queue.n_chunks + unseen, monitor.slots)
+            demand.show(seconds, queue.n_pieces + unseen, monitor.slots)
         if tasks.is_payload_stranded:
             self._restart(tasks, "The worker that had the data went away.")
         for request in self._stragglers.rescue(tasks, monitor) if self._is_connected else ():

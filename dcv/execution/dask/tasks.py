@@ -93,8 +93,8 @@ class Tasks:
         return len(self.in_flight)
 
     @property
-    def n_chunks(self) -> int:
-        return sum(job.n_chunks for request in self.in_flight for job in request.batch.jobs)
+    def n_pieces(self) -> int:
+        return sum(job.n_pieces for request in self.in_flight for job in request.batch.jobs)
 
     def submit(self, requests: list[BatchRequest]) -> None:
         by_home: dict[str | None, list[BatchRequest]] = {}

@@ -6,8 +6,8 @@ Three processes take part:
   starts one supervisor for each thread that runs batches, and talks to it through pipes.
 - The supervisor (supervisor.py) holds the libraries and the payloads, and runs none of the user's
   code. It watches the child's time and memory, ends it, and starts the next one.
-- The child (child.py) runs the batch, and reports each chunk as it finishes. So when the child
-  dies, the chunk at fault is the first one that has no report.
+- The child (child.py) runs the batch, and reports each piece as it finishes. So when the child
+  dies, the piece at fault is the first one that has no report.
 
 The caller gets an ``IsolatedReply``, from which ``RetryPolicy`` (../retries.py) makes results.
 """

@@ -1,4 +1,4 @@
-"""The process in which isolated fits run. It may die at any moment, so it reports every chunk."""
+"""The process in which isolated fits run. It may die at any moment, so it reports every piece."""
 
 import faulthandler
 import os
@@ -28,7 +28,7 @@ _LARGEST_REPLY = 50_000_000
 
 
 def serve(supervisor: Connection, payloads: list[ReceivedPayload], last_words: Connection) -> None:
-    """For each batch send BEGUN, a pickled reply per chunk, and FINISHED or a ``Failure``."""
+    """For each batch send BEGUN, a pickled reply per piece, and FINISHED or a ``Failure``."""
     _prepare_to_die(last_words)
     np.random.seed()  # every fork would otherwise draw the same "random" numbers
     state: Any = None
@@ -55,8 +55,8 @@ def spare_cores(batch: Batch) -> AbstractContextManager[object]:
 
 def _run(state: WorkerState, batch: Batch) -> Iterator[bytes | Failure | int]:
     deadline, size = perf_counter() + batch.seconds, 0
-    for chunk in batch.chunks():
-        reply = _reply(state, replace(batch, jobs=[chunk]))
+    for piece in batch.pieces():
+        reply = _reply(state, replace(batch, jobs=[piece]))
         yield reply
         if isinstance(reply, Failure):
             return

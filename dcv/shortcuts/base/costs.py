@@ -17,7 +17,7 @@ WIDE = 200
 """From so many columns on, an SVM spends nearly all its time on the kernel."""
 
 _BLOCK_FLOATS = 2**17
-_CHUNK_SECONDS = 0.1
+_PIECE_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,9 @@ class Cost:
         return max(2, math.ceil(1.5 * self.setup / max(self.refit - self.split, self.refit / 10)))
 
     @property
-    def chunk_size(self) -> int:
+    def piece_size(self) -> int:
         """A power of two, so that rounds of nearly one size share a method and its timings."""
-        return 1 << max(0, round(math.log2(_CHUNK_SECONDS / self.split)))
+        return 1 << max(0, round(math.log2(_PIECE_SECONDS / self.split)))
 
 
 def per_block(floats_each: int) -> int:

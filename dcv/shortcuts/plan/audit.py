@@ -47,7 +47,7 @@ class Audit:
     sample: AuditSample
     group: tuple[int, ...]
     """The result stands for all these models."""
-    chunk_size = 1
+    piece_size = 1
 
     @property
     def models(self) -> tuple[int, ...]:

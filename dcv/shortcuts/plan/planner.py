@@ -194,8 +194,8 @@ class Planner:
         if not is_allowed:
             self._hint.expect(group, n_splits, level, cost)
             raise NoShortcut(level, Code.NEEDS_LEVEL)
-        chunk_size = n_splits if level == "all" else cost.chunk_size
-        job = Job(Shortcut(group, chunk_size, self._level, cost.fewest), round)
+        piece_size = n_splits if level == "all" else cost.piece_size
+        job = Job(Shortcut(group, piece_size, self._level, cost.fewest), round)
         self._attempts.setdefault(
             group, _Attempt(cost, AuditQueue(cost.is_audit_dear))
         ).queue.expect(job)

@@ -89,7 +89,7 @@ class Shortcut:
     """Answers for models that share a solver. It is silent on the splits that it is unsure of."""
 
     models: tuple[int, ...]
-    chunk_size: int
+    piece_size: int
     level: ShortcutLevel
     fewest: int
     """A further fit of the steps and the solver pays for at least so many splits."""

@@ -27,7 +27,7 @@ class SharedSteps:
     pipelines: tuple[StepKeys, ...]
     whole_models: bool
     """If so, something is asked of the fitted models other than their responses."""
-    chunk_size = 1
+    piece_size = 1
 
     @property
     def models(self) -> tuple[int, ...]:

@@ -26,7 +26,7 @@ from dcv.shortcuts.steps.target import TargetFunction
 # By Hoeffding's bound, two means of T draws from a range R differ by more than R sqrt(this / T)
 # with a chance below one in a billion.
 _HOEFFDING = 22
-# Tables are kept for later chunks: at least a few, and more while they are small.
+# Tables are kept for later pieces: at least a few, and more while they are small.
 _FEWEST_KEPT, _MOST_KEPT, _CELLS_KEPT = 3, 64, 2**23
 
 

@@ -35,7 +35,7 @@ def sampled_refits(model, X, y, rows, method="predict"):
 
 
 def test_on_a_cluster_in_many_tasks_and_several_audits(remote, monkeypatch, fits):
-    monkeypatch.setattr(costs.Cost, "chunk_size", 512)
+    monkeypatch.setattr(costs.Cost, "piece_size", 512)
     monkeypatch.setattr(audit, "_STRETCH_SECONDS", 0)
     monkeypatch.setattr(audit, "_STRETCH_AUDITS", 0)
     X, y = regression(3000)
