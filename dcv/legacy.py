@@ -22,6 +22,7 @@ _MOVED = {
     "dcv.fitting.early_stopping": {
         "EarlyStopping": ("dcv.boosters.early_stopping", "EarlyStopping")
     },
+    "dcv.fitting.labels": {"EncodedLabels": ("dcv.boosters.labels", "EncodedLabels")},
     "dcv.results.comparison": {"Comparison": ("dcv.results.summary", "Comparison")},
     "dcv.results.study": {
         "Study": ("dcv.results.contents", "ResultContents"),

@@ -16,19 +16,20 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from dcv.boosters.libraries import Booster, Rows, Score, booster_for
+from dcv.boosters.predicting import call_method
 from dcv.boosters.rankers import check_side_by_side, is_ranker, queries_of, with_queries
 from dcv.core.arrays import Array, IntArray
+from dcv.core.class_columns import on_classes
 from dcv.core.dataset import Dataset
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
 from dcv.core.model import Params, final_step, task_of
+from dcv.core.parts import walk
 from dcv.core.rows import dense
 from dcv.core.splits import Splits
 from dcv.core.time_splits import with_time
 from dcv.core.timeline import Timeline
-from dcv.fitting.cloning import walk
-from dcv.fitting.inner_splits import InnerSplits
-from dcv.fitting.responses import call_method, on_classes
+from dcv.inner_splits import InnerSplits
 from dcv.scoring.metric import Metric
 
 

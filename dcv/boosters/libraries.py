@@ -14,12 +14,12 @@ from sklearn.utils.validation import has_fit_parameter
 
 from dcv.boosters.rankers import query_column
 from dcv.core.arrays import Array, IntArray, Ragged
+from dcv.core.class_columns import on_classes
 from dcv.core.dataset import Target
 from dcv.core.model import Params, task_of
+from dcv.core.parts import is_from
 from dcv.core.queries import Queries
 from dcv.core.rows import take_rows
-from dcv.fitting.cloning import is_from
-from dcv.fitting.responses import on_classes
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 

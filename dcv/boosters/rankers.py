@@ -10,10 +10,10 @@ from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.frames import pd
 from dcv.core.model import Model, Params
+from dcv.core.parts import walk
 from dcv.core.queries import Queries
 from dcv.core.rows import count_rows, dense, take_rows
 from dcv.core.splits import Splits
-from dcv.fitting.cloning import walk
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import as_number
 

@@ -26,7 +26,7 @@ from dcv.cli.tables.table import check_is_file
 from dcv.core.arrays import FloatArray
 from dcv.core.errors import suggestion
 from dcv.core.model import task_of
-from dcv.fitting.cloning import walk
+from dcv.core.parts import walk
 
 _MOST_WORDS = 300
 _FEWEST_VALUES, _LEAST_SHARE = 30, 0.001  # of a column's rows, for every random split to have some

@@ -18,14 +18,14 @@ import pandas as pd
 import sklearn
 
 import dcv
+from dcv.boosters.labels import EncodedLabels
 from dcv.cli.messages import UsageError
 from dcv.cli.tables.columns import Column
 from dcv.cli.tables.dataset import TabularData
 from dcv.cli.tables.table import check_is_file
 from dcv.core.arrays import Array, FloatArray
+from dcv.core.class_columns import on_classes
 from dcv.final.intervals import error_rank, out_of_fold_errors
-from dcv.fitting.labels import EncodedLabels
-from dcv.fitting.responses import on_classes
 from dcv.results.result import Result, contents_of
 
 _FORMAT = "dcv model"

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from sklearn.base import clone
 
+from dcv.boosters.labels import EncodedLabels
 from dcv.compat.metadata import Metadata
 from dcv.compat.overall import Overall
 from dcv.compat.score_matrix import ErrorScore
@@ -22,7 +23,6 @@ from dcv.engine.run import OnError, Round, Run, Spread
 from dcv.engine.unlabelled import with_unlabelled
 from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.job import Outputs
-from dcv.fitting.labels import EncodedLabels
 from dcv.results.contents import ResultContents
 from dcv.results.inference import layout
 from dcv.results.record import Record

@@ -14,7 +14,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from dcv.compat.scorers import Scorers
 from dcv.core.errors import warn
 from dcv.core.splitting import follows_groups
-from dcv.fitting.inner_splits import ask_for_row_data, without_time
+from dcv.inner_splits import ask_for_row_data, without_time
 from dcv.scoring.metric import Metric
 
 

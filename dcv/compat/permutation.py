@@ -12,6 +12,7 @@ import pandas as pd
 from sklearn import model_selection
 from sklearn.utils import check_random_state
 
+from dcv.boosters.offsets import refuse_permuting
 from dcv.compat.arguments import check_arguments
 from dcv.compat.cv_setup import CallOptions, CVSetup
 from dcv.compat.metadata import Metadata
@@ -30,7 +31,6 @@ from dcv.core.splits import Splits
 from dcv.core.splitting import make_splits
 from dcv.engine.preparing import resumable
 from dcv.engine.run import Round
-from dcv.fitting.offsets import refuse_permuting
 from dcv.results.contents import ResultContents
 
 Shuffle = Callable[[np.random.RandomState], IntArray]

@@ -16,12 +16,12 @@ from dcv.core.arrays import Array
 from dcv.core.dataset import Dataset
 from dcv.core.errors import warn
 from dcv.core.model import Model
+from dcv.core.parts import walk
 from dcv.core.remote import per_row
 from dcv.core.rows import count_rows, dense
 from dcv.core.splits import Splits
-from dcv.fitting.cloning import walk
-from dcv.fitting.inner_splits import InnerSplits
-from dcv.fitting.row_data import value_hashes
+from dcv.inner_splits import InnerSplits
+from dcv.inner_splits.row_data import value_hashes
 
 # The arguments of fit that hold validation features, each with the one that holds their labels.
 _VALIDATION_PAIRS = {"eval_X": "eval_y", "X_val": "y_val", "X_valid": "y_valid"}

@@ -9,11 +9,13 @@ from typing import Any
 from sklearn.utils import check_random_state
 
 from dcv.boosters.early_stopping import follow_time_order
+from dcv.boosters.offsets import check_offsets
 from dcv.boosters.rankers import for_rankers, with_queries
 from dcv.core.dataset import Dataset, Task
 from dcv.core.limits import Limit, check_search
 from dcv.core.model import Model, Params, task_of
 from dcv.core.options import RunOptions
+from dcv.core.parts import walk
 from dcv.core.splits import Splits
 from dcv.core.splitting import choose_splitter, is_unseeded, make_splits, seeded
 from dcv.core.time_splits import forward
@@ -22,10 +24,9 @@ from dcv.engine.caching import store_of
 from dcv.engine.leaks import check_for_leaks
 from dcv.execution.dask.remote import place
 from dcv.fitting.batch import inside_fit
-from dcv.fitting.cloning import SeededCloner, walk
-from dcv.fitting.inner_splits import InnerSplits
-from dcv.fitting.offsets import check_offsets
+from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.workload import Extract, Workload
+from dcv.inner_splits import InnerSplits
 from dcv.scoring.metric import Metric
 from dcv.store.description import as_text
 from dcv.store.draws import Draws
@@ -99,7 +100,7 @@ def prepare(
     seed = randomness.seed([*(model.estimator for model in models), *also_seeded], is_backtest)
     metrics = for_rankers(metrics, models, data, splits)
     workload = Workload(data, list(models), seed, metrics, extract, is_backtest=is_backtest)
-    check_offsets(workload)
+    check_offsets(workload.models, workload.data.X_new, workload.metrics_for)
     return Setup(workload, splitter, splits, as_text(used) if hasattr(used, "split") else "")
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from dcv.core.dataset import Dataset
-from dcv.fitting.cloning import walk
+from dcv.core.parts import walk
 
 
 def with_unlabelled(data: Dataset, estimators: Iterable[Any]) -> Dataset:

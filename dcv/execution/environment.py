@@ -14,7 +14,7 @@ import cloudpickle
 
 from dcv.core.errors import ClusterError
 from dcv.core.model import Model
-from dcv.fitting.cloning import walk
+from dcv.core.parts import walk
 
 _ALWAYS_USED = ("sklearn", "numpy", "scipy", "pandas")
 

@@ -10,12 +10,12 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from dcv.core.arrays import FloatArray
+from dcv.core.class_columns import on_classes
 from dcv.core.docstrings import with_shared_text
 from dcv.core.model import has_response
 from dcv.evaluation.evaluate import evaluate
 from dcv.final.decisions import DecisionRule
 from dcv.final.intervals import CVPlus
-from dcv.fitting.responses import on_classes
 from dcv.stacking.base import BaseStacking
 from dcv.stacking.features import with_unseen_classes_last
 from dcv.stacking.refitting import FromResult

@@ -9,8 +9,8 @@ from time import perf_counter
 from joblib import parallel_config
 from sklearn import config_context
 
+from dcv.boosters.threads import thread_budget
 from dcv.core.outcome import Outcome, merge_outcomes
-from dcv.fitting.cloning import thread_budget
 from dcv.fitting.job import Job, PlannerMessage
 from dcv.fitting.scores import finished
 from dcv.fitting.warning_log import WarningRecord, catching

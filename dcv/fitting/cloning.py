@@ -4,7 +4,6 @@ import hashlib
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
@@ -16,22 +15,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import check_random_state
 
+from dcv.boosters.threads import LIBRARIES, open_thread_counts, thread_budget
+from dcv.core.parts import Path, follow, holders, is_from, walk
 from dcv.core.splitting import ShuffledFolds, is_unseeded
 from dcv.fitting.sklearn_only import is_sklearn_only
-
-Path = tuple[str | int, ...]
-
-thread_budget: ContextVar[int | None] = ContextVar("thread_budget", default=None)
-"""This is how many threads a fit may use, or None where it has the machine to itself."""
-
-# For these libraries, no seed already means one fixed seed, and no thread count means every core.
-# Each has its names for the thread count, the usual one first.
-_THREAD_PARAMETERS = {
-    "lightgbm": ("n_jobs", "num_threads", "num_thread", "nthread", "nthreads"),
-    "xgboost": ("n_jobs", "nthread"),
-    "catboost": ("thread_count",),
-}
-_BOOSTERS = tuple(_THREAD_PARAMETERS)
 
 
 class SeededCloner:
@@ -68,7 +55,7 @@ class SeededCloner:
 
     @cached_property
     def _threads(self) -> dict[Path, dict[str, Any]]:
-        return {path: own for path, part in self._parts if (own := _open_thread_counts(part))}
+        return {path: own for path, part in self._parts if (own := open_thread_counts(part))}
 
     @property
     def _is_proven(self) -> bool:
@@ -119,46 +106,6 @@ def seed_for(seed: int, split: int, path: Path) -> int:
     return int.from_bytes(digest) >> 1
 
 
-def walk(value: Any, path: Path = (), around: tuple[int, ...] = ()) -> Iterator[tuple[Path, Any]]:
-    """Yield each estimator and splitter in ``value`` with its path. Steps go by position."""
-    if isinstance(value, type | FrozenEstimator) or id(value) in around:  # a part may hold itself
-        return
-    if hasattr(value, "get_params") or hasattr(value, "get_n_splits"):
-        yield path, value
-    for key, child in _children(value):
-        if not isinstance(child, str | int | float | None):
-            yield from walk(child, (*path, key), (*around, id(value)))
-
-
-def follow(value: Any, path: Path) -> Any:
-    for key in path:
-        is_container = issubclass(type(value), list | tuple | dict)
-        value = value[key] if is_container else getattr(value, str(key))
-    return value
-
-
-def holders(value: Any, path: Path) -> list[Any]:
-    """Return the estimators that contain the part at ``path``, outermost first."""
-    around = (follow(value, path[:depth]) for depth in range(len(path)))
-    return [holder for holder in around if hasattr(holder, "get_params")]
-
-
-def is_from(estimator: Any, libraries: tuple[str, ...]) -> bool:
-    return any(base.__module__.partition(".")[0] in libraries for base in type(estimator).__mro__)
-
-
-def _children(value: Any) -> Iterator[tuple[Any, Any]]:
-    if isinstance(value, Pipeline):
-        yield "steps", value.steps
-    elif hasattr(value, "get_params"):
-        params = value.get_params(deep=False)
-        yield from ((name, child) for name, child in params.items() if hasattr(value, name))
-    elif isinstance(value, dict):
-        yield from value.items()
-    elif isinstance(value, list | tuple):
-        yield from enumerate(value)
-
-
 def _is_simple(value: Any) -> bool:
     """Tell whether a model holds no private state, and no estimators but a pipeline's steps."""
     if not isinstance(value, BaseEstimator):
@@ -180,7 +127,7 @@ def _lacks_seed(part: Any) -> bool:
         return is_unseeded(part)
     if _shuffles_without_seed(part):
         return True
-    if is_from(part, _BOOSTERS):
+    if is_from(part, LIBRARIES):
         return False
     return part.get_params(deep=False).get("random_state", 0) is None
 
@@ -202,19 +149,3 @@ def _give_seed(part: Any, seed: Any) -> None:
         part.random_state = check_random_state(seed)
     else:
         part.random_state = seed
-
-
-def _open_thread_counts(part: Any) -> dict[str, Any]:
-    """Return a booster's thread parameters, with their values, that would take every core."""
-    for library, names in _THREAD_PARAMETERS.items():
-        if is_from(part, (library,)) and hasattr(part, "get_params"):
-            params = part.get_params(deep=False)
-            own = {name: params[name] for name in names if name in params}
-            if library == "catboost":  # it lists only the parameters that were set
-                own.setdefault("thread_count", None)
-            if all(int(count or 0) <= 0 for count in own.values()):
-                return own
-            return {
-                name: count for name, count in own.items() if count is not None and int(count) <= 0
-            }
-    return {}

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from dcv.boosters.labels import EncodedLabels, accepting_labels
+from dcv.boosters.offsets import offset_for
 from dcv.core.arrays import Array, IntArray, Ragged
+from dcv.core.class_columns import UnknownClassesError
 from dcv.core.model import Model, final_step, has_response
 from dcv.core.outcome import Failure, Outcome, Tally
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job, Outputs
-from dcv.fitting.labels import EncodedLabels, accepting_labels
-from dcv.fitting.offsets import offset_for
-from dcv.fitting.responses import UnknownClassesError, respond, tallies
+from dcv.fitting.responses import respond, tallies
 from dcv.fitting.scores import Scored, score_model, score_predictions
 from dcv.fitting.workload import WorkerState
 from dcv.scoring.metric import Metric

@@ -14,9 +14,9 @@ from dcv.core.dataset import Dataset
 from dcv.core.model import Model
 from dcv.core.options import ShortcutLevel
 from dcv.fitting.cloning import SeededCloner
-from dcv.fitting.inner_splits import InnerSplits
 from dcv.fitting.memo import Memo
 from dcv.fitting.warning_log import WarningFilter, WarningRecord, current_filters
+from dcv.inner_splits import InnerSplits
 from dcv.scoring.metric import Metric
 
 Extract = Callable[[Any, Any, Any], Mapping[str, Any]]

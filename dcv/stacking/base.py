@@ -20,6 +20,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from dcv.core.arrays import Array
+from dcv.core.class_columns import on_classes
 from dcv.core.dataset import Dataset, check_same_order
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
@@ -32,8 +33,7 @@ from dcv.core.time_splits import with_time
 from dcv.engine.preparing import make_model
 from dcv.engine.unlabelled import with_unlabelled
 from dcv.execution.dask.remote import place
-from dcv.fitting.inner_splits import ask_for_row_data, without_time
-from dcv.fitting.responses import on_classes
+from dcv.inner_splits import ask_for_row_data, without_time
 from dcv.stacking.features import choose_method
 from dcv.stacking.meta import MetaModel, MetaModelSpec, default_estimator, weight_argument
 from dcv.stacking.refitting import FromResult

@@ -6,13 +6,13 @@ from typing import Any, Self, Unpack
 
 import pandas as pd
 
+from dcv.boosters.offsets import refuse_offsets
 from dcv.core.arrays import Array
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
 from dcv.core.options import RunKeywords
 from dcv.core.remote import on_driver
 from dcv.engine.run import Round, Run
-from dcv.fitting.offsets import refuse_offsets
 from dcv.fitting.responses import respond
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.oof import for_new_rows, labelled

@@ -11,13 +11,13 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.pipeline import Pipeline
 
+from dcv.boosters.labels import accepting_labels
 from dcv.core.arrays import Array
 from dcv.core.model import RESPONSE_METHODS, Params, fit_accepts
 from dcv.core.remote import on_driver
 from dcv.core.rows import names_of_columns, take_rows
 from dcv.fitting.cloning import SeededCloner
-from dcv.fitting.inner_splits import InnerSplits, wants_groups
-from dcv.fitting.labels import accepting_labels
+from dcv.inner_splits import InnerSplits, wants_groups
 from dcv.stacking.features import Column, beside, column_names
 from dcv.stacking.weights import MetaTarget, WeightedMean, Weighting, one_entry_each
 

@@ -9,7 +9,9 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clon
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from dcv.boosters.offsets import refuse_offsets
 from dcv.core.arrays import Array, FloatArray
+from dcv.core.class_columns import on_classes
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model, task_of
 from dcv.core.options import RunOptions
@@ -18,8 +20,6 @@ from dcv.core.splits import Splits
 from dcv.engine.preparing import prepare
 from dcv.engine.run import Round, Run
 from dcv.fitting.job import Outputs
-from dcv.fitting.offsets import refuse_offsets
-from dcv.fitting.responses import on_classes
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.record import Record
 from dcv.stacking.features import Column

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dcv.core.model import Model
-from dcv.fitting.cloning import walk
+from dcv.core.parts import walk
 from dcv.fitting.workload import Workload
 from dcv.store.code_hash import core_versions
 from dcv.store.documents import Document

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dcv.boosters.offsets import offset_for
 from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.frames import pd
@@ -18,8 +19,7 @@ from dcv.core.model import Model
 from dcv.core.remote import on_driver
 from dcv.core.rows import dense, index_of, take_rows
 from dcv.core.splits import Splits
-from dcv.fitting.inner_splits import InnerSplits
-from dcv.fitting.offsets import offset_for
+from dcv.inner_splits import InnerSplits
 from dcv.store.fingerprint import Fingerprinter
 
 # Growing training sets begin alike, so they are hashed in chunks, and each chunk only once.

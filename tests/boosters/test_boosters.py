@@ -20,7 +20,8 @@ from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier, XGBRanker, XGBRegressor
 
 import dcv
-from dcv.fitting.cloning import SeededCloner, thread_budget
+from dcv.boosters.threads import thread_budget
+from dcv.fitting.cloning import SeededCloner
 from tests.versions import needs_scikit_learn
 
 QUIET = {"verbose": -1, "n_jobs": 1}

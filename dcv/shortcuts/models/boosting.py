@@ -17,7 +17,7 @@ from sklearn.ensemble import (
     HistGradientBoostingRegressor,
 )
 
-from dcv.fitting.responses import call_method
+from dcv.boosters.predicting import call_method
 from dcv.shortcuts.base.family import Path, PathSolver, Responses
 from dcv.shortcuts.base.parameters import ParamSpec, Required, anything, count, free, one_of, unset
 

@@ -13,7 +13,7 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
-from dcv.fitting.cloning import is_from
+from dcv.core.parts import is_from
 
 
 class Same:

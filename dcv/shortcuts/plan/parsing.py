@@ -9,8 +9,8 @@ from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from dcv.core.model import Model, final_step
-from dcv.fitting.inner_splits import InnerSplits
 from dcv.fitting.workload import Workload
+from dcv.inner_splits import InnerSplits
 from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size
 from dcv.shortcuts.base.family import Family, Variation
 from dcv.shortcuts.base.parameters import (

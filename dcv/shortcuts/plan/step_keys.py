@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from sklearn.base import BaseEstimator, clone
 
+from dcv.boosters.labels import accepting_labels
 from dcv.core.model import Model, Params
-from dcv.fitting.labels import accepting_labels
 from dcv.fitting.workload import Workload
 from dcv.shortcuts.base.family import Path
 from dcv.shortcuts.base.parameters import NoShortcut

@@ -8,13 +8,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from dcv.boosters.predicting import call_method
 from dcv.core.arrays import Array
 from dcv.core.notes import Code, Reason
 from dcv.core.rows import dense
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job, Outputs
 from dcv.fitting.refit import methods_to_call
-from dcv.fitting.responses import call_method
 from dcv.fitting.workload import WorkerState
 from dcv.shortcuts.base.answers import TOLERANCE, mismatch
 from dcv.shortcuts.base.family import LargestFit, Path, Responses

@@ -7,10 +7,10 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from dcv.boosters.labels import EncodedLabels, accepting_labels, encode_labels
 from dcv.core.outcome import Failure, Origin, Outcome
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job
-from dcv.fitting.labels import EncodedLabels, accepting_labels, encode_labels
 from dcv.fitting.refit import FittedFold, Refit
 from dcv.fitting.workload import WorkerState
 from dcv.shortcuts.plan.step_keys import StepKeys, grouped

@@ -7,8 +7,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.model import final_step
+from dcv.core.parts import is_from
 from dcv.core.rows import dense
-from dcv.fitting.cloning import is_from
 
 
 class EncodedLabels(ClassifierMixin, BaseEstimator):

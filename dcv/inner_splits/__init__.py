@@ -37,12 +37,12 @@ from sklearn.utils.validation import has_fit_parameter
 from dcv.core.arrays import Array, IntArray
 from dcv.core.dataset import Dataset, Target
 from dcv.core.model import Model, fit_accepts
+from dcv.core.parts import follow, holders, is_from, walk
 from dcv.core.rows import count_rows, dense, sliceable, take_rows
 from dcv.core.splitting import ShuffledFolds, folds_for, is_leave_out, is_number, takes_groups
 from dcv.core.time_splits import TimeSplitter, forward
 from dcv.core.timeline import Timeline
-from dcv.fitting.cloning import follow, holders, is_from, walk
-from dcv.fitting.row_data import RowData, Source, attach, detach, value_hashes
+from dcv.inner_splits.row_data import RowData, Source, attach, detach, value_hashes
 from dcv.scoring.metric import Metric
 
 Pairs = list[tuple[IntArray, IntArray]]

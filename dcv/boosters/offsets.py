@@ -4,7 +4,7 @@ A model that was fitted with an offset is wrong without it. So wherever dcv does
 of the rows to predict, or cannot hand it to the booster, it refuses before any fit.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ from sklearn.base import is_classifier
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.model import Model, final_step
+from dcv.core.parts import is_from, walk
 from dcv.core.rows import dense, take_rows
-from dcv.fitting.cloning import is_from, walk
-from dcv.fitting.workload import Workload
+from dcv.scoring.metric import Metric
 
 OFFSETS = {"base_margin": "xgboost", "init_score": "lightgbm", "baseline": "catboost"}
 """This maps each library's name for the argument of ``fit`` to the library."""
@@ -69,11 +69,13 @@ def refuse_permuting(model: Model) -> None:
         )
 
 
-def check_offsets(workload: Workload) -> None:
+def check_offsets(
+    models: Sequence[Model], X_new: Any, metrics_for: Callable[[int], list[Metric]]
+) -> None:
     """Raise unless every prediction of this workload can have its offset."""
-    if workload.data.X_new is not None:
-        refuse_offsets(workload.models, "X_new")
-    for index, model in enumerate(workload.models):
+    if X_new is not None:
+        refuse_offsets(models, "X_new")
+    for index, model in enumerate(models):
         if (key := next(iter(_offset_names(model)), None)) is None:
             continue
         last = _innermost(model.estimator)
@@ -82,7 +84,7 @@ def check_offsets(workload: Workload) -> None:
                 f"{type(last).__name__} cannot pass the offset {key} on when it predicts. Wrap the "
                 f"booster only in pipelines, dcv.EarlyStopping and dcv's searches. {_INSTEAD}"
             )
-        for metric in workload.metrics_for(index):
+        for metric in metrics_for(index):
             if metric.needs_model and not metric.has_row_metadata:
                 raise ValueError(
                     f"The scorer {metric.name!r} calls the model itself, which would then predict "
