@@ -17,7 +17,6 @@ from sklearn.feature_selection import SelectKBest, VarianceThreshold
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.impute import SimpleImputer
-from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV, LeaveOneOut
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier as Neighbours
@@ -140,7 +139,6 @@ def variants():
         "exact",
     )
     yield "Unpenalised logistic", lm.LogisticRegression(C=np.inf), labels, "solver"
-    yield "S + KernelRidge", scaled(KernelRidge(kernel="rbf")), tables.correlated(400, 10), "exact"
     fixed = GaussianProcessRegressor(RBF(5, "fixed"), alpha=0.2, normalize_y=True)
     yield "Gaussian process, fixed kernel", fixed, tables.correlated(1000, 10), "exact"
 

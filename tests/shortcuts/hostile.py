@@ -215,8 +215,7 @@ def make_case(kind, damages, rng):
     chosen |= chosen.pop("together", {})
     final, family = plain(kind), find(Family, plain(kind))
     final.set_params(**{name: chosen[name] for name in chosen.keys() & final.get_params()})
-    accepts = family.accepts and not family.accepts_slowly  # such a family has tests of its own
-    prefix = pick([p for p in _PREFIXES if accepts or not any(map(_varies, p))])
+    prefix = pick([p for p in _PREFIXES if family.accepts or not any(map(_varies, p))])
     steps = [(f"step{at}", step) for at, step in enumerate(prefix)]
     estimator = Pipeline([*steps, ("final", final)]) if steps else final
     is_slow = kind is GridSearchCV or any(isinstance(step, PolynomialFeatures) for step in prefix)

@@ -16,7 +16,6 @@ FEWEST_SPLITS = 8
 WIDE = 200
 """From so many columns on, an SVM spends nearly all its time on the kernel."""
 
-_BLOCK_FLOATS = 2**17
 _PIECE_SECONDS = 0.1
 
 
@@ -75,8 +74,3 @@ class Cost:
     def piece_size(self) -> int:
         """A power of two, so that rounds of nearly one size share a method and its timings."""
         return 1 << max(0, round(math.log2(_PIECE_SECONDS / self.split)))
-
-
-def per_block(floats_each: int) -> int:
-    """Say how many items to take at once, so that the arrays stay in the processor's cache."""
-    return max(1, _BLOCK_FLOATS // max(1, floats_each))

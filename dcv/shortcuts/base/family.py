@@ -80,8 +80,6 @@ class Family:
     """Models that differ only in this parameter share one solver."""
     accepts: Variation = Variation.NONE
     """The solver itself accounts for this much variation in its columns."""
-    accepts_slowly: bool = False
-    """If so, and all the steps have few states, it takes a solver for each state instead."""
     level: ShortcutLevel = "exact"
     sparse_level: ShortcutLevel | None = None
     """On sparse rows it needs this level, or with None it does not apply."""

@@ -15,8 +15,8 @@ import numpy as np
 from scipy import sparse
 
 from dcv.core.arrays import Array, BoolArray, IntArray
-from dcv.shortcuts.linalg.downdate import lengths, times
-from dcv.shortcuts.linalg.moments import EPS, Moments, chunks
+from dcv.shortcuts.linalg.blocks import lengths, row_blocks, times
+from dcv.shortcuts.linalg.moments import EPS, Moments
 
 ALL_ROWS = np.empty((1, 0), np.intp)
 """This split leaves no row out."""
@@ -109,7 +109,7 @@ class ColumnMap:
         """Transform the rows as the steps fitted on all of them do."""
         factors, offsets = self.full
         made = np.empty((len(self.base), len(self.index)), np.result_type(self.base, np.float32))
-        for rows in chunks(self.base):
+        for rows in row_blocks(self.base):
             made[rows] = self.forward(factors, self.deviations(rows)[None])[0] + offsets
         return made
 
@@ -214,7 +214,7 @@ class Scatter:
         """This is the weighted mean of the shared columns, less their plain mean."""
         if self.moments is self._column_map.moments:
             return np.zeros(self._column_map.base.shape[1])
-        weights, parts = self.moments.weights, chunks(self._column_map.base)
+        weights, parts = self.moments.weights, row_blocks(self._column_map.base)
         return np.asarray(
             sum(weights[r] @ self._column_map.deviations(r) for r in parts) / weights.sum()
         )
@@ -229,12 +229,12 @@ class Scatter:
     @cached_property
     def _matrix(self) -> Array:
         return np.asarray(
-            sum(part.T @ part for part in map(self._rows, chunks(self._column_map.base)))
+            sum(part.T @ part for part in map(self._rows, row_blocks(self._column_map.base)))
         )
 
     @cached_property
     def _pairs(self) -> Array:
         """This gives, for each column, the sums of products of its own terms."""
         index = self._column_map.index
-        parts = (self._rows(rows).T[index] for rows in chunks(self._column_map.base))
+        parts = (self._rows(rows).T[index] for rows in row_blocks(self._column_map.base))
         return np.asarray(sum(part @ part.mT for part in parts))

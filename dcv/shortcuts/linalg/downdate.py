@@ -3,21 +3,7 @@
 import numpy as np
 
 from dcv.core.arrays import Array
-
-
-def times(stack: Array, matrix: Array) -> Array:
-    """``stack @ matrix`` as one product, which is far quicker than one for each split."""
-    product: Array = stack.reshape(-1, stack.shape[-1]) @ matrix
-    return product.reshape(*stack.shape[:-1], *matrix.shape[1:])
-
-
-def lengths(vectors: Array) -> Array:
-    return np.asarray(np.sqrt(np.einsum("...i,...i->...", vectors, vectors)))
-
-
-def all_finite(matrices: Array) -> Array:
-    """Tell of each split's matrix whether it is finite. A step that is in doubt makes it NaN."""
-    return np.asarray(np.isfinite(matrices).all(axis=(1, 2)))
+from dcv.shortcuts.linalg.blocks import combine
 
 
 class Downdate:
@@ -43,12 +29,7 @@ class Downdate:
         if not self._is_thin:
             return np.asarray(vectors @ self._inverse)
         along = vectors @ self._J.mT @ self._inverse
-        return np.asarray(vectors + combined(along, self._J))
-
-
-def combined(amounts: Array, vectors: Array) -> Array:
-    """``amounts @ vectors`` for each split. NumPy's product is slow over a single vector."""
-    return np.asarray(amounts * vectors if vectors.shape[1] == 1 else amounts @ vectors)
+        return np.asarray(vectors + combine(along, self._J))
 
 
 def _eigh(matrices: Array) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.linalg.downdate import combined, lengths, times
+from dcv.shortcuts.linalg.blocks import combine, lengths, times
 
 
 class DualRidge:
@@ -28,12 +28,12 @@ class DualFits:
         self.block_inverse: Array = np.linalg.inv(self.solved_rows @ rows.mT)
         self.errors: Array = self.block_inverse @ times(rows, ridge.solution.T)
         """(splits, rows, outputs): the weighted truth less the prediction."""
-        self.solution: Array = ridge.solution - combined(self.errors.mT, self.solved_rows)
+        self.solution: Array = ridge.solution - combine(self.errors.mT, self.solved_rows)
         # If the kernel is off by E, the left-out errors move by inv(Q_SS) Q_S E c to first order,
         # where c are the split's dual coefficients. That is at most reach * |E c|, and |E c| is
         # about eps |noise * c|. A refit errs so on its own c, and we on the full fit's. The last
         # term is the rounding of the result.
-        reach = lengths(combined(self.block_inverse, self.solved_rows))[..., None]
+        reach = lengths(combine(self.block_inverse, self.solved_rows))[..., None]
         self.size: Array = lengths(self.solution * ridge.noise) + lengths(
             ridge.solution * ridge.noise
         )

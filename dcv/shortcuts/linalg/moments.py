@@ -5,16 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.costs import per_block
+from dcv.shortcuts.linalg.blocks import row_blocks
 
 EPS = float(np.finfo(np.float64).eps)
 VANISHING = 1e-4
 """A sum that keeps less than this share of itself has lost too many digits in the subtraction."""
-
-
-def chunks(X: Array, least: int = 0) -> Iterator[slice]:
-    step = max(256, least, per_block(X.shape[1]))
-    return (slice(start, start + step) for start in range(0, len(X), step))
 
 
 class Moments:
@@ -36,7 +31,7 @@ class Moments:
         """Summed squared deviations: exactly zero for a constant column."""
 
     def _shifted(self) -> Iterator[tuple[Array, Array]]:
-        return ((self.weights[rows], self._X[rows] - self._coarse) for rows in chunks(self._X))
+        return ((self.weights[rows], self._X[rows] - self._coarse) for rows in row_blocks(self._X))
 
     def deviations(self, values: Array) -> Array:
         deviations: Array = values - self._coarse

@@ -9,10 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.costs import per_block
+from dcv.shortcuts.linalg.blocks import all_finite, combine, per_block, row_blocks
 from dcv.shortcuts.linalg.column_maps import ColumnMap, Scatter, Terms
-from dcv.shortcuts.linalg.downdate import all_finite, combined
-from dcv.shortcuts.linalg.moments import Moments, chunks, remaining
+from dcv.shortcuts.linalg.moments import Moments, remaining
 
 
 class Products:
@@ -28,7 +27,7 @@ class Products:
         self.y = self.target.deviations(y)
         weighted = self.y * self.weights[:, None]
         parts = (
-            weighted[rows].T @ self.scatter.deviations(rows) for rows in chunks(column_map.base)
+            weighted[rows].T @ self.scatter.deviations(rows) for rows in row_blocks(column_map.base)
         )
         self.cross = np.asarray(sum(parts))
 
@@ -104,7 +103,7 @@ class SplitProducts:
         whole = column_map.forward(
             self.factors, scatter.times(column_map.backward(self.factors, vectors))
         )
-        return np.asarray(whole + combined(vectors @ self._vectors.mT, self._weighted))
+        return np.asarray(whole + combine(vectors @ self._vectors.mT, self._weighted))
 
     def taken(self, base: Array) -> Array:
         """Turn (rows, shared columns) into the rows that each split's model takes."""

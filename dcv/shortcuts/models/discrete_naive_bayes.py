@@ -13,10 +13,11 @@ from sklearn.utils import check_array
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.answers import Answer, from_likelihoods
-from dcv.shortcuts.base.costs import CALL, ELEMENT, Cost, Size, per_block
+from dcv.shortcuts.base.costs import CALL, ELEMENT, Cost, Size
 from dcv.shortcuts.base.family import Family, Sums
 from dcv.shortcuts.base.parameters import NoShortcut, ParamSpec, anything, at_least, flag, one_of
 from dcv.shortcuts.base.problem import Problem
+from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.moments import EPS
 
 

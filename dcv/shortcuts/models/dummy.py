@@ -5,10 +5,11 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.answers import TOLERANCE, Answer, number_risk, winners
-from dcv.shortcuts.base.costs import CALL, ELEMENT, Cost, Size, per_block
+from dcv.shortcuts.base.costs import CALL, ELEMENT, Cost, Size
 from dcv.shortcuts.base.family import Family, Variation
 from dcv.shortcuts.base.parameters import NoShortcut, free, one_of
 from dcv.shortcuts.base.problem import Problem
+from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.moments import EPS, Moments
 from dcv.shortcuts.linalg.order_statistics import Ranks
 

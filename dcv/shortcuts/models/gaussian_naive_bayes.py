@@ -5,10 +5,11 @@ from sklearn.naive_bayes import GaussianNB
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.answers import Answer, from_likelihoods
-from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
+from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size
 from dcv.shortcuts.base.family import Family, Sums, Variation
 from dcv.shortcuts.base.parameters import NoShortcut, anything, at_least
 from dcv.shortcuts.base.problem import Problem
+from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.column_maps import Scatter, Terms
 from dcv.shortcuts.linalg.moments import EPS, VANISHING
 

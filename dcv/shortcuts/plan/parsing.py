@@ -1,7 +1,6 @@
 """Finds the rules that cover a model's steps, and the family that covers its estimator."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -158,9 +157,6 @@ def _nodes_before(
     family: Family, given: Sequence[tuple[Any, Any, bool]], estimator: Any
 ) -> list[Node]:
     may_keep_empty = family.ignores_empty_columns
-    if family.accepts_slowly:
-        with suppress(NoShortcut):
-            return _nodes(given, Variation.NONE, estimator, may_keep_empty=may_keep_empty)
     return _nodes(given, family.accepts, estimator, may_keep_empty=may_keep_empty)
 
 

@@ -23,10 +23,10 @@ from dcv.core.dataset import Target
 from dcv.core.notes import Reason
 from dcv.core.rows import dense, take_rows
 from dcv.fitting.memo import Memo
-from dcv.shortcuts.base.costs import per_block
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.problem import checked_weights
 from dcv.shortcuts.base.step_rule import StepInput
+from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS, ColumnMap
 from dcv.shortcuts.plan.parsing import Branches, Leaf, Node
 from dcv.shortcuts.steps.table import Table

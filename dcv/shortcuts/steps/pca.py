@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.decomposition import PCA
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.costs import FLOP, Size, per_block
+from dcv.shortcuts.base.costs import FLOP, Size
 from dcv.shortcuts.base.family import Variation
 from dcv.shortcuts.base.parameters import (
     NoShortcut,
@@ -21,8 +21,8 @@ from dcv.shortcuts.base.parameters import (
     unset,
 )
 from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.linalg.blocks import all_finite, per_block
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS, Scatter, Terms
-from dcv.shortcuts.linalg.downdate import all_finite
 from dcv.shortcuts.linalg.moments import EPS
 from dcv.shortcuts.steps.pca_path import exact_solver
 from dcv.shortcuts.steps.table import Table

@@ -22,8 +22,9 @@ from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.family import Variation
 from dcv.shortcuts.base.parameters import NoShortcut, at_least, count, either, one_of
 from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.linalg.blocks import row_blocks
 from dcv.shortcuts.linalg.column_maps import Scatter
-from dcv.shortcuts.linalg.moments import EPS, Moments, chunks
+from dcv.shortcuts.linalg.moments import EPS, Moments
 from dcv.shortcuts.linalg.order_statistics import Ranks
 from dcv.shortcuts.steps.table import Table
 
@@ -102,7 +103,7 @@ class _ByScore(_Selector):
             raise NoShortcut("chi2 is given negative numbers, or follows a scaler or an imputer")
         self._totals = self._Y.sum(axis=0)
         self._sums = sum(
-            self._Y[rows].T @ column_map.deviations(rows) for rows in chunks(column_map.base)
+            self._Y[rows].T @ column_map.deviations(rows) for rows in row_blocks(column_map.base)
         )
         self._n_nonzero = np.count_nonzero(column_map.base, axis=0)
         self._n_kept = _n_kept(given.step, len(column_map.index))

@@ -43,7 +43,6 @@ def work_of(result):
         (make_pipeline(PolynomialFeatures(), StandardScaler(), Ridge()), "downdated least squares"),
         (RidgeClassifier(), "downdated least squares"),
         (KernelRidge(kernel="rbf"), "downdated kernel inverse"),
-        (make_pipeline(StandardScaler(), KernelRidge(kernel="rbf")), "downdated kernel inverse"),
         (make_pipeline(StandardScaler(), KNeighborsClassifier()), "one neighbour search"),
         (KNeighborsRegressor(weights="distance"), "one neighbour search"),
         (GaussianNB(), "downdated class moments"),
@@ -93,7 +92,7 @@ class ShiftedPipeline(Pipeline):
         (KNeighborsRegressor(metric="canberra"), "KNeighborsRegressor(metric='canberra') is not"),
         (make_pipeline(PowerTransformer(), Ridge()), "the step PowerTransformer is not covered"),
         (make_pipeline(StandardScaler(), Normalizer(), Ridge()), "input of Normalizer"),
-        (make_pipeline(StandardScaler(), KernelRidge(kernel="laplacian")), "input of this Kernel"),
+        (make_pipeline(StandardScaler(), KernelRidge()), "input of KernelRidge"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

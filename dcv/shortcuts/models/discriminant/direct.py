@@ -4,10 +4,9 @@ import numpy as np
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.answers import Answer
-from dcv.shortcuts.base.costs import per_block
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.problem import Problem
-from dcv.shortcuts.linalg.downdate import all_finite, lengths
+from dcv.shortcuts.linalg.blocks import all_finite, lengths, per_block
 from dcv.shortcuts.linalg.moments import VANISHING
 from dcv.shortcuts.linalg.products import Products, SplitProducts
 from dcv.shortcuts.models.discriminant.conventions import (

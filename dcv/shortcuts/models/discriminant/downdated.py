@@ -7,11 +7,11 @@ import numpy as np
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.answers import Answer
-from dcv.shortcuts.base.costs import per_block
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.problem import Features, Problem
-from dcv.shortcuts.linalg.downdate import Downdate, lengths, times
-from dcv.shortcuts.linalg.moments import EPS, chunks
+from dcv.shortcuts.linalg.blocks import lengths, per_block, row_blocks, times
+from dcv.shortcuts.linalg.downdate import Downdate
+from dcv.shortcuts.linalg.moments import EPS
 from dcv.shortcuts.models.discriminant.conventions import (
     answer_from,
     discounts_classes,
@@ -33,10 +33,11 @@ class Downdated:
         self._counts = np.ones(len(problem.codes)) if features.counts is None else features.counts
         identity, counts = np.eye(problem.n_classes), self._counts[:, None]
         sums = sum(
-            (identity[problem.codes[r]] * counts[r]).T @ self._rows(r) for r in chunks(features.X)
+            (identity[problem.codes[r]] * counts[r]).T @ self._rows(r)
+            for r in row_blocks(features.X)
         )
         self._means = sums / problem.class_totals[:, None]
-        parts = (self._within(rows) * np.sqrt(counts[rows]) for rows in chunks(features.X))
+        parts = (self._within(rows) * np.sqrt(counts[rows]) for rows in row_blocks(features.X))
         scatter = np.asarray(sum(part.T @ part for part in parts))
         self._spread = np.sqrt(np.diag(scatter))
         squares = features.weighted_moments(features.counts).squares[self._used]
@@ -65,7 +66,7 @@ class Downdated:
         if not axes.size:
             return
         features = self._problem.features
-        parts = (self._counts[r] @ np.square(self._rows(r) @ axes) for r in chunks(features.X))
+        parts = (self._counts[r] @ np.square(self._rows(r) @ axes) for r in row_blocks(features.X))
         residue = np.sqrt(np.sum(sum(parts)))
         noise = features.eps * np.sqrt(len(axes)) + self._offset * np.sqrt(self._counts.sum())
         if residue > _NEGLIGIBLE * np.sqrt(self._smallest) or 1000 * noise > self._tol:

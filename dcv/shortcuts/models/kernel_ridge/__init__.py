@@ -11,10 +11,9 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import PAIRWISE_KERNEL_FUNCTIONS
 
 from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size
-from dcv.shortcuts.base.family import Family, Variation
+from dcv.shortcuts.base.family import Family
 from dcv.shortcuts.base.parameters import NoShortcut, at_least, flag, free, one_of, unset
 from dcv.shortcuts.models.kernel_ridge.closed_form import ClosedForm
-from dcv.shortcuts.models.kernel_ridge.iterative import Iterative, check_covered
 
 
 def _is_own_kernel(kernel: Any) -> bool:
@@ -30,11 +29,7 @@ def _cost(size: Size) -> Cost:
     per_entry = 8 * ELEMENT + 2 * size.columns * FLOP
     refit = CALL + (n - m) ** 2 * per_entry + (n - m) ** 3 * FLOP / 2
     setup = CALL + n**2 * (per_entry + 30 * ELEMENT) + 5 * n**3 * FLOP
-    if not (size.scaled or size.combined):
-        return Cost(refit, setup, size.models * m * (n * 8 * ELEMENT + 4 * m * (n + m) * FLOP))
-    check_covered(estimator)
-    steps = 3 * (m + size.outputs) * (CALL / 10 + n**2 * ELEMENT / 2)
-    return Cost(refit, setup, n**2 * per_entry / 4 + size.models * steps)
+    return Cost(refit, setup, size.models * m * (n * 8 * ELEMENT + 4 * m * (n + m) * FLOP))
 
 
 FAMILY = Family(
@@ -53,9 +48,7 @@ FAMILY = Family(
             **free("copy_X_train n_jobs n_restarts_optimizer optimizer random_state"),
         },
     },
-    lambda problem: (Iterative if problem.features.column_map else ClosedForm)(problem),
+    ClosedForm,
     _cost,
     varies="alpha",
-    accepts=Variation.LINEAR_MAPS,
-    accepts_slowly=True,
 )

@@ -9,10 +9,9 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.answers import TOLERANCE, Answer, number_risk
-from dcv.shortcuts.base.costs import per_block
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.problem import Features, Problem
-from dcv.shortcuts.linalg.downdate import lengths
+from dcv.shortcuts.linalg.blocks import lengths, per_block
 from dcv.shortcuts.linalg.dual import DualFits, DualRidge
 from dcv.shortcuts.linalg.moments import EPS, Moments
 

@@ -8,7 +8,8 @@ from scipy import linalg
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.problem import Features
-from dcv.shortcuts.linalg.moments import EPS, chunks, remaining
+from dcv.shortcuts.linalg.blocks import row_blocks
+from dcv.shortcuts.linalg.moments import EPS, remaining
 
 
 class Design:
@@ -72,7 +73,7 @@ class TallBasis:
     """From the Gram matrix, which takes one pass over the rows and no copy of them."""
 
     def __init__(self, design: Design) -> None:
-        parts = (design.weighted_rows(rows) for rows in chunks(design.features.X))
+        parts = (design.weighted_rows(rows) for rows in row_blocks(design.features.X))
         gram = sum(part.T @ part for part in parts)
         self.column_lengths: Array = np.sqrt(np.diag(gram))
         self.values, self.axes = _decompose(np.asarray(gram), self.column_lengths)
@@ -86,7 +87,7 @@ class TallBasis:
         empty, design = self.axes[:, self.values == 0], self._design
         if not empty.size:
             return 0.0
-        parts = (design.weighted_rows(rows) @ empty for rows in chunks(design.features.X))
+        parts = (design.weighted_rows(rows) @ empty for rows in row_blocks(design.features.X))
         return float(np.sqrt(sum(np.square(part).sum() for part in parts)))
 
 

@@ -6,7 +6,7 @@ from sklearn.linear_model import LinearRegression
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.answers import Answer
 from dcv.shortcuts.base.problem import Problem
-from dcv.shortcuts.linalg.downdate import lengths
+from dcv.shortcuts.linalg.blocks import lengths
 from dcv.shortcuts.linalg.products import Products, SplitProducts
 from dcv.shortcuts.models.linear.responses import answer_from, numeric_target, row_weights
 

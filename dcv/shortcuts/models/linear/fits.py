@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dcv.core.arrays import Array
-from dcv.shortcuts.linalg.downdate import lengths
+from dcv.shortcuts.linalg.blocks import lengths
 
 _MOST_STEPS = 100
 _SLOWEST_RATE = 0.9

@@ -12,7 +12,7 @@ from sklearn.linear_model import ElasticNet, Lasso
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.answers import Answer, number_risk
-from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
+from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size
 from dcv.shortcuts.base.family import Family, Variation
 from dcv.shortcuts.base.parameters import (
     NoShortcut,
@@ -26,6 +26,7 @@ from dcv.shortcuts.base.parameters import (
 )
 from dcv.shortcuts.base.problem import Problem
 from dcv.shortcuts.linalg.active_set import Programs
+from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS
 from dcv.shortcuts.linalg.products import Products, SplitProducts
 

@@ -5,9 +5,8 @@ from sklearn.linear_model import LinearRegression
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.answers import Answer
-from dcv.shortcuts.base.costs import per_block
 from dcv.shortcuts.base.problem import Features, Problem
-from dcv.shortcuts.linalg.downdate import lengths
+from dcv.shortcuts.linalg.blocks import lengths, per_block
 from dcv.shortcuts.models.linear.design import Design, TallBasis, WideBasis
 from dcv.shortcuts.models.linear.fits import Fits, rescaling
 from dcv.shortcuts.models.linear.responses import answer_from, numeric_target, row_weights

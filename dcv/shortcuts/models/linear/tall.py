@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.linalg.downdate import Downdate, combined, lengths, times
-from dcv.shortcuts.linalg.moments import chunks
+from dcv.shortcuts.linalg.blocks import combine, lengths, row_blocks, times
+from dcv.shortcuts.linalg.downdate import Downdate
 from dcv.shortcuts.models.linear.design import Design, TallBasis
 from dcv.shortcuts.models.linear.fits import Fits
 
@@ -19,7 +19,9 @@ class Tall:
         self._design, self._y = design, y
         self._axes = np.pad(basis.axes, ((0, 0), (0, 1)))
         weighted = y * design.weights[:, None]
-        moments = sum(weighted[rows].T @ design.rows(rows) for rows in chunks(design.features.X))
+        moments = sum(
+            weighted[rows].T @ design.rows(rows) for rows in row_blocks(design.features.X)
+        )
         projected = moments @ self._axes
         y_lengths = np.sqrt(np.einsum("ro,ro->o", weighted, y))
         self.ridges = [_Ridge(design, basis, alpha, projected, y_lengths) for alpha in alphas]
@@ -59,7 +61,7 @@ class _Ridge:
 
         @cache
         def step() -> Array:
-            return downdate().solve(combined((weights * residuals).mT, along) * self._gain)
+            return downdate().solve(combine((weights * residuals).mT, along) * self._gain)
 
         def shrink(vectors: Array) -> Array:
             solved = downdate().solve(times(vectors, self._to_columns.T))

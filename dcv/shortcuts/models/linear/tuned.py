@@ -15,7 +15,7 @@ from sklearn.model_selection import GridSearchCV, LeaveOneOut
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.answers import Answer, margin_risk
-from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
+from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size
 from dcv.shortcuts.base.family import Family, Variation
 from dcv.shortcuts.base.parameters import (
     NoShortcut,
@@ -28,8 +28,8 @@ from dcv.shortcuts.base.parameters import (
     unset,
 )
 from dcv.shortcuts.base.problem import Features, Problem
+from dcv.shortcuts.linalg.blocks import all_finite, per_block
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS
-from dcv.shortcuts.linalg.downdate import all_finite
 from dcv.shortcuts.models.linear import RIDGE
 from dcv.shortcuts.models.linear.responses import answer_from, numeric_target
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.linalg.downdate import combined, lengths, times
+from dcv.shortcuts.linalg.blocks import combine, lengths, times
 from dcv.shortcuts.linalg.dual import DualFits, DualRidge
 from dcv.shortcuts.models.linear.design import Design, WideBasis
 from dcv.shortcuts.models.linear.fits import Fits
@@ -40,7 +40,7 @@ class _Ridge:
 
         def shrink(vectors: Array) -> Array:
             along, rows = times(vectors, self._axes), dual.solved_rows * self._values
-            regained = combined(along @ rows.mT @ dual.block_inverse, rows)
+            regained = combine(along @ rows.mT @ dual.block_inverse, rows)
             explained = along * (self._values**2 * self._dual.inverse)
             return np.asarray(vectors + times(regained - explained, self._axes.T))
 

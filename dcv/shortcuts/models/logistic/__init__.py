@@ -12,7 +12,7 @@ from sklearn.svm import LinearSVC
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.answers import Answer, from_log_odds
-from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
+from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size
 from dcv.shortcuts.base.family import Family, Variation
 from dcv.shortcuts.base.parameters import (
     NoShortcut,
@@ -26,6 +26,7 @@ from dcv.shortcuts.base.parameters import (
     positive,
 )
 from dcv.shortcuts.base.problem import Problem
+from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.column_maps import Scatter
 from dcv.shortcuts.models.logistic.fits import Columns, Fits
 from dcv.shortcuts.models.logistic.objective import ROWS_AT_ONCE

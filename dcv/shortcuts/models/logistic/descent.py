@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.linalg.downdate import Downdate, lengths
+from dcv.shortcuts.linalg.blocks import lengths
+from dcv.shortcuts.linalg.downdate import Downdate
 
 MOST_STEPS = 40
 

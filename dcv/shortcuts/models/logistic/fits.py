@@ -11,8 +11,9 @@ from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.problem import Problem
 from dcv.shortcuts.linalg.active_set import Programs
+from dcv.shortcuts.linalg.blocks import all_finite, lengths, times
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS, ColumnMap
-from dcv.shortcuts.linalg.downdate import Downdate, all_finite, lengths, times
+from dcv.shortcuts.linalg.downdate import Downdate
 from dcv.shortcuts.linalg.moments import EPS
 from dcv.shortcuts.models.logistic.descent import MOST_STEPS, minimise
 from dcv.shortcuts.models.logistic.objective import Objective

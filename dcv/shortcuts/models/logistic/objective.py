@@ -7,10 +7,9 @@ from scipy import linalg
 from scipy.special import log_softmax
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.costs import per_block
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.linalg.active_set import Programs
-from dcv.shortcuts.linalg.downdate import times
+from dcv.shortcuts.linalg.blocks import per_block, times
 
 ROWS_AT_ONCE = 1024
 _MOST_NEWTON_STEPS = 100

@@ -14,10 +14,11 @@ from dcv.shortcuts.base.answers import (
     winners,
     worst,
 )
-from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
+from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size
 from dcv.shortcuts.base.family import Family, Variation
 from dcv.shortcuts.base.parameters import ParamSpec, at_least, count, free, one_of, unset
 from dcv.shortcuts.base.problem import Features, Problem
+from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.moments import EPS
 from dcv.shortcuts.models.neighbors.brute import BruteSearch
 from dcv.shortcuts.models.neighbors.search import POWERS, Nearest, Search

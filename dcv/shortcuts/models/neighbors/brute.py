@@ -7,7 +7,7 @@ import numpy as np
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.problem import Features
-from dcv.shortcuts.linalg.downdate import lengths, times
+from dcv.shortcuts.linalg.blocks import lengths, times
 from dcv.shortcuts.models.neighbors.search import POWERS, SPARE, Nearest
 
 _ROUNDINGS = 8

@@ -7,9 +7,8 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.costs import per_block
 from dcv.shortcuts.base.problem import Features
-from dcv.shortcuts.linalg.downdate import lengths
+from dcv.shortcuts.linalg.blocks import lengths, per_block
 from dcv.shortcuts.linalg.moments import EPS
 
 POWERS = {"euclidean": 2, "l2": 2, "manhattan": 1, "l1": 1, "cityblock": 1, "chebyshev": np.inf}

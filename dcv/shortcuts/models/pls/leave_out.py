@@ -10,11 +10,11 @@ from sklearn.cross_decomposition import PLSRegression
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.answers import TOLERANCE, Answer, number_risk
-from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size, per_block
+from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size
 from dcv.shortcuts.base.family import Family, Variation
 from dcv.shortcuts.base.parameters import NoShortcut, at_least, count, flag
 from dcv.shortcuts.base.problem import Problem
-from dcv.shortcuts.linalg.downdate import lengths
+from dcv.shortcuts.linalg.blocks import lengths, per_block
 from dcv.shortcuts.linalg.moments import EPS, VANISHING
 from dcv.shortcuts.linalg.products import Products, SplitProducts
 

@@ -30,8 +30,8 @@ from dcv.shortcuts.base.parameters import (
     positive,
 )
 from dcv.shortcuts.base.problem import Problem
-from dcv.shortcuts.linalg.kernels import Kernel, Points
 from dcv.shortcuts.models.svm.duals import Dual
+from dcv.shortcuts.models.svm.kernels import Kernel, Points
 
 _TOLERANCE = 1e-3  # libsvm keeps the kernel in single precision
 _Decisions = list[tuple[Array, float]]

@@ -15,7 +15,7 @@ from dcv.core.notes import Code
 from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.linalg.active_set import Programs, gains
-from dcv.shortcuts.linalg.kernels import Kernel, Points
+from dcv.shortcuts.models.svm.kernels import Kernel, Points
 
 _SETTLED = 1e-9
 _SPARE_ROWS = 16

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from dcv.core.arrays import Array, BoolArray, IntArray
-from dcv.shortcuts.linalg.moments import Moments, chunks
+from dcv.shortcuts.linalg.blocks import row_blocks
+from dcv.shortcuts.linalg.moments import Moments
 
 
 class Rows(NamedTuple):
@@ -82,7 +83,7 @@ def _with_same_scatter(table: Array, counts: Array) -> tuple[Array, Array]:
     if len(table) <= 2 * width:
         return table, counts
     moments, root = Moments(table, counts), np.empty((0, width))
-    for rows in chunks(table, least=4 * width):
+    for rows in row_blocks(table, least=4 * width):
         weighted = moments.deviations(table[rows]) * np.sqrt(counts[rows, None])
         root = linalg.qr(np.vstack([root, weighted]), mode="r", check_finite=False)[0][:width]
     arms = root * np.sqrt(width / moments.total)

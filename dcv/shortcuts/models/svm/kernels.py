@@ -1,4 +1,4 @@
-"""Computes a split's kernel by matrix products, for SVMs and kernel ridge."""
+"""Computes a split's kernel by matrix products."""
 
 from typing import Any
 
