@@ -115,6 +115,17 @@ def test_a_file_of_format_1_still_predicts_the_same(command):
     pd.testing.assert_frame_equal(found, pd.read_csv(SAVED / "format-1.csv"))
 
 
+@needs_scikit_learn("1.9")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("model", sorted(SAVED.glob("0.2.0/*.pkl")), ids=lambda path: path.stem)
+def test_a_model_saved_by_0_2_0_still_predicts_the_same(command, model):
+    expected = pd.read_csv(model.with_suffix(".csv"))
+    flags = ["--interval", 0.8] if "low" in expected else []
+    ended = command("predict", model, model.with_name("rows.csv"), *flags)
+    pd.testing.assert_frame_equal(ended.table, expected, rtol=1e-12)
+    assert ("time order" in ended.err) == (model.stem == "backtest")
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
