@@ -13,6 +13,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from dcv.compat.scorers import Scorers
 from dcv.core.errors import warn
+from dcv.core.sklearn_private import scorer_parts
 from dcv.core.splitting import follows_groups
 from dcv.inner_splits import ask_for_row_data, without_time
 from dcv.scoring.metric import Metric
@@ -105,7 +106,7 @@ def _takes_weights(metric: Metric, search: Any, scorers: Scorers) -> bool:
     if metric.is_own_score:
         takes = "sample_weight" in inspect.signature(search.estimator.score).parameters
     else:  # the call of a make_scorer takes anything, and has no public way to its function
-        function = getattr(scorer, "_score_func", scorer)
+        function = scorer_parts(scorer).function or scorer
         takes = "sample_weight" in inspect.signature(function).parameters
     if not takes:
         label = f"{metric.name}={scorer}" if scorers.are_several else scorer

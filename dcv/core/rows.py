@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.frames import pd
 from dcv.core.remote import RemoteRows, per_row
+from dcv.core.sklearn_private import safe_indexing
 
 
 def count_rows(data: Any) -> int | None:
@@ -55,11 +55,11 @@ def take_rows(data: Any, rows: IntArray) -> Any:
         taken = data.take(rows)
         # pandas answers a request for every row with a view.
         return taken.copy() if len(rows) == len(data) else taken
-    return _safe_indexing(data, rows)
+    return safe_indexing(data, rows)
 
 
 def take_columns(data: Any, columns: IntArray) -> Any:
-    return _safe_indexing(data, columns, axis=1)
+    return safe_indexing(data, columns, axis=1)
 
 
 def own_copy(data: Any) -> Any:

@@ -35,9 +35,13 @@ def respond(
     return {method: aligned(answers[method], method, fitted, target) for method in methods}
 
 
+_FORESTS = "RandomForestClassifier", "ExtraTreesClassifier"
+
+
 def _from_one_pass(fitted: Any, methods: list[str], X: Any) -> dict[str, Any]:
     """Get a plain forest's ``predict`` from its ``predict_proba``, to walk the trees only once."""
-    is_forest = type(fitted).__module__ == "sklearn.ensemble._forest"
+    kind = type(fitted)  # known by its name, since importing sklearn.ensemble is slow
+    is_forest = kind.__module__.startswith("sklearn.") and kind.__name__ in _FORESTS
     if not (is_forest and {"predict", "predict_proba"} <= set(methods) and fitted.n_outputs_ == 1):
         return {}
     proba = fitted.predict_proba(X)

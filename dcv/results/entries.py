@@ -13,6 +13,7 @@ import numpy as np
 
 from dcv.core.arrays import FloatArray, IntArray
 from dcv.core.rows import take_rows
+from dcv.core.sklearn_private import scorer_parts
 from dcv.core.splits import entry_weights
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import StandIn
@@ -38,8 +39,8 @@ def counted_once(metric: Metric, samples: IntArray, n_samples: int) -> Metric:
 
 def _takes_weights(scorer: Any) -> bool:
     try:
-        return "sample_weight" in inspect.signature(scorer._score_func).parameters
-    except (AttributeError, ValueError):
+        return "sample_weight" in inspect.signature(scorer_parts(scorer).function).parameters
+    except (TypeError, ValueError):
         return False
 
 

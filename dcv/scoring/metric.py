@@ -16,6 +16,7 @@ from sklearn.pipeline import Pipeline
 from dcv.core.dataset import Target
 from dcv.core.errors import check_choice, counted
 from dcv.core.model import RESPONSE_METHODS, Params, final_step
+from dcv.core.sklearn_private import scorer_parts
 from dcv.scoring.info import METRICS, MetricInfo
 from dcv.scoring.ranges import UNBOUNDED, Limits, limits_of
 
@@ -246,7 +247,7 @@ def _name_and_class(standard: str | None) -> tuple[str, Any]:
 def _standard_name(scorer: Any) -> str | None:
     """Recognise a scorer that equals a named one, or differs from it by ``pos_label`` alone."""
     known = [_named_metric(name) for name in _named_scorers()]
-    positive = scorer._kwargs.get("pos_label")
+    positive = scorer_parts(scorer).kwargs.get("pos_label")
     if type(positive) in (str, int, bool):
         known += [_of_class(m, positive) for m in known if m.info.is_of_one_class]
     for metric in known:
@@ -259,7 +260,7 @@ def _standard_name(scorer: Any) -> str | None:
 def _of_class(named: Metric, positive: object) -> Metric:
     scorer = make_scorer(
         named.info.function,
-        response_method=vars(named.scorer)["_response_method"],
+        response_method=scorer_parts(named.scorer).response_method,
         greater_is_better=named.info.limits[1] > 0,
         pos_label=positive,
     )

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn import metrics
 
 from dcv.core.arrays import Array, FloatArray
+from dcv.core.sklearn_private import scorer_parts
 from dcv.scoring.info import METRICS
 
 Limits = tuple[float, float]
@@ -70,16 +71,18 @@ def denominator(scorer: Any, truth: Array, predicted: Array | None) -> FloatArra
 def _known_limits() -> list[tuple[Any, Limits]]:
     names = [name for name in metrics.get_scorer_names() if name in METRICS]
     scorers = {name: metrics.get_scorer(name) for name in names}
-    named = [(s._score_func, _signed(METRICS[name].limits, s)) for name, s in scorers.items()]
+    named = [
+        (scorer_parts(s).function, _signed(METRICS[name].limits, s)) for name, s in scorers.items()
+    ]
     return named + [(function, limits) for limits, own in _UNNAMED.items() for function in own]
 
 
 def _signed(limits: Limits, scorer: Any) -> Limits:
-    return limits if scorer._sign > 0 else (0 - limits[1], 0 - limits[0])
+    return limits if scorer_parts(scorer).greater_is_better else (0 - limits[1], 0 - limits[0])
 
 
 def _function_and_options(scorer: Any) -> tuple[Any, dict[str, Any]]:
-    function, options = getattr(scorer, "_score_func", None), getattr(scorer, "_kwargs", {})
+    function, options, *_ = scorer_parts(scorer)
     if isinstance(function, partial):
         return function.func, function.keywords | options
     return function, options

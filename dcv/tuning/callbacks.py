@@ -7,6 +7,7 @@ from typing import Any
 
 from dcv.compat.cv_setup import CVSetup
 from dcv.compat.metadata import is_routing
+from dcv.core.sklearn_private import callbacks_of, root_callback_context
 
 try:
     from sklearn.callback import CallbackSupportMixin as CallbackSupportMixin
@@ -22,7 +23,7 @@ except ImportError:  # they came with scikit-learn 1.9
 def _tell(context: Any, hook: str, search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> None:
     """Call one hook of the callbacks with what they are shown of a fit."""
     weights = params.get("sample_weight")
-    is_shown = weights is not None and _accept_weights(search._skl_callbacks, hook)
+    is_shown = weights is not None and _accept_weights(callbacks_of(search), hook)
     metadata = {"sample_weight": weights} if is_shown else None
     getattr(context, f"call_{hook}")(estimator=search, X=X, y=y, metadata=metadata)
 
@@ -64,10 +65,10 @@ class _FitTasks:
 @contextmanager
 def reporting_fit(search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Iterator[Any]:
     """Gives the root of the callbacks' contexts, or None if the search has no callbacks."""
-    if not getattr(search, "_skl_callbacks", None):  # set_callbacks has no getter
+    if not callbacks_of(search):
         yield None
         return
-    root = search._init_callback_context(max_subtasks=1 + bool(search.refit))
+    root = root_callback_context(search, max_subtasks=1 + bool(search.refit))
     _tell(root, "on_fit_task_begin", search, X, y, params)
     yield root
     _tell(root, "on_fit_task_end", search, X, y, params)

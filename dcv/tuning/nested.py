@@ -21,6 +21,7 @@ from sklearn.model_selection import check_cv
 
 from dcv.core.outcome import Origin
 from dcv.core.remote import RemoteRows
+from dcv.core.sklearn_private import callbacks_of
 from dcv.core.splitting import is_number
 from dcv.engine.run import Run
 from dcv.fitting.batch import inside_fit
@@ -70,7 +71,7 @@ def _is_worth_spreading(run: Run, job: Job) -> bool:
     search = model.estimator
     if type(search) not in _EQUIVALENTS or not search.refit or model.is_pairwise:
         return False
-    has_callbacks = run.workload.around_fit or getattr(search, "_skl_callbacks", None)
+    has_callbacks = run.workload.around_fit or callbacks_of(search)
     is_special = has_callbacks or getattr(search, "timeout", None)
     is_plain_round = job.round.target_order is None and job.round.subset is None
     is_few = len(job.splits) <= max(_MOST_OUTER_SPLITS, 2 * run.slots)

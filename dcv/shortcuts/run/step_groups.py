@@ -16,12 +16,12 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.compose import ColumnTransformer, make_column_selector
-from sklearn.utils import _safe_indexing
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.dataset import Target
 from dcv.core.notes import Reason
 from dcv.core.rows import dense, take_rows
+from dcv.core.sklearn_private import safe_indexing, transform_output_of
 from dcv.fitting.memo import Memo
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.problem import checked_weights
@@ -220,7 +220,7 @@ class _Branches:
             key = key(table.data) if callable(key) else key
             if name in self._branches:
                 data, new = (
-                    None if rows is None else _safe_indexing(rows, key, axis=1)
+                    None if rows is None else safe_indexing(rows, key, axis=1)
                     for rows in (table.data, table.new)
                 )
                 if (taken := Table.of(data, new)).width:
@@ -297,5 +297,5 @@ def _stacked(parts: list[Any], is_sparse: bool) -> Any:
 
 
 def _returns_frames(step: Any) -> bool:
-    setting = getattr(step, "_sklearn_output_config", {}).get("transform")
+    setting = transform_output_of(step)
     return bool((setting or get_config()["transform_output"]) != "default")
