@@ -10,7 +10,7 @@ from sklearn import config_context, model_selection
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import Ridge, SGDRegressor
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 import dcv
 from dcv.core.dataset import Dataset
@@ -102,6 +102,32 @@ def keeps_its_folds(y, X=FEATURES):
 )
 def test_nearly_sorted_targets_are_spread_too(y):
     assert not keeps_its_folds(y)
+
+
+DAYS = np.arange(442)
+TREND, WALK = 2 * DAYS + 40 * NOISE, np.cumsum(NOISE + 1.5)
+
+
+@pytest.mark.parametrize(
+    ("y", "clock"),
+    [
+        (TREND, DAYS),
+        (TREND, np.r_[np.nan, TREND[:-1]]),
+        (TREND, np.sin(DAYS / 30)),
+        (WALK, np.r_[np.nan, WALK[:-1]]),
+        (WALK, pd.date_range("2020", periods=442)),
+        (WALK, pd.date_range("2020", periods=442).strftime("%Y-%m-%d")),
+    ],
+    ids=["counter", "noisy lag", "season", "lag", "date", "date as text"],
+)
+def test_a_trend_is_not_interleaved_if_a_feature_tells_the_time(y, clock):
+    assert not keeps_its_folds(y)
+    assert keeps_its_folds(y, pd.DataFrame(FEATURES).assign(clock=clock))
+
+
+def test_a_trend_gets_scikit_learns_scores():
+    data = KNeighborsRegressor(), DAYS[:, None], TREND
+    assert_allclose(dcv.cross_val_score(*data), model_selection.cross_val_score(*data))
 
 
 @pytest.mark.filterwarnings("error")
