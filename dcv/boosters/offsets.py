@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import is_classifier
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.model import Model, final_step
@@ -38,8 +39,8 @@ def _offset_names(model: Model) -> dict[str, str]:
 
 def _routed_as(booster: Any, name: str) -> Any:
     """Return what the booster's ``set_fit_request`` said of an argument, which may be an alias."""
-    request = getattr(booster, "_metadata_request", None)
-    return None if request is None else request.fit.requests.get(name)
+    request = get_routing_for_object(booster)
+    return request.fit.requests.get(name) if hasattr(request, "fit") else None
 
 
 def offset_for(model: Model, rows: IntArray) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from dcv.engine.run import OnError, Round, Run
 from dcv.engine.unlabelled import with_unlabelled
 from dcv.evaluation import arguments, routing
 from dcv.evaluation.candidates import GridName, named_estimators
-from dcv.evaluation.kept_models import MemoryForecast
+from dcv.evaluation.kept_models import MemoryWatch
 from dcv.fitting.job import Outputs
 from dcv.fitting.workload import Extract
 from dcv.results.contents import ResultContents, RunInputs, weighted
@@ -244,7 +244,7 @@ def fill(
         rule = DropRule(workload, contents.splits, main, is_pooled=must_pool(contents, main))
     rounds = Rounds(run, round, contents, is_steered=race or trial is not None)
     reporter = None if trial is None else TrialReporter(trial, contents, rounds.leader.records[0])
-    memory = MemoryForecast(round)
+    memory = MemoryWatch(round)
     try:
         start(run, rounds.leader, rule, rounds.follow)
         for _, outcome in run.as_completed():

@@ -4,6 +4,7 @@ import cloudpickle
 from dask.utils import format_bytes
 
 from dcv.core.errors import warn
+from dcv.core.forecast import Forecast
 from dcv.core.outcome import Outcome
 from dcv.engine.run import Round
 from dcv.execution.processes import available_memory
@@ -11,19 +12,19 @@ from dcv.execution.processes import available_memory
 _NEGLIGIBLE_BYTES = 2**26
 
 
-class MemoryForecast:
-    """Takes the size of each model's first fit for that of its others."""
+class MemoryWatch:
+    """Measures the first fitted copy of each model, and forecasts the size of the others."""
 
     def __init__(self, round: Round) -> None:
         self._round, self._has_warned = round, False
-        self._sizes: dict[int, int] = {}
+        self._bytes = Forecast()
 
     def observe(self, outcome: Outcome) -> None:
-        if self._has_warned or not outcome.fitted or outcome.model in self._sizes:
+        if self._has_warned or not outcome.fitted or self._bytes.has_measured(outcome.model):
             return
-        self._sizes[outcome.model] = _size_of(outcome.fitted[0])
-        n_splits, records = len(self._round.splits), self._round.records
-        needed = sum(size * (n_splits - len(records[m].fitted)) for m, size in self._sizes.items())
+        self._bytes.add(outcome.model, _size_of(outcome.fitted[0]))
+        n_to_come = [len(record.splits) - len(record.fitted) for record in self._round.records]
+        needed = int(sum(self._bytes.cost(m, n, default=0) for m, n in enumerate(n_to_come)))
         if needed > _NEGLIGIBLE_BYTES and needed > (available := available_memory()):
             self._has_warned = True
             warn(
@@ -33,7 +34,9 @@ class MemoryForecast:
             )
 
 
-class _Counter:
+class _ByteCounter:
+    """A file that only counts what is written to it."""
+
     n_bytes = 0
 
     def write(self, data: bytes) -> None:
@@ -43,7 +46,7 @@ class _Counter:
 def _size_of(fitted: object) -> int:
     """Return the size of a model's pickle, without holding the pickle."""
     try:
-        cloudpickle.dump(fitted, counter := _Counter(), protocol=5)
+        cloudpickle.dump(fitted, counter := _ByteCounter(), protocol=5)
     except Exception:  # a model that was fitted in this process need not pickle
         return 0
     return counter.n_bytes

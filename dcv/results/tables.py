@@ -8,6 +8,7 @@ import pandas as pd
 
 from dcv.core.arrays import Array, FloatArray
 from dcv.core.errors import warn
+from dcv.core.forecast import Forecast
 from dcv.core.notes import Code
 from dcv.core.outcome import Origin
 from dcv.results.contents import (
@@ -120,14 +121,17 @@ def work_table(contents: ResultContents) -> pd.DataFrame:
 def pilot_table(contents: ResultContents) -> pd.DataFrame:
     """Project the mean time of the fits that succeeded onto every split of the whole job."""
     records = contents.records.values()
-    seconds = [pd.Series(_seconds(r))[r.done].mean() for r in records]
+    forecast = Forecast()
+    for name, record in contents.records.items():
+        forecast.add(name, _seconds(record)[record.done])
+    hours = [forecast.cost(name, contents.pilot_of or 0) / 3600 for name in contents.records]
     table = pd.DataFrame(
         {"sampled": len(contents.splits), "splits": contents.pilot_of}, model_index(contents)
     )
     # A shortcut does most of its work once, so its time grows far more slowly than the splits.
     too_small = Code.TOO_FEW_SPLITS, Code.NO_QUICKER
     is_bound = [Origin.SHORTCUT in r.origins or r.note.has(*too_small) for r in records]
-    return table.assign(core_hours=table["splits"] * seconds / 3600, upper_bound=is_bound)
+    return table.assign(core_hours=hours, upper_bound=is_bound)
 
 
 def extracts_table(contents: ResultContents, name: str) -> pd.DataFrame:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from dcv.core.errors import term, warn
+from dcv.core.forecast import Forecast
 from dcv.core.options import ShortcutLevel
 from dcv.fitting.job import JobResult
 from dcv.shortcuts.base.costs import N_AUDITED, Cost
@@ -24,8 +25,7 @@ class LevelHint:
         self._expected: Counter[int] = Counter()
         self._spared: dict[int, float] = {}  # the share of a model's time that its shortcut saves
         self._level = "solver"
-        self._n_fits: Counter[int] = Counter()
-        self._seconds: dict[int, float] = {}
+        self._forecast = Forecast()
         self._is_given = False
 
     def expect(
@@ -37,15 +37,14 @@ class LevelHint:
         self._level = "all" if level == "all" else self._level
 
     def observe(self, done: JobResult) -> None:
+        forecast = self._forecast
         for outcome in done.outcomes:
-            if (model := outcome.model) in self._expected and len(outcome.splits):
-                self._n_fits[model] += len(outcome.splits)
-                self._seconds[model] = self._seconds.get(model, 0) + outcome.fit_seconds.sum()
-        if self._is_given or sum(self._seconds.values()) < _SECONDS_TO_JUDGE_BY:
+            if outcome.model in self._expected:
+                forecast.add(outcome.model, outcome.fit_seconds)
+        if self._is_given or forecast.spent < _SECONDS_TO_JUDGE_BY:
             return
-        usual = sum(self._seconds.values()) / self._n_fits.total()
-        each = {model: seconds / self._n_fits[model] for model, seconds in self._seconds.items()}
-        seconds = {m: each.get(m, usual) * n / self._slots for m, n in self._expected.items()}
+        usual = forecast.mean
+        seconds = {m: forecast.cost(m, n, usual) / self._slots for m, n in self._expected.items()}
         if (total := sum(seconds.values())) > _LONG_RUN_SECONDS:
             self._is_given = True
             saved = sum(own * self._spared[model] for model, own in seconds.items())
