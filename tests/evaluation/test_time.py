@@ -105,7 +105,7 @@ def test_every_entry_point_takes_a_time_split():
     for given in ({"time": DATE}, {"groups": DATE}):
         assert_allclose(dcv.cross_val_score(Ridge(), X, Y, cv=CV, **given), expected)
         search = dcv.GridSearchCV(Ridge(), {"alpha": [1]}, cv=CV).fit(X, Y, **given)
-        assert_allclose(search.best_score_, expected.mean())
+        assert_allclose([search.cv_results_[f"split{n}_test_score"][0] for n in (0, 1)], expected)
     curve = dcv.validation_curve(Ridge(), X, Y, param_name="tol", param_range=[1], cv=CV, time=DATE)
     assert_allclose(curve[1][0], expected)
     with config_context(enable_metadata_routing=True):

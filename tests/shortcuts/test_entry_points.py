@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble, model_selection
-from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
+from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.model_selection import LeaveOneOut
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
@@ -78,10 +78,9 @@ def test_permutations_are_answered_for_their_own_targets(model, cv, X, y_binary,
     assert len(made) < 30  # of about 300
 
 
-@pytest.mark.filterwarnings("ignore:Under leave-one-out")
 def test_a_stack_gets_its_meta_features_by_shortcut(X, y_real, fits):
     members = [("ridge", Ridge()), ("near", KNeighborsRegressor())]
-    arguments = {"final_estimator": LinearRegression(), "cv": LeaveOneOut()}
+    arguments = {"final_estimator": dcv.ConvexWeights(), "cv": LeaveOneOut()}
     theirs = ensemble.StackingRegressor(members, **arguments).fit(X, y_real)
     made = fits(Ridge), fits(KNeighborsRegressor)
     ours = dcv.StackingRegressor(members, **arguments).fit(X, y_real)
