@@ -126,7 +126,7 @@ class RunCache:
             return
         models = done.job.strategy.models
         if any(map(is_code_mismatch, done.warnings)):
-            self._writer.distrust(models)
+            self._writer.save_without_key(models)
         # Models that are fitted together share their warnings, and between them the count.
         for at, model in enumerate(models):
             if awaited := self._awaited.get((done.job.round.number, model)):
@@ -156,9 +156,9 @@ class RunCache:
     def commit_if_due(self) -> None:
         if self._writer is not None:
             self._writer.commit_if_due()
-            if self._writer.trouble and not self._has_warned:
+            if self._writer.write_error and not self._has_warned:
                 self._has_warned = True
-                _warn_of_trouble(self._writer.trouble)
+                _warn_of_trouble(self._writer.write_error)
 
     def finish(self, notes: dict[int, Note]) -> dict[int, Note]:
         """Mark the run as complete so far. Return the notes on the models, with the store's own."""
@@ -172,7 +172,7 @@ class RunCache:
         if own := self._writer.notes:
             names = ", ".join(repr(self.workload.models[model].name) for model in list(own)[:5])
             warn(f"The store cannot spare a later call the fits of {names}: {own[min(own)]}.")
-        return self._writer.with_own(notes)
+        return self._writer.add_own_notes(notes)
 
     def close(self) -> None:
         self._connections.close()
@@ -221,13 +221,13 @@ class RunCache:
         warnings: WarningLog,
     ) -> Iterator[Outcome]:
         assert self._writer is not None
-        if to.query.obstacle:
-            self._writer.notes[model] = to.query.obstacle
+        if to.query.no_key_reason:
+            self._writer.notes[model] = to.query.no_key_reason
         check = self._check_by_key.get(to.key or "")
         verdict = Verdict.CURRENT if check is None else check.verdict
         if verdict is Verdict.STALE and to.key and to.key not in self._stale:
             self._stale[to.key] = model
-            self._writer.forget(to.key)
+            self._writer.invalidate(to.key)
         if verdict is Verdict.CURRENT:
             for restored in self._find(finder, model, to, missing, warnings):
                 self._writer.add_restored(restored)
@@ -242,7 +242,9 @@ class RunCache:
         missing: BoolArray,
         warnings: WarningLog,
     ) -> list[RestoredOutcome]:
-        if to.key is None or to.query.obstacle or to.query.outputs.fitted:  # it holds no models
+        if (
+            to.key is None or to.query.no_key_reason or to.query.outputs.fitted
+        ):  # it holds no models
             return []
         found, workload = [], self.workload
         # New metrics are computed here, under the settings that a worker would have.

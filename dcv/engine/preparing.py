@@ -22,14 +22,14 @@ from dcv.core.time_splits import forward
 from dcv.core.timeline import follows
 from dcv.engine.caching import store_of
 from dcv.engine.leaks import check_for_leaks
-from dcv.execution.dask.remote import place
+from dcv.execution.dask.dask_rows import resolve_dask_inputs
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.workload import Extract, Workload
 from dcv.inner_splits import InnerSplits
 from dcv.scoring.metric import Metric
 from dcv.store.description import as_text
-from dcv.store.draws import Draws
+from dcv.store.randomness import SavedRandomness
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ def make_dataset(
     X: Any, y: Any, task: Task, options: RunOptions, groups: Any = None, X_new: Any = None
 ) -> Dataset:
     """Check the data. An X that is on a cluster stays there, and the other parts come here."""
-    X, (y, groups, X_new) = place(X, [y, groups, X_new], options)
+    X, (y, groups, X_new) = resolve_dask_inputs(X, [y, groups, X_new], options)
     return Dataset.of(X, y, task, groups, X_new)
 
 
@@ -114,7 +114,7 @@ class _Randomness:
         self._data, self._random_state = data, random_state
         self._generator = check_random_state(random_state)
         store = store_of(options) if random_state is None else None
-        self._draws = None if store is None else Draws(store, data.y)
+        self._draws = None if store is None else SavedRandomness(store, data.y)
 
     def seeded(self, splitter: Any) -> Any:
         needs_seed = self._random_state is not None and is_unseeded(splitter)
@@ -145,4 +145,4 @@ def resumable(random_state: Any, y: Any, options: RunOptions) -> Any:
     store = store_of(options)
     if random_state is not None or store is None:
         return random_state
-    return Draws(store, y).seed(lambda: int(check_random_state(None).randint(2**31 - 1)))
+    return SavedRandomness(store, y).seed(lambda: int(check_random_state(None).randint(2**31 - 1)))

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from dcv.core.options import RunOptions
 from dcv.execution.dask.cluster import choose_cluster
+from dcv.execution.dask.dask_rows import DaskRows
 from dcv.execution.dask.executor import DaskExecutor
 from dcv.execution.dask.local import LocalClusterHandle
-from dcv.execution.dask.remote import DaskRows
 from dcv.execution.executor import Executor, InProcessExecutor
 from dcv.execution.isolation.executor import IsolatedExecutor
 from dcv.execution.progress import Progress

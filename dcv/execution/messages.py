@@ -15,7 +15,7 @@ class BatchRequest:
     is_isolated: bool = False
     """If true, it runs in a child process, piece by piece, so that a fault has one culprit."""
     timeout: float | None = None
-    strikes: int = 0
+    n_losses: int = 0
     """It has been lost this often, with no telling whose fault that was."""
 
 

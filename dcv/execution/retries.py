@@ -23,7 +23,7 @@ from dcv.fitting.job import Job, JobResult, Strategy
 from dcv.fitting.refit import Refit
 
 _LOSSES_BEFORE_ISOLATION = 3
-_STRIKES_BEFORE_BLAME = 6
+_LOSSES_BEFORE_FAILURE = 6
 _FAULTS_BEFORE_SPLITTING_UP = 2
 
 
@@ -93,8 +93,8 @@ class RetryPolicy:
         elif len(pieces) > 1:  # even isolation did not save the worker, so close in by halves
             self._retry(request, pieces[: len(pieces) // 2])
             self._retry(request, pieces[len(pieces) // 2 :])
-        elif request.strikes < _STRIKES_BEFORE_BLAME:
-            self._retry(request, pieces, request.strikes + 1)
+        elif request.n_losses < _LOSSES_BEFORE_FAILURE:
+            self._retry(request, pieces, request.n_losses + 1)
         else:
             message = f"The fit was lost on every attempt. {cause}"
             return [self._blame(pieces[0], Failure(0, "crash", message))]
@@ -110,10 +110,10 @@ class RetryPolicy:
         if isolated.failure is not None:
             first, size = rest[0], rest[0].strategy.piece_size
             culprit, rest[0] = first.part(slice(size)), first.part(slice(size, None))
-            if isolated.is_certain or (request.strikes > 1 and not isolated.replies):
+            if isolated.is_certain or (request.n_losses > 1 and not isolated.replies):
                 finished.append(self._blame(culprit, isolated.failure))
             else:
-                self._retry(request, [culprit], strikes=2)
+                self._retry(request, [culprit], n_losses=2)
         self._hand_back(request, [job for job in rest if len(job.splits)])
         return finished
 
@@ -138,15 +138,15 @@ class RetryPolicy:
         return _failed(piece, failure)
 
     def _hand_back(self, request: BatchRequest, jobs: Sequence[Job]) -> None:
-        if request.strikes and jobs:  # still suspects
+        if request.n_losses and jobs:  # still suspects
             self._retry(request, jobs)
             return
         for job in reversed(jobs):
             self._put_back(job)
 
-    def _retry(self, request: BatchRequest, jobs: Sequence[Job], strikes: int = 1) -> None:
+    def _retry(self, request: BatchRequest, jobs: Sequence[Job], n_losses: int = 1) -> None:
         self.retries.append(
-            BatchRequest(replace(request.batch, jobs=jobs), True, self._timeout, strikes)
+            BatchRequest(replace(request.batch, jobs=jobs), True, self._timeout, n_losses)
         )
 
 

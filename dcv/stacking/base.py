@@ -32,7 +32,7 @@ from dcv.core.splitting import follows_groups
 from dcv.core.time_splits import with_time
 from dcv.engine.preparing import make_model
 from dcv.engine.unlabelled import with_unlabelled
-from dcv.execution.dask.remote import place
+from dcv.execution.dask.dask_rows import resolve_dask_inputs
 from dcv.inner_splits import ask_for_row_data, without_time
 from dcv.stacking.features import choose_method
 from dcv.stacking.meta import MetaModel, MetaModelSpec, default_estimator, weight_argument
@@ -170,7 +170,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers, FromResult):
         spec = MetaModelSpec(self._final_estimator(), is_classifier(self), self.passthrough)
         check_choice("passthrough", self.passthrough, (True, False))
         task: Any = "classification" if spec.is_classifier else "regression"
-        X, (y, groups) = place(X, [y, fit_params.get("groups")], options)
+        X, (y, groups) = resolve_dask_inputs(X, [y, fit_params.get("groups")], options)
         data = Dataset.of(X, self._checked_target(y), task, groups)
         check_same_order("y", index_of(y), "X", index_of(X))  # the checked target has no index
         data = with_time(with_unlabelled(data, members.values()), time, self.cv, or_groups=True)

@@ -17,9 +17,9 @@ from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.job import RoundPart
 from dcv.fitting.workload import Workload
 from dcv.scoring.metric import Metric
+from dcv.store.backtest_keys import SplitRows, per_row_inputs
 from dcv.store.code_hash import core_versions
 from dcv.store.fingerprint import Fingerprinter, NoFingerprint, fingerprint_or_none
-from dcv.store.split_rows import SplitRows, per_row_inputs
 
 _DISPLAY_SETTINGS = ("display", "print_changed_only")
 
@@ -29,7 +29,7 @@ class Digest:
     """Holds a fingerprint, or the reason why there is none."""
 
     value: str | None
-    obstacle: str = ""
+    no_key_reason: str = ""
     has_own_code: bool = False
     """If True, it covers code of the user's, which may read more than a fingerprint can see."""
 

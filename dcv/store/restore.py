@@ -50,10 +50,10 @@ class CacheQuery:
         return [metric for metric, _ in self.keys.metrics] if is_scored else []
 
     @property
-    def obstacle(self) -> str:
+    def no_key_reason(self) -> str:
         """Say why no saved outcome can be used, or return "" if one can."""
         needed = [self.keys.fit, *(digest for _, digest in self._of_the_model())]
-        return next((digest.obstacle for digest in needed if digest.obstacle), "")
+        return next((digest.no_key_reason for digest in needed if digest.no_key_reason), "")
 
     @property
     def asks_own_code(self) -> bool:

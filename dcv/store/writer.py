@@ -163,7 +163,7 @@ class _Pending:
 
 
 class Writer:
-    """Commits outcomes in batches. If the file cannot be written, ``trouble`` says why."""
+    """Commits outcomes in batches. If the file cannot be written, ``write_error`` says why."""
 
     def __init__(self, database: Database, header: RunHeader) -> None:
         self._database, self._header, self._started = database, header, _now()
@@ -176,8 +176,8 @@ class Writer:
         """This says, for each model whose outcomes cannot be reused, why not."""
         self.race: list[Document] = []
         """If the run is a race, how each model fared."""
-        self._distrusted: set[int] = set()
-        self.trouble = ""
+        self._without_key: set[int] = set()
+        self.write_error = ""
 
     def extend(self, models: Iterable[int], n_splits: int) -> None:
         """List these models and so many more splits with the run, which is then unfinished."""
@@ -204,17 +204,17 @@ class Writer:
             if self._expect_commit():
                 self._pending.restored.append(restored)
 
-    def forget(self, key: str) -> None:
+    def invalidate(self, key: str) -> None:
         """End the reuse of all that the runs under this key saved of its model. They still load."""
         with self._lock:
             if self._expect_commit():
                 self._pending.stale_keys.append(key)
 
-    def distrust(self, models: Iterable[int]) -> None:
+    def save_without_key(self, models: Iterable[int]) -> None:
         """Save these models' further outcomes without a key, so that no other run reuses them."""
         with self._lock:
             for model in models:
-                self._distrusted.add(model)
+                self._without_key.add(model)
                 self.notes[model] = "a worker's code differs from the caller's"
 
     def commit_if_due(self) -> None:
@@ -238,7 +238,7 @@ class Writer:
 
     def _expect_commit(self) -> bool:
         self._pending.since = self._pending.since or monotonic()
-        return not self.trouble
+        return not self.write_error
 
     def _keep_watch(self) -> None:
         while not self._closing.wait(_SECONDS_BETWEEN_LOOKS):
@@ -250,7 +250,7 @@ class Writer:
             # Taken off first, so that an interrupt can lose them but never have them saved twice.
             started, pending, self._pending = monotonic(), self._pending, _Pending()
             try:
-                if not self.trouble:
+                if not self.write_error:
                     self._write(pending, notes)
             except (Unavailable, ValueError) as error:
                 if isinstance(error, ValueError) and self._watch.ident is None:
@@ -258,7 +258,7 @@ class Writer:
                 if isinstance(error, Locked) and not is_last:
                     self._pending, self._retry_at = pending, monotonic() + _SECONDS_BEFORE_RETRY
                 else:
-                    self.trouble = str(error)
+                    self.write_error = str(error)
             self._affordable_at = started + (monotonic() - started) / _SHARE_OF_TIME
 
     def _write(self, pending: _Pending, notes: dict[int, Note] | None) -> None:
@@ -295,7 +295,7 @@ class Writer:
             packed = pack(
                 SavedOutcome(outcome, offsets[at + 1] - offsets[at], names, warnings).document()
             )
-            is_reusable = len(at) and not packed.lost and outcome.model not in self._distrusted
+            is_reusable = len(at) and not packed.lost and outcome.model not in self._without_key
             id = database.insert(
                 "outcomes",
                 key=destination.key if is_reusable else None,
@@ -318,14 +318,14 @@ class Writer:
 
     def _finish(self, run: int, notes: dict[int, Note]) -> None:
         sql = "UPDATE models SET note = ? WHERE run = ? AND position = ?"
-        for model, note in self.with_own(notes).items():
+        for model, note in self.add_own_notes(notes).items():
             self._database.execute(sql, (note.text, run, model))
         if self.race:
             setup = self._database.put({**self._header.setup(), "race": self.race})
             self._database.execute("UPDATE runs SET setup = ? WHERE id = ?", (setup, run))
         self._database.execute("UPDATE runs SET finished = ? WHERE id = ?", (_now(), run))
 
-    def with_own(self, notes: dict[int, Note]) -> dict[int, Note]:
+    def add_own_notes(self, notes: dict[int, Note]) -> dict[int, Note]:
         """Return the planner's notes, each followed by the store's."""
         own = {m: Note.of([Reason(Code.NOT_REUSABLE, why)]) for m, why in self.notes.items()}
         return {model: notes.get(model, Note()) + own.get(model, Note()) for model in notes | own}

@@ -67,7 +67,7 @@ class Chaos:
     def _answer(self, request):
         batch = replace(request.batch, seconds=self._random.choice([0, np.inf]))
         pieces = list(batch.pieces())
-        if request.strikes < 3 and self._random.random() < 0.1:
+        if request.n_losses < 3 and self._random.random() < 0.1:
             return LostBatch("Bad luck.")
         if not request.is_isolated:
             is_fatal = any(map(self._crashes, pieces))

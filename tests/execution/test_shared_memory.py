@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import dcv
-from dcv.execution import shared_memory as mapping
+from dcv.execution import shared_memory
 from tests.clusters import wait_until
 from tests.learners import Mean, refit_loop
 
@@ -77,30 +77,30 @@ def test_a_memmap_goes_by_its_path(tmp_path):
 
 @pytest.mark.parametrize("platform", ["linux", "darwin"])
 def test_a_memmap_that_differs_from_its_path_is_sent_by_value(tmp_path, monkeypatch, platform):
-    monkeypatch.setattr(mapping, "sys", type("sys", (), {"platform": platform}))
+    monkeypatch.setattr(shared_memory, "sys", type("sys", (), {"platform": platform}))
     np.save(path := tmp_path / "X.npy", np.asfortranarray(WIDE))
     view, private = np.load(path, mmap_mode="r")[3:, ::2], np.load(path, mmap_mode="c")
-    rebuild, arguments = pickle.loads(pickle.dumps(mapping.by_path(view)))
+    rebuild, arguments = pickle.loads(pickle.dumps(shared_memory.by_path(view)))
     np.testing.assert_array_equal(rebuild(*arguments), view)
-    assert mapping.by_path(private) is None
+    assert shared_memory.by_path(private) is None
     path.rename(tmp_path / "old.npy")
-    assert mapping.by_path(view) is None
+    assert shared_memory.by_path(view) is None
     np.save(path, -WIDE)
-    assert mapping.by_path(view) is None
+    assert shared_memory.by_path(view) is None
     with pytest.raises(OSError, match="was replaced"):
         rebuild(*arguments)
 
 
 @pytest.mark.parametrize("is_nameless", [True, False])
 def test_the_file_is_private_and_goes_when_the_run_ends(monkeypatch, is_nameless):
-    files, create = [], mapping.MappedFile.of
+    files, create = [], shared_memory.MappedFile.of
 
     def noting(path, flags):
         files.append((Path(path), Path(path).stat()))
         return create(path, flags)
 
-    monkeypatch.setattr(mapping, "HAS_NAMELESS_FILES", is_nameless)
-    monkeypatch.setattr(mapping.MappedFile, "of", noting)
+    monkeypatch.setattr(shared_memory, "HAS_NAMELESS_FILES", is_nameless)
+    monkeypatch.setattr(shared_memory.MappedFile, "of", noting)
     assert dcv.evaluate(Mean(), WIDE, Y, cv=KFold(2), n_jobs=2).oof()[0] == 29.5
     ((path, status),) = files
     assert (status.st_mode & 0o777, status.st_nlink) == (0o600, not is_nameless)
@@ -111,7 +111,7 @@ def test_the_file_is_private_and_goes_when_the_run_ends(monkeypatch, is_nameless
 def test_without_memfd_create(monkeypatch, lacking):
     monkeypatch.delattr(os, "memfd_create", raising=False)
     if lacking == "the system":
-        monkeypatch.setattr(mapping, "_in_memory", lambda: None)
+        monkeypatch.setattr(shared_memory, "_in_memory", lambda: None)
     assert run(WIDE, "memfd:dcv" if lacking == "Python" else "(deleted)")[1] >= WIDE.nbytes
 
 

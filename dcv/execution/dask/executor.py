@@ -12,7 +12,7 @@ from typing import Any
 from dcv.core.errors import ClusterError, warn
 from dcv.execution.batching import BatchQueue
 from dcv.execution.dask.cluster import ClusterHandle
-from dcv.execution.dask.remote import DaskRows, lost_rows
+from dcv.execution.dask.dask_rows import DaskRows, lost_rows
 from dcv.execution.dask.stragglers import Stragglers
 from dcv.execution.dask.tasks import Abandoned, AdaptiveDemand, Tasks
 from dcv.execution.messages import BatchRequest, LostBatch, VersionWarnings

@@ -145,7 +145,7 @@ def chunk_task(
         try:
             if worker not in state.leases:  # Dask copies the state from one worker to another
                 state.leases[worker] = state.load()
-            reading = import_module("dcv.execution.dask.reading")
+            reading = import_module("dcv.execution.dask.chunk_tasks")
         except ImportError as error:
             problem = f"cannot run dcv: {error}. Install it there." if error.name else error
             return pickle.dumps(f"{worker} {problem}")

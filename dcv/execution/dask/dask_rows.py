@@ -28,10 +28,7 @@ from dcv.core.errors import ClusterError, warn
 from dcv.core.options import RunOptions
 from dcv.core.remote import RemoteRows
 from dcv.core.rows import sliceable
-from dcv.execution.dask.cluster import named_or_active_client
-from dcv.execution.dask.external import ExternalClusterHandle
-from dcv.execution.dask.monitor import in_background
-from dcv.execution.dask.reading import (
+from dcv.execution.dask.chunk_tasks import (
     Facts,
     check_same_columns,
     chunk_task,
@@ -39,6 +36,9 @@ from dcv.execution.dask.reading import (
     marks_of,
     read_chunk,
 )
+from dcv.execution.dask.cluster import named_or_active_client
+from dcv.execution.dask.external import ExternalClusterHandle
+from dcv.execution.dask.monitor import in_background
 from dcv.execution.dask.tasks import AdaptiveDemand, code_loader
 from dcv.execution.environment import versions_of
 from dcv.execution.settings import Settings
@@ -57,7 +57,9 @@ _COLLECTIONS = ("dask.array", "dask.dataframe")
 _REMEDY = "Persist the table, or save it and read it back, and then take X and y from it."
 
 
-def place(X: Any, others: Sequence[Any], options: RunOptions) -> tuple[Any, list[Any]]:
+def resolve_dask_inputs(
+    X: Any, others: Sequence[Any], options: RunOptions
+) -> tuple[Any, list[Any]]:
     """Return X, or its stand-in if it is to stay where it is, and the others' real values."""
     if isinstance(X, list) and X and _is_dask(X[0]):
         raise TypeError(

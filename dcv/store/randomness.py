@@ -13,14 +13,14 @@ from dcv.store.fingerprint import Fingerprinter, NoFingerprint
 from dcv.store.keys import target_key
 
 
-class Draws:
+class SavedRandomness:
     """Repeats the first call's draw. What cannot be fingerprinted or saved is drawn afresh."""
 
     def __init__(self, path: StorePath, y: Any) -> None:
         self._path, self._y = path, y
 
-    def for_any_target(self) -> "Draws":
-        return Draws(self._path, None)
+    def for_any_target(self) -> "SavedRandomness":
+        return SavedRandomness(self._path, None)
 
     def seed(self, draw: Callable[[], int]) -> int:
         return int(self._first("seed", lambda: {"seed": draw()})["seed"])
