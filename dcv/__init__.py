@@ -12,19 +12,18 @@ from dcv import legacy as _legacy
 if TYPE_CHECKING:
     from dcv import plot as plot
     from dcv.boosters.early_stopping import EarlyStopping as EarlyStopping
-    from dcv.compat.curves import learning_curve as learning_curve
-    from dcv.compat.curves import validation_curve as validation_curve
-    from dcv.compat.permutation import permutation_test_score as permutation_test_score
-    from dcv.compat.validation import cross_val_predict as cross_val_predict
-    from dcv.compat.validation import cross_val_score as cross_val_score
-    from dcv.compat.validation import cross_validate as cross_validate
     from dcv.core.errors import ClusterError as ClusterError
     from dcv.core.model import whole as whole
     from dcv.core.time_splits import TimeSplit as TimeSplit
-    from dcv.evaluation.candidates import grid as grid
-    from dcv.evaluation.checking import check_shortcut as check_shortcut
+    from dcv.evaluation.check_shortcut import check_shortcut as check_shortcut
+    from dcv.evaluation.curves import learning_curve as learning_curve
+    from dcv.evaluation.curves import validation_curve as validation_curve
     from dcv.evaluation.evaluate import evaluate as evaluate
     from dcv.evaluation.loading import load as load
+    from dcv.evaluation.permutation import permutation_test_score as permutation_test_score
+    from dcv.evaluation.validation import cross_val_predict as cross_val_predict
+    from dcv.evaluation.validation import cross_val_score as cross_val_score
+    from dcv.evaluation.validation import cross_validate as cross_validate
     from dcv.final.finalizing import finalize as finalize
     from dcv.reporting.report import report as report
     from dcv.results.combining import combine as combine
@@ -39,6 +38,7 @@ if TYPE_CHECKING:
     from dcv.stacking.weights import GreedyWeights as GreedyWeights
     from dcv.store.runs import drop_run as drop_run
     from dcv.store.runs import runs as runs
+    from dcv.tuning.grids import grid as grid
     from dcv.tuning.searches import GridSearchCV as GridSearchCV
     from dcv.tuning.searches import RandomizedSearchCV as RandomizedSearchCV
 
@@ -46,33 +46,33 @@ if TYPE_CHECKING:
 _HOMES = {
     "ClusterError": "core.errors",
     "ConvexWeights": "stacking.weights",
-    "EarlyStopping": "fitting.early_stopping",
+    "EarlyStopping": "boosters.early_stopping",
     "GreedyWeights": "stacking.weights",
-    "GridSearchCV": "compat.searches",
-    "RandomizedSearchCV": "compat.searches",
+    "GridSearchCV": "tuning.searches",
+    "RandomizedSearchCV": "tuning.searches",
     "Result": "results.result",
     "StackingClassifier": "stacking.estimators",
     "StackingRegressor": "stacking.estimators",
     "TimeSplit": "core.time_splits",
     "assess_stack": "stacking.assessing",
     "blend": "stacking.from_result",
-    "check_shortcut": "evaluation.checking",
+    "check_shortcut": "evaluation.check_shortcut",
     "combine": "results.combining",
-    "cross_val_predict": "compat.validation",
-    "cross_val_score": "compat.validation",
-    "cross_validate": "compat.validation",
+    "cross_val_predict": "evaluation.validation",
+    "cross_val_score": "evaluation.validation",
+    "cross_validate": "evaluation.validation",
     "drop_run": "store.runs",
     "evaluate": "evaluation.evaluate",
     "finalize": "final.finalizing",
-    "grid": "evaluation.candidates",
-    "learning_curve": "compat.curves",
+    "grid": "tuning.grids",
+    "learning_curve": "evaluation.curves",
     "load": "evaluation.loading",
-    "permutation_test_score": "compat.permutation",
+    "permutation_test_score": "evaluation.permutation",
     "pooled": "scoring.pooling",
     "runs": "store.runs",
     "report": "reporting.report",
     "stack": "stacking.from_result",
-    "validation_curve": "compat.curves",
+    "validation_curve": "evaluation.curves",
     "whole": "core.model",
 }
 

@@ -18,6 +18,7 @@ _MOVED = {
     "dcv.core.failure": {"Failure": ("dcv.core.outcome", "Failure")},
     "dcv.core.tally": {"Tally": ("dcv.core.outcome", "Tally")},
     "dcv.core.target": {"Target": ("dcv.core.dataset", "Target")},
+    "dcv.evaluation.candidates": {"GridName": ("dcv.tuning.grids", "GridName")},
     "dcv.fitting.caught": {"WarningFilter": ("dcv.fitting.warning_log", "WarningFilter")},
     "dcv.fitting.early_stopping": {
         "EarlyStopping": ("dcv.boosters.early_stopping", "EarlyStopping")

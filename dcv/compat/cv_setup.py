@@ -28,7 +28,6 @@ from dcv.results.inference import layout
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 from dcv.store.writer import RunLabel
-from dcv.tuning.dropping import DropRule
 
 
 @dataclass(frozen=True)
@@ -163,12 +162,10 @@ class CVSetup(Setup):
         )
         return Outputs(has_responses, not all(pooled), train_scores, fitted=fitted)
 
-    def drop_rule(self) -> DropRule | None:
-        if not self.call.race:
-            return None
-        # The name may be a key of a scorer's dict.
-        metric = replace(_deciding(self.workload.metrics, self.call), name=self.call.deciding)
-        return DropRule(self.workload, self.splits, metric, is_pooled=metric.is_pooled)
+    @property
+    def deciding_metric(self) -> Metric:
+        """The metric that picks the winner. Its name may be a key of a scorer's dict."""
+        return replace(_deciding(self.workload.metrics, self.call), name=self.call.deciding)
 
     def open_run(self, *, has_result: bool = True, spread: Spread | None = None) -> Run:
         """``has_result`` says that one round on ``splits`` will follow, which ``load`` can open."""

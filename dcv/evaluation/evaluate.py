@@ -15,13 +15,13 @@ from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.rows import dense, index_of
 from dcv.core.splitting import follows_groups, is_lpo
 from dcv.core.time_splits import with_time
+from dcv.engine.naming import named_estimators
 from dcv.engine.notices import warn_failures
 from dcv.engine.preparing import Setup, make_dataset, make_model, prepare
 from dcv.engine.rebalancing import Rounds
 from dcv.engine.run import OnError, Round, Run
 from dcv.engine.unlabelled import with_unlabelled
 from dcv.evaluation import arguments, routing
-from dcv.evaluation.candidates import GridName, named_estimators
 from dcv.evaluation.kept_models import MemoryWatch
 from dcv.fitting.job import Outputs
 from dcv.fitting.workload import Extract
@@ -33,6 +33,7 @@ from dcv.scoring.metric import Metric
 from dcv.store.description import describe_model, describe_run
 from dcv.store.writer import RunLabel
 from dcv.tuning.dropping import DropRule
+from dcv.tuning.grids import GridName
 from dcv.tuning.nested import spread_search
 from dcv.tuning.racing import start
 from dcv.tuning.trials import TrialReporter, for_trial

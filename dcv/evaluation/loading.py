@@ -14,7 +14,7 @@ from dcv.core.notes import Note
 from dcv.core.options import StorePath
 from dcv.core.outcome import Outcome
 from dcv.core.timeline import Timeline
-from dcv.evaluation.candidates import numbered
+from dcv.engine.naming import numbered
 from dcv.evaluation.evaluate import filled
 from dcv.results.combining import combine
 from dcv.results.contents import ResultContents, weighted

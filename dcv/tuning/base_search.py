@@ -36,6 +36,7 @@ from dcv.tuning.callbacks import (
     reporting_search,
     with_callbacks,
 )
+from dcv.tuning.dropping import DropRule
 from dcv.tuning.racing import start
 from dcv.tuning.search_results import search_results
 
@@ -186,7 +187,7 @@ class BaseSearch(
             setup, task = reporting_fits(self, root, setup)
             with setup.open_run() as run:
                 with reporting_search(self, task):
-                    start(run, round := self._round(setup), setup.drop_rule())
+                    start(run, round := self._round(setup), self._drop_rule(setup))
                     if other := setup.other_splits and replace(round, splits=setup.other_splits):
                         run.submit(other)
                     setup.finish(run)
@@ -294,6 +295,12 @@ class BaseSearch(
 
     def _round(self, setup: CVSetup) -> Round:
         return setup.round(setup.outputs(train_scores=self.return_train_score))
+
+    def _drop_rule(self, setup: CVSetup) -> DropRule | None:
+        if not self.race:
+            return None
+        metric = setup.deciding_metric
+        return DropRule(setup.workload, setup.splits, metric, is_pooled=metric.is_pooled)
 
     def _conclude(
         self, setup: CVSetup, records: Sequence[Record], others: Sequence[Record] = ()

@@ -28,11 +28,11 @@ from dcv.fitting.batch import inside_fit
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job
 from dcv.fitting.refit import Refit
-from dcv.fitting.refit_best import RefitBest
 from dcv.fitting.warning_log import catching
 from dcv.fitting.workload import Subset, WorkerState
 from dcv.tuning.base_search import BaseSearch
 from dcv.tuning.racing import start
+from dcv.tuning.refit_best import RefitBest
 from dcv.tuning.searches import GridSearchCV, RandomizedSearchCV
 
 # With more outer splits than this, and than twice the slots, they alone keep the workers busy.
@@ -98,7 +98,7 @@ class _NestedSearch:
                 raise NotImplementedError("scikit-learn's searches average all rows and splits.")
             if self._setup.other_splits is not None:
                 raise NotImplementedError("Only one round is spread.")
-            self._rule = self._setup.drop_rule()
+            self._rule = self._search._drop_rule(self._setup)
             if self._setup.workload.data.target.task != state.data.target.task:
                 raise NotImplementedError("The workers know the data for another task.")
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from dcv.evaluation.candidates import GridName
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
 from dcv.results.entries import counted_once
 from dcv.results.inference.layout import must_pool, scorable
 from dcv.results.record import Record
 from dcv.scoring.predictions import Predictions
+from dcv.tuning.grids import GridName
 
 _MOST_REPORTS = 100
 _FEWEST_POOLED_ROWS = 10

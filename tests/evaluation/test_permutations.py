@@ -18,8 +18,8 @@ from sklearn.model_selection import (
 from sklearn.naive_bayes import GaussianNB
 
 import dcv
-from dcv.compat.permutation import choose_shuffle
 from dcv.core.dataset import Target
+from dcv.evaluation.permutation import choose_shuffle
 from tests.learners import Mean, numbered_rows
 
 SUBJECTS = np.tile(np.arange(10), 6)
