@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from dcv.reporting.report import report as report
     from dcv.results.combining import combine as combine
     from dcv.results.result import Result as Result
-    from dcv.scoring.pooling import pooled as pooled
+    from dcv.scoring.metric import pooled as pooled
     from dcv.stacking.assessing import assess_stack as assess_stack
     from dcv.stacking.estimators import StackingClassifier as StackingClassifier
     from dcv.stacking.estimators import StackingRegressor as StackingRegressor
@@ -68,7 +68,7 @@ _HOMES = {
     "learning_curve": "evaluation.curves",
     "load": "evaluation.loading",
     "permutation_test_score": "evaluation.permutation",
-    "pooled": "scoring.pooling",
+    "pooled": "scoring.metric",
     "runs": "store.runs",
     "report": "reporting.report",
     "stack": "stacking.from_result",

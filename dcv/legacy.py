@@ -29,6 +29,7 @@ _MOVED = {
         "Study": ("dcv.results.contents", "ResultContents"),
         "Source": ("dcv.results.contents", "RunInputs"),
     },
+    "dcv.scoring.pooling": {"Pooled": ("dcv.scoring.metric", "Pooled")},
 }
 
 

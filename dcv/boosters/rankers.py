@@ -8,8 +8,8 @@ import numpy as np
 
 from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset
-from dcv.core.frames import pd
 from dcv.core.model import Model, Params
+from dcv.core.optional_pandas import pd
 from dcv.core.parts import walk
 from dcv.core.queries import Queries
 from dcv.core.rows import count_rows, dense, take_rows

@@ -28,7 +28,7 @@ from dcv.cli.writing import (
 )
 from dcv.core.errors import ClusterError
 from dcv.core.options import RunKeywords, RunOptions
-from dcv.reporting.destination import drafting
+from dcv.reporting.atomic_write import drafting
 from dcv.results.result import contents_of
 from dcv.scoring.info import DEFAULT_METRICS
 

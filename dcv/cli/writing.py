@@ -13,7 +13,7 @@ import pandas as pd
 
 from dcv.cli.messages import UsageError, print_message
 from dcv.cli.tables.parquet import connect
-from dcv.reporting.destination import drafting
+from dcv.reporting.atomic_write import drafting
 
 _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)\s*[-+=@]|[\t\r]")
 

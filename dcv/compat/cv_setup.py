@@ -24,7 +24,7 @@ from dcv.engine.unlabelled import with_unlabelled
 from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.job import Outputs
 from dcv.results.contents import ResultContents
-from dcv.results.inference import layout
+from dcv.results.rebalancing import needs_rebalancing
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 from dcv.store.writer import RunLabel
@@ -127,7 +127,7 @@ class CVSetup(Setup):
         estimators = [model.estimator for model in workload.models]
         overall = {m.name: Overall.of(m, estimators, contents) for m in workload.metrics}
         for metric in workload.metrics:
-            if metric.is_pooled and layout.needs_rebalancing(contents, metric):
+            if metric.is_pooled and needs_rebalancing(contents, metric):
                 warn(
                     f"{metric.title or metric.name} is biased down when pooled as it is, since "
                     "leaving rows out makes their class rarer in training. Pass the metric "

@@ -11,7 +11,8 @@ from dcv.core.dataset import Target
 from dcv.core.splits import Splits
 from dcv.results.contents import ResultContents
 from dcv.results.entries import counted_once
-from dcv.results.inference import layout
+from dcv.results.inference import aggregation
+from dcv.results.rebalancing import rebalanced_splits, warn_of_pooled_ranking
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 
@@ -35,19 +36,19 @@ class Overall:
         is_shared = all(other.standard == first.standard for other in others)
         plain = cls(metric, contents.splits, contents.splits, np.ones(len(contents.splits), bool))
         if contents.target.y is not None:
-            layout.warn_of_pooled_ranks(contents, first)
+            warn_of_pooled_ranking(contents, first)
         if metric.is_pooled or not is_shared or contents.target.y is None:
             return plain
-        if not layout.can_average(contents, first):
+        if not aggregation.can_average(contents, first):
             plain = replace(plain, metric=replace(first, is_pooled=True), is_pooled_unasked=True)
         return plain.on(contents)
 
     def on(self, contents: ResultContents) -> Self:
         """Return the same kind of score for another target and its splits."""
         drawn, metric = contents.splits, self.metric
-        rebalanced = layout.rebalanced_splits(contents, metric) if self.is_pooled_unasked else None
+        rebalanced = rebalanced_splits(contents, metric) if self.is_pooled_unasked else None
         may_skip = len(drawn) > 1 and not (metric.is_pooled or metric.needs_model)
-        averaged = layout.scorable(contents, metric) if may_skip else np.ones(len(drawn), bool)
+        averaged = aggregation.scorable(contents, metric) if may_skip else np.ones(len(drawn), bool)
         return replace(self, drawn=drawn, splits=rebalanced or drawn, averaged=averaged)
 
     def score(self, record: Record, target: Target) -> float:

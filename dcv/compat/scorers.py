@@ -12,8 +12,7 @@ from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
 from dcv.core.model import Params
 from dcv.core.splits import Splits
-from dcv.scoring.metric import Metric
-from dcv.scoring.pooling import Pooled
+from dcv.scoring.metric import Metric, Pooled
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from dcv.core.arrays import Array, BoolArray, IntArray
 from dcv.core.errors import warn
-from dcv.core.frames import pd
+from dcv.core.optional_pandas import pd
 from dcv.core.remote import RemoteRows, on_driver
 from dcv.core.rows import (
     count_rows,
@@ -95,7 +95,7 @@ class Target:
         return replace(self, y=take_rows(self.y, rows))
 
 
-_ROWS_GLIMPSED = 8
+_SPOT_CHECK_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,11 +152,13 @@ class Dataset:
         purpose = f"{type(splitter).__name__}.split, which may read it; a list of splits would not"
         return on_driver(self.X, purpose) if reads_rows else self.X
 
-    def glimpse(self) -> Any:
+    def spot_check_rows(self) -> Any:
         """Copy a few rows of X, by which to notice later that it has been changed in place."""
         if isinstance(self.X, RemoteRows):
             return None
-        return take_rows(self.X, np.linspace(0, self.n_samples - 1, _ROWS_GLIMPSED, dtype=np.intp))
+        return take_rows(
+            self.X, np.linspace(0, self.n_samples - 1, _SPOT_CHECK_ROWS, dtype=np.intp)
+        )
 
     @property
     def y(self) -> Any:

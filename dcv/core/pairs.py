@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
 from dcv.core.arrays import IntArray, Ragged
-from dcv.core.frames import pd
+from dcv.core.optional_pandas import pd
 from dcv.core.rows import dense
 from dcv.core.splits import Splits
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from dcv.core.arrays import FloatArray, IntArray, Ragged, offsets_of
 from dcv.core.dataset import Target
-from dcv.core.frames import pd
 from dcv.core.limits import Limit
 from dcv.core.model import Params
+from dcv.core.optional_pandas import pd
 from dcv.core.rows import dense
 from dcv.core.splits import Splits, TrainForm
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from dcv.core.arrays import Array, IntArray
-from dcv.core.frames import pd
+from dcv.core.optional_pandas import pd
 from dcv.core.remote import RemoteRows, per_row
 from dcv.core.sklearn_private import safe_indexing
 

@@ -17,7 +17,7 @@ from sklearn.model_selection import BaseCrossValidator
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.dataset import Dataset
-from dcv.core.frames import pd
+from dcv.core.optional_pandas import pd
 from dcv.core.remote import RemoteRows
 from dcv.core.rows import count_rows, dense, take_rows
 

@@ -22,8 +22,8 @@ from sklearn.utils.multiclass import type_of_target
 from dcv.core.arrays import IntArray, Ragged
 from dcv.core.dataset import Dataset, Target
 from dcv.core.errors import counted, warn
-from dcv.core.frames import pd
 from dcv.core.limits import Limit
+from dcv.core.optional_pandas import pd
 from dcv.core.pairs import LeavePairOut
 from dcv.core.remote import RemoteRows
 from dcv.core.rows import dense

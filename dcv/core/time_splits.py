@@ -12,7 +12,7 @@ from sklearn.model_selection import BaseCrossValidator, TimeSeriesSplit
 from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.docstrings import with_shared_text
-from dcv.core.frames import pd
+from dcv.core.optional_pandas import pd
 from dcv.core.rows import count_rows, dense, index_of, row_hashes, sliceable
 from dcv.core.timeline import Timeline
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from dcv.core.arrays import IntArray
 from dcv.core.errors import counted
-from dcv.core.frames import pd
+from dcv.core.optional_pandas import pd
 from dcv.core.splits import Splits
 
 # These follow the calendar: a day that ends daylight saving is 25 hours, and a month has no length.

@@ -16,8 +16,7 @@ from dcv.core.remote import RemoteRows
 from dcv.engine.run import OnError, Round, Run
 from dcv.fitting.job import Outputs
 from dcv.results.contents import ResultContents
-from dcv.results.inference import layout
-from dcv.results.rebalancing import lacking
+from dcv.results.rebalancing import draw_rebalanced, lacking, needs_rebalancing
 
 
 class Rounds:
@@ -31,7 +30,7 @@ class Rounds:
         self._run, self._own = run, own
         self._contents = replace(contents, records=own.by_name)
         self._rebalanced: Round | None = None
-        if is_steered and layout.needs_rebalancing(contents, contents.metrics[0]):
+        if is_steered and needs_rebalancing(contents, contents.metrics[0]):
             self._rebalanced = _rebalanced_round(contents, own.models, own.on_error)
         self.leader = self._rebalanced or own
 
@@ -44,7 +43,7 @@ class Rounds:
             _submit_where(self._run, own, [record.is_run for record in self.leader.records])
             return
         X = self._run.workload.data.X
-        if not any(layout.needs_rebalancing(contents, metric) for metric in contents.metrics):
+        if not any(needs_rebalancing(contents, metric) for metric in contents.metrics):
             return
         # No worker could hold such an X for a refit, and the run's own round must not be lost.
         if (names := lacking(contents)) and not (isinstance(X, RemoteRows) and X.too_large()):
@@ -71,7 +70,7 @@ def fit_rebalanced(contents: ResultContents) -> None:
 def _rebalanced_round(
     contents: ResultContents, models: Sequence[Model], on_error: OnError
 ) -> Round:
-    return Round(models, layout.draw_rebalanced(contents), Outputs(responses=True), on_error)
+    return Round(models, draw_rebalanced(contents), Outputs(responses=True), on_error)
 
 
 def _keep(round: Round, contents: ResultContents) -> None:

@@ -26,7 +26,7 @@ from dcv.evaluation.kept_models import MemoryWatch
 from dcv.fitting.job import Outputs
 from dcv.fitting.workload import Extract
 from dcv.results.contents import ResultContents, RunInputs, weighted
-from dcv.results.inference.layout import must_pool
+from dcv.results.inference.aggregation import must_pool
 from dcv.results.record import Record
 from dcv.results.result import Result
 from dcv.scoring.metric import Metric
@@ -280,7 +280,7 @@ def _empty_contents(
         score_weights=weights,
         index=data.index,
         new_index=index_of(data.X_new),
-        inputs=RunInputs(workload, options, data.glimpse(), splitter),
+        inputs=RunInputs(workload, options, data.spot_check_rows(), splitter),
         seed=workload.seed,
         splitter=setup.splitter_text,
     )

@@ -13,7 +13,7 @@ from dcv.core.errors import warn
 from dcv.core.splits import entry_weights
 from dcv.results.contents import ResultContents
 from dcv.results.entries import counted_once
-from dcv.results.inference import layout
+from dcv.results.inference import structure
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 from dcv.stacking.features import with_unseen_classes_last
@@ -147,7 +147,7 @@ class RuleSpec:
         assert self.metric is not None
         if self.is_fixed:
             return rows.score(self.metric, self.rule.labels(rows.response))
-        folds, is_in_order = _folds(contents, rows.samples), layout.follows_time(contents)
+        folds, is_in_order = _folds(contents, rows.samples), structure.follows_time(contents)
         labels, is_labelled = rows.target.classes[rows.codes], np.zeros(len(folds), bool)
         for fold in np.unique(folds):
             others, own = rows.take(folds < fold if is_in_order else folds != fold), folds == fold
@@ -165,12 +165,12 @@ def _folds(contents: ResultContents, samples: IntArray) -> IntArray:
     """Put each row in one of a few folds, all the tests of a sample or a group in the same one."""
     splits = contents.splits
     first_split = np.full(splits.n_samples, len(splits))
-    np.minimum.at(first_split, splits.tests.values, layout.split_of_rows(splits))
+    np.minimum.at(first_split, splits.tests.values, structure.split_of_entries(splits))
     units = first_split[samples]
     if units.min() == units.max():  # a single test set has to be divided
-        units = layout.independent_units(contents)[1][samples]
+        units = structure.independent_units(contents)[1][samples]
     distinct, units = np.unique(units, return_inverse=True)
-    if layout.follows_time(contents):
+    if structure.follows_time(contents):
         return units * min(_MOST_FOLDS, len(distinct)) // len(distinct)
     return units % _MOST_FOLDS
 

@@ -20,8 +20,8 @@ from dcv.final.linear import linear_models
 from dcv.fitting.responses import respond
 from dcv.results.contents import ResultContents
 from dcv.results.inference.intervals import suitable_method
-from dcv.results.inference.layout import follows_time, left_out_pairs
 from dcv.results.inference.ranking import ranked
+from dcv.results.inference.structure import follows_time, left_out_pairs
 from dcv.results.rebalancing import rebalanced
 from dcv.results.result import Result, contents_of
 from dcv.scoring.metric import Metric

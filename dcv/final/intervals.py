@@ -20,7 +20,7 @@ from dcv.core.errors import warn
 from dcv.core.rows import count_rows, dense, own_copy, sliceable, take_rows
 from dcv.results.contents import ResultContents
 from dcv.results.inference.estimates import check_level
-from dcv.results.inference.layout import follows_time
+from dcv.results.inference.structure import follows_time
 from dcv.stacking.members import OnPart
 from dcv.stacking.weights import one_entry_each
 

@@ -7,9 +7,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dcv import __version__
 from dcv.core.docstrings import with_shared_text
-from dcv.reporting import design, diagnostics, ranking
+from dcv.reporting import diagnostics, leaderboard, run_details
+from dcv.reporting.atomic_write import replacing
 from dcv.reporting.blocks import PageBlock, Section, aside
-from dcv.reporting.destination import replacing
 from dcv.reporting.view import NothingToShow, ResultView
 from dcv.results.result import Result
 
@@ -21,16 +21,16 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _SECTIONS: dict[str, tuple[str, Callable[[ResultView], list[PageBlock]]]] = {
-    "models": ("Models", ranking.models),
-    "scores": ("Scores per split", design.scores),
-    "splits": ("Splits", design.splits),
+    "models": ("Models", leaderboard.models),
+    "scores": ("Scores per split", run_details.scores),
+    "splits": ("Splits", run_details.splits),
     "predictions": ("Out-of-fold predictions", diagnostics.diagnostics),
     "worst": ("Worst-predicted samples", diagnostics.worst),
     "errors": ("Shared errors", diagnostics.correlation),
     "stack": ("Stack weights", diagnostics.weights),
-    "time": ("Time", design.time),
-    "failures": ("Failures", design.failures),
-    "methods": ("Methods", design.methods),
+    "time": ("Time", run_details.time),
+    "failures": ("Failures", run_details.failures),
+    "methods": ("Methods", run_details.methods),
 }
 
 
@@ -60,9 +60,9 @@ def report(result: Result, path: str | os.PathLike[str]) -> None:
     view = ResultView.of(result)
     with replacing(path) as file:
         page = _TEMPLATES.get_template("report.html").render(
-            target=design.target_name(view.contents),
-            facts=design.facts(view.contents),
-            verdict=ranking.verdict(view),
+            target=run_details.target_name(view.contents),
+            facts=run_details.facts(view.contents),
+            verdict=leaderboard.verdict(view),
             sections=list(_sections(view)),
             version=__version__,
         )

@@ -15,8 +15,8 @@ from dcv.core.errors import check_choice
 from dcv.core.splits import entry_weights
 from dcv.reporting.wording import distinct, shortened
 from dcv.results.contents import ResultContents
+from dcv.results.inference.aggregation import must_pool
 from dcv.results.inference.intervals import suitable_method
-from dcv.results.inference.layout import must_pool
 from dcv.results.inference.ranking import ranked
 from dcv.results.rebalancing import CannotRebalance, for_metric, rebalanced
 from dcv.results.result import Result, contents_of

@@ -32,7 +32,7 @@ class RunInputs:
     workload: Workload
     options: RunOptions
     glimpse: Any
-    """``Dataset.glimpse`` as it was when the run began."""
+    """``Dataset.spot_check_rows`` as it was when the run began."""
     splitter: Any = None
     """The ``cv`` for other data, or None if the splits were listed for these rows alone."""
     name: str | int = ""
@@ -45,7 +45,9 @@ class RunInputs:
 
     def check_unchanged(self) -> None:
         with suppress(NoFingerprint):
-            if Fingerprinter()(self.glimpse) != Fingerprinter()(self.workload.data.glimpse()):
+            if Fingerprinter()(self.glimpse) != Fingerprinter()(
+                self.workload.data.spot_check_rows()
+            ):
                 raise ValueError(
                     "X has been changed in place since evaluate, so further fits would not match "
                     "its predictions. Repeat evaluate; or give it X.copy(), and change the "
@@ -89,7 +91,7 @@ class ResultContents:
 
     @classmethod
     def before_fits(cls, data: Dataset, splits: Splits) -> Self:
-        """Return contents without models, of which ``inference.layout`` can already be asked."""
+        """Return contents without models, for what can be decided before any fit."""
         groups = None if data.groups is None else dense(data.groups)
         return cls(data.target, splits, {}, (), groups, time=data.time)
 

@@ -9,9 +9,9 @@ import pandas as pd
 from dcv.core.errors import counted
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
+from dcv.results.inference.aggregation import must_pool
 from dcv.results.inference.caveats import caveats
 from dcv.results.inference.intervals import suitable_method
-from dcv.results.inference.layout import must_pool
 from dcv.results.inference.ranking import ranked
 from dcv.results.summary import gaps, grouped_notes, summary_table
 from dcv.results.tables import pilot_table

@@ -11,10 +11,14 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logit
 
-from dcv.core.arrays import BoolArray, FloatArray
-from dcv.core.errors import term
+from dcv.core.arrays import BoolArray, FloatArray, IntArray
+from dcv.core.dataset import Target
+from dcv.core.errors import term, warn
+from dcv.core.rebalancing import rebalance, shortfalls
+from dcv.core.splits import Splits
 from dcv.results.contents import ResultContents
-from dcv.results.inference import layout
+from dcv.results.inference.aggregation import pools_ranking_metric
+from dcv.results.inference.structure import follows_time, overlaps, whole_groups
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 
@@ -25,8 +29,60 @@ _NEGLIGIBLE = 0.001  # of an AUC
 _BELOW_CHANCE = 0.45
 
 
+POOLED_RANKS = (
+    "This metric compares the predictions of different fits, since the test sets are too small "
+    "to be scored one by one, and it is biased down. Prefer repeated folds."
+)
+
+
 class CannotRebalance(ValueError):
     """A ranking would be biased, and the fits that correct it cannot be made."""
+
+
+def can_rebalance(contents: ResultContents) -> bool:
+    """Tell whether each row has one class, and each split trains on all that it does not test."""
+    splits = contents.splits
+    is_whole = np.all(splits.train_sizes + splits.tests.sizes == splits.n_samples)
+    return contents.target.is_single_label and bool(is_whole) and not overlaps(splits)
+
+
+def needs_rebalancing(contents: ResultContents, metric: Metric) -> bool:
+    """Tell whether a metric compares fits whose class counts depend on what they left out."""
+    if contents.is_rebalanced or not (
+        can_rebalance(contents) and pools_ranking_metric(contents, metric)
+    ):
+        return False
+    return any(shortfalls(contents.splits, _classes_to_balance(contents.target)))
+
+
+def rebalanced_splits(contents: ResultContents, metric: Metric) -> Splits | None:
+    """Return the rebalanced splits if the metric needs them. They have the same test sets."""
+    return draw_rebalanced(contents) if needs_rebalancing(contents, metric) else None
+
+
+def draw_rebalanced(contents: ResultContents) -> Splits:
+    groups = whole_groups(contents)
+    units = np.arange(contents.splits.n_samples) if groups is None else groups
+    return rebalance(contents.splits, _classes_to_balance(contents.target), units)
+
+
+def _classes_to_balance(target: Target) -> IntArray:
+    """Set unlabelled rows apart, since leaving one out makes no class rarer."""
+    return np.where(target.is_labelled, target.codes, -1)
+
+
+def pooled_ranking_caveat(contents: ResultContents, metric: Metric) -> str:
+    """Say so if a summary pools a ranking, and rebalancing cannot correct it."""
+    is_corrected = can_rebalance(contents) or contents.splits.is_rebalanced
+    is_biased = (
+        not is_corrected and pools_ranking_metric(contents, metric) and not follows_time(contents)
+    )
+    return POOLED_RANKS * is_biased
+
+
+def warn_of_pooled_ranking(contents: ResultContents, metric: Metric) -> None:
+    if caveat := pooled_ranking_caveat(contents, metric):
+        warn(caveat)
 
 
 def rebalanced(contents: ResultContents) -> ResultContents:
@@ -37,7 +93,7 @@ def rebalanced(contents: ResultContents) -> ResultContents:
 def for_metric(contents: ResultContents, metric: Metric) -> ResultContents:
     """Return the contents from which to compute a metric. Most get them as they are."""
     _check_one_label(contents, metric)
-    if not layout.needs_rebalancing(contents, metric):
+    if not needs_rebalancing(contents, metric):
         return contents
     make_rebalanced(contents, lacking(contents))
     if all(record.rebalanced is None for record in contents.records.values()):
@@ -87,7 +143,7 @@ def _check_one_label(contents: ResultContents, metric: Metric) -> None:
     target, splits = contents.target, contents.splits
     is_small_job = splits.is_leave_one_out and splits.n_samples < _FEWEST_SPLITS_TO_SPARE
     has_several = target.has_classes and not target.is_single_label
-    if is_small_job and has_several and layout.pools_ranks(contents, metric):
+    if is_small_job and has_several and pools_ranking_metric(contents, metric):
         raise CannotRebalance(
             f"Under leave-one-out {metric.name} is biased down, and rows with several labels "
             "cannot be rebalanced. Evaluate on repeated folds, or on one label at a time."

@@ -9,11 +9,11 @@ from dcv.core.arrays import IntArray
 from dcv.core.docstrings import with_shared_text
 from dcv.results import display, pickling, tables
 from dcv.results.contents import ResultContents
-from dcv.results.methods import methods_text
+from dcv.results.methods_text import methods_text
 from dcv.results.oof import for_new_rows, labelled, out_of_fold, wide_table
+from dcv.results.per_unit import per_unit
 from dcv.results.selection import Best, best
 from dcv.results.summary import Comparison, breakdown_table, compare, summary_table
-from dcv.results.units import per_unit
 from dcv.scoring.metric import Metric
 
 

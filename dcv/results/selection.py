@@ -11,16 +11,16 @@ from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import counted
 from dcv.execution.progress import Progress
 from dcv.results.contents import ResultContents
+from dcv.results.inference.bootstrap import Bootstrap, shown_progress
 from dcv.results.inference.caveats import caveats, caveats_of
 from dcv.results.inference.estimates import beyond_rounding, check_level
 from dcv.results.inference.intervals import (
+    CorrectedT,
+    DeLong,
     IntervalMethod,
-    OverPairs,
-    OverSplits,
     pooled_method,
     suitable_method,
 )
-from dcv.results.inference.pooled_rows import Bootstrap, Resamples, shown_progress
 from dcv.results.inference.ranking import contenders, ranked
 from dcv.results.summary import gaps
 from dcv.scoring.metric import Metric
@@ -163,58 +163,52 @@ def _no_wilder_than(winner: FloatArray, rival: FloatArray) -> FloatArray:
 
 
 def _deviations_for(method: IntervalMethod, progress: Progress) -> Deviations:
-    if isinstance(method, OverPairs):
+    if isinstance(method, DeLong):
         return _over_pairs(method)
-    if isinstance(method, OverSplits) and method.metric.needs_model:
+    if isinstance(method, CorrectedT) and method.metric.needs_model:
         return _over_splits(method)
     return _over_units(method, progress)
 
 
 def _over_units(method: IntervalMethod, progress: Progress) -> Deviations:
-    pooled = pooled_method(method.pool, method.metric, progress)
-    bootstrap = Bootstrap(pooled.pool, pooled.metric, progress)
-    counts = _drawn_then_left_out(bootstrap.resamples)
+    pooled = pooled_method(method.pool, method.metric)
+    pool, metric = pooled.pool, pooled.metric
+    bootstrap = Bootstrap(pool.n_units, out_of_bag=True, progress=progress)
 
     def deviations(model: str, kept: BoolArray) -> FloatArray:
         entries = method.entries(kept)
-        if np.isnan(whole := pooled.score(model, entries)):
-            return np.full(len(counts), np.nan).reshape(2, -1)
-        return (bootstrap.scores(model, entries, whole, counts) - whole).reshape(2, -1)
+        if np.isnan(observed := pooled.score(model, entries)):
+            return np.full((2, bootstrap.n_resamples), np.nan)
+        predictions = pool.predictions(model, metric, entries)
+        scores = bootstrap.scores(predictions, metric, pool.units[entries], observed)
+        return (scores - observed).reshape(2, -1)
 
     return deviations
 
 
-def _over_splits(method: OverSplits) -> Deviations:
+def _over_splits(method: CorrectedT) -> Deviations:
     splits = method.contents.splits
-    resamples = Resamples(len(splits))
-    counts = _drawn_then_left_out(resamples)
+    bootstrap = Bootstrap(len(splits), out_of_bag=True)
     # Splits that test each sample r times tell no more than 1/r as many independent ones would.
     overlap = np.sqrt(len(splits.tests.values) / np.count_nonzero(splits.test_counts))
 
     def deviations(model: str, kept: BoolArray) -> FloatArray:
-        totals, sizes = (
-            np.bincount(resamples.bundle_of, np.where(kept, values, 0))
-            for values in (method.by_split(model) - method.score(model, kept), 1)
-        )
-        with np.errstate(invalid="ignore"):
-            return np.asarray(overlap * (counts @ totals) / (counts @ sizes)).reshape(2, -1)
+        centred = method.by_split(model) - method.score(model, kept)
+        return np.asarray(overlap * bootstrap.means(centred, kept)).reshape(2, -1)
 
     return deviations
 
 
-def _over_pairs(method: OverPairs) -> Deviations:
-    resamples = Resamples(method.pairs.n_units)
-    counts = _drawn_then_left_out(resamples)
+def _over_pairs(method: DeLong) -> Deviations:
+    pairs = method.pairs
+    bootstrap = Bootstrap(pairs.n_units, out_of_bag=True)
 
     def deviations(model: str, kept: BoolArray) -> FloatArray:
-        by_split = method.by_split(model)[kept] - method.score(model, kept)
-        return method.pairs.resampled(by_split, kept, resamples.bundle_of, counts).reshape(2, -1)
+        centred = method.by_split(model)[kept] - method.score(model, kept)
+        means = bootstrap.means_of_pairs(centred, pairs.weights[kept], pairs.units[:, kept])
+        return means.reshape(2, -1)
 
     return deviations
-
-
-def _drawn_then_left_out(resamples: Resamples) -> FloatArray:
-    return np.vstack([resamples.counts, resamples.counts == 0])
 
 
 def _why_no_winner(contents: ResultContents, metric: Metric) -> str:

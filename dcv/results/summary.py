@@ -11,7 +11,7 @@ from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import counted
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents, check_replayable, label_codes
-from dcv.results.inference import layout
+from dcv.results.inference.bootstrap import shown_progress
 from dcv.results.inference.caveats import caveats, caveats_of, of_rare_class, of_splits
 from dcv.results.inference.estimates import Estimate, check_level
 from dcv.results.inference.intervals import (
@@ -20,10 +20,10 @@ from dcv.results.inference.intervals import (
     pooled_method,
     suitable_method,
 )
-from dcv.results.inference.pooled_rows import PooledRows, shown_progress
+from dcv.results.inference.pooled_entries import PooledEntries
 from dcv.results.inference.ranking import ranked
 from dcv.results.inference.simultaneous import against_best
-from dcv.results.rebalancing import for_metric
+from dcv.results.rebalancing import for_metric, warn_of_pooled_ranking
 from dcv.results.tables import parameter_columns
 from dcv.scoring.metric import Metric
 
@@ -177,8 +177,8 @@ def breakdown_table(
     check_replayable(metric)
     codes, distinct = label_codes(contents, labels)
     contents = for_metric(contents, metric)
-    layout.warn_of_pooled_ranks(contents, metric)
-    pool = PooledRows.of(contents)
+    warn_of_pooled_ranking(contents, metric)
+    pool = PooledEntries.of(contents)
     order = np.argsort(codes[pool.samples], kind="stable")
     tested, sizes = np.unique(codes[pool.samples], return_counts=True)
     parts = np.split(order, offsets_of(sizes)[1:])[:-1]
@@ -198,7 +198,7 @@ def breakdown_table(
     return pd.DataFrame(rows, index, ["score", "low", "high", "method", "samples", "note"])
 
 
-def _within_a_unit(method: PooledMethod, whole: PooledRows) -> list[str]:
+def _within_a_unit(method: PooledMethod, whole: PooledEntries) -> list[str]:
     if method.pool.unit_name == whole.unit_name:
         return []
     return [f"All in one {whole.unit_name}, whose rows the interval takes as independent."]

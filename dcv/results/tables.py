@@ -19,8 +19,9 @@ from dcv.results.contents import (
     with_warning,
 )
 from dcv.results.entries import counted_once
-from dcv.results.inference import layout
+from dcv.results.inference import aggregation, structure
 from dcv.results.oof import columns_of
+from dcv.results.rebalancing import needs_rebalancing, warn_of_pooled_ranking
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 from dcv.scoring.outputs import output_names
@@ -71,16 +72,16 @@ def _per_output_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd
 
 
 def _warn_of_ranks(contents: ResultContents, metric: Metric) -> None:
-    if layout.pairs_for(contents, metric) or layout.needs_rebalancing(contents, metric):
+    if aggregation.pairs_for(contents, metric) or needs_rebalancing(contents, metric):
         warn(
             f"This is the raw {metric.name}, which ranks the predictions of different fits and is "
             "biased down. summary() gives the figure without that bias."
         )
-    layout.warn_of_pooled_ranks(contents, metric)
+    warn_of_pooled_ranking(contents, metric)
 
 
 def _warn_of_gaps(contents: ResultContents) -> None:
-    wanted = layout.splits_run(contents)
+    wanted = structure.splits_run(contents)
     lacking = [name for name, r in contents.records.items() if 0 < r.done.sum() < wanted.sum()]
     if lacking:
         named = ", ".join(map(repr, lacking[:5])) + f" and {len(lacking) - 5:,} more" * (

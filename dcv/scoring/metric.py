@@ -14,6 +14,7 @@ from sklearn.metrics import get_scorer, get_scorer_names, make_scorer
 from sklearn.pipeline import Pipeline
 
 from dcv.core.dataset import Target
+from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice, counted
 from dcv.core.model import RESPONSE_METHODS, Params, final_step
 from dcv.core.sklearn_private import scorer_parts
@@ -30,8 +31,14 @@ _STANDARD_SCORE = {
 _CLASSES_SHOWN = 8
 
 
-class NotPerSplit:
-    """A ``scoring`` value that stands for no score of a single split."""
+@dataclass(frozen=True, repr=False)
+class Pooled:
+    """Wraps a metric to be pooled. It is not callable, so a tool that scores splits refuses it."""
+
+    scoring: Any
+
+    def __repr__(self) -> str:
+        return f"pooled({self.scoring!r})"
 
 
 @dataclass(frozen=True)
@@ -139,6 +146,42 @@ class Metric:
         return next(filter(available, self.methods), None)
 
 
+@with_shared_text
+def pooled(scoring: Any) -> Pooled:
+    """Score all the out-of-fold predictions at once, instead of averaging the splits' scores.
+
+    Searches and permutation tests pool by themselves where the test sets cannot carry a metric, as
+    in leave-one-out. This has them pool on any splits. A sample counts once, however many splits
+    test it.
+
+    Parameters
+    ----------
+    scoring : str or scorer
+        A metric's name, or the result of ``sklearn.metrics.make_scorer``.
+
+    Returns
+    -------
+    object
+        A marker to pass as ``scoring`` to ``GridSearchCV``, ``RandomizedSearchCV`` or
+        ``permutation_test_score``. Other functions refuse it; after ``evaluate``, call
+        ``Result.pooled``.
+
+    Examples
+    --------
+    {diabetes}
+    >>> q2 = dcv.pooled("r2")
+    >>> search = dcv.GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, scoring=q2).fit(X, y)
+    >>> search.cv_results_["mean_test_score"].round(2)
+    array([0.49, 0.15])
+    """
+    if Metric.of(scoring).needs_model:
+        raise ValueError(
+            f"{scoring!r} scores a fitted model, and pooled predictions come from many. Name a "
+            "metric, or use sklearn.metrics.make_scorer."
+        )
+    return Pooled(scoring)
+
+
 def parse_scoring(scoring: Any) -> tuple[Metric, ...]:
     """Read one metric or several, in any of the forms that scikit-learn takes."""
     if isinstance(scoring, Mapping):
@@ -210,7 +253,7 @@ def _own_score(estimator: Any, *data: Any, **params: Any) -> Any:
 
 
 def _check_is_scorer(scoring: Any) -> None:
-    if isinstance(scoring, NotPerSplit):
+    if isinstance(scoring, Pooled):
         raise ValueError(
             f"scoring={scoring!r} is for searches and permutation tests. For a pooled score of "
             "anything else, give the metric itself to dcv.evaluate(...).pooled()."

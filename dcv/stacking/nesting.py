@@ -14,7 +14,7 @@ from dcv.core.splits import Splits
 from dcv.core.splitting import on_labelled
 from dcv.core.timeline import Timeline, follows
 from dcv.results.contents import ResultContents
-from dcv.results.inference import layout
+from dcv.results.inference import structure
 from dcv.stacking.meta import MetaModelSpec
 from dcv.stacking.weights import MetaTarget
 
@@ -44,7 +44,7 @@ class Nesting:
 def nest(contents: ResultContents, spec: MetaModelSpec) -> Nesting:
     """Return the cheapest scheme that does not leak on the result's splits."""
     splits = contents.splits
-    partitions = layout.partitions(splits)
+    partitions = structure.partitions(splits)
     if partitions and all(3 <= len(folds) <= _MOST_FOLDS_TO_PAIR for folds in partitions):
         return _pairs_of_folds(splits, partitions)
     if follows(contents.time, splits):
@@ -78,11 +78,11 @@ def folds_that_hide_the_target(contents: ResultContents, spec: MetaModelSpec) ->
     splits = contents.splits
     if spec.is_mean or np.any(splits.train_sizes + splits.tests.sizes != splits.n_samples):
         return None
-    units = layout.independent_units(contents)[1]
+    units = structure.independent_units(contents)[1]
     if np.all(splits.test_counts == 1) and len(splits) > _MERGED_FOLDS:
         units = _test_sets(splits)
     n_folds = int(np.clip(len(np.unique(units)) // _UNITS_PER_FOLD, _FEWEST_FOLDS, _MERGED_FOLDS))
-    if len(splits) <= n_folds or layout.kinds_per_split(splits, units).max() > 2:
+    if len(splits) <= n_folds or structure.n_distinct_per_split(splits, units).max() > 2:
         return None
     ideal = MetaTarget(contents.target, np.arange(splits.n_samples)).ideal.astype(np.float64)
     sums = np.add.reduceat(ideal[splits.tests.values], splits.tests.offsets[:-1])
@@ -98,7 +98,7 @@ def folds_that_hide_the_target(contents: ResultContents, spec: MetaModelSpec) ->
 def _test_sets(splits: Splits) -> IntArray:
     """Return the position of the one split that tests each sample."""
     positions = np.empty(splits.n_samples, np.intp)
-    positions[splits.tests.values] = layout.split_of_rows(splits)
+    positions[splits.tests.values] = structure.split_of_entries(splits)
     return positions
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from dcv.boosters.offsets import offset_for
 from dcv.core.arrays import IntArray
 from dcv.core.dataset import Dataset
-from dcv.core.frames import pd
 from dcv.core.model import Model
+from dcv.core.optional_pandas import pd
 from dcv.core.remote import on_driver
 from dcv.core.rows import dense, index_of, take_rows
 from dcv.core.splits import Splits

@@ -20,7 +20,7 @@ import numpy as np
 from scipy import sparse
 
 from dcv.core.arrays import Array
-from dcv.core.frames import pd
+from dcv.core.optional_pandas import pd
 from dcv.core.remote import RemoteRows
 from dcv.core.rows import values_of
 from dcv.store import code_hash

@@ -37,13 +37,12 @@ from dcv.fitting.warning_log import catching
 from dcv.fitting.workload import Workload
 from dcv.results.contents import ResultContents
 from dcv.results.entries import counted_once
-from dcv.results.inference import layout
+from dcv.results.inference import aggregation, structure
+from dcv.results.inference.bootstrap import Bootstrap
 from dcv.results.inference.estimates import beyond_rounding
-from dcv.results.inference.pooled_rows import Resamples
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
-from dcv.scoring.reweighting import Reweighting
 
 _CONFIDENCE = float(ndtr(2.5))
 _FEWEST_ROWS = 20  # in a stage
@@ -86,9 +85,9 @@ class _Resamples:
     """The bootstrap draws for some splits, which all the models share."""
 
     scored: BoolArray
-    bundles: IntArray
-    """This gives each tested row's bundle of units."""
-    counts: FloatArray
+    units: IntArray
+    """Each tested row's unit."""
+    bootstrap: Bootstrap
     n_units: int
 
 
@@ -112,7 +111,7 @@ class DropRule:
         self.scorable = np.ones(len(splits), bool)
         """Marks the splits that count."""
         if not is_pooled:
-            self.scorable = layout.scorable(self._contents, metric)
+            self.scorable = aggregation.scorable(self._contents, metric)
 
     def standing(self, model: int, record: Record) -> Standing:
         metric = self._metrics[model]
@@ -188,11 +187,9 @@ class DropRule:
         resamples = self._resamples(scored)
         with catching():  # a small sample may lack a class
             score = predictions.score_pooled_quickly(metric)
-            if not np.isfinite(score):
-                return np.nan, None, np.inf
-            n_bundles = resamples.counts.shape[1]
-            rows = Reweighting(predictions, metric, resamples.bundles, n_bundles, score)
-            resampled = np.concatenate(list(rows.scores(resamples.counts)))
+        if not np.isfinite(score):
+            return np.nan, None, np.inf
+        resampled = resamples.bootstrap.scores(predictions, metric, resamples.units, score)
         return score, resampled, self._count_mistakes(predictions, metric)
 
     def _resamples(self, scored: BoolArray) -> _Resamples:
@@ -202,11 +199,15 @@ class DropRule:
         splits = self._contents.splits
         rows = splits.tests.places(np.flatnonzero(scored))
         samples = splits.tests.values[rows]
-        codes = layout.split_of_rows(splits)[rows] if self._units is None else self._units[samples]
+        codes = (
+            structure.split_of_entries(splits)[rows]
+            if self._units is None
+            else self._units[samples]
+        )
         units, distinct = pd.factorize(codes)
-        draws = Resamples(len(distinct), _RESAMPLES)
+        bootstrap = Bootstrap(len(distinct), _RESAMPLES)
         n_units = self._count_informative(samples, units)
-        self._last_resamples = _Resamples(scored, draws.bundle_of[units], draws.counts, n_units)
+        self._last_resamples = _Resamples(scored, units, bootstrap, n_units)
         return self._last_resamples
 
     def _count_informative(self, samples: IntArray, units: IntArray) -> int:
@@ -223,8 +224,8 @@ class DropRule:
         That is so for splits in time order, and for unshuffled folds of sorted data.
         """
         splits = self._contents.splits
-        name, units = layout.independent_units(self._contents)
-        if layout.follows_time(self._contents):
+        name, units = structure.independent_units(self._contents)
+        if structure.follows_time(self._contents):
             return None
         first = np.unique(splits.tests.take(np.flatnonzero(self.stage_of_splits == 0)).values)
         target = self._contents.target

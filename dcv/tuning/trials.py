@@ -8,7 +8,7 @@ import numpy as np
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
 from dcv.results.entries import counted_once
-from dcv.results.inference.layout import must_pool, scorable
+from dcv.results.inference.aggregation import must_pool, scorable
 from dcv.results.record import Record
 from dcv.scoring.predictions import Predictions
 from dcv.tuning.grids import GridName

@@ -11,7 +11,7 @@ from dcv.results.contents import weighted
 from dcv.scoring.info import METRICS
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions, replay_score
-from dcv.scoring.reweighting import Reweighting
+from dcv.scoring.resampling import ResampleScorer
 
 N, N_UNITS = 90, 30
 AVERAGED = [
@@ -64,7 +64,7 @@ def test_a_resample_scores_as_its_rows_do(predictions, name, weights):
 
     counts = np.random.default_rng(1).poisson(size=(3, N_UNITS))
     whole = by_scorer(np.ones(N_UNITS, int))
-    found = Reweighting(predictions, metric, units, N_UNITS, whole).scores(counts.astype(float))
+    found = ResampleScorer(predictions, metric, units, N_UNITS, whole).scores(counts.astype(float))
     assert_allclose(np.concatenate(list(found)), list(map(by_scorer, counts)), rtol=1e-6)
 
 
@@ -78,7 +78,7 @@ def test_a_long_curve_is_coarsened_without_changing_its_spread(name, exact, shar
     y_pred, counts = 3 * y + rng.normal(size=len(y)), rng.poisson(size=(12, 500))
     target = Target(y, "classification")
     predictions = Predictions(target, Ragged.of([rows]), {"decision_function": y_pred})
-    resampled = Reweighting(predictions, Metric.of(name), rows % 500, 500, exact(y, y_pred))
+    resampled = ResampleScorer(predictions, Metric.of(name), rows % 500, 500, exact(y, y_pred))
     expected = [exact(y, y_pred, sample_weight=drawn[rows % 500]) for drawn in counts]
     (found,) = resampled.scores(counts.astype(float))
     assert_allclose(found, expected, atol=0.05 * np.std(expected))

@@ -10,7 +10,7 @@ from sklearn.metrics import get_scorer, make_scorer
 import dcv
 from dcv.results.inference import simultaneous
 from dcv.results.inference.estimates import Spread
-from dcv.results.inference.intervals import OverSplits
+from dcv.results.inference.intervals import CorrectedT
 from dcv.results.result import contents_of
 from tests.results.runs import Believes, Says, beliefs, interrupted, noisy, run
 
@@ -19,7 +19,7 @@ MAE = "neg_mean_absolute_error"
 
 def by_units(result, a, b):
     contents = contents_of(result)
-    return OverSplits(contents, contents.metrics[0]).spread_by_units(a, b)
+    return CorrectedT(contents, contents.metrics[0]).spread_by_units(a, b)
 
 
 def test_clearly_worse_ridges_are_told_from_the_best_of_many():

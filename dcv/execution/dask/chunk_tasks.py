@@ -14,7 +14,7 @@ from scipy import sparse
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.errors import ClusterError
-from dcv.core.frames import pd
+from dcv.core.optional_pandas import pd
 from dcv.core.rows import count_rows, index_of, is_lazy, sliceable, take_rows
 from dcv.execution.environment import differences
 

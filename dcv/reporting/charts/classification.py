@@ -18,7 +18,7 @@ from dcv.reporting.charts.chart import (
 )
 from dcv.reporting.view import NothingToShow, OofView
 from dcv.reporting.wording import distinct, shortened
-from dcv.results.inference import layout
+from dcv.results.rebalancing import pooled_ranking_caveat
 from dcv.scoring.metric import Metric
 
 _MOST_CLASSES = 12
@@ -114,7 +114,7 @@ def roc(oof: OofView, label: str) -> Chart:
     caption = "Each class against the rest. " * (len(classes) > 2)
     caption += "The splits are pooled, so the area can differ from the mean of theirs."
     caption += " The predictions are those of the rebalanced splits." * oof.contents.is_rebalanced
-    caveat = layout.pooling_caveat(oof.contents, Metric.of("roc_auc"))
+    caveat = pooled_ranking_caveat(oof.contents, Metric.of("roc_auc"))
     return Chart(f"ROC: {oof.titled(part)}", draw, SQUARE, caption, caveat)
 
 

@@ -23,7 +23,8 @@ from dcv.reporting.charts.chart import (
 from dcv.reporting.view import NothingToShow, ResultView
 from dcv.reporting.wording import distinct, duration
 from dcv.results.contents import split_scores
-from dcv.results.inference.layout import follows_time, must_pool
+from dcv.results.inference.aggregation import must_pool
+from dcv.results.inference.structure import follows_time
 
 _MOST_MODELS = 20
 _MOST_DOTS = 100

@@ -3,11 +3,11 @@
 ``layout`` reads the structure of the splits, whichever splitter made them: whether they follow
 time, keep groups whole, or have test sets that cannot carry a metric (``can_average``).
 
-From that, ``intervals.suitable_method`` chooses an ``IntervalMethod``. ``OverSplits`` averages the
-splits' scores. ``OverRows`` and ``OverResamples`` score all the predictions at once, and take the
-standard error from each row's loss or from a bootstrap. Both work on ``PooledRows``
+From that, ``intervals.suitable_method`` chooses an ``IntervalMethod``. ``CorrectedT`` averages the
+splits' scores. ``PooledT`` and ``PooledBootstrap`` score all the predictions at once, and take the
+standard error from each row's loss or from a bootstrap. Both work on ``PooledEntries``
 (``pooled_rows``), which says which rows form one independent unit: a sample, a group, or a block
-of time. ``OverPairs`` serves leave-pair-out.
+of time. ``DeLong`` serves leave-pair-out.
 
 A method returns an ``Estimate``, which the arithmetic in ``estimates`` builds from a standard
 error. ``caveats`` adds a note wherever an interval is known to fall short. ``ranking`` orders

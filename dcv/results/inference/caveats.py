@@ -7,8 +7,9 @@ import pandas as pd
 
 from dcv.core.arrays import BoolArray
 from dcv.results.contents import ResultContents
-from dcv.results.inference import layout
-from dcv.results.inference.intervals import IntervalMethod, OverPairs, PooledMethod
+from dcv.results.inference import structure
+from dcv.results.inference.intervals import DeLong, IntervalMethod, PooledMethod
+from dcv.results.rebalancing import pooled_ranking_caveat
 from dcv.scoring.metric import Metric
 from dcv.scoring.outputs import output_names
 from dcv.scoring.predictions import Predictions
@@ -30,7 +31,7 @@ def caveats(method: IntervalMethod) -> list[str]:
 
 
 def _of_skipped_splits(method: IntervalMethod) -> list[str]:
-    if method.scorable.all() or isinstance(method, OverPairs):
+    if method.scorable.all() or isinstance(method, DeLong):
         return []
     return [
         f"The mean is over the {method.scorable.sum():,} of {len(method.scorable):,} test sets "
@@ -41,11 +42,11 @@ def _of_skipped_splits(method: IntervalMethod) -> list[str]:
 def of_splits(contents: ResultContents, metric: Metric, is_pooled: bool) -> list[str]:
     """Return the notes that follow from the splits, whichever rows are scored."""
     notes = []
-    if layout.overlaps(contents.splits):
+    if structure.overlaps(contents.splits):
         notes.append("Some splits test rows that they trained on, so the scores are too good.")
     if contents.pilot_of is not None:
         notes.append(f"A pilot, on {len(contents.splits):,} of {contents.pilot_of:,} splits.")
-    if layout.follows_time(contents):
+    if structure.follows_time(contents):
         notes.append("With time-ordered splits the interval is approximate: it assumes no drift.")
     elif contents.time is not None:
         notes.append("Some splits train on the future, so the scores do not hold for a forecast.")
@@ -54,12 +55,12 @@ def of_splits(contents: ResultContents, metric: Metric, is_pooled: bool) -> list
             "The splits look like a backtest, but not in the order of the rows, so neighbours in "
             "time count as independent and the interval may be too narrow: pass time=."
         )
-    if not layout.follows_time(contents) and layout.cuts_groups(contents):
+    if not structure.follows_time(contents) and structure.cuts_groups(contents):
         notes.append(
             "The splits put rows of one group in both training and test, so the scores do not "
             "hold for new groups: pass a number or a group splitter as cv."
         )
-    if is_pooled and (caveat := layout.pooling_caveat(contents, metric)):
+    if is_pooled and (caveat := pooled_ranking_caveat(contents, metric)):
         notes.append(caveat)
     if metric.needs_model and contents.splits.tests.sizes.min() == 1:
         notes.append(

@@ -18,7 +18,9 @@ from dcv.execution.progress import Progress
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents, check_replayable, score_sets, split_scores
 from dcv.results.entries import counted_once
-from dcv.results.inference import layout
+from dcv.results.inference import aggregation
+from dcv.results.inference.bootstrap import N_RESAMPLES, Bootstrap, shown_progress
+from dcv.results.inference.delong import Pairs
 from dcv.results.inference.estimates import (
     N_PARTS,
     Estimate,
@@ -33,14 +35,8 @@ from dcv.results.inference.estimates import (
     wilson_interval,
 )
 from dcv.results.inference.jackknife import MOST_SPLITS, Jackknife
-from dcv.results.inference.pairs import Pairs
-from dcv.results.inference.pooled_rows import (
-    N_RESAMPLES,
-    Bootstrap,
-    PooledRows,
-    shown_progress,
-)
-from dcv.results.rebalancing import for_metric
+from dcv.results.inference.pooled_entries import PooledEntries
+from dcv.results.rebalancing import for_metric, warn_of_pooled_ranking
 from dcv.scoring.metric import Metric
 from dcv.scoring.ranges import denominator
 
@@ -58,7 +54,7 @@ class IntervalMethod(ABC):
     """Scores the models of a result by one metric, and gives intervals for those scores."""
 
     name: str
-    pool: PooledRows
+    pool: PooledEntries
 
     def __init__(self, contents: ResultContents, metric: Metric, split_of: IntArray) -> None:
         self.contents, self.metric, self._split_of = contents, metric, split_of
@@ -209,14 +205,14 @@ class IntervalMethod(ABC):
         return answer
 
 
-class OverSplits(IntervalMethod):
+class CorrectedT(IntervalMethod):
     """Averages the splits' scores, with the corrected t interval of Nadeau and Bengio."""
 
     name = "corrected t"
 
     def __init__(self, contents: ResultContents, metric: Metric) -> None:
         super().__init__(contents, metric, np.arange(len(contents.splits)))
-        self.scorable = layout.scorable(contents, metric)
+        self.scorable = aggregation.scorable(contents, metric)
 
     def describe(self) -> tuple[str, str, str]:
         interval = (
@@ -298,23 +294,23 @@ class OverSplits(IntervalMethod):
         return kept[self.pool.split_of]
 
     @cached_property
-    def pool(self) -> PooledRows:  # type: ignore[override]
-        return PooledRows.of(self.contents)
+    def pool(self) -> PooledEntries:  # type: ignore[override]
+        return PooledEntries.of(self.contents)
 
     @cached_property
     def jackknife(self) -> Jackknife:
         return Jackknife(self.pool, self.metric)
 
     @cached_property
-    def _over_rows(self) -> "OverRows":
-        return OverRows(self.pool, self.metric)
+    def _over_rows(self) -> "PooledT":
+        return PooledT(self.pool, self.metric)
 
     @cached_property
-    def _over_resamples(self) -> "OverResamples":
-        return OverResamples(self.pool, self.metric, Progress(0, False))
+    def _over_resamples(self) -> "PooledBootstrap":
+        return PooledBootstrap(self.pool, self.metric)
 
 
-class OverPairs(OverSplits):
+class DeLong(CorrectedT):
     """Takes the AUC as the share of left-out pairs that are ordered rightly (Airola et al.)."""
 
     name = "leave-pair-out, corrected DeLong"
@@ -352,7 +348,7 @@ class PooledMethod(IntervalMethod):
     _error_from: str
     _error_source: str
 
-    def __init__(self, pool: PooledRows, metric: Metric) -> None:
+    def __init__(self, pool: PooledEntries, metric: Metric) -> None:
         super().__init__(pool.contents, metric, pool.split_of)
         self.pool = pool
         self.name = self._named(self._error_from)
@@ -417,7 +413,7 @@ class PooledMethod(IntervalMethod):
         return f"{pooled}, corrected {method}" + ("" if unit == "sample" else f" by {unit}")
 
 
-class OverRows(PooledMethod):
+class PooledT(PooledMethod):
     """Averages a loss for each row, and takes the variance of its sums within units."""
 
     _error_from, _error_source = "t", "the losses of the"
@@ -439,19 +435,21 @@ class OverRows(PooledMethod):
         return float(np.linalg.norm(sums)), sums
 
 
-class OverResamples(PooledMethod):
+class PooledBootstrap(PooledMethod):
     """Takes the standard error of any metric from a bootstrap over the units."""
 
     _error_from = "bootstrap"
     _error_source = f"{N_RESAMPLES:,} bootstrap resamples (Efron, 1979) of the"
 
-    def __init__(self, pool: PooledRows, metric: Metric, progress: Progress) -> None:
+    def __init__(
+        self, pool: PooledEntries, metric: Metric, progress: Progress | None = None
+    ) -> None:
         super().__init__(pool, metric)
-        self._bootstrap = Bootstrap(pool, metric, progress)
+        self._bootstrap = Bootstrap(pool.n_units, progress=progress)
 
     def _resampled(self, model: str, kept: BoolArray) -> FloatArray:
-        counts = self._bootstrap.resamples.counts
-        return self._bootstrap.scores(model, kept, self.score(model, kept), counts)
+        predictions, units = self.pool.predictions(model, self.metric, kept), self.pool.units[kept]
+        return self._bootstrap.scores(predictions, self.metric, units, self.score(model, kept))
 
     def _error(
         self, models: Sequence[str], kept: BoolArray, value: float
@@ -460,7 +458,7 @@ class OverResamples(PooledMethod):
         if np.count_nonzero(~np.isnan(values)) < N_RESAMPLES / 4:
             return None
         # A unit's deviation is in proportion to the covariance of its count with the score.
-        deviations = np.nan_to_num(values - np.nanmean(values)) @ self._bootstrap.resamples.counts
+        deviations = np.nan_to_num(values - np.nanmean(values)) @ self._bootstrap.counts
         return float(np.nanstd(values, ddof=1)), deviations
 
 
@@ -469,23 +467,27 @@ def contrast(parts: Sequence[Any]) -> Any:
     return parts[0] if len(parts) == 1 else parts[0] - parts[1]
 
 
-def pooled_method(pool: PooledRows, metric: Metric, progress: Progress) -> PooledMethod:
+def pooled_method(
+    pool: PooledEntries, metric: Metric, progress: Progress | None = None
+) -> PooledMethod:
     if not pool.counts_once:
         pool = replace(pool, counts_once=True)
         metric = counted_once(metric, pool.samples, pool.contents.splits.n_samples)
-    rows = OverRows(pool, metric)
-    return rows if rows.applies_to(pool.contents.records) else OverResamples(pool, metric, progress)
+    rows = PooledT(pool, metric)
+    return (
+        rows if rows.applies_to(pool.contents.records) else PooledBootstrap(pool, metric, progress)
+    )
 
 
 @contextmanager
 def suitable_method(contents: ResultContents, metric: Metric) -> Iterator[IntervalMethod]:
     """Choose the method that suits the splits and the metric."""
-    if not layout.must_pool(contents, metric):
-        pairs = layout.pairs_for(contents, metric)
-        yield OverPairs(contents, metric, pairs) if pairs else OverSplits(contents, metric)
+    if not aggregation.must_pool(contents, metric):
+        pairs = aggregation.pairs_for(contents, metric)
+        yield DeLong(contents, metric, pairs) if pairs else CorrectedT(contents, metric)
         return
     check_replayable(metric)
     contents = for_metric(contents, metric)
-    layout.warn_of_pooled_ranks(contents, metric)
+    warn_of_pooled_ranking(contents, metric)
     with shown_progress(contents, len(contents.records)) as progress:
-        yield pooled_method(PooledRows.of(contents), metric, progress)
+        yield pooled_method(PooledEntries.of(contents), metric, progress)

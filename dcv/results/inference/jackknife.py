@@ -7,9 +7,9 @@ import numpy as np
 from dcv.core.arrays import FloatArray, IntArray, sums_by
 from dcv.fitting.warning_log import catching
 from dcv.results.inference.estimates import Spread, effective_count
-from dcv.results.inference.pooled_rows import PooledRows
+from dcv.results.inference.pooled_entries import PooledEntries
 from dcv.scoring.metric import Metric
-from dcv.scoring.reweighting import Reweighting
+from dcv.scoring.resampling import ResampleScorer
 
 MOST_SPLITS = 19
 """More splits than this have enough degrees of freedom of their own."""
@@ -26,7 +26,7 @@ class Jackknife:
     rows, it is exactly the mean loss of the unit's rows.
     """
 
-    def __init__(self, pool: PooledRows, metric: Metric) -> None:
+    def __init__(self, pool: PooledEntries, metric: Metric) -> None:
         self._pool, self._metric = pool, metric
         # Every model is compared with the same best one, whose splits thus stay in the cache.
         self._within = lru_cache(3 * MOST_SPLITS)(self._within_split)
@@ -62,7 +62,7 @@ class Jackknife:
         with catching():
             whole = predictions.score(self._metric).values[0]
         one_unit = np.zeros(len(predictions.tests.values), np.intp)
-        return Reweighting(predictions, self._metric, one_unit, 1, whole).is_quick
+        return ResampleScorer(predictions, self._metric, one_unit, 1, whole).is_quick
 
     @cached_property
     def _bundles(self) -> IntArray:
@@ -98,7 +98,7 @@ class Jackknife:
         if len(tested) > 1:
             predictions = self._pool.predictions(model, self._metric, rows)
             counts = np.arange(len(shares)) != tested[:, None]
-            resamples = Reweighting(
+            resamples = ResampleScorer(
                 predictions, self._metric, self._bundles[rows], len(shares), score
             )
             with catching():  # what is left may lack a class

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from dcv.core.dataset import Dataset
 from dcv.core.errors import warn
-from dcv.core.frames import pd
 from dcv.core.model import task_of
 from dcv.core.notes import Code, Note, Reason
+from dcv.core.optional_pandas import pd
 from dcv.core.options import ShortcutLevel
 from dcv.core.outcome import Outcome
 from dcv.core.rebalancing import uneven_weights

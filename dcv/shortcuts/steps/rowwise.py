@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.preprocessing import Binarizer, FunctionTransformer, Normalizer, PolynomialFeatures
 
 from dcv.core.arrays import Array, IntArray
-from dcv.core.frames import pd
+from dcv.core.optional_pandas import pd
 from dcv.core.rows import count_rows, dense, names_of_columns, take_rows
 from dcv.shortcuts.base.family import Variation
 from dcv.shortcuts.base.parameters import NoShortcut, count, either, free

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray
 from dcv.results.contents import ResultContents
@@ -66,16 +65,3 @@ class Pairs:
         dof = total**2 / (variances**2 / dofs).sum() if total else dofs.min()  # Welch's
         error = np.sqrt(total * self.inflation)
         return Spread(float(error), float(max(dof, 1)), folded(by_class.sum(axis=0)))
-
-    def resampled(
-        self, scores: FloatArray, kept: BoolArray, bundle_of: IntArray, counts: FloatArray
-    ) -> FloatArray:
-        """Take the mean again for each row of ``counts``, which weighs the bundles of units."""
-
-        def total(values: FloatArray) -> FloatArray:
-            cells = values, tuple(bundle_of[self.units[:, kept]])
-            by_bundles = sparse.csr_array(cells, (counts.shape[1],) * 2)
-            return np.asarray((counts @ by_bundles * counts).sum(axis=1))
-
-        with np.errstate(invalid="ignore"):
-            return total(self.weights[kept] * scores) / total(self.weights[kept])

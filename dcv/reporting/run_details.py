@@ -13,8 +13,8 @@ from dcv.reporting.blocks import Details, PageBlock, TableColumn, Text, aside, l
 from dcv.reporting.view import ResultView
 from dcv.reporting.wording import duration, listed, shortened
 from dcv.results.contents import ResultContents
-from dcv.results.inference.layout import follows_time, independent_units
-from dcv.results.methods import methods_text, span, split_sizes
+from dcv.results.inference.structure import follows_time, independent_units
+from dcv.results.methods_text import methods_text, span, split_sizes
 from dcv.results.tables import work_table
 
 

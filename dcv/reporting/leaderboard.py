@@ -12,8 +12,8 @@ from dcv.reporting.blocks import PageBlock, TableColumn, Text, aside, caution, l
 from dcv.reporting.charts.models import stacks
 from dcv.reporting.view import ResultView
 from dcv.reporting.wording import MISSING, duration, figures, listed, shortened
+from dcv.results.inference.bootstrap import Bootstrap
 from dcv.results.inference.intervals import suitable_method
-from dcv.results.inference.pooled_rows import Resamples
 from dcv.results.selection import best
 from dcv.results.summary import grouped_notes
 from dcv.results.tables import pilot_table
@@ -91,7 +91,7 @@ def _is_quick_to_correct(view: ResultView, model: str) -> bool:
     if size * contents.target.values[:1].size > _QUICK_BY_SUMS:
         return False
     sums = contents.predictions(model).sums(metric)
-    n_bundles = len(contents.records) * Resamples(contents.splits.n_samples).n_bundles
+    n_bundles = len(contents.records) * Bootstrap(contents.splits.n_samples).n_bundles
     if sums is None or n_bundles * (sums.terms.shape[1] + _SUMS_TO_START) > _QUICK_TO_RESAMPLE:
         return False
     # Where the sums give no number, as for R² on a constant output, every resample is rescored.

@@ -25,7 +25,7 @@ OfCounts = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
-class Reweighting:
+class ResampleScorer:
     """Scores resamples by sums or by ranks if the metric allows, and else by its scorer."""
 
     predictions: Predictions

@@ -13,7 +13,7 @@ from dcv.core.rows import column_labels
 from dcv.core.splits import Splits
 from dcv.core.timeline import Timeline
 from dcv.results.contents import ResultContents, label_codes, weighted
-from dcv.results.inference import layout
+from dcv.results.inference import structure
 from dcv.results.oof import are_labels, vote
 from dcv.results.rebalancing import make_rebalanced
 from dcv.results.record import Record
@@ -22,9 +22,9 @@ from dcv.scoring.metric import Metric
 
 def per_unit(contents: ResultContents, units: Any) -> ResultContents:
     """Average the predictions within each unit."""
-    rows_tell_time = contents.time is None and layout.follows_time(contents)
+    rows_tell_time = contents.time is None and structure.follows_time(contents)
     codes, index = label_codes(contents, units, sort=not rows_tell_time)
-    if not layout.tests_whole(contents.splits, codes):
+    if not structure.tests_whole(contents.splits, codes):
         raise ValueError(
             "A split tests only some rows of a unit, so its predictions cannot be averaged into "
             "one made without it. Pass the units to evaluate as groups=, which keeps them whole."
@@ -52,7 +52,7 @@ def per_unit(contents: ResultContents, units: Any) -> ResultContents:
 def _splits_of_units(splits: Splits, codes: IntArray) -> tuple[Splits, IntArray]:
     """Return the same splits over units, and each tested row's place among their test rows."""
     n_units = int(codes.max()) + 1
-    pairs = layout.split_of_rows(splits) * n_units + codes[splits.tests.values]
+    pairs = structure.split_of_entries(splits) * n_units + codes[splits.tests.values]
     pairs, owners = np.unique(pairs, return_inverse=True)
     tests = Ragged(pairs % n_units, offsets_of(np.bincount(pairs // n_units)))
     if splits.trains_on_the_rest:

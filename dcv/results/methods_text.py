@@ -15,7 +15,7 @@ from dcv.core.errors import counted
 from dcv.core.outcome import Origin
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
-from dcv.results.inference import layout
+from dcv.results.inference import structure
 from dcv.results.inference.intervals import suitable_method
 from dcv.results.record import Record
 from dcv.scoring.metric import Metric
@@ -71,11 +71,11 @@ def _design(contents: ResultContents) -> Iterator[str]:
             "A sample here is a unit of several rows: the models were fitted on the rows, and "
             "their predictions were averaged within each unit."
         )
-    ending = ", all later than its training samples" * layout.follows_time(contents)
+    ending = ", all later than its training samples" * structure.follows_time(contents)
     yield f"{split_sizes(contents)}{ending}."
-    if layout.overlaps(splits):
+    if structure.overlaps(splits):
         yield "Some splits test samples that they also train on."
-    if contents.groups is not None and layout.cuts_groups(contents):
+    if contents.groups is not None and structure.cuts_groups(contents):
         yield "The splits do not keep groups apart: some train and test on the same group."
     elif contents.groups is not None:
         yield "No split trains and tests on the same group."
@@ -99,21 +99,21 @@ def _data(contents: ResultContents) -> str:
 
 
 def _scheme(contents: ResultContents) -> str:
-    splits, (unit, codes) = contents.splits, layout.independent_units(contents)
+    splits, (unit, codes) = contents.splits, structure.independent_units(contents)
     count, times = len(splits), np.unique(splits.test_counts)
-    if layout.follows_time(contents):
+    if structure.follows_time(contents):
         return f"{counted(count, 'split')} in time order"
     if splits.trains_on_the_rest:
-        most = layout.kinds_per_split(splits, codes).max()
+        most = structure.n_distinct_per_split(splits, codes).max()
         if most == 1 and count > 1 and times.max() == 1 and (times.min() or contents.pilot_of):
             return f"leave-one-{'group-' * (unit == 'group')}out cross-validation"
-        if len(times) == 1 and (repeats := layout.partitions(splits)):
+        if len(times) == 1 and (repeats := structure.partitions(splits)):
             sizes = span(np.array(list(map(len, repeats))))
             return (
                 f"{len(repeats)} repeats of " * (len(repeats) > 1)
                 + f"{sizes}-fold cross-validation"
             )
-        if layout.left_out_pairs(contents):
+        if structure.left_out_pairs(contents):
             return f"leave-pair-out cross-validation on {counted(count, 'pair')}"
     return f"{counted(count, 'split')} into training and test samples"
 
