@@ -23,7 +23,7 @@ from dcv.shortcuts.base.problem import Problem
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS
 from dcv.shortcuts.models import linear
 from dcv.shortcuts.models.linear.solver import LeastSquares
-from dcv.shortcuts.plan.parsing import Leaf, ParsedPipeline
+from dcv.shortcuts.parsing.pipeline import Leaf, ParsedPipeline
 from dcv.shortcuts.run.leave_out import blocks
 from dcv.shortcuts.run.solvers import Plan, Solvers, Tables
 from dcv.shortcuts.steps import rowwise

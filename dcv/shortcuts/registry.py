@@ -1,62 +1,48 @@
-"""Lists every family, path and step rule, and finds the one that covers an estimator."""
+"""Finds the family, the path or the step rule that covers an estimator.
+
+All that dcv knows of an estimator is in one module or package of ``models`` or ``steps``, under
+the names ``FAMILY``, ``PATHS`` and ``RULES``. Each is imported only when a run needs it.
+"""
 
 from collections.abc import Iterable
 from functools import cache
-from pkgutil import resolve_name
+from importlib import import_module
 from typing import Any, TypeVar
 
 from dcv.core.notes import Code, Reason
-from dcv.shortcuts.base.family import Family, Path
-from dcv.shortcuts.base.parameters import NoShortcut, check_parameters
-from dcv.shortcuts.base.step_rule import StepRule
+from dcv.shortcuts.base import Family, NoShortcut, Path, StepRule, check_parameters
 from dcv.shortcuts.models import own
 
 Entry = TypeVar("Entry", Family, Path, StepRule)
 
-# Entries are listed under their estimators' package, so that a run imports only those that it may
-# need. Of several of one kind for one type, the first that covers the parameters is taken.
-_BY_PACKAGE = {
-    "catboost": ["models.boosting:PATHS"],
-    "dcv": ["models.linear.tuned:FAMILY"],
-    "lightgbm": ["models.boosting:PATHS"],
-    "xgboost": ["models.boosting:PATHS"],
-    "sklearn.cross_decomposition": ["models.pls.leave_out:FAMILY", "models.pls.path:PATH"],
-    "sklearn.decomposition": ["steps.pca_path:PATH", "steps.pca:RULES"],
-    "sklearn.discriminant_analysis": ["models.discriminant:FAMILY"],
-    "sklearn.dummy": ["models.dummy:FAMILY"],
-    "sklearn.ensemble": [
-        "models.forests.leave_out:FAMILY",
-        "models.boosting:PATHS",
-        "models.forests.path:PATH",
-    ],
-    "sklearn.feature_selection": ["steps.selectors:RULES"],
-    "sklearn.gaussian_process": ["models.kernel_ridge:FAMILY"],
-    "sklearn.impute": ["steps.imputers:RULES"],
-    "sklearn.kernel_ridge": ["models.kernel_ridge:FAMILY"],
+# Our modules, by the package that their estimators come from. If several entries of one kind list
+# a type, the first that covers its parameters is taken.
+_MODULES = {
+    "catboost": ["models.boosting"],
+    "dcv": ["models.linear.tuned"],
+    "lightgbm": ["models.boosting"],
+    "xgboost": ["models.boosting"],
+    "sklearn.cross_decomposition": ["models.pls"],
+    "sklearn.decomposition": ["steps.pca"],
+    "sklearn.discriminant_analysis": ["models.discriminant"],
+    "sklearn.dummy": ["models.dummy"],
+    "sklearn.ensemble": ["models.boosting", "models.forests"],
+    "sklearn.feature_selection": ["steps.selectors"],
+    "sklearn.gaussian_process": ["models.kernel_ridge"],
+    "sklearn.impute": ["steps.imputers"],
+    "sklearn.kernel_ridge": ["models.kernel_ridge"],
     "sklearn.linear_model": [
-        "models.linear.lasso:FAMILY",
-        "models.linear.tuned:FAMILY",
-        "models.linear:FAMILY",
-        "models.logistic:FAMILY",
-        "models.linear.path:PATH",
+        "models.linear.lasso",
+        "models.linear.tuned",
+        "models.linear",
+        "models.logistic",
     ],
-    "sklearn.model_selection": ["models.linear.tuned:FAMILY"],
-    "sklearn.naive_bayes": [
-        "models.discrete_naive_bayes:FAMILY",
-        "models.gaussian_naive_bayes:FAMILY",
-    ],
-    "sklearn.neighbors": ["models.neighbors:FAMILY", "models.neighbors.path:PATH"],
-    "sklearn.preprocessing": ["steps.encoders:RULES", "steps.rowwise:RULES", "steps.scalers:RULES"],
-    "sklearn.svm": ["models.svm:FAMILY", "models.logistic:FAMILY"],
+    "sklearn.model_selection": ["models.linear.tuned"],
+    "sklearn.naive_bayes": ["models.discrete_naive_bayes", "models.gaussian_naive_bayes"],
+    "sklearn.neighbors": ["models.neighbors"],
+    "sklearn.preprocessing": ["steps.encoders", "steps.rowwise", "steps.scalers"],
+    "sklearn.svm": ["models.svm", "models.logistic"],
 }
-
-
-@cache
-def _entries(module: str) -> list[Any]:
-    """Import the entries that may cover an estimator of this module."""
-    packages = (package for package in _BY_PACKAGE if f"{module}.".startswith(f"{package}."))
-    found = (resolve_name(f"dcv.shortcuts.{name}") for p in packages for name in _BY_PACKAGE[p])
-    return [entry for each in found for entry in (each if isinstance(each, Iterable) else [each])]
 
 
 def find(kind: type[Entry], estimator: Any) -> Entry:
@@ -64,14 +50,14 @@ def find(kind: type[Entry], estimator: Any) -> Entry:
 
     Types must match exactly, since a subclass may do anything.
     """
-    if isinstance(own.FAMILY, kind) and own.METHOD in vars(type(estimator)):
+    cls = type(estimator)
+    if isinstance(own.FAMILY, kind) and own.METHOD in vars(cls):
         return own.FAMILY
-    name = type(estimator).__name__
-    reason = Reason(Code.NO_FAMILY, name)
+    reason = Reason(Code.NO_FAMILY, cls.__name__)
     if kind is StepRule:
-        reason = Reason(Code.NOT_COVERED, f"the step {name} is not covered")
-    keys: set[Any] = {type(estimator), f"{type(estimator).__module__}.{name}"}
-    for entry in (each for each in _entries(type(estimator).__module__) if isinstance(each, kind)):
+        reason = Reason(Code.NOT_COVERED, f"the step {cls.__name__} is not covered")
+    keys: set[Any] = {cls, f"{cls.__module__}.{cls.__name__}"}
+    for entry in _of_kind(kind, [cls.__module__]):
         for key in keys & entry.estimators.keys():
             try:
                 check_parameters(estimator, entry.estimators[key])
@@ -83,9 +69,23 @@ def find(kind: type[Entry], estimator: Any) -> Entry:
 
 
 def covered_types(kind: type[Entry]) -> list[type]:
-    """List the estimator types that have an entry of this kind, but for those named as text."""
-    entries = (
-        each for package in _BY_PACKAGE for each in _entries(package) if isinstance(each, kind)
-    )
-    keys = (key for entry in entries for key in entry.estimators)
+    """List the estimator types that have an entry of this kind, except those named as text."""
+    keys = (key for entry in _of_kind(kind, _MODULES) for key in entry.estimators)
     return list(dict.fromkeys(key for key in keys if isinstance(key, type)))
+
+
+def _of_kind(kind: type[Entry], packages: Iterable[str]) -> list[Entry]:
+    return [entry for package in packages for entry in _entries(package) if isinstance(entry, kind)]
+
+
+@cache
+def _entries(estimator_module: str) -> list[Family | Path | StepRule]:
+    """Import and return the entries that may cover an estimator defined in this module."""
+    entries: list[Family | Path | StepRule] = []
+    for package, names in _MODULES.items():
+        if f"{estimator_module}.".startswith(f"{package}."):
+            for name in names:
+                defined = vars(import_module(f"dcv.shortcuts.{name}"))
+                entries += [defined["FAMILY"]] if "FAMILY" in defined else []
+                entries += [*defined.get("PATHS", ()), *defined.get("RULES", ())]
+    return entries

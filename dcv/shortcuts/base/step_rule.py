@@ -11,7 +11,7 @@ from dcv.core.dataset import Target
 from dcv.shortcuts.base.costs import Size
 from dcv.shortcuts.base.family import Variation
 from dcv.shortcuts.base.parameters import ParamSpec
-from dcv.shortcuts.steps.table import Table
+from dcv.shortcuts.base.table import Table
 
 
 class StepInput(NamedTuple):

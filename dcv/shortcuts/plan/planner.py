@@ -24,13 +24,14 @@ from dcv.fitting.workload import Workload
 from dcv.shortcuts.base.costs import Cost, Size
 from dcv.shortcuts.base.family import allows
 from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.plan.audit import Audit, AuditQueue, ConvergedRefit
+from dcv.shortcuts.parsing.pipeline import ParsedPipeline
+from dcv.shortcuts.plan import chunk_limits as refusing
+from dcv.shortcuts.plan.audit_queue import AuditQueue
+from dcv.shortcuts.plan.chunk_passes import Passes
+from dcv.shortcuts.plan.ensembles import Pool
 from dcv.shortcuts.plan.hint import LevelHint
-from dcv.shortcuts.plan.parsing import ParsedPipeline
 from dcv.shortcuts.plan.sharing import fitting_strategies
-from dcv.shortcuts.run.chunks import refusing
-from dcv.shortcuts.run.chunks.passes import Passes
-from dcv.shortcuts.run.ensembles import Pool
+from dcv.shortcuts.run.audit import Audit, ConvergedRefit
 from dcv.shortcuts.run.leave_out import NotApplicable, Remarks, Shortcut
 
 

@@ -12,9 +12,9 @@ from dcv.fitting.job import Outputs, RoundPart, Strategy, needs_fitted_model
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import Workload
 from dcv.shortcuts.base.family import Path
-from dcv.shortcuts.plan.step_keys import Numbering, StepKeys, grouped
+from dcv.shortcuts.parsing.flatten import steps_of
+from dcv.shortcuts.parsing.step_keys import Numbering, StepKeys, grouped
 from dcv.shortcuts.registry import find
-from dcv.shortcuts.run.pipeline import steps_of
 from dcv.shortcuts.run.shared_steps import SharedSteps
 
 # Repeating one of these costs less than a worker that waits for the last long task.

@@ -19,10 +19,10 @@ from dcv.fitting.workload import WorkerState
 from dcv.shortcuts.base.answers import TOLERANCE, mismatch
 from dcv.shortcuts.base.family import LargestFit, Path, Responses
 from dcv.shortcuts.base.problem import typical_sizes
-from dcv.shortcuts.plan.step_keys import StepKeys, grouped
+from dcv.shortcuts.parsing.flatten import Step, steps_of
+from dcv.shortcuts.parsing.step_keys import StepKeys, grouped
 from dcv.shortcuts.registry import find
 from dcv.shortcuts.run.leave_out import NotApplicable
-from dcv.shortcuts.run.pipeline import Step, steps_of
 from dcv.shortcuts.run.stage import Fit, Rows, Stage, snapshot
 
 Answers = dict[Rows, Responses]

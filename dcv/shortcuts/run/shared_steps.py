@@ -13,10 +13,10 @@ from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job
 from dcv.fitting.refit import FittedFold, Refit
 from dcv.fitting.workload import WorkerState
-from dcv.shortcuts.plan.step_keys import StepKeys, grouped
+from dcv.shortcuts.parsing.flatten import with_steps
+from dcv.shortcuts.parsing.step_keys import StepKeys, grouped
 from dcv.shortcuts.run.leave_out import NotApplicable
 from dcv.shortcuts.run.paths import FoldContext, Member, Sweep
-from dcv.shortcuts.run.pipeline import with_steps
 from dcv.shortcuts.run.stage import Stage, StagedFold, Uncopyable, first_stage
 
 

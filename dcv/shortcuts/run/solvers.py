@@ -17,10 +17,10 @@ from dcv.shortcuts.base.answers import SINGLE_TOLERANCE, TOLERANCE, Answer
 from dcv.shortcuts.base.family import Solver, allows
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.problem import Features, Problem, checked_weights
+from dcv.shortcuts.base.table import Table
 from dcv.shortcuts.linalg.moments import remaining
-from dcv.shortcuts.plan.parsing import ParsedPipeline
+from dcv.shortcuts.parsing.pipeline import ParsedPipeline
 from dcv.shortcuts.run.step_groups import AttemptMemo, Context, Group, Steps, attempt, by_state
-from dcv.shortcuts.steps.table import Table
 from dcv.shortcuts.steps.target import TargetFunction
 
 # By Hoeffding's bound, two means of T draws from a range R differ by more than R sqrt(this / T)

@@ -26,10 +26,10 @@ from dcv.fitting.memo import Memo
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.problem import checked_weights
 from dcv.shortcuts.base.step_rule import StepInput
+from dcv.shortcuts.base.table import Table
 from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS, ColumnMap
-from dcv.shortcuts.plan.parsing import Branches, Leaf, Node
-from dcv.shortcuts.steps.table import Table
+from dcv.shortcuts.parsing.pipeline import Branches, Leaf, Node
 
 T = TypeVar("T")
 

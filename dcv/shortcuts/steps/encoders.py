@@ -10,8 +10,8 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.parameters import NoShortcut, free, unset
 from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.base.table import Table
 from dcv.shortcuts.linalg.order_statistics import by_counts
-from dcv.shortcuts.steps.table import Table
 
 
 class _Encoder(StepSolver):

@@ -13,10 +13,10 @@ from dcv.shortcuts.base.family import Variation
 from dcv.shortcuts.base.parameters import NoShortcut, free, one_of
 from dcv.shortcuts.base.problem import checked_numbers
 from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.base.table import Table
 from dcv.shortcuts.linalg.column_maps import ColumnMap, Terms
 from dcv.shortcuts.linalg.moments import Moments
 from dcv.shortcuts.linalg.order_statistics import Ranks, by_counts
-from dcv.shortcuts.steps.table import Table
 
 
 class _Imputer(StepSolver):

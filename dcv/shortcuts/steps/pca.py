@@ -21,11 +21,12 @@ from dcv.shortcuts.base.parameters import (
     unset,
 )
 from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.base.table import Table
 from dcv.shortcuts.linalg.blocks import all_finite, per_block
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS, Scatter, Terms
 from dcv.shortcuts.linalg.moments import EPS
+from dcv.shortcuts.steps.pca_path import PATHS as PATHS
 from dcv.shortcuts.steps.pca_path import exact_solver
-from dcv.shortcuts.steps.table import Table
 
 _WORSE_THAN_USUAL = 4
 

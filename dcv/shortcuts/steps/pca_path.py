@@ -55,4 +55,4 @@ _COVERED = {
     "svd_solver": one_of("auto", "full", "covariance_eigh"),
     **free("copy iterated_power n_oversamples power_iteration_normalizer random_state tol whiten"),
 }
-PATH = Path("n_components", {PCA: _COVERED}, PrincipalComponents, transforms=True)
+PATHS = [Path("n_components", {PCA: _COVERED}, PrincipalComponents, transforms=True)]

@@ -16,9 +16,9 @@ from dcv.core.rows import count_rows, dense, names_of_columns, take_rows
 from dcv.shortcuts.base.family import Variation
 from dcv.shortcuts.base.parameters import NoShortcut, count, either, free
 from dcv.shortcuts.base.step_rule import StepRule, StepSolver
+from dcv.shortcuts.base.table import Table
 from dcv.shortcuts.linalg.column_maps import ColumnMap, Terms
 from dcv.shortcuts.linalg.moments import EPS, Moments
-from dcv.shortcuts.steps.table import Table
 
 _MOST_TRIED_ALONE = 5000
 _MOST_COLUMNS, _MOST_RARE_VALUES = 100, 16

@@ -11,10 +11,10 @@ from dcv.shortcuts.base.family import Variation
 from dcv.shortcuts.base.parameters import NoShortcut, flag, free
 from dcv.shortcuts.base.problem import checked_numbers
 from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.base.table import Table
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS, Scatter, Terms
 from dcv.shortcuts.linalg.moments import EPS, VANISHING
 from dcv.shortcuts.linalg.order_statistics import Ranks
-from dcv.shortcuts.steps.table import Table
 
 
 class _Standard(StepSolver):

@@ -22,11 +22,11 @@ from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base.family import Variation
 from dcv.shortcuts.base.parameters import NoShortcut, at_least, count, either, one_of
 from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
+from dcv.shortcuts.base.table import Table
 from dcv.shortcuts.linalg.blocks import row_blocks
 from dcv.shortcuts.linalg.column_maps import Scatter
 from dcv.shortcuts.linalg.moments import EPS, Moments
 from dcv.shortcuts.linalg.order_statistics import Ranks
-from dcv.shortcuts.steps.table import Table
 
 
 class _Selector(StepSolver):

@@ -12,7 +12,7 @@ from sklearn.svm import SVR
 
 import dcv
 from dcv.shortcuts.models.forests import leave_out as forests
-from dcv.shortcuts.run import ensembles as pooling
+from dcv.shortcuts.plan import ensembles as pooling
 from tests.shortcuts.harness import whatever_the_cost
 
 N_ROWS = 12

@@ -7,7 +7,7 @@ from sklearn.linear_model import Lasso, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dcv.shortcuts.plan import step_keys as keys
+from dcv.shortcuts.parsing import step_keys as keys
 from tests.shortcuts.sharing_harness import Case, regression
 
 X, y = regression()

@@ -25,7 +25,7 @@ from sklearn.tree import DecisionTreeRegressor
 import dcv
 from dcv.shortcuts.base.problem import Features
 from dcv.shortcuts.linalg.moments import Moments
-from dcv.shortcuts.run.chunks.condensing import Condenser, Rows
+from dcv.shortcuts.run.condensing import Condenser, Rows
 
 MSE = "neg_mean_squared_error"
 MODELS = [

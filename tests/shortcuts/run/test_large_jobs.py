@@ -18,7 +18,7 @@ import dcv
 from dcv.execution import small_jobs
 from dcv.scoring import predictions
 from dcv.shortcuts.base import costs
-from dcv.shortcuts.plan import audit
+from dcv.shortcuts.plan import audit_queue
 from tests.learners import refit_loop
 from tests.pages import ROOT
 
@@ -36,8 +36,8 @@ def sampled_refits(model, X, y, rows, method="predict"):
 
 def test_on_a_cluster_in_many_tasks_and_several_audits(remote, monkeypatch, fits):
     monkeypatch.setattr(costs.Cost, "piece_size", 512)
-    monkeypatch.setattr(audit, "_STRETCH_SECONDS", 0)
-    monkeypatch.setattr(audit, "_STRETCH_AUDITS", 0)
+    monkeypatch.setattr(audit_queue, "_STRETCH_SECONDS", 0)
+    monkeypatch.setattr(audit_queue, "_STRETCH_AUDITS", 0)
     X, y = regression(3000)
     X[:, 3] = np.arange(3000) == 1234
     models = {

@@ -244,7 +244,7 @@ def test_splits_that_would_come_out_sparse_fail_as_their_refits_do(rng):
 
 @pytest.mark.parametrize("kind", [Family, Path, StepRule])
 def test_each_entry_is_listed_under_its_estimators_packages(kind):
-    entries = (each for package in registry._BY_PACKAGE for each in registry._entries(package))
+    entries = (each for package in registry._MODULES for each in registry._entries(package))
     for entry in (each for each in entries if isinstance(each, kind)):
         for key in entry.estimators:
             assert entry in registry._entries(key if isinstance(key, str) else key.__module__)

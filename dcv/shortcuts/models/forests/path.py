@@ -43,11 +43,18 @@ _COVERED = {
         max_samples min_impurity_decrease min_samples_leaf min_samples_split
         min_weight_fraction_leaf monotonic_cst n_jobs random_state warm_start"""),
 }
-PATH = Path(
-    "n_estimators",
-    dict.fromkeys(
-        [ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor],
-        _COVERED,
-    ),
-    Trees,
-)
+PATHS = [
+    Path(
+        "n_estimators",
+        dict.fromkeys(
+            [
+                ExtraTreesClassifier,
+                ExtraTreesRegressor,
+                RandomForestClassifier,
+                RandomForestRegressor,
+            ],
+            _COVERED,
+        ),
+        Trees,
+    )
+]

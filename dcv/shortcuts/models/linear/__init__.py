@@ -7,6 +7,7 @@ from dcv.shortcuts.base.family import Family, Sums, Variation
 from dcv.shortcuts.base.parameters import ParamSpec, at_least, class_weights, flag, free, one_of
 from dcv.shortcuts.base.problem import Problem
 from dcv.shortcuts.models.linear.direct import Direct
+from dcv.shortcuts.models.linear.path import PATHS as PATHS
 from dcv.shortcuts.models.linear.solver import LeastSquares
 
 

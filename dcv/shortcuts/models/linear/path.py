@@ -131,4 +131,4 @@ _COVERED = {
     "solver": one_of("auto", "cholesky", "svd"),
     **free("class_weight copy_X fit_intercept max_iter random_state tol"),
 }
-PATH = Path("alpha", dict.fromkeys([Ridge, RidgeClassifier], _COVERED), Penalties)
+PATHS = [Path("alpha", dict.fromkeys([Ridge, RidgeClassifier], _COVERED), Penalties)]

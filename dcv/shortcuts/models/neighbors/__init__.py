@@ -21,6 +21,7 @@ from dcv.shortcuts.base.problem import Features, Problem
 from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.moments import EPS
 from dcv.shortcuts.models.neighbors.brute import BruteSearch
+from dcv.shortcuts.models.neighbors.path import PATHS as PATHS
 from dcv.shortcuts.models.neighbors.search import POWERS, Nearest, Search
 
 _ROUNDINGS = 4

@@ -102,6 +102,10 @@ _COVERED = {
     "weights": one_of("uniform", "distance"),
     **free("algorithm leaf_size n_jobs"),
 }
-PATH = Path(
-    "n_neighbors", dict.fromkeys([KNeighborsClassifier, KNeighborsRegressor], _COVERED), Neighbors
-)
+PATHS = [
+    Path(
+        "n_neighbors",
+        dict.fromkeys([KNeighborsClassifier, KNeighborsRegressor], _COVERED),
+        Neighbors,
+    )
+]

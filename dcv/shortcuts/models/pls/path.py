@@ -72,4 +72,4 @@ def _leading(flags: Any) -> int:
 
 
 _COVERED = {"n_components": count, **free("copy max_iter scale tol")}
-PATH = Path("n_components", {PLSRegression: _COVERED}, LatentComponents)
+PATHS = [Path("n_components", {PLSRegression: _COVERED}, LatentComponents)]

@@ -11,9 +11,9 @@ from dcv.core.model import Model, Params
 from dcv.fitting.workload import Workload
 from dcv.shortcuts.base.family import Path
 from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.plan.estimator_keys import Same, key_of
+from dcv.shortcuts.parsing.estimator_keys import Same, key_of
+from dcv.shortcuts.parsing.flatten import Step, check_fit_params, sample_weights, steps_of
 from dcv.shortcuts.registry import find
-from dcv.shortcuts.run.pipeline import Step, check_fit_params, sample_weights, steps_of
 
 T = TypeVar("T")
 

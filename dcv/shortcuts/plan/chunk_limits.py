@@ -8,7 +8,7 @@ from dcv.core.notes import Code, Reason
 from dcv.core.outcome import Failure, Outcome
 from dcv.fitting.job import RoundPart
 from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.plan.parsing import Leaf, ParsedPipeline
+from dcv.shortcuts.parsing.pipeline import Leaf, ParsedPipeline
 
 MOST_FAILURES = 10_000
 """With more splits in doubt than this, the data is at fault, and the run ends."""

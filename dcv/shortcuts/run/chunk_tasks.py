@@ -16,7 +16,7 @@ from dcv.fitting.job import Job, Outputs, PlannerMessage, RoundPart
 from dcv.fitting.workload import WorkerState, Workload
 from dcv.shortcuts.base.family import Sums
 from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.run.chunks.condensing import Condenser, Rows
+from dcv.shortcuts.run.condensing import Condenser, Rows
 from dcv.shortcuts.run.leave_out import NotApplicable, Shortcut
 
 # Each costs a set-up of the solver. With more, the data is at fault and not a few odd rows.

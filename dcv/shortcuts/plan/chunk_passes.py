@@ -19,11 +19,11 @@ from dcv.fitting.warning_log import catching
 from dcv.fitting.workload import WorkerState, Workload
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.problem import Features, Problem
-from dcv.shortcuts.plan.audit import Audit
-from dcv.shortcuts.plan.parsing import ParsedPipeline
-from dcv.shortcuts.run.chunks import answering
-from dcv.shortcuts.run.chunks.answering import FirstPass, ModelGroup, SecondPass, leaving_out
-from dcv.shortcuts.run.chunks.condensing import Rows
+from dcv.shortcuts.parsing.pipeline import ParsedPipeline
+from dcv.shortcuts.run import chunk_tasks as answering
+from dcv.shortcuts.run.audit import Audit
+from dcv.shortcuts.run.chunk_tasks import FirstPass, ModelGroup, SecondPass, leaving_out
+from dcv.shortcuts.run.condensing import Rows
 from dcv.shortcuts.run.leave_out import AuditSample, NotApplicable, Shortcut
 
 _SAMPLED_ROWS = 1000

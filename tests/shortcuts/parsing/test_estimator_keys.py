@@ -10,7 +10,7 @@ from sklearn.compose import make_column_selector
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from dcv.shortcuts.plan.estimator_keys import key_of
+from dcv.shortcuts.parsing.estimator_keys import key_of
 
 
 class Alike:

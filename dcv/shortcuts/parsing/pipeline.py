@@ -21,15 +21,15 @@ from dcv.shortcuts.base.parameters import (
     unset,
 )
 from dcv.shortcuts.base.step_rule import StepRule
-from dcv.shortcuts.plan.estimator_keys import Same, key_of
-from dcv.shortcuts.registry import find
-from dcv.shortcuts.run.pipeline import (
+from dcv.shortcuts.parsing.estimator_keys import Same, key_of
+from dcv.shortcuts.parsing.flatten import (
     Step,
     check_fit_params,
     sample_weights,
     steps_of,
     transformers_of,
 )
+from dcv.shortcuts.registry import find
 
 _ANY_BRANCHES = {
     "transformer_weights": unset,

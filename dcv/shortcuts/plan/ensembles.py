@@ -12,7 +12,7 @@ import numpy as np
 from dcv.fitting.job import Job, JobResult
 from dcv.shortcuts.base.answers import Answer
 from dcv.shortcuts.base.costs import Cost
-from dcv.shortcuts.plan.parsing import ParsedPipeline
+from dcv.shortcuts.parsing.pipeline import ParsedPipeline
 from dcv.shortcuts.run.leave_out import Part, Share, Shortcut
 
 _SECONDS_PER_SHARE = 1.5
