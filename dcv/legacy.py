@@ -23,6 +23,7 @@ _MOVED = {
     "dcv.fitting.early_stopping": {
         "EarlyStopping": ("dcv.boosters.early_stopping", "EarlyStopping")
     },
+    "dcv.fitting.inner_splits": {"InnerCV": ("dcv.inner_splits.folds", "InnerCV")},
     "dcv.fitting.labels": {"EncodedLabels": ("dcv.boosters.labels", "EncodedLabels")},
     "dcv.results.comparison": {"Comparison": ("dcv.results.summary", "Comparison")},
     "dcv.results.study": {

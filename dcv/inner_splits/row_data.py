@@ -1,12 +1,11 @@
-"""Carries the groups and time of the training rows to the estimators inside a model.
+"""Carries the groups and time of some rows, and finds those of the rows that a part is given.
 
-scikit-learn passes such data on only under metadata routing, which changes how every other argument
-is passed, and which other libraries' wrappers lack. So it travels on the estimators instead: for
-the length of a fit, ``attach`` intercepts a part's ``fit``, and that of each clone made of it.
+A wrapper hands its parts slices of X and y, and not their positions. So the rows are recognised by
+their content: first as a whole training set, and failing that one by one. If rows that look alike
+differ in their group or time, the answer is "unknown", and the fit is refused.
 """
 
-import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,12 +13,9 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.rows import count_rows, dense, row_hashes, take_rows
-
-_FITS = "fit", "fit_transform", "fit_predict", "fit_resample"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +33,13 @@ class RowData:
         both = {"groups": self.groups, "time": self.time}
         return {name: values for name, values in both.items() if values is not None}
 
+    @property
+    def n_rows(self) -> int:
+        return len(self.time if self.groups is None else self.groups)
+
     @cached_property
     def has_shared_groups(self) -> bool:
-        """Tell whether a split could cut through a group, and could also avoid it."""
+        """Whether a split could cut through a group, and could also avoid that."""
         groups = () if self.groups is None else dense(self.groups).ravel().tolist()
         return 1 < len(set(groups)) < len(groups)
 
@@ -49,140 +49,87 @@ class RowData:
 
     @cached_property
     def units(self) -> IntArray:
-        """Number the rows so that those of the same group and time are equal."""
+        """A number for each row, which is equal for rows of the same group and time."""
         columns = [] if self.time is None else [self.time.ranks]
         columns += [] if self.groups is None else [dense(self.groups).ravel()]
         return _numbered(list(zip(*columns, strict=True)))
 
 
 @dataclass(eq=False)
-class Source:
-    """Knows the rows of a wrapper's fit, and finds those that the wrapper gives to a part.
+class WrapperFit:
+    """Holds the data of a wrapper's fit, and finds the rows that the wrapper gives to a part."""
 
-    Without ``X``, the part gets all of them, in order. ``subsets`` are the wrapper's training sets.
-    """
-
-    holder: str
+    name: str
+    """The wrapper's class name, for messages."""
     rows: RowData
     X: Any = None
+    """The wrapper's X, or None if its parts get all the rows in order, as a pipeline's do."""
     y: Any = None
-    subsets: Sequence[IntArray] = ()
-    attached: list[Any] | None = None
-    """If this is a list, it gathers the parts, which stay intercepted until ``release``."""
+    training_sets: Sequence[IntArray] = ()
+    intercepted: list[Any] | None = None
+    """If a list, it collects the parts, which then stay intercepted until the wrapper is fitted."""
     is_resampled: bool = False
-    _keys: dict[str, Array] = field(default_factory=dict)
+    _hashes: dict[str, Array] = field(default_factory=dict)
 
     def __deepcopy__(self, memo: Any) -> Self:
-        return self
+        return self  # deep copies of an intercepted part share it
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"attached": None}  # a part in another process cannot be released
+        return vars(self) | {"intercepted": None}  # a part in another process cannot be restored
 
-    def release(self) -> None:
-        for part in self.attached or ():
-            detach(part)
-
-    def rows_of(self, X: Any, y: Any) -> RowData | None:
-        """Return the data of the rows that a part is being fitted on, or None if that is unsure."""
+    def row_data_of(self, X: Any, y: Any) -> RowData | None:
+        """Return the groups and time of the rows of a part's X and y, or None if unknown."""
         if self.is_resampled:
             return None
         if self.X is None:
             is_all = all(len(values) == count_rows(X) for values in self.rows.by_name.values())
             return self.rows if is_all else None
-        found = self._among_subsets(X, y)
-        found = self._row_by_row(X, y) if found is None else found
+        found = self._match_whole_set(X, y)
+        found = self._match_each_row(X, y) if found is None else found
         return None if found is None else self.rows.take(found)
 
-    def _among_subsets(self, X: Any, y: Any) -> IntArray | None:
-        """Recognise a whole set by its y, which may be recoded, and failing that by its X."""
-        everything = np.arange(count_rows(self.X) or 0)
-        sized = [rows for rows in (everything, *self.subsets) if len(rows) == count_rows(X)]
-        alike = [rows for rows in sized if _ranks_alike(take_rows(self.y, rows), y)]
-        if len(alike) == 1 or not sized:
-            return alike[0] if alike else None
-        keys = value_hashes(X)
-        same = [rows for rows in alike or sized if np.array_equal(self._key("X")[rows], keys)]
-        left = same or alike
-        parted = {_numbered(self.rows.units[rows].tolist()).tobytes() for rows in left}
-        return left[0] if len(parted) == 1 else None
+    def _match_whole_set(self, X: Any, y: Any) -> IntArray | None:
+        """Recognise all the rows, or a training set: by y, which may be recoded, or else by X."""
+        sets = np.arange(count_rows(self.X) or 0), *self.training_sets
+        same_size = [rows for rows in sets if len(rows) == count_rows(X)]
+        if not same_size:
+            return None
+        same_y = [rows for rows in same_size if _have_same_ranks(take_rows(self.y, rows), y)]
+        if len(same_y) == 1:
+            return same_y[0]
+        ours, theirs = self._hashes_of("X"), value_hashes(X)
+        same_X = [rows for rows in same_y or same_size if np.array_equal(ours[rows], theirs)]
+        candidates = same_X or same_y
+        # Any of several will do, if they all divide their rows into units in the same way.
+        partitions = {_numbered(self.rows.units[rows].tolist()).tobytes() for rows in candidates}
+        return candidates[0] if len(partitions) == 1 else None
 
-    def _row_by_row(self, X: Any, y: Any) -> IntArray | None:
-        """Look each row up by content. Rows that look the same must share their group and time."""
+    def _match_each_row(self, X: Any, y: Any) -> IntArray | None:
+        """Look each row up by its X, by X and y together, or by its y.
+
+        Rows that look the same must share their group and time.
+        """
         of_X = value_hashes(X)
-        keys = [(self._key("X"), of_X)]
+        keys = [(self._hashes_of("X"), of_X)]
         if y is not None and self.y is not None:
             of_y = value_hashes(y)
-            keys += [(self._key("X") * 31 + self._key("y"), of_X * 31 + of_y)]
-            keys += [(self._key("y"), of_y)]
+            keys += [(self._hashes_of("X") * 31 + self._hashes_of("y"), of_X * 31 + of_y)]
+            keys += [(self._hashes_of("y"), of_y)]
         for ours, theirs in keys:
             distinct, first, codes = np.unique(ours, return_index=True, return_inverse=True)
-            unsure = ours[self.rows.units != self.rows.units[first[codes]]]
-            if np.isin(theirs, ours).all() and not np.isin(theirs, unsure).any():
+            ambiguous = ours[self.rows.units != self.rows.units[first[codes]]]
+            if np.isin(theirs, ours).all() and not np.isin(theirs, ambiguous).any():
                 return np.asarray(first[np.searchsorted(distinct, theirs)])
         return None
 
-    def _key(self, name: str) -> Array:
-        if name not in self._keys:
-            self._keys[name] = value_hashes(getattr(self, name))
-        return self._keys[name]
-
-
-Fit = Callable[[Any, str, Source, Any, Any, dict[str, Any]], Any]
-"""It takes a part, the name of the method that was called, the source, X, y and the arguments."""
-
-
-def attach(part: Any, source: Source, fit: Fit) -> None:
-    """Have ``fit`` make the fits of this part, and those of its clones."""
-    for method in (*_FITS, "__sklearn_clone__"):
-        if method not in _FITS or hasattr(part, method):
-            vars(part)[method] = _Intercepted(part, method, source, fit)
-    if source.attached is not None:
-        source.attached.append(part)
-
-
-def detach(part: Any) -> None:
-    for method in (*_FITS, "__sklearn_clone__"):
-        if isinstance(getattr(part, "__dict__", {}).get(method), _Intercepted):
-            del vars(part)[method]
-
-
-@dataclass(eq=False)
-class _Intercepted:
-    """Stands in for one method of one estimator."""
-
-    part: Any
-    method: str
-    source: Source
-    fit: Fit
-
-    @property
-    def __wrapped__(self) -> Any:
-        """Show the real signature, in which wrappers look for ``sample_weight``."""
-        return getattr(self._bare(), self.method)
-
-    def __call__(self, X: Any = None, y: Any = None, *more: Any, **params: Any) -> Any:
-        if self.method not in _FITS:
-            attach(twin := clone(self._bare()), self.source, self.fit)
-            return twin
-        if more:
-            names = list(inspect.signature(self.__wrapped__).parameters)[2:]
-            params |= dict(zip(names, more, strict=False))
-        detach(self.part)
-        try:
-            return self.fit(self.part, self.method, self.source, X, y, params)
-        finally:
-            if self.source.attached is not None:  # a wrapper may fit the same object again
-                attach(self.part, self.source, self.fit)
-
-    def _bare(self) -> Any:
-        bare = object.__new__(type(self.part))
-        vars(bare).update(vars(self.part))
-        detach(bare)
-        return bare
+    def _hashes_of(self, name: str) -> Array:
+        if name not in self._hashes:
+            self._hashes[name] = value_hashes(getattr(self, name))
+        return self._hashes[name]
 
 
 def value_hashes(rows: Any) -> Array:
-    """Hash each row by its values, whether they are in a frame or an array, whole or decimal."""
+    """Hash each row by its values, alike for a frame and an array, and for ints and floats."""
     if sparse.issparse(rows):
         return row_hashes(rows).astype(np.float64).view(np.uint64)
     with suppress(TypeError, ValueError):
@@ -190,7 +137,7 @@ def value_hashes(rows: Any) -> Array:
     return row_hashes(dense(rows) if hasattr(rows, "__array__") else rows)
 
 
-def _ranks_alike(ours: Any, theirs: Any) -> bool:
+def _have_same_ranks(ours: Any, theirs: Any) -> bool:
     """Tell whether the first column of ``theirs`` orders the rows as some column of ours does."""
     if ours is None or theirs is None:
         return False
