@@ -26,6 +26,7 @@ _MOVED = {
     "dcv.fitting.inner_splits": {"InnerCV": ("dcv.inner_splits.folds", "InnerCV")},
     "dcv.fitting.labels": {"EncodedLabels": ("dcv.boosters.labels", "EncodedLabels")},
     "dcv.results.comparison": {"Comparison": ("dcv.results.summary", "Comparison")},
+    "dcv.results.record": {"Record": ("dcv.engine.record", "Record")},
     "dcv.results.study": {
         "Study": ("dcv.results.contents", "ResultContents"),
         "Source": ("dcv.results.contents", "RunInputs"),

@@ -19,13 +19,13 @@ from dcv.core.outcome import Outcome
 from dcv.core.splits import Splits
 from dcv.core.time_splits import with_time
 from dcv.engine.preparing import Setup, make_dataset, make_model, prepare
+from dcv.engine.record import Record
 from dcv.engine.run import OnError, Round, Run, Spread
 from dcv.engine.unlabelled import with_unlabelled
 from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.job import Outputs
 from dcv.results.contents import ResultContents
 from dcv.results.rebalancing import needs_rebalancing
-from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 from dcv.store.writer import RunLabel
 

@@ -9,11 +9,11 @@ import numpy as np
 from dcv.core.arrays import BoolArray
 from dcv.core.dataset import Target
 from dcv.core.splits import Splits
+from dcv.engine.record import Record
 from dcv.results.contents import ResultContents
 from dcv.results.entries import counted_once
 from dcv.results.inference import aggregation
 from dcv.results.rebalancing import rebalanced_splits, warn_of_pooled_ranking
-from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 
 

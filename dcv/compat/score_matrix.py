@@ -14,8 +14,8 @@ from dcv.core.arrays import FloatArray
 from dcv.core.dataset import Target
 from dcv.core.errors import warn
 from dcv.core.outcome import Failure
+from dcv.engine.record import Record
 from dcv.fitting.warning_log import catching
-from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import NotANumberError
 

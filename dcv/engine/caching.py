@@ -13,13 +13,13 @@ from dcv.core.errors import warn
 from dcv.core.notes import Code, Note, Reason
 from dcv.core.options import RunOptions, StorePath
 from dcv.core.outcome import Outcome
+from dcv.engine.record import Record
 from dcv.engine.restore_check import ModelCheck, RoundCheck, Verdict
 from dcv.execution.settings import Settings
 from dcv.fitting.batch import inside_fit
 from dcv.fitting.job import JobResult, Outputs, RoundPart
 from dcv.fitting.warning_log import WarningLog, catching
 from dcv.fitting.workload import Workload
-from dcv.results.record import Record
 from dcv.store.code_check import WorkerCodeCheck, is_code_mismatch
 from dcv.store.database import Database, Unavailable
 from dcv.store.fingerprint import Fingerprinter

@@ -2,13 +2,15 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal, Self
 
-from dcv.core.arrays import IntArray
+import numpy as np
+
+from dcv.core.arrays import BoolArray, IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
 from dcv.core.options import RunOptions, ShortcutLevel
@@ -17,6 +19,7 @@ from dcv.core.remote import RemoteRows
 from dcv.core.splits import Splits
 from dcv.engine.caching import RunCache
 from dcv.engine.notices import EarlyNotices
+from dcv.engine.record import Record
 from dcv.engine.restore_check import RoundCheck
 from dcv.execution.dispatch import Dispatcher
 from dcv.execution.progress import Progress
@@ -24,7 +27,6 @@ from dcv.fitting.batch import inside_fit
 from dcv.fitting.job import Job, JobResult, Outputs, RoundPart
 from dcv.fitting.warning_log import WarningLog
 from dcv.fitting.workload import Subset, Workload
-from dcv.results.record import Record
 from dcv.shortcuts.plan.planner import Planner
 from dcv.store.writer import RunLabel
 
@@ -67,6 +69,23 @@ class Round:
     @property
     def by_name(self) -> dict[str, Record]:
         return {model.name: record for model, record in zip(self.models, self.records, strict=True)}
+
+    def part(self, positions: Sequence[int], mask: BoolArray) -> Self:
+        """Return the round of the models at these positions, on the splits that ``mask`` marks."""
+        splits = self.splits if mask.all() else self.splits.take(np.flatnonzero(mask))
+        return replace(self, models=[self.models[at] for at in positions], splits=splits)
+
+
+def group_by_mask(masks: Iterable[tuple[int, BoolArray]]) -> list[tuple[list[int], BoolArray]]:
+    """Group the models that are to be fitted on the same splits, so that they can share work.
+
+    Each model comes with a mask of shape (n_splits,). Those whose mask is all False are left out.
+    """
+    groups: dict[bytes, tuple[list[int], BoolArray]] = {}
+    for model, mask in masks:
+        if mask.any():
+            groups.setdefault(np.packbits(mask).tobytes(), ([], mask))[0].append(model)
+    return list(groups.values())
 
 
 @dataclass(eq=False)
@@ -159,6 +178,17 @@ class Run:
         for round in rounds:
             self.declare(round)
             self.submit_part(round, partial(self.deliver, round), on_done)
+
+    def submit_where(self, round: Round, masks: Sequence[BoolArray]) -> None:
+        """Queue a round, but fit each model only on the splits that its mask marks."""
+
+        def receive(positions: list[int], outcome: Outcome) -> None:
+            self.deliver(round, replace(outcome, model=positions[outcome.model]))
+
+        self.declare(round)
+        self.expect(sum(int(mask.sum()) for mask in masks) - round.n_fits)
+        for positions, mask in group_by_mask(enumerate(masks)):
+            self.submit_part(round.part(positions, mask), partial(receive, positions))
 
     def submit_lazily(self, rounds: Iterator[Round], count: int) -> None:
         """Queue about ``count`` rounds like the first, which are drawn only as workers need them.

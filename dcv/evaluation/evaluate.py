@@ -18,16 +18,16 @@ from dcv.core.time_splits import with_time
 from dcv.engine.naming import named_estimators
 from dcv.engine.notices import warn_failures
 from dcv.engine.preparing import Setup, make_dataset, make_model, prepare
-from dcv.engine.rebalancing import Rounds
+from dcv.engine.record import Record
 from dcv.engine.run import OnError, Round, Run
 from dcv.engine.unlabelled import with_unlabelled
 from dcv.evaluation import arguments, routing
 from dcv.evaluation.kept_models import MemoryWatch
+from dcv.evaluation.rebalanced_round import RoundPair
 from dcv.fitting.job import Outputs
 from dcv.fitting.workload import Extract
 from dcv.results.contents import ResultContents, RunInputs, weighted
 from dcv.results.inference.aggregation import must_pool
-from dcv.results.record import Record
 from dcv.results.result import Result
 from dcv.scoring.metric import Metric
 from dcv.store.description import describe_model, describe_run
@@ -243,11 +243,11 @@ def fill(
     if race:
         main = contents.metrics[0]
         rule = DropRule(workload, contents.splits, main, is_pooled=must_pool(contents, main))
-    rounds = Rounds(run, round, contents, is_steered=race or trial is not None)
-    reporter = None if trial is None else TrialReporter(trial, contents, rounds.leader.records[0])
+    rounds = RoundPair(run, round, contents, may_stop=race or trial is not None)
+    reporter = None if trial is None else TrialReporter(trial, contents, rounds.first.records[0])
     memory = MemoryWatch(round)
     try:
-        start(run, rounds.leader, rule, rounds.follow)
+        start(run, rounds.first, rule, rounds.submit_second)
         for _, outcome in run.as_completed():
             memory.observe(outcome)
             if reporter is not None:

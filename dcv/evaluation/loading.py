@@ -15,10 +15,10 @@ from dcv.core.options import StorePath
 from dcv.core.outcome import Outcome
 from dcv.core.timeline import Timeline
 from dcv.engine.naming import numbered
+from dcv.engine.record import Record
 from dcv.evaluation.evaluate import filled
 from dcv.results.combining import combine
 from dcv.results.contents import ResultContents, weighted
-from dcv.results.record import Record
 from dcv.results.result import Result
 from dcv.scoring.metric import AbsentScorer, Metric
 from dcv.store.database import Database

@@ -15,9 +15,9 @@ from dcv.core.arrays import Array, FloatArray
 from dcv.core.dataset import Target
 from dcv.core.docstrings import with_shared_text
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
+from dcv.engine.record import Record
 from dcv.engine.unlabelled import with_unlabelled
 from dcv.fitting.job import Outputs
-from dcv.results.record import Record
 from dcv.scoring.predictions import as_estimator_returns
 from dcv.tuning.nested import spread_search
 

@@ -8,9 +8,9 @@ from itertools import count
 
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import warn
+from dcv.engine.record import Record
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.differences import difference_between
-from dcv.results.record import Record
 from dcv.results.result import Result, contents_of
 from dcv.scoring.metric import Metric, score_method_of
 

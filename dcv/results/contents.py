@@ -17,9 +17,9 @@ from dcv.core.options import RunOptions
 from dcv.core.rows import dense, index_of, sliceable
 from dcv.core.splits import Splits
 from dcv.core.timeline import Timeline
+from dcv.engine.record import Record
 from dcv.fitting.workload import Workload
 from dcv.results.entries import counted_once
-from dcv.results.record import Record
 from dcv.scoring.metric import Metric, check_suits, parse_scoring
 from dcv.scoring.predictions import Predictions, Scores
 from dcv.store.fingerprint import Fingerprinter, NoFingerprint

@@ -13,11 +13,11 @@ import pandas as pd
 from dcv.core.arrays import IntArray
 from dcv.core.errors import counted
 from dcv.core.outcome import Origin
+from dcv.engine.record import Record
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
 from dcv.results.inference import structure
 from dcv.results.inference.intervals import suitable_method
-from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 
 _MOST_NAMED = 12

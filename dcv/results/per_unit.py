@@ -12,11 +12,11 @@ from dcv.core.dataset import Target
 from dcv.core.rows import column_labels
 from dcv.core.splits import Splits
 from dcv.core.timeline import Timeline
+from dcv.engine.record import Record
 from dcv.results.contents import ResultContents, label_codes, weighted
 from dcv.results.inference import structure
 from dcv.results.oof import are_labels, vote
 from dcv.results.rebalancing import make_rebalanced
-from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 
 

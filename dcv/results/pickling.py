@@ -25,10 +25,10 @@ from dcv.core.splits import Splits
 from dcv.core.splitting import ShuffledFolds
 from dcv.core.time_splits import ForwardSplit
 from dcv.core.timeline import Timeline
+from dcv.engine.record import Record
 from dcv.fitting.warning_log import WarningFilter
 from dcv.fitting.workload import Workload
 from dcv.results.contents import ResultContents, RunInputs
-from dcv.results.record import Record
 from dcv.scoring.metric import AbsentScorer, Metric
 
 VERSION = 2

@@ -10,16 +10,20 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.special import logit
+from sklearn.exceptions import FitFailedWarning
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray
 from dcv.core.dataset import Target
-from dcv.core.errors import term, warn
+from dcv.core.errors import counted, term, warn
+from dcv.core.model import Model
 from dcv.core.rebalancing import rebalance, shortfalls
 from dcv.core.splits import Splits
+from dcv.engine.record import Record
+from dcv.engine.run import OnError, Round, Run
+from dcv.fitting.job import Outputs
 from dcv.results.contents import ResultContents
 from dcv.results.inference.aggregation import pools_ranking_metric
 from dcv.results.inference.structure import follows_time, overlaps, whole_groups
-from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 
 AUC = Metric.of("roc_auc_ovr")
@@ -113,8 +117,6 @@ def lacking(contents: ResultContents) -> list[str]:
 
 def make_rebalanced(contents: ResultContents, names: Sequence[str]) -> None:
     """Fit the rebalanced round of these models, and keep it in their records."""
-    from dcv.engine.rebalancing import fit_rebalanced  # the engine imports this package
-
     known = {model.name for part in contents.all_inputs for model in part.workload.models}
     for name in (name for name in names if name not in known):
         record = contents.records[name]
@@ -122,7 +124,34 @@ def make_rebalanced(contents: ResultContents, names: Sequence[str]) -> None:
             raise CannotRebalance(_why_not(name, record))
         record.rebalanced = record.rebalance()
     if own := [name for name in names if name in known]:
-        fit_rebalanced(contents.only(own))
+        _fit_rebalanced(contents.only(own))
+
+
+def _fit_rebalanced(contents: ResultContents) -> None:
+    """Open a run for the rebalanced round, or one for each part of a combined result."""
+    for part in contents.all_inputs:
+        part.check_unchanged()
+        round = rebalanced_round(contents, part.workload.models, "record")
+        with Run(part.for_further_fits(), part.options) as run:
+            run.submit_where(round, [contents.records[model.name].done for model in round.models])
+            run.complete()
+        keep_rebalanced(round, contents)
+
+
+def rebalanced_round(contents: ResultContents, models: Sequence[Model], on_error: OnError) -> Round:
+    return Round(models, draw_rebalanced(contents), Outputs(responses=True), on_error)
+
+
+def keep_rebalanced(round: Round, contents: ResultContents) -> None:
+    """Attach a finished rebalanced round to the models' records, and warn of its failures."""
+    for name, record in round.by_name.items():
+        contents.records[name].rebalanced = record
+    if n_failed := sum(len(record.failures) for record in round.records):
+        warn(
+            f"{counted(n_failed, 'rebalanced fit')} failed, which ranking metrics need. Those "
+            f"leave out a further row of each class. See {term('result.failures')}.",
+            FitFailedWarning,
+        )
 
 
 def _why_not(name: str, record: Record) -> str:

@@ -11,6 +11,7 @@ from dcv.core.errors import warn
 from dcv.core.forecast import Forecast
 from dcv.core.notes import Code
 from dcv.core.outcome import Origin
+from dcv.engine.record import Record
 from dcv.results.contents import (
     ResultContents,
     check_replayable,
@@ -22,7 +23,6 @@ from dcv.results.entries import counted_once
 from dcv.results.inference import aggregation, structure
 from dcv.results.oof import columns_of
 from dcv.results.rebalancing import needs_rebalancing, warn_of_pooled_ranking
-from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 from dcv.scoring.outputs import output_names
 

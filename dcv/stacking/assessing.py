@@ -16,12 +16,12 @@ from dcv.core.outcome import Failure, Outcome, Tally
 from dcv.core.rows import take_rows
 from dcv.core.splits import Splits
 from dcv.engine.notices import warn_failures
+from dcv.engine.record import Record
 from dcv.engine.run import Run
 from dcv.evaluation.evaluate import fill
 from dcv.fitting.responses import respond, tallies
 from dcv.fitting.warning_log import catching, current_filters
 from dcv.results.contents import ResultContents, RunInputs
-from dcv.results.record import Record
 from dcv.results.result import Result, contents_of
 from dcv.stacking.from_result import StackPlan, new_responses
 from dcv.stacking.nesting import Nesting, fewer_folds, folds_that_hide_the_target, nest

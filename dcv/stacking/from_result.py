@@ -12,11 +12,11 @@ from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
 from dcv.core.options import RunKeywords
 from dcv.core.remote import on_driver
+from dcv.engine.record import Record
 from dcv.engine.run import Round, Run
 from dcv.fitting.responses import respond
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.oof import for_new_rows, labelled
-from dcv.results.record import Record
 from dcv.results.result import Result, contents_of
 from dcv.stacking.estimators import StackingClassifier, StackingRegressor
 from dcv.stacking.features import Column

@@ -12,8 +12,8 @@ from dcv.core.arrays import Array, BoolArray, IntArray
 from dcv.core.errors import check_choice, counted, term, warn
 from dcv.core.model import Model
 from dcv.core.timeline import Timeline
+from dcv.engine.record import Record
 from dcv.results.contents import ResultContents, RunInputs
-from dcv.results.record import Record
 from dcv.stacking.features import Column, choose_method
 from dcv.stacking.meta import MetaModelSpec, default_estimator
 from dcv.stacking.weights import ConvexWeights, GreedyWeights

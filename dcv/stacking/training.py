@@ -18,10 +18,10 @@ from dcv.core.options import RunOptions
 from dcv.core.rows import dense, take_rows
 from dcv.core.splits import Splits
 from dcv.engine.preparing import prepare
+from dcv.engine.record import Record
 from dcv.engine.run import Round, Run
 from dcv.fitting.job import Outputs
 from dcv.results.contents import ResultContents, RunInputs
-from dcv.results.record import Record
 from dcv.stacking.features import Column
 from dcv.stacking.meta import MetaModel, MetaModelSpec
 from dcv.stacking.nesting import folds_that_hide_the_target

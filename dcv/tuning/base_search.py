@@ -26,9 +26,9 @@ from dcv.core.options import RunOptionsMixin
 from dcv.core.remote import RemoteRows
 from dcv.core.splitting import split_arguments
 from dcv.core.time_splits import TimeSplit
+from dcv.engine.record import Record
 from dcv.engine.run import Round, Run
 from dcv.fitting.scores import call_scorer
-from dcv.results.record import Record
 from dcv.tuning.callbacks import (
     CallbackSupportMixin,
     reporting_fit,

@@ -33,6 +33,7 @@ from scipy.special import ndtr, stdtrit
 from dcv.core.arrays import BoolArray, FloatArray, IntArray
 from dcv.core.remote import RemoteRows
 from dcv.core.splits import Splits
+from dcv.engine.record import Record
 from dcv.fitting.warning_log import catching
 from dcv.fitting.workload import Workload
 from dcv.results.contents import ResultContents
@@ -40,7 +41,6 @@ from dcv.results.entries import counted_once
 from dcv.results.inference import aggregation, structure
 from dcv.results.inference.bootstrap import Bootstrap
 from dcv.results.inference.estimates import beyond_rounding
-from dcv.results.record import Record
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 

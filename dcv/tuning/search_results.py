@@ -13,7 +13,7 @@ from dcv.compat.score_matrix import ScoreMatrix
 from dcv.core.arrays import Array, FloatArray
 from dcv.core.dataset import Target
 from dcv.core.errors import warn
-from dcv.results.record import Record
+from dcv.engine.record import Record
 
 
 def search_results(

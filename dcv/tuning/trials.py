@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from dcv.engine.record import Record
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
 from dcv.results.entries import counted_once
 from dcv.results.inference.aggregation import must_pool, scorable
-from dcv.results.record import Record
 from dcv.scoring.predictions import Predictions
 from dcv.tuning.grids import GridName
 

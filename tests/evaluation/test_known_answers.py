@@ -16,11 +16,11 @@ import dcv
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
 from dcv.core.splitting import make_splits
+from dcv.engine.record import Record
 from dcv.fitting.batch import Batch, run_batch
 from dcv.fitting.job import Job, Outputs, RoundPart
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import WorkerState, Workload
-from dcv.results.record import Record
 from tests.learners import refit_loop
 
 IRIS = load_iris(return_X_y=True)
