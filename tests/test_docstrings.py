@@ -8,11 +8,11 @@ import sys
 
 import matplotlib
 import pytest
+from lightgbm import LGBMClassifier
 from matplotlib import pyplot
 from numpydoc.docscrape import NumpyDocString
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.datasets import load_breast_cancer
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import GaussianNB
 
@@ -79,7 +79,7 @@ def fitted_estimators():
         dcv.RandomizedSearchCV(GaussianNB(), grid, n_iter=1, cv=2),
         dcv.StackingClassifier([("bayes", GaussianNB())], cv=2),
         dcv.StackingRegressor([("ridge", Ridge())], cv=2),
-        dcv.EarlyStopping(HistGradientBoostingClassifier(max_iter=2)),
+        dcv.EarlyStopping(LGBMClassifier(n_estimators=2, n_jobs=1, verbose=-1)),
     ]:
         yield unfitted.fit(X, y)
     for model in GaussianNB(), Ridge():

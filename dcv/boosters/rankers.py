@@ -17,10 +17,10 @@ from dcv.core.splits import Splits
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import as_number
 
-_RANKERS = {"LGBMRanker", "XGBRanker", "CatBoostRanker"}
+RANKERS = {"LGBMRanker", "XGBRanker", "CatBoostRanker"}
 
 
-def is_ranker(estimator: Any, kinds: set[str] = _RANKERS) -> bool:
+def is_ranker(estimator: Any, kinds: set[str] = RANKERS) -> bool:
     """Tell whether an estimator is a ranker, or holds one."""
     return any(base.__name__ in kinds for _, part in walk(estimator) for base in type(part).__mro__)
 

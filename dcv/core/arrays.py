@@ -54,6 +54,18 @@ class Ragged:
     def sizes(self) -> IntArray:
         return np.diff(self.offsets)
 
+    @property
+    def owners(self) -> IntArray:
+        """The item that each element of ``values`` belongs to."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    def count_distinct(self, codes: IntArray) -> IntArray:
+        """Count the distinct values of ``codes[item]`` for each item, shape (n_items,)."""
+        own = codes[self.values]
+        n_codes = int(own.max(initial=0)) + 1
+        keys = np.sort(self.owners * n_codes + own)
+        return np.bincount(keys[np.diff(keys, prepend=-1) > 0] // n_codes, minlength=len(self))
+
     def places(self, positions: IntArray) -> IntArray:
         """Return where in ``values`` the elements of these items lie, item after item."""
         starts = self.offsets[positions]

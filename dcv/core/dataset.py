@@ -193,20 +193,27 @@ def _check_length(name: str, part: Any, n_samples: int) -> None:
 
 def check_same_order(name: str, labels: Any, other: str, other_labels: Any) -> None:
     """Raise if two indexes, either of which may be None, have the same labels in other orders."""
-    if labels is None or other_labels is None or labels.equals(other_labels):
-        return
-    # A flat index compares with any other, whatever its levels.
-    ours, theirs = labels.to_flat_index(), other_labels.to_flat_index()
-    if not (ours.isin(theirs).all() and theirs.isin(ours).all()):
+    relation = compare_indexes(labels, other_labels)
+    if relation == "different":
         warn(
             f"{other} and {name} have different indexes, so their rows can only be matched by "
             f"position. If that is right, pass {name}.to_numpy()."
         )
-    elif not np.array_equal(ours.astype(object), theirs.astype(object)):
+    elif relation == "reordered":
         raise ValueError(
             f"{other} and {name} have the same index labels in different orders. To match their "
             f"rows by label pass {name}.loc[{other}.index]; by position, {name}.to_numpy()."
         )
+
+
+def compare_indexes(a: Any, b: Any) -> Literal["same", "reordered", "different"]:
+    """Say how the labels of two pandas indexes differ. None is the same as any index."""
+    if a is None or b is None or a.equals(b):
+        return "same"
+    a, b = a.to_flat_index(), b.to_flat_index()  # so that any levels can be compared
+    if not (a.isin(b).all() and b.isin(a).all()):
+        return "different"
+    return "same" if np.array_equal(a.astype(object), b.astype(object)) else "reordered"
 
 
 def _check_same_columns(X_new: Any, X: Any) -> None:

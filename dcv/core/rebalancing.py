@@ -39,7 +39,7 @@ def rebalance(splits: Splits, codes: IntArray, units: IntArray) -> Splits:
     rows are taken unit by unit. They are the same on every call, so that runs can be compared.
     """
     owners, rows, size = [np.empty(0, np.intp)], [np.empty(0, np.intp)], 0
-    tested_keys = _keys(np.repeat(np.arange(len(splits)), splits.tests.sizes), splits.tests.values)
+    tested_keys = _keys(splits.tests.owners, splits.tests.values)
     for seed, (members, tested) in enumerate(shortfalls(splits, codes)):
         Limit.SPLIT_ROWS.check(size := size + len(splits) * int(tested.max()), is_exact=False)
         drawn = _draw(members, units, splits.numbers, int(tested.max()), seed)
@@ -67,11 +67,20 @@ def uneven_weights(params: Params, target: Target) -> dict[str, FloatArray]:
 def rescaled(weights: FloatArray, codes: IntArray, train: IntArray) -> FloatArray:
     """Return the training rows' weights, scaled to the mean that each class has in all the data.
 
-    With equal counts, every class then has the same total weight in every training set.
+    With equal counts, every class then has the same total weight in every training set. The totals
+    are equal to the last bit, or a model that predicts the prior would rank rows by rounding error.
     """
-    wanted = (np.bincount(codes, weights) / np.bincount(codes).clip(1))[codes[train]]
-    found = pd.Series(weights[train]).groupby(codes[train]).transform("mean").to_numpy()
-    return np.asarray(weights[train] * wanted / np.where(found, found, 1))
+    # Multiples of this power of two add up without rounding, in any order.
+    step = 2.0 ** (np.frexp(np.abs(weights).sum())[1] - 50)
+    scaled = weights[train]
+    for code in np.unique(codes[train]):
+        rows = np.flatnonzero(codes[train] == code)
+        if found := scaled[rows].sum():
+            n_steps = np.round(weights[codes == code].mean() * len(rows) / step)
+            shares = np.round(scaled[rows] / found * n_steps)
+            shares[shares.argmax()] += n_steps - shares.sum()
+            scaled[rows] = shares * step
+    return scaled
 
 
 def _draw(rows: IntArray, units: IntArray, numbers: IntArray, count: int, seed: int) -> IntArray:

@@ -184,7 +184,7 @@ class Splits:
         if self.left_out is not None or self.test_counts.max() > 1:
             return False
         tested_by = np.full(self.n_samples, -1)
-        tested_by[self.tests.values] = np.repeat(np.arange(len(self)), self.tests.sizes)
+        tested_by[self.tests.values] = self.tests.owners
         latest = np.array([tested_by[train].max() for train, _ in self])
         return bool(latest.max() >= 0 and np.all(latest < np.arange(len(self))))
 

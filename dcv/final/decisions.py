@@ -165,7 +165,7 @@ def _folds(contents: ResultContents, samples: IntArray) -> IntArray:
     """Put each row in one of a few folds, all the tests of a sample or a group in the same one."""
     splits = contents.splits
     first_split = np.full(splits.n_samples, len(splits))
-    np.minimum.at(first_split, splits.tests.values, structure.split_of_entries(splits))
+    np.minimum.at(first_split, splits.tests.values, splits.tests.owners)
     units = first_split[samples]
     if units.min() == units.max():  # a single test set has to be divided
         units = structure.independent_units(contents)[1][samples]

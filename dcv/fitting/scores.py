@@ -1,6 +1,7 @@
 """Computes scores on the worker, where a scorer needs the model or no predictions travel."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from dcv.core.outcome import Failure, Outcome
 from dcv.fitting.fold import Fold, target_of
 from dcv.fitting.job import Job
 from dcv.fitting.responses import respond
+from dcv.fitting.warning_log import catching
 from dcv.fitting.workload import WorkerState
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions, StandIn, as_number
@@ -26,7 +28,8 @@ def score_predictions(
     """Compute each metric on each of the splits with these numbers."""
     scores, failures = {}, []
     for metric in metrics:
-        scored = predictions.score(metric)
+        with catching() if _is_unused(metric, predictions) else nullcontext():
+            scored = predictions.score(metric)
         scores[metric.name] = scored.values
         described: dict[int, Failure] = {}
         for position, error in scored.errors.items():
@@ -34,6 +37,15 @@ def score_predictions(
                 described[id(error)] = Failure.of(error, 0, metric=metric.name)
             failures.append(replace(described[id(error)], split=int(numbers[position])))
     return scores, failures
+
+
+def _is_unused(metric: Metric, predictions: Predictions) -> bool:
+    """Tell whether a summary will pool or skip these scores, so that their warnings would mislead.
+
+    It does if a test set lacks a class. Drop-ins return the scores, and warn as scikit-learn does.
+    """
+    is_any_set_valid = metric.standard and metric.info.on_one_row == "valid"
+    return not (metric.is_of_drop_in or is_any_set_valid) and predictions.lacks_a_class
 
 
 def score_model(

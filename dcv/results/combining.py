@@ -37,7 +37,8 @@ def combine(*results: Result, **named: Result) -> Result:
     Raises
     ------
     ValueError
-        If y, the splits, the groups, the score weights or the rows of ``X_new`` differ.
+        If y, the splits, the groups, the score weights or the rows of ``X_new`` differ, or if the
+        results have the same index labels in different orders.
 
     Examples
     --------

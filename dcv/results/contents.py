@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dcv.boosters.rankers import ByQuery
+from dcv.boosters.rankers import RANKERS, ByQuery
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.dataset import Dataset, Target, check_same_order
 from dcv.core.errors import check_choice, counted, warn
@@ -156,9 +156,16 @@ class ResultContents:
             raise ValueError(f"This takes one metric at a time, such as {first.name!r}.")
         return first
 
+    @property
+    def _has_ranker(self) -> bool:
+        # A store holds no code, so there only the text that describes a model can tell.
+        texts = (record.description.get("estimator", "") for record in self.records.values())
+        is_described = any(f"{name}(" in text for text in texts for name in RANKERS)
+        return is_described or any(isinstance(metric.scorer, ByQuery) for metric in self.metrics)
+
     def _adopted(self, metric: Metric) -> Metric:
         check_suits(metric, self.target)
-        if not metric.standard and any(isinstance(m.scorer, ByQuery) for m in self.metrics):
+        if not metric.standard and self._has_ranker:
             raise ValueError(
                 "A ranker is scored query by query, and here the scorer would get rows of several "
                 "queries. Pass it to evaluate as scoring=, and ask for it here by its name."

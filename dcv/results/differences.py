@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.arrays import Array
+from dcv.core.dataset import compare_indexes
 from dcv.core.errors import counted
 from dcv.results.contents import ResultContents
 
@@ -11,7 +12,7 @@ _SAME_SPLITS = "Give both runs the same cv, with a fixed random_state if it shuf
 
 
 def difference_between(a: ResultContents, b: ResultContents) -> str | None:
-    checks = _in_target, _in_splits, _in_groups, _in_weights, _in_new_rows
+    checks = _in_target, _in_row_order, _in_splits, _in_groups, _in_weights, _in_new_rows
     return next(filter(None, (check(a, b) for check in checks)), None)
 
 
@@ -24,6 +25,17 @@ def _in_target(a: ResultContents, b: ResultContents) -> str | None:
         return None if a.target.y is b.target.y else "only one of them has a y."
     where = _where_unequal(a.target.values, b.target.values)
     return where and f"y differs {where}. Use the same y, with its rows in the same order."
+
+
+def _in_row_order(a: ResultContents, b: ResultContents) -> str | None:
+    # y can be equal all the same, if both are sorted by class. Pairs of models and stacks would
+    # then match the predictions of different samples.
+    if compare_indexes(a.index, b.index) != "reordered":
+        return None
+    return (
+        "they have the same index labels in different orders. Evaluate both on rows in one order, "
+        "as with X.loc[other.index]; or, to match by position, evaluate one on X.to_numpy()."
+    )
 
 
 def _in_splits(a: ResultContents, b: ResultContents) -> str | None:

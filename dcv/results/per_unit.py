@@ -52,7 +52,7 @@ def per_unit(contents: ResultContents, units: Any) -> ResultContents:
 def _splits_of_units(splits: Splits, codes: IntArray) -> tuple[Splits, IntArray]:
     """Return the same splits over units, and each tested row's place among their test rows."""
     n_units = int(codes.max()) + 1
-    pairs = structure.split_of_entries(splits) * n_units + codes[splits.tests.values]
+    pairs = splits.tests.owners * n_units + codes[splits.tests.values]
     pairs, owners = np.unique(pairs, return_inverse=True)
     tests = Ragged(pairs % n_units, offsets_of(np.bincount(pairs // n_units)))
     if splits.trains_on_the_rest:

@@ -6,7 +6,7 @@ response it needs (``predict``, ``predict_proba``...), or that it needs the fitt
 ``info`` holds one table with a row of facts for each of scikit-learn's named metrics: its range,
 what a test set of one row does to it, and which of the array functions in ``formulas`` computes
 it. The rest of dcv reads ``Metric.info``. A new row describes or speeds up a metric that
-scikit-learn names, and tests/evaluation/test_known_answers.py checks it. Any other metric is passed
+scikit-learn names, and tests/scoring/test_formulas.py checks it. Any other metric is passed
 as a ``make_scorer(...)``, and needs no row: ``ranges`` finds its range from its function.
 
 ``predictions`` scores many test sets at once. It uses the metric's formula where there is one.

@@ -129,6 +129,11 @@ class Metric:
         return self.scorer is _own_score
 
     @property
+    def is_of_drop_in(self) -> bool:
+        """Whether it must act just as in scikit-learn. Only those do not average outputs."""
+        return not self.averages_outputs
+
+    @property
     def lacks_code(self) -> bool:
         """Whether it would work from predictions, had it not come from a store."""
         return isinstance(self.scorer, AbsentScorer) and bool(self.scorer.methods)

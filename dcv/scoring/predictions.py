@@ -109,6 +109,14 @@ class Predictions:
     def output_shape(self) -> tuple[int, ...]:
         return output_shape(self.target, self.responses)
 
+    @property
+    def lacks_a_class(self) -> bool:
+        """Whether y has one label per row, and some test set does not have every class."""
+        target = self.target
+        if not target.is_single_label:
+            return False
+        return bool(np.any(self.tests.count_distinct(target.codes) < len(target.classes)))
+
     def is_averaged(self, metric: Metric) -> bool:
         """Tell whether the score is a mean over several predictions of the same y."""
         is_named = metric.standard is not None and metric.averages_outputs

@@ -82,7 +82,7 @@ def folds_that_hide_the_target(contents: ResultContents, spec: MetaModelSpec) ->
     if np.all(splits.test_counts == 1) and len(splits) > _MERGED_FOLDS:
         units = _test_sets(splits)
     n_folds = int(np.clip(len(np.unique(units)) // _UNITS_PER_FOLD, _FEWEST_FOLDS, _MERGED_FOLDS))
-    if len(splits) <= n_folds or structure.n_distinct_per_split(splits, units).max() > 2:
+    if len(splits) <= n_folds or splits.tests.count_distinct(units).max() > 2:
         return None
     ideal = MetaTarget(contents.target, np.arange(splits.n_samples)).ideal.astype(np.float64)
     sums = np.add.reduceat(ideal[splits.tests.values], splits.tests.offsets[:-1])
@@ -98,7 +98,7 @@ def folds_that_hide_the_target(contents: ResultContents, spec: MetaModelSpec) ->
 def _test_sets(splits: Splits) -> IntArray:
     """Return the position of the one split that tests each sample."""
     positions = np.empty(splits.n_samples, np.intp)
-    positions[splits.tests.values] = structure.split_of_entries(splits)
+    positions[splits.tests.values] = splits.tests.owners
     return positions
 
 

@@ -72,11 +72,11 @@ def runs(store: StorePath) -> pd.DataFrame:
         models, metric
             A list of the models' names, and the name of the main metric.
         samples, splits
-            How many it had. Rebalanced leave-one-out counts its splits a second time.
+            How many it had.
         pilot_of
             For a pilot, the number of splits of the whole job.
         done, failed
-            How many fits succeeded, and how many failed.
+            How many fits succeeded, and how many failed, in a rebalanced round too.
         has_result
             Whether ``load`` can open it.
 

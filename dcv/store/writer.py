@@ -280,8 +280,10 @@ class Writer:
         self._run = run
 
     def _extend(self, run: int, pending: _Pending) -> None:
-        sql = "UPDATE runs SET n_splits = n_splits + ?, finished = NULL WHERE id = ?"
-        self._database.execute(sql, (pending.n_splits, run))
+        # A run with splits of its own lists those, though a rebalanced round fits them again.
+        own = self._header.label.splits
+        sql = "UPDATE runs SET n_splits = coalesce(?, n_splits + ?), finished = NULL WHERE id = ?"
+        self._database.execute(sql, (None if own is None else len(own), pending.n_splits, run))
         sql = "INSERT OR IGNORE INTO models (run, position, name, note) VALUES (?, ?, ?, '')"
         for model in sorted(pending.models):
             self._database.execute(sql, (run, model, self._header.workload.models[model].name))

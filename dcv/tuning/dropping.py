@@ -199,11 +199,7 @@ class DropRule:
         splits = self._contents.splits
         rows = splits.tests.places(np.flatnonzero(scored))
         samples = splits.tests.values[rows]
-        codes = (
-            structure.split_of_entries(splits)[rows]
-            if self._units is None
-            else self._units[samples]
-        )
+        codes = splits.tests.owners[rows] if self._units is None else self._units[samples]
         units, distinct = pd.factorize(codes)
         bootstrap = Bootstrap(len(distinct), _RESAMPLES)
         n_units = self._count_informative(samples, units)

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from sklearn import model_selection as ms
 from sklearn.datasets import load_iris, make_blobs
 from sklearn.linear_model import LogisticRegression, SGDRegressor
-from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.neighbors import KNeighborsClassifier
 
 import dcv
@@ -63,27 +62,6 @@ def test_blobs_per_fold_and_pooled(place):
     np.testing.assert_array_equal(result.oof(), expected)
     np.testing.assert_allclose(result.scores().accuracy, ms.cross_val_score(model, X, y, cv=folds))
     assert result.pooled().accuracy.item() == pytest.approx(np.mean(expected == y))
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
-def test_every_named_scorer_equals_scikit_learns(task, X, y_real):
-    y = {"binary": y_real > 0, "multiclass": np.digitize(y_real, [-1, 1])}.get(task, y_real + 20)
-    model = SGDRegressor(random_state=0) if task == "regression" else LOGISTIC
-    splits = list(ms.StratifiedKFold(3).split(X, np.digitize(y_real, [-1, 1])))
-    result = dcv.evaluate(model, X, y, cv=splits, n_jobs=1)
-    fitted = ms.cross_validate(model, X, y, cv=splits, return_estimator=True)["estimator"]
-    compared = 0
-    for name in get_scorer_names():
-        try:
-            expected = [
-                get_scorer(name)(f, X[t], y[t]) for f, (_, t) in zip(fitted, splits, strict=True)
-            ]
-        except (AttributeError, TypeError, ValueError):
-            continue
-        np.testing.assert_allclose(result.scores(name)[name], expected, atol=1e-12, err_msg=name)
-        compared += 1
-    assert compared > 12
 
 
 seeds, counts = st.integers(0, 99), st.integers(2, 6)

@@ -101,6 +101,13 @@ def test_unlike_score_methods_are_not_ranked_together(X):
 
 
 def test_different_indexes_are_remarked_on(X, y_real):
-    frames = pd.DataFrame(X), pd.DataFrame(X)[::-1]
+    frames = pd.DataFrame(X), pd.DataFrame(X).rename(index=str)
     with pytest.warns(UserWarning, match="different indexes"):
         dcv.combine(*(dcv.evaluate(Ridge(), frame, y_real, n_jobs=1) for frame in frames))
+
+
+def test_rows_in_another_order_are_refused_though_y_is_equal(X):
+    y, frame = np.arange(len(X)) // 30, pd.DataFrame(X)
+    shuffled = frame.groupby(y).sample(frac=1, random_state=0)
+    with pytest.raises(ValueError, match="same index labels in different orders"):
+        dcv.combine(*(dcv.evaluate(Ridge(), rows, y, n_jobs=1) for rows in (frame, shuffled)))

@@ -201,3 +201,22 @@ def test_the_weights_of_the_classes_are_evened_out_too():
     weights = np.random.default_rng(0).uniform(0.5, 2, len(Y))
     result = evaluate(TIMID, params={"sample_weight": weights}, scoring="roc_auc")
     assert auc(result) == pytest.approx(auc(evaluate(TIMID)), abs=0.03)
+
+
+def test_rounding_in_the_weights_gives_the_prior_no_skill():
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(Y))
+    assert auc(evaluate(PRIOR, params={"sample_weight": weights}, scoring="roc_auc")) == 0.5
+
+
+def test_a_store_lists_the_splits_once(tmp_path):
+    evaluate(TIMID, scoring="roc_auc", store=tmp_path / "runs.dcv")
+    assert dcv.runs(tmp_path / "runs.dcv")[["splits", "done"]].values.tolist() == [[40, 80]]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scoring", ["roc_auc", "average_precision", "f1", "balanced_accuracy"])
+def test_test_sets_of_one_class_cause_no_warning_but_in_a_drop_in(scoring):
+    subjects = np.argsort(np.argsort(Y, kind="stable")) // 4
+    assert evaluate(GaussianNB(), groups=subjects, scoring=scoring).summary()["score"].item() > 0.5
+    with pytest.warns(UserWarning, match="class|label|true|samples"):
+        dcv.cross_val_score(GaussianNB(), X, Y, groups=subjects, cv="loo", scoring=scoring)

@@ -14,7 +14,6 @@ from dcv.results.contents import ResultContents
 from dcv.results.inference.delong import Pairs
 from dcv.results.inference.structure import (
     left_out_pairs,
-    n_distinct_per_split,
     splits_run,
     whole_groups,
 )
@@ -62,7 +61,7 @@ def must_pool(contents: ResultContents, metric: Metric) -> bool:
     if not can_average(contents, metric):
         return True
     sizes, groups = contents.splits.tests.sizes, whole_groups(contents)
-    n_units = sizes if groups is None else n_distinct_per_split(contents.splits, groups)
+    n_units = sizes if groups is None else contents.splits.tests.count_distinct(groups)
     is_lopsided = sizes.min() < min(_FEWEST_FOR_A_SCORE, np.median(sizes) / 2)
     return bool(n_units.max() == 1 or is_lopsided) and not is_ranking_metric(
         metric, contents.target
@@ -125,7 +124,7 @@ def _are_large(contents: ResultContents, metric: Metric) -> bool:
     groups = whole_groups(contents)
     if groups is None or not _goes_by_group(contents.target, groups):
         return True
-    return bool(n_distinct_per_split(contents.splits, groups).min() >= fewest)
+    return bool(contents.splits.tests.count_distinct(groups).min() >= fewest)
 
 
 def _goes_by_group(target: Target, groups: IntArray) -> bool:
@@ -161,7 +160,7 @@ def _are_varied(contents: ResultContents, metric: Metric) -> BoolArray:
         return is_varied
     if target.is_single_label:
         n_tested = len(pd.unique(target.codes[splits.tests.values]))
-        return np.asarray(n_distinct_per_split(splits, target.codes) >= max(n_tested, 2))
+        return np.asarray(splits.tests.count_distinct(target.codes) >= max(n_tested, 2))
     if target.has_classes or metric.info.on_one_row != "altered":
         for column in _columns(target):
             truth, starts = column[splits.tests.values], splits.tests.offsets[:-1]

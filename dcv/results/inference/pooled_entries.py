@@ -40,7 +40,7 @@ class PooledEntries:
         unit_name, units = structure.independent_units(contents)
         n_tested = np.count_nonzero(np.bincount(samples))
         inflation = float(1 + n_tested / splits.train_sizes.mean())
-        split_of = structure.split_of_entries(splits)[rows]
+        split_of = splits.tests.owners[rows]
         return cls(contents, rows, split_of, _renumbered(units[samples]), unit_name, inflation)
 
     @cached_property

@@ -19,11 +19,6 @@ def splits_run(contents: ResultContents) -> BoolArray:
     return np.asarray(np.logical_or.reduce([np.zeros(len(contents.splits), bool), *by_model]))
 
 
-def split_of_entries(splits: Splits) -> IntArray:
-    """Return the position of the split for each entry of ``splits.tests.values``."""
-    return np.repeat(np.arange(len(splits)), splits.tests.sizes)
-
-
 def partitions(splits: Splits) -> list[range]:
     """Divide the splits into runs that each test every sample once, or return an empty list."""
     ends = np.flatnonzero(splits.tests.offsets % splits.n_samples == 0)
@@ -57,7 +52,7 @@ def independent_units(contents: ResultContents) -> tuple[str, IntArray]:
 def tests_whole(splits: Splits, codes: IntArray) -> bool:
     """Tell whether each test set holds all of the samples with a code, or none."""
     sizes = np.bincount(codes)
-    pairs = split_of_entries(splits) * len(sizes) + codes[splits.tests.values]
+    pairs = splits.tests.owners * len(sizes) + codes[splits.tests.values]
     found, counts = np.unique(pairs, return_counts=True)
     return bool(np.all(counts >= sizes[found % len(sizes)]))
 
@@ -93,10 +88,3 @@ def whole_groups(contents: ResultContents) -> IntArray | None:
         return None
     codes: IntArray = pd.factorize(contents.groups.ravel(), use_na_sentinel=False)[0]
     return codes if tests_whole(contents.splits, codes) else None
-
-
-def n_distinct_per_split(splits: Splits, codes: IntArray) -> IntArray:
-    """Count the distinct codes in each test set."""
-    n_codes = int(codes.max()) + 1
-    pairs = pd.unique(split_of_entries(splits) * n_codes + codes[splits.tests.values])
-    return np.bincount(pairs // n_codes, minlength=len(splits))
