@@ -50,7 +50,7 @@ def run(
     _check_flags([file, *source_files(experiment.models)], options, to)
     data = _load(file, file_format, roles, spec)
     _check_decision(decision, data, to)
-    scoring = _scoring(experiment, threshold, data, is_of_pairs=spec.form == "lpo")
+    scoring = _scoring(experiment, threshold, data, is_of_pairs=spec.cv == "lpo")
     with redirect_stdout(sys.stderr), as_usage_errors():  # the user's code may print
         splitter = choose_splitter(spec, data, experiment.seed)
         models = build_models(experiment.models, data, splitter)

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from dataclasses import replace
 from itertools import chain, combinations
 from numbers import Integral
 from typing import Any, TypeGuard
@@ -25,6 +26,7 @@ from dcv.core.errors import counted, warn
 from dcv.core.limits import Limit
 from dcv.core.optional_pandas import pd
 from dcv.core.pairs import LeavePairOut
+from dcv.core.random_splits import RepeatedFolds, Shuffles, parse_random_splits
 from dcv.core.remote import RemoteRows
 from dcv.core.rows import dense
 from dcv.core.sorted_targets import InterleavedFolds, is_sorted_by_target
@@ -49,16 +51,18 @@ class ShuffledFolds(BaseCrossValidator):
 def choose_splitter(cv: Any, data: Dataset, *, is_inner: bool = False) -> Any:
     """Return the splitter, or the iterable of (train, test), that ``cv`` stands for.
 
-    A number, or None, means ``folds_for``. ``"loo"`` and ``"lpo"`` leave out groups if the data has
-    any. A splitter stands as it is.
+    A number, or None, means ``folds_for``. "loo", "lpo" and the forms of ``random_splits`` keep
+    groups whole if the data has any. A splitter stands as it is.
     """
     if is_number(cv):
         return folds_for(cv, data, is_inner=is_inner)
+    if (form := parse_random_splits(cv)) is not None:
+        return _random_splitter(form, data, is_inner)
     if isinstance(cv, str):
-        if not is_leave_out(cv):
+        if not is_split_name(cv):
             raise ValueError(
-                'Expected `cv` as an integer, "loo", "lpo", a cross-validation object or an '
-                f"iterable of (train, test); got {cv!r}."
+                'Expected `cv` as an integer, "loo", "lpo", a text like "5x10" or "shuffle:20", '
+                f"a cross-validation object or an iterable of (train, test); got {cv!r}."
             )
         if is_lpo(cv):
             return LeavePairOut()
@@ -67,6 +71,15 @@ def choose_splitter(cv: Any, data: Dataset, *, is_inner: bool = False) -> Any:
         raise TypeError(f"cv is a class; pass an instance, such as {cv.__name__}().")
     # check_cv would hold every training set of an iterable in a list.
     return cv if isinstance(cv, Iterable) else check_cv(cv)
+
+
+def _random_splitter(form: RepeatedFolds | Shuffles, data: Dataset, is_inner: bool) -> Any:
+    if isinstance(form, RepeatedFolds) and data.groups is not None:
+        # ``folds_for`` has the rules for too few groups.
+        plain = folds_for(form.n_folds, replace(data, time=None), is_inner=is_inner)
+        form = replace(form, n_folds=plain.n_splits)
+        data = data if needs_groups(plain) else replace(data, groups=None)
+    return form.splitter(data)
 
 
 def folds_for(number: int | None, data: Dataset, *, is_inner: bool = False) -> Any:
@@ -106,7 +119,7 @@ def is_number(cv: Any) -> TypeGuard[int | None]:
 
 def follows_groups(cv: Any) -> bool:
     """Tell whether ``cv`` is a number or a name, which keep groups whole if there are any."""
-    return is_number(cv) or is_leave_out(cv)
+    return is_number(cv) or is_split_name(cv)
 
 
 def is_unseeded(splitter: Any) -> bool:
@@ -141,9 +154,10 @@ def takes_groups(splitter: Any) -> bool:
     return "groups" in inspect.signature(splitter.split).parameters
 
 
-def is_leave_out(cv: Any) -> bool:
-    """Tell whether ``cv`` is one of the two names, which follow the groups if there are any."""
-    return isinstance(cv, str) and cv.lower() in ("loo", "lpo")
+def is_split_name(cv: Any) -> bool:
+    """Tell whether ``cv`` is a text such as "loo" or "5x10". All of them keep groups whole."""
+    is_leave_out = isinstance(cv, str) and cv.lower() in ("loo", "lpo")
+    return is_leave_out or parse_random_splits(cv) is not None
 
 
 def is_lpo(cv: Any) -> bool:

@@ -85,13 +85,15 @@ def evaluate(
         of texts. Rows are matched to ``y`` by position. X and y may also be Dask futures, delayed
         objects or collections, which then stay on the cluster.
     {optional_y}
-    cv : int, "loo", "lpo", splitter or iterable of (train, test), default=5
+    cv : int, str, splitter or iterable of (train, test), default=5
         The splits, which all the models share. A number means that many unshuffled folds, with the
         classes or a sorted target spread over them. "loo" is leave-one-out. "lpo" leaves out each
-        pair of a positive and a negative, and makes the AUC the default metric.
+        pair of a positive and a negative, and makes the AUC the default metric. "5x10" is 5
+        shuffled folds, 10 times. "shuffle:20" is 20 random splits that each test a fifth of the
+        rows, and "shuffle:20:0.1" tests a tenth. These are stratified, and follow ``random_state``.
     groups : array-like of shape (n_samples,), default=None
         Each row's group, such as its subject. A number of folds then keeps each group in one fold,
-        and "loo" and "lpo" leave out whole groups. So does a number of folds inside a model, as in
+        and a text as ``cv`` leaves out whole groups. So does a number of folds inside a model, as in
         a search or ``LassoCV``.
     {time}
     scoring : str, scorer, list or dict, default=None

@@ -12,7 +12,7 @@ from sklearn.model_selection import PredefinedSplit, TimeSeriesSplit, TunedThres
 from sklearn.pipeline import Pipeline
 
 from dcv.core.parts import Path, follow, is_from, walk
-from dcv.core.splitting import ShuffledFolds, is_leave_out, is_number, takes_groups
+from dcv.core.splitting import ShuffledFolds, is_number, is_split_name, takes_groups
 from dcv.core.time_splits import TimeSplitter
 from dcv.inner_splits.row_data import RowData
 
@@ -45,7 +45,7 @@ def ignores_row_data(part: Any, rows: RowData) -> bool:
     """Tell whether the user set this part to split in a way that ignores the groups or time."""
     cv = cv_of(part)
     has_splitter = hasattr(cv, "get_n_splits") and not isinstance(cv, PredefinedSplit)
-    splits = has_splitter or is_leave_out(cv) or _needs_builtin_leave_one_out(part)
+    splits = has_splitter or is_split_name(cv) or _needs_builtin_leave_one_out(part)
     if not (splits or _stops_on_random_rows(part)) or _wraps_only_frozen(part):
         return False
     if rows.time is not None:
@@ -79,7 +79,7 @@ def splits_by_time(part: Any) -> bool:
 
 def _splits_by_group(part: Any) -> bool:
     cv = cv_of(part)
-    return _hold_out_of(part) in ("auto", "groups") or takes_groups(cv) or is_leave_out(cv)
+    return _hold_out_of(part) in ("auto", "groups") or takes_groups(cv) or is_split_name(cv)
 
 
 def cv_of(part: Any) -> Any:

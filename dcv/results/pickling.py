@@ -19,6 +19,7 @@ from dcv.core.model import Model, Params
 from dcv.core.options import RunOptions
 from dcv.core.outcome import Failure, Tally
 from dcv.core.pairs import LeavePairOut
+from dcv.core.random_splits import RepeatedGroupKFold
 from dcv.core.remote import RemoteRows
 from dcv.core.sorted_targets import InterleavedFolds
 from dcv.core.splits import Splits
@@ -48,6 +49,7 @@ _KINDS: dict[str, type] = {
     "ragged": Ragged,
     "shuffled folds": ShuffledFolds,
     "interleaved folds": InterleavedFolds,
+    "repeated group folds": RepeatedGroupKFold,
     "leave pair out": LeavePairOut,
     "metric": Metric,
     "absent scorer": AbsentScorer,
