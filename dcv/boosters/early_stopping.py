@@ -7,29 +7,29 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, StratifiedShuffleSplit
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
-from dcv.boosters.libraries import Booster, Rows, Score, booster_for
+from dcv.boosters.adapters import Adapter
+from dcv.boosters.pipelines import BoosterPipeline
 from dcv.boosters.predicting import call_method
-from dcv.boosters.rankers import check_side_by_side, is_ranker, queries_of, with_queries
+from dcv.boosters.rankers import is_ranker
+from dcv.boosters.validation import FitData, ValidationScore
 from dcv.core.arrays import Array, IntArray
 from dcv.core.class_columns import on_classes
 from dcv.core.dataset import Dataset
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
-from dcv.core.model import Params, final_step, task_of
+from dcv.core.model import task_of
 from dcv.core.parts import walk
 from dcv.core.rows import dense
 from dcv.core.splits import Splits
 from dcv.core.time_splits import with_time
 from dcv.core.timeline import Timeline
-from dcv.inner_splits import InnerSplits
 from dcv.scoring.metric import Metric
 
 
@@ -165,15 +165,14 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         if sample_weight is not None:
             params["sample_weight"] = np.asarray(sample_weight)
         data = with_time(Dataset.of(X, labels, task_of(self), groups), time, None)
-        model = _BoosterPipeline(self.estimator, data, params)
-        train, valid = map(data.for_fit, self._divide(data, model.queries))
+        model = BoosterPipeline(self.estimator, data, params)
+        train, valid = map(data.for_fit, self._train_and_validation_rows(data, model.queries))
         self.estimator_, booster, training, validation = model.fit_steps(train, valid)
         self.best_iteration_ = self._fit_stopping(booster, training, validation)
         if self.refit:
             settings = booster.settings_for(self.best_iteration_)
-            self.estimator_, booster, training, _ = model.fit_steps(
-                data.for_fit(np.arange(len(labels)))
-            )
+            every_row = data.for_fit(np.arange(len(labels)))
+            self.estimator_, booster, training, _ = model.fit_steps(every_row)
             booster.model.set_params(**settings)
             booster.fit(*self._encode(booster, training))
         return self
@@ -284,10 +283,6 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         """The number of features that ``estimator_`` was fitted on."""
         return int(self._fitted().n_features_in_)
 
-    @property
-    def _splits_by_group(self) -> bool:
-        return self.hold_out in ("auto", "groups")
-
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.estimator)
 
@@ -316,13 +311,13 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         if own := [key for key in params if key.endswith(("eval_set", "eval_X", "X_val"))]:
             raise ValueError(f"EarlyStopping chooses the validation rows; leave out {own[0]}.")
 
-    def _divide(self, data: Dataset, queries: Any) -> tuple[IntArray, IntArray]:
+    def _train_and_validation_rows(self, data: Dataset, queries: Any) -> tuple[IntArray, IntArray]:
         """Return the training and the validation rows. A ranker's queries stay whole."""
         labels, groups = data.y, data.groups
         rows, size = np.arange(len(labels)), math.ceil(len(labels) * self.validation_fraction)
         if self.hold_out == "time" or (self.hold_out == "auto" and data.time is not None):
-            return _latest_apart(data.time or Timeline.of_positions(len(rows)), size, queries)
-        units = groups if groups is not None and self._splits_by_group else queries
+            return _hold_out_latest(data.time or Timeline.of_positions(len(rows)), size, queries)
+        units = groups if groups is not None and self.hold_out != "random" else queries
         if units is not None or self.hold_out == "groups":
             kind = GroupShuffleSplit
         else:
@@ -336,7 +331,8 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         train, valid = next(splitter.split(rows, labels, units))
         return train, valid
 
-    def _fit_stopping(self, booster: Booster, train: Rows, valid: Rows) -> int:
+    def _fit_stopping(self, booster: Adapter, train: FitData, valid: FitData) -> int:
+        """Return the best number of rounds. Rows of a class that training lacks do not validate."""
         if is_classifier(self) and train.y.ndim == 1:
             known = np.flatnonzero(np.isin(valid.y, train.y))
             if not len(known):
@@ -344,7 +340,9 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
                     "The validation rows have no class in common with the training rows."
                 )
             valid = valid.take(known)
-        score = None if self.scoring is None else Score(self._metric(), self, train, valid)
+        score = (
+            None if self.scoring is None else ValidationScore(self._metric(), self, train, valid)
+        )
         train, valid = self._encode(booster, train, valid)
         return booster.fit_stopping(train, valid, int(self.patience), score)
 
@@ -357,8 +355,8 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
             )
         return metric
 
-    def _encode(self, booster: Booster, *parts: Rows) -> tuple[Rows, ...]:
-        """Learn the classes from the first part, and give all the labels that the booster takes."""
+    def _encode(self, booster: Adapter, *parts: FitData) -> tuple[FitData, ...]:
+        """Learn the classes from the first part, and encode all labels if the booster needs it."""
         has_classes = is_classifier(self) and parts[0].y.ndim == 1
         self._is_encoded = has_classes and booster.takes_codes
         if has_classes:
@@ -369,61 +367,7 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         return tuple(replace(part, y=np.searchsorted(self.classes_, part.y)) for part in parts)
 
 
-class _BoosterPipeline:
-    """Fits the steps before a booster, if any, and divides the fit arguments between them."""
-
-    def __init__(self, estimator: Any, data: Dataset, params: dict[str, Any]) -> None:
-        self._estimator, X, y = estimator, data.X, data.y
-        own = _pop_own_arguments(estimator, params)
-        self._inner = InnerSplits(estimator, data.groups, data.time)
-        self._params = Params.of(self._inner.params() | params, len(y))
-        self._own = Params.of(with_queries(estimator, own, len(y)), len(y))
-        queries = queries_of(estimator, self._own, X)
-        self._rows = Rows(X, y, self._own.per_row, queries)
-        self.queries = None if queries is None else queries.ids
-        if queries is not None:
-            check_side_by_side(queries, data.for_fit(np.arange(len(y))))
-
-    def fit_steps(
-        self, train: IntArray, valid: IntArray | None = None
-    ) -> tuple[Any, Booster, Rows, Any]:
-        """Fit all but the booster in a new copy. Return it, its booster, and their rows."""
-        estimator = self._inner.bind(clone(self._estimator), train)
-        training = self._rows.take(train)
-        validation = None if valid is None else self._rows.take(valid)
-        last, params = estimator, self._params.for_rows(train)
-        while _is_plain_pipeline(last):
-            name, end = last.steps[-1][0], _End()
-            passed_on = _pop_prefixed(params, f"{name}__")
-            head = type(last)([*last.steps[:-1], (name, end)], memory=last.memory)
-            head.fit(training.X, training.y, **params)
-            if training.arguments and any(hasattr(s, "fit_resample") for _, s in head.steps):
-                raise ValueError(
-                    f"{next(iter(training.arguments))} cannot follow the rows through resampling. "
-                    "Leave out either it or the sampler."
-                )
-            training = replace(training, X=end.X_, y=dense(end.y_))
-            if validation is not None:
-                validation = replace(validation, X=head.transform(validation.X))
-            last.steps[:-1] = head.steps[:-1]
-            last, params = last.steps[-1][1], passed_on
-        self._inner.unbind(estimator)
-        fixed = Params(fixed=self._own.fixed).for_rows(train)
-        return estimator, booster_for(last, fixed | params), training, validation
-
-
-class _End(BaseEstimator):
-    """Stands in for a pipeline's last step, and keeps what the steps before it have made."""
-
-    def fit(self, X: Any, y: Any) -> Self:
-        self.X_, self.y_ = X, y
-        return self
-
-    def transform(self, X: Any) -> Any:
-        return X
-
-
-def _latest_apart(time: Timeline, size: int, queries: Any) -> tuple[IntArray, IntArray]:
+def _hold_out_latest(time: Timeline, size: int, queries: Any) -> tuple[IntArray, IntArray]:
     """Hold out the latest ``size`` rows, and those that share a time or a query with them."""
     first = int(np.partition(time.ranks, -size)[-size])
     if queries is not None:
@@ -437,29 +381,8 @@ def _latest_apart(time: Timeline, size: int, queries: Any) -> tuple[IntArray, In
     return train, time.rows_between(first, len(time.moments))
 
 
-def _is_plain_pipeline(estimator: Any) -> bool:
-    """Tell whether this is exactly a Pipeline. A subclass may do more than fit its steps."""
-    kind = type(estimator)
-    return kind is Pipeline or (kind.__module__, kind.__name__) == ("imblearn.pipeline", "Pipeline")
-
-
-def _pop_own_arguments(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
-    """Take out the booster's arguments, which may come with or without the name of its step."""
-    prefix, booster = "", final_step(estimator)
-    while isinstance(estimator, Pipeline) and estimator.steps:
-        name, estimator = estimator.steps[-1]
-        prefix += f"{name}__"
-    bare = {name: params.pop(name) for name in list(params) if has_fit_parameter(booster, name)}
-    return bare | _pop_prefixed(params, prefix)
-
-
-def _pop_prefixed(params: dict[str, Any], prefix: str) -> dict[str, Any]:
-    names = [name for name in params if name.startswith(prefix)]
-    return {name.removeprefix(prefix): params.pop(name) for name in names}
-
-
 def follow_time_order(estimators: Iterable[Any], data: Dataset, splits: Splits) -> None:
-    """Have the wrappers in these estimators hold out their latest rows, if the splits do."""
+    """Have each ``EarlyStopping`` hold out its latest rows, if the splits go forward in time."""
     for _, part in walk(list(estimators)):
         if isinstance(part, EarlyStopping) and part.hold_out == "auto":
             part.hold_out = "time" if data.time is not None or splits.is_time_ordered else "auto"

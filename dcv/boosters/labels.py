@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 
 from dcv.core.arrays import Array, IntArray
+from dcv.core.dataset import Target
 from dcv.core.model import final_step
 from dcv.core.parts import is_from
 from dcv.core.rows import dense
@@ -61,6 +62,12 @@ def accepting_labels(estimator: Any, y: Any) -> Any:
     classes = np.unique(labels)
     are_codes = classes.dtype.kind in "biuf" and np.array_equal(classes, np.arange(len(classes)))
     return estimator if are_codes else EncodedLabels(estimator)
+
+
+def restore_booleans(predicted: Array, target: Target) -> Array:
+    """Turn 0 and 1 back into booleans, since XGBoost answers in numbers where y was boolean."""
+    is_bool = target.has_classes and target.values.dtype == bool and predicted.dtype.kind == "i"
+    return predicted.astype(bool) if is_bool and np.isin(predicted, (0, 1)).all() else predicted
 
 
 def _needs_codes(estimator: Any) -> bool:

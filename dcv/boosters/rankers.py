@@ -54,6 +54,7 @@ def query_column(estimator: Any, X: Any) -> Queries | None:
 
 
 def queries_of(estimator: Any, params: Params, X: Any) -> Queries | None:
+    """Return a ranker's queries, from its fit arguments or a column of X, or else None."""
     given = [value for value in params.per_row.values() if isinstance(value, Queries)]
     return given[0] if given else query_column(estimator, X)
 
@@ -90,13 +91,14 @@ def check_side_by_side(queries: Queries, rows: IntArray) -> None:
 
 
 def _by_query(metric: Metric, queries: Queries) -> Metric:
+    """Return the metric as a mean over the queries, if it compares rows with each other."""
     if metric.standard == "r2":
         raise ValueError(
             "A ranker's predictions only order the rows of a query, so R² has no meaning. As "
             "scoring, pass make_scorer of a function that scores one query, such as "
             "lambda y, predicted: ndcg_score([y], [predicted])."
         )
-    if metric.standard or metric.has_row_metadata:  # it compares no rows, or knows the queries
+    if metric.standard or metric.has_row_metadata:  # it scores each row alone, or knows queries
         return metric
     params = replace(metric.params, per_row={**metric.params.per_row, "queries": queries.ids})
     return replace(metric, scorer=ByQuery(metric), methods=(), params=params)

@@ -1,4 +1,8 @@
-"""Puts a model's columns of probabilities or decision values in the data's order of classes."""
+"""Puts a model's columns of probabilities or decision values in the data's order of classes.
+
+A model's columns follow its own ``classes_``, which may be in any order and may lack a class. Only
+this module reads them in that order, and all other code takes responses that have been through it.
+"""
 
 import warnings
 from typing import Any
@@ -45,6 +49,10 @@ def _scores_pairs_of_classes(fitted: Any) -> bool:
 
 
 def with_all_classes(response: Array, method: str, seen: Array, classes: Array) -> Array:
+    """Reorder the last axis of a response from ``seen`` to the sorted ``classes``.
+
+    It warns if the model saw fewer classes.
+    """
     if not np.isin(seen, classes).all():
         raise UnknownClassesError(
             f"The model's classes_ {seen} are not among the labels of y, {classes}."

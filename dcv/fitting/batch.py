@@ -17,6 +17,7 @@ from dcv.fitting.warning_log import WarningRecord, catching
 from dcv.fitting.workload import WorkerState
 
 inside_fit: ContextVar[bool] = ContextVar("inside_fit", default=False)
+"""True while a batch runs, so that a call to dcv from inside a model starts no workers."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +26,9 @@ class Batch:
 
     jobs: Sequence[Job]
     seconds: float
-    """This is the time budget. Splits not yet run by then return to the queue."""
+    """The time budget. Splits that have not run by then return to the queue."""
     threads: int | None = None
+    """The number of threads that each fit may use, or None for no limit."""
 
     def pieces(self) -> Iterator[Job]:
         return (piece for job in self.jobs for piece in job.pieces())
@@ -45,48 +47,61 @@ class Reply:
 
 def run_batch(state: WorkerState, batch: Batch) -> list[Reply]:
     """Return a reply for each job that was begun, in order. At least one piece always runs."""
+    return list(iter_replies(state, batch))
+
+
+def iter_replies(state: WorkerState, batch: Batch) -> Iterator[Reply]:
+    """Yield the replies of ``run_batch``. On Ctrl-C, yield what has finished before raising."""
     deadline = perf_counter() + batch.seconds
-    replies = []
-    with _settings(state, batch.threads):
+    with _callers_settings(state, batch.threads):
         for job in batch.jobs:
-            replies.append(_run_job(state, job, deadline))
+            yield from _run_job(state, job, deadline)
             if perf_counter() > deadline:
                 break
-    return replies
 
 
-def _run_job(state: WorkerState, job: Job, deadline: float) -> Reply:
-    started, n_splits = perf_counter(), 0
+def _run_job(state: WorkerState, job: Job, deadline: float) -> Iterator[Reply]:
+    """Yield one reply, for the pieces that ran before the deadline or a Ctrl-C."""
+    started, n_splits, interrupt = perf_counter(), 0, None
     outcomes: list[Outcome] = []
     messages: list[PlannerMessage] = []
     with catching(state.workload.warning_filters) as log:
         log.add(state.warnings)
         state = state.within(job.round.subset)
-        for piece in job.pieces():
-            for item in job.strategy.run(state, piece):
-                if isinstance(item, Outcome):
-                    outcomes.append(item)
-                else:
-                    messages.append(item)
-            if job.outputs.new:  # each fit's answer is as large as X_new: add them up now
-                outcomes = merge_outcomes(outcomes)
-            n_splits += len(piece.splits)
-            if perf_counter() > deadline or _is_first_kept(state, job):
-                break
+        try:
+            for piece in job.pieces():
+                items = job.strategy.run(state, piece)
+                outcomes += [item for item in items if isinstance(item, Outcome)]
+                messages += [item for item in items if not isinstance(item, Outcome)]
+                n_splits += len(piece.splits)
+                if job.outputs.new:  # each fit's answer is as large as X_new: add them up now
+                    outcomes = merge_outcomes(outcomes)
+                if perf_counter() > deadline or _is_first_kept_model(state, job):
+                    break
+        except KeyboardInterrupt as error:
+            if not n_splits:
+                raise
+            interrupt = error
         outcomes = [finished(state, job, outcome) for outcome in merge_outcomes(outcomes)]
-    return Reply(n_splits, outcomes, messages, list(log), perf_counter() - started)
+    yield Reply(n_splits, outcomes, messages, list(log), perf_counter() - started)
+    if interrupt is not None:
+        raise interrupt
 
 
-def _is_first_kept(state: WorkerState, job: Job) -> bool:
-    """A model that the result keeps goes back alone at first, so that the driver sees its size."""
-    if not (job.outputs.fitted and job.outputs.responses) or job.strategy in state.has_returned:
+def _is_first_kept_model(state: WorkerState, job: Job) -> bool:
+    """Tell whether a strategy has just fitted the first of the models that the result keeps.
+
+    That one goes back at once, so that the driver learns their size before many are made.
+    """
+    if not (job.outputs.fitted and job.outputs.responses) or job.strategy in state.has_sent_model:
         return False
-    state.has_returned.add(job.strategy)
+    state.has_sent_model.add(job.strategy)
     return True
 
 
 @contextmanager
-def _settings(state: WorkerState, threads: int | None) -> Iterator[None]:
+def _callers_settings(state: WorkerState, threads: int | None) -> Iterator[None]:
+    """Apply the caller's scikit-learn configuration, and the limit on threads."""
     with ExitStack() as stack:
         stack.enter_context(config_context(**state.workload.sklearn_config))
         stack.callback(inside_fit.reset, inside_fit.set(True))

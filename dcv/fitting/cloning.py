@@ -1,4 +1,12 @@
-"""Makes fresh copies of an estimator, seeded so that scheduling cannot change a result."""
+"""Makes fresh copies of an estimator, seeded so that scheduling cannot change a result.
+
+An estimator without a seed would draw from its worker's generator, whose state depends on what ran
+there before. So each such part gets a seed that depends only on the run's seed, the split and the
+part's place in the model.
+
+For a small fit, ``clone`` and the validation of parameters take much of the time. A simple model of
+scikit-learn's is therefore copied from a pickle, and not validated again, once it has been fitted.
+"""
 
 import hashlib
 import pickle
@@ -15,8 +23,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import check_random_state
 
-from dcv.boosters.threads import LIBRARIES, open_thread_counts, thread_budget
-from dcv.core.parts import Path, follow, holders, is_from, walk
+from dcv.boosters.threads import LIBRARIES, open_thread_counts, restore_thread_counts, thread_budget
+from dcv.core.parts import Path, follow, holders, is_from, own_params, walk
 from dcv.core.splitting import ShuffledFolds, is_unseeded
 from dcv.fitting.sklearn_only import is_sklearn_only
 
@@ -29,44 +37,53 @@ class SeededCloner:
         self._parts = list(walk(estimator))
         unseeded = {path: part for path, part in self._parts if _lacks_seed(part)}
         # An unknown wrapper may fit many clones of a part, which one number would make all alike.
-        self._cloned = {p for p in unseeded if not all(map(_is_known, holders(estimator, p)))}
+        self._may_be_cloned = {
+            p for p in unseeded if not all(map(_is_sklearn_or_dcv, holders(estimator, p)))
+        }
         self.unseeded = [
-            path for path, part in unseeded.items() if path not in self._cloned or _is_known(part)
+            path
+            for path, part in unseeded.items()
+            if path not in self._may_be_cloned or _is_sklearn_or_dcv(part)
         ]
+        """The paths of the parts that get a seed."""
         self._n_fitted = 0
 
     def fresh(self, seed: int, split: int) -> Any:
         """Return an unfitted copy for one split."""
-        estimator = pickle.loads(self._pickled) if self._is_proven else clone(self.estimator)
+        estimator = (
+            pickle.loads(self._pickled) if self._can_skip_validation else clone(self.estimator)
+        )
         for path in self.unseeded:
-            own = seed_for(seed, split, path)
-            _give_seed(follow(estimator, path), _Forking(own) if path in self._cloned else own)
+            own = _seed_for(seed, split, path)
+            random_state = _ForkingRandomState(own) if path in self._may_be_cloned else own
+            _give_seed(follow(estimator, path), random_state)
         if (threads := thread_budget.get()) is not None:
-            for path, names in self._threads.items():
+            for path, names in self._open_threads.items():
                 follow(estimator, path).set_params(**dict.fromkeys(names, threads))
         return estimator
 
     @contextmanager
     def fitting(self) -> Iterator[None]:
         """Enclose the fit of a fresh copy, whose parameters an earlier fit may have validated."""
-        with config_context(skip_parameter_validation=True if self._is_proven else None):
+        with config_context(skip_parameter_validation=True if self._can_skip_validation else None):
             yield
         self._n_fitted += 1
 
     @cached_property
-    def _threads(self) -> dict[Path, dict[str, Any]]:
+    def _open_threads(self) -> dict[Path, dict[str, Any]]:
         return {path: own for path, part in self._parts if (own := open_thread_counts(part))}
 
     @property
-    def _is_proven(self) -> bool:
-        # One fit would do, but a model of a large grid may get no third on this worker.
+    def _can_skip_validation(self) -> bool:
+        # One fit would show that the parameters are valid. Waiting for two spares the pickling
+        # for the candidates of a large grid, which may get no more on this worker.
         return self._n_fitted > 1 and bool(self._pickled)
 
     @cached_property
     def _pickled(self) -> bytes:
-        """Pickle a clone of a simple model, since that loads several times as fast as one is made.
+        """A pickled clone, which loads several times as fast as ``clone`` runs, or else no bytes.
 
-        Other models give nothing. A meta-estimator may set parameters that vary with the data.
+        Only a simple model has one: a meta-estimator may set parameters that vary with the data.
         """
         if is_sklearn_only(self.estimator) and _is_simple(estimator := clone(self.estimator)):
             with suppress(pickle.PicklingError, AttributeError):  # it holds a local function
@@ -77,30 +94,26 @@ class SeededCloner:
         """Take back the seeds that ``fresh`` filled in."""
         for path in self.unseeded:
             original = follow(self.estimator, path)
-            name = "cv" if _shuffles_without_seed(original) else "random_state"
+            name = "cv" if _is_seeded_through_cv(original) else "random_state"
             setattr(follow(fitted, path), name, getattr(original, name))
 
     def release(self, fitted: Any) -> None:
         """Give a model that leaves the worker its own thread settings back."""
-        for path, own in self._threads.items():
-            part = follow(fitted, path)
-            if is_from(part, ("catboost",)):  # it refuses set_params once it is fitted
-                part._init_params.pop("thread_count", None)
-            else:
-                part.set_params(**own)
+        for path, counts in self._open_threads.items():
+            restore_thread_counts(follow(fitted, path), counts)
 
 
-class _Forking(np.random.RandomState):
-    """Gives each of its copies other numbers, as the copies of an unseeded estimator get."""
+class _ForkingRandomState(np.random.RandomState):
+    """Seeds each copy of itself anew, so that clones differ as unseeded clones would."""
 
-    def __deepcopy__(self, memo: Any) -> "_Forking":
-        return _Forking(self.randint(2**31))
+    def __deepcopy__(self, memo: Any) -> "_ForkingRandomState":
+        return _ForkingRandomState(self.randint(2**31))
 
     def __reduce__(self) -> Any:
         return np.random.RandomState, (self.randint(2**31),)
 
 
-def seed_for(seed: int, split: int, path: Path) -> int:
+def _seed_for(seed: int, split: int, path: Path) -> int:
     """Return a seed that depends only on the run, the split and the parameter's place."""
     digest = hashlib.blake2b(repr((seed, split, path)).encode(), digest_size=4).digest()
     return int.from_bytes(digest) >> 1
@@ -117,7 +130,7 @@ def _is_simple(value: Any) -> bool:
     return not isinstance(value, MetaEstimatorMixin) and len(list(walk(value))) == 1
 
 
-def _is_known(part: Any) -> bool:
+def _is_sklearn_or_dcv(part: Any) -> bool:
     library = type(part).__module__.partition(".")[0]
     return library in ("sklearn", "dcv") or isinstance(part, Pipeline)
 
@@ -125,14 +138,14 @@ def _is_known(part: Any) -> bool:
 def _lacks_seed(part: Any) -> bool:
     if not hasattr(part, "get_params"):
         return is_unseeded(part)
-    if _shuffles_without_seed(part):
+    if _is_seeded_through_cv(part):
         return True
-    if is_from(part, LIBRARIES):
+    if is_from(part, LIBRARIES):  # to a booster, None already means one fixed seed
         return False
-    return part.get_params(deep=False).get("random_state", 0) is None
+    return own_params(part).get("random_state", 0) is None
 
 
-def _shuffles_without_seed(part: Any) -> bool:
+def _is_seeded_through_cv(part: Any) -> bool:
     """Tell whether this is a TargetEncoder that can be seeded only through its ``cv``."""
     return (
         isinstance(part, TargetEncoder)
@@ -143,9 +156,10 @@ def _shuffles_without_seed(part: Any) -> bool:
 
 
 def _give_seed(part: Any, seed: Any) -> None:
-    if _shuffles_without_seed(part):
+    if _is_seeded_through_cv(part):
         part.cv = ShuffledFolds(part.cv, part.target_type != "continuous", seed)
-    elif is_from(part, ("dcv",)) and hasattr(part, "hold_out"):  # an int asks for other rows
+    elif is_from(part, ("dcv",)) and hasattr(part, "hold_out"):
+        # EarlyStopping takes an int as a request for the rows of train_test_split.
         part.random_state = check_random_state(seed)
     else:
         part.random_state = seed

@@ -31,6 +31,7 @@ class Fold:
 
     @classmethod
     def of(cls, state: WorkerState, job: Job) -> Self:
+        """Return the fold of a job's first split."""
         splits = job.splits
         number = int(splits.numbers[0])
         target = target_of(state, job)
@@ -51,12 +52,13 @@ class Fold:
         return state.inner_splits(model).bind(estimator, self.train)
 
     def params(self, model: Model) -> dict[str, Any]:
-        """Return the arguments of a model's fit. A rebalanced split evens the weights out too."""
+        """Return the arguments of a model's fit. A rebalanced split rescales the weights too."""
         uneven = uneven_weights(model.params, self.target) if self.is_rebalanced else {}
         evened = {name: rescaled(w, self.target.codes, self.train) for name, w in uneven.items()}
         return model.params.for_rows(self.train) | evened
 
     def X(self, model: Model, rows: IntArray) -> Any:
+        """Return these rows of X. Of a precomputed kernel, only the training columns are kept."""
         if model.is_pairwise:
             _check_square(self.data.X)
             return take_columns(take_rows(self.data.X, rows), self.train)

@@ -1,7 +1,7 @@
-"""Defines a job, which is one strategy applied to part of a round, and what comes of it."""
+"""Defines a job, which is one strategy applied to part of a round, and its result."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from dcv.core.arrays import IntArray
@@ -50,11 +50,12 @@ class Strategy(Hashable, Protocol):
     """Gets the outcomes of some models. It must be small, since it travels with every task."""
 
     @property
-    def models(self) -> tuple[int, ...]: ...
+    def models(self) -> tuple[int, ...]:
+        """The positions in the workload of the models that it covers."""
 
     @property
     def piece_size(self) -> int:
-        """Return how many splits one ``run`` takes: 1 if it fits, many if it is algebra."""
+        """The number of splits that one ``run`` takes: 1 for a refit, many for a shortcut."""
 
     def run(self, state: WorkerState, job: "Job") -> Sequence[Outcome | PlannerMessage]: ...
 
@@ -83,6 +84,7 @@ class Job:
         return -(-len(self.splits) // self.strategy.piece_size)
 
     def part(self, positions: IntArray | slice) -> "Job":
+        """Return the job for the splits at these positions, with their share of the time."""
         part = replace(self.round, splits=self.splits.take(positions))
         seconds = self.seconds and self.seconds * len(part.splits) / len(self.splits)
         return Job(self.strategy, part, self.runs_on_driver, seconds)
@@ -94,12 +96,12 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class JobResult:
-    """Holds a finished job and all that came of it."""
+    """Holds a finished job, with its outcomes, messages and warnings."""
 
     job: Job
     outcomes: Sequence[Outcome]
     messages: Sequence[PlannerMessage] = ()
-    warnings: Sequence[WarningRecord] = field(default_factory=tuple)
+    warnings: Sequence[WarningRecord] = ()
     seconds: float = 0.0
     is_lost: bool = False
     """If True, the job crashed or overran, and gave neither outcomes nor messages.

@@ -9,10 +9,10 @@ T = TypeVar("T")
 
 
 class Memo(Generic[T]):
-    """Keeps the last few things that were asked for. Threads may share it."""
+    """A cache of the ``size`` values last used. Threads that share it build each value once."""
 
     def __init__(self, size: int) -> None:
-        self._size, self._lock = size, threading.RLock()  # one thing may be built from another
+        self._size, self._lock = size, threading.RLock()  # one value may be built from another
         self._kept: OrderedDict[Hashable, T] = OrderedDict()
 
     def get(self, key: Hashable, build: Callable[[], T]) -> T:

@@ -50,7 +50,7 @@ class FittedFold:
         scores, failures = self._model_scores(test, responses) if outputs.scores else ({}, [])
         score_seconds = perf_counter() - started
         train_scores, train_failures = self._train_scores() if outputs.train_scores else ({}, [])
-        new = self._new() if outputs.new else {}
+        new = self._new_responses() if outputs.new else {}
         extracts, extract_failures = self._extracts() if outputs.extracts else ((), [])
         chosen, inner_fits = _tuning_of(self.fitted)
         return Outcome(
@@ -71,26 +71,34 @@ class FittedFold:
         )
 
     def _test_responses(self, outputs: Outputs) -> dict[str, Array]:
+        """Return the responses on the test rows. If optional ones raise, go without those."""
         methods = methods_to_call(self.state, self.index, outputs, self.fitted)
         try:
-            return self._respond(methods, self.fold.test)
+            return self._responses_on(methods, self.fold.test)
         except Exception:
             if not outputs.responses_optional:
                 raise
         return self._test_responses(replace(outputs, responses=False, responses_optional=False))
 
-    def _respond(self, methods: list[str], rows: IntArray) -> dict[str, Array]:
+    def _responses_on(self, methods: list[str], rows: IntArray) -> dict[str, Array]:
         if not methods:
             return {}
         offset = offset_for(self.model, rows)
-        responses = self._answers(methods, lambda: self.fold.X(self.model, rows), **offset)
+        responses = self._responses_or_labels(
+            methods, lambda: self.fold.X(self.model, rows), **offset
+        )
         for method, response in responses.items():
             if response.shape[:1] != rows.shape:
                 raise ValueError(f"{method} returned shape {response.shape} for {len(rows)} rows.")
         return responses
 
-    def _answers(self, methods: list[str], X: Callable[[], Any], **offset: Any) -> dict[str, Array]:
-        """Keep only the labels of a model whose columns are not those of the classes of y."""
+    def _responses_or_labels(
+        self, methods: list[str], X: Callable[[], Any], **offset: Any
+    ) -> dict[str, Array]:
+        """Call these methods, or only ``predict`` if the model has classes that y lacks.
+
+        ``X`` makes the rows anew for each attempt, since a model may write to them.
+        """
         try:
             return respond(self.fitted, methods, X(), self.fold.target, **offset)
         except UnknownClassesError:
@@ -99,30 +107,32 @@ class FittedFold:
         labels = _available(["predict"], self.fitted)
         return respond(self.fitted, labels, X(), self.fold.target, **offset)
 
-    def _needs_model(self, metric: Metric, responses: Mapping[str, Array]) -> bool:
-        """Tell whether the scorer must be called on the model, for want of its response."""
+    def _must_call_scorer(self, metric: Metric, responses: Mapping[str, Array]) -> bool:
+        """Tell whether a metric needs the model itself, or a response that was not kept."""
         if metric.needs_model or metric.is_pooled:
             return metric.needs_model
         is_kept = metric.method_among(responses.__contains__)
         return not is_kept and bool(_available(metric.methods, self.fitted))
 
     def _model_scores(self, rows: IntArray, responses: Mapping[str, Array]) -> Scored:
-        metrics = [m for m in self.state.metrics_for(self.index) if self._needs_model(m, responses)]
+        metrics = [
+            m for m in self.state.metrics_for(self.index) if self._must_call_scorer(m, responses)
+        ]
         return score_model(metrics, self.model, self.fitted, self.fold, rows)
 
     def _train_scores(self) -> Scored:
         rows = self.fold.target.labelled(self.fold.train)
         metrics = self.state.metrics_for(self.index)
-        responses = self._respond(_methods_for(metrics, self.fitted), rows)
-        metrics = [metric for metric in metrics if not self._needs_model(metric, responses)]
+        responses = self._responses_on(_methods_for(metrics, self.fitted), rows)
+        metrics = [metric for metric in metrics if not self._must_call_scorer(metric, responses)]
         predictions = Predictions(self.fold.target, Ragged.of([rows]), responses)
         scores, failures = score_predictions(metrics, predictions, np.array([self.fold.number]))
         more_scores, more_failures = self._model_scores(rows, responses)
         return scores | more_scores, failures + more_failures
 
-    def _new(self) -> dict[str, Tally]:
+    def _new_responses(self) -> dict[str, Tally]:
         methods = _available(self.model.methods, self.fitted)
-        responses = self._answers(methods, lambda: self.fold.X_new(self.model))
+        responses = self._responses_or_labels(methods, lambda: self.fold.X_new(self.model))
         return tallies(responses, self.fold.target)
 
     def _extracts(self) -> tuple[tuple[dict[str, Array]], list[Failure]]:
@@ -137,11 +147,11 @@ class FittedFold:
                 )
             return ({name: np.array(value) for name, value in found.items()},), []
         except Exception as error:
-            return ({},), [
-                replace(Failure.of(error, self.fold.number, in_fit=False), kind="extract")
-            ]
+            failure = Failure.of(error, self.fold.number, in_fit=False)
+            return ({},), [replace(failure, kind="extract")]
 
     def _released(self) -> Any:
+        """Return the fitted model, without what dcv set for its fit on this worker."""
         self.state.cloner(self.index).release(self.fitted)
         self.state.inner_splits(self.index).unbind(self.fitted)
         return self.fitted
@@ -150,12 +160,14 @@ class FittedFold:
 def _tuning_of(fitted: Any) -> tuple[tuple[Mapping[str, Any], ...], int]:
     """If a model is or ends in a search, return what it chose and how many fits that took."""
     search = final_step(fitted.estimator if isinstance(fitted, EncodedLabels) else fitted)
-    learnt = getattr(search, "__dict__", {})
-    if not {"best_params_", "cv_results_", "n_splits_"} <= learnt.keys():
+    attributes = getattr(search, "__dict__", {})
+    if not {"best_params_", "cv_results_", "n_splits_"} <= attributes.keys():
         return (), 0
-    results = learnt["cv_results_"]
+    results = attributes["cv_results_"]
     dropped_after = results.get("dropped_after", np.full(len(results.get("params", ())), np.nan))
-    return (learnt["best_params_"],), int(np.nan_to_num(dropped_after, nan=search.n_splits_).sum())
+    return (attributes["best_params_"],), int(
+        np.nan_to_num(dropped_after, nan=search.n_splits_).sum()
+    )
 
 
 def _available(methods: Iterable[str], fitted: Any) -> list[str]:
@@ -163,6 +175,7 @@ def _available(methods: Iterable[str], fitted: Any) -> list[str]:
 
 
 def _methods_for(metrics: Iterable[Metric], fitted: Any) -> list[str]:
+    """Return the methods of ``fitted`` whose responses these metrics score."""
     chosen = (metric.method_among(lambda name: has_response(fitted, name)) for metric in metrics)
     return list(dict.fromkeys(method for method in chosen if method))
 

@@ -1,8 +1,4 @@
-"""Gets a fitted model's responses as arrays whose class columns mean the same in every fold.
-
-A model's columns follow its own ``classes_``, which may be in any order and may lack a class. Only
-``on_classes`` reads them, and all other code takes responses that have been through it.
-"""
+"""Gets a fitted model's responses as arrays whose class columns mean the same in every fold."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from dcv.boosters.labels import restore_booleans
 from dcv.boosters.predicting import at_last_step, call_method
 from dcv.core.arrays import Array
 from dcv.core.class_columns import OF_UNSEEN_CLASS, on_classes, with_all_classes
@@ -27,7 +24,7 @@ def respond(
         return {}
     while type(fitted) is Pipeline:  # transform once for all the methods
         fitted, X = at_last_step(fitted, X)
-    answers = _from_one_pass(fitted, methods, X)
+    answers = _forest_responses(fitted, methods, X)
     rest = [method for method in methods if method not in answers]
     for method in rest:
         rows = X if method == rest[-1] else own_copy(X)
@@ -38,7 +35,7 @@ def respond(
 _FORESTS = "RandomForestClassifier", "ExtraTreesClassifier"
 
 
-def _from_one_pass(fitted: Any, methods: list[str], X: Any) -> dict[str, Any]:
+def _forest_responses(fitted: Any, methods: list[str], X: Any) -> dict[str, Any]:
     """Get a plain forest's ``predict`` from its ``predict_proba``, to walk the trees only once."""
     kind = type(fitted)  # known by its name, since importing sklearn.ensemble is slow
     is_forest = kind.__module__.startswith("sklearn.") and kind.__name__ in _FORESTS
@@ -54,19 +51,13 @@ def aligned(response: Any, method: str, fitted: Any, target: Target) -> Array:
     Several outputs, each with its classes, make an array of (rows, outputs, classes).
     """
     if method not in OF_UNSEEN_CLASS or not target.has_classes:
-        return _as_labels(dense(response), target)
+        return restore_booleans(dense(response), target)
     if target.is_single_label:
         return on_classes(target.classes, response, method, fitted)
     if not isinstance(response, list):
         return dense(response)
     seen = getattr(fitted, "classes_", None)
     return _stacked_outputs(response, method, target.classes if seen is None else seen, target)
-
-
-def _as_labels(predicted: Array, target: Target) -> Array:
-    """Turn 0 and 1 back into booleans, since XGBoost answers in numbers where y was boolean."""
-    is_bool = target.has_classes and target.values.dtype == bool and predicted.dtype.kind == "i"
-    return predicted.astype(bool) if is_bool and np.isin(predicted, (0, 1)).all() else predicted
 
 
 def tallies(responses: dict[str, Array], target: Target) -> dict[str, Tally]:
@@ -85,13 +76,14 @@ def votes(labels: Array, target: Target) -> Array:
     if target.is_single_label and labels.ndim > 1:
         return np.asarray(labels[..., None] == target.classes, float)
     columns = labels.reshape(len(labels), len(by_output))
-    cast = np.zeros((*columns.shape, max(map(len, by_output))))
+    indicators = np.zeros((*columns.shape, max(map(len, by_output))))
     for output, classes in enumerate(by_output):
-        cast[:, output, : len(classes)] = columns[:, [output]] == classes
-    return cast
+        indicators[:, output, : len(classes)] = columns[:, [output]] == classes
+    return indicators
 
 
 def _stacked_outputs(response: list[Any], method: str, seen: Any, target: Target) -> Array:
+    """Stack a list with a response for each output into (rows, outputs, classes)."""
     by_output = target.classes_by_output
     shape = len(response[0]), len(by_output), max(map(len, by_output))
     stacked = np.full(shape, OF_UNSEEN_CLASS[method])

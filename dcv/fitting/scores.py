@@ -1,4 +1,4 @@
-"""Computes scores on the worker, where a scorer needs the model or no predictions travel."""
+"""Computes scores on the worker: where a scorer needs the model, or predictions stay there."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
@@ -20,6 +20,7 @@ from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions, StandIn, as_number
 
 Scored = tuple[dict[str, FloatArray], list[Failure]]
+"""Each metric's score on each split, and the failures of the scorers."""
 
 
 def score_predictions(
@@ -31,7 +32,7 @@ def score_predictions(
         with catching() if _is_unused(metric, predictions) else nullcontext():
             scored = predictions.score(metric)
         scores[metric.name] = scored.values
-        described: dict[int, Failure] = {}
+        described: dict[int, Failure] = {}  # one error may stand for a million splits
         for position, error in scored.errors.items():
             if id(error) not in described:
                 described[id(error)] = Failure.of(error, 0, metric=metric.name)
@@ -68,7 +69,7 @@ def score_model(
 
 
 def call_scorer(scorer: Any, fitted: Any, X: Any, y: Any, **params: Any) -> Any:
-    """Score a fitted model. scikit-learn's scorers take its classes for sorted, so see to that."""
+    """Call a scorer on a model whose ``classes_`` may be unsorted, which scorers get wrong."""
     classes, metric = getattr(fitted, "classes_", None), Metric.of(scorer)
     is_unsorted = isinstance(classes, np.ndarray) and np.any(classes != np.sort(classes))
     method = metric.method_among(lambda name: has_response(fitted, name))
@@ -86,8 +87,8 @@ def finished(state: WorkerState, job: Job, outcome: Outcome) -> Outcome:
     scores, failures = outcome.scores, outcome.failures
     if job.outputs.scores:
         wanted = state.metrics_for(outcome.model)
-        settled = {*scores, *(failure.metric for failure in failures)}
-        metrics = [m for m in wanted if not (m.needs_model or m.is_pooled or m.name in settled)]
+        done = {*scores, *(failure.metric for failure in failures)}
+        metrics = [m for m in wanted if not (m.needs_model or m.is_pooled or m.name in done)]
         tests = job.splits.numbered(outcome.splits).tests
         predictions = Predictions(target_of(state, job), tests, outcome.responses)
         more_scores, more_failures = score_predictions(metrics, predictions, outcome.splits)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-_DEEPEST = 30
+_MAX_DEPTH = 30
 
 
 def is_sklearn_only(value: Any, depth: int = 0) -> bool:
@@ -28,7 +28,7 @@ def is_sklearn_only(value: Any, depth: int = 0) -> bool:
         parts = getattr(value, "__dict__", {}).values()
     else:
         return type(value) is np.random.RandomState
-    return depth < _DEEPEST and all(is_sklearn_only(part, depth + 1) for part in parts)
+    return depth < _MAX_DEPTH and all(is_sklearn_only(part, depth + 1) for part in parts)
 
 
 def _library(kind: type) -> str:

@@ -1,4 +1,13 @@
-"""Catches the warnings of fits, thread by thread, so that the caller can repeat them."""
+"""Catches the warnings of fits, thread by thread, so that the caller can repeat them.
+
+A fit's warnings should obey the caller's filters and appear in the caller's process, wherever the
+fit runs. But Python has one list of filters for a process, and ``catch_warnings`` changes it for
+every thread. So while any thread is inside ``catching``, a first filter lets through all the
+warnings of just those threads, and their own filters are applied here.
+
+Python does not record which thread started another. A plain thread that a fit starts is taken to
+belong to a fit that began before it, which may be the wrong one if several are running.
+"""
 
 import inspect
 import re
@@ -9,7 +18,9 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from types import FrameType
-from typing import Any, cast
+from typing import cast
+
+from dcv.fitting.warning_hook import current_recorder, redirected, show_as_usual
 
 
 def _qualified(category: type) -> str:
@@ -23,6 +34,7 @@ class WarningRecord:
 
     message: str
     lineage: tuple[str, ...]
+    """The qualified names of its category and of that category's bases."""
     filename: str
     lineno: int
     module: str
@@ -75,6 +87,8 @@ class WarningLog:
 
 @dataclass(frozen=True)
 class WarningFilter:
+    """An entry of ``warnings.filters``, with its category by name."""
+
     action: str
     message: re.Pattern[str] | None
     category: str
@@ -97,91 +111,87 @@ class WarningFilter:
 
 def current_filters() -> tuple[WarningFilter, ...]:
     """Return the filters that hold for this thread, in a form that can be sent to a worker."""
-    if sinks := _hook.sinks.get(threading.current_thread()):
-        return sinks[-1].filters
+    if catchers := _router.catchers.get(threading.current_thread()):
+        return catchers[-1].filters
     return tuple(
         WarningFilter(action, message, _qualified(category), module, lineno)
         for action, message, category, module, lineno in list(warnings.filters)
-        if isinstance(category, type) and category is not _Logged
+        if isinstance(category, type) and category is not _Caught
     )
 
 
 @dataclass(frozen=True, eq=False)
-class _Sink:
+class _Catcher:
+    """Holds the state of one ``catching`` block."""
+
     filters: tuple[WarningFilter, ...]
     log: WarningLog
     older_threads: list[threading.Thread]
-    display: Any
-    """This displayed warnings when the sink was opened. A fit that records its own changes it."""
+    recorder: object
+    """``current_recorder()`` at the start. If it has changed, a fit is recording for itself."""
 
 
-class _LoggedType(type):
+class _CaughtType(type):
     def __subclasscheck__(cls, category: type) -> bool:
-        return category is cls or _hook.sink_here() is not None
+        return category is cls or _router.catcher_here() is not None
 
 
-class _Logged(Warning, metaclass=_LoggedType):
-    """As a filter's category, this matches every warning, but only in a thread that has a sink."""
+class _Caught(Warning, metaclass=_CaughtType):
+    """As a filter's category, it matches every warning, but only in a thread with a catcher."""
 
 
-class _Hook:
-    """Sends each thread's warnings to its sink, and leaves those of other threads alone.
-
-    Python has one list of filters for the process. So while any sink is open, a first filter lets
-    through the warnings of just those threads, and the sink then applies its caller's filters.
-    The hook replaces ``_showwarnmsg``, because ``showwarning`` would be put back whenever another
-    thread left a ``catch_warnings`` block, as scikit-learn does in every check of an array.
-    """
+class _Router:
+    """Sends each thread's warnings to its innermost catcher, and leaves other threads' alone."""
 
     def __init__(self) -> None:
-        self.sinks: dict[threading.Thread, list[_Sink]] = {}
+        self.catchers: dict[threading.Thread, list[_Catcher]] = {}
         self._lock = threading.RLock()
         self._installed = ExitStack()
-        self._show_as_usual = _internals._showwarnmsg
 
-    def attach(self, sink: _Sink) -> None:
+    def attach(self, catcher: _Catcher) -> None:
         with self._lock:
-            if not self.sinks:
+            if not self.catchers:
                 # This also undoes what fits, in several threads at once, leave in the filters.
                 self._installed.enter_context(warnings.catch_warnings())
-                self._installed.callback(setattr, warnings, "_showwarnmsg", self._show_as_usual)
-                _internals._showwarnmsg = self._show
-            warnings.simplefilter("always", _Logged)
+                self._installed.enter_context(redirected(self._show))
+            warnings.simplefilter("always", _Caught)
             thread = threading.current_thread()
-            self.sinks = self.sinks | {thread: [*self.sinks.get(thread, ()), sink]}
+            self.catchers = self.catchers | {thread: [*self.catchers.get(thread, ()), catcher]}
 
     def detach(self) -> None:
         with self._lock:
-            thread, sinks = threading.current_thread(), dict(self.sinks)
-            if outer := sinks.pop(thread)[:-1]:
-                sinks[thread] = outer
-            self.sinks = sinks  # replaced and never changed, so that readers need no lock
-            if not sinks:
+            thread, catchers = threading.current_thread(), dict(self.catchers)
+            if outer := catchers.pop(thread)[:-1]:
+                catchers[thread] = outer
+            self.catchers = catchers  # replaced and never changed, so that readers need no lock
+            if not catchers:
                 self._installed.close()
 
-    def sink_here(self) -> _Sink | None:
-        """Return this thread's sink, or else that of the fit which started the thread."""
-        thread, sinks = threading.current_thread(), self.sinks
+    def catcher_here(self) -> _Catcher | None:
+        """Return this thread's catcher, or else that of the fit which started the thread."""
+        thread, catchers = threading.current_thread(), self.catchers
         # The threads of joblib's pools know which thread started them.
-        if own := sinks.get(thread) or sinks.get(getattr(thread, "_parent", thread)):
+        if own := catchers.get(thread) or catchers.get(getattr(thread, "_parent", thread)):
             return own[-1]
-        older = [of[-1] for of in sinks.values() if thread not in of[-1].older_threads]
+        innermost = (stack[-1] for stack in catchers.values())
+        older = [catcher for catcher in innermost if thread not in catcher.older_threads]
+        # A thread that is inside dcv is another caller, and not one that a fit has started.
         is_caller = any(str(f.f_globals.get("__name__")).startswith("dcv.") for f in _frames())
         return older[-1] if older and not is_caller else None
 
     def _show(self, shown: warnings.WarningMessage) -> None:
-        sink = self.sink_here()
-        if sink is None or sink.display != _internals._showwarnmsg_impl:
-            self._show_as_usual(shown)
+        catcher = self.catcher_here()
+        if catcher is None or catcher.recorder != current_recorder():
+            show_as_usual(shown)
             return
         lineage = tuple(_qualified(base) for base in shown.category.__mro__)
         place = shown.filename, shown.lineno, _module_at(shown.filename)
         caught = WarningRecord(str(shown.message), lineage, *place)
-        action = next((f.action for f in sink.filters if f.matches(caught)), "default")
+        action = next((f.action for f in catcher.filters if f.matches(caught)), "default")
         if action == "error":
             raise cast(Warning, shown.message)
         if action != "ignore":
-            sink.log.add([caught])
+            catcher.log.add([caught])
 
 
 def _frames() -> Iterator[FrameType]:
@@ -194,12 +204,12 @@ def _frames() -> Iterator[FrameType]:
 
 
 def _module_at(filename: str) -> str:
+    """Return the name of the running module with this file, which filters may match."""
     names = (f.f_globals.get("__name__") for f in _frames() if f.f_code.co_filename == filename)
     return str(next(names, filename))
 
 
-_internals: Any = warnings
-_hook = _Hook()
+_router = _Router()
 
 
 @contextmanager
@@ -208,9 +218,9 @@ def catching(filters: tuple[WarningFilter, ...] = ()) -> Iterator[WarningLog]:
 
     Use it also to silence warnings: ``warnings.catch_warnings`` would silence every thread.
     """
-    sink = _Sink(filters, WarningLog(), threading.enumerate(), _internals._showwarnmsg_impl)
-    _hook.attach(sink)
+    catcher = _Catcher(filters, WarningLog(), threading.enumerate(), current_recorder())
+    _router.attach(catcher)
     try:
-        yield sink.log
+        yield catcher.log
     finally:
-        _hook.detach()
+        _router.detach()

@@ -23,8 +23,8 @@ Extract = Callable[[Any, Any, Any], Mapping[str, Any]]
 AroundFit = Callable[
     [int, int | None, Any, Any, Any, Mapping[str, Any]], AbstractContextManager[None]
 ]
-"""It takes the model's number, the split's (None for a fit on all the rows), the estimator, X, y
-and the fit parameters."""
+"""A context for each fit. It takes the model's number, the split's (None for a fit on all the
+rows), the estimator, X, y and the fit parameters."""
 OnArrival = Callable[[], Sequence[WarningRecord]]
 
 
@@ -41,11 +41,11 @@ class Workload:
     metrics: tuple[Metric, ...] = ()
     extract: Extract | None = None
     around_fit: AroundFit | None = None
-    """It is entered for each plain fit, so a run that needs it for all turns shortcuts off."""
+    """Only a refit enters it, so a run that needs it for every split turns shortcuts off."""
     sklearn_config: Mapping[str, Any] = field(default_factory=get_config)
     warning_filters: tuple[WarningFilter, ...] = field(default_factory=current_filters)
     on_arrival: OnArrival = tuple
-    """It is called before a process's first fit. Its warnings go back with each job run there."""
+    """Called before a process's first fit. Its warnings go back with each job that runs there."""
     is_backtest: bool = False
     """If True, every split trains only on its past, and a store keys its fits by their own rows."""
 
@@ -72,11 +72,11 @@ class Subset:
 
 
 T = TypeVar("T")
-_REMEMBERED = 4
+_MEMO_SIZE = 4
 
 
 class WorkerState:
-    """All the threads of a worker share this, for the length of one run."""
+    """Holds a workload and its caches. All the threads of a worker share it for one run."""
 
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
@@ -87,9 +87,9 @@ class WorkerState:
         # Not through self, since a cycle would keep the data until the next garbage collection.
         self.inner_splits = cache(lambda at: InnerSplits.of(workload.models[at], workload.data))
         self.cloner = cache(lambda model: SeededCloner(workload.models[model].estimator))
-        self.has_returned: set[Hashable] = set()
-        """These are the strategies of which a kept model has gone back to the driver."""
-        self._remembered: Memo[Any] = Memo(_REMEMBERED)
+        self.has_sent_model: set[Hashable] = set()
+        """The strategies that have sent a kept model back to the driver."""
+        self._memo: Memo[Any] = Memo(_MEMO_SIZE)
         self._lock = threading.RLock()
         self._last_subset: tuple[Subset, WorkerState] | None = None
 
@@ -103,7 +103,7 @@ class WorkerState:
             return self
         with self._lock:
             if self._last_subset is None or self._last_subset[0] != subset:
-                self._last_subset = None
+                self._last_subset = None  # free the old copy first
                 workload = replace(
                     self.workload, data=self.data.take(subset.rows), on_arrival=tuple
                 )
@@ -112,5 +112,5 @@ class WorkerState:
 
     def remember(self, key: Hashable, build: Callable[[], T]) -> T:
         """Build something large once for many jobs. Only the last few are kept."""
-        value: T = self._remembered.get(key, build)
+        value: T = self._memo.get(key, build)
         return value

@@ -3,111 +3,50 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 from sklearn.base import is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 from dcv.boosters.rankers import query_column
-from dcv.core.arrays import Array, IntArray, Ragged
-from dcv.core.class_columns import on_classes
-from dcv.core.dataset import Target
-from dcv.core.model import Params, task_of
+from dcv.boosters.validation import FitData, ValidationScore
+from dcv.core.arrays import Array
 from dcv.core.parts import is_from
-from dcv.core.queries import Queries
-from dcv.core.rows import take_rows
-from dcv.scoring.metric import Metric
-from dcv.scoring.predictions import Predictions
 
 _WITHOUT_PROBABILITIES = "binary:logitraw", "binary:hinge", "multi:softmax"
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Holds features and labels, with the per-row arguments of the booster's ``fit``."""
-
-    X: Any
-    y: Any
-    arguments: Mapping[str, Any]
-    queries: Queries | None = None
-
-    def take(self, rows: IntArray) -> "Rows":
-        arguments = {name: take_rows(value, rows) for name, value in self.arguments.items()}
-        return Rows(take_rows(self.X, rows), self.y[rows], arguments, take_rows(self.queries, rows))
-
-    def for_fit(self) -> dict[str, Any]:
-        """Return the arguments in the form that the library takes."""
-        return Params(self.arguments).for_rows(np.arange(len(self.y)))
-
-
-class Score:
-    """Computes a metric from the probabilities or numbers predicted for the validation rows."""
-
-    def __init__(self, metric: Metric, model: Any, train: Rows, valid: Rows) -> None:
-        # The training labels follow, so that the target has every class that the model knows.
-        self._target = Target(np.concatenate([valid.y, train.y]), task_of(model))
-        self._tests = Ragged.of(
-            [np.arange(len(valid.y))] if valid.queries is None else valid.queries.members()
-        )
-        weights = valid.arguments.get("sample_weight")
-        params = Params({} if weights is None else {"sample_weight": weights})
-        self.metric = replace(metric, params=params)
-
-    def __call__(self, predicted: Array, booster: Any = None) -> float:
-        """Return the score, which for a ranker is the mean over the queries.
-
-        Columns follow the ``classes_`` of ``booster`` if that is given, and are otherwise sorted.
-        """
-        target, responses = self._target, {"predict": predicted}
-        if target.is_single_label:
-            proba = np.c_[1 - predicted, predicted] if predicted.ndim == 1 else predicted
-            proba = on_classes(target.classes, proba, "predict_proba", booster)
-            finite = proba.astype(np.float64).clip(1e-300, 1 - 1e-16)  # certainty has no logit
-            responses = {
-                "predict": target.classes[proba.argmax(axis=1)],
-                "predict_proba": proba,
-                "decision_function": logit(finite[:, 1] if finite.shape[1] == 2 else finite),
-            }
-        elif target.has_classes:
-            responses = {"predict": (predicted > 0.5).astype(int), "predict_proba": predicted}
-        scores = Predictions(target, self._tests, responses).score(self.metric)
-        if np.isnan(scores.values).any():
-            raise ValueError(
-                f"{self.metric.name} has no value on EarlyStopping's {len(predicted)} validation "
-                "rows. Raise validation_fraction, or choose another scoring."
-            ) from next(iter(scores.errors.values()), None)
-        return float(scores.values.mean())
-
-
-class Booster(ABC):
-    """Adapts an unfitted booster. ``params`` are the fit arguments that are not per row."""
+class Adapter(ABC):
+    """Drives one unfitted booster. ``params`` are the fit arguments that are not per row."""
 
     takes_codes = False
-    """This says whether a classifier must be given its labels as 0, 1, ..."""
+    """Whether a classifier must be given its labels as 0, 1, ..."""
 
     def __init__(self, model: Any, params: Mapping[str, Any]) -> None:
         self.model, self.params = model, params
 
     @abstractmethod
-    def fit_stopping(self, train: Rows, valid: Rows, patience: int, score: Score | None) -> int:
+    def fit_stopping(
+        self, train: FitData, valid: FitData, patience: int, score: ValidationScore | None
+    ) -> int:
         """Fit until validation stops improving, and return the best number of rounds."""
 
     @abstractmethod
     def settings_for(self, rounds: int) -> dict[str, Any]:
         """After ``fit_stopping``, return the parameters that make a copy run just these rounds."""
 
-    def fit(self, rows: Rows, **more: Any) -> None:
+    def fit(self, rows: FitData, **more: Any) -> None:
         self.model.fit(rows.X, rows.y, **{**self.params, **rows.for_fit(), **more})
 
-    def _replacing(self, aliases: tuple[str, ...], value: Any) -> dict[str, Any]:
+    def _under_aliases(self, aliases: tuple[str, ...], value: Any) -> dict[str, Any]:
+        """Map to ``value`` those of a parameter's names that the model has."""
         return {name: value for name in aliases if name in self.model.get_params()}
 
 
-def booster_for(model: Any, params: Mapping[str, Any]) -> Booster:
+def adapter_for(model: Any, params: Mapping[str, Any]) -> Adapter:
+    """Return the adapter of a booster's library, or raise if it cannot stop early."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     for library, kind in (("lightgbm", _LightGBM), ("xgboost", _XGBoost), ("catboost", _CatBoost)):
@@ -115,7 +54,7 @@ def booster_for(model: Any, params: Mapping[str, Any]) -> Booster:
             _refuse_dart(model)
             return kind(model, params)
     if isinstance(model, HistGradientBoostingClassifier | HistGradientBoostingRegressor):
-        return _Histogram(model, params)
+        return _HistGradientBoosting(model, params)
     is_search = hasattr(model, "param_grid") or hasattr(model, "param_distributions")
     advice = (
         " To tune a booster, put EarlyStopping inside the search, and begin the names of the "
@@ -128,7 +67,7 @@ def booster_for(model: Any, params: Mapping[str, Any]) -> Booster:
     )
 
 
-class _LightGBM(Booster):
+class _LightGBM(Adapter):
     takes_codes = True  # it does not encode the labels in eval_y
     _PATIENCE = (
         "early_stopping_round",
@@ -141,8 +80,10 @@ class _LightGBM(Booster):
         *("num_iterations", "num_round", "num_rounds", "num_tree", "num_trees"),
     )
 
-    def fit_stopping(self, train: Rows, valid: Rows, patience: int, score: Score | None) -> int:
-        more = _for_validation(
+    def fit_stopping(
+        self, train: FitData, valid: FitData, patience: int, score: ValidationScore | None
+    ) -> int:
+        more = _validation_arguments(
             valid,
             sample_weight="eval_sample_weight",
             init_score="eval_init_score",
@@ -153,7 +94,7 @@ class _LightGBM(Booster):
         else:
             more["eval_set"] = [(valid.X, valid.y)]
         more["callbacks"] = [*self._callbacks(stopping=False), self._stopper(patience)]
-        self.model.set_params(**self._replacing(self._PATIENCE, 0))
+        self.model.set_params(**self._under_aliases(self._PATIENCE, 0))
         if score is not None:
             _refuse_raw_scores(self.model)
             self.model.set_params(metric="None")
@@ -162,9 +103,9 @@ class _LightGBM(Booster):
         return int(self.model.best_iteration_)
 
     def settings_for(self, rounds: int) -> dict[str, Any]:
-        return self._replacing(self._PATIENCE, 0) | self._replacing(self._ROUNDS, rounds)
+        return self._under_aliases(self._PATIENCE, 0) | self._under_aliases(self._ROUNDS, rounds)
 
-    def fit(self, rows: Rows, **more: Any) -> None:
+    def fit(self, rows: FitData, **more: Any) -> None:
         super().fit(rows, **{"callbacks": self._callbacks(stopping=False), **more})
 
     def _callbacks(self, *, stopping: bool) -> list[Any]:
@@ -184,11 +125,13 @@ class _LightGBM(Booster):
         return early_stopping(patience, first_only, verbose=False, min_delta=min_delta)
 
 
-class _XGBoost(Booster):
+class _XGBoost(Adapter):
     takes_codes = True
 
-    def fit_stopping(self, train: Rows, valid: Rows, patience: int, score: Score | None) -> int:
-        more = _for_validation(
+    def fit_stopping(
+        self, train: FitData, valid: FitData, patience: int, score: ValidationScore | None
+    ) -> int:
+        more = _validation_arguments(
             valid,
             sample_weight="sample_weight_eval_set",
             base_margin="base_margin_eval_set",
@@ -226,31 +169,33 @@ class _XGBoost(Booster):
         stopper.rounds = patience
         return stopper
 
-    def _stop_on(self, score: Score, valid: Rows, stopper: Any) -> None:
+    def _stop_on(self, score: ValidationScore, valid: FitData, stopper: Any) -> None:
         """Show the callback exact scores. XGBoost rounds a custom metric to six decimals."""
         from xgboost import DMatrix
 
-        reading = "missing", "enable_categorical", "feature_types"
+        settings = "missing", "enable_categorical", "feature_types"
         rows = DMatrix(  # it caches the sum of the trees so far
             valid.X if query_column(self.model, valid.X) is None else valid.X.drop(columns="qid"),
             base_margin=valid.arguments.get("base_margin"),
             nthread=1,
-            **{name: getattr(self.model, name) for name in reading},
+            **{name: getattr(self.model, name) for name in settings},
         )
-        judge = stopper.after_iteration
+        decide = stopper.after_iteration
 
         def after_iteration(booster: Any, epoch: int, _: Any) -> Any:
-            return judge(booster, epoch, {"valid": {"score": [score(booster.predict(rows))]}})
+            return decide(booster, epoch, {"valid": {"score": [score(booster.predict(rows))]}})
 
         vars(stopper).update(
             after_iteration=after_iteration, maximize=True, data=None, metric_name=None
         )
 
 
-class _CatBoost(Booster):
+class _CatBoost(Adapter):
     _ROUNDS = "iterations", "n_estimators", "num_boost_round", "num_trees"
 
-    def fit_stopping(self, train: Rows, valid: Rows, patience: int, score: Score | None) -> int:
+    def fit_stopping(
+        self, train: FitData, valid: FitData, patience: int, score: ValidationScore | None
+    ) -> int:
         if score is None:
             pool = self._pool(valid)
             self.fit(train, eval_set=pool, early_stopping_rounds=patience, use_best_model=True)
@@ -258,7 +203,7 @@ class _CatBoost(Booster):
             # CatBoost gives a custom metric only raw values, so the rounds are scored afterwards.
             self.model.set_params(use_best_model=False)
             self.fit(train, use_best_model=False)
-            scores = (score(stage, self.model) for stage in self._stages(train, valid))
+            scores = (score(stage, self.model) for stage in self._staged_predictions(train, valid))
             best = _best_round(scores, patience)
             fewest = self.model.get_params().get("best_model_min_trees", 1)
             self.model.shrink(min(max(best, fewest), self.model.tree_count_))
@@ -269,10 +214,10 @@ class _CatBoost(Booster):
         rate = (
             {} if "eta" in self.model.get_params() else {"learning_rate": self.model.learning_rate_}
         )
-        count = self._replacing(self._ROUNDS, rounds) or {"iterations": rounds}
+        count = self._under_aliases(self._ROUNDS, rounds) or {"iterations": rounds}
         return {**count, **rate, "use_best_model": False}
 
-    def _pool(self, rows: Rows) -> Any:
+    def _pool(self, rows: FitData) -> Any:
         from catboost import Pool
 
         given = {**self.model.get_params(), **self.params}
@@ -285,7 +230,7 @@ class _CatBoost(Booster):
             rows.X, rows.y, weight=rows.arguments.get("sample_weight"), **per_row, **columns
         )
 
-    def _stages(self, train: Rows, valid: Rows) -> Iterator[Array]:
+    def _staged_predictions(self, train: FitData, valid: FitData) -> Iterator[Array]:
         """Yield what ``predict_proba``, or else ``predict``, gives after each round."""
         model, pool = self.model, self._pool(valid)
         method = "predict_proba" if is_classifier(model) else "predict"
@@ -305,6 +250,7 @@ class _CatBoost(Booster):
 
 
 def _best_round(scores: Iterable[float], patience: int) -> int:
+    """Return the round with the best score, as if stopping after ``patience`` worse ones."""
     best, best_round = -np.inf, 1
     for round, value in enumerate(scores, 1):
         if value > best:
@@ -314,8 +260,10 @@ def _best_round(scores: Iterable[float], patience: int) -> int:
     return best_round
 
 
-class _Histogram(Booster):
-    def fit_stopping(self, train: Rows, valid: Rows, patience: int, score: Score | None) -> int:
+class _HistGradientBoosting(Adapter):
+    def fit_stopping(
+        self, train: FitData, valid: FitData, patience: int, score: ValidationScore | None
+    ) -> int:
         model = self.model
         if not has_fit_parameter(model, "X_val"):
             raise TypeError(
@@ -335,7 +283,7 @@ class _Histogram(Booster):
         return {"max_iter": max(rounds, 1), "early_stopping": False}
 
 
-def _for_validation(valid: Rows, **names: str) -> dict[str, Any]:
+def _validation_arguments(valid: FitData, **names: str) -> dict[str, Any]:
     """Return the validation rows' arguments, under the names that the library has for them."""
     return {names[name]: [value] for name, value in valid.for_fit().items() if name in names}
 
