@@ -16,7 +16,7 @@ import dcv
 from dcv.cli.messages import Exit, listed, print_message
 from dcv.cli.printing import as_json, as_table
 from dcv.core.errors import ClusterError, counted
-from dcv.execution.dask.external import WorkerFacts, connected, inspect_workers, versions_here
+from dcv.execution.dask.inspection import WorkerFacts, connected, inspect_workers, versions_here
 
 T = TypeVar("T")
 

@@ -244,7 +244,7 @@ class RunCache:
     ) -> list[RestoredOutcome]:
         if (
             to.key is None or to.query.no_key_reason or to.query.outputs.fitted
-        ):  # it holds no models
+        ):  # never saved
             return []
         found, workload = [], self.workload
         # New metrics are computed here, under the settings that a worker would have.

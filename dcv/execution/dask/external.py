@@ -5,10 +5,8 @@ import os
 import re
 import threading
 import uuid
-from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +15,6 @@ from dcv.core.errors import ClusterError
 from dcv.execution.dask.monitor import WorkerMonitor, in_background
 from dcv.execution.dask.tasks import Abandoned
 from dcv.execution.environment import CallerContext, check_python
-from dcv.execution.settings import Settings
 
 
 class ExternalClusterHandle:
@@ -152,67 +149,3 @@ def _address_of(given: str | os.PathLike[str]) -> str:
             f"{os.fspath(given)!r} is neither an address such as 'tcp://host:8786' nor a "
             f"Dask scheduler file ({type(error).__name__}: {error})."
         ) from error
-
-
-Versions = dict[str, str | None]
-"""Each package has its version, or None if it cannot be imported."""
-
-
-@dataclass(frozen=True)
-class WorkerFacts:
-    """A worker reports these facts about itself."""
-
-    address: str
-    threads: int
-    memory: int | None
-    """The limit is in bytes, and None if there is none."""
-    versions: Versions
-
-
-@contextmanager
-def connected(address: str) -> Iterator[Any]:
-    """Connect to a scheduler as a run would, and yield the client."""
-    handle = ExternalClusterHandle(address, Settings.read().wait)
-    try:
-        handle.monitor.update()  # which refuses workers that any function would crash
-        yield handle.client
-    finally:
-        handle.leave()
-
-
-def inspect_workers(client: Any) -> list[WorkerFacts]:
-    """Ask every worker about itself. Busy ones answer too, since this is not a task."""
-    read_versions = _version_reader()
-
-    def describe(dask_worker: Any) -> tuple[int, int | None, Versions]:
-        limit = dask_worker.memory_manager.memory_limit
-        return dask_worker.state.nthreads, limit or None, read_versions()
-
-    return [WorkerFacts(at, *facts) for at, facts in sorted(client.run(describe).items())]
-
-
-def versions_here() -> Versions:
-    """Return the driver's versions of the packages that workers report."""
-    return _version_reader()()
-
-
-def _version_reader() -> Callable[[], Versions]:
-    """Return a closure, which is pickled by value and so reaches a worker that lacks dcv."""
-
-    def read_versions() -> Versions:
-        import importlib
-        import platform
-        import sys
-
-        versions: dict[str, str | None] = {"python": platform.python_version()}
-        # Only a dcv that is in use matters, and importing one would put it in use.
-        versions["dcv"] = getattr(sys.modules.get("dcv"), "__version__", None)
-        for module in ("sklearn", "numpy", "scipy", "pandas", "distributed"):
-            package = "scikit-learn" if module == "sklearn" else module
-            try:
-                versions[package] = importlib.import_module(module).__version__
-            except Exception:
-                versions[package] = None
-        return versions
-
-    return read_versions
