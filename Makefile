@@ -2,8 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
+PYTEST_FLAGS := -q --numprocesses 2 --dist loadfile --no-loadscope-reorder
+UV_INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python \
+	--editable '.[test]'
+# The tests that lean most on the libraries' behaviour.
+VERSION_SENSITIVE := tests
 
-.PHONY: demo test test-slow test-wine lint docs examples benchmark
+.PHONY: demo test test-slow test-oldest test-newest test-wine lint docs examples benchmark
 
 $(RUNNABLE): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -29,8 +34,29 @@ test: MARKED := not slow
 test-slow: MARKED := slow
 test test-slow: $(INSTALLED)
 	$(BIN)/python -m compileall -q dcv tests
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m '$(MARKED)' \
-		--numprocesses 2 --dist loadfile --no-loadscope-reorder $(ONLY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_FLAGS) -m '$(MARKED)' $(ONLY)
+
+$(BIN)/uv: | $(RUNNABLE)
+	$(BIN)/pip install --quiet uv
+
+# Each dependency at the lowest version that pyproject.toml allows.
+build/oldest/installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct pyproject.toml > $(@D)/lowest.txt
+	$(UV_INSTALL) --constraints $(@D)/lowest.txt
+	touch $@
+
+# A recent Python from conda-forge, with the latest of everything.
+build/newest/installed: pyproject.toml | $(BIN)/uv
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python=3.14
+	$(UV_INSTALL)
+	touch $@
+
+# A test may skip here even in CI, since it may need a pinned version.
+test-oldest test-newest: test-%: build/%/installed
+	CI= OMP_NUM_THREADS=1 build/$*/bin/python -m pytest $(PYTEST_FLAGS) \
+		-m 'not slow or every_version' $(or $(ONLY),$(VERSION_SENSITIVE))
 
 # Windows Python under Wine. It needs wine, and micromamba to fetch that Python.
 # Later releases of cryptography and pydantic need a library of Windows that Wine 8 lacks.

@@ -20,6 +20,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: is run by `make test-slow`, and not by `make test`")
+    config.addinivalue_line("markers", "every_version: runs on all dependency sets, though slow")
 
 
 @pytest.fixture(scope="session")

@@ -31,6 +31,7 @@ class RoundingChecker(doctest.OutputChecker):
 
 
 @pytest.mark.slow
+@pytest.mark.every_version
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_the_example_runs_alone_and_prints_what_it_shows(name):

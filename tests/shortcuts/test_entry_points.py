@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import ensemble, model_selection
+from sklearn import model_selection
 from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.model_selection import LeaveOneOut
 from sklearn.naive_bayes import GaussianNB
@@ -81,7 +81,7 @@ def test_permutations_are_answered_for_their_own_targets(model, cv, X, y_binary,
 def test_a_stack_gets_its_meta_features_by_shortcut(X, y_real, fits):
     members = [("ridge", Ridge()), ("near", KNeighborsRegressor())]
     arguments = {"final_estimator": dcv.ConvexWeights(), "cv": LeaveOneOut()}
-    theirs = ensemble.StackingRegressor(members, **arguments).fit(X, y_real)
+    theirs = dcv.StackingRegressor(members, **arguments, shortcuts="off").fit(X, y_real)
     made = fits(Ridge), fits(KNeighborsRegressor)
     ours = dcv.StackingRegressor(members, **arguments).fit(X, y_real)
     assert max(map(len, made)) <= 4

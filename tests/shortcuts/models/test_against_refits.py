@@ -63,6 +63,7 @@ def check(kind, damage, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.every_version
 @pytest.mark.parametrize("kind", PARAMETERS, ids=lambda kind: kind.__name__)
 def test_a_shortcut_gives_what_refits_give(kind):
     counts = [check(kind, damage, seed) for damage in DAMAGES for seed in range(2)]
