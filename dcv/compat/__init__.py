@@ -1,16 +1,12 @@
-"""Offers scikit-learn's functions and searches, with its arguments and results, on dcv's engine.
+"""scikit-learn's conventions for arguments and results, which the drop-ins share.
 
-The public names are in ``validation``, ``curves``, ``permutation`` and ``searches``. Each takes the
-same three steps:
+A drop-in is dcv's version of a function (in ``dcv.evaluation``) or of a search (in ``dcv.tuning``)
+of scikit-learn. Each takes the same three steps:
 
 1. ``arguments`` checks the call in scikit-learn's words. ``scorers`` reads ``scoring``, and
    ``metadata`` sends each extra argument to the fit, the scorers or the splitter.
-2. ``cv_setup`` turns all that into a workload and opens a run, to which the function submits its
-   rounds: one, or one for each training size or permutation.
+2. ``cv_setup`` turns all that into a workload and opens a run. The drop-in submits one round to
+   it, or one for each training size or permutation. ``verbose`` prints the fits as they finish.
 3. ``score_matrix`` arranges the records as scikit-learn's arrays, with ``error_score`` for what
-   failed. ``search_results`` makes ``cv_results_`` of them. Where one score must stand for all
-   the splits, ``overall`` averages or pools.
-
-``base_search`` has what the two searches share, and ``callbacks`` serves scikit-learn's callbacks.
-``nested`` lets the fits of a search that is itself a model spread over the workers.
+   failed. Where one score must stand for all the splits, ``overall`` averages or pools.
 """

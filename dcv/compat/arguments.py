@@ -1,16 +1,17 @@
-"""Checking the arguments that scikit-learn checks, before anything is split or fitted."""
+"""Checks the arguments that scikit-learn checks, before anything is split or fitted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 _Rule = tuple[str, Callable[[Any], bool]]
+"""What an argument must be, in words, and the test of that."""
 
 
 class InvalidArgument(ValueError, TypeError):
-    """Both, as scikit-learn's is, so that a handler written for either still catches it."""
+    """Is both kinds of error, like scikit-learn's, so that a handler of either catches it."""
 
 
 def _one_of(*choices: str) -> _Rule:
@@ -63,8 +64,8 @@ _RULES: dict[str, _Rule] = {
 }
 
 
-def check_arguments(caller: str, arguments: dict[str, Any]) -> None:
-    """Those without a rule here are checked where they are used."""
+def check_arguments(caller: str, arguments: Mapping[str, Any]) -> None:
+    """Raise if an argument breaks its rule. Others are checked where they are used."""
     for name, value in arguments.items():
         if name in _RULES and not _RULES[name][1](value):
             raise InvalidArgument(

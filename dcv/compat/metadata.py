@@ -1,4 +1,8 @@
-"""Which of a call's extra arguments go to the fit, to the splitter and to each scorer."""
+"""Sends each extra argument of a call to the fit, the splitter or the scorers.
+
+With scikit-learn's metadata routing on, each of them gets what it requests. With routing off,
+``groups`` goes to the splitter and the rest to the fit. ``time`` is dcv's own, and is never routed.
+"""
 
 import copy
 import inspect
@@ -24,6 +28,7 @@ def is_routing() -> bool:
 
 
 def router_of(owner: Any, estimator: Any, cv: Any, scorers: Scorers | None) -> Any:
+    """Return the ``MetadataRouter`` of a search, or of the function that ``owner`` names."""
     router = MetadataRouter(owner=owner)
     router.add(estimator=estimator, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
     splitter = LeaveOneGroupOut() if follows_groups(cv) else cv  # which asks for the groups
@@ -38,13 +43,15 @@ def router_of(owner: Any, estimator: Any, cv: Any, scorers: Scorers | None) -> A
 
 @dataclass(frozen=True, eq=False)
 class Metadata:
+    """The extra arguments of a call, by where they go."""
+
     fit: Mapping[str, Any]
     groups: Any = None
     """For the splitter, and for estimators that split again."""
     split: Mapping[str, Any] | None = None
-    """For the splitter, when routing is on."""
+    """The arguments of the splitter's ``split``, or None if routing is off."""
     score: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """By metric."""
+    """The arguments of each scorer, by its metric's name."""
     time: Any = None
 
     @classmethod
@@ -72,19 +79,15 @@ class Metadata:
     @classmethod
     def of_search(cls, search: Any, scorers: Scorers, params: Mapping[str, Any]) -> Self:
         params, time = without_time(params, search.cv, search.estimator)
-        return replace(cls._of_search(search, scorers, params), time=time)
-
-    @classmethod
-    def _of_search(cls, search: Any, scorers: Scorers, params: Mapping[str, Any]) -> Self:
-        """Without routing a search, unlike the functions, weights its scores as its fits."""
         if is_routing():
-            return cls._routed(search, scorers, params)
+            return replace(cls._routed(search, scorers, params), time=time)
         fit = {name: value for name, value in params.items() if name != "groups"}
-        if (weights := params.get("sample_weight")) is None:
-            return cls(fit, params.get("groups"))
-        weighted = [m.name for m in scorers.metrics if _takes_weights(m, search, scorers)]
-        score = {name: {"sample_weight": weights} for name in weighted}
-        return cls(fit, params.get("groups"), score=score)
+        score = {}
+        # Unlike the functions, a search weights its scores as it does its fits.
+        if (weights := params.get("sample_weight")) is not None:
+            weighted = [m.name for m in scorers.metrics if _takes_weights(m, search, scorers)]
+            score = {name: {"sample_weight": weights} for name in weighted}
+        return cls(fit, params.get("groups"), score=score, time=time)
 
     @classmethod
     def _routed(cls, router: Any, scorers: Scorers | None, params: Mapping[str, Any]) -> Self:
@@ -102,10 +105,11 @@ def _by_metric(scorers: Scorers, params: Mapping[str, Any]) -> dict[str, Mapping
 
 
 def _takes_weights(metric: Metric, search: Any, scorers: Scorers) -> bool:
+    """Tell whether a scorer takes ``sample_weight``, and warn if it does not."""
     scorer = scorer_of(metric, search.estimator)
     if metric.is_own_score:
         takes = "sample_weight" in inspect.signature(search.estimator.score).parameters
-    else:  # the call of a make_scorer takes anything, and has no public way to its function
+    else:  # a scorer from make_scorer accepts any argument, so ask its function
         function = scorer_parts(scorer).function or scorer
         takes = "sample_weight" in inspect.signature(function).parameters
     if not takes:
@@ -115,7 +119,7 @@ def _takes_weights(metric: Metric, search: Any, scorers: Scorers) -> bool:
 
 
 def scorer_of(metric: Metric, estimator: Any) -> Any:
-    """Return the scorer as scikit-learn would hold it, copied where the engine shares one."""
+    """Return a value for a search's ``scorer_``. A named metric's is shared, so it is copied."""
     if metric.is_own_score:
         return check_scoring(estimator)
     return metric.scorer if metric.needs_model else copy.copy(metric.scorer)

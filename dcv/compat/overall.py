@@ -1,4 +1,8 @@
-"""The one score by which a search ranks a candidate, or a permutation test a target."""
+"""The one score by which a search ranks a candidate, or a permutation test a target.
+
+scikit-learn takes the mean of the splits' scores. That misleads where the test sets are too small
+for the metric, so there dcv pools the predictions, by the rule that ``Result.summary`` follows.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,20 +22,25 @@ from dcv.scoring.metric import Metric
 
 
 @dataclass(frozen=True, eq=False)
-class Overall:
-    """It is the mean of the splits' scores where that has a meaning, and otherwise pooled."""
+class OverallScore:
+    """Says on which splits to fit for one metric, and makes one score of their outcomes."""
 
     metric: Metric
     drawn: Splits
+    """The splits as the splitter gave them."""
     splits: Splits
-    """These are to be fitted: those drawn, rebalanced if a ranking would otherwise be biased."""
+    """The splits to fit: ``drawn``, rebalanced if a ranking metric would otherwise be biased."""
     averaged: BoolArray
-    """Unless the metric is pooled, this marks the splits that count."""
-    is_pooled_unasked: bool = False
+    """Marks the splits that enter the mean, shape (n_splits,). A pooled metric ignores it."""
+    is_auto_pooled: bool = False
+    """Whether dcv chose to pool, and not the user with ``dcv.pooled``."""
 
     @classmethod
     def of(cls, metric: Metric, estimators: Sequence[Any], contents: ResultContents) -> Self:
-        """Decide before any fit. The models' own ``score`` is pooled only if all have the same."""
+        """Choose between averaging and pooling, before any fit.
+
+        The estimators' own ``score`` method can be pooled only if it is the same metric in all.
+        """
         first, *others = (metric.for_estimator(estimator) for estimator in estimators)
         is_shared = all(other.standard == first.standard for other in others)
         plain = cls(metric, contents.splits, contents.splits, np.ones(len(contents.splits), bool))
@@ -40,13 +49,13 @@ class Overall:
         if metric.is_pooled or not is_shared or contents.target.y is None:
             return plain
         if not aggregation.can_average(contents, first):
-            plain = replace(plain, metric=replace(first, is_pooled=True), is_pooled_unasked=True)
-        return plain.on(contents)
+            plain = replace(plain, metric=replace(first, is_pooled=True), is_auto_pooled=True)
+        return plain.for_target(contents)
 
-    def on(self, contents: ResultContents) -> Self:
-        """Return the same kind of score for another target and its splits."""
+    def for_target(self, contents: ResultContents) -> Self:
+        """Apply this choice of averaging or pooling to the target and splits of ``contents``."""
         drawn, metric = contents.splits, self.metric
-        rebalanced = rebalanced_splits(contents, metric) if self.is_pooled_unasked else None
+        rebalanced = rebalanced_splits(contents, metric) if self.is_auto_pooled else None
         may_skip = len(drawn) > 1 and not (metric.is_pooled or metric.needs_model)
         averaged = aggregation.scorable(contents, metric) if may_skip else np.ones(len(drawn), bool)
         return replace(self, drawn=drawn, splits=rebalanced or drawn, averaged=averaged)

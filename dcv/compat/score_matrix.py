@@ -1,4 +1,4 @@
-"""A run's scores and times as matrices, with failures reported as scikit-learn reports them."""
+"""Arranges a run's scores and times as matrices, and reports failures in scikit-learn's words."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from sklearn.exceptions import FitFailedWarning
 
-from dcv.compat.overall import Overall
+from dcv.compat.overall import OverallScore
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import FloatArray
 from dcv.core.dataset import Target
@@ -25,7 +25,7 @@ _CAUSES_SHOWN = 5
 _REMEDY = "Pass error_score='raise' to stop at the first failure."
 
 
-def report_failures(records: Sequence[Record], error_score: ErrorScore) -> None:
+def _report_failures(records: Sequence[Record], error_score: ErrorScore) -> None:
     """Warn once of failed fits and once of failed scores. Raise if no fit succeeded."""
     failures = [f for record in records for f in sorted(record.failures, key=lambda f: f.split)]
     unfitted = [failure for failure in failures if failure.in_fit]
@@ -42,10 +42,11 @@ def report_failures(records: Sequence[Record], error_score: ErrorScore) -> None:
             + _causes(unfitted, "fits"),
             FitFailedWarning,
         )
-    report_unscored([failure for failure in failures if not failure.in_fit], error_score)
+    _report_failed_scores([failure for failure in failures if not failure.in_fit], error_score)
 
 
-def report_unscored(failures: Sequence[Failure], error_score: ErrorScore) -> None:
+def _report_failed_scores(failures: Sequence[Failure], error_score: ErrorScore) -> None:
+    """Warn of scorers that raised. One that returned no number is an error, as in scikit-learn."""
     for failure in failures:
         if isinstance(error := failure.exception(), NotANumberError):
             raise error
@@ -68,7 +69,7 @@ def _causes(failures: Iterable[Failure], what: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class ScoreMatrix:
-    """Each matrix has a row per record and a column per split."""
+    """Gives arrays of shape (n_records, n_splits), with ``error_score`` for what failed."""
 
     records: Sequence[Record]
     names: Sequence[str]
@@ -76,8 +77,8 @@ class ScoreMatrix:
 
     @classmethod
     def of(cls, records: Sequence[Record], scorers: Scorers, error_score: ErrorScore) -> Self:
-        """Reports the failures. A lone scorer that returns a dict gives a name per key."""
-        report_failures(records, error_score)
+        """Report the failures, and name the scores: by metric, or by key of a scorer's dict."""
+        _report_failures(records, error_score)
         names = [metric.name for metric in scorers.metrics]
         found = list(dict.fromkeys(name for record in records for name in record.scores))
         if not scorers.are_several:
@@ -87,11 +88,11 @@ class ScoreMatrix:
 
     @property
     def fit_seconds(self) -> FloatArray:
-        return np.array([_where_run(record, record.fit_seconds) for record in self.records])
+        return np.array([_nan_if_dropped(record, record.fit_seconds) for record in self.records])
 
     @property
     def score_seconds(self) -> FloatArray:
-        return np.array([_where_run(record, record.score_seconds) for record in self.records])
+        return np.array([_nan_if_dropped(record, record.score_seconds) for record in self.records])
 
     def test(self, name: str = "score") -> FloatArray:
         return np.array([self._row(record, record.scores, name) for record in self.records])
@@ -99,8 +100,8 @@ class ScoreMatrix:
     def train(self, name: str = "score") -> FloatArray:
         return np.array([self._row(record, record.train_scores, name) for record in self.records])
 
-    def pooled(self, overall: Overall, target: Target) -> FloatArray:
-        """Return a score for each record. One that lacks a split counts as failed."""
+    def pooled(self, overall: OverallScore, target: Target) -> FloatArray:
+        """Return the pooled scores, shape (n_records,). A record that lacks a split has failed."""
         scores, failures = np.empty(len(self.records)), []
         for at, record in enumerate(self.records):
             if not record.done.all():
@@ -113,11 +114,11 @@ class ScoreMatrix:
                     raise
                 scores[at] = self.error_score
                 failures.append(Failure.of(error, 0, metric=overall.metric.name))
-        report_unscored(failures, self.error_score)
+        _report_failed_scores(failures, self.error_score)
         return scores
 
-    def replayed(self, metric: Metric, target: Target) -> FloatArray:
-        """Score each split of a pooled metric. Nothing rests on these, so nothing is reported."""
+    def test_from_predictions(self, metric: Metric, target: Target) -> FloatArray:
+        """Score each split by a pooled metric. These pick no winner, so they give no warnings."""
         rows = self.test(metric.name)
         with catching():
             for row, record in zip(rows, self.records, strict=True):
@@ -128,20 +129,22 @@ class ScoreMatrix:
     def _row(self, record: Record, scores: Mapping[str, FloatArray], name: str) -> FloatArray:
         row = np.array(scores[name]) if name in scores else np.full(len(record.splits), np.nan)
         for failure in record.failures:
-            concerns_it = failure.metric == name or failure.metric not in self.names
+            affects_score = failure.metric == name or failure.metric not in self.names
             # A scorer may have failed on only one of the training and the test rows.
-            if concerns_it and np.isnan(row[failure.split]):
+            if affects_score and np.isnan(row[failure.split]):
                 row[failure.split] = self.error_score
         return row
 
 
-def _where_run(record: Record, values: FloatArray) -> FloatArray:
+def _nan_if_dropped(record: Record, values: FloatArray) -> FloatArray:
+    """Put NaN for the splits that a model missed because a race dropped it."""
     return np.where(record.done, values, np.nan) if record.is_dropped else values
 
 
 def check_no_dict(found: Sequence[str], expected: Sequence[str] = ("score",)) -> None:
-    if strays := [name for name in found if name not in expected]:
+    """Raise if there are scores by unexpected names, which means that a scorer returned a dict."""
+    if keys := [name for name in found if name not in expected]:
         raise NotANumberError(
-            f"scoring must return a number, got a dict with the keys {strays} instead. Only "
+            f"scoring must return a number, got a dict with the keys {keys} instead. Only "
             "cross_validate and the searches take such a scorer, and only as their one scorer."
         )

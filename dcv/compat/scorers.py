@@ -1,4 +1,4 @@
-"""A ``scoring`` argument, read by scikit-learn's rules, as the engine's metrics."""
+"""Reads a ``scoring`` argument by scikit-learn's rules, and turns it into dcv's metrics."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -17,12 +17,13 @@ from dcv.scoring.metric import Metric, Pooled
 
 @dataclass(frozen=True, eq=False)
 class Scorers:
-    """A lone scorer goes by the name "score"."""
+    """The metrics of a drop-in. A single scorer's metric is named "score"."""
 
     metrics: tuple[Metric, ...]
     combined: Any
-    """scikit-learn's one callable for them all, which knows what metadata each asks for."""
+    """The result of ``check_scoring``, which knows what metadata each scorer requests."""
     are_several: bool
+    """Whether ``scoring`` was a list or a dict, even of one scorer."""
     is_overall: bool = False
     """Whether the caller wants one score for all the splits, which may then be pooled."""
 
@@ -33,15 +34,16 @@ class Scorers:
             combined = check_scoring(estimator, scoring)
             return cls(tuple(Metric.of(name) for name in scoring), combined, True, overall)
         if isinstance(scoring, dict):
-            combined = check_scoring(estimator, {k: _plain(v) for k, v in scoring.items()})
+            combined = check_scoring(estimator, {k: _unpooled(v) for k, v in scoring.items()})
             return cls(
                 tuple(metric_of(v, name) for name, v in scoring.items()), combined, True, overall
             )
-        combined = check_scoring(estimator, _plain(scoring))
+        combined = check_scoring(estimator, _unpooled(scoring))
         return cls((metric_of(scoring, "score"),), combined, False, overall)
 
     @classmethod
     def single(cls, caller: str, estimator: Any, scoring: Any, *, overall: bool = False) -> Self:
+        """Read the ``scoring`` of a function that takes only one metric."""
         if isinstance(scoring, list | tuple | set | dict):
             raise InvalidArgument(
                 f"The 'scoring' parameter of {caller} must be one metric's name, a scorer or None. "
@@ -50,7 +52,7 @@ class Scorers:
         return cls.of(estimator, scoring, overall=overall)
 
     def metrics_on(self, data: Dataset, params: Mapping[str, Any]) -> tuple[Metric, ...]:
-        """Return each metric with its own entry of ``params``."""
+        """Return the metrics for this data, each with its own arguments from ``params``."""
         metrics = tuple(
             replace(
                 metric,
@@ -61,25 +63,25 @@ class Scorers:
         )
         for metric in metrics:
             data.check_rows(metric.params.per_row)
-        return metrics if data.target.has_classes else tuple(map(_without_classes, metrics))
+        return metrics if data.target.has_classes else tuple(map(_for_unknown_classes, metrics))
 
 
-def _plain(scoring: Any) -> Any:
+def _unpooled(scoring: Any) -> Any:
     return scoring.scoring if isinstance(scoring, Pooled) else scoring
 
 
 def _poolable_metric(scoring: Any, name: str) -> Metric:
-    return replace(Metric.of(_plain(scoring), name), is_pooled=isinstance(scoring, Pooled))
+    return replace(Metric.of(_unpooled(scoring), name), is_pooled=isinstance(scoring, Pooled))
 
 
-def _without_classes(metric: Metric) -> Metric:
-    """Where y does not tell what the columns of probabilities mean, only the model can."""
-    is_replayable = metric.is_pooled or metric.methods == ("predict",)
-    return metric if is_replayable else replace(metric, methods=())
+def _for_unknown_classes(metric: Metric) -> Metric:
+    """Have a scorer of probabilities call the model, since y does not name their columns."""
+    can_use_predictions = metric.is_pooled or metric.methods == ("predict",)
+    return metric if can_use_predictions else replace(metric, methods=())
 
 
 def warn_of_single_rows(metrics: Iterable[Metric], splits: Splits, data: Dataset) -> None:
-    """Say once per metric what test sets of one row do to it."""
+    """Warn of each metric that is undefined or meaningless on test sets of one row."""
     n_single = int((splits.tests.sizes == 1).sum())
     if not n_single or data.y is None:
         return

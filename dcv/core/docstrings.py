@@ -377,16 +377,6 @@ _EXAMPLES = {
         {classifiers}
         >>> stack = dcv.StackingClassifier(list(models.items())).fit(X, y)
         """,
-    "fitted_search": """
-        {iris}
-        >>> from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
-        >>> search = dcv.GridSearchCV(LDA(), {"n_components": [2, 1]}).fit(X, y)
-        """,
-    "fitted_unsupervised_search": """
-        {iris}
-        >>> from sklearn.decomposition import PCA
-        >>> search = dcv.GridSearchCV(PCA(), {"n_components": [1, 2]}).fit(X)
-        """,
     "final_classifier": """
         >>> import dcv
         >>> from sklearn.datasets import load_breast_cancer

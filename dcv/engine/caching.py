@@ -242,9 +242,7 @@ class RunCache:
         missing: BoolArray,
         warnings: WarningLog,
     ) -> list[RestoredOutcome]:
-        if (
-            to.key is None or to.query.no_key_reason or to.query.outputs.fitted
-        ):  # never saved
+        if to.key is None or to.query.no_key_reason or to.query.outputs.fitted:  # never saved
             return []
         found, workload = [], self.workload
         # New metrics are computed here, under the settings that a worker would have.

@@ -1,11 +1,15 @@
-"""Semi-supervised models take -1 in y for a row without a label. It trains, and is not scored."""
+"""Semi-supervised models read -1 in y as no label. Such a row is trained on, but not scored."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from dcv.core.dataset import Dataset
+from dcv.core.model import Params, task_of
 from dcv.core.parts import walk
+from dcv.core.rows import take_rows
 
 
 def with_unlabelled(data: Dataset, estimators: Iterable[Any]) -> Dataset:
@@ -23,6 +27,20 @@ def with_unlabelled(data: Dataset, estimators: Iterable[Any]) -> Dataset:
     if not target.is_labelled.any():
         raise ValueError("y is -1 throughout, so no row has a label to score.")
     return replace(data, target=target)
+
+
+def labelled_only(
+    estimator: Any, X: Any, y: Any, params: dict[str, Any]
+) -> tuple[Any, Any, dict[str, Any]]:
+    """Leave out of a scorer's arguments the rows that have no label for this estimator."""
+    if y is None or not _is_semi_supervised(estimator):
+        return X, y, params
+    data = with_unlabelled(Dataset.of(X, y, task_of(estimator)), [estimator])
+    if not data.target.is_partly_labelled:
+        return X, y, params
+    rows = np.flatnonzero(data.target.is_labelled)
+    params = Params.of(params, data.n_samples).for_rows(rows)
+    return take_rows(data.X, rows), take_rows(data.y, rows), params
 
 
 def _is_semi_supervised(estimator: Any) -> bool:

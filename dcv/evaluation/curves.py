@@ -1,4 +1,4 @@
-"""``learning_curve`` and ``validation_curve``."""
+"""The drop-ins ``learning_curve`` and ``validation_curve``."""
 
 from typing import Any
 
@@ -6,9 +6,8 @@ import numpy as np
 from sklearn.model_selection import learning_curve as scikit_learn_curve
 from sklearn.utils import check_random_state
 
-from dcv.compat.arguments import check_arguments
-from dcv.compat.cv_setup import CallOptions, CVSetup
-from dcv.compat.metadata import Metadata, is_routing
+from dcv.compat.cv_setup import FunctionCall
+from dcv.compat.metadata import is_routing
 from dcv.compat.score_matrix import ErrorScore, ScoreMatrix, check_no_dict
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import Array, FloatArray, IntArray
@@ -17,7 +16,7 @@ from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import warn
 from dcv.core.limits import Limit
 from dcv.core.model import task_of
-from dcv.core.options import RunOptions, ShortcutLevel, StorePath
+from dcv.core.options import ShortcutLevel, StorePath
 from dcv.core.sorted_targets import InterleavedFolds
 from dcv.core.splits import Splits
 from dcv.core.splitting import choose_splitter
@@ -98,25 +97,22 @@ def learning_curve(
     >>> test_scores.mean(axis=1).round(2)
     array([0.09, 0.2 , 0.34, 0.38, 0.41])
     """
-    arguments = dict(locals())
-    check_arguments("learning_curve", arguments)
-    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
+    call = FunctionCall("learning_curve", locals())
     if exploit_incremental_learning:
-        return _incrementally(arguments)
-    scorers = Scorers.single("learning_curve", estimator, scoring)
-    metadata = Metadata.of_function("learning_curve", estimator, cv, scorers, groups, params, time)
-    setup = CVSetup.of(
-        estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose, error_score)
-    )
+        return _incremental_curve(call.arguments)
+    scorers = Scorers.single(call.name, estimator, scoring)
+    setup = call.set_up(scorers)
     sizes = _row_counts(np.asarray(train_sizes), int(setup.splits.train_sizes[0]))
     if verbose:
         print(f"[learning_curve] Training set sizes: {sizes}")
     splits, data = setup.splits, setup.workload.data
-    if data.time is not None:  # a shorter training set is then the earliest part of the whole
+    if data.time is not None:  # sort by time, so that a shorter training set is the earliest rows
         splits = Splits.of(((data.for_fit(train), test) for train, test in splits), data.n_samples)
     if shuffle:
-        splits = _shuffled(splits, resumable(random_state, y, options))
-    elif isinstance(setup.splitter, InterleavedFolds):  # the first rows hold only one end of y
+        splits = _shuffled(splits, resumable(random_state, y, call.options))
+    elif isinstance(
+        setup.splitter, InterleavedFolds
+    ):  # y is sorted, so the first rows are no sample
         splits = _shuffled(splits, 0)
     parts = [splits.shortened(size) for size in sizes.tolist()]
     records = setup.run(setup.outputs(train_scores=True), *parts)
@@ -180,24 +176,10 @@ def validation_curve(
     >>> test.mean(axis=1).round(2)
     array([0.48, 0.14])
     """
-    check_arguments("validation_curve", locals())
-    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
-    scorers = Scorers.single("validation_curve", estimator, scoring)
-    metadata = Metadata.of_function(
-        "validation_curve", estimator, cv, scorers, groups, params, time
-    )
+    call = FunctionCall("validation_curve", locals())
+    scorers = Scorers.single(call.name, estimator, scoring)
     Limit.CANDIDATES.check(len(param_range))
-    candidates = [{param_name: value} for value in param_range]
-    setup = CVSetup.of(
-        estimator,
-        X,
-        y,
-        cv,
-        scorers,
-        metadata,
-        CallOptions(options, verbose, error_score),
-        candidates,
-    )
+    setup = call.set_up(scorers, [{param_name: value} for value in param_range])
     records = setup.run(setup.outputs(train_scores=True))
     matrix = ScoreMatrix.of(records, scorers, error_score)
     check_no_dict(matrix.names)
@@ -205,7 +187,7 @@ def validation_curve(
 
 
 def _row_counts(sizes: Array, most: int) -> IntArray:
-    """Floats are shares of the first training set."""
+    """Return the distinct numbers of training rows, ascending. Floats are shares of ``most``."""
     are_shares = sizes.dtype.kind == "f"
     limit = 1 if are_shares else most
     if not (sizes.min() > 0 and sizes.max() <= limit):
@@ -229,7 +211,7 @@ def _shuffled(splits: Splits, random_state: Any) -> Splits:
     return Splits.of(pairs, splits.n_samples)
 
 
-def _incrementally(arguments: dict[str, Any]) -> tuple[Array, ...]:
+def _incremental_curve(arguments: dict[str, Any]) -> tuple[Array, ...]:
     """Run scikit-learn's incremental curve, in which each size continues the last one's fit."""
     given = [
         name for name in ("time", "client", "store", "timeout") if arguments.pop(name) is not None

@@ -32,10 +32,10 @@ from dcv.results.result import Result
 from dcv.scoring.metric import Metric
 from dcv.store.description import describe_model, describe_run
 from dcv.store.writer import RunLabel
-from dcv.tuning.dropping import DropRule
+from dcv.tuning.drop_rule import DropRule
 from dcv.tuning.grids import GridName
 from dcv.tuning.nested import spread_search
-from dcv.tuning.racing import start
+from dcv.tuning.racing import submit_or_race
 from dcv.tuning.trials import TrialReporter, for_trial
 
 
@@ -93,8 +93,8 @@ def evaluate(
         rows, and "shuffle:20:0.1" tests a tenth. These are stratified, and follow ``random_state``.
     groups : array-like of shape (n_samples,), default=None
         Each row's group, such as its subject. A number of folds then keeps each group in one fold,
-        and a text as ``cv`` leaves out whole groups. So does a number of folds inside a model, as in
-        a search or ``LassoCV``.
+        and a text as ``cv`` leaves out whole groups. So does a number of folds inside a model, as
+        in a search or ``LassoCV``.
     {time}
     scoring : str, scorer, list or dict, default=None
         A metric's name in scikit-learn or a scorer; or a list of them, or a dict of them by name.
@@ -249,7 +249,7 @@ def fill(
     reporter = None if trial is None else TrialReporter(trial, contents, rounds.first.records[0])
     memory = MemoryWatch(round)
     try:
-        start(run, rounds.first, rule, rounds.submit_second)
+        submit_or_race(run, rounds.first, rule, rounds.submit_second)
         for _, outcome in run.as_completed():
             memory.observe(outcome)
             if reporter is not None:

@@ -1,120 +1,40 @@
-"""``permutation_test_score``, and the ways to permute a target.
+"""The drop-in ``permutation_test_score``.
 
-A permutation is an order: sample ``i`` takes the target of sample ``order[i]``.
+Each permutation of the target is one round of a single run, so the data goes to the workers once.
+Rounds are drawn only as workers need them, and dropped when scored, so memory does not limit their
+number.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from sklearn import model_selection
 from sklearn.utils import check_random_state
 
 from dcv.boosters.offsets import refuse_permuting
-from dcv.compat.arguments import check_arguments
-from dcv.compat.cv_setup import CallOptions, CVSetup
-from dcv.compat.metadata import Metadata
-from dcv.compat.overall import Overall
+from dcv.compat.cv_setup import CVSetup, FunctionCall
+from dcv.compat.overall import OverallScore
 from dcv.compat.score_matrix import check_no_dict
 from dcv.compat.scorers import Scorers
-from dcv.core.arrays import FloatArray, IntArray, Ragged
+from dcv.compat.verbose import as_completed
+from dcv.core.arrays import FloatArray
 from dcv.core.dataset import Dataset, Target
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import warn
 from dcv.core.limits import Limit
-from dcv.core.options import RunOptions, ShortcutLevel, StorePath
-from dcv.core.rows import dense, take_rows
+from dcv.core.options import ShortcutLevel, StorePath
 from dcv.core.sorted_targets import InterleavedFolds
 from dcv.core.splits import Splits
 from dcv.core.splitting import make_splits
 from dcv.engine.preparing import resumable
 from dcv.engine.run import Round
+from dcv.evaluation.shuffles import Shuffle, choose_shuffle
 from dcv.results.contents import ResultContents
 
-Shuffle = Callable[[np.random.RandomState], IntArray]
-
-
-def choose_shuffle(permute: str, target: Target, groups: Any) -> Shuffle:
-    if target.is_partly_labelled:
-        return _among_labelled(permute, target, groups)
-    n_samples = len(target.values)
-    if permute == "rows" or (permute == "auto" and groups is None):
-        return lambda generator: generator.permutation(n_samples)
-    members = _members(groups, permute, n_samples)
-    belongs_to_groups = _has_one_value_each(members, target)
-    if permute == "groups" or (permute == "auto" and belongs_to_groups):
-        return _of_whole_groups(members, target)
-    if belongs_to_groups:
-        warn(
-            "y has a single value within each group, so permuting within groups changes nothing "
-            "and the p-value says nothing. Pass permute='groups' to permute whole groups."
-        )
-    return lambda generator: _within(members, generator)
-
-
-def _among_labelled(permute: str, target: Target, groups: Any) -> Shuffle:
-    """Leave unlabelled rows as they are, so that every permutation tests the same rows."""
-    rows, everyone = np.flatnonzero(target.is_labelled), np.arange(len(target.values))
-    labelled = Target(target.values[rows], target.task)
-    shuffle = choose_shuffle(permute, labelled, take_rows(groups, rows))
-
-    def permuted(generator: np.random.RandomState) -> IntArray:
-        order = everyone.copy()
-        order[rows] = rows[shuffle(generator)]
-        return order
-
-    return permuted
-
-
-def _members(groups: Any, permute: str, n_samples: int) -> Ragged:
-    """List each group's samples, with the groups in sorted order."""
-    if groups is None:
-        raise ValueError(f"permute={permute!r} needs groups.")
-    labels = dense(groups).ravel()
-    if len(labels) != n_samples or pd.isna(labels).any():
-        raise ValueError(f"groups must hold one label for each of the {n_samples} samples.")
-    return Splits.leave_one_label_out(np.unique(labels, return_inverse=True)[1]).tests
-
-
-def _first_of_own_group(members: Ragged) -> IntArray:
-    return np.repeat(members.values[members.offsets[:-1]], members.sizes)
-
-
-def _has_one_value_each(members: Ragged, target: Target) -> bool:
-    values = target.values
-    return bool(np.array_equal(values[members.values], values[_first_of_own_group(members)]))
-
-
-def _within(members: Ragged, generator: np.random.RandomState) -> IntArray:
-    # Group by group, which draws the permutations that scikit-learn draws from the same seed.
-    return _order(members, np.concatenate([generator.permutation(rows) for rows in _each(members)]))
-
-
-def _each(members: Ragged) -> list[IntArray]:
-    return np.split(members.values, members.offsets[1:-1])
-
-
-def _of_whole_groups(members: Ragged, target: Target) -> Shuffle:
-    if _has_one_value_each(members, target):
-        firsts = members.values[members.offsets[:-1]]
-        return lambda rng: _order(members, np.repeat(rng.permutation(firsts), members.sizes))
-    if len(set(members.sizes.tolist())) > 1:
-        raise ValueError(
-            "Whole groups can be permuted only if y has one value in each, or if they have one "
-            "size. Here neither holds; permute='within_groups' suits a y that varies in a group."
-        )
-    return lambda rng: _order(members, members.take(rng.permutation(len(members))).values)
-
-
-def _order(members: Ragged, donors: IntArray) -> IntArray:
-    order = np.empty_like(members.values)
-    order[members.values] = donors
-    return order
-
-
-_BLIND_TO_Y = (
+# These splitters ignore y, so a permutation does not change their splits.
+_IGNORING_Y = (
     InterleavedFolds,
     model_selection.GroupKFold,
     model_selection.GroupShuffleSplit,
@@ -201,37 +121,34 @@ def permutation_test_score(
     >>> print(f"{score:.2f} against {null.mean():.2f} by chance; p = {p:.2f}")
     0.95 against 0.33 by chance; p = 0.05
     """
-    check_arguments("permutation_test_score", locals())
+    call = FunctionCall("permutation_test_score", locals())
     Limit.PERMUTATIONS.check(n_permutations)
-    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
     if y is None:
         raise ValueError("y is missing, and a permutation test permutes it.")
-    caller = "permutation_test_score"
-    generator = check_random_state(resumable(random_state, y, options))
-    scorers = Scorers.single(caller, estimator, scoring, overall=True)
-    metadata = Metadata.of_function(caller, estimator, cv, scorers, groups, params, time)
-    setup = CVSetup.of(estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose))
+    generator = check_random_state(resumable(random_state, y, call.options))
+    setup = call.set_up(Scorers.single(call.name, estimator, scoring, overall=True))
     refuse_permuting(setup.workload.models[0])
     data = setup.workload.data
     labels = (params or {}).get("groups") if groups is None else data.groups
     shuffle = choose_shuffle(permute, data.target, labels)
-    scores = _Permutations(setup, metadata, n_permutations).run(shuffle, generator)
+    scores = _Permutations(setup, n_permutations).run(shuffle, generator)
     return scores[0], scores[1:], _p_value(scores[0], scores[1:], setup)
 
 
 class _Permutations:
-    """Each is a round, the first with the true target. Of a finished one only its score is kept."""
+    """Scores the true target, which is number 0, and ``count`` permutations of it."""
 
-    def __init__(self, setup: CVSetup, metadata: Metadata, count: int) -> None:
-        self._setup, self._metadata, self._data = setup, metadata, setup.workload.data
+    def __init__(self, setup: CVSetup, count: int) -> None:
+        self._setup, self._data = setup, setup.workload.data
         self._scores = np.full(count + 1, np.nan)
-        self._open: dict[Round, tuple[int, Overall, Target]] = {}
+        self._open: dict[Round, tuple[int, OverallScore, Target]] = {}  # the unscored rounds
         self._unchanged: list[int] = []
 
     def run(self, shuffle: Shuffle, generator: np.random.RandomState) -> FloatArray:
+        """Return the scores, shape (count + 1,)."""
         with self._setup.open_run(has_result=False) as run:
             run.submit_lazily(self._rounds(shuffle, generator), len(self._scores))
-            for round, _ in self._setup.call.follow(run):
+            for round, _ in as_completed(run, self._setup.call.verbose):
                 if round in self._open and (record := round.records[0]).done.all():
                     number, overall, target = self._open.pop(round)
                     check_no_dict(list(record.scores))
@@ -247,41 +164,43 @@ class _Permutations:
         for number in range(1, len(self._scores)):
             order = shuffle(generator)
             data = replace(self._data, target=self._data.target.take(order))
-            overall = true.on(ResultContents.before_fits(data, self._splits_for(data)))
+            overall = true.for_target(ResultContents.before_fits(data, self._splits_for(data)))
             if self._changes_nothing(data.target, overall.splits):
-                self._unchanged.append(number)  # an exact tie, whatever rounding would say
+                self._unchanged.append(number)  # it must tie exactly, which a refit might not
                 continue
             round = replace(first, splits=overall.splits, target_order=order)
             self._open[round] = number, overall, data.target
             yield round
 
     def _splits_for(self, permuted: Dataset) -> Splits:
-        if _always_splits_alike(self._setup.splitter):
+        if _has_fixed_splits(self._setup.splitter):
             return self._setup.overall["score"].drawn
-        return make_splits(self._setup.splitter, permuted, self._metadata.split)
+        return make_splits(self._setup.splitter, permuted, self._setup.metadata.split)
 
     def _changes_nothing(self, permuted: Target, splits: Splits) -> bool:
         is_same = np.array_equal(permuted.values, self._data.target.values)
         return is_same and splits.fingerprint == self._setup.splits.fingerprint
 
 
-def _always_splits_alike(splitter: Any) -> bool:
+def _has_fixed_splits(splitter: Any) -> bool:
+    """Tell whether a splitter gives the same splits on every call, whatever y is."""
     if not hasattr(splitter, "split"):
         return True
     shuffles = getattr(splitter, "shuffle", hasattr(splitter, "random_state"))
     is_repeatable = not shuffles or isinstance(splitter.random_state, int)
-    return type(splitter) in _BLIND_TO_Y and is_repeatable
+    return type(splitter) in _IGNORING_Y and is_repeatable
 
 
 def _p_value(score: float, null: FloatArray, setup: CVSetup) -> float:
+    """Return (1 + the number of null scores that reach ``score``) / (1 + their total number)."""
     known = null[~np.isnan(null)]
     if np.isnan(score) or not len(known):
         whose = "The score" if np.isnan(score) else "Every permutation's score"
-        warn(f"{whose} is NaN, and so is the p-value: {setup.why_undefined()}")
+        warn(f"{whose} is NaN, and so is the p-value: {setup.explain_nan()}")
         return np.float64(np.nan)
     if len(known) < len(null):
         warn(
             f"The p-value leaves out {len(null) - len(known):,} of {len(null):,} permutations, "
-            f"whose score is NaN: {setup.why_undefined()}"
+            f"whose score is NaN: {setup.explain_nan()}"
         )
     return np.float64((np.count_nonzero(known >= score) + 1) / (len(known) + 1))

@@ -1,4 +1,4 @@
-"""``cross_validate``, ``cross_val_score`` and ``cross_val_predict``."""
+"""The drop-ins ``cross_validate``, ``cross_val_score`` and ``cross_val_predict``."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dcv.compat.arguments import check_arguments
-from dcv.compat.cv_setup import CallOptions, CVSetup, configured
-from dcv.compat.metadata import Metadata
+from dcv.compat.cv_setup import CVSetup, FunctionCall, clone_with
 from dcv.compat.score_matrix import ErrorScore, ScoreMatrix, check_no_dict
 from dcv.compat.scorers import Scorers
 from dcv.core.arrays import Array, FloatArray
 from dcv.core.dataset import Target
 from dcv.core.docstrings import with_shared_text
-from dcv.core.options import RunOptions, ShortcutLevel, StorePath
+from dcv.core.options import ShortcutLevel, StorePath
 from dcv.engine.record import Record
 from dcv.engine.unlabelled import with_unlabelled
 from dcv.fitting.job import Outputs
@@ -91,13 +89,9 @@ def cross_validate(
     >>> found["test_accuracy"].round(2)
     array([0.93, 0.97, 0.93, 0.93, 1.  ])
     """
-    check_arguments("cross_validate", locals())
-    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
+    call = FunctionCall("cross_validate", locals())
     scorers = Scorers.of(estimator, scoring)
-    metadata = Metadata.of_function("cross_validate", estimator, cv, scorers, groups, params, time)
-    setup = CVSetup.of(
-        estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose, error_score)
-    )
+    setup = call.set_up(scorers)
     outputs = setup.outputs(train_scores=return_train_score, fitted=return_estimator)
     matrix = ScoreMatrix.of(setup.run(outputs, spread=spread_search), scorers, error_score)
     results: dict[str, Any] = {
@@ -163,13 +157,9 @@ def cross_val_score(
     >>> dcv.cross_val_score(GaussianNB(), X, y, cv=3).round(2)
     array([0.92, 0.94, 0.96])
     """
-    check_arguments("cross_val_score", locals())
-    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
-    scorers = Scorers.single("cross_val_score", estimator, scoring)
-    metadata = Metadata.of_function("cross_val_score", estimator, cv, scorers, groups, params, time)
-    setup = CVSetup.of(
-        estimator, X, y, cv, scorers, metadata, CallOptions(options, verbose, error_score)
-    )
+    call = FunctionCall("cross_val_score", locals())
+    scorers = Scorers.single(call.name, estimator, scoring)
+    setup = call.set_up(scorers)
     matrix = ScoreMatrix.of(setup.run(setup.outputs(), spread=spread_search), scorers, error_score)
     check_no_dict(matrix.names)
     scores: FloatArray = matrix.test()[0]
@@ -180,7 +170,7 @@ def _estimators(setup: CVSetup, record: Record) -> list[Any]:
     """List the fitted models. Where a split failed, an unfitted one keeps its place."""
     estimator = setup.workload.models[0].estimator
     return [
-        setup.handed_back(record.fitted[split]) if is_done else configured(estimator, {})
+        setup.without_seeds(record.fitted[split]) if is_done else clone_with(estimator, {})
         for split, is_done in enumerate(record.done)
     ]
 
@@ -237,12 +227,8 @@ def cross_val_predict(
     array([[1.  , 0.  , 0.  ],
            [0.  , 0.08, 0.92]])
     """
-    check_arguments("cross_val_predict", locals())
-    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
-    metadata = Metadata.of_function("cross_val_predict", estimator, cv, None, groups, params, time)
-    setup = _asking_for(
-        method, CVSetup.of(estimator, X, y, cv, None, metadata, CallOptions(options, verbose))
-    )
+    call = FunctionCall("cross_val_predict", locals())
+    setup = _with_method(call.set_up(scorers=None), method)
     if np.any(setup.splits.test_counts != 1):
         raise ValueError(
             "cross_val_predict only works for partitions, which test every sample exactly once. "
@@ -257,6 +243,7 @@ def cross_val_predict(
 
 
 def _in_original_shape(response: Array, method: str, target: Target) -> Any:
+    """Turn a kept response back into what the estimator's method returns, such as a list."""
     if method == "predict":
         return type(target.y)(response) if sparse.issparse(target.y) else response
     returned = as_estimator_returns(response, target)
@@ -265,10 +252,11 @@ def _in_original_shape(response: Array, method: str, target: Target) -> Any:
     return returned
 
 
-def _asking_for(method: str, setup: CVSetup) -> CVSetup:
-    """Columns are lined up by class also for a classifier that is not tagged as one."""
+def _with_method(setup: CVSetup, method: str) -> CVSetup:
+    """Return the set-up in which the model answers by this method alone."""
     data, (model,) = setup.workload.data, setup.workload.models
     if method != "predict" and data.target.task == "other":
+        # It is a classifier without the tag, and its columns must still be lined up by class.
         data = replace(data, target=Target(data.y, "classification"))
     data = with_unlabelled(data, [model.estimator])
     models = [replace(model, methods=(method,))]

@@ -1,4 +1,15 @@
-"""Telling a search's callbacks of its fits, from wherever each fit runs."""
+"""Calls a search's callbacks, which scikit-learn has from version 1.9 on.
+
+They expect a tree of tasks, each with a context that reports its beginning and its end::
+
+    fit
+    ├── search
+    │   └── candidate-split-evaluation, for each candidate and split
+    └── refit-with-best-params
+
+The driver reports the inner nodes. The leaves are fits, so their contexts travel in the workload
+and report from wherever each fit runs.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,26 +21,25 @@ from dcv.compat.metadata import is_routing
 from dcv.core.sklearn_private import callbacks_of, root_callback_context
 
 try:
-    from sklearn.callback import CallbackSupportMixin as CallbackSupportMixin
     from sklearn.callback import with_callbacks as with_callbacks
-except ImportError:  # they came with scikit-learn 1.9
-
-    class CallbackSupportMixin: ...  # type: ignore[no-redef]
+except ImportError:
 
     def with_callbacks(fit: Any) -> Any:
         return fit
 
 
-def _tell(context: Any, hook: str, search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> None:
-    """Call one hook of the callbacks with what they are shown of a fit."""
+def _call_hook(
+    context: Any, hook: str, search: Any, X: Any, y: Any, params: Mapping[str, Any]
+) -> None:
+    """Call one hook of every callback, with the data and the weights of a fit."""
     weights = params.get("sample_weight")
-    is_shown = weights is not None and _accept_weights(callbacks_of(search), hook)
-    metadata = {"sample_weight": weights} if is_shown else None
+    has_weights = weights is not None and _accept_weights(callbacks_of(search), hook)
+    metadata = {"sample_weight": weights} if has_weights else None
     getattr(context, f"call_{hook}")(estimator=search, X=X, y=y, metadata=metadata)
 
 
 def _accept_weights(callbacks: Any, hook: str) -> bool:
-    """From scikit-learn 1.10 on, routing refuses what no callback has requested."""
+    """Tell whether a hook may get weights. From scikit-learn 1.10, routing needs a request."""
     if is_routing() and hasattr(callbacks, "get_metadata_routing"):
         return bool(callbacks.get_metadata_routing().consumes(hook, ["sample_weight"]))
     return True
@@ -37,10 +47,11 @@ def _accept_weights(callbacks: Any, hook: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _FitTasks:
-    """Holds a callback context for each fit, model after model, and last one for the refit."""
+    """Wraps each fit in its task. This is the ``around_fit`` of the workload."""
 
     search: Any
     contexts: Sequence[Any]
+    """One for each model and split, model by model, and then one for the refit."""
     n_splits: int
 
     @contextmanager
@@ -56,42 +67,50 @@ class _FitTasks:
         context = self.contexts[-1 if split is None else model * self.n_splits + split]
         try:
             with context.propagate_callback_context(estimator):
-                _tell(context, "on_fit_task_begin", self.search, X, y, params)
+                _call_hook(context, "on_fit_task_begin", self.search, X, y, params)
                 yield
         finally:
-            _tell(context, "on_fit_task_end", self.search, X, y, params)
+            _call_hook(context, "on_fit_task_end", self.search, X, y, params)
 
 
-@contextmanager
-def reporting_fit(search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Iterator[Any]:
-    """Gives the root of the callbacks' contexts, or None if the search has no callbacks."""
-    if not callbacks_of(search):
-        yield None
-        return
-    root = root_callback_context(search, max_subtasks=1 + bool(search.refit))
-    _tell(root, "on_fit_task_begin", search, X, y, params)
-    yield root
-    _tell(root, "on_fit_task_end", search, X, y, params)
+class SearchCallbacks:
+    """The tasks of one call of a search's ``fit``. Without callbacks, its methods do nothing."""
 
+    def __init__(self, search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> None:
+        self._search, self._data = search, (X, y, params)
+        self._root: Any = None
+        self._search_context: Any = None
 
-def reporting_fits(search: Any, root: Any, setup: CVSetup) -> tuple[CVSetup, Any]:
-    """Return a set-up whose fits call the callbacks, and the context of the search among them."""
-    if root is None:
-        return setup, None
-    n_fits = len(setup.workload.models) * len(setup.splits)
-    task = root.subcontext("search", max_subtasks=n_fits, sequential_subtasks=False)
-    contexts = [task.subcontext("candidate-split-evaluation", at) for at in range(n_fits)]
-    contexts += [root.subcontext("refit-with-best-params")] if search.refit else []
-    workload = replace(setup.workload, around_fit=_FitTasks(search, contexts, len(setup.splits)))
-    # Callbacks expect every fit to take place, so none is spared or shared.
-    call = replace(setup.call, options=replace(setup.call.options, shortcuts="off"))
-    return replace(setup, workload=workload, call=call), task
+    @contextmanager
+    def fit_task(self) -> Iterator[None]:
+        search = self._search
+        if not callbacks_of(search):
+            yield
+            return
+        self._root = root_callback_context(search, max_subtasks=1 + bool(search.refit))
+        _call_hook(self._root, "on_fit_task_begin", search, *self._data)
+        yield
+        _call_hook(self._root, "on_fit_task_end", search, *self._data)
 
+    def attach(self, setup: CVSetup) -> CVSetup:
+        """Return a set-up whose fits call the callbacks. Call this within ``fit_task``."""
+        if (root := self._root) is None:
+            return setup
+        n_fits = len(setup.workload.models) * len(setup.splits)
+        parent = root.subcontext("search", max_subtasks=n_fits, sequential_subtasks=False)
+        contexts = [parent.subcontext("candidate-split-evaluation", at) for at in range(n_fits)]
+        contexts += [root.subcontext("refit-with-best-params")] if self._search.refit else []
+        self._search_context = parent
+        tasks = _FitTasks(self._search, contexts, len(setup.splits))
+        # Callbacks expect every fit to take place, so none may be skipped or shared.
+        call = replace(setup.call, options=replace(setup.call.options, shortcuts="off"))
+        return replace(setup, workload=replace(setup.workload, around_fit=tasks), call=call)
 
-@contextmanager
-def reporting_search(search: Any, task: Any) -> Iterator[None]:
-    if task is not None:
-        task.call_on_fit_task_begin(estimator=search)
-    yield
-    if task is not None:
-        task.call_on_fit_task_end(estimator=search)
+    @contextmanager
+    def search_task(self) -> Iterator[None]:
+        if self._search_context is None:
+            yield
+            return
+        self._search_context.call_on_fit_task_begin(estimator=self._search)
+        yield
+        self._search_context.call_on_fit_task_end(estimator=self._search)

@@ -1,20 +1,20 @@
-"""The models of a run, each under its own name."""
+"""``dcv.grid``, which makes a named model for each combination of some parameters' values."""
 
 from collections import Counter
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, Self
 
-from sklearn.base import clone
 from sklearn.model_selection import ParameterSampler
 
+from dcv.compat.cv_setup import clone_with
 from dcv.core.docstrings import with_shared_text
 from dcv.core.limits import Limit, grid_points
 from dcv.engine.naming import check_estimator, default_name, numbered
 
 
 class GridName(str):
-    """A name that remembers its grid's values, even after dicts of models are merged."""
+    """A model's name that carries its parameters' values, which thus survive a merge of dicts."""
 
     settings: Mapping[str, Any]
 
@@ -60,15 +60,17 @@ def grid(
     ridge(alpha=10)    0.14          10
     """
     check_estimator("estimator", estimator)
-    combinations = _every_point(param_grid) if n is None else _sample(param_grid, n, random_state)
-    titles = numbered([f"{default_name(estimator)}({_spelled(c)})" for c in combinations])
+    combinations = (
+        _all_combinations(param_grid) if n is None else _sample(param_grid, n, random_state)
+    )
+    titles = numbered([f"{default_name(estimator)}({_format_settings(c)})" for c in combinations])
     return {
-        GridName.of(title, settings): clone(estimator).set_params(**clone(settings, safe=False))
+        GridName.of(title, settings): clone_with(estimator, settings)
         for title, settings in zip(titles, combinations, strict=True)
     }
 
 
-def _every_point(param_grid: Any) -> list[dict[str, Any]]:
+def _all_combinations(param_grid: Any) -> list[dict[str, Any]]:
     for part in param_grid if isinstance(param_grid, list) else [param_grid]:
         for name, values in part.items() if isinstance(part, Mapping) else ():
             if hasattr(values, "rvs"):
@@ -83,15 +85,16 @@ def _sample(space: Any, n: Any, random_state: Any) -> list[dict[str, Any]]:
     return list(ParameterSampler(space, n, random_state=random_state))
 
 
-def _spelled(settings: Mapping[str, Any]) -> str:
+def _format_settings(settings: Mapping[str, Any]) -> str:
+    """Write "C=1, gamma=0.1". A name keeps its prefix, as in svc__C, only if it needs one."""
     short = Counter(key.rpartition("__")[2] for key in settings)
     return ", ".join(
-        f"{last if short[last := key.rpartition('__')[2]] == 1 else key}={_brief(value)}"
+        f"{last if short[last := key.rpartition('__')[2]] == 1 else key}={_format_value(value)}"
         for key, value in settings.items()
     )
 
 
-def _brief(value: Any) -> str:
+def _format_value(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
     return getattr(value, "__name__", None) or " ".join(str(value).split())

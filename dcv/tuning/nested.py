@@ -1,17 +1,19 @@
-"""A search that is itself being cross-validated: its inner fits become rounds of the outer run.
+"""Spreads the inner fits of a search that is itself being cross-validated over the workers.
 
-Left alone, a search does all its fits within one task, so a few outer splits keep only a few
-workers busy. Here the driver does the search's thinking instead. For each outer split it draws the
-candidates and the inner splits, submits them as a round on that split's training rows, and picks
-the winner. One last task refits the winner, and scores the fitted search like any other model.
+Fitted as a plain model, a search makes all its fits within one task, so a few outer splits keep
+only a few workers busy. Here the driver takes the search's steps instead. For each outer split it
+draws the candidates and the inner splits, submits them as an inner round on that split's training
+rows, and picks the winner. One last job refits the winner, and scores the fitted search like any
+other model.
 
-Whatever goes wrong on the driver, the split is handed to a worker as a plain fit, which then fails
-just as the search alone would.
+If anything fails on the driver, the split goes to a worker as a plain fit, which then succeeds or
+fails just as the search alone would.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -30,16 +32,17 @@ from dcv.fitting.job import Job
 from dcv.fitting.refit import Refit
 from dcv.fitting.warning_log import catching
 from dcv.fitting.workload import Subset, WorkerState
-from dcv.tuning.base_search import BaseSearch
-from dcv.tuning.racing import start
+from dcv.tuning.racing import submit_or_race
 from dcv.tuning.refit_best import RefitBest
-from dcv.tuning.searches import GridSearchCV, RandomizedSearchCV
+from dcv.tuning.search_fit import SearchFit
+from dcv.tuning.searches import GridSearchCV, RandomizedSearchCV, SearchMixin
 
 # With more outer splits than this, and than twice the slots, they alone keep the workers busy.
 _MOST_OUTER_SPLITS = 32
 
-# A subclass may do anything in its fit, so only these very classes are taken apart.
-_EQUIVALENTS: dict[type, type[BaseSearch]] = {
+# The searches that are spread, each with the one whose steps it takes. Types must match exactly,
+# since a subclass may do anything in its fit.
+_EQUIVALENTS: dict[type, Any] = {
     GridSearchCV: GridSearchCV,
     RandomizedSearchCV: RandomizedSearchCV,
     model_selection.GridSearchCV: GridSearchCV,
@@ -48,7 +51,7 @@ _EQUIVALENTS: dict[type, type[BaseSearch]] = {
 
 
 def spread_search(run: Run, job: Job) -> Iterator[Job | None]:
-    """Yield the job as it is, or if it fits a search, start that on one split after another."""
+    """Yield a job unchanged or, if it fits a search, start an inner round for each split."""
     if not _is_worth_spreading(run, job):
         yield job
         return
@@ -72,10 +75,14 @@ def _is_worth_spreading(run: Run, job: Job) -> bool:
     if type(search) not in _EQUIVALENTS or not search.refit or model.is_pairwise:
         return False
     has_callbacks = run.workload.around_fit or callbacks_of(search)
-    is_special = has_callbacks or getattr(search, "timeout", None)
+    must_stay_whole = has_callbacks or getattr(search, "timeout", None) or job.runs_on_driver
     is_plain_round = job.round.target_order is None and job.round.subset is None
     is_few = len(job.splits) <= max(_MOST_OUTER_SPLITS, 2 * run.slots)
-    return is_plain_round and is_few and not (is_special or job.runs_on_driver or inside_fit.get())
+    return is_plain_round and is_few and not (must_stay_whole or inside_fit.get())
+
+
+class _CannotSpread(Exception):
+    """An inner round would not give what the search's own ``fit`` gives."""
 
 
 class _NestedSearch:
@@ -89,28 +96,29 @@ class _NestedSearch:
         self._rows = fold.train
         X, y = fold.X(model, fold.train), fold.y(fold.train)
         params = state.inner_splits(index).arguments(fold.train) | fold.params(model)
-        is_ours, needed = isinstance(given, BaseSearch), state.inner_splits(index).needed
-        if not (is_ours or needed) and is_number(given.cv):
+        is_ours, needed = isinstance(given, SearchMixin), state.inner_splits(index).needed
+        if not (is_ours or needed) and is_number(given.cv):  # keep scikit-learn's own folds
             self._search.cv = check_cv(given.cv, y, classifier=is_classifier(given))
-        with self._as_in_a_fit():
-            self._setup = self._search._prepare(X, y, params)
-            if not (is_ours or self._setup.scores_as_scikit_learn):
-                raise NotImplementedError("scikit-learn's searches average all rows and splits.")
-            if self._setup.other_splits is not None:
-                raise NotImplementedError("Only one round is spread.")
-            self._rule = self._search._drop_rule(self._setup)
-            if self._setup.workload.data.target.task != state.data.target.task:
-                raise NotImplementedError("The workers know the data for another task.")
+        with self._as_on_a_worker():
+            self._fit = SearchFit(self._search, self._search._run_options(), X, y, params)
+            setup = self._fit.setup
+            if not (is_ours or setup.has_plain_means):
+                raise _CannotSpread("scikit-learn's searches average all rows and splits.")
+            if setup.second_splits is not None:
+                raise _CannotSpread("Only one round is spread.")
+            self._rule = self._fit.drop_rule()
+            if setup.workload.data.target.task != state.data.target.task:
+                raise _CannotSpread("The workers know the data for another task.")
 
     def start(self) -> None:
-        workload, level = self._setup.workload, self._search.shortcuts
-        if level == "exact" and self._run.options.shortcuts == "off":
+        """Submit the inner round. The job that refits the winner follows when it ends."""
+        workload, level = self._fit.setup.workload, self._search.shortcuts
+        if level == "exact" and self._run.options.shortcuts == "off":  # "exact" is only a default
             level = "off"
         subset = self._run.open_subset(self._job, self._rows, workload.data, level)
         models = [replace(model, metrics=workload.metrics) for model in workload.models]
-        round = self._search._round(self._setup)
-        self._round = replace(round, models=models, on_error="record", subset=subset)
-        start(self._run, self._round, self._rule, lambda: self._finish(subset))
+        self._round = replace(self._fit.round(), models=models, on_error="record", subset=subset)
+        submit_or_race(self._run, self._round, self._rule, lambda: self._finish(subset))
 
     def _finish(self, subset: Subset) -> None:
         try:
@@ -124,23 +132,21 @@ class _NestedSearch:
         failures = [failure for record in records for failure in record.failures]
         if failures and search.error_score == "raise":
             raise failures[0].exception()
-        with self._as_in_a_fit():
-            search._conclude(self._setup, records)
-        learnt = {name: value for name, value in vars(search).items() if name.endswith("_")}
+        with self._as_on_a_worker():
+            fitted = self._fit.choose_best(self._round)
+        n_restored = sum(int(np.sum(record.origins == Origin.RESTORED)) for record in records)
         return RefitBest(
             self._job.strategy.models[0],
             subset,
-            self._run.number_of(self._round.models[search.best_index_]),
-            cloudpickle.dumps(learnt),
-            sum(record.fit_seconds.sum() + record.score_seconds.sum() for record in records),
-            sum(
-                record.n_run - int(np.sum(record.origins == Origin.RESTORED)) for record in records
-            ),
+            best=self._run.number_of(self._round.models[fitted["best_index_"]]),
+            attributes=cloudpickle.dumps(fitted),
+            inner_seconds=sum(r.fit_seconds.sum() + r.score_seconds.sum() for r in records),
+            inner_fits=sum(record.n_run for record in records) - n_restored,
         )
 
     @contextmanager
-    def _as_in_a_fit(self) -> Iterator[None]:
-        """Leave the search's own store alone, and gather its warnings as a worker would."""
+    def _as_on_a_worker(self) -> Iterator[None]:
+        """Ignore the search's own store, and collect its warnings, as a fit on a worker does."""
         token = inside_fit.set(True)
         try:
             with catching(self._run.workload.warning_filters) as log:

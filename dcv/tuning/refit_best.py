@@ -16,12 +16,14 @@ from dcv.fitting.workload import Subset, WorkerState
 
 @dataclass(frozen=True)
 class RefitBest(Refit):
-    """Completes a search whose inner fits are done, by refitting the best of its candidates."""
+    """Fits a search by refitting its best candidate, and setting its other attributes."""
 
     subset: Subset
+    """The training rows of the outer split."""
     best: int
-    learnt: bytes
-    """This is a pickle of the search's fitted attributes, such as ``cv_results_``."""
+    """The best candidate's number among the models of the run."""
+    attributes: bytes
+    """A pickle of the search's fitted attributes, such as ``cv_results_``."""
     inner_seconds: float
     inner_fits: int
 
@@ -31,9 +33,9 @@ class RefitBest(Refit):
         best = fit_on(inner, self.best, Fold(0, rows, rows[:0], inner.data, inner.data.target))
         inner.cloner(self.best).release(best)
         search = fold.fresh(state, self.model)
-        vars(search).update(pickle.loads(self.learnt), best_estimator_=best)
+        vars(search).update(pickle.loads(self.attributes), best_estimator_=best)
         search.refit_time_ = perf_counter() - started
-        if hasattr(best, "feature_names_in_"):
+        if hasattr(best, "feature_names_in_"):  # scikit-learn's searches keep a copy
             vars(search)["feature_names_in_"] = best.feature_names_in_
         return search
 

@@ -1,23 +1,157 @@
-"""``GridSearchCV`` and ``RandomizedSearchCV``."""
+"""The drop-ins ``GridSearchCV`` and ``RandomizedSearchCV``.
 
-from typing import Any
+They derive from scikit-learn's classes, and inherit ``predict`` and the other methods that call
+``best_estimator_``. Their ``fit`` is dcv's own, and its steps are in ``search_fit``.
+"""
+
+from typing import Any, Self
 
 import numpy as np
-from sklearn.model_selection import ParameterGrid, ParameterSampler
+from sklearn import model_selection
+from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import process_routing
+from sklearn.utils.validation import check_is_fitted
 
-from dcv.compat.cv_setup import Settings
+from dcv.compat.metadata import is_routing, router_of
 from dcv.compat.score_matrix import ErrorScore
 from dcv.core.docstrings import with_shared_text
-from dcv.core.options import ShortcutLevel, StorePath
-from dcv.engine.preparing import resumable
-from dcv.tuning.base_search import BaseSearch
+from dcv.core.options import RunOptionsMixin, ShortcutLevel, StorePath
+from dcv.engine.unlabelled import labelled_only
+from dcv.fitting.scores import call_scorer
+from dcv.tuning.callbacks import SearchCallbacks, with_callbacks
+from dcv.tuning.search_fit import SearchFit, scorers_of
+
+
+class SearchMixin(RunOptionsMixin):
+    """The methods in which dcv's searches differ from scikit-learn's."""
+
+    estimator: Any
+    refit: Any
+    cv: Any
+    race: bool = False  # a search that 0.1.0 pickled lacks this attribute
+    best_estimator_: Any
+    best_index_: int
+    multimetric_: bool
+    scorer_: Any
+
+    @with_callbacks  # type: ignore[untyped-decorator]
+    @with_shared_text
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Cross-validate every candidate, and refit the best on all the data.
+
+        Parameters
+        ----------
+        {X, optional_y}
+        **params : dict
+            Arguments for the estimator's ``fit``, but ``groups`` goes to the splitter, and
+            ``sample_weight`` to the scorers too. With metadata routing on, each gets what it
+            requests. ``time`` is as for ``evaluate``, unless the estimator's own ``fit`` takes it.
+
+        Returns
+        -------
+        self
+            The fitted search.
+
+        Examples
+        --------
+        {diabetes}
+        >>> search = dcv.GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, cv="loo")
+        >>> search.fit(X, y, groups=[row % 3 for row in range(442)]).n_splits_
+        3
+        """
+        fit = SearchFit(self, self._run_options(), X, y, params)
+        callbacks = SearchCallbacks(self, X, y, params)
+        with callbacks.fit_task():
+            fit.setup = callbacks.attach(fit.setup)
+            with fit.setup.open_run() as run:
+                with callbacks.search_task():
+                    rounds = fit.cross_validate(run)
+                vars(self).update(fit.choose_best(*rounds))
+                if self.refit:
+                    vars(self).update(fit.refit(run, self.best_index_))
+        return self
+
+    @with_shared_text
+    def score(self, X: Any, y: Any = None, **params: Any) -> Any:
+        """Score ``best_estimator_`` on these rows by the metric that chose it.
+
+        A semi-supervised model is scored only on the rows that have a label.
+
+        Parameters
+        ----------
+        {new_X, optional_y}
+        **params : dict
+            Arguments for the scorer. They need metadata routing to be on.
+
+        Returns
+        -------
+        float
+            The score, where higher is better.
+
+        Examples
+        --------
+        {diabetes}
+        >>> search = dcv.GridSearchCV(Ridge(), {"alpha": [0.1, 10]}).fit(X[:300], y[:300])
+        >>> print(round(search.score(X[300:], y[300:]), 2))
+        0.51
+        """
+        if not self.refit:
+            raise AttributeError(
+                f"This {type(self).__name__} instance was initialized with `refit=False`. score is "
+                "available only after refitting on the best parameters, which are in "
+                "`best_params_`."
+            )
+        check_is_fitted(self)
+        if params and not is_routing():
+            raise ValueError(
+                f"Passing {sorted(params)} to score is only supported if metadata routing is on: "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
+        if self.multimetric_ and callable(self.refit):
+            raise ValueError("With several metrics, score needs refit to name one of them.")
+        params = process_routing(self, "score", **params).scorer["score"]
+        X, y, params = labelled_only(self.best_estimator_, X, y, params)
+        if isinstance(self.scorer_, dict):
+            params = process_routing(scorers_of(self).combined, "score", **params)[self.refit].score
+            return call_scorer(self.scorer_[self.refit], self.best_estimator_, X, y, **params)
+        score = call_scorer(self.scorer_, self.best_estimator_, X, y, **params)
+        return score[self.refit] if self.multimetric_ else score
+
+    def get_metadata_routing(self) -> Any:
+        """Say how metadata is routed to the estimator, the scorers and the splitter.
+
+        Returns
+        -------
+        MetadataRouter
+            What scikit-learn consults when its metadata routing is on.
+
+        Examples
+        --------
+        >>> import dcv
+        >>> from sklearn.linear_model import Ridge
+        >>> search = dcv.GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, cv="loo")
+        >>> search.get_metadata_routing().consumes("fit", ["groups"])
+        {'groups'}
+        """
+        return router_of(self, self.estimator, self.cv, scorers_of(self))
+
+    @property
+    def feature_names_in_(self) -> Any:
+        """The names of the features that ``best_estimator_`` was fitted on."""
+        return self.best_estimator_.feature_names_in_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.target_tags.multi_output = get_tags(self.estimator).target_tags.multi_output
+        tags.array_api_support = False
+        return tags
 
 
 @with_shared_text
-class GridSearchCV(BaseSearch):
+class GridSearchCV(SearchMixin, model_selection.GridSearchCV):
     """Tune an estimator by cross-validating every combination of some parameters' values.
 
-    It takes the place of ``sklearn.model_selection.GridSearchCV``. The arguments from ``race`` on
+    It is a subclass of ``sklearn.model_selection.GridSearchCV``. The arguments from ``race`` on
     are dcv's own. For an honest score of the tuned model, pass the search to ``evaluate``.
 
     Parameters
@@ -74,15 +208,12 @@ class GridSearchCV(BaseSearch):
         self.client, self.n_jobs, self.store = client, n_jobs, store
         self.timeout, self.shortcuts, self.progress = timeout, shortcuts, progress
 
-    def _candidates(self, y: Any) -> list[Settings]:
-        return list(ParameterGrid(self.param_grid))
-
 
 @with_shared_text
-class RandomizedSearchCV(BaseSearch):
+class RandomizedSearchCV(SearchMixin, model_selection.RandomizedSearchCV):
     """Tune an estimator by cross-validating values of its parameters that are drawn at random.
 
-    It takes the place of ``sklearn.model_selection.RandomizedSearchCV``. The arguments from
+    It is a subclass of ``sklearn.model_selection.RandomizedSearchCV``. The arguments from
     ``race`` on are dcv's own. For an honest score of the tuned model, pass the search to
     ``evaluate``.
 
@@ -151,7 +282,3 @@ class RandomizedSearchCV(BaseSearch):
         self.error_score, self.return_train_score = error_score, return_train_score
         self.client, self.n_jobs, self.store = client, n_jobs, store
         self.timeout, self.shortcuts, self.progress = timeout, shortcuts, progress
-
-    def _candidates(self, y: Any) -> list[Settings]:
-        seed = resumable(self.random_state, y, self._run_options())
-        return list(ParameterSampler(self.param_distributions, self.n_iter, random_state=seed))

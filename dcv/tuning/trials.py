@@ -1,4 +1,4 @@
-"""Reporting a run's score to an Optuna trial as its splits finish, and stopping when told to."""
+"""Reports a run's score to an Optuna trial as its splits finish, and stops if it is pruned."""
 
 from itertools import pairwise
 from typing import Any
@@ -58,6 +58,7 @@ class TrialReporter:
         if self._is_pooled and not is_cumulative:
             n_steps = min(n_steps, max(len(contents.splits.tests.values) // _FEWEST_POOLED_ROWS, 1))
         stops = np.linspace(0, n_splits, n_steps + 1).round().astype(int).tolist()
+        # The splits that each step scores, with the last step first.
         self._due = [slice(0 if is_cumulative else a, b) for a, b in pairwise(stops)][::-1]
 
     def update(self) -> None:
@@ -69,12 +70,13 @@ class TrialReporter:
             if np.isnan(score := self._score(splits)):
                 continue
             self._trial.report(self._sign * score, splits.stop - 1)
-            if self._due and self._trial.should_prune():  # after the last, nothing is saved
+            if self._due and self._trial.should_prune():  # pruning at the end saves nothing
                 from optuna import TrialPruned
 
                 raise TrialPruned(f"Pruned after {splits.stop} of {len(settled)} splits.")
 
     def _score(self, splits: slice) -> float:
+        """Return the score of these splits, or NaN if one of them failed."""
         record, metric = self._record, self._contents.metrics[0]
         if not record.done[splits].all():
             return np.nan
@@ -97,7 +99,7 @@ def _has_wilcoxon_pruner(trial: Any) -> bool:
 
 
 def _directions(trial: Any) -> list[str]:
-    """A fixed or frozen trial has no study."""
+    """List "MINIMIZE" or "MAXIMIZE" for each objective. A fixed or frozen trial has none."""
     return (
         [direction.name for direction in trial.study.directions] if hasattr(trial, "study") else []
     )

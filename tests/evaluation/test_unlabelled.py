@@ -51,6 +51,12 @@ def test_a_result_has_no_class_for_them(y, tmp_path):
     assert set(dcv.finalize(result, calibrate="sigmoid").predict(X)) == set(y[Y >= 0])
 
 
+@pytest.mark.parametrize("y", [Y, np.array(["no", "yes", -1], object)[Y]], ids=["numbers", "texts"])
+def test_a_fitted_search_scores_only_labelled_rows(y):
+    search = dcv.GridSearchCV(MODEL, {}, cv=3).fit(X, y)
+    assert search.score(X, y) == np.mean(search.predict(X[Y >= 0]) == y[Y >= 0])
+
+
 def test_unlabelled_rows_of_a_tested_group_do_not_train():
     groups, indices = np.arange(90) // 30, {"cv": "loo", "return_indices": True}
     trains = dcv.cross_validate(MODEL, X, Y, groups=groups, **indices)["indices"]["train"]

@@ -36,9 +36,8 @@ def signatures():
 
 
 def _members(prefix, cls):
-    """Those that dcv defines, as opposed to scikit-learn."""
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("dcv.")]
-    names = {name for base in ours for name in vars(base)}
+    """Inherited members count too, since a method may move to a base class."""
+    names = set(dir(cls))
     names |= {f.name for f in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else set()
     members = {
         name: getattr(cls, name, None)

@@ -102,6 +102,11 @@ def test_a_candidate_that_failed_ranks_last():
     assert search.best_params_ == {"fail_without": None}
 
 
+@pytest.mark.parametrize("name", ["GridSearchCV", "RandomizedSearchCV"])
+def test_a_search_is_one_of_scikit_learns(name):
+    assert issubclass(getattr(dcv, name), getattr(model_selection, name))
+
+
 def test_a_search_is_of_its_estimators_kind():
     assert is_classifier(dcv.GridSearchCV(SVC(), {}))
     assert is_regressor(dcv.RandomizedSearchCV(Ridge(), {}))

@@ -45,39 +45,43 @@ from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 
 _CONFIDENCE = float(ndtr(2.5))
-_FEWEST_ROWS = 20  # in a stage
-_ENOUGH_SPLITS = 20  # for their own spread to be all that is needed
+_FEWEST_ROWS = 20  # tested in a stage
+_ENOUGH_SPLITS = 20  # from here on, the spread over splits needs no bootstrap beside it
 _RESAMPLES = 100
-_UNLIKE = 5.0  # standard errors between a column's mean in the first stage and in all the rows
-_MOST_COLUMNS = 100
+# A first stage is no random sample if a column's mean in it is off by this many standard errors.
+_LARGEST_SHIFT = 5.0
+_MOST_COLUMNS = 100  # that are compared in this way
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
-    """How one model has done so far."""
+class InterimScore:
+    """A model's score on the splits that it has run so far, and what gives its standard error."""
 
     scored: BoolArray
-    """This marks the splits on which it has a score, or predictions to pool."""
+    """Marks the splits on which it has a score, or predictions to pool; shape (n_splits,)."""
     score: float
     by_split: FloatArray | None
+    """The scores of those splits, shape (n_scored,), or None if the metric is pooled."""
     resampled: FloatArray | None
+    """The pooled score in each bootstrap resample, shape (n_resamples,), if it is needed."""
     n_mistakes: float = np.inf
-    """For a loss of probabilities, this counts the rows whose likeliest class is wrong."""
+    """For a loss of probabilities, the number of rows whose likeliest class is wrong."""
 
-    def is_whole(self, expected: BoolArray) -> bool:
+    def is_complete(self, expected: BoolArray) -> bool:
         return np.array_equal(self.scored, expected) and not np.isnan(self.score)
 
 
 @dataclass(frozen=True)
-class Defeat:
-    """Why a model was dropped: it returns if model ``by`` fails, or no score reaches ``bar``."""
+class DropReason:
+    """A dropped model returns if ``leader`` fails, or the best score falls below ``threshold``."""
 
-    by: int
-    bar: float
+    leader: int
+    threshold: float
 
 
-def scored_by_any(standings: Iterable[Standing]) -> BoolArray:
-    return np.asarray(np.logical_or.reduce([standing.scored for standing in standings]))
+def scored_by_any(scores: Iterable[InterimScore]) -> BoolArray:
+    """Mark the splits on which at least one model has a score."""
+    return np.asarray(np.logical_or.reduce([interim.scored for interim in scores]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +93,7 @@ class _Resamples:
     """Each tested row's unit."""
     bootstrap: Bootstrap
     n_units: int
+    """The effective number of units, which gives the degrees of freedom."""
 
 
 class DropRule:
@@ -105,46 +110,47 @@ class DropRule:
         self._contents = ResultContents.before_fits(data, splits)
         self._X, self._is_pooled = data.X, is_pooled
         self._metrics = [metric.for_estimator(model.estimator) for model in workload.models]
-        self._has_rows = data.y is not None and not any(m.needs_model for m in self._metrics)
+        self._can_resample = data.y is not None and not any(m.needs_model for m in self._metrics)
         self._last_resamples: _Resamples | None = None
         self.stage_of_splits = _stages(splits)
         self.scorable = np.ones(len(splits), bool)
-        """Marks the splits that count."""
+        """Marks the splits that enter the score, shape (n_splits,)."""
         if not is_pooled:
             self.scorable = aggregation.scorable(self._contents, metric)
 
-    def standing(self, model: int, record: Record) -> Standing:
+    def interim_score(self, model: int, record: Record) -> InterimScore:
         metric = self._metrics[model]
         if self._is_pooled:
-            score, resampled, n_mistakes = self._over_rows(record, metric, record.done)
-            return Standing(record.done, score, None, resampled, n_mistakes)
+            score, resampled, n_mistakes = self._pooled(record, metric, record.done)
+            return InterimScore(record.done, score, None, resampled, n_mistakes)
         scores = record.scores_by(metric.name)
         scored = record.done & np.isfinite(scores) & self.scorable
         by_split = scores[scored]
         resampled, n_mistakes = None, np.inf
-        if self._needs_rows(len(by_split)) and np.array_equal(scored, record.done & self.scorable):
-            _, resampled, n_mistakes = self._over_rows(record, metric, scored)
+        if self._needs_bootstrap(len(by_split)) and np.array_equal(
+            scored, record.done & self.scorable
+        ):
+            _, resampled, n_mistakes = self._pooled(record, metric, scored)
         score = by_split.mean() if len(by_split) else np.nan
-        return Standing(scored, score, by_split, resampled, n_mistakes)
+        return InterimScore(scored, score, by_split, resampled, n_mistakes)
 
-    def losers(self, standings: Mapping[int, Standing]) -> dict[int, Defeat | None]:
-        """Return the models to drop, each with its defeat, or None if it failed."""
-        scored = scored_by_any(standings.values())
-        whole = sorted(model for model, standing in standings.items() if standing.is_whole(scored))
-        if not whole:
+    def to_drop(self, scores: Mapping[int, InterimScore]) -> dict[int, DropReason | None]:
+        """Return the models to drop, each with the reason, or with None if it failed on a split."""
+        scored = scored_by_any(scores.values())
+        complete = sorted(model for model, interim in scores.items() if interim.is_complete(scored))
+        if not complete:
             return {}
-        leader = max(whole, key=lambda model: standings[model].score)
-        losers: dict[int, Defeat | None] = dict.fromkeys(sorted(standings.keys() - whole))
-        best = standings[leader].score
-        for model in whole:
-            score = standings[model].score
-            margin = self._margin(standings[model], standings[leader])
+        leader = max(complete, key=lambda model: scores[model].score)
+        dropped: dict[int, DropReason | None] = dict.fromkeys(sorted(scores.keys() - complete))
+        best = scores[leader].score
+        for model in complete:
+            score, margin = scores[model].score, self._margin(scores[model], scores[leader])
             if beyond_rounding(best - score, best) > margin:
-                losers[model] = Defeat(leader, min(best - margin, score + margin))
-        return losers
+                dropped[model] = DropReason(leader, min(best - margin, score + margin))
+        return dropped
 
-    def _margin(self, ours: Standing, leader: Standing) -> float:
-        """Return how far a model may trail the leader by chance."""
+    def _margin(self, ours: InterimScore, leader: InterimScore) -> float:
+        """Return how far a model may trail the leader by chance, by the module's formula."""
         errors, dof = [], 0.0
         if ours.by_split is not None and leader.by_split is not None and len(ours.by_split) > 1:
             gaps = leader.by_split - ours.by_split
@@ -155,7 +161,7 @@ class DropRule:
             if n_units > 1 and np.isfinite(gaps).mean() > 0.5:
                 errors.append(np.nanstd(gaps, ddof=1) * np.sqrt(n_units / (n_units - 1)))
                 dof = max(dof, min(n_units - 1, leader.n_mistakes + 2))
-        if dof < 2:  # two gaps too often agree by chance
+        if dof < 2:  # two differences too often agree by chance
             return np.inf
         sizes = self._contents.splits.tests.sizes
         share = (
@@ -166,17 +172,18 @@ class DropRule:
         return float(stdtrit(dof, _CONFIDENCE) * max(errors) * np.sqrt(1 - share))
 
     def _count_mistakes(self, predictions: Predictions, metric: Metric) -> float:
+        """Count the rows whose likeliest class is wrong; inf unless the metric is such a loss."""
         target = self._contents.target
         is_loss = metric.info.is_mean_of_rows and "predict_proba" in metric.methods
         proba = predictions.responses.get("predict_proba")
-        if proba is None or not (is_loss and self._has_rows and target.is_single_label):
+        if proba is None or not (is_loss and self._can_resample and target.is_single_label):
             return np.inf
         return float(np.sum(proba.argmax(axis=1) != target.codes[predictions.tests.values]))
 
-    def _needs_rows(self, n_splits: int) -> bool:
-        return self._has_rows and 0 < n_splits < _ENOUGH_SPLITS and self._units is not None
+    def _needs_bootstrap(self, n_splits: int) -> bool:
+        return self._can_resample and 0 < n_splits < _ENOUGH_SPLITS and self._units is not None
 
-    def _over_rows(
+    def _pooled(
         self, record: Record, metric: Metric, scored: BoolArray
     ) -> tuple[float, FloatArray | None, float]:
         """Return the pooled score, its value in each resample, and the number of mistakes."""
@@ -202,12 +209,12 @@ class DropRule:
         codes = splits.tests.owners[rows] if self._units is None else self._units[samples]
         units, distinct = pd.factorize(codes)
         bootstrap = Bootstrap(len(distinct), _RESAMPLES)
-        n_units = self._count_informative(samples, units)
+        n_units = self._effective_units(samples, units)
         self._last_resamples = _Resamples(scored, units, bootstrap, n_units)
         return self._last_resamples
 
-    def _count_informative(self, samples: IntArray, units: IntArray) -> int:
-        """Count the units. A metric such as AUC knows no more than its rarest class can tell."""
+    def _effective_units(self, samples: IntArray, units: IntArray) -> int:
+        """Count the units or, for a metric such as the AUC, those that hold the rarest class."""
         target = self._contents.target
         if not target.is_single_label or self._metrics[0].info.is_mean_of_rows:
             return int(units.max()) + 1
@@ -215,7 +222,7 @@ class DropRule:
 
     @cached_property
     def _units(self) -> IntArray | None:
-        """Each sample's unit, or None if one split's rows say too little of another's.
+        """Each sample's unit, or None if the first splits are no random sample of the units.
 
         That is so for splits in time order, and for unshuffled folds of sorted data.
         """
@@ -228,12 +235,16 @@ class DropRule:
         tables = self._X, None if target.y is None else target.values
         if name == "group":
             return units
-        is_unseen = isinstance(self._X, RemoteRows)  # for all that is known, it is sorted
-        return None if is_unseen or not all(_are_typical(t, first) for t in tables) else units
+        is_unseen = isinstance(self._X, RemoteRows)  # it cannot be checked, and may be sorted
+        return None if is_unseen or not all(_could_be_random(t, first) for t in tables) else units
 
 
 def _stages(splits: Splits) -> IntArray:
-    """Return each split's stage. Stages grow, so that a million splits need few decisions."""
+    """Return each split's stage, shape (n_splits,).
+
+    Stages grow, so that a million splits need few decisions: each doubles the number of splits
+    that have run, or adds a third if one split fills the first stage.
+    """
     first = int(np.ceil(_FEWEST_ROWS / splits.tests.sizes.mean()))
     order, stage_of = splits.sampling_order, np.empty(len(splits), np.intp)
     start = stage = 0
@@ -245,13 +256,13 @@ def _stages(splits: Splits) -> IntArray:
     return stage_of
 
 
-def _are_typical(table: Any, rows: IntArray) -> bool:
+def _could_be_random(table: Any, rows: IntArray) -> bool:
     """Tell whether these rows could be a random sample of the table, going by column means."""
     for column in _first_columns(table):
         shift = abs(column.iloc[rows].mean() - column.mean())
         # The last term allows for a rare value, whose mean in a sample is far from normal.
-        reach = column.max() - column.min()
-        if shift > _UNLIKE * column.std() / np.sqrt(len(rows)) + reach / len(rows):
+        span = column.max() - column.min()
+        if shift > _LARGEST_SHIFT * column.std() / np.sqrt(len(rows)) + span / len(rows):
             return False
     return True
 
