@@ -14,6 +14,7 @@ from dcv.cli.saved import SavedModel
 from dcv.cli.summary import in_file_order
 from dcv.cli.tables.columns import Column, frame_of
 from dcv.cli.tables.table import Table, read_table
+from dcv.cli.tables.totals import without_totals
 from dcv.cli.writing import check_outputs, check_table_name, write_csv, write_table
 from dcv.core.errors import counted
 
@@ -35,8 +36,12 @@ def predict(
         table = read_table(file, file_format, [*names, *keep], trusted=[*names, *keep])
         kept = {name: _as_written(table, name) for name in table.names_of(keep)}
         known = [*names, model.target]
-        values = {c.name: c.read(table.cells(table.stand_in(c.name, known))) for c in model.columns}
-        X = _predictable(frame_of(values, table.rows), model.columns)
+        cells = {name: table.cells(table.stand_in(name, known)) for name in names}
+        rows = without_totals(table, model.target, dropped=())
+        values = {
+            column.name: column.read(cells[column.name].take(rows)) for column in model.columns
+        }
+        X = _predictable(frame_of(values, rows), model.columns)
         answers = dict(model.predict(X).items())
     if half_width is not None:
         middle = answers["prediction"]

@@ -77,6 +77,7 @@ class _Final(MetaEstimatorMixin, FromResult):
 
         if self.threshold == _LEFT_OUT:
             raise ValueError("A pickle leaves out your scorer; give it to set_params(threshold=).")
+        self._check_splittable(self.cv, X, groups, time)
         given = self.get_params(deep=False)
         options = {name: given[name] for name in ("cv", "scoring", "keep_models")}
         params = self._with_required(params)

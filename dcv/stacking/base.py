@@ -163,6 +163,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers, FromResult):
         {'ridge': 0.72, 'near': 0.28}
         """
         fit_params, time = without_time(self._with_required(fit_params), self.cv, self)
+        self._check_splittable(self.cv, X, fit_params.get("groups"), time)
         weights = fit_params.pop("score_weights", fit_params.get("sample_weight"))
         self._check_fit_params(fit_params)
         members = self._checked_members()

@@ -3,7 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
 from sklearn.base import BaseEstimator
+
+from dcv.core.rows import index_of
+from dcv.core.splitting import needs_groups
+from dcv.core.time_splits import TimeSplitter
 
 
 class FromResult(BaseEstimator):
@@ -17,6 +22,19 @@ class FromResult(BaseEstimator):
         if self._required:
             twin._required = self._required
         return twin
+
+    def _check_splittable(self, cv: Any, X: Any, groups: Any, time: Any) -> None:
+        """Refuse to fit without the groups or the time that ``cv`` splits by."""
+        has_dates = isinstance(index_of(X), pd.DatetimeIndex | pd.PeriodIndex)
+        if isinstance(cv, TimeSplitter):
+            missing = "time" if time is None and groups is None and not has_dates else None
+        else:
+            missing = "groups" if groups is None and needs_groups(cv) else None
+        if missing:
+            raise ValueError(
+                f"This {type(self).__name__} splits by {missing}, with {type(cv).__name__}. Give "
+                f"fit the {missing}= of these rows, or call set_params(cv=5) first to do without."
+            )
 
     def _with_required(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Check the arguments of ``fit``, and drop those that are waived by None."""

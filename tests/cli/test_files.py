@@ -52,7 +52,9 @@ SAME = {
     "spaces for thousands": lambda t: csv(grouped(t, "\u00a0"), sep="\t", decimal=","),
     "footer": lambda t: csv(t) + "\nSource: me,,,,\n",
     "totals": lambda t: csv(t) + f"wren,,{t.mass.sum()},,\n",
-    "totals and means": lambda t: csv(t) + f"Total,,{t.mass.sum():.0f},,\nMean,11,1200,,\n",
+    "totals and means": lambda t: (
+        csv(t) + f"Total,,{t.mass.sum():.0f},,\nMean,{t.wing.mean():.1f},{t.mass.mean():.0f},,\n"
+    ),
     "totals first": lambda t: with_line(csv(t), 1, f"all,{t.wing.sum()},{t.mass.sum()},,"),
     "totals among dates": lambda t: csv(t) + f",,{t.mass.sum()},,Grand total\n",
     "subtotals": lambda t: (
@@ -205,6 +207,17 @@ def test_a_row_of_totals_is_left_out_of_the_scores(numbers, run):
     assert "leaving out 1 row as totals (data row 61)" in ended.err
     assert ended.scores == run("numbers.csv", target="y").scores
     assert (ended.json["rows"], ended.json["rows_without_target"]) == (60, 0)
+
+
+def test_a_last_row_that_is_only_called_total_stays(birds, run):
+    assert run(written(csv(with_cell(birds, "site", "Total", row=59)))).json["rows"] == 60
+
+
+def test_predict_leaves_out_the_totals_that_run_left_out(birds, run, command):
+    file = written(SAME["totals among dates"](birds))
+    run(file, "--save", "model.pkl")
+    found = command("predict", "model.pkl", file).table
+    assert found.prediction.isna().tolist() == [False] * 60 + [True]
 
 
 def test_rows_that_only_look_like_totals_stay(birds, run):

@@ -181,34 +181,6 @@ def test_named_classes_get_the_intervals_of_zeros_and_ones(numbers, run, metric)
     assert dcv.load("runs.dcv").summary().loc["knn", ["score", "low", "high"]].tolist() == named
 
 
-def test_row_ids_are_left_out(birds, run):
-    birds.assign(id=range(60), tag=[f"b{at}" for at in range(60)]).to_csv("more.csv", index=False)
-    ended = run("more.csv")
-    assert "'id' is left out as a row id" in ended.err
-    assert ended.scores == run("birds.csv").scores
-    assert list(run("more.csv", "--trust", "id").json["columns"])[-1] == "id"
-
-
-@pytest.mark.parametrize(
-    ("make", "target", "cause"),
-    [
-        (lambda t: range(60), "kind", "a row id, and the file's order gives the target away"),
-        (lambda t: t.kind.str[0], "kind", "a copy of the target"),
-        (lambda t: np.log(t.mass), "mass", "a copy of the target"),
-    ],
-)
-def test_a_column_that_may_leak_is_refused_unless_trusted(birds, run, make, target, cause):
-    birds.assign(n=make(birds)).to_csv("more.csv", index=False)
-    assert f"'n' looks like {cause}" in run("more.csv", target=target).mistake
-    assert "n" in run("more.csv", "--trust", "n", target=target, models="baseline").json["columns"]
-
-
-def test_a_count_that_says_nothing_of_the_target_is_a_feature(numbers, run):
-    numbers.assign(n=range(60)).to_csv("more.csv", index=False)
-    ended = run("more.csv", target="y")
-    assert ("warning" in ended.err, list(ended.json["columns"])) == (False, ["a", "b", "c", "n"])
-
-
 def test_the_stack_is_the_assessed_one(numbers, run):
     ended = run("numbers.csv", "--stack", models="linear,ridge", target="y")
     models = {"linear": make_pipeline(StandardScaler(), LinearRegression()), "ridge": RIDGE}
@@ -278,33 +250,6 @@ def test_help_imports_no_numerical_library():
     ended = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert "--target COLUMN" in ended.stdout
     assert not {"numpy", "pandas", "sklearn", "dask", "duckdb"} & set(ended.stdout.split())
-
-
-@pytest.mark.parametrize("target", ["ill", "level"])
-def test_columns_like_subject_ids_are_refused_until_they_are_grouped(run, target):
-    random, who = np.random.default_rng(0), np.repeat(np.arange(40), 4)
-    level = random.normal(size=40)[who]
-    columns = {
-        "who": [f"P{at}" for at in who],
-        "chart": random.permutation(40)[who],
-        "store_id": random.integers(0, 40, 160),
-        "visit": np.arange(160) // 2,
-        "town": random.choice(list("abcdefghijklmno"), 160),
-        "age": random.integers(20, 60, 160),
-        "grade": (5 * level).round(),
-        target: level > 0 if target == "ill" else level,
-    }
-    pd.DataFrame(columns).sample(frac=1, random_state=0).to_csv("visits.csv", index=False)
-
-    def named(*flags):
-        said = run("visits.csv", *flags, target=target, models="baseline").err
-        return [name for name in columns if f"pass --group {name!r}" in said]
-
-    assert "pass --group 'who'" in run("visits.csv", target=target).mistake
-    assert named("--trust", "who") == ["chart"]
-    assert named("--trust", "who,chart,visit") == named("--group", "who") == []
-    assert named("--group", "visit") == ["who", "chart"]
-    assert named("--cv", "time:3") == []
 
 
 @pytest.mark.parametrize(("flags", "label"), [([], "wren"), (["--positive", "robin"], "robin")])

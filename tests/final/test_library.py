@@ -182,3 +182,13 @@ def test_too_many_models_for_the_memory_are_foreseen(monkeypatch):
     with pytest.raises(UserWarning, match=r"about 6\d\d\.\d+ MiB more"):
         dcv.evaluate(Heavy(), table, y, cv="loo", keep_models=True, n_jobs=1)
     assert Heavy.n_fits < 5
+
+
+@pytest.mark.parametrize("make", [dcv.finalize, dcv.stack])
+@pytest.mark.parametrize("name", ["groups", "time"])
+def test_fit_asks_for_what_the_run_was_split_by(X, y_real, make, name):
+    given = {name: np.arange(len(X)) // 3}
+    fitted = make(dcv.evaluate(Ridge(), X, y_real, n_jobs=1, **given))
+    with pytest.raises(ValueError, match=f"Give fit the {name}= of these rows, or call set_params"):
+        fitted.fit(X, y_real)
+    fitted.fit(X, y_real, **given).set_params(cv=5).fit(X, y_real)

@@ -1,5 +1,6 @@
 """What kind of values a column holds, and the values that models get for it."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +15,10 @@ from dcv.core.arrays import Array
 Kind = Literal["number", "category", "date", "text"]
 
 MOST_CATEGORIES = 50
+SUBJECT_NAME = re.compile(
+    r"(?i:(^|[\W_])id$|^(patient|subject|participant|person|customer|user|animal|speaker)"
+    r"[\W_]?(id|no|nr|number|code)?$)|[a-z]I[dD]$"
+)
 _WORDS_OF_TEXT = 3
 _FIRST_ROWS = 1000  # these rule most columns out quickly
 _REMEDY = "correct or empty it, or name the column in --drop or --categorical"
@@ -68,6 +73,19 @@ def category_column(name: str, labels: Texts) -> tuple[Column, Array]:
     return Column(name, "category", categories=tuple(sorted(_distinct(labels)))), labels.cells
 
 
+def is_numbered_id(cells: Cells) -> bool:
+    """Tell whether whole numbers that repeat are named like an id, and so are no quantity."""
+    if not (SUBJECT_NAME.search(cells.name) and cells.are_numbers):
+        return False
+    numbers = cells.as_numbers[~np.isnan(cells.as_numbers)]
+    return are_whole(numbers) and 2 * len(pd.unique(numbers)) <= len(numbers)
+
+
+def are_whole(numbers: Array) -> bool:
+    """Tell whether all the numbers are whole, apart from gaps."""
+    return not (np.floor(numbers) < numbers).any()
+
+
 def frame_of(values: dict[str, Array], rows: Array) -> pd.DataFrame:
     """Labels stay Python objects, whatever type of string this pandas would choose."""
     index = pd.Index(rows, name="Data row")
@@ -82,7 +100,7 @@ def _distinct(labels: Texts) -> list[str]:
 
 def _may_be_codes(numbers: Array) -> bool:
     distinct = pd.unique(numbers[~np.isnan(numbers)])
-    return len(distinct) <= MOST_CATEGORIES or bool((distinct % 1 == 0).all())
+    return len(distinct) <= MOST_CATEGORIES or are_whole(distinct)
 
 
 def _is_prose(texts: list[str]) -> bool:

@@ -9,7 +9,14 @@ import pandas as pd
 from dcv.cli.messages import UsageError, listed, print_warning
 from dcv.cli.options import ColumnRoles, TaskName
 from dcv.cli.tables.cells import Cells
-from dcv.cli.tables.columns import Column, category_column, frame_of, infer_column
+from dcv.cli.tables.columns import (
+    Column,
+    are_whole,
+    category_column,
+    frame_of,
+    infer_column,
+    is_numbered_id,
+)
 from dcv.cli.tables.table import Table
 from dcv.cli.tables.totals import without_totals
 from dcv.core.arrays import Array, IntArray
@@ -54,7 +61,9 @@ def load_dataset(table: Table, roles: ColumnRoles, time_column: str | None) -> T
         raise UsageError(f"column {y.name!r} cannot be both the target and the group")
     unused = {y.name, None if groups is None else groups.name, *dropped}
     names = [name for name in table.columns if name not in unused]
-    columns, X = _features(table, names, rows, table.names_of(roles.categorical))
+    time_name = time_column and table.name_of(time_column)
+    ids = [name for name in names if name != time_name and is_numbered_id(table.cells(name))]
+    columns, X = _features(table, names, rows, [*table.names_of(roles.categorical), *ids])
     y = y.reindex(rows).set_axis(X.index)
     n_totals = table.n_rows - len(data_rows)
     return TabularData(X, y, task, columns, groups, times, table.n_rows, n_totals)
@@ -74,7 +83,16 @@ def _target(cells: Cells, roles: ColumnRoles) -> tuple[TaskName, pd.Series]:
     task = task or ("classification" if _looks_like_classes(y) else "regression")
     if task == "regression":
         return task, y
-    return task, _as_classes(y if y.dtype == object else _with_codes_intact(y, cells))
+    y = _as_classes(y if y.dtype == object else _with_codes_intact(y, cells))
+    _warn_of_lone_classes(y)
+    return task, y
+
+
+def _warn_of_lone_classes(y: pd.Series) -> None:
+    """Name the classes of one row, which are often a typing error or a footer."""
+    lone = y.drop_duplicates(keep=False).items()
+    if named := [f"{label!r} (data row {row:,})" for row, label in lone]:
+        print_warning(f"a class of one row cannot be both learnt and tested: {listed(named)}")
 
 
 def _with_codes_intact(y: pd.Series, cells: Cells) -> pd.Series:
@@ -119,7 +137,7 @@ def _looks_like_classes(y: pd.Series) -> bool:
         return False  # without a look at the rest
     if y.dtype == object or len(values := y.unique()) == 2:
         return True
-    return bool(len(values) <= min(_MOST_NUMBERED_CLASSES, len(y) / 3) and (values % 1 == 0).all())
+    return bool(len(values) <= min(_MOST_NUMBERED_CLASSES, len(y) / 3) and are_whole(values))
 
 
 def _as_classes(y: pd.Series) -> pd.Series:
@@ -131,7 +149,7 @@ def _as_classes(y: pd.Series) -> pd.Series:
     if y.dtype == object:
         return y
     # scikit-learn takes fractions for a regression target.
-    return y.astype(np.int64) if (y % 1 == 0).all() else y.map(str).astype(object)
+    return y.astype(np.int64) if are_whole(y.to_numpy()) else y.map(str).astype(object)
 
 
 def _times(cells: Cells) -> pd.Index:
@@ -167,10 +185,9 @@ def _features(
         if cells.is_missing.all():
             print_warning(f"column {name!r} is empty, and is left out")
             continue
-        is_told = name in categorical
         column, values[name] = (
             category_column(name, cells.labels(cells.code_like_gaps(), exact=True))
-            if is_told
+            if name in categorical
             else infer_column(cells)
         )
         columns.append(column)

@@ -19,6 +19,7 @@ _WORDS = (
 _LABEL = re.compile(rf"({_WORDS})\W*", re.IGNORECASE)
 _IN_LABEL = re.compile(rf"({_WORDS})\b.{{0,40}}|.{{0,40}}\b({_WORDS})\W*", re.IGNORECASE)
 _COLUMNS_WITH_LABELS = 3  # the first ones of text
+_MOST_SUMMARIES = 10  # rows labelled in one column
 _FEWEST_TERMS = 5
 _FEWEST_VALUES = 10
 
@@ -59,7 +60,7 @@ class _Finder:
         for is_last in True, False:
             while np.count_nonzero(is_left := self.is_kept & self._is_filled) > _FEWEST_TERMS:
                 at = int(len(is_left) - 1 - is_left[::-1].argmax() if is_last else is_left.argmax())
-                if not (self._is_sum(at) or any(_has_label(text, at) for text in self._texts)):
+                if not self._is_total(at):
                     break
                 found += self._taken([at])
         return found
@@ -80,14 +81,45 @@ class _Finder:
         add_up = (n_sums > 0) & (2 * n_sums >= n_filled)
         return [*map(int, places)] if 2 * add_up.sum() > len(places) else []
 
-    def _is_sum(self, at: int) -> bool:
-        """Tell whether a row sums the others: in the target, or in half of its numbers."""
+    def _is_total(self, at: int) -> bool:
+        """Tell whether a row sums the others in the target, or in half of its numbers.
+
+        With a label such as "Total" or "Mean", one sum is enough, or averages in most of its
+        numbers. The label alone is not: Total is also a brand.
+        """
         is_other = self.is_kept.copy()
         is_other[at] = False
         filled = {name: v for name, v in self._numbers.items() if not np.isnan(v[at])}
-        proofs = {name: _proof(values, at, is_other) for name, values in filled.items()}
-        is_half = 2 * sum(map(bool, proofs.values())) >= len(filled)
-        return proofs.get(self._target) == 2 or (is_half and sum(proofs.values()) >= 2)
+        evidence = {name: _evidence_of_sum(values, at, is_other) for name, values in filled.items()}
+        is_half = 2 * sum(map(bool, evidence.values())) >= len(filled)
+        if evidence.get(self._target) == 2 or (is_half and sum(evidence.values()) >= 2):
+            return True
+        if not any(_has_label(column, at) for column in self._texts):
+            return False
+        is_other[self._summary_rows()] = False
+        pairs = [(v[at], v[is_other & ~np.isnan(v)]) for v in filled.values()]
+        pairs = [(value, others) for value, others in pairs if len(others) > 1]
+        has_sum = any(value and _is_rounded(value, others.sum()) for value, others in pairs)
+        return has_sum or 2 * sum(_is_average(*pair) for pair in pairs) > len(filled)
+
+    def _summary_rows(self) -> list[int]:
+        """Find the rows that a label of their own, such as "Total", marks as a possible summary."""
+        return [
+            int(at)
+            for column in self._texts
+            for at in np.flatnonzero(column.texts().where(_LABEL.fullmatch))[-_MOST_SUMMARIES:]
+            if _lone_text(column, at)
+        ]
+
+
+def _is_average(value: float, others: FloatArray) -> bool:
+    return _is_rounded(value, others.mean()) or _is_rounded(value, float(np.median(others)))
+
+
+def _is_rounded(value: float, exact: float) -> bool:
+    """Tell whether a cell shows this number, perhaps rounded or computed from unrounded terms."""
+    roundings = [round(exact, digits) for digits in range(4)]
+    return bool(abs(value - exact) <= 1e-3 * abs(exact) or np.isclose(roundings, value).any())
 
 
 def _is_note(cells: Cells, at: int) -> bool:
@@ -106,7 +138,7 @@ def _lone_text(column: RawColumn, at: int) -> str:
     return str(texts.table[texts.codes[at]]) if is_lone else ""
 
 
-def _proof(values: FloatArray, at: int, is_other: Array) -> int:
+def _evidence_of_sum(values: FloatArray, at: int, is_other: Array) -> int:
     """Return 2 if a cell is surely the sum of the others, 1 if that may be chance, and else 0."""
     value, total = values[at], values.sum()
     total = (np.nansum(values) if np.isnan(total) else total) - np.nansum(values[~is_other])
