@@ -243,10 +243,8 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
 
         Examples
         --------
-        {iris}
-        >>> from sklearn.ensemble import HistGradientBoostingClassifier
-        >>> model = dcv.EarlyStopping(HistGradientBoostingClassifier(max_iter=10), random_state=0)
-        >>> model.fit(X, y).decision_function(X).shape
+        {fitted_booster}
+        >>> model.decision_function(X).shape
         (150, 3)
         """
         return self._respond("decision_function", X, params)

@@ -21,7 +21,10 @@ def offsets_of(sizes: Sequence[int] | IntArray) -> IntArray:
 
 
 def segments_by_size(offsets: IntArray) -> Iterator[tuple[IntArray, IntArray]]:
-    """Yield, for each distinct size, the segments of that size and their elements as a matrix."""
+    """Group segments by their size, so that each group can be handled as one matrix.
+
+    Yield the positions of the k segments of each size, and their elements' places, shape (k, size).
+    """
     sizes = np.diff(offsets)
     for size in np.unique(sizes):
         segments = np.flatnonzero(sizes == size)

@@ -50,6 +50,7 @@ class Target:
 
     @cached_property
     def is_labelled(self) -> BoolArray:
+        """Whether each sample has a label, shape (n_samples,)."""
         if self.is_partly_labelled:
             return np.asarray(self.values != -1)
         return np.ones(len(self.values), bool)
@@ -60,6 +61,7 @@ class Target:
 
     @cached_property
     def classes_by_output(self) -> list[Array]:
+        """The sorted labels of each column of y. A single label gives a list of one."""
         values = self.values[self.is_labelled] if self.is_partly_labelled else self.values
         return [np.unique(column) for column in values.reshape(len(values), -1).T]
 
@@ -87,7 +89,7 @@ class Target:
 
     @property
     def for_splitter(self) -> Any:
-        """Return y, or codes if it holds texts beside -1, which a splitter could not sort."""
+        """Return y, or its codes if it mixes texts with -1, which a splitter could not sort."""
         is_mixed = self.is_partly_labelled and self.values.dtype == object
         return np.where(self.is_labelled, self.codes, -1) if is_mixed else self.y
 
@@ -109,10 +111,14 @@ class Dataset:
     X_new: Any = None
     time: Timeline | None = None
     counts: Array | None = None
-    """If given, each row stands for so many rows like it. Only shortcuts on chunks make these."""
+    """The number of original rows that each row represents, shape (n_samples,).
+
+    It is None except in the condensed rows that shortcuts make of an X on a cluster.
+    """
 
     @classmethod
     def of(cls, X: Any, y: Any, task: Task, groups: Any = None, X_new: Any = None) -> Self:
+        """Check the user's data, and make each part sliceable by position."""
         X, y, groups, X_new = (sliceable(part) for part in (X, y, groups, X_new))
         data = cls(X, Target(y, task), _required_rows("X", X), groups, X_new)
         data.check_rows({"y": y, "groups": groups})
@@ -130,7 +136,10 @@ class Dataset:
                 check_same_order(name, index_of(part), first, index_of(own[first]))
 
     def detached(self) -> Self:
-        """Copy y and the groups, which the caller may change later. X may be too large to copy."""
+        """Return the data with copies of y and the groups, which the caller may change later.
+
+        X may be too large to copy; ``spot_check_rows`` guards it instead.
+        """
         target = replace(self.target, y=own_copy(self.y))
         return replace(self, target=target, groups=own_copy(self.groups))
 

@@ -39,7 +39,7 @@ class ClusterError(RuntimeError):
 
 
 def term(name: str) -> str:
-    """Return what the user calls a part of the API, such as ``n_jobs=``, for a message."""
+    """Return what the user's interface calls a part of the API: ``n_jobs=`` may be ``--jobs``."""
     return _terms.get(name, name)
 
 
@@ -65,17 +65,32 @@ def suggestion(name: object, choices: Iterable[object]) -> str:
     choices = list(choices)
     if (meant := closest(name, choices)) is not None:
         return f"did you mean {meant!r}?"
-    shown = list(dict.fromkeys(map(repr, choices)))
-    return "choose from " + ", ".join(shown[:12]) + (", ..." if len(shown) > 12 else "")
+    return f"choose from {first_few(dict.fromkeys(map(repr, choices)), 12)}"
+
+
+def first_few(texts: Iterable[str], most: int) -> str:
+    """Write "a, b, c", with ", ..." in place of any past the first ``most``."""
+    texts = list(texts)
+    return ", ".join(texts[:most] + ["..."] * (len(texts) > most))
+
+
+def joined(texts: Iterable[str], most: int | None = None) -> str:
+    """Write "a, b and c", or "a, b and 5 more" if there are over ``most``."""
+    texts = list(texts)
+    if most is not None and len(texts) > most:
+        texts[most:] = [f"{len(texts) - most:,} more"]
+    return f"{', '.join(texts[:-1])} and {texts[-1]}" if len(texts) > 1 else "".join(texts)
 
 
 def check_choice(what: str, value: object, choices: Iterable[object]) -> None:
+    """Raise a ValueError that suggests a valid choice, unless ``value`` is one."""
     valid = list(choices)
     if value not in valid:
         raise ValueError(f"Unknown {what} {value!r}; {suggestion(value, valid)}")
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, such as "1 split" or "1,200 splits"."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 

@@ -10,7 +10,7 @@ from sklearn.model_selection import ParameterGrid
 
 
 class Limit(Enum):
-    """Each member is the most that is allowed, what it counts, and the advice to go with it."""
+    """The limits on a job's size. Each has a maximum, the name of what it counts, and advice."""
 
     SPLITS = 10_000_000, "splits", "Use fewer, such as a sample from ShuffleSplit."
     CHUNKED_SPLITS = 200_000_000, "splits of data on a cluster", "Use a sample of the rows."

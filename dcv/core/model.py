@@ -21,6 +21,8 @@ RESPONSE_METHODS = ("predict", "predict_proba", "decision_function")
 
 @dataclass(frozen=True, eq=False)
 class Whole:
+    """A fit parameter that ``whole`` has marked, so that it is not sliced by row."""
+
     value: Any
 
 
@@ -62,6 +64,7 @@ class Params:
 
     @classmethod
     def of(cls, params: Mapping[str, Any] | None, n_samples: int) -> "Params":
+        """Sort the arguments: one with ``n_samples`` rows is sliced, unless it is ``Whole``."""
         per_row, fixed = {}, {}
         for name, value in (params or {}).items():
             if isinstance(value, Whole):
@@ -105,9 +108,9 @@ class Model:
     estimator: Any
     params: Params = field(default_factory=Params)
     methods: tuple[str, ...] = RESPONSE_METHODS
-    """These are the responses to keep, of those that the fitted model has."""
+    """The responses to keep, of those that the fitted model has."""
     metrics: tuple[Any, ...] | None = None
-    """A candidate of a nested search is scored by these, and not by the run's."""
+    """For a candidate of a nested search, the metrics that score it in place of the run's."""
 
     @cached_property
     def is_pairwise(self) -> bool:
@@ -131,6 +134,7 @@ def shared_task(estimators: Iterable[Any]) -> Task:
 
 
 def final_step(estimator: Any) -> Any:
+    """Return the last step of a pipeline, however nested, or else the estimator itself."""
     while isinstance(estimator, Pipeline) and estimator.steps:
         estimator = estimator.steps[-1][1]
     return estimator

@@ -1,4 +1,7 @@
-"""Notes on how a model was run. Code goes by a reason's code; the words are for people only."""
+"""The notes on how a model was run, such as why it had no shortcut.
+
+Each reason has a ``Code``. Programs branch on that and never on the words, which can then change.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,7 +10,7 @@ from typing import Self
 
 
 class Code(Enum):
-    """What a reason says. Each value is its wording, with a place for the reason's detail."""
+    """The kinds of reason. Each value is its wording, with ``{}`` for the reason's detail."""
 
     METHOD = "{}"
     SHARED_STEPS = "shared pipeline steps"

@@ -1,6 +1,6 @@
-"""Importing pandas for modules that workers run, since a worker need not have it.
+"""Imports pandas for the modules that workers run, since a worker need not have it.
 
-Without pandas no value can be a pandas object, so every test for one may simply fail.
+Without pandas no value can be a pandas object, so every check for one may simply be False.
 """
 
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 __all__ = ["pd"]
 
 
-class _Absent(type):
-    """Every attribute of such a class is the class itself, which has no instances."""
+class _MissingModule(type):
+    """Stand-in for pandas when it is not installed: every ``isinstance`` check against it is False.
+
+    Each attribute, such as ``pd.DataFrame``, is the stand-in again. Calling one raises.
+    """
 
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_"):
@@ -24,4 +27,4 @@ try:
     import pandas as pd
 except ModuleNotFoundError:
     if not TYPE_CHECKING:
-        pd = _Absent("pandas", (), {})
+        pd = _MissingModule("pandas", (), {})

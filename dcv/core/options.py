@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from dcv.core.errors import check_choice
 
 ShortcutLevel = Literal["off", "exact", "solver", "all"]
-"""Each level allows all that those before it do."""
+"""How far a shortcut may be from a refit. Each level allows all that those before it do."""
 StorePath = str | os.PathLike[str]
 
 
@@ -67,9 +67,10 @@ def portable_client(client: Any) -> Any:
 
 
 class RunOptionsMixin:
-    """Serves estimators whose ``__init__`` stores each run option. List it before BaseEstimator.
+    """A mixin for estimators that take the run options as parameters. List it before BaseEstimator.
 
-    A clone shares a live client, and a pickle leaves it out.
+    A Dask client can be neither copied nor pickled, so a clone shares it and a pickle leaves it
+    out.
     """
 
     client: Any
@@ -82,6 +83,6 @@ class RunOptionsMixin:
         return {**state, "client": portable_client(self.client)}
 
     def __sklearn_clone__(self) -> Any:
-        twin = super(RunOptionsMixin, copy.copy(self)).__sklearn_clone__()  # type: ignore[misc]
-        twin.client = self.client
-        return twin
+        cloned = super(RunOptionsMixin, copy.copy(self)).__sklearn_clone__()  # type: ignore[misc]
+        cloned.client = self.client
+        return cloned

@@ -17,7 +17,11 @@ from dcv.core.arrays import Array, FloatArray, IntArray
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """Accumulates a mean. It carries its rounding error, so the order of arrival does not show."""
+    """A running mean of arrays, such as the splits' predictions for ``X_new``.
+
+    The sum is compensated: ``error`` carries what rounding lost from ``total``, so that the order
+    of arrival does not change the mean. The three arrays have the same shape.
+    """
 
     total: FloatArray
     error: FloatArray
@@ -50,7 +54,7 @@ FailureKind = Literal["error", "scoring", "extract", "exit", "crash", "memory", 
 
 @dataclass(frozen=True)
 class Failure:
-    """Says why a split gave nothing or, for some kinds, no value of one metric or no extract."""
+    """Says why a split gave nothing or, for "scoring" and "extract", why it lacks that part."""
 
     split: int
     kind: FailureKind
@@ -59,7 +63,7 @@ class Failure:
     pickled_error: bytes | None = None
     metric: str | None = None
     in_fit: bool = True
-    """This is False if the model was fitted, and then failed to predict, score or extract."""
+    """False if the model was fitted, and then failed to predict, score or extract."""
 
     @classmethod
     def of(
@@ -110,6 +114,8 @@ def _unpickled(pickled: bytes | None) -> object:
 
 
 class Origin(IntEnum):
+    """How a split's results were obtained. Arrays of these use 0 for a split that has none."""
+
     FITTED = 1
     SHORTCUT = 2
     RESTORED = 3
@@ -163,11 +169,12 @@ def merge_outcomes(outcomes: Iterable[Outcome]) -> list[Outcome]:
     """Concatenate outcomes into as few as their shapes allow."""
     alike: dict[Hashable, list[Outcome]] = {}
     for outcome in outcomes:
-        alike.setdefault(_layout(outcome), []).append(outcome)
+        alike.setdefault(_shapes(outcome), []).append(outcome)
     return [parts[0] if len(parts) == 1 else _concatenate(parts) for parts in alike.values()]
 
 
-def _layout(outcome: Outcome) -> Hashable:
+def _shapes(outcome: Outcome) -> Hashable:
+    """Return a key that is equal for outcomes that can be concatenated."""
     responses = tuple((k, v.shape[1:], v.dtype) for k, v in outcome.responses.items())
     new = tuple((name, tally.total.shape) for name, tally in outcome.new.items())
     scores = tuple(outcome.scores), tuple(outcome.train_scores)

@@ -27,14 +27,14 @@ class LeavePairOut(BaseCrossValidator):
 
     def splits(self, y: Any, groups: Any = None) -> Splits:
         labels = _two_classes(y)
-        units = np.arange(len(labels)) if groups is None else _pure_groups(groups, labels)
+        units = np.arange(len(labels)) if groups is None else _single_class_groups(groups, labels)
         first, second = (np.unique(units[labels == label]) for label in (0, 1))
         if min(len(first), len(second)) < 2:
             raise ValueError(
                 f'cv="lpo" needs at least two {"rows" if groups is None else "groups"} of each '
                 "class, so that one is left to train on."
             )
-        rows = Splits.leave_one_label_out(units).tests.take(_paired(first, second).ravel())
+        rows = Splits.leave_one_label_out(units).tests.take(_pairs(first, second).ravel())
         return Splits.leaving_out(Ragged(rows.values, rows.offsets[::2]), len(labels))
 
     def _iter_test_indices(self, X: Any, y: Any, groups: Any) -> Iterator[IntArray]:
@@ -43,6 +43,7 @@ class LeavePairOut(BaseCrossValidator):
 
 
 def _two_classes(y: Any) -> IntArray:
+    """Return each row's class as 0 or 1, or raise unless y has exactly two."""
     values = np.squeeze(dense(y))
     classes, codes = np.unique(values, return_inverse=True) if values.ndim == 1 else ((), values)
     if len(classes) != 2:
@@ -53,7 +54,8 @@ def _two_classes(y: Any) -> IntArray:
     return codes
 
 
-def _pure_groups(groups: Any, labels: IntArray) -> IntArray:
+def _single_class_groups(groups: Any, labels: IntArray) -> IntArray:
+    """Return each row's group as a code, or raise if some group has both classes."""
     codes, names = pd.factorize(dense(groups).ravel(), sort=True, use_na_sentinel=False)
     if len(codes) != len(labels):
         raise ValueError('cv="lpo" needs groups to hold one label per row.')
@@ -65,14 +67,15 @@ def _pure_groups(groups: Any, labels: IntArray) -> IntArray:
     return np.asarray(codes)
 
 
-def _paired(first: IntArray, second: IntArray) -> IntArray:
-    """Return the pairs as rows of two, each in ascending order."""
+def _pairs(first: IntArray, second: IntArray) -> IntArray:
+    """Pair the units of two classes, all or a sample, as ascending rows of shape (n_pairs, 2)."""
     a, b = len(first), len(second)
     steps = np.arange(min(a * b, max(MOST_PAIRS, a, b)))
     if len(steps) == a * b:
         pairs = first[steps // b], second[steps % b]
     else:
-        # Go round both classes together, and slip by one whenever a pair would come again.
+        # Cycle through both classes at once. Pairs would repeat after lcm(a, b) steps, so the
+        # second class then moves on by one more.
         shuffled = np.random.RandomState(0).permutation
         pairs = shuffled(first)[steps % a], shuffled(second)[(steps + steps // math.lcm(a, b)) % b]
     return np.sort(np.column_stack(pairs), axis=1)

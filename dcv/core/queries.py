@@ -13,8 +13,9 @@ class Queries:
     """Holds each row's query. It is sliced by row like an array, so it can be a fit argument."""
 
     ids: Array
+    """Each row's query, shape (n_rows,)."""
     name: str
-    """This is the argument of the ranker's ``fit``: "qid", "group" or "group_id"."""
+    """The argument of the ranker's ``fit`` that takes them: "qid", "group" or "group_id"."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -28,7 +29,7 @@ class Queries:
 
     @property
     def runs(self) -> IntArray:
-        """Number the stretches of neighbouring rows that have the same query."""
+        """For each row, the number of its run of consecutive rows with the same query, from 0."""
         return np.cumsum(np.r_[0, self.ids[1:] != self.ids[:-1]])
 
     def members(self) -> list[IntArray]:

@@ -1,8 +1,9 @@
-"""Rebalanced splits, whose training sets all have the same class counts.
+"""Draws rebalanced splits, whose training sets all have the same class counts.
 
-Leaving a row out makes its class rarer in training, so predictions that are pooled over such
-splits rank the classes the wrong way. Austin, Pe'er and Korem therefore also leave out a random row
-of each other class. Larger test sets are topped up in the same way.
+Leaving a row out makes its class rarer in training, so predictions that are pooled over such splits
+rank the classes the wrong way. Austin, Pe'er and Korem therefore also leave out a random row of
+each other class. Here any test set is padded in that way, with rows that are neither trained on nor
+tested.
 """
 
 from collections.abc import Iterator
@@ -20,9 +21,10 @@ from dcv.core.splits import Splits, TrainForm
 
 
 def shortfalls(splits: Splits, codes: IntArray) -> Iterator[tuple[IntArray, IntArray]]:
-    """Yield the rows of each class that the splits test unequally, and how many each one tests.
+    """For each class that the splits test unequally, yield its rows and each split's count of it.
 
-    A class that some split tests whole is passed over, or no split could train on it.
+    ``codes`` has each sample's class. A class that some split tests whole is skipped, or no split
+    could train on it.
     """
     tested_codes, starts = codes[splits.tests.values], splits.tests.offsets[:-1]
     for code in pd.unique(codes):  # not sorted, so that the names of the classes do not matter
@@ -33,9 +35,9 @@ def shortfalls(splits: Splits, codes: IntArray) -> Iterator[tuple[IntArray, IntA
 
 
 def rebalance(splits: Splits, codes: IntArray, units: IntArray) -> Splits:
-    """Have each split leave out as many rows of every class as any of them tests.
+    """Have each split leave out as many rows of every class as any split tests.
 
-    ``codes`` and ``units`` have each sample's class and its group, or its own number. The further
+    ``codes`` has each sample's class, and ``units`` its group or else its own number. The further
     rows are taken unit by unit. They are the same on every call, so that runs can be compared.
     """
     owners, rows, size = [np.empty(0, np.intp)], [np.empty(0, np.intp)], 0
@@ -84,7 +86,11 @@ def rescaled(weights: FloatArray, codes: IntArray, train: IntArray) -> FloatArra
 
 
 def _draw(rows: IntArray, units: IntArray, numbers: IntArray, count: int, seed: int) -> IntArray:
-    """Return (splits, count) of these rows: those of a random unit, and then of the next ones."""
+    """Draw ``count`` of these rows for each split, shape (n_splits, count).
+
+    The units are shuffled into a ring. Each split starts at a random unit, and takes rows from
+    there on.
+    """
     random, own = np.random.RandomState(seed), pd.factorize(units[rows])[0]
     turns = random.permutation(own.max() + 1)[own]
     in_turn, starts = rows[np.argsort(turns, kind="stable")], offsets_of(np.bincount(turns))[:-1]
@@ -93,4 +99,5 @@ def _draw(rows: IntArray, units: IntArray, numbers: IntArray, count: int, seed: 
 
 
 def _keys(positions: IntArray, rows: IntArray) -> IntArray:
+    """Pack each pair of a split's position and a row into one integer."""
     return np.asarray((positions.astype(np.int64) << 32) + rows)

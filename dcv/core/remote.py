@@ -20,7 +20,7 @@ class RemoteRows(ABC):
     offsets: IntArray
     """Chunk ``i`` has the rows from ``offsets[i]`` up to ``offsets[i + 1]``."""
     index: Any = None
-    """These are the row labels of a pandas object."""
+    """The row labels, if X is a pandas object."""
 
     @property
     def n_chunks(self) -> int:

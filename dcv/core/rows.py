@@ -34,7 +34,7 @@ def is_lazy(data: Any) -> bool:
 
 
 def sliceable(data: Any) -> Any:
-    """Return the same rows in a form that can be indexed by position."""
+    """Return the same rows in a form that can be indexed by position. Lazy data is computed."""
     if is_lazy(data):
         data = data.compute() if hasattr(data, "__dask_graph__") else data.result()
     if sparse.issparse(data):
@@ -74,6 +74,7 @@ def own_copy(data: Any) -> Any:
 
 
 def dense(data: Any) -> Array:
+    """Return any table, sparse matrix or sequence as a NumPy array."""
     try:
         return np.asarray(data.toarray() if sparse.issparse(data) else data)
     except TypeError:
@@ -97,7 +98,7 @@ def names_of_columns(data: Any) -> list[Any] | None:
 
 
 def row_hashes(data: Any) -> Array:
-    """Return a number for each row that depends only on its content, as far as that can be read."""
+    """Return a hash of each row's content, shape (n_rows,). Objects are hashed by their repr."""
     if isinstance(data, RemoteRows):
         return per_row(data, row_hashes)
     if sparse.issparse(data):
@@ -128,4 +129,5 @@ def values_of(column: Any) -> Any:
 
 
 def index_of(data: Any) -> pd.Index | None:
+    """Return the row labels of a pandas object, here or on a cluster, or else None."""
     return data.index if isinstance(data, pd.DataFrame | pd.Series | RemoteRows) else None

@@ -1,4 +1,8 @@
-"""Holds a fixed set of train and test splits, storing no rows that can be derived."""
+"""Holds a fixed set of train and test splits, storing no rows that can be derived.
+
+Listing the training sets of leave-one-out would take quadratic memory. So the test sets lie end to
+end in one array, and a training set that is the rest of the rows, or a range, is made when needed.
+"""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,9 +39,13 @@ class Splits:
     n_samples: int
     numbers: IntArray
     tests: Ragged
+    """Each split's test rows. Responses have a row for each of ``tests.values``."""
     trains: Ragged
+    """What is stored of each split's training rows, which its entry of ``forms`` explains."""
     forms: IntArray
+    """Each split's ``TrainForm``, shape (n_splits,)."""
     train_limit: int | None = None
+    """For a learning curve, the number of rows to which every training set is cut."""
 
     @classmethod
     def of(
@@ -154,7 +162,10 @@ class Splits:
 
     @property
     def left_out(self) -> Ragged | None:
-        """Each split's test rows and then its unused rows, if it trains on the others in order."""
+        """The rows that each split does not train on, its test rows first.
+
+        It is None unless every split trains on all the other rows in ascending order.
+        """
         if self.trains_on_the_rest:
             return self.tests
         if self.train_limit is not None or not self.is_rebalanced:
@@ -201,9 +212,10 @@ class Splits:
 
 
 def entry_weights(samples: IntArray) -> FloatArray:
-    """Weigh entries so that each sample has a total weight of one.
+    """Return one over the number of entries that each entry's sample has, shape (n_entries,).
 
-    An entry is one split's prediction for one sample, and ``samples`` has the sample of each.
+    An entry is one split's prediction for one sample, and ``samples`` has the sample of each. With
+    these weights, each sample counts once.
     """
     if len(samples) and samples.max() > 8 * len(samples):  # a few rows of a large data set
         samples = np.unique(samples, return_inverse=True)[1]
@@ -217,6 +229,7 @@ def _complement(test: IntArray, n_samples: int) -> IntArray:
 
 
 def _compress(train: IntArray, test: IntArray, n_samples: int) -> tuple[TrainForm, IntArray]:
+    """Return the most compact form of a training set, and the numbers to store for it."""
     if len(train) + len(test) == n_samples and np.array_equal(train, _complement(test, n_samples)):
         return TrainForm.COMPLEMENT, train[:0]
     if len(train) and np.all(np.diff(train) == 1):

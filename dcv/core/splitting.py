@@ -132,6 +132,7 @@ def is_unseeded(splitter: Any) -> bool:
 
 
 def seeded(splitter: Any, seed: int) -> Any:
+    """Return a copy of an unseeded splitter with this seed, or any other splitter as it is."""
     if not is_unseeded(splitter):
         return splitter
     splitter = copy.copy(splitter)
@@ -140,6 +141,7 @@ def seeded(splitter: Any, seed: int) -> Any:
 
 
 def needs_groups(splitter: Any) -> bool:
+    """Tell whether a splitter requests groups by metadata routing, as ``GroupKFold`` does."""
     if not hasattr(splitter, "split") or not hasattr(splitter, "get_metadata_routing"):
         return False
     return bool(splitter.get_metadata_routing().consumes("split", ["groups"]))
@@ -196,6 +198,7 @@ def on_labelled(splits: Splits, target: Target) -> Splits:
 
 
 def _drawn(splitter: Any, data: Dataset, params: Mapping[str, Any]) -> Splits:
+    """Draw the splits. Those that leave out rows, groups or pairs never list a training set."""
     if type(splitter).__module__.startswith("sklearn.") and needs_groups(splitter):
         _check_one_label_each(params.get("groups"))
     if type(splitter) is LeavePairOut:
@@ -257,9 +260,10 @@ def _can_stratify(data: Dataset) -> bool:
 
 
 def _left_out_codes(splitter: Any, n_samples: int, groups: Any) -> IntArray | None:
-    """Return each sample's split under the two splitters that would take quadratic time to list.
+    """Return the split that tests each sample under ``LeaveOneOut`` or ``LeaveOneGroupOut``.
 
-    None leaves the matter, and the wording of any complaint, to the splitter.
+    The answer is None for any other splitter, and for bad input, so that the splitter words the
+    error.
     """
     if type(splitter) is LeaveOneOut and n_samples > 1:
         if groups is not None:
@@ -277,6 +281,7 @@ def _left_out_codes(splitter: Any, n_samples: int, groups: Any) -> IntArray | No
 def _checked(
     pairs: Iterable[Any], n_samples: int, count: int | None
 ) -> Iterator[tuple[IntArray, IntArray]]:
+    """Yield each (train, test) as valid row positions, and warn at the end if any overlap."""
     overlapping = []
     for number, pair in enumerate(pairs):
         if number >= (count or 0):
@@ -300,6 +305,7 @@ def _checked(
 
 
 def _row_numbers(rows: Any, n_samples: int, what: str) -> IntArray:
+    """Turn a slice, a mask or positions into non-negative positions. ``what`` is for errors."""
     rows = np.arange(n_samples)[rows] if isinstance(rows, slice) else np.asarray(rows)
     if rows.dtype == bool and rows.shape == (n_samples,):
         rows = np.flatnonzero(rows)

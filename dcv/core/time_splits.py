@@ -17,7 +17,7 @@ from dcv.core.rows import count_rows, dense, index_of, row_hashes, sliceable
 from dcv.core.timeline import Timeline
 
 Ranks = tuple[int, int]
-"""This is the range of moments that one side of a split covers."""
+"""A (start, stop) range of positions in ``Timeline.moments``: one side of a split."""
 
 
 class TimeSplitter(BaseCrossValidator):
@@ -83,9 +83,11 @@ class TimeSplitter(BaseCrossValidator):
         return len(self._ranks(self._timeline(X, groups if time is None else time)))
 
     def _ranks(self, timeline: Timeline) -> list[tuple[Ranks, Ranks]]:
+        """Return the training range and the test range of each split."""
         raise NotImplementedError
 
     def _timeline(self, X: Any, time: Any) -> Timeline:
+        """Return the given times as a ``Timeline``, or else those in X's index of dates."""
         if time is None and not isinstance(time := index_of(X), pd.DatetimeIndex | pd.PeriodIndex):
             raise ValueError(
                 f"{type(self).__name__} needs each row's time. Pass time=, or to scikit-learn's "
@@ -226,9 +228,10 @@ def with_time(data: Dataset, time: Any, cv: Any, *, or_groups: bool = False) -> 
 
 
 def _places(timeline: Timeline, data: Dataset) -> IntArray | None:
-    """Order rows of equal time by group and then by content, so that their positions do not count.
+    """Return each row's place in the order of time, or None if no two times are equal.
 
-    Forests, SGD and any model that samples rows depend on the order in which they get them.
+    Ties are broken by group and then by content, never by position. Forests, SGD and any model that
+    samples rows depend on their order, and shuffling the data should not change a result.
     """
     if len(timeline.moments) == data.n_samples:
         return None
@@ -239,6 +242,7 @@ def _places(timeline: Timeline, data: Dataset) -> IntArray | None:
 
 
 def _labels(timeline: Timeline, beginnings: list[Any]) -> pd.Index:
+    """Label the splits by the beginnings of their periods, as pandas periods if the times are."""
     labels = pd.Index(beginnings, name="period")
     if isinstance(timeline.values, pd.PeriodIndex):
         as_periods = labels.to_period(timeline.values.freq)

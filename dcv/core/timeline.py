@@ -41,9 +41,9 @@ class Timeline:
     window: Any = None
     """A fit on all the rows uses only this much of the latest time."""
     periods: pd.Index | None = None
-    """These label the splits, if a ``TimeSplit`` made them."""
+    """The label of each split, if a ``TimeSplit`` made them."""
     places: IntArray | None = None
-    """This is each row's place in the order in which fits get the rows."""
+    """Each row's place in the order in which fits get the rows. It breaks ties in time."""
 
     @classmethod
     def of(cls, time: Any) -> "Timeline":
@@ -71,6 +71,7 @@ class Timeline:
 
     @cached_property
     def ranks(self) -> IntArray:
+        """The position of each row's time in ``moments``, shape (n_rows,)."""
         return np.asarray(self.values.factorize(sort=True)[0])
 
     @cached_property
@@ -181,6 +182,7 @@ def _step(length: Any, times: int) -> Any:
 
 
 def _as_index(time: Any) -> pd.Index:
+    """Check the user's times, and return them as an index of numbers, dates or periods."""
     if np.ndim(time) != 1:
         got = repr(time) if np.ndim(time) == 0 else f"shape {np.shape(time)}"
         raise ValueError(f"time must hold one time for each row, such as X['date']; got {got}.")

@@ -1,4 +1,8 @@
-"""Writes an output file, which is checked before the work and replaced only once it is whole."""
+"""Writes an output file atomically, so that a failure leaves any earlier file as it was.
+
+The path is checked before the work begins. The output goes to a draft in the same folder, which is
+renamed once it is complete.
+"""
 
 import itertools
 import os
@@ -39,6 +43,7 @@ def drafting(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def _checked(path: str | os.PathLike[str]) -> Path:
+    """Return the resolved path, or raise an error that says why no file can be written there."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must name a file, such as 'report.html'; got {path!r}.")
     real = Path(path).expanduser().resolve()

@@ -19,6 +19,8 @@ _LONGEST_CELL = 160
 
 
 class PageBlock:
+    """A part of a page. The template chooses its layout by ``kind``."""
+
     @property
     def kind(self) -> str:
         return type(self).__name__.lower()
@@ -57,6 +59,7 @@ class TableColumn:
 class Picture(PageBlock):
     chart: Chart
     source: str = field(repr=False)
+    """The drawn chart, as a data URI."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ class Row(PageBlock):
 
 @dataclass(frozen=True)
 class Details(PageBlock):
+    """Folds its blocks away under a title."""
+
     title: str
     blocks: Sequence[PageBlock]
     is_open: bool = False
@@ -101,7 +106,7 @@ def caution(text: object) -> Text:
 
 
 def long_table(columns: Sequence[TableColumn], shown: int, most: int, noun: str) -> list[PageBlock]:
-    """Show the first rows, fold more away, and count those that are left out."""
+    """Show the first ``shown`` rows, and fold away the rest, up to ``most`` rows in all."""
 
     def part(rows: slice) -> PageTable:
         return PageTable.of([TableColumn(c.heading, c.cells[rows], c.is_numeric) for c in columns])

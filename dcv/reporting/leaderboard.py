@@ -11,7 +11,7 @@ from dcv.reporting import charts
 from dcv.reporting.blocks import PageBlock, TableColumn, Text, aside, caution, long_table, picture
 from dcv.reporting.charts.models import stacks
 from dcv.reporting.view import ResultView
-from dcv.reporting.wording import MISSING, duration, figures, listed, shortened
+from dcv.reporting.wording import MISSING, duration, listed, number_format, shortened
 from dcv.results.inference.bootstrap import Bootstrap
 from dcv.results.inference.intervals import suitable_method
 from dcv.results.selection import best
@@ -19,9 +19,9 @@ from dcv.results.summary import grouped_notes
 from dcv.results.tables import pilot_table
 from dcv.scoring.metric import Metric
 
-# Predictions, over all the models, that a bootstrap gets through in a second or two.
+# The most predictions, over all the models, that a bootstrap scores in a second or two.
 _QUICK_BY_SUMS, _QUICK_BY_RANKS = 10_000_000, 50_000
-# Likewise, models × bundles × sums; each model costs about as much as 50 sums before its first.
+# The same for models × bundles × columns of ``Sums``. A model's fixed cost is that of 50 columns.
 _QUICK_TO_RESAMPLE, _SUMS_TO_START = 3_000_000, 50
 
 
@@ -33,13 +33,13 @@ def verdict(view: ResultView) -> list[PageBlock]:
     scored = view.summary.dropna(subset="score")
     if scored.empty:
         return [Text(f"No model has a score for {metric}.", "lead"), *_alerts(view)]
-    first, written = scored.iloc[0], score_format(scored)
-    name, score = shortened(first.name, 120), written(first["score"])
+    first, format_score = scored.iloc[0], score_format(scored)
+    name, score = shortened(first.name, 120), format_score(first["score"])
     lead = f"{name} has the best {metric}: {score}"
     if len(scored) == 1:
         lead = f"{name} scores {score} in {metric}"
     if not np.isnan(first["low"]):
-        lead += f" (95% interval {written(first['low'])} to {written(first['high'])})"
+        lead += f" (95% interval {format_score(first['low'])} to {format_score(first['high'])})"
     blocks: list[PageBlock] = [Text(f"{lead}.", "lead")]
     if len(scored) > 1:
         blocks.append(Text(f"{_rivals(scored)} {_correction(view, scored)}"))
@@ -51,6 +51,7 @@ def verdict(view: ResultView) -> list[PageBlock]:
 
 
 def _rivals(scored: pd.DataFrame) -> str:
+    """Say which models cannot be told apart from the best. ``scored`` has rows of the summary."""
     others = scored.iloc[1:]
     is_tested = others["p_value"].notna()
     if close := list(others.index[is_tested & ~others["distinguishable"]]):
@@ -64,19 +65,21 @@ def _rivals(scored: pd.DataFrame) -> str:
 
 
 def _correction(view: ResultView, scored: pd.DataFrame) -> str:
+    """Say what ``best`` expects of the winner on new data or, if that is slow, to call it."""
     picked = f"Being picked from {len(scored):,} flatters its score"
     if not _is_quick_to_correct(view, scored.index[0]):
         return f"{picked}; result.best() corrects for that."
     corrected = best(view.contents, view.metric, view.level)
     if np.isnan(corrected.score):
         return f"{picked}, by an amount that these results cannot tell."
-    written = score_format(scored)
-    if written(corrected.score) == written(corrected.raw_score):
+    format_score = score_format(scored)
+    if format_score(corrected.score) == format_score(corrected.raw_score):
         return "Correcting for having picked the winner leaves its score as it is."
-    return f"{picked}: on new data, expect about {written(corrected.score)}."
+    return f"{picked}: on new data, expect about {format_score(corrected.score)}."
 
 
 def _is_quick_to_correct(view: ResultView, model: str) -> bool:
+    """Tell whether the bootstrap of ``best`` would take only a second or two."""
     contents, metric = view.contents, view.metric
     size = len(contents.records) * len(contents.splits.tests.values)
     if metric.needs_model or contents.target.y is None:
@@ -100,6 +103,7 @@ def _is_quick_to_correct(view: ResultView, model: str) -> bool:
 
 
 def _alerts(view: ResultView) -> list[PageBlock]:
+    """Warn of whatever makes the run incomplete: a pilot, failures, or fits not yet made."""
     contents, alerts = view.contents, []
     records = contents.records.values()
     n_fits = counted(len(records) * len(contents.splits), "fit")
@@ -129,6 +133,7 @@ _MOST_NOTES = 12
 
 
 def models(view: ResultView) -> list[PageBlock]:
+    """Give the plot and the table of the summary, with its notes."""
     if reason := view.why_no_score(view.metric):
         return [caution(reason)]
     table = view.summary
@@ -146,29 +151,32 @@ def models(view: ResultView) -> list[PageBlock]:
 
 
 def score_format(summary: pd.DataFrame) -> Callable[[float], str]:
+    """Return a format with as many digits as the best model's interval warrants."""
     first = summary.iloc[0]
     half_width = (first["high"] - first["low"]) / 2
-    return figures(np.fmax(abs(first["score"]), half_width), half_width)
+    return number_format(np.fmax(abs(first["score"]), half_width), half_width)
 
 
 def _columns(view: ResultView) -> list[TableColumn]:
-    table, written = view.summary, score_format(view.summary)
+    table, format_score = view.summary, score_format(view.summary)
     rows = list(table.itertuples())
     intervals = [
-        MISSING if np.isnan(row.low) else f"{written(row.low)} to {written(row.high)}"
+        MISSING if np.isnan(row.low) else f"{format_score(row.low)} to {format_score(row.high)}"
         for row in rows
     ]
     columns = [
         TableColumn("#", range(1, len(table) + 1)),
         TableColumn("Model", list(table.index), is_numeric=False),
-        TableColumn(view.metric.name, [written(row.score) for row in rows]),
+        TableColumn(view.metric.name, [format_score(row.score) for row in rows]),
         TableColumn("95% interval", intervals),
     ]
     if len(table) > 1:
         columns += [
-            TableColumn("Difference", ["", *(written(row.difference) for row in rows[1:])]),
+            TableColumn("Difference", ["", *(format_score(row.difference) for row in rows[1:])]),
             TableColumn("p", ["", *(_p_value(row.p_value) for row in rows[1:])]),
-            TableColumn("Against the best", ["best", *map(_standing, rows[1:])], is_numeric=False),
+            TableColumn(
+                "Against the best", ["best", *map(_against_best, rows[1:])], is_numeric=False
+            ),
         ]
     others = [metric for metric in view.contents.metrics[1:] if view.can_score(metric)]
     columns += [_other_metric(view, metric) for metric in others[:_MOST_OTHER_METRICS]]
@@ -182,7 +190,7 @@ def _other_metric(view: ResultView, metric: Metric) -> TableColumn:
     """List the scores that a summary by this metric would give."""
     with suitable_method(view.contents, metric) as method:
         scores = [method.score(name, method.scored(name)) for name in view.summary.index]
-    return TableColumn(metric.name, list(map(figures(scores[0]), scores)))
+    return TableColumn(metric.name, list(map(number_format(scores[0]), scores)))
 
 
 def _p_value(p: float) -> str:
@@ -191,7 +199,7 @@ def _p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def _standing(row: pd.Series) -> str:
+def _against_best(row: pd.Series) -> str:
     if np.isnan(row.p_value):
         return "no score" if np.isnan(row.score) else "unknown"
     if not row.distinguishable:

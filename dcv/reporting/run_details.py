@@ -19,12 +19,14 @@ from dcv.results.tables import work_table
 
 
 def target_name(contents: ResultContents) -> str:
+    """Return the names of y's columns, for the page's title, or "" if it has none."""
     y = contents.target.y
     names = names_of_columns(y) or [getattr(y, "name", None)]
     return "" if names == [None] else listed(names, 3)
 
 
 def facts(contents: ResultContents) -> list[str]:
+    """List the short facts below the page's title, such as "150 samples"."""
     target = contents.target
     task = [] if target.task == "other" else [target.task.capitalize()]
     if target.is_single_label:
@@ -113,6 +115,7 @@ def _count(count: float) -> str:
 
 
 def failures(view: ResultView) -> list[PageBlock]:
+    """Group the failures by their message, commonest first."""
     by_cause: dict[tuple[str, str], list[tuple[str, Failure]]] = {}
     for name, record in view.contents.records.items():
         for failure in sorted(record.failures, key=lambda failure: failure.split):
@@ -127,6 +130,7 @@ def failures(view: ResultView) -> list[PageBlock]:
 
 
 def _cause(cases: Sequence[tuple[str, Failure]]) -> Details:
+    """Describe failures with the same message, given as (model, failure), by one traceback."""
     names = list(dict.fromkeys(name for name, _ in cases))
     splits, first = sorted({failure.split for _, failure in cases}), cases[0][1]
     where = f"Kind: {first.kind}. Split{'s' * (len(splits) > 1)} {listed(splits, 12)}."

@@ -1,4 +1,4 @@
-"""A result as plots and the report see it: its ranking, and predictions beside the truth."""
+"""The two views that plots are made from: a result's ranking, and one model's predictions."""
 
 import math
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class NothingToShow(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class ResultView:
-    """Shows a result by one metric, and works out once what several plots need."""
+    """A result with one metric. It computes the ranking and the summary once for all the plots."""
 
     contents: ResultContents
     metric: Metric
@@ -121,6 +121,7 @@ def output_names(contents: ResultContents) -> list[Any]:
 
 
 def output_position(contents: ResultContents, output: Any) -> int:
+    """Return the position of the output that the user gave by name or by position."""
     names = output_names(contents)
     if output is None:
         if len(names) > 1:
@@ -136,17 +137,17 @@ def output_position(contents: ResultContents, output: Any) -> int:
 
 @dataclass(frozen=True, eq=False)
 class OofView:
-    """Sets one model's predictions beside one column of y.
+    """Sets one model's out-of-fold predictions beside one output of y.
 
-    There is a row for each (split, sample). A mean over the splits would be an ensemble, and
-    flatter the model.
+    Its arrays have a row for each entry, that is, for each (split, sample). Averaging a sample's
+    entries would make an ensemble, and flatter the model.
     """
 
     contents: ResultContents
     model: str
     output: int
     rows: IntArray
-    """Places in the responses: those of the splits that are done, unless they weigh nothing."""
+    """The places in the responses of the entries to show: those that succeeded and have weight."""
 
     @classmethod
     def of(cls, contents: ResultContents, model: str, output: int) -> Self:
@@ -159,7 +160,7 @@ class OofView:
         return cls(contents, model, output, np.flatnonzero(kept))
 
     def rebalanced(self) -> "OofView":
-        """Return the view whose predictions may be ranked across the splits."""
+        """Return the view for a ROC curve, which under leave-one-out is of the rebalanced round."""
         try:
             contents = rebalanced(self.contents.only([self.model]))
         except CannotRebalance as error:
@@ -172,6 +173,7 @@ class OofView:
 
     @cached_property
     def weights(self) -> FloatArray:
+        """Each entry's weight: its sample's, divided among that sample's entries."""
         weights, once = self.contents.score_weights, entry_weights(self.samples)
         return once if weights is None else once * weights[self.samples]
 
@@ -209,7 +211,7 @@ class OofView:
         return method in self.contents.records[self.model].responses
 
     def by_class(self, method: str) -> FloatArray:
-        """Return probabilities or decision values, with a column for each class."""
+        """Return probabilities or decision values, shape (n_entries, n_classes)."""
         n_classes, response = len(self.classes), self._response(method)
         shape = outputs.output_shape(
             self.contents.target, self.contents.records[self.model].responses

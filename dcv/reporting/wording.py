@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from dcv.core.errors import joined
+
 # XML has no way to write these, and no font draws them.
 _UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 MISSING = "–"
@@ -29,21 +31,19 @@ def abbreviated(label: object, width: int) -> str:
 
 
 def distinct(labels: Iterable[object], width: int) -> list[str]:
-    """Put each label on one short line. Those that then look alike get their position."""
+    """Abbreviate each label to one line. Those that are then equal get their position, as "#2"."""
     lines = [re.sub(r"\s", " ", abbreviated(label, width)) for label in labels]
     counts = Counter(lines)
     return [line if counts[line] == 1 else f"{line} #{at}" for at, line in enumerate(lines, 1)]
 
 
 def listed(labels: Sequence[object], most: int = 5) -> str:
-    names = [abbreviated(label, 60) for label in labels[:most]]
-    if len(labels) > most:
-        names.append(f"{len(labels) - most:,} more")
-    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
+    """Write labels as "a, b and 3 more", each abbreviated."""
+    return joined((abbreviated(label, 60) for label in labels), most)
 
 
-def figures(size: float, uncertainty: float = math.nan) -> Callable[[float], str]:
-    """Return a format with three digits of ``size``, or more if ``uncertainty`` needs them."""
+def number_format(size: float, uncertainty: float = math.nan) -> Callable[[float], str]:
+    """Return a format that shows three digits of ``size``, or up to six for ``uncertainty``."""
     power = math.floor(math.log10(abs(size))) if 0 < abs(size) < math.inf else -1
     digits = 3
     if 0 < uncertainty < math.inf:

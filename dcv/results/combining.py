@@ -1,4 +1,4 @@
-"""Joins the results of separate runs."""
+"""Joins the results of separate runs, after checking that their predictions can be lined up."""
 
 import copy
 from collections import Counter
@@ -6,15 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
+import numpy as np
+import pandas as pd
+
+from dcv.core.arrays import Array
+from dcv.core.dataset import compare_indexes
 from dcv.core.docstrings import with_shared_text
-from dcv.core.errors import warn
+from dcv.core.errors import counted, warn
 from dcv.engine.record import Record
 from dcv.results.contents import ResultContents, RunInputs
-from dcv.results.differences import difference_between
 from dcv.results.result import Result, contents_of
 from dcv.scoring.metric import Metric, score_method_of
 
 Runs = Mapping[str | int, ResultContents]
+
+_SAME_SPLITS = "Give both runs the same cv, with a fixed random_state if it shuffles."
 
 
 @with_shared_text
@@ -63,7 +69,7 @@ def combine(*results: Result, **named: Result) -> Result:
     models = [(run, old, names[key]) for key, run in runs.items() for old in run.records]
     combined = replace(
         alike[0],
-        records={new[old]: _adopted(run, old, metrics, new) for run, old, new in models},
+        records={new[old]: _renamed_record(run, old, metrics, new) for run, old, new in models},
         metrics=metrics,
         settings={new[old]: run.settings[old] for run, old, new in models if old in run.settings},
         groups=next((run.groups for run in alike if run.groups is not None), None),
@@ -104,21 +110,12 @@ def _parts(
 
 
 def _nested(key: str | int, name: str | int) -> str:
+    """Name a part of a result that was itself combined, and is now given under ``key``."""
     return name if isinstance(key, int) and isinstance(name, str) else f"{key}/{name}"
 
 
-def _check_alike(runs: Sequence[ResultContents], titles: Sequence[str]) -> None:
-    # Every pair, since the first result may lack the groups or new rows that two others have.
-    for at, contents in enumerate(runs):
-        for earlier, title in zip(runs[:at], titles, strict=False):
-            if difference := difference_between(earlier, contents):
-                raise ValueError(f"Cannot combine {title} with {titles[at]}: {difference}")
-    first, *others = [contents.index for contents in runs if contents.index is not None] or [None]
-    if not all(other.equals(first) for other in others):
-        warn("These results have different indexes, and their rows are matched by position.")
-
-
 def _distinct(names: Sequence[str]) -> list[str]:
+    """Number the names that repeat, as "ridge-1" and "ridge-2", avoiding names that are taken."""
     counts, taken, distinct = Counter(names), set(names), []
     for name in names:
         numbered = (f"{name}-{number}" for number in count(1))
@@ -151,6 +148,7 @@ def _share_a_score_method(runs: Sequence[ResultContents]) -> bool:
 
 
 def _was_scored(contents: ResultContents, metric: Metric) -> bool:
+    """Tell whether the run had the same scorer under the same name."""
     return any(own.name == metric.name and _are_same(own, metric) for own in contents.metrics)
 
 
@@ -158,7 +156,7 @@ def _are_same(a: Metric, b: Metric) -> bool:
     return a.standard == b.standard and (a.standard is not None or a.scorer == b.scorer)
 
 
-def _adopted(
+def _renamed_record(
     contents: ResultContents, name: str, metrics: Sequence[Metric], names: Mapping[str, str]
 ) -> Record:
     """Copy a record, without the scores whose name now stands for another scorer."""
@@ -172,3 +170,97 @@ def _adopted(
             "models": [names.get(m) for m in arguments["models"]],
         }
     return record
+
+
+def _check_alike(runs: Sequence[ResultContents], titles: Sequence[str]) -> None:
+    """Raise on the first difference between two runs. Each ``_in_*`` function words one kind."""
+    checks = _in_target, _in_row_order, _in_splits, _in_groups, _in_weights, _in_new_rows
+    # Every pair, since the first result may lack the groups or new rows that two others have.
+    for at, contents in enumerate(runs):
+        for earlier, title in zip(runs[:at], titles, strict=False):
+            for check in checks:
+                if difference := check(earlier, contents):
+                    raise ValueError(f"Cannot combine {title} with {titles[at]}: {difference}")
+    first, *others = [contents.index for contents in runs if contents.index is not None] or [None]
+    if not all(other.equals(first) for other in others):
+        warn("These results have different indexes, and their rows are matched by position.")
+
+
+def _in_target(a: ResultContents, b: ResultContents) -> str | None:
+    if a.splits.n_samples != b.splits.n_samples:
+        return f"y differs: they have {a.splits.n_samples:,} and {b.splits.n_samples:,} samples."
+    if a.target.task != b.target.task:
+        return f"their tasks differ: {a.target.task} and {b.target.task}."
+    if a.target.y is None or b.target.y is None:
+        return None if a.target.y is b.target.y else "only one of them has a y."
+    where = _where_unequal(a.target.values, b.target.values)
+    return where and f"y differs {where}. Use the same y, with its rows in the same order."
+
+
+def _in_row_order(a: ResultContents, b: ResultContents) -> str | None:
+    # y can be equal all the same, if both are sorted by class. Pairs of models and stacks would
+    # then match the predictions of different samples.
+    if compare_indexes(a.index, b.index) != "reordered":
+        return None
+    return (
+        "they have the same index labels in different orders. Evaluate both on rows in one order, "
+        "as with X.loc[other.index]; or, to match by position, evaluate one on X.to_numpy()."
+    )
+
+
+def _in_splits(a: ResultContents, b: ResultContents) -> str | None:
+    ours, theirs = a.splits, b.splits
+    if ours.fingerprint == theirs.fingerprint:
+        return None
+    prints = f"fingerprints {ours.fingerprint[:8]} and {theirs.fingerprint[:8]}"
+    if len(ours) != len(theirs):
+        counts = f"{counted(len(ours), 'split')} against {len(theirs):,}"
+        return f"the splits differ ({prints}): {counts}. {_SAME_SPLITS}"
+    tests = (at for at in range(len(ours)) if not np.array_equal(ours.test(at), theirs.test(at)))
+    first = next(tests, None)
+    what = "the training rows" if first is None else f"the test rows of split {ours.numbers[first]}"
+    return f"the splits differ ({prints}) in {what}. {_SAME_SPLITS}"
+
+
+def _in_groups(a: ResultContents, b: ResultContents) -> str | None:
+    if a.groups is None or b.groups is None:
+        return None
+    where = _where_unequal(a.groups, b.groups)
+    return where and f"the groups differ {where}."
+
+
+def _in_weights(a: ResultContents, b: ResultContents) -> str | None:
+    if a.score_weights is None or b.score_weights is None:
+        return None if a.score_weights is b.score_weights else "only one has score_weights."
+    where = _where_unequal(a.score_weights, b.score_weights)
+    return where and f"the score_weights differ {where}."
+
+
+def _in_new_rows(a: ResultContents, b: ResultContents) -> str | None:
+    ours, theirs = _count_new_rows(a), _count_new_rows(b)
+    if ours and theirs and ours != theirs:
+        return f"X_new differs: it has {counted(ours, 'row')} against {theirs:,}."
+    if a.new_index is None or b.new_index is None or a.new_index.equals(b.new_index):
+        return None
+    return "X_new differs in its index. Give both runs the same rows, in the same order."
+
+
+def _count_new_rows(contents: ResultContents) -> int:
+    tallies = (tally for record in contents.records.values() for tally in record.new.values())
+    return next((len(tally.total) for tally in tallies), 0)
+
+
+def _where_unequal(a: Array, b: Array) -> str | None:
+    """Return a phrase that says where two arrays differ, or None. Missing values are equal."""
+    if a.shape != b.shape:
+        return f"in shape, {a.shape} against {b.shape}"
+    if a.dtype.names:  # pandas 2 cannot look for gaps in records
+        a, b = a.astype(object), b.astype(object)
+    is_missing = pd.isna(a), pd.isna(b)
+    is_unequal, present = is_missing[0] != is_missing[1], ~(is_missing[0] | is_missing[1])
+    is_unequal[present] = a[present] != b[present]
+    rows = np.flatnonzero(is_unequal.reshape(len(a), -1).any(axis=1))
+    if not len(rows):
+        return None
+    ours, theirs = (values[rows[:1]].tolist()[0] for values in (a, b))
+    return f"in {counted(len(rows), 'row')}, first in row {rows[0]} ({ours!r} against {theirs!r})"

@@ -32,7 +32,7 @@ class RunInputs:
     workload: Workload
     options: RunOptions
     glimpse: Any
-    """``Dataset.spot_check_rows`` as it was when the run began."""
+    """``Dataset.spot_check_rows()`` when the run began. The field's name is part of the pickles."""
     splitter: Any = None
     """The ``cv`` for other data, or None if the splits were listed for these rows alone."""
     name: str | int = ""
@@ -44,6 +44,7 @@ class RunInputs:
         return replace(self, workload=replace(self.workload, models=models))
 
     def check_unchanged(self) -> None:
+        """Raise if a spot check shows that X has been changed in place since the run."""
         with suppress(NoFingerprint):
             if Fingerprinter()(self.glimpse) != Fingerprinter()(
                 self.workload.data.spot_check_rows()
@@ -72,14 +73,15 @@ class ResultContents:
     groups: Array | None = None
     score_weights: FloatArray | None = None
     index: pd.Index | None = None
+    """The row labels of X or y, if either was pandas. ``new_index`` has those of ``X_new``."""
     new_index: pd.Index | None = None
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """For the models that came from a grid, the values of its parameters."""
     inputs: RunInputs | None = None
     pilot_of: int | None = None
-    """If ``splits`` are a sample: of how many."""
+    """For a pilot, the number of splits of the whole job."""
     seed: int = 0
-    """The run's, which also seeds a meta-model."""
+    """The run's seed, which also seeds a meta-model."""
     time: Timeline | None = None
     splitter: str = ""
     """The call that made the splitter, as text, if it is known."""
@@ -104,6 +106,7 @@ class ResultContents:
 
     @property
     def all_inputs(self) -> tuple[RunInputs, ...]:
+        """The inputs of each run behind these contents. A loaded result has none."""
         return self.parts if self.inputs is None else (self.inputs,)
 
     def only(self, models: Sequence[str]) -> "ResultContents":
@@ -146,8 +149,8 @@ class ResultContents:
         own = {metric.name: metric for metric in self.metrics}
         entries = scoring if isinstance(scoring, list | tuple) else [scoring]
         if entries and all(isinstance(entry, str) for entry in entries):
-            return tuple(own.get(entry) or self._adopted(Metric.of(entry)) for entry in entries)
-        return tuple(self._adopted(metric) for metric in parse_scoring(scoring))
+            return tuple(own.get(entry) or self._new_metric(Metric.of(entry)) for entry in entries)
+        return tuple(self._new_metric(metric) for metric in parse_scoring(scoring))
 
     def metric_for(self, scoring: Any) -> Metric:
         """Return the one metric that ``scoring`` asks for, by default the main one."""
@@ -163,7 +166,8 @@ class ResultContents:
         is_described = any(f"{name}(" in text for text in texts for name in RANKERS)
         return is_described or any(isinstance(metric.scorer, ByQuery) for metric in self.metrics)
 
-    def _adopted(self, metric: Metric) -> Metric:
+    def _new_metric(self, metric: Metric) -> Metric:
+        """Check a metric that the run did not have, and give it the run's ``score_weights``."""
         check_suits(metric, self.target)
         if not metric.standard and self._has_ranker:
             raise ValueError(
@@ -174,11 +178,12 @@ class ResultContents:
 
 
 def weighted(metric: Metric, weights: FloatArray | None) -> Metric:
+    """Return the metric with these sample weights, shape (n_samples,), if there are any."""
     return metric if weights is None else replace(metric, params=Params({"sample_weight": weights}))
 
 
 def split_scores(contents: ResultContents, name: str, metric: Metric) -> FloatArray:
-    """Return a model's score on each split, which is NaN where the fit or the scorer failed."""
+    """Return a model's scores, shape (n_splits,), with NaN where the fit or the scorer failed."""
     record = contents.records[name]
     scores = np.full(len(contents.splits), np.nan)
     if metric in contents.metrics and (metric.name in record.scores or metric.needs_model):
@@ -220,6 +225,7 @@ def score_sets(predictions: Predictions, name: str, metric: Metric) -> FloatArra
 
 
 def with_warning(scores: Scores, name: str, metric: Metric, noun: str) -> FloatArray:
+    """Return the scores' values, and warn once if the scorer raised on some ``noun``."""
     if scores.errors:
         error = next(iter(scores.errors.values()))
         warn(
@@ -232,17 +238,20 @@ def with_warning(scores: Scores, name: str, metric: Metric, noun: str) -> FloatA
 def label_codes(
     contents: ResultContents, labels: Any, sort: bool = True
 ) -> tuple[IntArray, pd.Index]:
-    """Return each sample's code and the label of each code. The labels default to the groups."""
+    """Return each sample's code, shape (n_samples,), and the label of each code.
+
+    The labels default to the groups. Unless ``sort``, codes are in order of first appearance.
+    """
     labels = sliceable(labels)
     name = "group" if labels is None else getattr(labels, "name", None) or "label"
-    values = _checked(contents, contents.groups if labels is None else labels)
+    values = _checked_labels(contents, contents.groups if labels is None else labels)
     codes, distinct = pd.factorize(values, sort=sort)
     if missing := int(np.sum(codes < 0)):
         raise ValueError(f"The labels have {counted(missing, 'missing value')}; fill them in.")
     return codes, pd.Index(distinct, name=name)
 
 
-def _checked(contents: ResultContents, labels: Any) -> pd.Series:
+def _checked_labels(contents: ResultContents, labels: Any) -> pd.Series:
     if labels is None:
         raise ValueError("This run had no groups; pass a label for each sample.")
     n_samples = contents.splits.n_samples

@@ -1,4 +1,8 @@
-"""Printing a result: quickly, without warnings, and no wider than a terminal."""
+"""Prints a result: quickly, without warnings or fits, and no wider than a terminal.
+
+Notebooks and debuggers call ``repr`` unasked. So this shows the summary only where that is cheap,
+and otherwise the scores alone, or just a pointer to ``summary()``.
+"""
 
 import textwrap
 from dataclasses import replace
@@ -10,10 +14,10 @@ from dcv.core.errors import counted
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
 from dcv.results.inference.aggregation import must_pool
-from dcv.results.inference.caveats import caveats
+from dcv.results.inference.caveats import general_caveats
 from dcv.results.inference.intervals import suitable_method
 from dcv.results.inference.ranking import ranked
-from dcv.results.summary import gaps, grouped_notes, summary_table
+from dcv.results.summary import grouped_notes, missing_splits, summary_table
 from dcv.results.tables import pilot_table
 
 _WIDTH = 100
@@ -23,17 +27,17 @@ _MOST_POOLED_PREDICTIONS = 2_000_000
 
 
 def as_text(contents: ResultContents) -> str:
-    table, remarks = _overview(contents)
+    table, footnotes = _overview(contents)
     lines = textwrap.wrap(_heading(contents), _WIDTH)
     if table is not None:
         lines.append(table.rename(index=_shortened).to_string())
-    lines += [textwrap.fill(remark, _WIDTH, subsequent_indent="  ") for remark in remarks]
+    lines += [textwrap.fill(footnote, _WIDTH, subsequent_indent="  ") for footnote in footnotes]
     return "\n".join(lines)
 
 
 def as_html(contents: ResultContents) -> str:
-    table, remarks = _overview(contents)
-    heading, *rest = (f"<p>{escape(text)}</p>" for text in [_heading(contents), *remarks])
+    table, footnotes = _overview(contents)
+    heading, *rest = (f"<p>{escape(text)}</p>" for text in [_heading(contents), *footnotes])
     return "".join([heading, "" if table is None else table.to_html(), *rest])
 
 
@@ -45,6 +49,7 @@ def _heading(contents: ResultContents) -> str:
 
 
 def _of_pilot(contents: ResultContents) -> str:
+    """Return the start of the heading for a pilot, with the projected cost, or else ""."""
     if contents.pilot_of is None:
         return ""
     table = pilot_table(contents)
@@ -55,19 +60,20 @@ def _of_pilot(contents: ResultContents) -> str:
 
 
 def _overview(contents: ResultContents) -> tuple[pd.DataFrame | None, list[str]]:
+    """Return the table to print, if there is one, and the lines to put below it."""
     try:
         with catching():
-            table, remarks = _quick_summary(replace(contents, inputs=None, parts=()))
+            table, footnotes = _quick_summary(replace(contents, inputs=None, parts=()))
     except Exception as error:  # debuggers and notebooks call repr unasked
         return None, [f"summary() fails with {type(error).__name__}: {error}"]
     if table is None:
-        return None, remarks
+        return None, footnotes
     shown = table.head(_MOST_MODELS)
     if len(table) > len(shown):
-        remarks.insert(0, f"And {len(table) - len(shown):,} more: see summary().")
+        footnotes.insert(0, f"And {len(table) - len(shown):,} more: see summary().")
     if others := ", ".join(metric.name for metric in contents.metrics[1:]):
-        remarks.append(f"Also scored by {others}: name one in summary().")
-    return _figures(shown), remarks + _notes(shown["note"])
+        footnotes.append(f"Also scored by {others}: name one in summary().")
+    return _formatted(shown), footnotes + _notes(shown["note"])
 
 
 def _quick_summary(contents: ResultContents) -> tuple[pd.DataFrame | None, list[str]]:
@@ -86,16 +92,17 @@ def _has_formulas(contents: ResultContents) -> bool:
 
 
 def _scores_alone(contents: ResultContents) -> pd.DataFrame:
+    """Rank the models by their pooled scores, without the bootstrap that intervals would need."""
     with suitable_method(contents, contents.metrics[0]) as method:
-        models, rows, shared = ranked(method), [], caveats(method)
+        models, rows, shared = ranked(method), [], general_caveats(method)
         for model in models:
-            _, failed, notes = gaps(method, model)
+            _, failed, notes = missing_splits(method, model)
             score = method.score(model, method.scored(model))
             rows.append({"score": score, "failed": failed, "note": notes + shared})
     return pd.DataFrame(rows, pd.Index(models, name="model"))
 
 
-def _figures(table: pd.DataFrame) -> pd.DataFrame:
+def _formatted(table: pd.DataFrame) -> pd.DataFrame:
     columns = ["score", "low", "high", *(["difference", "distinguishable"] * (len(table) > 1))]
     figures = table.filter(columns).rename_axis(index=None)
     sizes = table["score"].abs()

@@ -1,7 +1,8 @@
-"""Scoring entries so that each sample counts once.
+"""Weights a pooled score so that each sample counts once.
 
 An entry is one split's prediction for one sample. Shuffled splits and leave-pair-out give some
-samples more entries than others.
+samples more entries than others, which would change the prevalence of the classes. So each entry is
+weighted by one over its sample's number of entries.
 """
 
 import inspect
@@ -22,9 +23,9 @@ _MOST_REPEATED_ROWS = 100_000
 
 
 def counted_once(metric: Metric, samples: IntArray, n_samples: int) -> Metric:
-    """Return the metric that gives each sample a total weight of one over these entries.
+    """Return the metric with weights that give each sample a total of one over these entries.
 
-    ``samples`` has the sample of each entry. Any weights that the metric has still apply.
+    ``samples`` has each entry's sample, shape (n_entries,). The metric's own weights still apply.
     """
     weights = entry_weights(samples)
     if metric.needs_model or np.all(weights == weights[:1]):
@@ -46,7 +47,7 @@ def _takes_weights(scorer: Any) -> bool:
 
 @dataclass(frozen=True)
 class _ByRepeating:
-    """Weights a scorer that takes no weights, by repeating each row in proportion to its own."""
+    """Wraps a scorer that takes no weights, and repeats each row in proportion to its weight."""
 
     scorer: Callable[..., Any]
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.arrays import IntArray
-from dcv.core.errors import counted
+from dcv.core.errors import counted, joined
 from dcv.core.outcome import Origin
 from dcv.engine.record import Record
 from dcv.fitting.warning_log import catching
@@ -33,15 +33,10 @@ def methods_text(
         *_models(contents),
         *_tuning(contents),
         *_fits(contents),
-        *(
-            s
-            for metric, table in summaries.items()
-            for s in _scores(contents, metric, table, level)
-        ),
-        *_comparison(contents),
-        *_software(contents),
     ]
-    return " ".join(sentences)
+    for metric, table in summaries.items():
+        sentences += _scores(contents, metric, table, level)
+    return " ".join([*sentences, *_comparison(contents), *_software(contents)])
 
 
 def split_sizes(contents: ResultContents) -> str:
@@ -54,6 +49,7 @@ def split_sizes(contents: ResultContents) -> str:
 
 
 def span(values: IntArray) -> str:
+    """Write the range of some counts, as "40" or "39 to 40"."""
     low, high = values.min(), values.max()
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
@@ -83,7 +79,7 @@ def _design(contents: ResultContents) -> Iterator[str]:
 
 def _data(contents: ResultContents) -> str:
     target, details = contents.target, []
-    if widths := _distinct(contents, lambda about: about.get("n_features")):
+    if widths := _recorded(contents, lambda about: about.get("n_features")):
         details.append(f"{span(np.array(widths))} feature{'s' * (widths != [1])}")
     if contents.groups is not None and contents.groups.ndim == 1:
         details.append(counted(len(pd.unique(contents.groups)), "group"))
@@ -91,7 +87,7 @@ def _data(contents: ResultContents) -> str:
         counts = zip(
             np.bincount(target.codes[target.is_labelled]), target.classes.tolist(), strict=True
         )
-        details.append(_joined(f"{count:,} of class {label!r}" for count, label in counts))
+        details.append(joined(f"{count:,} of class {label!r}" for count, label in counts))
     elif target.is_single_label:
         details.append(f"{len(target.classes):,} classes")
     text = counted(contents.splits.n_samples, "sample")
@@ -99,12 +95,13 @@ def _data(contents: ResultContents) -> str:
 
 
 def _scheme(contents: ResultContents) -> str:
+    """Name the kind of splits, such as "5-fold cross-validation"."""
     splits, (unit, codes) = contents.splits, structure.independent_units(contents)
     count, times = len(splits), np.unique(splits.test_counts)
     if structure.follows_time(contents):
         return f"{counted(count, 'split')} in time order"
     if splits.trains_on_the_rest:
-        most = splits.tests.count_distinct(codes).max()
+        most = splits.tests.count_recorded(codes).max()
         if most == 1 and count > 1 and times.max() == 1 and (times.min() or contents.pilot_of):
             return f"leave-one-{'group-' * (unit == 'group')}out cross-validation"
         if len(times) == 1 and (repeats := structure.partitions(splits)):
@@ -148,10 +145,11 @@ def _grids(contents: ResultContents, names: Sequence[str]) -> Iterator[str]:
     for (_, *parameters), members in grids.items():
         ranges = (f"{p} {_values([contents.settings[m][p] for m in members])}" for p in parameters)
         first = contents.records[members[0]].description["estimator"]
-        yield f"There are {len(members):,} candidates such as {first}, with {_joined(ranges)}."
+        yield f"There are {len(members):,} candidates such as {first}, with {joined(ranges)}."
 
 
 def _values(values: Sequence[Any]) -> str:
+    """Describe the values that a grid gives one parameter: by listing them, or by their range."""
     texts = list(dict.fromkeys(map(str, values)))
     if len(texts) > _MOST_NAMED and pd.api.types.is_any_real_numeric_dtype(pd.Series(values)):
         return f"from {min(values):.4g} to {max(values):.4g}"
@@ -159,13 +157,13 @@ def _values(values: Sequence[Any]) -> str:
 
 
 def _tuning(contents: ResultContents) -> Iterator[str]:
-    if tuned := _where(contents, lambda r: r.chosen or r.description.get("has_search")):
+    if tuned := _models_with(contents, lambda r: r.chosen or r.description.get("has_search")):
         yield (
             f"The parameters of {_among(contents, tuned)} were tuned by a search within each "
             "training set (nested cross-validation)."
         )
     if any(record.race for record in contents.records.values()):
-        dropped = _where(contents, lambda record: record.is_dropped)
+        dropped = _models_with(contents, lambda record: record.is_dropped)
         yield (
             f"The models were raced: {len(dropped):,} of them could no longer be expected to win, "
             "and were dropped before the last split."
@@ -173,27 +171,27 @@ def _tuning(contents: ResultContents) -> Iterator[str]:
 
 
 def _fits(contents: ResultContents) -> Iterator[str]:
-    if seeds := _distinct(contents, lambda about: about.get("seed")):
-        yield f"Estimators without a seed of their own were seeded from {_joined(map(str, seeds))}."
-    if spared := _where(contents, lambda record: Origin.SHORTCUT in record.origins):
-        levels = {contents.records[name].description.get("shortcuts") for name in spared}
+    if seeds := _recorded(contents, lambda about: about.get("seed")):
+        yield f"Estimators without a seed of their own were seeded from {joined(map(str, seeds))}."
+    if by_shortcut := _models_with(contents, lambda record: Origin.SHORTCUT in record.origins):
+        levels = {contents.records[name].description.get("shortcuts") for name in by_shortcut}
         limit = "to rounding error" if levels == {"exact"} else "to a converged solver's tolerance"
         limit += " or, for forests, in distribution" * ("all" in levels)
         yield (
-            f"Predictions of {_among(contents, spared)} were computed in part or whole by a "
+            f"Predictions of {_among(contents, by_shortcut)} were computed in part or whole by a "
             f"shortcut that equals refitting {limit}, and that was checked against real fits."
         )
-    restored = _where(contents, lambda record: Origin.RESTORED in record.origins)
-    if restored and _distinct(contents, lambda about: about.get("shortcuts")) != ["off"]:
+    restored = _models_with(contents, lambda record: Origin.RESTORED in record.origins)
+    if restored and _recorded(contents, lambda about: about.get("shortcuts")) != ["off"]:
         yield (
             f"Predictions of {_among(contents, restored)} were reused from an earlier run, in "
             "which shortcuts that equal refitting were allowed."
         )
-    if failed := _where(contents, lambda record: record.n_failed):
+    if failed := _models_with(contents, lambda record: record.n_failed):
         count = sum(contents.records[name].n_failed for name in failed)
         yield f"{counted(count, 'fit')} of {_names(failed)} failed, and gave no score."
     n_splits = len(contents.splits)
-    if unfinished := _where(contents, lambda r: r.n_run < n_splits and not r.is_dropped):
+    if unfinished := _models_with(contents, lambda r: r.n_run < n_splits and not r.is_dropped):
         yield f"The run was not completed for {_among(contents, unfinished)}."
 
 
@@ -233,14 +231,15 @@ def _software(contents: ResultContents) -> Iterator[str]:
         for key in ("versions", "libraries")
         for name, version in record.description.get(key, {}).items()
     )
-    yield f"We used {_joined(used)}." if used else "The software's versions were not recorded."
+    yield f"We used {joined(used)}." if used else "The software's versions were not recorded."
 
 
-def _where(contents: ResultContents, holds: Callable[[Record], object]) -> list[str]:
+def _models_with(contents: ResultContents, holds: Callable[[Record], object]) -> list[str]:
     return [name for name, record in contents.records.items() if holds(record)]
 
 
-def _distinct(contents: ResultContents, read: Callable[[Mapping[str, Any]], Any]) -> list[Any]:
+def _recorded(contents: ResultContents, read: Callable[[Mapping[str, Any]], Any]) -> list[Any]:
+    """Return the distinct values that ``read`` finds in the models' descriptions, sorted."""
     return sorted({read(record.description) for record in contents.records.values()} - {None})
 
 
@@ -249,11 +248,4 @@ def _among(contents: ResultContents, names: Sequence[str]) -> str:
 
 
 def _names(names: Iterable[str]) -> str:
-    quoted = list(map(repr, names))
-    rest = len(quoted) - _MOST_NAMED
-    return _joined(quoted if rest <= 0 else [*quoted[:_MOST_NAMED], f"{rest:,} more"])
-
-
-def _joined(parts: Iterable[str]) -> str:
-    *first, last = parts
-    return f"{', '.join(first)} and {last}" if first else last
+    return joined(map(repr, names), _MOST_NAMED)

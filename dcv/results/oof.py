@@ -1,4 +1,8 @@
-"""Predictions arranged by sample: out of fold and for new rows, alone or side by side."""
+"""Arranges predictions by sample: out of fold or for new rows, alone or side by side.
+
+A sample's several predictions are merged here by a mean or a vote. That makes an ensemble, so
+scores never use these arrays.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,12 +20,13 @@ from dcv.scoring.outputs import has_class_axis, output_shape
 from dcv.scoring.predictions import as_estimator_returns
 
 Key = tuple[Any, ...]
+"""What tells a model's columns apart: a field of y, an output and a class, as far as they apply."""
 
 
 def out_of_fold(contents: ResultContents, name: str, method: str) -> Array:
     """Return a row for each sample: the mean or the vote of its predictions, or missing."""
     predictions, n_samples = contents.predictions(name), contents.splits.n_samples
-    response = _answer(predictions.responses, name, method)
+    response = _kept_response(predictions.responses, name, method)
     samples = predictions.tests.values
     counts = np.bincount(samples, minlength=n_samples)
     if counts.max() <= 1:
@@ -39,17 +44,17 @@ def for_new_rows(contents: ResultContents, name: str, method: str) -> Array:
     record, target = contents.records[name], contents.target
     if not record.new and record.done.any():
         raise ValueError("There are no predictions for new rows; pass X_new= to evaluate.")
-    tally: Tally = _answer(record.new, name, method)
+    tally: Tally = _kept_response(record.new, name, method)
     if method != "predict" or target.task == "regression":
         return tally.mean
     if not target.has_classes:
-        return _without_target_classes(tally.mean, contents.predictions(name).responses.get(method))
+        return _mean_or_outlier_vote(tally.mean, contents.predictions(name).responses.get(method))
     labels = winners(tally.mean, target)
     return labels.reshape(len(labels), *output_shape(target, record.responses))
 
 
 def winners(shares: Array, target: Target) -> Array:
-    """Turn the shares of votes, of shape (rows, outputs, classes), into labels."""
+    """Return the label with most votes. ``shares`` has shape (n_rows, [n_outputs,] n_classes)."""
     most = shares.argmax(axis=-1)
     if target.is_single_label:
         labels = target.classes[most]
@@ -67,8 +72,8 @@ def are_labels(response: Array, method: str, target: Target) -> bool:
     return method == "predict" and (target.has_classes or not is_number)
 
 
-def _without_target_classes(mean: Array, out_of_fold: Array | None) -> Array:
-    """Return the mean of numbers, or the vote of an outlier detector."""
+def _mean_or_outlier_vote(mean: Array, out_of_fold: Array | None) -> Array:
+    """Return the mean of numbers, or the vote of an outlier detector. Refuse cluster numbers."""
     if out_of_fold is None or out_of_fold.dtype.kind == "f":
         return mean
     if not np.isin(out_of_fold, (-1, 1)).all():
@@ -79,7 +84,7 @@ def _without_target_classes(mean: Array, out_of_fold: Array | None) -> Array:
 
 
 def average(values: Array, owners: IntArray, n_owners: int) -> Array:
-    """Average each owner's rows, leaving out NaN."""
+    """Average the rows that have each owner, skipping NaN. The shape is (n_owners, ...)."""
     present = ~np.isnan(values)
     totals, counts = np.zeros((2, n_owners, *values.shape[1:]))
     np.add.at(totals, owners, np.where(present, values, 0))
@@ -89,7 +94,7 @@ def average(values: Array, owners: IntArray, n_owners: int) -> Array:
 
 
 def vote(labels: Array, owners: IntArray, n_owners: int) -> Array:
-    """Find the commonest label among each owner's rows. A tie goes to the one that sorts first."""
+    """Return the commonest label among each owner's rows. A tie goes to the first in order."""
     if labels.ndim > 1:
         columns = [vote(column, owners, n_owners) for column in labels.reshape(len(labels), -1).T]
         return np.column_stack(columns).reshape(n_owners, *labels.shape[1:])
@@ -115,7 +120,8 @@ def labelled(values: Array, method: str, target: Target, index: pd.Index | None)
     return pd.DataFrame(values, index, columns if fits else None)
 
 
-def _answer(answers: Any, name: str, method: str) -> Any:
+def _kept_response(answers: Any, name: str, method: str) -> Any:
+    """Return ``answers[method]``, or raise an error that says why it is missing."""
     if not answers:
         raise ValueError(f"Model {name!r} has no predictions; see {term('result.failures')}.")
     if method not in answers:
@@ -126,6 +132,7 @@ def _answer(answers: Any, name: str, method: str) -> Any:
 
 
 def _with_missing(values: Array, missing: BoolArray) -> Array:
+    """Put NaN, or None among labels, where ``missing`` is set. Floats are changed in place."""
     if not missing.any():
         return values
     kind = values.dtype.kind

@@ -1,4 +1,11 @@
-"""Turning a result into one whose samples are units, such as subjects."""
+"""Turns a result into one whose samples are units, such as subjects.
+
+Predictions are averaged within each split and unit, and the splits, y, groups, times and weights
+are all rewritten with a row per unit. Every table and interval then works unchanged.
+
+``codes`` has each sample's unit, shape (n_samples,). ``owners`` has, for each entry of the old
+splits, the entry of the new ones that it is averaged into.
+"""
 
 import copy
 from dataclasses import replace
@@ -21,9 +28,9 @@ from dcv.scoring.metric import Metric
 
 
 def per_unit(contents: ResultContents, units: Any) -> ResultContents:
-    """Average the predictions within each unit."""
-    rows_tell_time = contents.time is None and structure.follows_time(contents)
-    codes, index = label_codes(contents, units, sort=not rows_tell_time)
+    """Return the contents with one sample for each distinct label in ``units``."""
+    is_in_time_order = contents.time is None and structure.follows_time(contents)
+    codes, index = label_codes(contents, units, sort=not is_in_time_order)
     if not structure.tests_whole(contents.splits, codes):
         raise ValueError(
             "A split tests only some rows of a unit, so its predictions cannot be averaged into "
@@ -36,7 +43,7 @@ def per_unit(contents: ResultContents, units: Any) -> ResultContents:
         target=_target_of_units(contents.target, codes, index),
         splits=splits,
         records={
-            name: _with_rebalanced(contents, name, splits, owners) for name in contents.records
+            name: _record_of_units(contents, name, splits, owners) for name in contents.records
         },
         metrics=tuple(weighted(metric, weights) for metric in _metrics(contents)),
         groups=_groups_of_units(contents.groups, codes),
@@ -50,7 +57,7 @@ def per_unit(contents: ResultContents, units: Any) -> ResultContents:
 
 
 def _splits_of_units(splits: Splits, codes: IntArray) -> tuple[Splits, IntArray]:
-    """Return the same splits over units, and each tested row's place among their test rows."""
+    """Return the same splits over units, and the ``owners`` of the old entries."""
     n_units = int(codes.max()) + 1
     pairs = splits.tests.owners * n_units + codes[splits.tests.values]
     pairs, owners = np.unique(pairs, return_inverse=True)
@@ -84,7 +91,7 @@ def _target_of_units(target: Target, codes: IntArray, index: pd.Index) -> Target
 
 
 def _metrics(contents: ResultContents) -> list[Metric]:
-    """Keep the metrics that work from predictions. The others have seen only rows."""
+    """Keep the metrics that work from predictions, since the others cannot be computed again."""
     kept = [metric for metric in contents.metrics if not metric.needs_model]
     if not kept and contents.target.task == "other":
         raise ValueError("Scores per unit need a scorer that works from predictions.")
@@ -92,7 +99,7 @@ def _metrics(contents: ResultContents) -> list[Metric]:
 
 
 def _groups_of_units(groups: Array | None, codes: IntArray) -> Array | None:
-    """Return each unit's group, unless the units are the larger of the two."""
+    """Return each unit's group, or None if some unit spans several groups."""
     if groups is None:
         return None
     first, numbered = _first_rows(codes), pd.factorize(groups.ravel())[0].reshape(groups.shape)
@@ -105,7 +112,7 @@ def _time_of_units(time: Timeline, codes: IntArray) -> Timeline:
     return Timeline(time.values[rows[_first_rows(codes[rows])]], periods=time.periods)
 
 
-def _with_rebalanced(
+def _record_of_units(
     contents: ResultContents, name: str, splits: Splits, owners: IntArray
 ) -> Record:
     """Average a model's record, and its rebalanced one now or when that is first needed."""
@@ -125,6 +132,7 @@ def _with_rebalanced(
 
 
 def _averaged(contents: ResultContents, rows: Record, splits: Splits, owners: IntArray) -> Record:
+    """Return a copy of the record with the units' responses, and without the rows' scores."""
     record = copy.copy(rows)
     done = owners[contents.splits.tests.places(np.flatnonzero(record.done))]
     places, owners = np.unique(done, return_inverse=True)
@@ -132,7 +140,7 @@ def _averaged(contents: ResultContents, rows: Record, splits: Splits, owners: In
     record.splits, record.responses, record.scores, record.train_scores = splits, {}, {}, {}
     record.failures = [failure for failure in record.failures if failure.kind != "scoring"]
     for method in responses:
-        merged = _merged(contents.target, responses, method, owners)
+        merged = _response_of_units(contents.target, responses, method, owners)
         record.responses[method] = np.zeros(
             (len(splits.tests.values), *merged.shape[1:]), merged.dtype
         )
@@ -140,7 +148,8 @@ def _averaged(contents: ResultContents, rows: Record, splits: Splits, owners: In
     return record
 
 
-def _merged(target: Target, responses: Any, method: str, owners: IntArray) -> Array:
+def _response_of_units(target: Target, responses: Any, method: str, owners: IntArray) -> Array:
+    """Average one response within each owner. Labels follow the mean probability, or a vote."""
     if not are_labels(responses[method], method, target):
         return _means(responses[method], owners)
     probabilities = responses.get("predict_proba") if target.is_single_label else None
@@ -153,7 +162,7 @@ def _merged(target: Target, responses: Any, method: str, owners: IntArray) -> Ar
 
 
 def _means(values: Array, owners: IntArray) -> Array:
-    """Average each owner's rows. A missing value spoils the mean, so the gap stays in sight."""
+    """Average each owner's rows. NaN is not skipped, so that a missing prediction is noticed."""
     sizes = np.bincount(owners)
     totals = np.zeros((len(sizes), *values.shape[1:]))
     np.add.at(totals, owners, values.astype(np.float64))
@@ -162,4 +171,5 @@ def _means(values: Array, owners: IntArray) -> Array:
 
 
 def _first_rows(codes: IntArray) -> IntArray:
+    """Return the first row that has each code."""
     return np.unique(codes, return_index=True)[1]

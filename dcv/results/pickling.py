@@ -6,7 +6,7 @@ left to pickle.
 
 The kinds and the names of the fields are the format, so a release that changes them raises
 ``VERSION``. A new field needs a default, which older pickles then get. To rename or drop a field,
-convert in ``_built``.
+convert in ``_from_dict``.
 """
 
 from collections.abc import Callable
@@ -64,28 +64,34 @@ _OWN_SCORE = Metric.of(None).scorer
 
 
 def to_plain(contents: ResultContents) -> tuple[int, Any]:
-    return VERSION, _converted(contents, _is_ours, _taken_apart, {})
+    """Return the format's version, and the contents as nested dicts."""
+    return VERSION, _convert_nested(contents, _is_ours, _to_dict, {})
 
 
 def from_plain(version: int, plain: Any) -> ResultContents:
+    """Rebuild the contents from what ``to_plain`` returned, in this or an earlier version."""
     if version > VERSION:
         raise ValueError(
             f"This Result was pickled in format {version}, by a newer dcv; upgrade dcv to open it."
         )
-    contents: ResultContents = _converted(plain, _is_tagged, _built, {})
+    contents: ResultContents = _convert_nested(plain, _is_tagged, _from_dict, {})
     return contents
 
 
 Convert = Callable[[Any], Any]
 
 
-def _converted(
+def _convert_nested(
     value: Any, is_wanted: Convert, convert: Callable[[Any, Convert], Any], seen: dict[int, Any]
 ) -> Any:
-    """Convert the wanted objects in ``value``. One that is shared, as the splits are, stays so."""
+    """Apply ``convert`` to the objects in ``value`` that ``is_wanted`` picks, at any depth.
+
+    ``seen`` holds the converted ones by id, so that a shared object, such as the splits, stays
+    shared.
+    """
 
     def inner(part: Any) -> Any:
-        return _converted(part, is_wanted, convert, seen)
+        return _convert_nested(part, is_wanted, convert, seen)
 
     if is_wanted(value):
         if id(value) not in seen:
@@ -107,7 +113,7 @@ def _is_tagged(value: Any) -> bool:
     return type(value) is dict and _TAG in value
 
 
-def _taken_apart(value: Any, inner: Convert) -> dict[str, Any] | None:
+def _to_dict(value: Any, inner: Convert) -> dict[str, Any] | None:
     if isinstance(value, RunInputs) and isinstance(value.workload.data.X, RemoteRows):
         return None  # the result then stands as one that was loaded from a store
     if value is _OWN_SCORE:
@@ -118,7 +124,7 @@ def _taken_apart(value: Any, inner: Convert) -> dict[str, Any] | None:
     return {_TAG: _KIND_OF[type(value)]} | {name: inner(part) for name, part in state.items()}
 
 
-def _built(plain: dict[str, Any], inner: Convert) -> Any:
+def _from_dict(plain: dict[str, Any], inner: Convert) -> Any:
     if plain[_TAG] == "own score":
         return _OWN_SCORE
     cls = _KINDS[plain[_TAG]]

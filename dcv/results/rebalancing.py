@@ -1,7 +1,8 @@
-"""The predictions that may be compared between splits: those of the rebalanced round.
+"""Decides when a metric needs the rebalanced round, fits it, and gives its predictions.
 
-``core.rebalancing`` says why. A run makes that round if its metrics need it. Otherwise it is made
-on first use, which is the only time that a question to a result costs fits.
+A pooled ranking metric is biased down when the training sets' class counts depend on what was left
+out; ``core.rebalancing`` draws splits without that fault. A run fits them if its own metrics need
+it. Otherwise they are fitted on first use, the only time that a question to a result costs fits.
 """
 
 import copy
@@ -23,17 +24,17 @@ from dcv.engine.run import OnError, Round, Run
 from dcv.fitting.job import Outputs
 from dcv.results.contents import ResultContents
 from dcv.results.inference.aggregation import pools_ranking_metric
-from dcv.results.inference.structure import follows_time, overlaps, whole_groups
+from dcv.results.inference.structure import follows_time, groups_or_samples, overlaps
 from dcv.scoring.metric import Metric
 
-AUC = Metric.of("roc_auc_ovr")
+_AUC = Metric.of("roc_auc_ovr")
 
-_FEWEST_SPLITS_TO_SPARE = 1000
+_LARGE_JOB = 1000  # splits, from which the second round is skipped if it would change nothing
 _NEGLIGIBLE = 0.001  # of an AUC
 _BELOW_CHANCE = 0.45
 
 
-POOLED_RANKS = (
+_POOLED_RANKING = (
     "This metric compares the predictions of different fits, since the test sets are too small "
     "to be scored one by one, and it is biased down. Prefer repeated folds."
 )
@@ -51,7 +52,7 @@ def can_rebalance(contents: ResultContents) -> bool:
 
 
 def needs_rebalancing(contents: ResultContents, metric: Metric) -> bool:
-    """Tell whether a metric compares fits whose class counts depend on what they left out."""
+    """Tell whether a ranking metric is pooled over training sets with unequal class counts."""
     if contents.is_rebalanced or not (
         can_rebalance(contents) and pools_ranking_metric(contents, metric)
     ):
@@ -65,23 +66,23 @@ def rebalanced_splits(contents: ResultContents, metric: Metric) -> Splits | None
 
 
 def draw_rebalanced(contents: ResultContents) -> Splits:
-    groups = whole_groups(contents)
-    units = np.arange(contents.splits.n_samples) if groups is None else groups
+    """Return the rebalanced splits, leaving out whole groups where the splits do."""
+    units = groups_or_samples(contents)
     return rebalance(contents.splits, _classes_to_balance(contents.target), units)
 
 
 def _classes_to_balance(target: Target) -> IntArray:
-    """Set unlabelled rows apart, since leaving one out makes no class rarer."""
+    """Return each sample's class, or -1 if unlabelled: leaving that out makes no class rarer."""
     return np.where(target.is_labelled, target.codes, -1)
 
 
 def pooled_ranking_caveat(contents: ResultContents, metric: Metric) -> str:
-    """Say so if a summary pools a ranking, and rebalancing cannot correct it."""
+    """Return a note if a ranking metric is pooled and cannot be rebalanced, or else ""."""
     is_corrected = can_rebalance(contents) or contents.splits.is_rebalanced
     is_biased = (
         not is_corrected and pools_ranking_metric(contents, metric) and not follows_time(contents)
     )
-    return POOLED_RANKS * is_biased
+    return _POOLED_RANKING * is_biased
 
 
 def warn_of_pooled_ranking(contents: ResultContents, metric: Metric) -> None:
@@ -91,18 +92,23 @@ def warn_of_pooled_ranking(contents: ResultContents, metric: Metric) -> None:
 
 def rebalanced(contents: ResultContents) -> ResultContents:
     """Return the contents from which to draw a ROC curve, or to learn a calibration."""
-    return for_metric(contents, AUC) if contents.target.is_single_label else contents
+    return for_metric(contents, _AUC) if contents.target.is_single_label else contents
 
 
 def for_metric(contents: ResultContents, metric: Metric) -> ResultContents:
-    """Return the contents from which to compute a metric. Most get them as they are."""
+    """Return the contents with the rebalanced predictions if the metric needs those.
+
+    Any that are lacking are fitted first. Raise ``CannotRebalance`` if that is impossible.
+    """
     _check_one_label(contents, metric)
     if not needs_rebalancing(contents, metric):
         return contents
     make_rebalanced(contents, lacking(contents))
     if all(record.rebalanced is None for record in contents.records.values()):
         return contents
-    records = {name: _swapped(record) for name, record in contents.records.items()}
+    records = {
+        name: _with_rebalanced_predictions(record) for name, record in contents.records.items()
+    }
     return replace(contents, records=records, is_rebalanced=True)
 
 
@@ -111,7 +117,9 @@ def lacking(contents: ResultContents) -> list[str]:
     return [
         name
         for name, record in contents.records.items()
-        if record.rebalanced is None and record.done.any() and not _can_spare(contents, name)
+        if record.rebalanced is None
+        and record.done.any()
+        and not _is_bias_negligible(contents, name)
     ]
 
 
@@ -121,7 +129,7 @@ def make_rebalanced(contents: ResultContents, names: Sequence[str]) -> None:
     for name in (name for name in names if name not in known):
         record = contents.records[name]
         if record.rebalance is None:
-            raise CannotRebalance(_why_not(name, record))
+            raise CannotRebalance(_why_no_rebalancing(name, record))
         record.rebalanced = record.rebalance()
     if own := [name for name in names if name in known]:
         _fit_rebalanced(contents.only(own))
@@ -154,7 +162,7 @@ def keep_rebalanced(round: Round, contents: ResultContents) -> None:
         )
 
 
-def _why_not(name: str, record: Record) -> str:
+def _why_no_rebalancing(name: str, record: Record) -> str:
     cause = (
         "These test sets are too small to rank, and leaving rows out makes their class rarer in "
         f"training, so a pooled ranking by {name!r} would be biased down."
@@ -169,8 +177,9 @@ def _why_not(name: str, record: Record) -> str:
 
 
 def _check_one_label(contents: ResultContents, metric: Metric) -> None:
+    """Refuse a ranking metric under leave-one-out of a small data set with several labels a row."""
     target, splits = contents.target, contents.splits
-    is_small_job = splits.is_leave_one_out and splits.n_samples < _FEWEST_SPLITS_TO_SPARE
+    is_small_job = splits.is_leave_one_out and splits.n_samples < _LARGE_JOB
     has_several = target.has_classes and not target.is_single_label
     if is_small_job and has_several and pools_ranking_metric(contents, metric):
         raise CannotRebalance(
@@ -179,7 +188,7 @@ def _check_one_label(contents: ResultContents, metric: Metric) -> None:
         )
 
 
-def _swapped(record: Record) -> Record:
+def _with_rebalanced_predictions(record: Record) -> Record:
     """Return a model's record with the rebalanced predictions in place of its own."""
     if (other := record.rebalanced) is None:
         return record
@@ -191,9 +200,9 @@ def _swapped(record: Record) -> Record:
     return swapped
 
 
-def _can_spare(contents: ResultContents, name: str) -> bool:
-    """Tell whether a job is large, and its predictions show that the bias is negligible."""
-    if len(contents.splits) < _FEWEST_SPLITS_TO_SPARE:
+def _is_bias_negligible(contents: ResultContents, name: str) -> bool:
+    """Tell whether a job is large, and rebalancing would hardly move this model's AUC."""
+    if len(contents.splits) < _LARGE_JOB:
         return False
     predictions = contents.predictions(name)
     codes = contents.target.codes
@@ -208,15 +217,15 @@ def _can_spare(contents: ResultContents, name: str) -> bool:
         scores = logit(scores) if method == "predict_proba" else scores
         columns = [(1, scores[:, -1])] if len(sizes) == 2 else enumerate(scores.T)
         is_by_class = len(sizes) in (2, scores.shape[1])
-        if not (is_by_class and all(_is_steady(s, tested == c, shifts[c]) for c, s in columns)):
+        if not (is_by_class and all(_is_auc_stable(s, tested == c, shifts[c]) for c, s in columns)):
             return False
     return True
 
 
-def _is_steady(log_odds: FloatArray, is_positive: BoolArray, shift: float) -> bool:
-    """Tell whether few pairs are in the wrong order by so little that the shift could explain it.
+def _is_auc_stable(log_odds: FloatArray, is_positive: BoolArray, shift: float) -> bool:
+    """Tell whether raising the positives' log odds by up to ``2 · shift`` barely changes the AUC.
 
-    A model whose whole answer flips with the majority class shows itself by an AUC below chance.
+    An AUC below chance fails too: it marks a model whose answer flips with the majority class.
     """
     positives, negatives = np.sort(log_odds[is_positive]), np.sort(log_odds[~is_positive])
     if not (len(positives) and len(negatives)):
@@ -225,8 +234,6 @@ def _is_steady(log_odds: FloatArray, is_positive: BoolArray, shift: float) -> bo
     not_above, near = (
         np.searchsorted(negatives, positives + by, "right").mean() for by in (0, 2 * shift)
     )
-    auc, at_stake = (
-        (below + not_above) / 2 / len(negatives),
-        (near - not_above) / 2 / len(negatives),
-    )
+    auc = (below + not_above) / 2 / len(negatives)
+    at_stake = (near - not_above) / 2 / len(negatives)
     return bool(at_stake < _NEGLIGIBLE and auc > _BELOW_CHANCE)

@@ -572,11 +572,7 @@ class Result:
         """
         contents = self._contents
         return compare(
-            contents,
-            contents.name_of(a),
-            contents.name_of(b),
-            self._contents.metric_for(scoring),
-            level,
+            contents, contents.name_of(a), contents.name_of(b), contents.metric_for(scoring), level
         )
 
     @with_shared_text

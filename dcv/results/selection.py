@@ -1,4 +1,10 @@
-"""Picking the best model, and correcting its score for having been picked."""
+"""Picks the best model, and corrects its score for having been picked.
+
+The best of many noisy scores is optimistic. Bootstrap bias correction (BBC-CV; Tsamardinos et al.,
+2018) repeats the choice on resamples of the out-of-fold predictions, and scores each resample's
+winner on the units that are *out of bag*: those that the resample missed. It needs no fit, and
+allows only for the models in the result.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +18,7 @@ from dcv.core.errors import counted
 from dcv.execution.progress import Progress
 from dcv.results.contents import ResultContents
 from dcv.results.inference.bootstrap import Bootstrap, shown_progress
-from dcv.results.inference.caveats import caveats, caveats_of
+from dcv.results.inference.caveats import general_caveats, model_caveats
 from dcv.results.inference.estimates import beyond_rounding, check_level
 from dcv.results.inference.intervals import (
     CorrectedT,
@@ -22,14 +28,16 @@ from dcv.results.inference.intervals import (
     suitable_method,
 )
 from dcv.results.inference.ranking import contenders, ranked
-from dcv.results.summary import gaps
+from dcv.results.summary import missing_splits
 from dcv.scoring.metric import Metric
 
-_MOST_SPREAD = 2  # of a rival's score, over the winner's
+_MOST_SPREAD = 2  # the ratio of a rival's deviations to the winner's
 
 Deviations = Callable[[str, BoolArray], FloatArray]
-"""Gives a model's score in each resample of the kept items, less its score on them all. The shape
-is (2, resamples): on the units that were drawn, and on those that were left out."""
+"""Takes a model and a mask of items, and returns its score on each resample less that on all.
+
+The shape is (2, n_resamples): in the bag, and out of it.
+"""
 
 
 @dataclass(frozen=True)
@@ -73,17 +81,18 @@ class Best:
 
 
 def best(contents: ResultContents, metric: Metric, level: float) -> Best:
+    """Return the first model of the summary, with its score and interval less the optimism."""
     check_level(level)
     with suitable_method(contents, metric) as method:
         models = [model for model in ranked(method) if method.scored(model).any()]
         if not models:
             raise ValueError(_why_no_winner(contents, metric))
         winner, *others = models
-        raw = method.interval(winner, level).noting(*caveats_of(method, winner))
+        raw = method.interval(winner, level).with_notes(*model_caveats(method, winner))
     dropped = [model for model in others if contents.records[model].is_dropped]
     can_win = {*(contenders(method) or models), *dropped}
     rivals = [model for model in others if model in can_win]
-    notes = [*gaps(method, winner)[2], *raw.notes, *caveats(method)]
+    notes = [*missing_splits(method, winner)[2], *raw.notes, *general_caveats(method)]
     if dropped:
         notes.append(f"It allows for {counted(len(dropped), 'model')} dropped from the race.")
     if left_out := len(contents.records) - 1 - len(rivals):
@@ -94,7 +103,7 @@ def best(contents: ResultContents, metric: Metric, level: float) -> Best:
     elif rivals and metric.lacks_code:
         notes.append("The store lacks the scorer's code, so splits were resampled, not rows.")
     limits = metric.info.limits
-    corrected = raw.moved_to(raw.value - optimism).within(*limits)
+    corrected = raw.shifted_to(raw.value - optimism).clipped(*limits)
     return Best(
         winner,
         metric.name,
@@ -108,28 +117,28 @@ def best(contents: ResultContents, metric: Metric, level: float) -> Best:
 
 
 def _optimism(method: IntervalMethod, winner: str, rivals: list[str]) -> float:
-    """Measure how far a resample's winner falls behind the overall one on the units left out.
+    """Return the mean out-of-bag score of the overall winner less that of a resample's winner.
 
-    This is the bootstrap bias correction of Tsamardinos et al. (BBC-CV). Measuring against the
-    overall winner on the same units cancels the noise of the draw, and the bias that a metric
-    has on a smaller test set: a model that wins every resample keeps its score exactly.
+    Plain BBC-CV reports the second score itself. The difference on the same units cancels the noise
+    of the draw, and the bias that a metric has on a smaller test set. So a model that wins every
+    resample keeps its score exactly.
     """
     with shown_progress(method.contents, 2 * (1 + len(rivals))) as progress:
         scores = _resampled(method, winner, rivals, _deviations_for(method, progress))
     is_defined = ~np.isnan(scores).any(axis=(0, 1))
     if not is_defined.any():
         return np.nan
-    drawn, left_out = scores[:, :, is_defined].swapaxes(0, 1)
-    picked = left_out[drawn.argmax(axis=0), np.arange(drawn.shape[1])]
-    return max(0.0, float(np.mean(left_out[0] - picked)))
+    in_bag, out_of_bag = scores[:, :, is_defined].swapaxes(0, 1)
+    picked = out_of_bag[in_bag.argmax(axis=0), np.arange(in_bag.shape[1])]
+    return max(0.0, float(np.mean(out_of_bag[0] - picked)))
 
 
 def _resampled(
     method: IntervalMethod, winner: str, rivals: list[str], deviations: Deviations
 ) -> FloatArray:
-    """Return (models, 2, resamples) scores, less the winner's own. The winner comes first.
+    """Return the resampled scores less the winner's own, shape (n_models, 2, n_resamples).
 
-    A rival is as far behind as the summary has it, on the splits that it shares with the winner.
+    The winner comes first. A rival trails it as in the summary, on the splits that the two share.
     If those are only some, the noise of that gap is scaled to what all would have had.
     """
     of_winner = cache(lambda mask: deviations(winner, np.frombuffer(mask, bool)))
@@ -140,10 +149,10 @@ def _resampled(
         score = method.score(winner, shared)
         gap = method.score(rival, shared) - score
         if np.isnan(gap) or beyond_rounding(gap, score) > 0:
-            continue  # it was not its score that put it behind
+            continue  # it ranks lower for its missing splits, and not for its score
         ours, theirs = of_winner(shared.tobytes()), deviations(rival, shared)
         if np.isinf(method.metric.info.limits).any():
-            theirs = _no_wilder_than(ours, theirs)
+            theirs = _capped(ours, theirs)
         noise, share = theirs - ours, shared.sum() / everywhere.sum()
         rows.append(rows[0] + gap + (noise if share == 1 else np.nan_to_num(noise) * share**0.5))
     # Rounded, so that a tie goes to the better model and not to the order of summation.
@@ -151,11 +160,11 @@ def _resampled(
     return np.asarray(np.round(np.array(rows) / unit) * unit)
 
 
-def _no_wilder_than(winner: FloatArray, rival: FloatArray) -> FloatArray:
-    """Shrink a rival's deviations to at most twice the size of the winner's.
+def _capped(winner: FloatArray, rival: FloatArray) -> FloatArray:
+    """Shrink a rival's deviations to at most twice the norm of the winner's.
 
     A rival with one huge error wins the resamples that miss that row, and is then scored on it.
-    That is the rival's bad luck, whereas the winner's optimism is part of the winner's own noise.
+    That says nothing of the winner, whose optimism can only come from its own noise.
     """
     ours, theirs = (np.linalg.norm(np.nan_to_num(drawn)) for drawn, _ in (winner, rival))
     most = _MOST_SPREAD * ours
@@ -163,6 +172,7 @@ def _no_wilder_than(winner: FloatArray, rival: FloatArray) -> FloatArray:
 
 
 def _deviations_for(method: IntervalMethod, progress: Progress) -> Deviations:
+    """Resample the units or, if the scorer takes the model and cannot rescore them, the splits."""
     if isinstance(method, DeLong):
         return _over_pairs(method)
     if isinstance(method, CorrectedT) and method.metric.needs_model:

@@ -12,7 +12,12 @@ from dcv.core.errors import counted
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents, check_replayable, label_codes
 from dcv.results.inference.bootstrap import shown_progress
-from dcv.results.inference.caveats import caveats, caveats_of, of_rare_class, of_splits
+from dcv.results.inference.caveats import (
+    general_caveats,
+    model_caveats,
+    rare_class_caveats,
+    split_caveats,
+)
 from dcv.results.inference.estimates import Estimate, check_level
 from dcv.results.inference.intervals import (
     IntervalMethod,
@@ -29,11 +34,11 @@ from dcv.scoring.metric import Metric
 
 
 def summary_table(contents: ResultContents, metric: Metric, level: float) -> pd.DataFrame:
-    """Rank the models. Each entry of the column ``note`` is a list, for the caller to word."""
+    """Build the table of ``Result.summary``, but with a list of sentences in each ``note``."""
     check_level(level)
     with suitable_method(contents, metric) as method:
         models = ranked(method)
-        behind, shared = against_best(method, models[0], level), caveats(method)
+        behind, shared = against_best(method, models[0], level), general_caveats(method)
         is_scored = method.scored(models[0]).any()
         behind[models[0]] = Estimate(0.0, 0.0, 0.0, p_value=1.0) if is_scored else Estimate()
         rows = [_row(method, model, models[0], behind[model], level, shared) for model in models]
@@ -42,7 +47,7 @@ def summary_table(contents: ResultContents, metric: Metric, level: float) -> pd.
 
 
 def grouped_notes(notes: pd.Series) -> tuple[str, dict[str, list[str]]]:
-    """Return the notes that hold for every model as one text, and the others with their models."""
+    """Return the notes that all the models have as one text, and each other with its models."""
     about: dict[str, list[str]] = {}
     for model, own in notes.items():
         for note in own:
@@ -51,8 +56,8 @@ def grouped_notes(notes: pd.Series) -> tuple[str, dict[str, list[str]]]:
     return general, {note: models for note, models in about.items() if len(models) < len(notes)}
 
 
-def gaps(method: IntervalMethod, model: str) -> tuple[int, int, list[str]]:
-    """Count the splits that the model has a score on and that it failed on, and note any gap."""
+def missing_splits(method: IntervalMethod, model: str) -> tuple[int, int, list[str]]:
+    """Return the numbers of splits with a score and with a failure, and notes on those missing."""
     record, total = method.contents.records[model], int(method.scorable.sum())
     scored = method.count_splits(method.scored(model))
     failed = record.n_failed + int(record.done[method.scorable].sum()) - scored
@@ -67,8 +72,9 @@ def gaps(method: IntervalMethod, model: str) -> tuple[int, int, list[str]]:
 def _row(
     method: IntervalMethod, model: str, best: str, behind: Estimate, level: float, shared: list[str]
 ) -> dict[str, Any]:
-    own = method.interval(model, level).noting(*caveats_of(method, model))
-    scored, failed, notes = gaps(method, model)
+    """Build a model's row. ``behind`` is its difference from the best model."""
+    own = method.interval(model, level).with_notes(*model_caveats(method, model))
+    scored, failed, notes = missing_splits(method, model)
     against = _notes_on_difference(method, model, best, behind)
     return {
         "score": own.value,
@@ -142,6 +148,7 @@ class Comparison:
 
 
 def compare(contents: ResultContents, a: str, b: str, metric: Metric, level: float) -> Comparison:
+    """Estimate the paired difference ``a - b``, with no adjustment for other models."""
     check_level(level)
     pair = contents.only([a, b])
     with suitable_method(pair, metric) as method:
@@ -154,7 +161,9 @@ def compare(contents: ResultContents, a: str, b: str, metric: Metric, level: flo
             "see result.failures and result.scores()."
         )
     if shared < total:
-        found = found.noting(f"Both have a score on only {shared:,} of {counted(total, 'split')}.")
+        found = found.with_notes(
+            f"Both have a score on only {shared:,} of {counted(total, 'split')}."
+        )
     return Comparison(
         a,
         b,
@@ -165,14 +174,14 @@ def compare(contents: ResultContents, a: str, b: str, metric: Metric, level: flo
         found.p_value,
         found.p_value < 1 - level,
         found.method,
-        " ".join([*found.notes, *caveats(method)]),
+        " ".join([*found.notes, *general_caveats(method)]),
     )
 
 
 def breakdown_table(
     contents: ResultContents, labels: Any, metric: Metric, level: float
 ) -> pd.DataFrame:
-    """Score each model within each site, subject or other label."""
+    """Build the table of ``Result.summary_by``: the pooled score within each label."""
     check_level(level)
     check_replayable(metric)
     codes, distinct = label_codes(contents, labels)
@@ -182,14 +191,14 @@ def breakdown_table(
     order = np.argsort(codes[pool.samples], kind="stable")
     tested, sizes = np.unique(codes[pool.samples], return_counts=True)
     parts = np.split(order, offsets_of(sizes)[1:])[:-1]
-    by_label, shared = [], of_splits(contents, metric, is_pooled=True)
+    by_label, shared = [], split_caveats(contents, metric, is_pooled=True)
     with (
         shown_progress(contents, len(contents.records) * len(parts)) as progress,
         catching(),  # what is undefined is noted in its row
     ):
         for part in parts:
             method = pooled_method(pool.part(part), metric, progress)
-            notes = [*_within_a_unit(method, pool), *shared, *of_rare_class(method)]
+            notes = [*_within_a_unit(method, pool), *shared, *rare_class_caveats(method)]
             by_label.append(
                 [_row_of_label(method, model, level, notes) for model in contents.records]
             )
@@ -199,6 +208,7 @@ def breakdown_table(
 
 
 def _within_a_unit(method: PooledMethod, whole: PooledEntries) -> list[str]:
+    """Return a note if a label has one group or block, so that its samples became the units."""
     if method.pool.unit_name == whole.unit_name:
         return []
     return [f"All in one {whole.unit_name}, whose rows the interval takes as independent."]
@@ -210,11 +220,13 @@ def _row_of_label(
     answered = method.pool.answered(model, method.metric)
     found = method.interval(model, level) if _is_defined(method) else Estimate(method=method.name)
     if not answered.all():
-        found = found.noting(f"No prediction for {np.sum(~answered):,} of {len(answered):,} rows.")
+        found = found.with_notes(
+            f"No prediction for {np.sum(~answered):,} of {len(answered):,} rows."
+        )
     if answered.any() and np.isnan(found.value):
-        found = found.noting(f"{method.metric.name} cannot be computed on these rows.")
+        found = found.with_notes(f"{method.metric.name} cannot be computed on these rows.")
     samples = len(np.unique(method.pool.samples[answered]))
-    note = " ".join([*found.notes, *caveats_of(method, model), *notes])
+    note = " ".join([*found.notes, *model_caveats(method, model), *notes])
     return found.value, found.low, found.high, found.method, samples, note
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.arrays import Array, FloatArray
-from dcv.core.errors import warn
+from dcv.core.errors import joined, warn
 from dcv.core.forecast import Forecast
 from dcv.core.notes import Code
 from dcv.core.outcome import Origin
@@ -28,6 +28,7 @@ from dcv.scoring.outputs import output_names
 
 
 def scores_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd.DataFrame:
+    """Build the table of ``Result.scores``: a row per (model, split), a column per metric."""
     names = list(contents.records)
     index = pd.MultiIndex.from_product([model_index(contents), contents.split_labels])
     columns = {
@@ -40,10 +41,11 @@ def scores_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd.Data
 def pooled_table(
     contents: ResultContents, metrics: Sequence[Metric], per_output: bool = False
 ) -> pd.DataFrame:
+    """Build the table of ``Result.pooled``: a row per model, or per (model, output)."""
     for metric in metrics:
         check_replayable(metric)
-        _warn_of_ranks(contents, metric)
-    _warn_of_gaps(contents)
+        _warn_of_ranking_bias(contents, metric)
+    _warn_of_missing_splits(contents)
     if per_output:
         return _per_output_table(contents, metrics)
     columns = {
@@ -55,10 +57,8 @@ def pooled_table(
 def _per_output_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd.DataFrame:
     parts, models, outputs = [], [], []
     for name, record in contents.records.items():
-        own, predictions = (
-            output_names(contents.target, record.responses),
-            contents.predictions(name),
-        )
+        own = output_names(contents.target, record.responses)
+        predictions = contents.predictions(name)
         scores = np.full((len(own), len(metrics)), np.nan)
         for at, metric in enumerate(metrics if record.done.any() else ()):
             once = counted_once(metric, predictions.tests.values, contents.splits.n_samples)
@@ -71,7 +71,7 @@ def _per_output_table(contents: ResultContents, metrics: Sequence[Metric]) -> pd
     return pd.DataFrame(np.vstack(parts), pd.MultiIndex.from_arrays(levels), names)
 
 
-def _warn_of_ranks(contents: ResultContents, metric: Metric) -> None:
+def _warn_of_ranking_bias(contents: ResultContents, metric: Metric) -> None:
     if aggregation.pairs_for(contents, metric) or needs_rebalancing(contents, metric):
         warn(
             f"This is the raw {metric.name}, which ranks the predictions of different fits and is "
@@ -80,16 +80,13 @@ def _warn_of_ranks(contents: ResultContents, metric: Metric) -> None:
     warn_of_pooled_ranking(contents, metric)
 
 
-def _warn_of_gaps(contents: ResultContents) -> None:
+def _warn_of_missing_splits(contents: ResultContents) -> None:
     wanted = structure.splits_run(contents)
     lacking = [name for name, r in contents.records.items() if 0 < r.done.sum() < wanted.sum()]
     if lacking:
-        named = ", ".join(map(repr, lacking[:5])) + f" and {len(lacking) - 5:,} more" * (
-            len(lacking) > 5
-        )
         warn(
-            f"The pooled score of {named} leaves out splits that failed or "
-            "were not run, which may be the hard ones. summary() allows for that."
+            f"The pooled score of {joined(map(repr, lacking), 5)} leaves out splits that "
+            "failed or were not run, which may be the hard ones. summary() allows for that."
         )
 
 
@@ -109,6 +106,7 @@ def failures_table(contents: ResultContents) -> pd.DataFrame:
 
 
 def work_table(contents: ResultContents) -> pd.DataFrame:
+    """Build the table of ``Result.work``, without the columns that no model has a use for."""
     records = contents.records.values()
     is_used = {
         "inner_fits": any(record.chosen for record in records),
@@ -160,7 +158,7 @@ def chosen_table(contents: ResultContents, name: str) -> pd.DataFrame:
 def parameter_columns(
     settings: Mapping[Any, Mapping[str, Any]], index: pd.Index, prefix: str = ""
 ) -> dict[str, pd.Series]:
-    """Return a column for each parameter that the ``settings`` of some row have."""
+    """Return a column for each parameter in ``settings``, which maps row labels to parameters."""
     columns = {}
     for key in dict.fromkeys(key for values in settings.values() for key in values):
         values = [settings.get(row, {}).get(key, np.nan) for row in index]
@@ -194,6 +192,7 @@ def _predictions_of(contents: ResultContents, name: str) -> pd.DataFrame:
 
 
 def _by_output(title: str, values: Array) -> dict[str, Array]:
+    """Split values into columns named ``title``, or ``title_0`` and so on if there are several."""
     return {f"{title}_{key}" if key else title: own for key, own in columns_of(values).items()}
 
 

@@ -23,7 +23,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dcv.core.arrays import Array
+from dcv.core.arrays import Array, IntArray
+from dcv.core.dataset import Target
 
 Inputs = Literal["numbers", "labels", "probabilities"]
 PerRow = Callable[[Array, Array], Array]
@@ -44,13 +45,50 @@ class Sums:
 
 @dataclass(frozen=True)
 class Formula:
+    """The ways to compute one metric from arrays. The module's docstring has the shapes."""
+
     inputs: Inputs
     per_set: Callable[[Array, Array, Array | None], Array]
+    """Takes the truth, the predictions and the weights, and returns a score for each test set."""
     sums: Callable[[Array, Array], Sums] | None = None
     """Takes the truth and predictions of one test set, without the axis of sets.
     A metric with ``per_row`` needs none."""
     per_row: PerRow | None = None
     """Returns each row's value, if the score is the mean of those."""
+
+    def arguments(
+        self, target: Target, rows: IntArray, response: Array
+    ) -> tuple[Array, Array] | None:
+        """Return the truth and the response in the form of ``inputs``, or None if they lack it."""
+        if self.inputs == "numbers":
+            return _as_numbers(target.values[rows], response)
+        if not target.is_single_label:
+            return None
+        if self.inputs == "labels":
+            truth = target.values[rows]
+            return (truth, response) if _are_comparable_labels(truth, response) else None
+        is_valid = _are_probabilities(response, len(target.classes))
+        return (target.codes[rows], response) if is_valid else None
+
+
+def _as_numbers(truth: Array, response: Array) -> tuple[Array, Array] | None:
+    if not {truth.dtype.kind, response.dtype.kind} <= set("biuf") or truth.size != response.size:
+        return None
+    shape = len(truth), int(np.prod(truth.shape[1:]))
+    return truth.astype(np.float64).reshape(shape), response.astype(np.float64).reshape(shape)
+
+
+def _are_comparable_labels(truth: Array, predicted: Array) -> bool:
+    is_text = truth.dtype.kind in "OUST"
+    if truth.shape != predicted.shape or is_text != (predicted.dtype.kind in "OUST"):
+        return False
+    return predicted.dtype.kind != "f" or bool(np.all(predicted == np.round(predicted)))
+
+
+def _are_probabilities(response: Array, n_classes: int) -> bool:
+    if n_classes < 2 or response.shape[1:] != (n_classes,) or response.dtype.kind != "f":
+        return False
+    return bool(np.all((response >= 0) & (response <= 1)))
 
 
 def _mean(values: Array, weights: Array | None) -> Array:
@@ -67,10 +105,13 @@ def _mean_of(inputs: Inputs, per_row: PerRow) -> Formula:
 
 
 def _mean_error(error: PerRow) -> Formula:
+    """Build the formula of ``-mean(error)``, over the rows and the outputs."""
     return _mean_of("numbers", lambda truth, y_pred: -error(truth, y_pred).mean(axis=-1))
 
 
 def _root_mean_error(error: PerRow) -> Formula:
+    """Build the formula of ``-sqrt(mean(error))`` over the rows, averaged over the outputs."""
+
     def neg_root(means: Array) -> Array:
         return np.asarray(-np.sqrt(means).mean(axis=-1))
 
@@ -95,8 +136,8 @@ def _percentage_error(truth: Array, y_pred: Array) -> Array:
 
 def _log_likelihood(codes: Array, proba: Array) -> Array:
     eps = np.finfo(proba.dtype).eps
-    of_truth = np.take_along_axis(proba, codes[..., None], axis=-1)[..., 0]
-    return np.asarray(np.log(np.clip(of_truth, eps, 1 - eps).astype(np.float64)))
+    proba_of_truth = np.take_along_axis(proba, codes[..., None], axis=-1)[..., 0]
+    return np.asarray(np.log(np.clip(proba_of_truth, eps, 1 - eps).astype(np.float64)))
 
 
 def _neg_brier(codes: Array, proba: Array) -> Array:
@@ -117,22 +158,27 @@ def _neg_max_error(truth: Array, y_pred: Array, weights: Array | None) -> Array:
     return np.asarray(-np.abs(truth - y_pred).max(axis=(1, 2)))
 
 
-def _explained(forgives_bias: bool, truth: Array, y_pred: Array, weights: Array | None) -> Array:
-    """Compute R² or, if a constant bias is forgiven, the explained variance."""
+def _explained(ignores_bias: bool, truth: Array, y_pred: Array, weights: Array | None) -> Array:
+    """Compute R², ``1 - Σ e² / Σ (y - mean y)²``, averaged over the outputs.
+
+    With ``ignores_bias`` the residuals e are centred too, which gives the explained variance.
+    """
 
     def sum_of_squares(values: Array, is_centred: bool) -> Array:
         squares = (values - _mean(values, weights)[:, None] if is_centred else values) ** 2
         return np.asarray((squares if weights is None else weights[..., None] * squares).sum(1))
 
-    unexplained = sum_of_squares(truth - y_pred, forgives_bias) / sum_of_squares(truth, True)
+    unexplained = sum_of_squares(truth - y_pred, ignores_bias) / sum_of_squares(truth, True)
     return np.asarray((1 - unexplained).mean(axis=-1))
 
 
-def _explained_sums(forgives_bias: bool, truth: Array, y_pred: Array) -> Sums:
+def _explained_sums(ignores_bias: bool, truth: Array, y_pred: Array) -> Sums:
+    """Express the same by the means of y, y², e and e². Centring y avoids cancellation."""
+
     def score(means: Array) -> Array:
         mean, square, bias, error = np.split(means, 4, axis=1)
         variance = np.where(square - mean**2 > 1e-12 * square, square - mean**2, np.nan)
-        return np.asarray((1 - (error - forgives_bias * bias**2) / variance).mean(axis=1))
+        return np.asarray((1 - (error - ignores_bias * bias**2) / variance).mean(axis=1))
 
     centred, residuals = truth - truth.mean(axis=0), truth - y_pred
     return Sums(np.hstack([centred, centred**2, residuals, residuals**2]), score)
@@ -164,10 +210,12 @@ def averaged(of_class: OfClass, average: str, is_positive: Array, *shares: Array
 
 
 def balanced_accuracy(is_positive: Array, true: Array, pred: Array, both: Array) -> Array:
+    """Return the mean recall of the classes that occur."""
     return np.asarray(np.nansum(both / true, axis=1) / (true > 0).sum(axis=1))
 
 
 def matthews(is_positive: Array, true: Array, pred: Array, both: Array) -> Array:
+    """Return the correlation of the one-hot true and predicted labels, or 0 if one is constant."""
     covariance = (both - true * pred).sum(axis=1)
     variances = (true * (1 - true)).sum(axis=1) * (pred * (1 - pred)).sum(axis=1)
     varies = ((true > 0).sum(axis=1) > 1) & ((pred > 0).sum(axis=1) > 1)
@@ -191,12 +239,14 @@ def areas(area: Area, is_positive: Array, y_score: Array, weights: Array) -> Arr
 
 
 def roc_area(positives: Array, negatives: Array) -> Array:
+    """Return the share of (positive, negative) pairs that are ordered rightly. Ties count half."""
     above = positives.cumsum(axis=0)
     won = (negatives * (above - positives / 2)).sum(axis=0)
     return np.asarray(won / (above[-1] * negatives.sum(axis=0)))
 
 
 def precision_area(positives: Array, negatives: Array) -> Array:
+    """Return the average precision: the mean, over the positives, of the precision at each one."""
     found = positives.cumsum(axis=0)
     precision = np.nan_to_num(found / (found + negatives.cumsum(axis=0)))
     return np.asarray((positives * precision).sum(axis=0) / found[-1])

@@ -22,7 +22,11 @@ class MetricInfo:
     limits: tuple[float, float] = (-np.inf, np.inf)
     """The lowest and the highest score there can be."""
     on_one_row: Literal["valid", "altered", "undefined"] = "valid"
-    """It is "altered" if the mean of its values on single rows is another metric."""
+    """What becomes of it on test sets of one row.
+
+    It is "valid" if the mean of those scores is the metric, as for accuracy; "altered" if that mean
+    is another metric, as RMSE becomes MAE; and "undefined" if there is no score, as for R².
+    """
     formula: f.Formula | None = None
     """Computes it on many test sets at once."""
     from_shares: f.FromShares | None = None
@@ -32,7 +36,7 @@ class MetricInfo:
     ranks_rows: bool = False
     """Whether it depends only on the order of the predictions."""
     by_guessing: Callable[[int], float] | None = None
-    """Gives the score of a random guess among so many classes, whatever their sizes."""
+    """Takes the number of classes, and returns the score of a random guess."""
     takes_labels: bool = False
     """Whether its scorer must be told the classes, which it would guess from the test set."""
     function: Callable[..., Any] | None = None
@@ -50,7 +54,7 @@ class MetricInfo:
 
     @property
     def is_skill(self) -> bool:
-        """Whether it sets a loss against the spread of y in the test set, as R² does."""
+        """Whether it is a skill score, such as R²: 1 less the loss over that of a constant."""
         return self.on_one_row == "undefined" and not self.ranks_rows
 
     @property
@@ -60,35 +64,36 @@ class MetricInfo:
 
     @property
     def is_mean_of_rows(self) -> bool:
+        """Whether it is the mean of a value for each row, as accuracy and MSE are."""
         return self.formula is not None and self.formula.per_row is not None
 
 
-_share = partial(MetricInfo, (0, 1))
+_proportion = partial(MetricInfo, (0, 1))
 _loss = partial(MetricInfo, (-np.inf, 0))
-_skill = partial(MetricInfo, (-np.inf, 1), "undefined")
-_of_ranks = partial(_share, "undefined", ranks_rows=True)
-_of_pairs = partial(_of_ranks, by_guessing=lambda n_classes: 0.5)
-_of_hits = partial(_share, by_guessing=lambda n_classes: 1 / n_classes)
+_skill_score = partial(MetricInfo, (-np.inf, 1), "undefined")
+_ranking = partial(_proportion, "undefined", ranks_rows=True)
+_auc = partial(_ranking, by_guessing=lambda n_classes: 0.5)
+_accuracy = partial(_proportion, by_guessing=lambda n_classes: 1 / n_classes)
 
 
 def _averages(name: str, function: Any, of_class: f.OfClass) -> dict[str, MetricInfo]:
     """Return the rows of a metric of one class, such as F1, and of its averages over classes."""
-    binary = _share("altered", from_shares=partial(f.averaged, of_class, "binary"))
+    binary = _proportion("altered", from_shares=partial(f.averaged, of_class, "binary"))
     return {
         name: replace(
             binary, function=function, is_of_one_class=True, for_many_classes=f"{name}_macro"
         ),
         f"{name}_macro": replace(binary, from_shares=partial(f.averaged, of_class, "macro")),
         f"{name}_weighted": replace(binary, from_shares=partial(f.averaged, of_class, "weighted")),
-        f"{name}_micro": _share(from_shares=partial(f.averaged, of_class, "micro")),
-        f"{name}_samples": _share(),
+        f"{name}_micro": _proportion(from_shares=partial(f.averaged, of_class, "micro")),
+        f"{name}_samples": _proportion(),
     }
 
 
 METRICS: dict[str, MetricInfo] = {
     # Of predicted labels
-    "accuracy": _of_hits(formula=f.ACCURACY),
-    "balanced_accuracy": _of_hits("altered", from_shares=f.balanced_accuracy),
+    "accuracy": _accuracy(formula=f.ACCURACY),
+    "balanced_accuracy": _accuracy("altered", from_shares=f.balanced_accuracy),
     "matthews_corrcoef": MetricInfo(
         (-1, 1), "altered", from_shares=f.matthews, by_guessing=lambda n_classes: 0
     ),
@@ -101,23 +106,23 @@ METRICS: dict[str, MetricInfo] = {
     "positive_likelihood_ratio": MetricInfo((0, np.inf)),
     "neg_negative_likelihood_ratio": _loss(),
     # Of probabilities or decision values
-    "roc_auc": _of_pairs(area=f.roc_area, for_many_classes="roc_auc_ovr", abbreviation="auc"),
-    "roc_auc_ovr": _of_pairs(area=f.roc_area, takes_labels=True),
-    "roc_auc_ovr_weighted": _of_pairs(takes_labels=True),
-    "roc_auc_ovo": _of_pairs(takes_labels=True),
-    "roc_auc_ovo_weighted": _of_pairs(takes_labels=True),
-    "average_precision": _of_ranks(
+    "roc_auc": _auc(area=f.roc_area, for_many_classes="roc_auc_ovr", abbreviation="auc"),
+    "roc_auc_ovr": _auc(area=f.roc_area, takes_labels=True),
+    "roc_auc_ovr_weighted": _auc(takes_labels=True),
+    "roc_auc_ovo": _auc(takes_labels=True),
+    "roc_auc_ovo_weighted": _auc(takes_labels=True),
+    "average_precision": _ranking(
         area=f.precision_area, function=metrics.average_precision_score, is_of_one_class=True
     ),
-    "top_k_accuracy": _share(takes_labels=True),
+    "top_k_accuracy": _proportion(takes_labels=True),
     "neg_log_loss": _loss(formula=f.LOG_LOSS, takes_labels=True),
     "neg_brier_score": _loss(formula=f.BRIER, takes_labels=True, function=metrics.brier_score_loss),
-    "d2_log_loss_score": _skill(takes_labels=True),
-    "d2_brier_score": _skill(takes_labels=True),
+    "d2_log_loss_score": _skill_score(takes_labels=True),
+    "d2_brier_score": _skill_score(takes_labels=True),
     # Of numbers
-    "r2": _skill(f.R2),
-    "explained_variance": _skill(f.EXPLAINED_VARIANCE),
-    "d2_absolute_error_score": _skill(),
+    "r2": _skill_score(f.R2),
+    "explained_variance": _skill_score(f.EXPLAINED_VARIANCE),
+    "d2_absolute_error_score": _skill_score(),
     "neg_mean_squared_error": _loss(formula=f.MSE, abbreviation="mse"),
     "neg_mean_absolute_error": _loss(formula=f.MAE, abbreviation="mae"),
     "neg_mean_absolute_percentage_error": _loss(formula=f.MAPE),
@@ -132,12 +137,12 @@ METRICS: dict[str, MetricInfo] = {
     "adjusted_mutual_info_score": MetricInfo((-np.inf, 1)),
     "adjusted_rand_score": MetricInfo((-0.5, 1)),
     "mutual_info_score": MetricInfo((0, np.inf)),
-    "normalized_mutual_info_score": _share(),
-    "completeness_score": _share(),
-    "homogeneity_score": _share(),
-    "v_measure_score": _share(),
-    "rand_score": _share(),
-    "fowlkes_mallows_score": _share(),
+    "normalized_mutual_info_score": _proportion(),
+    "completeness_score": _proportion(),
+    "homogeneity_score": _proportion(),
+    "v_measure_score": _proportion(),
+    "rand_score": _proportion(),
+    "fowlkes_mallows_score": _proportion(),
 }
 
 DEFAULT_METRICS = {"classification": "accuracy", "regression": "r2"}

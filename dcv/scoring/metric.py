@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline
 
 from dcv.core.dataset import Target
 from dcv.core.docstrings import with_shared_text
-from dcv.core.errors import check_choice, counted
+from dcv.core.errors import check_choice, counted, first_few
 from dcv.core.model import RESPONSE_METHODS, Params, final_step
 from dcv.core.sklearn_private import scorer_parts
 from dcv.scoring.info import METRICS, MetricInfo
@@ -55,7 +55,7 @@ class AbsentScorer:
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """A scorer under the name that its column carries."""
+    """A scorer, with the name of its column and what it needs from a model."""
 
     name: str
     scorer: Callable[..., Any]
@@ -68,7 +68,7 @@ class Metric:
     is_pooled: bool = False
     """Whether test rows are scored all together, on the driver, and not split by split."""
     averages_outputs: bool = True
-    """Whether several predictions of one y get the mean of their scores. Drop-ins refuse them."""
+    """Whether several predictions of one y get the mean of their scores. It is off in drop-ins."""
     own_limits: Limits = UNBOUNDED
     """The range of a scorer that is not a named one. ``info.limits`` serves for both."""
 
@@ -103,6 +103,7 @@ class Metric:
 
     @property
     def info(self) -> MetricInfo:
+        """What is known of the metric: unless scikit-learn names it, at most its range."""
         return METRICS.get(_name_and_class(self.standard)[0]) or MetricInfo(self.own_limits)
 
     @property
@@ -117,6 +118,7 @@ class Metric:
 
     @property
     def needs_model(self) -> bool:
+        """Whether the scorer must be given the fitted model, so that predictions are not enough."""
         return not self.methods
 
     @property
@@ -126,11 +128,12 @@ class Metric:
 
     @property
     def is_own_score(self) -> bool:
+        """Whether it calls each model's own ``score`` method."""
         return self.scorer is _own_score
 
     @property
     def is_of_drop_in(self) -> bool:
-        """Whether it must act just as in scikit-learn. Only those do not average outputs."""
+        """Whether it belongs to a drop-in, and so must act and warn just as in scikit-learn."""
         return not self.averages_outputs
 
     @property
@@ -139,7 +142,10 @@ class Metric:
         return isinstance(self.scorer, AbsentScorer) and bool(self.scorer.methods)
 
     def for_estimator(self, estimator: Any) -> "Metric":
-        """Return an equivalent that works from predictions, if the model has a usual ``score``."""
+        """Replace the estimator's own ``score`` by the named metric that it computes, if any.
+
+        That metric works from predictions, so shortcuts and pooling can use it.
+        """
         if not self.is_own_score:
             return self
         standard = standard_score_of(estimator) or _catboost_score_of(estimator)
@@ -148,7 +154,12 @@ class Metric:
         return replace(_named_metric(standard), name=self.name, params=self.params)
 
     def method_among(self, available: Callable[[str], bool]) -> str | None:
+        """Return the first of ``methods`` that passes the test, or None."""
         return next(filter(available, self.methods), None)
+
+    def method_in(self, responses: Mapping[str, Any]) -> str | None:
+        """Return the first of ``methods`` that was kept, or None."""
+        return self.method_among(responses.__contains__)
 
 
 @with_shared_text
@@ -210,8 +221,7 @@ def check_suits(metric: Metric, target: Target) -> None:
     if not target.is_single_label or metric.positive_class != 1:
         return
     name, info, classes = metric.title, metric.info, target.classes.tolist()
-    listed = ", ".join(map(repr, classes[:_CLASSES_SHOWN]))
-    listed += ", ..." * (len(classes) > _CLASSES_SHOWN)
+    listed = first_few(map(repr, classes), _CLASSES_SHOWN)
     if len(classes) > 2 and info.for_many_classes:
         raise ValueError(
             f"{name} is for two classes, and y has {counted(len(classes), 'label')}: {listed}. "
@@ -233,6 +243,7 @@ def score_method_of(estimator: Any) -> Any:
 
 
 def standard_score_of(estimator: Any) -> str | None:
+    """Return "accuracy" or "r2" if that is what ``estimator.score`` computes, or else None."""
     if (method := score_method_of(estimator)) in _STANDARD_SCORE:
         return _STANDARD_SCORE[method]
     from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsClassifier  # slow to import
@@ -242,7 +253,7 @@ def standard_score_of(estimator: Any) -> str | None:
 
 
 def _catboost_score_of(estimator: Any) -> str | None:
-    """CatBoost's ``score`` takes every core. Under these losses it is the usual metric."""
+    """Return the named metric that CatBoost's ``score`` equals. Calling it would use every core."""
     method = score_method_of(estimator)
     if getattr(method, "__module__", None) != "catboost.core":
         return None
@@ -288,6 +299,7 @@ def _named_metric(name: str) -> Metric:
 
 @cache
 def _name_and_class(standard: str | None) -> tuple[str, Any]:
+    """Split a ``Metric.standard`` into scikit-learn's name and the positive class."""
     name, _, positive = (standard or "").partition(":")
     return name, json.loads(positive or "1")
 
@@ -329,6 +341,7 @@ class _Probe(ClassifierMixin, BaseEstimator):
 
 
 def _methods_asked_by(scorer: Any) -> tuple[str, ...]:
+    """Return the responses that a scorer looks for, or none if it needs more than those."""
     probe = _Probe()
     with contextlib.suppress(Exception):
         scorer(probe, np.zeros((2, 1)), np.arange(2))

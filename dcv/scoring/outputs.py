@@ -1,8 +1,8 @@
-"""Taking predictions of many outputs apart, so that each output is a test set of its own.
+"""Takes predictions of many outputs apart, so that each output is a test set of its own.
 
 An output is a column of y, or else one of several predictions of the same y, such as the time
-points of a sliding estimator. Either kind may span several axes. Responses hold the outputs after
-the axis of rows, and the classes last.
+points of a sliding estimator. Either kind may span several axes. A response has the shape (n_rows,
+*output_shape), followed by an axis of classes where it has one.
 """
 
 import math
@@ -54,7 +54,10 @@ def has_class_axis(target: Target, method: str) -> bool:
 def one_set_per_output(
     target: Target, rows: IntArray, method: str, response: Array, n_outputs: int, metric: Metric
 ) -> Iterator[tuple[Target, Ragged, Array, Metric]]:
-    """Yield, for some outputs at a time, a problem of one output with a test set for each."""
+    """Yield a target, test sets, a response and a metric in which each output is one test set.
+
+    ``response`` has a row for each of ``rows``. The outputs come in batches, to bound the memory.
+    """
     has_one_y = target.values.ndim == 1
     response = response.reshape(len(rows), n_outputs, -1)
     step = max(1, _VALUES_AT_ONCE // response[:, 0].size)
@@ -73,7 +76,7 @@ def one_set_per_output(
         if target.has_classes:
             known = target.classes_by_output[start] if classes is None else classes
             part = _by_class(part, method, target.classes_by_output[start : outputs.stop], known)
-            # Rows that are never tested tell the new target of the classes that it would miss.
+            # Append an untested row of each class, so that the new target has all the classes.
             truth = np.concatenate([truth, known.astype(truth.dtype)])
         params = Params(metric.params.for_rows(np.resize(samples, len(truth))))
         tests = Ragged(np.arange(len(samples)), offsets)
@@ -81,11 +84,12 @@ def one_set_per_output(
 
 
 def _as_rows(part: Array) -> Array:
+    """Reshape (n_outputs, n_rows, k) to (n_outputs · n_rows, k), or to one axis if k is 1."""
     return part.reshape(-1) if part.shape[-1] == 1 else part.reshape(-1, part.shape[-1])
 
 
 def _common_classes(target: Target) -> Array | None:
-    """Return the classes of every output, if all have the same or are of the same two."""
+    """Return classes for all the outputs: their own if equal, or their union if it is two."""
     first, *others = by_output = target.classes_by_output
     if len({classes.tobytes() for classes in by_output}) == 1:
         return first
@@ -94,7 +98,11 @@ def _common_classes(target: Target) -> Array | None:
 
 
 def _by_class(part: Array, method: str, by_output: list[Array], classes: Array) -> Array:
-    """Give (outputs, rows, values) the columns that a classifier of one output would return."""
+    """Give a response the columns that a single-label classifier of ``classes`` would return.
+
+    ``part`` has shape (n_outputs, n_rows, n_columns), and ``by_output`` has each output's own
+    classes.
+    """
     if method == "predict":
         return part
     if part.shape[-1] == 1 and len(classes) == 2:  # a value for the second class alone

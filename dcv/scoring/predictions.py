@@ -1,4 +1,10 @@
-"""Scoring kept predictions: by formula, or by a scorer with a stand-in for the model."""
+"""Scores kept predictions, for many test sets at once.
+
+Calling a scorer costs far more than the arithmetic on a small test set, and leave-one-out has one
+for each row. So the common metrics are computed by the array functions in ``formulas``. Any other
+metric, and any value that a formula leaves undefined, goes to the scorer itself, with a ``StandIn``
+in the fitted model's place.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -24,7 +30,10 @@ class NotANumberError(ValueError):
 
 
 def as_estimator_returns(response: Array, target: Target) -> Any:
-    """Give a kept response scikit-learn's shape, in which several labels make a list."""
+    """Return a response as an estimator would: for a multi-output classifier, as a list.
+
+    Such a response is kept as one array of shape (n_rows, n_outputs, most classes of any output).
+    """
     if response.ndim != 3 or not target.has_classes or target.is_single_label:
         return response
     widths = [len(classes) for classes in target.classes_by_output]
@@ -32,7 +41,7 @@ def as_estimator_returns(response: Array, target: Target) -> Any:
 
 
 class StandIn(BaseEstimator):
-    """Answers each response method with what the fitted model answered."""
+    """Takes a fitted model's place before a scorer, and returns the kept responses for any X."""
 
     def __init__(self, responses: Mapping[str, Array], target: Target) -> None:
         self.responses = responses
@@ -77,6 +86,7 @@ def replay_score(
 
 
 def as_number(score: Any, metric: Metric) -> float:
+    """Return what a scorer gave as a float, or raise ``NotANumberError``."""
     if np.size(score) != 1 or np.asarray(score).dtype.kind not in "biuf":
         raise NotANumberError(
             f"scoring must return a number, got {score} ({type(score)}) instead. "
@@ -91,11 +101,15 @@ class Scores:
 
     values: FloatArray
     errors: dict[int, Exception]
+    """What the scorer raised, by the position of the test set."""
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """Holds responses with one row for each sample of each test set, set after set."""
+    """Holds a model's responses on some test sets.
+
+    ``tests`` has each test set's samples. Each response has a row for each of ``tests.values``.
+    """
 
     target: Target
     tests: Ragged
@@ -118,13 +132,13 @@ class Predictions:
         return bool(np.any(self.tests.count_distinct(target.codes) < len(target.classes)))
 
     def is_averaged(self, metric: Metric) -> bool:
-        """Tell whether the score is a mean over several predictions of the same y."""
+        """Tell whether the score is a mean over outputs that all predict the same y."""
         is_named = metric.standard is not None and metric.averages_outputs
         return is_named and bool(self.output_shape) and self.target.values.ndim == 1
 
     def by_output(self, metric: Metric) -> Iterator[tuple["Predictions", Metric]]:
-        """Yield all the rows as one test set for each output, some outputs at a time."""
-        method = metric.method_among(self.responses.__contains__)
+        """Yield batches of outputs, with a test set of all the rows for each output."""
+        method = metric.method_in(self.responses)
         if method is None or not self.output_shape:
             yield self.pooled(), replace(metric, averages_outputs=False)
             return
@@ -139,7 +153,7 @@ class Predictions:
         values: list[float] = []
         errors: dict[int, Exception] = {}
         for part, own in self.by_output(metric):
-            scores = part._completed(own, part._by_arrays(own))
+            scores = part._fill_by_scorer(own, part._by_arrays(own))
             errors |= {len(values) + at: error for at, error in scores.errors.items()}
             values += scores.values.tolist()
         return Scores(np.array(values), errors)
@@ -150,7 +164,7 @@ class Predictions:
             # The AUC of a pair is 0, 0.5 or 1, so no route can round it unlike the scorer.
             is_of_pairs = metric.info.is_auc and set(self.tests.sizes.tolist()) == {2}
             values = self._by_arrays(metric) if is_of_pairs else self._by_formula(metric)
-            return self._completed(metric, values)
+            return self._fill_by_scorer(metric, values)
         by_set = [self.take(at).score_outputs(metric) for at in range(len(self.tests))]
         errors = {at: error for at, found in enumerate(by_set) for error in found.errors.values()}
         return Scores(np.array([found.values.mean() for found in by_set]), errors)
@@ -169,7 +183,7 @@ class Predictions:
         return Predictions(self.target, Ragged.of([self.tests[position]]), responses)
 
     def row_scores(self, metric: Metric) -> FloatArray | None:
-        """Return each row's score, if the metric is the mean of those."""
+        """Return each row's score, shape (n_rows,), or None unless the metric is their mean."""
         is_averaged = self.is_averaged(metric)
         total = np.zeros(len(self.tests.values))
         for part, own in self.by_output(metric) if is_averaged else [(self, metric)]:
@@ -179,33 +193,33 @@ class Predictions:
             total += inputs[0].per_row(*inputs[1:]).reshape(-1, len(total)).sum(axis=0)
         return total / math.prod(self.output_shape) if is_averaged else total
 
-    def _completed(self, metric: Metric, values: FloatArray) -> Scores:
-        """Ask the scorer for the values that are not finite."""
+    def _fill_by_scorer(self, metric: Metric, values: FloatArray) -> Scores:
+        """Replace the ``values`` that are not finite, in place, by what the scorer gives."""
         unknown = ~np.isfinite(values)
         is_multilabel = self.target.has_classes and not self.target.is_single_label
         if metric.info.on_one_row == "undefined" and not is_multilabel:
             alone = self.tests.sizes == 1
             values[alone], unknown[alone] = np.nan, False
         errors: dict[int, Exception] = {}
-        for alike in self._alike(metric, np.flatnonzero(unknown)):
+        for positions in self._equal_cases(metric, np.flatnonzero(unknown)):
             try:
-                values[alike] = self._by_scorer(metric, int(alike[0]))
+                values[positions] = self._by_scorer(metric, int(positions[0]))
             except Exception as error:
-                values[alike] = np.nan
-                errors.update(dict.fromkeys(alike.tolist(), error))
+                values[positions] = np.nan
+                errors.update(dict.fromkeys(positions.tolist(), error))
         return Scores(values, errors)
 
     def _formula_inputs(self, metric: Metric) -> tuple[Formula, Array, Array] | None:
         """Return the metric's formula with every row's truth and response, if it applies."""
         formula = metric.info.formula
-        method = metric.method_among(self.responses.__contains__)
+        method = metric.method_in(self.responses)
         if formula is None or method is None or _has_other_params(metric) or self.target.y is None:
             return None
-        arrays = _prepared(formula, self.target, self.tests.values, self.responses[method])
+        arrays = formula.arguments(self.target, self.tests.values, self.responses[method])
         return None if arrays is None else (formula, *arrays)
 
     def sums(self, metric: Metric) -> Sums | None:
-        """Write the metric on these rows as a function of a few means, if it is one."""
+        """Express the metric on these rows as a function of column means, or return None."""
         if metric.info.is_mean_of_rows and (scores := self.row_scores(metric)) is not None:
             return Sums(scores[:, None], lambda means: means[:, 0])
         if inputs := self._formula_inputs(metric):
@@ -219,12 +233,16 @@ class Predictions:
         return Sums(terms, lambda means: score(*np.split(means, 3, axis=1)))
 
     def weights(self, metric: Metric) -> FloatArray | None:
+        """Return each row's ``sample_weight``, shape (n_rows,), or None if the metric has none."""
         weights = metric.params.per_row.get("sample_weight")
         return None if weights is None else np.asarray(weights, np.float64)[self.tests.values]
 
     def binary_scores(self, metric: Metric) -> tuple[Array, Array] | None:
-        """With two classes, return which rows are positive and each row's score for that."""
-        target, method = self.target, metric.method_among(self.responses.__contains__)
+        """Return which rows are positive, and a score that is higher for positives, or None.
+
+        Both have shape (n_rows,). It is None unless there are two classes and one output.
+        """
+        target, method = self.target, metric.method_in(self.responses)
         if method is None or not target.is_single_label or len(target.classes) != 2:
             return None
         response = self.responses[method]
@@ -237,7 +255,11 @@ class Predictions:
         return is_second, second
 
     def _class_indicators(self) -> Any:
-        """Mark each row's true class, its predicted class, and that class if it is both."""
+        """Return one-hot codes of the true class, the predicted class, and their product.
+
+        They lie side by side in a sparse matrix of shape (n_rows, 3 · n_classes). The answer is
+        None unless every prediction is one class of y.
+        """
         target, y_pred = self.target, self.responses.get("predict")
         if y_pred is None or y_pred.ndim > 1 or not target.is_single_label:
             return None
@@ -249,7 +271,10 @@ class Predictions:
         return sparse.hstack([true, pred, true * pred], "csr")
 
     def _by_arrays(self, metric: Metric) -> FloatArray:
-        """Score test sets of one size by any array function. It may round unlike the scorer."""
+        """Score test sets of one size by any of the three forms in ``formulas``.
+
+        The last digits may differ from the scorer's, which those of ``_by_formula`` should not.
+        """
         info, n_sets, n_rows = metric.info, len(self.tests), len(self.tests.values)
         weights = self.weights(metric)
         weights = np.ones(n_rows) if weights is None else weights
@@ -262,6 +287,7 @@ class Predictions:
         return self._by_formula(metric)
 
     def _by_formula(self, metric: Metric) -> FloatArray:
+        """Score each test set by the metric's ``Formula``, or give NaN if none applies."""
         values = np.full(len(self.tests), np.nan)
         inputs = self._formula_inputs(metric)
         if inputs is None:
@@ -275,7 +301,7 @@ class Predictions:
         return values
 
     def _by_scorer(self, metric: Metric, position: int) -> float:
-        if metric.method_among(self.responses.__contains__) is None:
+        if metric.method_in(self.responses) is None:
             raise AttributeError(
                 f"{metric.name} needs {' or '.join(metric.methods)}, which the model does not have."
             )
@@ -283,10 +309,11 @@ class Predictions:
             metric, self.target, self.tests[position], self.take(position).responses
         )
 
-    def _alike(self, metric: Metric, positions: IntArray) -> list[IntArray]:
+    def _equal_cases(self, metric: Metric, positions: IntArray) -> list[IntArray]:
         """Group these test sets so that one call of the scorer serves a whole group.
 
-        One labelled row allows only as many cases as there are pairs of classes.
+        Test sets of one row have the same score if their true and their predicted labels are the
+        same. Any other test set is a group of its own.
         """
         if not (
             len(positions) > 1
@@ -307,33 +334,3 @@ class Predictions:
 def _has_other_params(metric: Metric) -> bool:
     """Tell whether the scorer gets more than weights, which are all that the formulas take."""
     return bool(metric.params.fixed) or metric.has_row_metadata
-
-
-def _prepared(
-    formula: Formula, target: Target, rows: IntArray, response: Array
-) -> tuple[Array, Array] | None:
-    if formula.inputs == "numbers":
-        return _as_numbers(target.values[rows], response)
-    if not target.is_single_label:
-        return None
-    if formula.inputs == "labels":
-        truth = target.values[rows]
-        return (truth, response) if _are_comparable_labels(truth, response) else None
-    has_every_class = response.shape[1:] == (len(target.classes),) and len(target.classes) > 1
-    if has_every_class and response.dtype.kind == "f" and np.all((response >= 0) & (response <= 1)):
-        return target.codes[rows], response
-    return None
-
-
-def _as_numbers(truth: Array, response: Array) -> tuple[Array, Array] | None:
-    if not {truth.dtype.kind, response.dtype.kind} <= set("biuf") or truth.size != response.size:
-        return None
-    shape = len(truth), int(np.prod(truth.shape[1:]))
-    return truth.astype(np.float64).reshape(shape), response.astype(np.float64).reshape(shape)
-
-
-def _are_comparable_labels(truth: Array, predicted: Array) -> bool:
-    is_text = truth.dtype.kind in "OUST"
-    if truth.shape != predicted.shape or is_text != (predicted.dtype.kind in "OUST"):
-        return False
-    return predicted.dtype.kind != "f" or bool(np.all(predicted == np.round(predicted)))

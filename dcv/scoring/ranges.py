@@ -1,4 +1,7 @@
-"""What the function inside a scorer of ``make_scorer`` says of its scores, whatever its options."""
+"""Finds the range and the denominator of a ``make_scorer`` metric, from the function inside it.
+
+Intervals need both. Only scikit-learn's own functions are known; any other counts as unbounded.
+"""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -57,7 +60,10 @@ def limits_of(scorer: Any) -> Limits:
 
 
 def denominator(scorer: Any, truth: Array, predicted: Array | None) -> FloatArray:
-    """Return what each row adds to the count that a share is out of: for recall, 1 if positive."""
+    """Return what each row adds to a proportion's denominator: for recall, 1 if it is positive.
+
+    The shape is (n_rows,). Every row adds 1 unless the metric is about one class.
+    """
     function, options = _function_and_options(scorer)
     count = next((own for known, own in _DENOMINATORS.items() if known is function), None)
     is_of_one_class = options.get("average", "binary") == "binary"
@@ -69,6 +75,7 @@ def denominator(scorer: Any, truth: Array, predicted: Array | None) -> FloatArra
 
 @cache
 def _known_limits() -> list[tuple[Any, Limits]]:
+    """List scikit-learn's metric functions, each with the range of what it returns."""
     names = [name for name in metrics.get_scorer_names() if name in METRICS]
     scorers = {name: metrics.get_scorer(name) for name in names}
     named = [
@@ -78,6 +85,7 @@ def _known_limits() -> list[tuple[Any, Limits]]:
 
 
 def _signed(limits: Limits, scorer: Any) -> Limits:
+    """Negate a range if the scorer negates its function. ``0 - x`` avoids a negative zero."""
     return limits if scorer_parts(scorer).greater_is_better else (0 - limits[1], 0 - limits[0])
 
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import RepeatedKFold, TimeSeriesSplit, cross_val_pr
 from sklearn.naive_bayes import GaussianNB
 
 import dcv
-from dcv.reporting.wording import distinct, figures
+from dcv.reporting.wording import distinct, number_format
 from tests.learners import Mean, refit_loop
 from tests.reporting.reading import page_of
 
@@ -175,4 +175,4 @@ def test_long_names_keep_their_values_and_stay_distinct():
     ],
 )
 def test_figures_have_the_digits_that_their_interval_needs(value, uncertainty, text):
-    assert figures(value, uncertainty)(value) == text
+    assert number_format(value, uncertainty)(value) == text

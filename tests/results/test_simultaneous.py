@@ -9,7 +9,7 @@ from sklearn.metrics import get_scorer, make_scorer
 
 import dcv
 from dcv.results.inference import simultaneous
-from dcv.results.inference.estimates import Spread
+from dcv.results.inference.estimates import StandardError
 from dcv.results.inference.intervals import CorrectedT
 from dcv.results.result import contents_of
 from tests.results.runs import Believes, Says, beliefs, interrupted, noisy, run
@@ -19,7 +19,7 @@ MAE = "neg_mean_absolute_error"
 
 def by_units(result, a, b):
     contents = contents_of(result)
-    return CorrectedT(contents, contents.metrics[0]).spread_by_units(a, b)
+    return CorrectedT(contents, contents.metrics[0]).error_by_units(a, b)
 
 
 def test_clearly_worse_ridges_are_told_from_the_best_of_many():
@@ -46,9 +46,9 @@ def test_a_mean_over_rows_goes_by_the_paired_losses_of_its_units(is_own, is_grou
         scoring=make_scorer(lambda y, p: -np.abs(y - p).mean()) if is_own else MAE,
     )
     gaps = np.bincount(units, np.abs(b - y) - np.abs(a - y)) / np.bincount(units)
-    spread = by_units(result, "a", "b")
-    assert spread.error == pytest.approx(stats.sem(gaps) * np.sqrt(1 + 40 / 32))
-    assert spread.dof == pytest.approx(len(gaps) - 1)
+    se = by_units(result, "a", "b")
+    assert se.value == pytest.approx(stats.sem(gaps) * np.sqrt(1 + 40 / 32))
+    assert se.dof == pytest.approx(len(gaps) - 1)
 
 
 @pytest.mark.parametrize("scoring", ["roc_auc", "f1"])
@@ -64,8 +64,8 @@ def test_any_other_metric_goes_by_its_jackknife(scoring):
     for test in np.split(np.arange(24), 2):
         without = np.array([gap(np.delete(test, at)) for at in range(12)])
         pseudo += list(gap(test) + 11 * (without.mean() - without))
-    spread = by_units(run(models, y, cv=2, scoring=scoring), "a", "b")
-    assert spread.error == pytest.approx(stats.sem(pseudo) * np.sqrt(3))
+    se = by_units(run(models, y, cv=2, scoring=scoring), "a", "b")
+    assert se.value == pytest.approx(stats.sem(pseudo) * np.sqrt(3))
 
 
 @pytest.mark.parametrize("n_units", [6, 200])
@@ -75,8 +75,8 @@ def test_the_simulated_allowance_is_that_of_equal_models(n_units):
         first, second = np.triu_indices(10, 1)
         smallest.append(stats.ttest_rel(losses[first], losses[second], axis=1).pvalue.min())
     gaps = losses[1:] - losses[0]
-    spreads = [Spread(1, n_units - 1, row - row.mean()) for row in gaps]
-    threshold = simultaneous._Family(45, simultaneous._smallest_p_values(spreads)).level_of_one(0.2)
+    errors = [StandardError(1, n_units - 1, row - row.mean()) for row in gaps]
+    threshold = simultaneous._MinP(45, simultaneous._smallest_p_values(errors)).alpha_per_pair(0.2)
     assert 0.15 < np.mean(np.array(smallest) < threshold) < 0.25
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 
-from dcv.core.arrays import FloatArray
+from dcv.core.arrays import Array, FloatArray
 from dcv.reporting.wording import shortened
 
 # Okabe and Ito's colours, which the colour-blind can tell apart.
@@ -19,13 +19,15 @@ WIDE, SQUARE = 9.6, (4.7, 4.2)
 
 @dataclass(frozen=True)
 class Chart:
+    """A plot whose numbers are computed. ``draw`` puts it on any axes."""
+
     title: str
     draw: Callable[[Axes], None]
     inches: tuple[float, float]
     caption: str
     """How to read it, for the report."""
     caveat: str = ""
-    """A reason to doubt it, which must reach whoever sees it."""
+    """A reason to doubt it. The report prints this, and ``dcv.plot`` warns with it."""
 
     def on(self, ax: Axes) -> Axes:
         self.draw(ax)
@@ -42,6 +44,7 @@ def literal(label: object) -> str:
 
 
 def tall_enough_for(n_rows: int) -> tuple[float, float]:
+    """Return the size in inches of a plot with so many labelled rows."""
     return WIDE, 1.05 + 0.27 * max(n_rows, 2)
 
 
@@ -83,3 +86,14 @@ def label_cells(
             label.set(rotation=35, ha="right", rotation_mode="anchor")
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
+
+
+def binned_means(
+    x: FloatArray, y: Array, weights: FloatArray, edges: FloatArray
+) -> tuple[Array, Array, Array]:
+    """Cut x at ``edges``; return the mean x, mean y and share of the weight in each filled bin."""
+    bins = np.searchsorted(edges, x)
+    sizes, x_sums, y_sums = (np.bincount(bins, weights * values) for values in (1, x, y))
+    filled = sizes > 0
+    sizes = sizes[filled]
+    return x_sums[filled] / sizes, y_sums[filled] / sizes, sizes / sizes.sum()

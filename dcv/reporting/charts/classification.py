@@ -12,6 +12,7 @@ from dcv.reporting.charts.chart import (
     SQUARE,
     WIDE,
     Chart,
+    binned_means,
     label_cells,
     literal,
     next_colour,
@@ -64,7 +65,10 @@ def _most_confused(oof: OofView) -> IntArray:
 
 
 def _counts(oof: OofView, shown: IntArray) -> FloatArray:
-    """Count with a row and a column for each class shown, and a last column for the others."""
+    """Return the weighted confusion matrix of the k classes shown, shape (k, k + 1).
+
+    The last column counts the predictions of any other class.
+    """
     size = len(shown) + 1
     places = np.full(len(oof.classes) + 1, len(shown))
     places[shown] = np.arange(len(shown))
@@ -125,20 +129,20 @@ def calibration(oof: OofView, label: str) -> Chart:
         event = shortened(classes[1], 20)
     else:
         y_score = probabilities.max(axis=1)
-        happened, event = (
-            probabilities.argmax(axis=1) == oof.true_codes,
-            "the likeliest class",
-        )
+        happened, event = probabilities.argmax(axis=1) == oof.true_codes, "the likeliest class"
     known = np.isfinite(y_score)
     if not known.any():
         raise NothingToShow(f"The probabilities of model {oof.model!r} are all missing.")
-    promised, observed, shares = _binned(y_score[known], happened[known], oof.weights[known])
+    edges = np.linspace(0, 1, _BINS + 1)[1:-1]
+    predicted, observed, shares = binned_means(
+        y_score[known], happened[known], oof.weights[known], edges
+    )
 
     def draw(ax: Axes) -> None:
         _diagonal(ax, "Predicted probability", "Observed frequency")
         colour = next_colour(ax)
-        ax.plot(promised, observed, color=colour, linewidth=1, label=literal(label))
-        ax.scatter(promised, observed, s=6 + 300 * shares, color=colour, zorder=3, clip_on=False)
+        ax.plot(predicted, observed, color=colour, linewidth=1, label=literal(label))
+        ax.scatter(predicted, observed, s=6 + 300 * shares, color=colour, zorder=3, clip_on=False)
         ax.legend(loc="best", fontsize="small")
 
     caption = (
@@ -151,7 +155,10 @@ def calibration(oof: OofView, label: str) -> Chart:
 def _curve(
     is_positive: BoolArray, y_score: FloatArray, weights: FloatArray
 ) -> tuple[Array, Array, float] | None:
-    """Return as much of the ROC curve as the eye can see, and the area of the whole curve."""
+    """Return a ROC curve's false and true positive rates, and its area; None if a class is absent.
+
+    The curve is thinned to a few hundred points. The area is that of the whole curve.
+    """
     # A model that never saw a class has no decision value for it, and so ranks it last.
     y_score = np.nan_to_num(y_score.astype(np.float64), nan=-1e300, neginf=-1e300, posinf=1e300)
     if is_positive.all() or not is_positive.any():
@@ -164,15 +171,7 @@ def _curve(
     return false[kept], true[kept], float(auc(false, true))
 
 
-def _binned(y_score: FloatArray, happened: BoolArray, weights: FloatArray) -> tuple[Array, ...]:
-    """Return each filled bin's mean probability, observed frequency and share of the rows."""
-    bins = np.searchsorted(np.linspace(0, 1, _BINS + 1)[1:-1], y_score)
-    sizes, promised, observed = (np.bincount(bins, weights * x) for x in (1, y_score, happened))
-    filled = sizes > 0
-    sizes = sizes[filled]
-    return promised[filled] / sizes, observed[filled] / sizes, sizes / sizes.sum()
-
-
 def _diagonal(ax: Axes, across: str, upwards: str) -> None:
+    """Draw the unit square's diagonal, and label the x and the y axis."""
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle="--")
     ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), xlabel=across, ylabel=upwards)

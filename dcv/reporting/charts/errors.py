@@ -9,9 +9,18 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.ticker import MaxNLocator
 
-from dcv.core.arrays import Array, FloatArray
+from dcv.core.arrays import FloatArray
 from dcv.core.errors import counted
-from dcv.reporting.charts.chart import BLUE, GREY, ORANGE, SQUARE, WIDE, Chart, label_cells
+from dcv.reporting.charts.chart import (
+    BLUE,
+    GREY,
+    ORANGE,
+    SQUARE,
+    WIDE,
+    Chart,
+    binned_means,
+    label_cells,
+)
 from dcv.reporting.view import NothingToShow, OofView, ResultView, output_names
 from dcv.reporting.wording import MISSING
 from dcv.results.contents import ResultContents
@@ -26,7 +35,7 @@ def predictions(oof: OofView, label: str) -> Chart:
     predicted, truth, _, caveat = _finite(oof)
 
     def draw(ax: Axes) -> None:
-        _cloud(ax, predicted, truth)
+        _scatter_or_density(ax, predicted, truth)
         ends = [truth.min(), truth.max()]
         ax.plot(ends, ends, color=GREY, linewidth=0.8, linestyle="--")
         ax.set(xlabel="Predicted", ylabel="True")
@@ -37,10 +46,12 @@ def predictions(oof: OofView, label: str) -> Chart:
 
 def residuals(oof: OofView, label: str) -> Chart:
     predicted, truth, weights, caveat = _finite(oof)
-    trend = _running_mean(predicted, truth - predicted, weights)
+    n_bins = int(np.clip(len(truth) // _FEWEST_IN_A_BIN, 1, _MOST_BINS))
+    edges = np.quantile(predicted, np.linspace(0, 1, n_bins + 1)[1:-1])
+    trend = binned_means(predicted, truth - predicted, weights, edges)[:2]
 
     def draw(ax: Axes) -> None:
-        _cloud(ax, predicted, truth - predicted)
+        _scatter_or_density(ax, predicted, truth - predicted)
         ax.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
         ax.plot(*trend, color=ORANGE, marker="o", markersize=3)
         ax.set(xlabel="Predicted", ylabel="True − predicted")
@@ -51,6 +62,7 @@ def residuals(oof: OofView, label: str) -> Chart:
 
 
 def _finite(oof: OofView) -> tuple[FloatArray, FloatArray, FloatArray, str]:
+    """Return the predictions, truth and weights that can be drawn, and a note on the others."""
     if oof.contents.target.has_classes:
         raise NothingToShow("This plot is for regressors; for classifiers, plot confusion.")
     kept = np.isfinite(oof.residuals)
@@ -62,7 +74,7 @@ def _finite(oof: OofView) -> tuple[FloatArray, FloatArray, FloatArray, str]:
     return predicted, truth, oof.weights[kept], caveat
 
 
-def _cloud(ax: Axes, x: FloatArray, y: FloatArray) -> None:
+def _scatter_or_density(ax: Axes, x: FloatArray, y: FloatArray) -> None:
     if len(x) <= _MOST_DOTS:
         alpha = 0.7 if len(x) <= 500 else 0.35
         ax.scatter(x, y, s=14, c=BLUE, alpha=alpha, linewidths=0, rasterized=True)
@@ -73,15 +85,6 @@ def _cloud(ax: Axes, x: FloatArray, y: FloatArray) -> None:
 
 def _how_drawn(values: FloatArray) -> str:
     return " Darker cells hold more predictions, on a log scale." * (len(values) > _MOST_DOTS)
-
-
-def _running_mean(x: FloatArray, y: FloatArray, weights: FloatArray) -> tuple[Array, Array]:
-    """Average x and y within bins of x that hold about as many rows each."""
-    n_bins = int(np.clip(len(x) // _FEWEST_IN_A_BIN, 1, _MOST_BINS))
-    bins = np.searchsorted(np.quantile(x, np.linspace(0, 1, n_bins + 1)[1:-1]), x)
-    sizes, across, upwards = (np.bincount(bins, weights * values) for values in (1, x, y))
-    filled = sizes > 0
-    return across[filled] / sizes[filled], upwards[filled] / sizes[filled]
 
 
 _MOST_MODELS = 12
@@ -128,6 +131,7 @@ def error_correlation(view: ResultView, models: Sequence[str] | None = None) -> 
 
 
 def _correlations(contents: ResultContents, names: Sequence[str], output: int) -> FloatArray:
+    """Return the correlations of the models' errors on one output, shape (n_models, n_models)."""
     errors = [_errors(OofView.of(contents, name, output)) for name in names]
     known = [np.isfinite(values) for values in errors]
     weights = contents.score_weights
@@ -152,6 +156,7 @@ def _errors(oof: OofView) -> FloatArray:
 
 
 def _pearson(x: FloatArray, y: FloatArray, weights: FloatArray | None) -> float:
+    """Return the weighted correlation, or NaN if either side is empty or constant."""
     if not len(x) or x.min() == x.max() or y.min() == y.max():
         return np.nan
     x, y = x - np.average(x, weights=weights), y - np.average(y, weights=weights)

@@ -21,11 +21,15 @@ _ROLES = {"Unused": "#ffffff", "Train": "#c9d7e4", "Test": BLUE}
 
 
 def splits(contents: ResultContents) -> Chart:
+    """Draw a row of colours for each split, above rows for the target and the groups."""
     whole = contents.splits
     order = (contents.time or Timeline.of_positions(whole.n_samples)).in_order(
         np.arange(whole.n_samples)
     )
-    positions, samples = _spread(len(whole), _MOST_SPLITS), _spread(whole.n_samples, _MOST_SAMPLES)
+    positions, samples = (
+        _evenly_spaced(len(whole), _MOST_SPLITS),
+        _evenly_spaced(whole.n_samples, _MOST_SAMPLES),
+    )
     roles = np.array([_roles(whole, position, order, samples) for position in positions])
     strips = _strips(contents, order[samples])
     in_order_of = "the data" if contents.time is None else "time"
@@ -54,11 +58,12 @@ def splits(contents: ResultContents) -> Chart:
     return Chart(title, draw, (WIDE, 1.1 + 0.19 * max(len(image), 4)), caption)
 
 
-def _spread(count: int, most: int) -> IntArray:
+def _evenly_spaced(count: int, most: int) -> IntArray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
 def _roles(splits: Splits, position: int, order: IntArray, samples: IntArray) -> Array:
+    """Return whether one split trains on, tests or skips each of the samples ``order[samples]``."""
     roles, test = np.full(splits.n_samples, _UNUSED, np.int8), splits.test(position)
     roles[splits.train(position)], roles[test] = _TRAIN, _TEST
     drawn = roles[order[samples]]
@@ -68,6 +73,7 @@ def _roles(splits: Splits, position: int, order: IntArray, samples: IntArray) ->
 
 
 def _strips(contents: ResultContents, samples: IntArray) -> dict[str, FloatArray]:
+    """Colour these samples by their target and their group, as RGBA of shape (n_drawn, 4)."""
     target, strips = contents.target, {}
     if target.is_single_label:
         strips["class"] = colormaps["Set2"](target.codes[samples] % 8)

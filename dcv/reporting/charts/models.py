@@ -84,6 +84,7 @@ def scores(view: ResultView, models: Sequence[str] | None = None) -> Chart:
 def _by_model(
     view: ResultView, names: list[str], values: FloatArray, title: str, caveat: str
 ) -> Chart:
+    """Draw ``values``, shape (n_models, n_splits), as a row of dots or a box for each model."""
     n_splits = values.shape[1]
     lowest, highest = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
     is_far = _far_behind(lowest, highest)
@@ -127,6 +128,7 @@ def _boxes(ax: Axes, values: FloatArray, rows: FloatArray) -> None:
 def _over_time(
     view: ResultView, names: list[str], values: FloatArray, title: str, caveat: str
 ) -> Chart:
+    """Draw ``values``, shape (n_models, n_splits), as a line for each model."""
     labels = view.contents.split_labels
     numbers = labels.to_timestamp() if isinstance(labels, pd.PeriodIndex) else labels
     is_far = _far_behind(np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1))
@@ -152,7 +154,11 @@ def _over_time(
 
 
 def _far_behind(low: FloatArray, high: FloatArray) -> BoolArray:
-    """Mark models, such as one that diverged, beside which the better half would be one dot."""
+    """Mark the models to leave off the axis, such as one that diverged.
+
+    They lie so far below the better half that those would be drawn as one dot. ``low`` and ``high``
+    are the ends of what is drawn for each model.
+    """
     is_known = ~np.isnan(high)
     better = is_known & (high >= np.median(high[is_known]))
     floor = low[better].min()
@@ -161,6 +167,7 @@ def _far_behind(low: FloatArray, high: FloatArray) -> BoolArray:
 
 
 def _point_off_the_axis(ax: Axes, values: FloatArray, bound: str = "") -> None:
+    """Write each row's value, unless it is NaN, beside an arrow at the left edge."""
     for row in np.flatnonzero(~np.isnan(values)).tolist():
         text = f"← {bound}{values[row]:.4g}".replace("-", "−")
         ax.text(0.005, row, text, transform=ax.get_yaxis_transform(), va="center", color=GREY)

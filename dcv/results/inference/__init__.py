@@ -1,18 +1,19 @@
 """Confidence intervals and tests for the scores of a result.
 
-``layout`` reads the structure of the splits, whichever splitter made them: whether they follow
-time, keep groups whole, or have test sets that cannot carry a metric (``can_average``).
+Two modules read only y, the groups and the splits, so they can be asked before any fit.
+``structure`` finds what kind of splits these are, and their independent *units*: samples, groups or
+blocks of time. ``aggregation`` has the one rule for averaging the splits' scores or pooling them.
 
-From that, ``intervals.suitable_method`` chooses an ``IntervalMethod``. ``CorrectedT`` averages the
-splits' scores. ``PooledT`` and ``PooledBootstrap`` score all the predictions at once, and take the
-standard error from each row's loss or from a bootstrap. Both work on ``PooledEntries``
-(``pooled_rows``), which says which rows form one independent unit: a sample, a group, or a block
-of time. ``DeLong`` serves leave-pair-out.
+``intervals.suitable_method`` then chooses an ``IntervalMethod``:
 
-A method returns an ``Estimate``, which the arithmetic in ``estimates`` builds from a standard
-error. ``caveats`` adds a note wherever an interval is known to fall short. ``ranking`` orders
-the models, ``simultaneous`` compares many at once with the help of ``jackknife``, and ``dropping``
-judges a race.
+- ``CorrectedT`` averages the splits' scores (Nadeau and Bengio, 2003);
+- ``DeLong`` does so for the AUC under leave-pair-out, with the variance in ``delong``;
+- ``PooledT`` and ``PooledBootstrap`` score the ``pooled_entries`` at once, and take the standard
+  error from each entry's loss or from the ``bootstrap``.
 
-docs/reference/results.md states the methods, and benchmarks/coverage.py measures them.
+A method returns an ``Estimate``, which the formulas in ``estimates`` build from a standard error.
+``caveats`` adds a note wherever an interval is known to be unreliable. ``ranking`` orders the
+models, and ``simultaneous`` tests them all against the best, with the help of the ``jackknife``.
+
+docs/reference/results.md states the methods, and benchmarks/coverage.py measures their coverage.
 """

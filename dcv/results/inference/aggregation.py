@@ -1,4 +1,16 @@
-"""The one rule for averaging the splits' scores or pooling their predictions."""
+"""The one rule for averaging the splits' scores or pooling their predictions.
+
+The mean of the splits' scores estimates a metric only if every test set is large and varied enough
+to compute it on. R² on one row, or F1 on a test set with one class, is not. The metric is then
+*pooled*: computed once over the predictions of all the splits.
+
+Pooling has a bias of its own for a *ranking metric*, such as the AUC, since it then compares the
+predictions of different fits. So a ranking metric is averaged over the test sets that define it, as
+long as there are enough of those.
+
+Summaries, searches, races and permutation tests all ask here, so they agree. The thresholds are in
+docs/reference/results.md, under "Averaged or pooled".
+"""
 
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
@@ -24,35 +36,34 @@ from dcv.scoring.predictions import Predictions
 _FEWEST_FOR_A_SCORE = 5  # rows or groups
 # On k independent values, R² overstates the unexplained share by a factor of about k / (k - 3).
 _FEWEST_FOR_A_VARIANCE = 20
-_BY_CHANCE = 0.001
+_SIGNIFICANCE = 0.001
 _MOST_COLUMNS = 50
 _ROWS_TRIED = 300
-_tried: WeakKeyDictionary[Metric, bool] = WeakKeyDictionary()
+_is_ranking: WeakKeyDictionary[Metric, bool] = WeakKeyDictionary()
 
 
 def can_average(contents: ResultContents, metric: Metric) -> bool:
-    """Tell whether the mean of the test sets' scores means what the metric does on new data.
+    """Tell whether the mean of the splits' scores estimates the metric on new data.
 
-    This is the one rule for averaging or pooling. It reads y, the groups and the splits, so it can
-    be asked before any fit.
+    This reads only y, the groups and the splits, so it can be asked before any fit.
     """
     if (metric.needs_model and not metric.lacks_code) or len(contents.splits) == 1:
         return True
     if (pairs := left_out_pairs(contents)) and (metric.info.is_auc or pairs.is_mixed.all()):
-        return metric.info.is_auc  # to any other metric, the two classes seem equally common
+        return metric.info.is_auc  # any other metric would see a prevalence of one half
     if metric.info.is_mean_of_rows:
         return True
-    if _are_large(contents, metric) and _are_varied(contents, metric).all():
+    if _are_large(contents, metric) and _y_varies(contents, metric).all():
         return True
-    return _are_enough(contents, metric) and is_ranking_metric(metric, contents.target)
+    return _can_mostly_rank(contents, metric) and is_ranking_metric(metric, contents.target)
 
 
 def must_pool(contents: ResultContents, metric: Metric) -> bool:
-    """Tell whether a summary scores all the predictions at once.
+    """Tell whether a summary pools the predictions.
 
-    It does wherever it cannot average. It also does where the splits would give a poor interval:
-    if there is one, if each tests one sample or group, or if a few rows would count as a whole
-    split. A ranking metric is spared that, since pooling it compares different fits.
+    It does wherever it cannot average. It also does where the splits' scores would give a poor
+    interval: if there is one split, if each tests one sample or group, or if some test set is tiny
+    beside the others. The last two do not apply to a ranking metric, which pooling would bias.
     """
     if (metric.needs_model and not metric.lacks_code) or pairs_for(contents, metric):
         return False
@@ -69,7 +80,7 @@ def must_pool(contents: ResultContents, metric: Metric) -> bool:
 
 
 def scorable(contents: ResultContents, metric: Metric) -> BoolArray:
-    """Mark the splits to average: all, but for those on which a ranking metric is undefined."""
+    """Mark the splits to average, shape (n_splits,): all but those that cannot be ranked."""
     can_rank = _can_rank(contents, metric)
     is_ranking = not can_rank.all() and is_ranking_metric(metric, contents.target)
     return can_rank if is_ranking else np.ones_like(can_rank)
@@ -81,32 +92,39 @@ def pairs_for(contents: ResultContents, metric: Metric) -> Pairs | None:
 
 
 def pools_ranking_metric(contents: ResultContents, metric: Metric) -> bool:
-    """Tell whether a metric has to compare the predictions of different fits."""
+    """Tell whether this is a ranking metric that has to be pooled, which biases it."""
     return not can_average(contents, metric) and is_ranking_metric(metric, contents.target)
 
 
 def is_ranking_metric(metric: Metric, target: Target) -> bool:
-    """Tell whether the metric compares predictions, as ranks and correlations do."""
+    """Tell whether the metric compares predictions with each other, as an AUC or a correlation.
+
+    For a user's own scorer, that is found by trying it once.
+    """
     if metric.standard or metric.needs_model or metric.lacks_code or target.y is None:
         return metric.info.ranks_rows
-    if metric not in _tried:
-        _tried[metric] = _ignores_a_shift(metric, target)
-    return _tried[metric]
+    if metric not in _is_ranking:
+        _is_ranking[metric] = _is_shift_invariant(metric, target)
+    return _is_ranking[metric]
 
 
-def _ignores_a_shift(metric: Metric, target: Target) -> bool:
-    """Try a metric on made-up predictions: does it notice their order, but not a common shift?"""
+def _is_shift_invariant(metric: Metric, target: Target) -> bool:
+    """Tell whether the score of random predictions depends on their order, but not their level.
+
+    It scores four test sets: the predictions, an increasing affine map of them, and two
+    reorderings.
+    """
     method, n_samples = metric.methods[0], len(target.values)
     if method == "predict" and target.has_classes:
         return False
     rng = np.random.default_rng(0)
     rows = np.sort(rng.permutation(n_samples)[:_ROWS_TRIED])
     if has_class_axis(target, method):
-        made_up = rng.dirichlet(np.ones(len(target.classes)), len(rows))
+        response = rng.dirichlet(np.ones(len(target.classes)), len(rows))
     else:
-        made_up = rng.random((len(rows), *target.values.shape[1:] * (target.task != "other")))
+        response = rng.random((len(rows), *target.values.shape[1:] * (target.task != "other")))
     tried = np.concatenate(
-        [made_up, (made_up + made_up.mean()) / 2, made_up[::-1], np.roll(made_up, 1, 0)]
+        [response, (response + response.mean()) / 2, response[::-1], np.roll(response, 1, 0)]
     )
     with catching():
         predictions = Predictions(target, Ragged.of([rows] * 4), {method: tried})
@@ -116,28 +134,28 @@ def _ignores_a_shift(metric: Metric, target: Target) -> bool:
 
 
 def _are_large(contents: ResultContents, metric: Metric) -> bool:
-    """Tell whether every test set has enough rows and, where y goes by group, enough groups."""
+    """Tell whether every test set has enough rows and, if y differs by group, enough groups."""
     sizes = contents.splits.tests.sizes
     fewest = _FEWEST_FOR_A_VARIANCE if metric.info.is_skill else _FEWEST_FOR_A_SCORE
     if sizes.min() < np.clip(np.median(sizes) / 2, _FEWEST_FOR_A_SCORE, fewest):
         return False
     groups = whole_groups(contents)
-    if groups is None or not _goes_by_group(contents.target, groups):
+    if groups is None or not _differs_by_group(contents.target, groups):
         return True
     return bool(contents.splits.tests.count_distinct(groups).min() >= fewest)
 
 
-def _goes_by_group(target: Target, groups: IntArray) -> bool:
-    """Tell whether y clearly differs between the groups, by a one-way analysis of variance."""
+def _differs_by_group(target: Target, groups: IntArray) -> bool:
+    """Tell whether a one-way analysis of variance finds that y differs between the groups."""
     n_rows, sizes = len(groups), np.bincount(groups)
     if not 1 < len(sizes) < n_rows:
         return False
     for column in _columns(target):
         centred = column - column.mean()
         between, total = np.sum(np.bincount(groups, centred) ** 2 / sizes), centred @ centred
-        # By chance alone, the share of the variance that lies within groups has a beta law.
+        # Under the null hypothesis, the share of variance within groups has a beta distribution.
         within = np.clip(1 - between / total, 0, 1) if total else 1
-        if betainc((n_rows - len(sizes)) / 2, (len(sizes) - 1) / 2, within) < _BY_CHANCE:
+        if betainc((n_rows - len(sizes)) / 2, (len(sizes) - 1) / 2, within) < _SIGNIFICANCE:
             return True
     return False
 
@@ -152,8 +170,12 @@ def _columns(target: Target) -> Iterator[FloatArray]:
         yield from (column.astype(np.float64) for column in columns)
 
 
-def _are_varied(contents: ResultContents, metric: Metric) -> BoolArray:
-    """Mark the test sets that have the different values of y that the metric needs."""
+def _y_varies(contents: ResultContents, metric: Metric) -> BoolArray:
+    """Mark the test sets in which y varies enough for the metric, shape (n_splits,).
+
+    A classifier's need every class. A regressor's need a y that is not constant, if the metric
+    divides by its variance or ranks it.
+    """
     target, splits = contents.target, contents.splits
     is_varied = np.ones(len(splits), bool)
     if metric.standard and metric.info.on_one_row == "valid":
@@ -170,13 +192,13 @@ def _are_varied(contents: ResultContents, metric: Metric) -> BoolArray:
 
 
 def _can_rank(contents: ResultContents, metric: Metric) -> BoolArray:
-    """Mark the test sets that can carry a ranking metric. One pair gives an unbiased AUC."""
+    """Mark the test sets that define a ranking metric. For an AUC, one pair is enough."""
     fewest = 2 if metric.info.is_mean_of_pairs else _FEWEST_FOR_A_SCORE
-    return _are_varied(contents, metric) & (contents.splits.tests.sizes >= fewest)
+    return _y_varies(contents, metric) & (contents.splits.tests.sizes >= fewest)
 
 
-def _are_enough(contents: ResultContents, metric: Metric) -> bool:
-    """Tell whether several test sets can rank, and hold half the rows of the rarest class."""
+def _can_mostly_rank(contents: ResultContents, metric: Metric) -> bool:
+    """Tell whether several test sets can be ranked, and have half the rarest class's rows."""
     can_rank, tests = _can_rank(contents, metric), contents.splits.tests
     is_ranked = np.repeat(can_rank, tests.sizes)
     if contents.target.is_single_label:

@@ -1,4 +1,8 @@
-"""Notes on what a reader must know of an interval before trusting it."""
+"""The notes that say when a score or its interval is unreliable.
+
+Each ``_of_*`` function checks for one cause, and returns its note in a list, or an empty list.
+docs/reference/results.md explains the causes.
+"""
 
 import math
 
@@ -6,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dcv.core.arrays import BoolArray
+from dcv.core.errors import first_few
 from dcv.results.contents import ResultContents
 from dcv.results.inference import structure
 from dcv.results.inference.intervals import DeLong, IntervalMethod, PooledMethod
@@ -23,11 +28,11 @@ _CLASSES_SHOWN = 5
 _ACCURACY = Metric.of("accuracy")
 
 
-def caveats(method: IntervalMethod) -> list[str]:
+def general_caveats(method: IntervalMethod) -> list[str]:
     """Return the notes that hold for every model."""
     is_pooled = isinstance(method, PooledMethod)
-    notes = of_splits(method.contents, method.metric, is_pooled)
-    return notes + _of_skipped_splits(method) + of_rare_class(method)
+    notes = split_caveats(method.contents, method.metric, is_pooled)
+    return notes + _of_skipped_splits(method) + rare_class_caveats(method)
 
 
 def _of_skipped_splits(method: IntervalMethod) -> list[str]:
@@ -39,7 +44,7 @@ def _of_skipped_splits(method: IntervalMethod) -> list[str]:
     ]
 
 
-def of_splits(contents: ResultContents, metric: Metric, is_pooled: bool) -> list[str]:
+def split_caveats(contents: ResultContents, metric: Metric, is_pooled: bool) -> list[str]:
     """Return the notes that follow from the splits, whichever rows are scored."""
     notes = []
     if structure.overlaps(contents.splits):
@@ -70,11 +75,11 @@ def of_splits(contents: ResultContents, metric: Metric, is_pooled: bool) -> list
     return notes
 
 
-def caveats_of(method: IntervalMethod, model: str) -> list[str]:
+def model_caveats(method: IntervalMethod, model: str) -> list[str]:
     """Return the notes that hold for one model's own score."""
     if not method.scored(model).any():
         return []
-    checks = _of_averaged_outputs, _of_unpredicted_classes, _of_long_tail, _of_tilted_classes
+    checks = _of_averaged_outputs, _of_unpredicted_classes, _of_long_tail, _of_leave_out_bias
     return [note for check in checks for note in check(method, model)]
 
 
@@ -111,16 +116,15 @@ def _of_unpredicted_classes(method: IntervalMethod, model: str) -> list[str]:
         missed = [names[at] for at in np.flatnonzero(is_missed)]
     if not missed:
         return []
-    listed = ", ".join(map(repr, missed[:_CLASSES_SHOWN])) + ", ..." * (
-        len(missed) > _CLASSES_SHOWN
-    )
+    listed = first_few(map(repr, missed), _CLASSES_SHOWN)
     return [
         f"The model never predicts the class{'es' * (len(missed) > 1)} {listed}, which holds "
         f"{metric.name} down. Weight the classes, move the threshold, or score the probabilities."
     ]
 
 
-def _of_tilted_classes(method: IntervalMethod, model: str) -> list[str]:
+def _of_leave_out_bias(method: IntervalMethod, model: str) -> list[str]:
+    """Explain a pooled accuracy below that of guessing."""
     contents = method.contents
     is_pooled = isinstance(method, PooledMethod) and len(contents.splits) > 1
     if not (is_pooled and contents.target.is_single_label) or contents.is_rebalanced:
@@ -135,6 +139,7 @@ def _of_tilted_classes(method: IntervalMethod, model: str) -> list[str]:
 
 
 def _of_long_tail(method: IntervalMethod, model: str) -> list[str]:
+    """Warn that a loss may have rare large errors, which a t interval does not cover."""
     if method.metric.info.limits != (-np.inf, 0):
         return []
     kept = method.pool.answered(model, method.metric)
@@ -148,7 +153,8 @@ def _of_long_tail(method: IntervalMethod, model: str) -> list[str]:
     return [f"{cause}: the true score may lie below the interval."]
 
 
-def of_rare_class(method: IntervalMethod) -> list[str]:
+def rare_class_caveats(method: IntervalMethod) -> list[str]:
+    """Return a note if a metric such as AUC or F1 rests on a few samples of some class."""
     target, metric = method.contents.target, method.metric
     if not (target.is_single_label and metric.standard) or metric.info.is_mean_of_rows:
         return []
@@ -159,7 +165,10 @@ def of_rare_class(method: IntervalMethod) -> list[str]:
 
 
 def _skew_of_loss(method: IntervalMethod, model: str, kept: BoolArray) -> float:
-    """Return the skewness of the mean loss: 0 if it is normal, 1 if one sample makes it all."""
+    """Return the skewness of the mean loss: 0 if it is normal, 1 if one sample makes it all.
+
+    It is ``Σ d³ / (Σ d²)^1.5``, where d is a sample's weighted loss less the mean.
+    """
     predictions = method.pool.predictions(model, method.metric, kept)
     sums = predictions.sums(method.metric)
     if sums is None:

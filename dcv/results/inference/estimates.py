@@ -1,4 +1,7 @@
-"""The arithmetic of confidence intervals."""
+"""Formulas that turn an estimate and its standard error into a confidence interval.
+
+``level`` is the confidence level, such as 0.95, and t is Student's quantile at ``(1 + level) / 2``.
+"""
 
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -9,18 +12,21 @@ from scipy.special import stdtr, stdtrit
 from dcv.core.arrays import Array, FloatArray, sums_by
 
 N_PARTS = 10
-_MOST_DEVIATIONS = 500
+"""The most parts of the data that ``markov_bound`` takes as independent."""
+_MOST_INFLUENCES = 500
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
-    """Holds a standard error, corrected for shared training rows, and its degrees of freedom."""
+class StandardError:
+    """A standard error, corrected for shared training rows, with its degrees of freedom."""
 
-    error: float
+    value: float
     dof: float
-    deviations: FloatArray
-    """What each unit, or bundle of units, adds to the estimate's error, on any scale. The angle
-    between two such vectors tells how two estimates are correlated."""
+    influence: FloatArray
+    """What each unit, or bundle of units, adds to the estimate's error, up to a common factor.
+
+    The shape is (n_bundles,). The cosine of two such vectors is the correlation of their estimates.
+    """
 
 
 @dataclass(frozen=True)
@@ -34,26 +40,26 @@ class Estimate:
     """Two-sided, against a true value of zero."""
     method: str = ""
     notes: tuple[str, ...] = ()
-    spread: Spread | None = None
+    se: StandardError | None = None
 
-    def noting(self, *notes: str) -> "Estimate":
+    def with_notes(self, *notes: str) -> "Estimate":
         return replace(self, notes=(*self.notes, *notes))
 
-    def within(self, lowest: float, highest: float) -> "Estimate":
+    def clipped(self, lowest: float, highest: float) -> "Estimate":
         low, high = np.clip([self.low, self.high], lowest, highest).tolist()
         return replace(self, low=low, high=high)
 
-    def including(self, low: float, high: float) -> "Estimate":
+    def widened_to(self, low: float, high: float) -> "Estimate":
         return replace(self, low=min(self.low, low), high=max(self.high, high))
 
-    def moved_to(self, value: float) -> "Estimate":
+    def shifted_to(self, value: float) -> "Estimate":
         shift = value - self.value
         return replace(self, value=value, low=self.low + shift, high=self.high + shift)
 
 
-def folded(deviations: FloatArray) -> FloatArray:
-    """Sum the deviations of many units into a few hundred, which keeps the angles between them."""
-    return sums_by(np.arange(len(deviations)) % _MOST_DEVIATIONS, deviations)
+def bundled(influence: FloatArray) -> FloatArray:
+    """Sum the influences of many units into at most 500, which about keeps their correlations."""
+    return sums_by(np.arange(len(influence)) % _MOST_INFLUENCES, influence)
 
 
 def check_level(level: object) -> None:
@@ -61,38 +67,45 @@ def check_level(level: object) -> None:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
 
 
-def t_interval(value: float, spread: Spread, level: float) -> Estimate:
-    """Build Student's interval, and test it against zero."""
-    reach = _t_quantile(level, spread.dof) * spread.error
-    p_value = 2 * stdtr(spread.dof, -abs(value) / spread.error) if spread.error else value == 0
-    return Estimate(value, value - reach, value + reach, float(p_value), spread=spread)
+def t_interval(value: float, se: StandardError, level: float) -> Estimate:
+    """Return ``value ± t · se``, with the p-value of a two-sided t test against zero."""
+    half_width = _t_quantile(level, se.dof) * se.value
+    p_value = 2 * stdtr(se.dof, -abs(value) / se.value) if se.value else value == 0
+    return Estimate(value, value - half_width, value + half_width, float(p_value), se=se)
 
 
 def wilson_interval(share: float, trials: float, dof: float, level: float) -> Estimate:
-    """Build Wilson's interval for a proportion, which has a width even at 0 and at 1."""
+    """Return Wilson's (1927) interval for a proportion, which has a width even at 0 and at 1.
+
+    With p the share and k = t² / trials, it is ``(p + k/2 ± sqrt(k p (1 - p) + k²/4)) / (1 + k)``.
+    """
     prior = _t_quantile(level, dof) ** 2 / trials
     centre = (share + prior / 2) / (1 + prior)
-    reach = float(np.sqrt(prior * share * (1 - share) + prior**2 / 4)) / (1 + prior)
-    return Estimate(share, min(centre - reach, share), max(centre + reach, share))
+    half_width = float(np.sqrt(prior * share * (1 - share) + prior**2 / 4)) / (1 + prior)
+    return Estimate(share, min(centre - half_width, share), max(centre + half_width, share))
 
 
-def skewed_interval(
-    value: float, spread: Spread, level: float, limits: tuple[float, float]
+def asymmetric_interval(
+    value: float, se: StandardError, level: float, limits: tuple[float, float]
 ) -> Estimate:
-    """Build an interval that leans away from the limits of the metric, as its errors do."""
+    """Return an interval that is longer on the side away from the metric's limit.
+
+    A score between 0 and 1 gets Wilson's interval, and one with no lower limit a longer lower tail.
+    Any other gets the t interval.
+    """
     lowest, highest = limits
-    if limits == (0, 1) and (trials := trials_of(value, spread.error)):
-        return wilson_interval(value, trials, spread.dof, level)
-    estimate = t_interval(value, spread, level)
+    if limits == (0, 1) and (trials := effective_trials(value, se.value)):
+        return wilson_interval(value, trials, se.dof, level)
+    estimate = t_interval(value, se, level)
     return _with_long_tail(estimate, highest) if lowest == -np.inf else estimate
 
 
-def least_loss(loss: float, parts: FloatArray, level: float) -> float:
-    """Return a lower bound for a loss, given its values on parts of the data.
+def markov_bound(loss: float, parts: FloatArray, level: float) -> float:
+    """Return a lower confidence bound for a loss, given its values on parts of the data.
 
     If a share s of the parts lose m or more, the mean loss is at least s · m (Markov's inequality).
     Here m is the median of the losses above zero, so that no outlier moves it, and s is at the
-    lower end of its interval.
+    lower end of its Wilson interval.
     """
     if not np.any(parts > 0):
         return 0.0
@@ -102,29 +115,41 @@ def least_loss(loss: float, parts: FloatArray, level: float) -> float:
     return median * wilson_interval(share, count, max(count - 1, 1), level).low
 
 
-def trials_of(share: float, error: float) -> float | None:
-    """Count the independent trials that would leave a proportion this uncertain."""
+def effective_trials(share: float, error: float) -> float | None:
+    """Return the binomial sample size with this standard error: ``p (1 - p) / error²``."""
     return share * (1 - share) / error**2 if error and 0 < share < 1 else None
 
 
-def effective_count(shares: Array) -> float:
-    """Count the equal units that tell as much as units with these unequal shares."""
+def effective_sample_size(shares: Array) -> float:
+    """Return Kish's effective sample size, ``1 / sum(w²)``, for weights w that sum to 1."""
     return 1 / float(shares @ shares)
 
 
 def _with_long_tail(estimate: Estimate, highest: float) -> Estimate:
-    """Lengthen the tail of a loss, which looks the more certain the luckier the sample was.
+    """Lower the interval's lower end by ``h² / (2 · loss)``, where h is its half-width.
 
-    The lower end goes where it would be on the log scale of the loss, to second order.
+    A sample that misses the large errors has both a low loss and a low variance. The term allows
+    for that: to second order, it gives the interval on the logarithm of the loss.
     """
-    loss, reach = highest - estimate.value, estimate.value - estimate.low
-    return replace(estimate, low=estimate.low - reach**2 / (2 * loss)) if loss > 0 else estimate
+    loss, half_width = highest - estimate.value, estimate.value - estimate.low
+    return (
+        replace(estimate, low=estimate.low - half_width**2 / (2 * loss)) if loss > 0 else estimate
+    )
 
 
 def beyond_rounding(amount: float, scale: float) -> float:
-    """Return the amount, or zero if it may be rounding error in a sum of this size."""
+    """Return ``amount``, or zero if it may be rounding error in numbers of the size ``scale``."""
     return float(amount) if abs(amount) > 1e-13 * abs(scale) else 0.0
 
 
 def _t_quantile(level: float, dof: float) -> float:
     return -float(stdtrit(dof, (1 - level) / 2))
+
+
+def nadeau_bengio_factor(n_tested: int, train_sizes: Array) -> float:
+    """Return the factor by which a variance grows because the splits share training rows.
+
+    It is ``1 + n_tested / n_train``, where ``n_tested`` counts distinct samples. For J disjoint
+    test sets, that turns ``s² / J`` into Nadeau and Bengio's ``s² (1 / J + n_test / n_train)``.
+    """
+    return float(1 + n_tested / train_sizes.mean())

@@ -1,6 +1,11 @@
-"""The interval methods, and the choice between them.
+"""The methods that give a score its confidence interval, and the choice between them.
 
-A method's *items* are the splits, or the pooled rows. ``kept`` is a mask over them.
+Each method defines a score and its standard error. ``IntervalMethod`` adds what they share: paired
+differences, and bounds that keep an interval plausible where the standard error is poor. The
+formulas are in docs/reference/results.md, under "How the intervals are made".
+
+A method scores *items*: the splits if it averages, and the entries if it pools. ``kept`` is always
+a mask of shape (n_items,), by which two models are compared on the items that both have.
 """
 
 from abc import ABC, abstractmethod
@@ -24,14 +29,14 @@ from dcv.results.inference.delong import Pairs
 from dcv.results.inference.estimates import (
     N_PARTS,
     Estimate,
-    Spread,
+    StandardError,
+    asymmetric_interval,
     beyond_rounding,
-    effective_count,
-    folded,
-    least_loss,
-    skewed_interval,
+    bundled,
+    effective_sample_size,
+    effective_trials,
+    markov_bound,
     t_interval,
-    trials_of,
     wilson_interval,
 )
 from dcv.results.inference.jackknife import MOST_SPLITS, Jackknife
@@ -47,7 +52,9 @@ _REBALANCED = (
     " of a second round, in which random rows were also left out so that all the training sets "
     "had the same class counts (Austin, Pe'er and Korem)"
 )
-_NO_SPREAD = "The scores do not vary, so the interval has no width; the true uncertainty is larger."
+_NO_VARIANCE = (
+    "The scores do not vary, so the interval has no width; the true uncertainty is larger."
+)
 
 
 class IntervalMethod(ABC):
@@ -57,59 +64,62 @@ class IntervalMethod(ABC):
     pool: PooledEntries
 
     def __init__(self, contents: ResultContents, metric: Metric, split_of: IntArray) -> None:
+        """``split_of`` has the position of each item's split, shape (n_items,)."""
         self.contents, self.metric, self._split_of = contents, metric, split_of
         self.scorable = np.ones(len(contents.splits), bool)
         """Marks the splits on which the metric can have a value."""
-        self._known: dict[tuple[Any, ...], Any] = {}
+        self._cache: dict[tuple[Any, ...], Any] = {}
 
     def scored(self, model: str) -> BoolArray:
         """Mark the items on which the model has a score."""
-        return self._remembered(self._scored, model)
+        return self._cached(self._scored, model)
 
     def tried(self, model: str) -> BoolArray:
         """Mark the items on which the model was run, whether or not it failed."""
-        record = self.contents.records[model]
-        failed = np.isin(self.contents.splits.numbers, [f.split for f in record.failures])
-        return np.asarray(record.done | failed)[self._split_of]
+        return self.contents.records[model].is_run[self._split_of]
 
     def score(self, model: str, kept: BoolArray) -> float:
-        return self._remembered(self._score, model, kept) if kept.any() else np.nan
+        """Return the model's score on the kept items, or NaN if there are none."""
+        return self._cached(self._score, model, kept) if kept.any() else np.nan
 
     def count_splits(self, kept: BoolArray) -> int:
+        """Count the splits that have a kept item."""
         positions = self._split_of[kept]
         return int(np.count_nonzero(np.diff(positions, prepend=-1)))
 
     def count_rows(self, kept: BoolArray) -> int:
+        """Count the entries of the kept items."""
         return int(np.count_nonzero(self.entries(kept)))
 
     def interval(self, model: str, level: float) -> Estimate:
+        """Estimate one model's score, on all the items where it has one."""
         kept, limits = self.scored(model), self.metric.info.limits
-        estimate = self._checked([model], kept, level)
+        estimate = self._estimate_contrast([model], kept, level)
         if np.isnan(estimate.low):
             return estimate
         if estimate.low == estimate.high:
-            estimate = self._widened(estimate, kept, level)
+            estimate = self._with_width(estimate, kept, level)
         elif np.isinf(limits).sum() == 1:
-            limits = self._short_of_perfect(model, estimate, level)
-        if estimate.low < estimate.high and self._is_share:
-            estimate = estimate.including(*self._wilson(model, estimate.value, level))
-        return estimate.within(*limits)
+            limits = self._limits_of_loss(model, estimate, level)
+        if estimate.low < estimate.high and self._is_proportion:
+            estimate = estimate.widened_to(*self._binomial_bounds(model, estimate.value, level))
+        return estimate.clipped(*limits)
 
     def difference(self, a: str, b: str, level: float) -> Estimate:
         """Estimate ``a - b`` on the items where both have a score."""
-        estimate = self._checked([a, b], self.scored(a) & self.scored(b), level)
+        estimate = self._estimate_contrast([a, b], self.scored(a) & self.scored(b), level)
         if estimate.low == estimate.high != 0:
-            estimate = estimate.noting(_NO_SPREAD)
+            estimate = estimate.with_notes(_NO_VARIANCE)
         lowest, highest = self.metric.info.limits
-        return estimate.within(lowest - highest, highest - lowest)
+        return estimate.clipped(lowest - highest, highest - lowest)
 
-    def spread_by_units(self, a: str, b: str) -> Spread | None:
-        """Estimate the spread of ``a - b`` from the units, if ``difference`` goes by splits."""
+    def error_by_units(self, a: str, b: str) -> StandardError | None:
+        """Return a second standard error of ``a - b``, from the units, if the items are splits."""
         return None
 
     @abstractmethod
     def describe(self) -> tuple[str, str, str]:
-        """Say for a paper what a score is and what the intervals are, and name those as usual."""
+        """Return a phrase for the score, a phrase for the interval, and the usual ``method``."""
 
     @abstractmethod
     def _scored(self, model: str) -> BoolArray: ...
@@ -125,13 +135,14 @@ class IntervalMethod(ABC):
 
     @abstractmethod
     def entries(self, kept: BoolArray) -> BoolArray:
-        """Turn a mask over the items into one over the pooled rows."""
+        """Turn a mask over the items into one over the entries of ``pool``."""
 
     @abstractmethod
     def _by_part(self, model: str) -> FloatArray:
-        """Return the model's scores on several parts of the data."""
+        """Return the model's scores on several parts of the data, for ``markov_bound``."""
 
-    def _checked(self, models: Sequence[str], kept: BoolArray, level: float) -> Estimate:
+    def _estimate_contrast(self, models: Sequence[str], kept: BoolArray, level: float) -> Estimate:
+        """Estimate one model's score, or the difference of two, without any bounds."""
         scores = [self.score(model, kept) for model in models]
         value = contrast(scores)
         if np.isnan(value):
@@ -139,54 +150,58 @@ class IntervalMethod(ABC):
         estimate = self._estimate(models, kept, beyond_rounding(value, scores[0]), level)
         return replace(estimate, method=estimate.method or self.name)
 
-    def _widened(self, estimate: Estimate, kept: BoolArray, level: float) -> Estimate:
-        """Widen an AUC or F1 of exactly 0 or 1, which proves only as much as the rarest class."""
+    def _with_width(self, estimate: Estimate, kept: BoolArray, level: float) -> Estimate:
+        """Mend an interval of no width, or else note that it has none.
+
+        An AUC or F1 of exactly 0 or 1 gets Wilson's interval, with a trial for each unit of the
+        rarest class.
+        """
         target = self.contents.target
         is_extreme = np.isclose(estimate.value, self.metric.info.limits).any()
-        if not (self._is_share and target.is_single_label and is_extreme):
-            return estimate.noting(_NO_SPREAD)
+        if not (self._is_proportion and target.is_single_label and is_extreme):
+            return estimate.with_notes(_NO_VARIANCE)
         entries = self.entries(kept)
         units = pd.Series(self.pool.units[entries])
         rarest = units.groupby(target.codes[self.pool.samples[entries]]).nunique().min()
-        low, high = self._of_share(estimate.value, float(rarest), units.nunique(), level)
+        low, high = self._wilson_bounds(estimate.value, float(rarest), units.nunique(), level)
         return replace(estimate, low=low, high=high, method="Wilson, rarest class")
 
     @property
-    def _is_share(self) -> bool:
-        """Whether the score is a share of labelled rows, or such a share with a minus sign."""
+    def _is_proportion(self) -> bool:
+        """Whether the score is a proportion of labelled rows, or the negative of one."""
         has_labels = self.contents.target.is_single_label or self.metric.standard == "accuracy"
         return has_labels and self.metric.info.limits in ((0, 1), (-1, 0))
 
-    def _wilson(self, model: str, value: float, level: float) -> tuple[float, float]:
-        """Return the interval that a share would have if its samples were independent trials.
+    def _binomial_bounds(self, model: str, value: float, level: float) -> tuple[float, float]:
+        """Return Wilson's interval for the score, taking the samples as independent trials.
 
-        No design knows more than that, though a few splits often agree more closely by chance.
+        The true interval cannot be narrower, though a few splits often agree more closely by
+        chance. The trials are the metric's denominator: for recall, the positives.
         """
         entries = self.entries(self.scored(model))
         samples, shares = self.pool.samples[entries], self.pool.shares(entries)
-        n_samples = effective_count(np.bincount(samples, shares))
+        n_samples = effective_sample_size(np.bincount(samples, shares))
         predicted = self.pool.predictions(model, self.metric, entries).responses.get("predict")
         counts = denominator(self.metric.scorer, self.contents.target.values[samples], predicted)
         trials, counted = n_samples, shares * (counts > 0)
         if counted.any():
             counted /= counted.sum()
-            trials = effective_count(np.bincount(samples, counted)) * float(counted @ counts)
-        return self._of_share(value, min(trials, n_samples), n_samples, level)
+            trials = effective_sample_size(np.bincount(samples, counted)) * float(counted @ counts)
+        return self._wilson_bounds(value, min(trials, n_samples), n_samples, level)
 
-    def _of_share(
+    def _wilson_bounds(
         self, value: float, trials: float, n_units: float, level: float
     ) -> tuple[float, float]:
+        """Return Wilson's interval on the metric's own range, which is (0, 1) or (-1, 0)."""
         lowest = self.metric.info.limits[0]
         share = float(np.clip(value - lowest, 0, 1))
         found = wilson_interval(share, trials, max(n_units - 1, 1), level)
         return lowest + found.low, lowest + found.high
 
-    def _short_of_perfect(
-        self, model: str, estimate: Estimate, level: float
-    ) -> tuple[float, float]:
-        """Return the limits of a loss or an R², less the scores that its errors rule out.
+    def _limits_of_loss(self, model: str, estimate: Estimate, level: float) -> tuple[float, float]:
+        """Return the limits of a loss or an R², without the near-perfect scores that are ruled out.
 
-        One large error widens an interval on both sides, but is no sign of a perfect model.
+        One large error widens an interval on both sides, but is no evidence of a perfect model.
         """
         lowest, highest = self.metric.info.limits
         perfect = highest if np.isinf(lowest) else lowest
@@ -194,19 +209,25 @@ class IntervalMethod(ABC):
         if estimate.high - estimate.low < loss:  # far from perfect, so no parts need scoring
             return lowest, highest
         parts = np.abs(self._by_part(model) - perfect)
-        least = least_loss(loss, parts[np.isfinite(parts)], level)
+        least = markov_bound(loss, parts[np.isfinite(parts)], level)
         return lowest + least, highest - least
 
-    def _remembered(self, compute: Callable[..., T], model: str, *masks: BoolArray) -> T:
+    def _cached(self, compute: Callable[..., T], model: str, *masks: BoolArray) -> T:
+        """Return ``compute(model, *masks)``, computing it only once for the same arguments."""
         key = compute.__name__, model, *(np.packbits(mask).tobytes() for mask in masks)
-        if key not in self._known:
-            self._known[key] = compute(model, *masks)
-        answer: T = self._known[key]
+        if key not in self._cache:
+            self._cache[key] = compute(model, *masks)
+        answer: T = self._cache[key]
         return answer
 
 
 class CorrectedT(IntervalMethod):
-    """Averages the splits' scores, with the corrected t interval of Nadeau and Bengio."""
+    """Averages the splits' scores, with the corrected t interval of Nadeau and Bengio (2003).
+
+    For J scores with standard deviation s, the standard error is ``s · sqrt(1 / J + n_test /
+    n_train)``, on J - 1 degrees of freedom. If the scores tie or there is only one, s says nothing,
+    and a pooled method or the jackknife gives the width.
+    """
 
     name = "corrected t"
 
@@ -219,11 +240,12 @@ class CorrectedT(IntervalMethod):
             "t intervals over the splits, with the correction for overlapping training sets of "
             "Nadeau and Bengio (2003)"
         )
-        interval += ", and no narrower than those of Wilson (1927)" * self._is_share
+        interval += ", and no narrower than those of Wilson (1927)" * self._is_proportion
         return "the mean over the splits", interval, self.name
 
     def by_split(self, model: str) -> FloatArray:
-        return self._remembered(self._by_split, model)
+        """Return the model's score on each split, shape (n_splits,), with NaN where it has none."""
+        return self._cached(self._by_split, model)
 
     def _by_split(self, model: str) -> FloatArray:
         return split_scores(self.contents, model, self.metric)
@@ -246,47 +268,50 @@ class CorrectedT(IntervalMethod):
         deviation = (
             beyond_rounding(contrast(scores).std(ddof=1), scores[0].mean()) if count > 1 else 0
         )
-        is_tie = deviation <= self._half_a_row(kept) and (count > 1 or len(models) == 1)
+        is_tie = deviation <= self._tie_tolerance(kept) and (count > 1 or len(models) == 1)
         if is_tie and (pooled := self._pooled_for(models)):
             # A few folds often tie by chance, while their rows still show the uncertainty.
-            return pooled._checked(models, self.entries(kept), level).moved_to(value)
+            return pooled._estimate_contrast(models, self.entries(kept), level).shifted_to(value)
         if count == 1:
-            if spread := self._by_jackknife(models, kept):
-                return replace(t_interval(value, spread, level), method="corrected jackknife")
-            return Estimate(value).noting("One split's score gives no interval.")
+            if se := self._by_jackknife(models, kept):
+                return replace(t_interval(value, se, level), method="corrected jackknife")
+            return Estimate(value).with_notes("One split's score gives no interval.")
         splits = self.contents.splits
         ratio = splits.tests.sizes[kept].mean() / splits.train_sizes[kept].mean()
-        deviations = np.zeros(len(kept))
-        deviations[kept] = contrast(scores) - value
+        influence = np.zeros(len(kept))
+        influence[kept] = contrast(scores) - value
         error = deviation * float(np.sqrt(1 / count + ratio))
-        return t_interval(value, Spread(error, count - 1, folded(deviations)), level)
+        return t_interval(value, StandardError(error, count - 1, bundled(influence)), level)
 
-    def spread_by_units(self, a: str, b: str) -> Spread | None:
+    def error_by_units(self, a: str, b: str) -> StandardError | None:
         return self._by_jackknife([a, b], self.scored(a) & self.scored(b))
 
-    def _by_jackknife(self, models: Sequence[str], kept: BoolArray) -> Spread | None:
+    def _by_jackknife(self, models: Sequence[str], kept: BoolArray) -> StandardError | None:
         if self.metric.needs_model or not 0 < np.count_nonzero(kept) <= MOST_SPLITS:
             return None
         scores = {model: self.by_split(model)[kept] for model in models}
-        spread = self.jackknife.spread(scores, np.flatnonzero(kept))
+        se = self.jackknife.standard_error(scores, np.flatnonzero(kept))
         scale = self.score(models[0], kept)
-        return spread and replace(spread, error=beyond_rounding(spread.error, scale))
+        return se and replace(se, value=beyond_rounding(se.value, scale))
 
-    def _half_a_row(self, kept: BoolArray) -> float:
-        """Return half the deviation that one more wrong label would give to equal scores.
+    def _tie_tolerance(self, kept: BoolArray) -> float:
+        """Return the standard deviation of the splits' scores up to which they count as tied.
 
-        Folds that differ in size by a row do not tie exactly, even on the same number of errors.
+        It is half of what one more wrong label would give to equal scores. Folds that differ in
+        size by a row do not tie exactly, even on the same number of errors.
         """
         sizes = self.contents.splits.tests.sizes[kept]
         return 0.5 / float(sizes.mean() * np.sqrt(len(sizes))) if self._counts_labels else 0.0
 
     def _pooled_for(self, models: Sequence[str]) -> "PooledMethod | None":
-        if self._over_rows.applies_to(models):
-            return self._over_rows
-        return self._over_resamples if self._counts_labels else None
+        """Return the pooled method to use when the splits tie, if a quick one applies."""
+        if self._pooled_t.applies_to(models):
+            return self._pooled_t
+        return self._pooled_bootstrap if self._counts_labels else None
 
     @property
     def _counts_labels(self) -> bool:
+        """Whether the metric counts right and wrong labels, so that ties are likely."""
         is_of_labels = self.metric.standard is not None and self.metric.methods == ("predict",)
         return is_of_labels and self.contents.target.is_single_label
 
@@ -302,16 +327,19 @@ class CorrectedT(IntervalMethod):
         return Jackknife(self.pool, self.metric)
 
     @cached_property
-    def _over_rows(self) -> "PooledT":
+    def _pooled_t(self) -> "PooledT":
         return PooledT(self.pool, self.metric)
 
     @cached_property
-    def _over_resamples(self) -> "PooledBootstrap":
+    def _pooled_bootstrap(self) -> "PooledBootstrap":
         return PooledBootstrap(self.pool, self.metric)
 
 
 class DeLong(CorrectedT):
-    """Takes the AUC as the share of left-out pairs that are ordered rightly (Airola et al.)."""
+    """Takes the AUC as the share of left-out pairs that are ordered rightly (Airola et al., 2011).
+
+    ``Pairs.standard_error`` has the variance.
+    """
 
     name = "leave-pair-out, corrected DeLong"
 
@@ -323,7 +351,7 @@ class DeLong(CorrectedT):
         score = "the share of left-out pairs that are ordered rightly (Airola et al., 2011)"
         return score, f"based on the variance of DeLong et al. (1988), {_INFLATED}", self.name
 
-    def spread_by_units(self, a: str, b: str) -> None:
+    def error_by_units(self, a: str, b: str) -> None:
         return None
 
     def _score(self, model: str, kept: BoolArray) -> float:
@@ -333,17 +361,21 @@ class DeLong(CorrectedT):
         self, models: Sequence[str], kept: BoolArray, value: float, level: float
     ) -> Estimate:
         scores = contrast([self.by_split(m)[kept] for m in models])
-        spread = self.pairs.spread(scores, kept, is_difference=len(models) > 1)
-        if spread is None:
-            return Estimate(value).noting("One member of a class gives no interval.")
-        spread = replace(spread, error=beyond_rounding(spread.error, 1))
+        se = self.pairs.standard_error(scores, kept, is_difference=len(models) > 1)
+        if se is None:
+            return Estimate(value).with_notes("One member of a class gives no interval.")
+        se = replace(se, value=beyond_rounding(se.value, 1))
         if len(models) > 1:
-            return t_interval(value, spread, level)
-        return skewed_interval(value, spread, level, self.metric.info.limits)
+            return t_interval(value, se, level)
+        return asymmetric_interval(value, se, level, self.metric.info.limits)
 
 
 class PooledMethod(IntervalMethod):
-    """Scores all the pooled rows at once. Subclasses give the standard error."""
+    """Scores the entries of all the splits at once. Subclasses give the standard error.
+
+    Its square is multiplied by ``nadeau_bengio_factor`` and by n / (n - 1), where n is the
+    effective number of units, and has n - 1 degrees of freedom.
+    """
 
     _error_from: str
     _error_source: str
@@ -354,11 +386,11 @@ class PooledMethod(IntervalMethod):
         self.name = self._named(self._error_from)
 
     def describe(self) -> tuple[str, str, str]:
-        is_share, unit = self.metric.standard == "accuracy", self.pool.unit_name
-        leaning = "t intervals, made asymmetric to respect any bounds of the score"
-        form = "Wilson (1927) intervals" if is_share else leaning
+        is_accuracy, unit = self.metric.standard == "accuracy", self.pool.unit_name
+        asymmetric = "t intervals, made asymmetric to respect any bounds of the score"
+        form = "Wilson (1927) intervals" if is_accuracy else asymmetric
         interval = f"{form}, with a variance from {self._error_source} {unit}s, {_INFLATED}"
-        usual = self._named("Wilson") if is_share else self.name
+        usual = self._named("Wilson") if is_accuracy else self.name
         score = "computed once over the pooled predictions"
         return score + _REBALANCED * self.contents.is_rebalanced, interval, usual
 
@@ -366,7 +398,10 @@ class PooledMethod(IntervalMethod):
     def _error(
         self, models: Sequence[str], kept: BoolArray, value: float
     ) -> tuple[float, FloatArray] | None:
-        """Return the standard error, before any correction, and each unit's deviation."""
+        """Return the standard error, before any correction, and each unit's influence.
+
+        The answer is None if too few resamples have a score.
+        """
 
     def _scored(self, model: str) -> BoolArray:
         kept = self.pool.answered(model, self.metric)
@@ -388,18 +423,18 @@ class PooledMethod(IntervalMethod):
         shares = np.bincount(self.pool.units[kept], self.pool.shares(kept))
         found = self._error(models, kept, value) if np.count_nonzero(shares) > 1 else None
         if found is None:
-            return Estimate(value).noting(f"Too few {self.pool.unit_name}s for an interval.")
-        n_units = effective_count(shares)
+            return Estimate(value).with_notes(f"Too few {self.pool.unit_name}s for an interval.")
+        n_units = effective_sample_size(shares)
         dof = max(n_units - 1, 1)
         error = beyond_rounding(found[0], self.score(models[0], kept))
         error *= (self.pool.inflation * (dof + 1) / dof) ** 0.5
-        spread = Spread(error, dof, folded(found[1]))
+        se = StandardError(error, dof, bundled(found[1]))
         if len(models) > 1:
-            return t_interval(value, spread, level)
+            return t_interval(value, se, level)
         if self.metric.standard != "accuracy":
-            return skewed_interval(value, spread, level, self.metric.info.limits)
-        most = effective_count(self.pool.shares(kept)) / self.pool.inflation
-        trials = min(trials_of(value, error) or n_units / self.pool.inflation, most)
+            return asymmetric_interval(value, se, level, self.metric.info.limits)
+        most = effective_sample_size(self.pool.shares(kept)) / self.pool.inflation
+        trials = min(effective_trials(value, error) or n_units / self.pool.inflation, most)
         return replace(
             wilson_interval(min(value, 1), trials, dof, level), method=self._named("Wilson")
         )
@@ -408,17 +443,23 @@ class PooledMethod(IntervalMethod):
         return kept
 
     def _named(self, method: str) -> str:
+        """Return the text of the column ``method``, such as "pooled, corrected t by group"."""
         unit = self.pool.unit_name
         pooled = "pooled" + " and rebalanced" * self.contents.is_rebalanced
         return f"{pooled}, corrected {method}" + ("" if unit == "sample" else f" by {unit}")
 
 
 class PooledT(PooledMethod):
-    """Averages a loss for each row, and takes the variance of its sums within units."""
+    """Takes the cluster-robust standard error of a metric that is a mean over rows.
+
+    Its square is the sum over the units of ``(Σ w_i (loss_i - mean))²``, where i runs over a unit's
+    entries and all the weights w sum to 1.
+    """
 
     _error_from, _error_source = "t", "the losses of the"
 
     def applies_to(self, models: Iterable[str]) -> bool:
+        """Tell whether a formula gives each entry's score for all of these models."""
         if not self.metric.info.is_mean_of_rows:
             return False
         masks = {model: self.scored(model) for model in models}
@@ -436,7 +477,7 @@ class PooledT(PooledMethod):
 
 
 class PooledBootstrap(PooledMethod):
-    """Takes the standard error of any metric from a bootstrap over the units."""
+    """Takes any metric's standard error as its standard deviation over resamples of the units."""
 
     _error_from = "bootstrap"
     _error_source = f"{N_RESAMPLES:,} bootstrap resamples (Efron, 1979) of the"
@@ -454,22 +495,23 @@ class PooledBootstrap(PooledMethod):
     def _error(
         self, models: Sequence[str], kept: BoolArray, value: float
     ) -> tuple[float, FloatArray] | None:
-        values = contrast([self._remembered(self._resampled, model, kept) for model in models])
+        values = contrast([self._cached(self._resampled, model, kept) for model in models])
         if np.count_nonzero(~np.isnan(values)) < N_RESAMPLES / 4:
             return None
-        # A unit's deviation is in proportion to the covariance of its count with the score.
-        deviations = np.nan_to_num(values - np.nanmean(values)) @ self._bootstrap.counts
-        return float(np.nanstd(values, ddof=1)), deviations
+        # A unit's influence is in proportion to the covariance of its count with the score.
+        influence = np.nan_to_num(values - np.nanmean(values)) @ self._bootstrap.counts
+        return float(np.nanstd(values, ddof=1)), influence
 
 
 def contrast(parts: Sequence[Any]) -> Any:
-    """Return the one part, or the first of two less the second."""
+    """Return ``a`` for ``[a]``, and ``a - b`` for ``[a, b]``."""
     return parts[0] if len(parts) == 1 else parts[0] - parts[1]
 
 
 def pooled_method(
     pool: PooledEntries, metric: Metric, progress: Progress | None = None
 ) -> PooledMethod:
+    """Return ``PooledT`` if it applies, or else ``PooledBootstrap``. Each sample counts once."""
     if not pool.counts_once:
         pool = replace(pool, counts_once=True)
         metric = counted_once(metric, pool.samples, pool.contents.splits.n_samples)
@@ -481,7 +523,10 @@ def pooled_method(
 
 @contextmanager
 def suitable_method(contents: ResultContents, metric: Metric) -> Iterator[IntervalMethod]:
-    """Choose the method that suits the splits and the metric."""
+    """Choose the method that suits the splits and the metric, with a progress bar if it is slow.
+
+    For a pooled ranking metric, this may fit the rebalanced round.
+    """
     if not aggregation.must_pool(contents, metric):
         pairs = aggregation.pairs_for(contents, metric)
         yield DeLong(contents, metric, pairs) if pairs else CorrectedT(contents, metric)

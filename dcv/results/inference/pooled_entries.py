@@ -1,4 +1,4 @@
-"""The predictions of all splits taken as one test set, and seeded resamples of it."""
+"""The entries of all the splits taken as one test set, each with its independent unit."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +10,7 @@ from dcv.core.arrays import BoolArray, FloatArray, IntArray, Ragged
 from dcv.core.splits import entry_weights
 from dcv.results.contents import ResultContents
 from dcv.results.inference import structure
+from dcv.results.inference.estimates import nadeau_bengio_factor
 from dcv.scoring.metric import Metric
 from dcv.scoring.outputs import output_shape
 from dcv.scoring.predictions import Predictions
@@ -17,17 +18,18 @@ from dcv.scoring.predictions import Predictions
 
 @dataclass(frozen=True, eq=False)
 class PooledEntries:
-    """Lists the (split, sample) entries that are scored together, with the unit of each."""
+    """Lists the entries that are scored together. Its arrays have shape (n_entries,)."""
 
     contents: ResultContents
     rows: IntArray
-    """Places in ``splits.tests.values``, and so in the responses."""
+    """Each entry's place in ``splits.tests.values``, and so in the responses."""
     split_of: IntArray
+    """The position of each entry's split, ascending."""
     units: IntArray
-    """Numbered from 0 without a gap. All the predictions for a sample share one."""
+    """Each entry's unit, numbered from 0 without a gap. The entries of a sample share one."""
     unit_name: str
     inflation: float
-    """What the variance is multiplied by because the tested rows also trained the models."""
+    """The ``nadeau_bengio_factor`` of the splits."""
     counts_once: bool = False
     """Whether a sample's entries share its weight, as they do in a pooled score."""
 
@@ -39,7 +41,7 @@ class PooledEntries:
         samples = splits.tests.values[rows]
         unit_name, units = structure.independent_units(contents)
         n_tested = np.count_nonzero(np.bincount(samples))
-        inflation = float(1 + n_tested / splits.train_sizes.mean())
+        inflation = nadeau_bengio_factor(n_tested, splits.train_sizes)
         split_of = splits.tests.owners[rows]
         return cls(contents, rows, split_of, _renumbered(units[samples]), unit_name, inflation)
 
@@ -73,16 +75,17 @@ class PooledEntries:
         return np.asarray(weights / weights.sum())
 
     def answered(self, name: str, metric: Metric) -> BoolArray:
-        """Mark the entries of the splits on which the model gave numbers for the metric."""
+        """Mark the entries of the splits on which all the model's responses are finite."""
         record = self.contents.records[name]
         kept: BoolArray = record.origins[self.split_of] != 0
-        response = record.responses.get(metric.method_among(record.responses.__contains__) or "")
+        response = record.responses.get(metric.method_in(record.responses) or "")
         if response is not None and response.dtype.kind == "f":
             is_blank = ~np.isfinite(response[self.rows]).all(axis=tuple(range(1, response.ndim)))
             kept &= ~np.isin(self.split_of, self.split_of[is_blank])
         return kept
 
     def predictions(self, name: str, metric: Metric, kept: BoolArray | slice) -> Predictions:
+        """Return the kept entries as one test set, with the responses that the metric needs."""
         rows, responses = self.rows[kept], self.contents.records[name].responses
         has_outputs = bool(output_shape(self.contents.target, responses))
         methods = (*metric.methods, *["predict"] * has_outputs)  # which tells the outputs' shape
@@ -91,4 +94,5 @@ class PooledEntries:
 
 
 def _renumbered(codes: IntArray) -> IntArray:
+    """Close the gaps between the codes that occur, keeping their order."""
     return np.asarray(np.cumsum(np.bincount(codes) > 0) - 1)[codes]

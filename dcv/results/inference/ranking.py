@@ -1,4 +1,8 @@
-"""The order of the models, where some lack scores that others have."""
+"""Orders the models, where some may lack scores that others have.
+
+Means over different splits cannot be compared, and a model could gain by failing on a hard fold. So
+two models are compared on the splits that they share, and one that failed cannot come first.
+"""
 
 from functools import cmp_to_key, partial
 
@@ -12,7 +16,7 @@ _ENOUGH_ROWS, _ENOUGH_SHARE = 20, 0.1
 
 
 def ranked(method: IntervalMethod) -> list[str]:
-    """Order the models best first: the contenders, those that failed or were dropped, the rest."""
+    """Order the models best first: contenders, then failed or dropped ones, then the unscored."""
     first, models = contenders(method), method.contents.records
     second = [model for model in models if model not in first and method.scored(model).any()]
     unscored = [model for model in models if not method.scored(model).any()]
@@ -40,7 +44,8 @@ def contenders(method: IntervalMethod) -> list[str]:
 def _compared(method: IntervalMethod, a: str, b: str) -> int:
     """Return a negative number if ``a`` comes first, and zero for a tie.
 
-    The score on the splits that the two share decides or, if those are too few, who has more.
+    Their scores on the splits that they share decide. If those are too few, the model that has more
+    entries comes first.
     """
     ours, theirs = method.scored(a), method.scored(b)
     shared, sizes = ours & theirs, (0, 0)

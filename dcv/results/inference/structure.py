@@ -1,4 +1,8 @@
-"""What the structure of the splits says about the scores, whichever splitter made them."""
+"""Finds what kind of splits a result has: k-fold, by group, forward in time, or left-out pairs.
+
+The right interval depends on that, and a user's splitter or list of splits does not say. So every
+answer here is read from the rows that the splits train on and test, never from a splitter's type.
+"""
 
 import itertools
 import math
@@ -14,13 +18,16 @@ from dcv.results.inference.delong import Pairs
 
 
 def splits_run(contents: ResultContents) -> BoolArray:
-    """Mark the splits that some model was run on. A pilot or an interrupted run has others."""
+    """Mark the splits that some model was run on, shape (n_splits,). Interrupted runs lack some."""
     by_model = [record.is_run for record in contents.records.values()]
     return np.asarray(np.logical_or.reduce([np.zeros(len(contents.splits), bool), *by_model]))
 
 
 def partitions(splits: Splits) -> list[range]:
-    """Divide the splits into runs that each test every sample once, or return an empty list."""
+    """Return the positions of each repeat of k-fold, or an empty list if these are other splits.
+
+    A repeat is a range of consecutive splits that together test every sample once.
+    """
     ends = np.flatnonzero(splits.tests.offsets % splits.n_samples == 0)
     if not splits.trains_on_the_rest or ends[-1] != len(splits):
         return []
@@ -30,18 +37,24 @@ def partitions(splits: Splits) -> list[range]:
 
 
 def follows_time(contents: ResultContents) -> bool:
+    """Tell whether every split trains only on rows that are earlier than those it tests."""
     # Of a single split, the order of the rows alone does not show that it was meant as time.
     is_evident = contents.time is not None or len(contents.splits) > 1
     return is_evident and follows(contents.time, contents.splits)
 
 
 def independent_units(contents: ResultContents) -> tuple[str, IntArray]:
-    """Return the name of an independent observation, and the one that each sample is in."""
+    """Return what counts as an independent observation, and each sample's, shape (n_samples,).
+
+    It is a "group" if groups are tested whole, a "block" of consecutive times if the splits follow
+    time, and otherwise a "sample".
+    """
     splits, groups = contents.splits, whole_groups(contents)
     if groups is not None:
         return "group", groups
     if follows_time(contents):
-        # Neighbours in time err alike. Blocks of √n times are the usual balance.
+        # Errors at nearby times are correlated. Blocks of √n times trade off the bias of short
+        # blocks against the variance of few.
         ranks = (contents.time or Timeline.of_positions(splits.n_samples)).ranks
         is_tested = np.bincount(ranks, splits.test_counts) > 0
         earlier: IntArray = np.cumsum(is_tested) - is_tested
@@ -50,7 +63,7 @@ def independent_units(contents: ResultContents) -> tuple[str, IntArray]:
 
 
 def tests_whole(splits: Splits, codes: IntArray) -> bool:
-    """Tell whether each test set holds all of the samples with a code, or none."""
+    """Tell whether no test set has only part of a unit. ``codes`` has each sample's unit."""
     sizes = np.bincount(codes)
     pairs = splits.tests.owners * len(sizes) + codes[splits.tests.values]
     found, counts = np.unique(pairs, return_counts=True)
@@ -59,9 +72,8 @@ def tests_whole(splits: Splits, codes: IntArray) -> bool:
 
 def cuts_groups(contents: ResultContents) -> bool:
     """Tell whether some split trains on a group that it tests."""
-    if contents.groups is None or contents.groups.size != contents.splits.n_samples:
+    if (codes := _group_codes(contents)) is None:
         return False
-    codes = pd.factorize(contents.groups.ravel(), use_na_sentinel=False)[0]
     if contents.splits.trains_on_the_rest:
         return not tests_whole(contents.splits, codes)
     return any(np.isin(codes[test], codes[train]).any() for train, test in contents.splits)
@@ -78,13 +90,22 @@ def left_out_pairs(contents: ResultContents) -> Pairs | None:
     target, splits = contents.target, contents.splits
     if not (target.is_single_label and len(target.classes) == 2 and len(splits) > 1):
         return None
-    groups = whole_groups(contents)
-    return Pairs.of(contents, np.arange(splits.n_samples) if groups is None else groups)
+    return Pairs.of(contents, groups_or_samples(contents))
 
 
 def whole_groups(contents: ResultContents) -> IntArray | None:
-    """Return the groups as codes, if the splits keep them whole."""
+    """Return each sample's group as a code, if every group is tested whole; otherwise None."""
+    codes = _group_codes(contents)
+    return codes if codes is not None and tests_whole(contents.splits, codes) else None
+
+
+def groups_or_samples(contents: ResultContents) -> IntArray:
+    """Return each sample's group if groups are tested whole, and otherwise its own number."""
+    groups = whole_groups(contents)
+    return np.arange(contents.splits.n_samples) if groups is None else groups
+
+
+def _group_codes(contents: ResultContents) -> IntArray | None:
     if contents.groups is None or contents.groups.size != contents.splits.n_samples:
         return None
-    codes: IntArray = pd.factorize(contents.groups.ravel(), use_na_sentinel=False)[0]
-    return codes if tests_whole(contents.splits, codes) else None
+    return np.asarray(pd.factorize(contents.groups.ravel(), use_na_sentinel=False)[0])
