@@ -18,11 +18,12 @@ T = TypeVar("T")
 class Record:
     """Holds what one model gave on one set of splits.
 
-    Arrays have an entry per split, but ``responses`` has a row per entry of
-    ``splits.tests.values``.
+    ``origins``, the seconds and the scores have shape (n_splits,). Each of ``responses`` has a row
+    for each of ``splits.tests.values``. Values for splits that are not ``done`` mean nothing.
+    ``extracts``, ``fitted`` and ``chosen`` are keyed by the split's number.
 
-    Entries of splits that are not ``done`` mean nothing. A response method is kept only if every
-    split's model has it, which a search's need not.
+    A response method is kept only if every split's model has it. A search may pick, on some split,
+    a model that lacks it.
     """
 
     race: tuple[tuple[int, float], ...] = ()
@@ -34,7 +35,7 @@ class Record:
     rebalanced: "Record | None" = None
     """The same model on the rebalanced splits, once they have been fitted."""
     rebalance: "Callable[[], Record | None] | None" = None
-    """Only for a record of units, which has no inputs: makes ``rebalanced`` from the rows'."""
+    """Only for a result of ``per_unit``, which cannot fit: makes ``rebalanced`` from the rows'."""
 
     def __init__(self, splits: Splits) -> None:
         self.splits = splits
@@ -75,6 +76,7 @@ class Record:
 
     @property
     def done(self) -> BoolArray:
+        """Marks the splits that gave a result."""
         done: BoolArray = self.origins != 0
         return done
 
@@ -104,6 +106,7 @@ class Record:
         return next(iter(self.scores.values()))
 
     def add(self, outcome: Outcome) -> None:
+        """Put an outcome's values in the places of its splits."""
         self.failures += outcome.failures
         self.inner_fits += outcome.inner_fits
         if not len(outcome.splits):
@@ -149,6 +152,7 @@ def _common(kept: dict[str, T], arrived: Mapping[str, T]) -> Mapping[str, T]:
 
 
 def _place(into: dict[str, Array], parts: Mapping[str, Array], at: IntArray, length: int) -> None:
+    """Write each part at the rows ``at`` of its array in ``into``, which is made on first use."""
     for name, part in parts.items():
         if name not in into:
             into[name] = np.zeros((length, *part.shape[1:]), part.dtype)

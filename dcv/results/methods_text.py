@@ -101,7 +101,7 @@ def _scheme(contents: ResultContents) -> str:
     if structure.follows_time(contents):
         return f"{counted(count, 'split')} in time order"
     if splits.trains_on_the_rest:
-        most = splits.tests.count_recorded(codes).max()
+        most = splits.tests.count_distinct(codes).max()
         if most == 1 and count > 1 and times.max() == 1 and (times.min() or contents.pilot_of):
             return f"leave-one-{'group-' * (unit == 'group')}out cross-validation"
         if len(times) == 1 and (repeats := structure.partitions(splits)):

@@ -51,7 +51,7 @@ class Pairs:
         if not (is_by_design and is_mixed.any()):
             return None
         weights = np.bincount(unit_of, contents.score_weights)[units].prod(axis=0)
-        inflation = nadeau_bengio_factor(np.count_nonzero(splits.test_counts), splits.train_sizes)
+        inflation = nadeau_bengio_factor(splits.test_counts, splits.train_sizes)
         units = np.where(class_of[units[0]] == 0, units, units[::-1])
         return cls(units, len(sizes), is_mixed, weights.astype(np.float64), inflation)
 

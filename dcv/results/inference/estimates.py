@@ -146,10 +146,11 @@ def _t_quantile(level: float, dof: float) -> float:
     return -float(stdtrit(dof, (1 - level) / 2))
 
 
-def nadeau_bengio_factor(n_tested: int, train_sizes: Array) -> float:
+def nadeau_bengio_factor(test_counts: Array, train_sizes: Array) -> float:
     """Return the factor by which a variance grows because the splits share training rows.
 
-    It is ``1 + n_tested / n_train``, where ``n_tested`` counts distinct samples. For J disjoint
-    test sets, that turns ``s² / J`` into Nadeau and Bengio's ``s² (1 / J + n_test / n_train)``.
+    It is ``1 + n_tested / n_train``: the samples whose count is not zero, over the mean training
+    size. For J disjoint test sets, that turns ``s² / J`` into Nadeau and Bengio's ``s² (1 / J +
+    n_test / n_train)``.
     """
-    return float(1 + n_tested / train_sizes.mean())
+    return float(1 + np.count_nonzero(test_counts) / train_sizes.mean())

@@ -58,8 +58,8 @@ class Jackknife:
         if not (np.isfinite(influence).all() and dof >= 1):
             return None
         splits = self._pool.contents.splits
-        n_tested = np.count_nonzero(np.bincount(splits.tests.take(positions).values))
-        inflation = nadeau_bengio_factor(n_tested, splits.train_sizes[positions])
+        test_counts = np.bincount(splits.tests.take(positions).values)
+        inflation = nadeau_bengio_factor(test_counts, splits.train_sizes[positions])
         error = np.linalg.norm(influence) * np.sqrt(inflation * (dof + 1) / dof)
         return StandardError(float(error), dof, influence)
 

@@ -40,8 +40,7 @@ class PooledEntries:
         rows = splits.tests.places(np.flatnonzero(structure.splits_run(contents)))
         samples = splits.tests.values[rows]
         unit_name, units = structure.independent_units(contents)
-        n_tested = np.count_nonzero(np.bincount(samples))
-        inflation = nadeau_bengio_factor(n_tested, splits.train_sizes)
+        inflation = nadeau_bengio_factor(np.bincount(samples), splits.train_sizes)
         split_of = splits.tests.owners[rows]
         return cls(contents, rows, split_of, _renumbered(units[samples]), unit_name, inflation)
 
