@@ -1,29 +1,77 @@
 """Gives what refitting would give, with fewer fits or none.
 
-Three kinds of knowledge are listed in ``registry``, each for the estimator types and parameter
-values that it covers (``parameters``). A ``Family`` in ``families/`` answers many splits from one
-pass over all the rows. A ``Path`` in ``paths/`` answers a grid over one parameter from the fit of
-its largest value. A ``StepRule`` in ``steps/`` says what a transformer does on each split, so that
-no family knows of any transformer.
+Three kinds of knowledge save fits. A ``Family`` answers many splits of an estimator from one pass
+over all the rows. A ``Path`` answers many candidates on one split from a few real fits. A
+``StepRule`` says what a transformer learns on each split, so that it can come before any family.
+Each covers only the parameter values that it lists, is audited against real fits on every run, and
+gives way to refits wherever it is unsure.
 
-The engine sees only the ``Planner``. For each round it has ``parsing`` take the models apart, and
-gives each a strategy: ``leave_out.Shortcut`` where the run's level allows it and the ``costs``
-favour it, else ``sharing.SharedSteps`` (common steps, and paths), else a plain refit. On a worker,
-``preparing`` turns the data into a ``Problem`` for each group of splits on which the steps fit
-alike, and the family's solver returns an ``Answer`` with a risk for each split. The planner refits
-the risky splits, and holds the others back until ``audit`` has compared a few with real fits. A
-path is compared with a real fit on every split instead. ``pooling`` spreads a forest's trees.
-``chunks`` runs the same solvers on an X that is never held in one place.
+Each package imports only from those below it:
 
-The families share their algebra. ``column_map`` gives each split's columns, ``moments`` their means
-and variances, ``products`` the normal equations, and ``kernels`` the kernel. ``downdate`` and
-``dual`` take rows out of an inverse, and ``active_set`` solves problems with an L1 penalty or
-bounds.
+============  ====================================================================================
+``plan``      On the driver: chooses each model's strategy, and holds answers back for the audit
+``run``       On a worker: the strategies
+``parsing``   On both: takes models apart into steps
+``registry``  Finds the family, path or step rule of an estimator
+``models``    All that dcv knows of each estimator: its family and its paths
+``steps``     The same for each transformer
+``base``      What the author of a shortcut provides and is given
+``linalg``    Algebra that solvers share: downdates, moments, products, active sets
+============  ====================================================================================
 
-To add a family, copy ``families/counts.py``: a solver, a rough cost, and a ``Family`` that lists
-the covered parameters. Set ``accepts`` only if the solver works from ``Features.shared``, as
-``families/pls.py`` does; set ``level`` and ``reference`` if the estimator iterates. List it in
-``registry``, add its estimator to ``PARAMETERS`` in ``tests/shortcuts/hostile.py``, and its share
-to ``ANSWERED`` in ``test_against_refits.py`` there. A solver raises ``NoShortcut`` for data that
-does not suit it, and gives a risk of NaN to a split that it cannot answer.
+To add a family
+---------------
+1. Write a module in ``models``. This one is complete, for a model that predicts the mean of y::
+
+    from dcv.shortcuts.base import (
+        CALL, ELEMENT, TOLERANCE, Answer, Cost, Family, NoShortcut, flag, number_risk, per_block
+    )
+
+    class Means:
+        def __init__(self, problem):  # the work that all the splits share
+            if problem.features.weights is not None:
+                raise NoShortcut("sample weights are not covered")
+            self.problem, self.y = problem, problem.numbers  # (n_rows, n_outputs)
+            self.total = self.y.sum(axis=0)
+            self.error = 1e-15 * abs(self.y).sum(axis=0)  # of the total, from rounding
+
+        def block_size(self, n_left_out):  # how many splits to answer at once
+            return per_block(n_left_out * self.y.shape[1])
+
+        def answer(self, left_out):  # (n_splits, n_left_out): the rows not trained on
+            problem, n_train = self.problem, self.problem.n_trained(left_out)
+            means = (self.total - self.y[left_out].sum(axis=1, keepdims=True)) / n_train
+            risk = number_risk(problem, means, self.error / n_train, TOLERANCE)
+            each = problem.shaped(means.repeat(left_out.shape[1], axis=1), keeps_column=False)
+            return [Answer({"predict": each}, risk)] * len(problem.estimators)
+
+    def cost(size):  # rough seconds, to decide whether it pays
+        one_pass = size.rows * size.outputs * ELEMENT
+        return Cost(refit=CALL + one_pass, setup=one_pass, split=size.left_out * 10 * ELEMENT)
+
+    FAMILY = Family("downdated mean", {MeanRegressor: {"copy": flag}}, Means, cost)
+
+   List every parameter of the estimator with a check. X is ``problem.features.X``. A classifier
+   reads ``problem.codes``, and gets labels and risks from ``winners``, ``from_log_odds`` or
+   ``from_likelihoods``; ``models/gaussian_naive_bayes.py`` is a short one. Raise ``NoShortcut`` for
+   data that the solver cannot take, and give a risk of NaN to a split that it cannot answer. Splits
+   that lose a class are refitted without the solver's help. ``Family`` explains the options, such
+   as ``accepts`` to follow a scaler, and ``level`` and ``reference`` if the estimator iterates.
+2. List the module in ``registry._MODULES``, under the estimator's package.
+3. Add the estimator to ``PARAMETERS`` in ``tests/shortcuts/hostile.py``, and the share of splits
+   that it answers to ``ANSWERED`` in ``tests/shortcuts/models/test_against_refits.py``. Those slow
+   tests compare it with refits on hostile data.
+4. Add it to the table in ``docs/reference/shortcuts.md``.
+
+To add a path
+-------------
+1. Subclass ``PathSolver``. It gets a ``Grid``: the candidates' values, a training set, and a
+   function that really fits a candidate. It yields each candidate's responses. For one parameter
+   whose largest value holds the others, subclass ``FromLargest``, as ``models/forests/path.py``
+   does; ``models/neighbors/path.py`` varies two parameters and chooses its fit.
+2. Put a ``Path`` in the list ``PATHS`` of the estimator's module, and list that in the registry.
+3. Add the estimator to ``GRIDS`` and ``SAVED`` in ``tests/shortcuts/models/test_paths.py``, and to
+   the table in ``docs/reference/shared-work.md``.
+
+The recipe for a step rule is in ``steps``.
 """

@@ -26,8 +26,9 @@ from dcv.shortcuts.base.answers import (
     worst,
 )
 from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, WIDE, Cost, Size
-from dcv.shortcuts.base.family import Family, Path, PathSolver, Responses, Solver, Sums, Variation
+from dcv.shortcuts.base.family import Family, Solver, Sums, Variation
 from dcv.shortcuts.base.float64 import OnDoubles, is_single
+from dcv.shortcuts.base.grid import Fit, FromLargest, Grid, Path, PathSolver, Responses, Setting
 from dcv.shortcuts.base.parameters import (
     NoShortcut,
     ParamSpec,
@@ -54,6 +55,7 @@ from dcv.shortcuts.base.problem import (
 )
 from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
 from dcv.shortcuts.base.table import Table
+from dcv.shortcuts.linalg.blocks import per_block
 
 __all__ = [
     "CALL",
@@ -66,6 +68,9 @@ __all__ = [
     "Cost",
     "Family",
     "Features",
+    "Fit",
+    "FromLargest",
+    "Grid",
     "NoShortcut",
     "OnDoubles",
     "ParamSpec",
@@ -75,6 +80,7 @@ __all__ = [
     "Required",
     "Responses",
     "Scaling",
+    "Setting",
     "Size",
     "Solver",
     "StepInput",
@@ -100,6 +106,7 @@ __all__ = [
     "margin_risk",
     "number_risk",
     "one_of",
+    "per_block",
     "positive",
     "typical_sizes",
     "unset",

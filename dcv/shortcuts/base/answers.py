@@ -1,4 +1,10 @@
-"""Responses, each split's with the risk that a refit's would differ."""
+"""What a family's solver returns: responses, and for each split the risk that a refit differs.
+
+A risk is a bound on the rounding error, the shortcut's and a refit's together, divided by the error
+allowed. A solver bounds the errors of its scores, and the functions here turn those into risks.
+Throughout, scores and values have the shape (n_splits, n_left_out, n_outputs or n_classes), errors
+are absolute and broadcast to that shape, and risks have the shape (n_splits,).
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,30 +22,29 @@ SINGLE_TOLERANCE = 1e-5
 """The same in float32, where a refit's own numbers have no more digits than that."""
 # In float32 the order of the rows moves a fit further still. The audit measures how far.
 _SINGLE_ALLOWANCE = 1e-2
-_MARGIN = 10
-# A class that trails by more than this has a probability of zero for every purpose.
-_OUT_OF_THE_RUNNING = 50
+# A label is safe if it wins by this many times the error.
+_SAFETY_FACTOR = 10
+# A class whose log-likelihood trails by more than this has a probability of practically zero.
+_NEGLIGIBLE_GAP = 50
 
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """Responses of shape (splits, rows, ...), and a risk for each split.
-
-    A risk is an estimate of the rounding error, the shortcut's and a refit's together, over what
-    is allowed. A split is refitted unless its risk is below 1, so NaN means refit.
-    """
+    """One estimator's responses on the left-out rows of some splits."""
 
     responses: Mapping[str, Array]
+    """By the name of the method, shape (n_splits, n_left_out, ...)."""
     risk: Array
+    """Shape (n_splits,). A split is refitted unless its risk is below 1, so NaN means refit."""
     new: Mapping[str, Array] = field(default_factory=dict)
-    """These are each split's responses on ``Features.new``, if the family predicts those."""
+    """The responses on ``Features.new``, shape (n_splits, n_new, ...), if the family has them."""
     chosen: Sequence[Mapping[str, Any]] = ()
-    """For a search, these are each split's best parameters."""
+    """For a search, each split's best parameters."""
     inner_fits: int = 0
-    """For a search, this is the number of fits that each split stands for."""
+    """For a search, the number of fits that each split stands for."""
 
     def with_new(self, of_new: "Answer") -> "Answer":
-        """Add the answer on ``X_new``."""
+        """Return this answer together with the one on ``X_new``."""
         return replace(self, new=of_new.responses, risk=np.maximum(self.risk, of_new.risk))
 
 
@@ -71,25 +76,25 @@ def worst(values: Array) -> Array:
 
 
 def allowance(problem: Problem) -> float:
-    """Return the relative error allowed of a model whose rounding depends on the rows' order."""
+    """Return the relative error allowed where a fit's rounding depends on the order of the rows."""
     return _SINGLE_ALLOWANCE if problem.features.dtype is np.float32 else TOLERANCE
 
 
 def number_risk(problem: Problem, values: Array, errors: Array, allowed: float) -> Array:
-    """Return each split's risk, from its (splits, rows, outputs) and their absolute errors."""
+    """Return the risk of numeric responses, given the relative error that is ``allowed``."""
     risks = errors / (allowed * np.maximum(np.abs(values), problem.scale))
     return worst(np.where(np.isfinite(values), risks, np.nan))
 
 
 def margin_risk(margins: Array, errors: Array) -> Array:
-    """Return the risk that errors turn decisions that were taken by these margins."""
-    return worst(_MARGIN * errors / np.abs(margins))
+    """Return the risk that the errors reverse a decision that was won by one of these margins."""
+    return worst(_SAFETY_FACTOR * errors / np.abs(margins))
 
 
 def winners(problem: Problem, scores: Array, errors: Array) -> tuple[Array, Array]:
-    """Return the labels with the highest of (splits, rows, classes), and the risk of each split.
+    """Return the labels with the highest scores, shape (n_splits, n_left_out), and their risk.
 
-    A single score stands for the second of two classes.
+    A single column of scores is that of the second of two classes, and the first scores 0.
     """
     if scores.shape[2] == 1:
         codes = (scores[..., 0] > 0).astype(np.intp)
@@ -103,7 +108,7 @@ def winners(problem: Problem, scores: Array, errors: Array) -> tuple[Array, Arra
 
 
 def from_log_odds(problem: Problem, scores: Array, errors: Array, allowed: float) -> Answer:
-    """Answer for a classifier whose decision function is the logarithm of its odds."""
+    """Return the answer of a classifier whose decision function is the logarithm of its odds."""
     labels, risk = winners(problem, scores, errors)
     if scores.shape[2] == 1:
         decisions, proba = scores[..., 0], expit(np.concatenate([-scores, scores], axis=2))
@@ -114,22 +119,21 @@ def from_log_odds(problem: Problem, scores: Array, errors: Array, allowed: float
         "predict_proba": proba.astype(problem.features.dtype, copy=False),
         "decision_function": decisions.astype(problem.features.dtype, copy=False),
     }
-    # A change in the log-odds moves a probability only as far as the outcome is open.
-    # The derivative of any probability is at most p (1 - p), and so at most 1 - max(p).
-    openness = 1 - proba.max(axis=2, keepdims=True)
-    risks = risk, number_risk(problem, scores, errors, allowed), worst(errors * openness) / allowed
+    # The derivative of a probability by a log-odds is at most p (1 - p) <= 1 - max(p).
+    slope = 1 - proba.max(axis=2, keepdims=True)
+    risks = risk, number_risk(problem, scores, errors, allowed), worst(errors * slope) / allowed
     return Answer(responses, np.max(risks, axis=0))
 
 
 def from_likelihoods(problem: Problem, scores: Array, errors: Array, dtype: type) -> Answer:
-    """Answer for a classifier that turns each class's log-likelihood into a probability."""
+    """Return the answer of a classifier whose probabilities are the softmax of its scores."""
     labels, risk = winners(problem, scores, errors)
     best = scores.argmax(axis=2, keepdims=True)
     gaps = np.take_along_axis(scores, best, axis=2) - scores
     # Only differences from the best class reach the probabilities.
     errors = errors + np.take_along_axis(errors, best, axis=2)
     # A class that trails by g has a probability below exp(-g), which is below 1 / (1 + g).
-    matters = (gaps > 0) & (gaps - 10 * errors < _OUT_OF_THE_RUNNING)
+    matters = (gaps > 0) & (gaps - 10 * errors < _NEGLIGIBLE_GAP)
     proba_risk = worst(np.where(matters, errors / (1 + gaps), 0)) / allowance(problem)
     proba = softmax(scores, axis=2).astype(dtype, copy=False)
     return Answer({"predict": labels, "predict_proba": proba}, np.maximum(risk, proba_risk))

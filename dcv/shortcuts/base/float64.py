@@ -1,4 +1,8 @@
-"""Lets a solver converge, by giving it dense rows in double precision."""
+"""Gives a real fit dense rows in double precision.
+
+A shortcut of the level "solver" is audited against a fully converged fit, and scikit-learn's
+iterative solvers cannot converge that far in float32 or on sparse rows.
+"""
 
 from typing import Any, Self
 
@@ -24,11 +28,12 @@ def is_single(X: Any) -> bool:
 
 
 def in_double(X: Any) -> Any:
+    """Return float32 rows as float64, and any others as they are."""
     return X.astype(np.float64) if hasattr(X, "astype") and is_single(X) else X
 
 
 class OnDoubles(BaseEstimator):
-    """Gives an estimator dense rows in double precision, with any ``constant`` as a last column."""
+    """Wraps an estimator to give it dense float64 rows, with any ``constant`` as a last column."""
 
     def __init__(self, estimator: Any, constant: float | None = None) -> None:
         self.estimator, self.constant = estimator, constant

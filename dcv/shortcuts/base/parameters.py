@@ -1,4 +1,9 @@
-"""Describes the parameter values that a shortcut covers. Any other means refit."""
+"""Describes the parameter values that a shortcut covers. Any other value means refits.
+
+A ``ParamSpec`` has a check for every parameter of an estimator, for example
+``{"alpha": at_least(0), "solver": one_of("auto", "svd"), **free("tol random_state")}``. A parameter
+that it does not list, such as one that a later scikit-learn adds, is not covered.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -12,11 +17,10 @@ from dcv.core.notes import Code, Reason
 
 Check = Callable[[Any], bool]
 ParamSpec = Mapping[str, Check]
-"""It has a check for every parameter, so one that a later release adds is not covered."""
 
 
 class NoShortcut(Exception):
-    """Says, in words for ``result.work``, why a model must be refitted."""
+    """Raised where a model must be refitted. ``detail`` says why, in words for ``result.work``."""
 
     def __init__(self, detail: str = "", code: Code = Code.NOT_COVERED) -> None:
         super().__init__(detail)
@@ -25,7 +29,7 @@ class NoShortcut(Exception):
 
 @dataclass(frozen=True)
 class Required:
-    """Marks a parameter that must be set, for an estimator that lists only those that are."""
+    """Marks a parameter that must be set, where ``get_params`` omits unset ones, as CatBoost's."""
 
     check: Check
 
@@ -48,6 +52,7 @@ def one_of(*choices: str | float | None) -> Check:
 
 
 def at_least(lowest: float) -> Check:
+    """Allow a finite number from ``lowest`` up."""
     return lambda value: isinstance(value, Real) and lowest <= float(value) < math.inf
 
 
@@ -56,6 +61,7 @@ def positive(value: Any) -> bool:
 
 
 def count(value: Any) -> bool:
+    """Allow an integer from 1 up."""
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
 
 

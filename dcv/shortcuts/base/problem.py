@@ -1,4 +1,8 @@
-"""Defines what a solver is given: checked arrays, as they leave the steps."""
+"""Defines what a family's solver is given: all the rows, as they leave the pipeline's steps.
+
+Arrays are checked when they are first read, and raise ``NoShortcut`` if no solver could use them.
+A simple solver needs only ``Features.X``, and ``Problem.numbers`` or ``Problem.codes``.
+"""
 
 import math
 import weakref
@@ -26,58 +30,60 @@ _FARTHEST_MEAN = 1e4
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Says how each split shifts and scales the columns before its estimator sees them.
+    """How each split shifts and scales the columns before its estimator sees them.
 
-    A split's estimator gets about ``(X - origin) / (scale * sqrt(ratios))``, up to a small shift.
-    ``ratios`` takes the (splits, rows) that are left out, and returns (splits, columns).
+    A split's estimator gets ``(X - origin) / (scale * sqrt(ratios))``, up to a small shift.
     """
 
     origin: Array
     scale: Array
     ratios: Callable[[IntArray], Array]
-    """These are near 1, or NaN where a split's scale is in doubt."""
+    """Maps ``left_out`` to each split's squared scales over those of all the rows, shape
+    (n_splits, n_columns). They are near 1, or NaN where rounding could decide them."""
     centring: Array | None
-    """If every column is centred on its training mean, these are the weights of that mean."""
+    """If every column is centred on its training mean, the rows' weights in that mean."""
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """Holds the part of a problem that stays when the target is permuted."""
+    """The part of a problem that does not depend on the target, so permutations can share it."""
 
     matrix: Any
+    """The rows, unchecked and in whatever container the last step gave."""
     weights: Array | None = None
+    """The sample weights, shape (n_rows,). A solver that cannot use them must refuse them."""
     scaling: Scaling | None = None
-    """This is given if ``column_map`` only shifts and scales each column."""
+    """A simpler form of ``column_map``, if that only shifts and scales each column."""
     column_map: ColumnMap | None = None
-    """This is given if the splits differ in their columns."""
+    """Each split's linear map of the columns. Always None unless the family ``accepts`` one."""
     new: Any = None
-    """These are the rows of ``X_new``, in the form of ``shared.base``."""
+    """The rows of ``X_new``, with the columns of ``shared.base``."""
     is_sparse: bool = False
+    """Whether a refit's estimator would get sparse rows."""
     amplification: float = 1.0
-    """A refit's steps may err by this many roundings."""
+    """The error that a refit's steps may add to a column, in units of one rounding."""
     is_condensed: bool = False
-    """If so, the weights count rows, and some rows were made to stand for the sums of many."""
+    """Whether some rows were made up to have the sums of many, and the weights count rows."""
     _kept: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
 
     @cached_property
     def X(self) -> Array:
-        """These are the rows before any ``scaling``, or after any other map as on all the rows.
+        """The rows as dense finite numbers, shape (n_rows, n_columns). Never write to them.
 
-        They may be the user's own, so only read.
+        Any ``scaling`` is not yet applied. Any other column map is, as fitted on all the rows.
         """
-        return (
-            self.column_map.columns()
-            if self.is_combined and self.column_map
-            else checked_numbers(self.matrix)
-        )
+        if self.column_map is not None and self.is_combined:
+            return self.column_map.columns()
+        return checked_numbers(self.matrix)
 
     @property
     def is_combined(self) -> bool:
+        """Whether the splits' columns differ by more than shifts and scales."""
         return self.column_map is not None and self.scaling is None
 
     @cached_property
     def shared(self) -> ColumnMap:
-        """This is ``column_map``, or else one that changes nothing."""
+        """Each split's linear map of the columns, or the identity if there is none."""
         if self.column_map is not None:
             return self.column_map
         new = None if self.new is None else checked_numbers(self.new)
@@ -85,7 +91,7 @@ class Features:
 
     @property
     def origin(self) -> Array:
-        """The steps subtract about this from each column."""
+        """What the steps subtract from each column when fitted on all the rows."""
         return np.zeros(self.X.shape[1]) if self.scaling is None else self.scaling.origin
 
     @property
@@ -94,41 +100,43 @@ class Features:
 
     @cached_property
     def dtype(self) -> type[np.floating[Any]]:
-        """scikit-learn works on these rows in this precision."""
+        """The precision in which scikit-learn works on these rows."""
         return np.float32 if is_single(self.matrix) else np.float64
 
     @property
     def counts(self) -> Array | None:
-        """Each row stands for so many rows, even where a fit heeds no weights."""
+        """If the rows are condensed, how many original rows each represents, shape (n_rows,).
+
+        This applies even to estimators without ``sample_weight``.
+        """
         return self.weights if self.is_condensed else None
 
     @cached_property
     def eps(self) -> float:
-        """This is the relative rounding error of a column, as a share of its spread."""
+        """The rounding error of a column, as a share of its standard deviation."""
         if not self.is_condensed:
             return self.sum_eps
         # A condensed row is rounded at the size of its values, and no other row averages that out.
         moments = self.weighted_moments(self.weights)
         spread = np.sqrt(moments.squares / moments.total)
-        return self.sum_eps * (
-            1 + np.max(np.abs(moments.mean) / spread, initial=0, where=spread > 0)
-        )
+        offset = np.max(np.abs(moments.mean) / spread, initial=0, where=spread > 0)
+        return self.sum_eps * float(1 + offset)
 
     @property
     def sum_eps(self) -> float:
-        """This is the relative rounding error of one term of a sum."""
+        """The relative rounding error of one term of a sum."""
         return float(np.finfo(self.dtype).eps) * self.amplification
 
     @property
     def mean_eps(self) -> float:
-        """This is the relative rounding error of a mean that is added up row by row."""
+        """The relative rounding error of a mean that is added up row by row."""
         # Addition k errs by up to eps k mean / 2. With unrelated signs the n errors add up to about
         # eps mean n^1.5 / 6, of which the mean gets an n-th.
         return self.sum_eps * float(1 + np.sqrt(len(self.shared.base)) / 4)
 
     @property
     def plain_mean_eps(self) -> float:
-        """This is the same for a mean of the columns as they leave the steps."""
+        """The same without the error that the steps add."""
         return self.mean_eps / self.amplification
 
     @cached_property
@@ -137,10 +145,14 @@ class Features:
 
     @property
     def is_constant(self) -> Array:
+        """Whether each column has one value in all the rows, shape (n_columns,)."""
         return np.asarray(self.moments.squares == 0)
 
     def check_shifts(self) -> None:
-        """Refuse, for a model that a shift of a column changes, steps that round their shifts."""
+        """Raise ``NoShortcut`` if a step's centring of a column would lose too many digits.
+
+        Call this for a model whose responses change when a column is shifted.
+        """
         if self.column_map is not None:
             moments = self.column_map.moments
             spread = np.sqrt(moments.squares / moments.total)
@@ -153,7 +165,7 @@ class Features:
         return self.moments if weights is None else Moments(self.X, weights)
 
     def once(self, build: Callable[..., T], *arguments: Any) -> T:
-        """Call ``build(self, *arguments)`` once for all rounds, whose arguments are the same."""
+        """Return ``build(self, *arguments)``, cached by ``build`` alone for all permutations."""
         if build not in self._kept:
             # In a cycle, the rows would stay in memory until Python next collects garbage.
             self._kept[build] = build(weakref.proxy(self), *arguments)
@@ -163,15 +175,16 @@ class Features:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Holds final estimators that differ in at most one parameter, and their data."""
+    """Final estimators that differ at most in the parameter ``Family.varies``, and their data."""
 
     features: Features
     target: Target
     estimators: Sequence[Any]
+    """Unfitted, and often the user's own objects: only read them."""
     seed: int = 0
-    """This is the run's, for an estimator that has none."""
+    """The run's seed, for an estimator that has none."""
     share: tuple[int, int] = (0, 1)
-    """For an ensemble, this says which of how many shares of its members to grow."""
+    """For an ensemble, (i, n): grow only the i-th of n shares of its members."""
 
     @property
     def estimator(self) -> Any:
@@ -183,6 +196,7 @@ class Problem:
 
     @cached_property
     def weights(self) -> Array:
+        """The sample weights, or ones if there are none, shape (n_rows,)."""
         weights = self.features.weights
         return np.ones(len(self.target.values)) if weights is None else weights
 
@@ -194,7 +208,7 @@ class Problem:
 
     @cached_property
     def numbers(self) -> Array:
-        """This is a numeric target as (rows, outputs)."""
+        """A numeric target in float64, shape (n_rows, n_outputs)."""
         values = self.target.values
         if values.dtype.kind not in "biuf" or values.ndim > 2 or not np.isfinite(values).all():
             raise NoShortcut("y is not all finite numbers")
@@ -202,7 +216,7 @@ class Problem:
 
     @cached_property
     def codes(self) -> IntArray:
-        """This gives each row's position among the classes."""
+        """The position of each row's label in ``target.classes``, shape (n_rows,)."""
         if not self.target.is_single_label:
             raise NoShortcut("y has several outputs")
         classes = self.target.classes
@@ -217,26 +231,31 @@ class Problem:
 
     @cached_property
     def scale(self) -> Array:
-        """Each output's errors are judged against this size, which no outlier sets."""
+        """The typical size of each output, against which errors are judged, shape (n_outputs,)."""
         return np.ones(1) if self.classifies else typical_sizes(self.numbers)
 
     @cached_property
     def class_totals(self) -> Array:
+        """The total weight of each class, shape (n_classes,)."""
         return np.bincount(self.codes, self.weights, self.n_classes)
 
     def class_totals_of(self, rows: IntArray) -> Array:
-        """Add up the weights of these (splits, rows), for each split and class."""
+        """Return the same for each split's ``rows``, shape (n_splits, n_classes)."""
         cells = self.codes[rows] + self.n_classes * np.arange(len(rows))[:, None]
         totals = np.bincount(cells.ravel(), self.weights[rows].ravel(), len(rows) * self.n_classes)
         return totals.reshape(len(rows), -1)
 
     def shaped(self, values: Array, *, keeps_column: bool) -> Array:
-        """Shape (splits, rows, outputs) as predictions. Estimators differ on a one-column ``y``."""
+        """Drop the last axis of (n_splits, n_left_out, n_outputs) where ``predict`` has none.
+
+        ``keeps_column`` says whether the estimator predicts a column for a y of shape (n_rows, 1).
+        """
         is_flat = values.shape[2] == 1 and not (keeps_column and np.ndim(self.target.y) == 2)
         return values[..., 0] if is_flat else values
 
 
 def typical_sizes(numbers: Array) -> Array:
+    """Return the median size of each column's non-zero values, or 1 if it has none."""
     sizes = (np.abs(column[column != 0]) for column in numbers.T)
     return np.array([np.median(size) if len(size) else 1.0 for size in sizes])
 
@@ -257,6 +276,7 @@ def checked_numbers(matrix: Any, *, allow_gaps: bool = False) -> Array:
 
 
 def checked_weights(weights: Any) -> Array | None:
+    """Return sample weights in float64, or raise ``NoShortcut`` unless they are ordinary ones."""
     if weights is None:
         return None
     checked = np.asarray(weights, dtype=np.float64)

@@ -1,11 +1,12 @@
-"""Answers a grid over a booster's number of rounds: a short run is the start of a long one.
+"""The paths of boosters over their number of rounds: a short run is the start of a long one.
 
-That fails wherever the number of rounds reaches into the rounds themselves. ``dart`` reweights
+That fails wherever the number of rounds changes the earlier rounds too. ``dart`` reweights
 earlier trees, CatBoost's shrinkage rescales them, and CatBoost chooses several defaults by the
 number. So each library's parameters are listed, and any other means separate fits. The optional
 libraries are named as text, which keeps dcv from importing them.
 """
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,11 +19,21 @@ from sklearn.ensemble import (
 )
 
 from dcv.boosters.predicting import call_method
-from dcv.shortcuts.base.family import Path, PathSolver, Responses
-from dcv.shortcuts.base.parameters import ParamSpec, Required, anything, count, free, one_of, unset
+from dcv.shortcuts.base import (
+    FromLargest,
+    ParamSpec,
+    Path,
+    Required,
+    Responses,
+    anything,
+    count,
+    free,
+    one_of,
+    unset,
+)
 
 
-class Stages(PathSolver):
+class Stages(FromLargest):
     """Reads scikit-learn's staged responses."""
 
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
@@ -37,7 +48,7 @@ class Stages(PathSolver):
                 yield {method: self._shaped(r, method) for method, r in responses.items()}
 
     def _shaped(self, response: Any, method: str) -> Any:
-        """Staged responses keep an axis of length one, and may drop that of a single row."""
+        """Give a staged response the shape and dtype of the plain one."""
         if method == "predict":
             # A single label comes as a scalar, which has lost the type of the array of classes.
             dtype = getattr(self.largest.estimator, "classes_", response).dtype
@@ -45,12 +56,13 @@ class Stages(PathSolver):
         return response[:, 0] if response.shape[1:] == (1,) else response
 
 
-class FirstRounds(PathSolver):
+class FirstRounds(FromLargest):
     """Has a library predict from only its first rounds."""
 
     @staticmethod
+    @abstractmethod
     def arguments(rounds: int) -> dict[str, Any]:
-        raise NotImplementedError
+        """Return the arguments of ``predict`` that stop it after so many rounds."""
 
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
         for rounds in self.values:
@@ -64,17 +76,15 @@ class _LightGBM(FirstRounds):
         return {"num_iteration": rounds}
 
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
-        """LightGBM keeps no tree for a round without a split, and ``num_iteration`` counts trees.
-
-        If nothing is sampled, all later rounds find none either, and the count still serves.
-        """
+        # LightGBM keeps no tree for a round without a split, and num_iteration counts trees. If
+        # nothing is sampled, all later rounds find no split either, and the count still serves.
         booster = self.largest.estimator.booster_
-        if booster.current_iteration() < self.values[-1] and _samples(booster.params):
+        if booster.current_iteration() < self.values[-1] and _is_stochastic(booster.params):
             return iter([{}] * len(self.values))
         return super().responses(X, methods)
 
 
-def _samples(params: dict[str, Any]) -> bool:
+def _is_stochastic(params: dict[str, Any]) -> bool:
     """Tell whether a LightGBM model draws rows, columns or thresholds anew in each round."""
     shares = "subsample", "colsample_bytree", "colsample_bynode"
     aliases = "bagging_fraction", "feature_fraction", "feature_fraction_bynode"
@@ -97,7 +107,7 @@ class _CatBoost(FirstRounds):
         return {"ntree_end": rounds}
 
 
-def _named(value: Any) -> bool:
+def _is_builtin(value: Any) -> bool:
     """Allow a library's own objective. A user's function could count the rounds."""
     return isinstance(value, str | None)
 
@@ -122,7 +132,7 @@ _HISTOGRAM = {
 _LIGHTGBM = {
     "n_estimators": count,
     "boosting_type": one_of("gbdt", "goss"),
-    "objective": _named,
+    "objective": _is_builtin,
     **free("""alpha bagging_fraction bagging_freq bagging_seed boost_from_average cat_l2 cat_smooth
         class_weight colsample_bynode colsample_bytree data_sample_strategy deterministic eta
         extra_trees feature_fraction feature_fraction_bynode feature_fraction_seed force_col_wise
@@ -140,7 +150,7 @@ _XGBOOST = {
     "callbacks": unset,
     "device": one_of(None, "cpu"),
     "early_stopping_rounds": unset,
-    "objective": _named,
+    "objective": _is_builtin,
     **free("""alpha base_score colsample_bylevel colsample_bynode colsample_bytree
         enable_categorical eta eval_metric feature_types feature_weights gamma grow_policy
         huber_slope importance_type interaction_constraints lambda learning_rate max_bin
@@ -151,8 +161,8 @@ _XGBOOST = {
 }
 _CATBOOST: dict[str, Any] = {
     "learning_rate": Required(anything),  # left out, it is chosen by the number of rounds
-    "loss_function": _named,
-    "objective": _named,
+    "loss_function": _is_builtin,
+    "objective": _is_builtin,
     "task_type": one_of("CPU"),
     **free("""allow_writing_files auto_class_weights bagging_temperature boosting_type
         bootstrap_type border_count class_weights colsample_bylevel depth eval_metric grow_policy
@@ -165,15 +175,18 @@ _FEW_ROUNDS = 200
 
 
 def _catboost_paths(parameter: str) -> Iterator[Path]:
-    """Under 200 rounds CatBoost defaults to one Newton step, and to no joint categories.
+    """Yield CatBoost's paths, for one of its names for the number of rounds.
 
-    So a grid is two paths, one on each side of 200, unless neither default is in play.
+    Under 200 rounds it defaults to one Newton step, and to no combinations of categories. So there
+    is a path on each side of 200, and one across it for settings where neither default matters.
     """
     regressor, classifier = "catboost.core.CatBoostRegressor", "catboost.core.CatBoostClassifier"
     any_size = {**_CATBOOST, parameter: Required(count)}
     squares = {"loss_function": one_of("RMSE"), "objective": one_of("RMSE")}
     steps = {"leaf_estimation_iterations": Required(anything)}
-    yield Path(parameter, {regressor: any_size | squares, classifier: any_size | steps}, _CatBoost)
+    yield Path(
+        (parameter,), {regressor: any_size | squares, classifier: any_size | steps}, _CatBoost
+    )
     for is_few in (True, False):
 
         def on_this_side(value: Any, is_few: bool = is_few) -> bool:
@@ -184,27 +197,27 @@ def _catboost_paths(parameter: str) -> Iterator[Path]:
             parameter: Required(on_this_side),
             **free("cat_features max_ctr_complexity"),
         }
-        yield Path(parameter, dict.fromkeys([regressor, classifier], one_side), _CatBoost)
+        yield Path((parameter,), dict.fromkeys([regressor, classifier], one_side), _CatBoost)
 
 
 PATHS = [
     Path(
-        "n_estimators",
+        ("n_estimators",),
         dict.fromkeys([GradientBoostingClassifier, GradientBoostingRegressor], _CLASSIC),
         Stages,
     ),
     Path(
-        "max_iter",
+        ("max_iter",),
         dict.fromkeys([HistGradientBoostingClassifier, HistGradientBoostingRegressor], _HISTOGRAM),
         Stages,
     ),
     Path(
-        "n_estimators",
+        ("n_estimators",),
         {f"lightgbm.sklearn.LGBM{kind}": _LIGHTGBM for kind in ("Classifier", "Regressor")},
         _LightGBM,
     ),
     Path(
-        "n_estimators",
+        ("n_estimators",),
         {f"xgboost.sklearn.XGB{kind}": _XGBOOST for kind in ("Classifier", "Regressor")},
         _XGBoost,
     ),

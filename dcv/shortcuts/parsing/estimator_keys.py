@@ -30,7 +30,7 @@ class Same:
 
 
 def key_of(value: Any) -> Hashable:
-    """Make a key. All that an estimator carries counts, ``set_output`` too, so pass a clone."""
+    """Return a key. Every attribute of an estimator counts, fitted ones too, so pass a clone."""
     kind: Any = type(value)
     if kind in (str, bytes, int, bool, type(None)):
         return kind, value
@@ -55,7 +55,7 @@ def _goes_by_identity(value: Any) -> bool:
 
 
 def _pickled_key(value: Any) -> Hashable:
-    """Clones hold deep copies, and a deep copy is made of just what a pickle is made of."""
+    """Return a digest of the pickle, which holds the same state as a clone's deep copy."""
     digest, named = hashlib.blake2b(), []
 
     class Pickler(pickle.Pickler):

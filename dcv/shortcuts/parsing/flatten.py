@@ -1,4 +1,7 @@
-"""Takes a model apart into its steps, and gives each its fit parameters."""
+"""Takes nested pipelines apart into a row of steps, and gives each its fit parameters.
+
+Only a plain ``Pipeline`` is taken apart: one whose ``fit`` does nothing but fit its steps in turn.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,13 +10,14 @@ from sklearn.pipeline import Pipeline
 
 from dcv.core.model import Model, Params
 from dcv.fitting.workload import Workload
-from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.base import NoShortcut
 
+# The settings of a plain pipeline, with the values that each may have.
 _PLAIN = {"transform_input": (None, ("X_val",)), "memory": (None,), "verbose": (False,)}
 
 
 class Step(NamedTuple):
-    """Holds an estimator, and its place among nested pipelines."""
+    """An estimator, and its place among nested pipelines."""
 
     estimator: Any
     prefix: str = ""
@@ -32,20 +36,18 @@ class Step(NamedTuple):
 def steps_of(estimator: Any, *, ignore_memory: bool = False) -> list[Step]:
     """List the steps of nested pipelines in a row, without those that are skipped.
 
-    A pipeline counts as one step if it does more than fit its steps in turn, or if scikit-learn
-    would refuse it, so that it fails in scikit-learn's words. Its ``memory`` changes no result,
-    but only a caller that hardly fits the steps should go round it.
+    A pipeline counts as one step if it is not plain, or if scikit-learn would refuse it, so that it
+    fails in scikit-learn's words. Its ``memory`` changes no result, but saves fits: set
+    ``ignore_memory`` only if the steps will hardly be fitted.
     """
-
     return list(_flattened(Step(estimator), is_final=True, ignore_memory=ignore_memory))
 
 
 def transformers_of(branch: Any) -> list[Any]:
     """List in the same way the steps of a pipeline that ends in a transformer."""
-    steps = (
-        [] if _is_skipped(branch) else _flattened(Step(branch), is_final=False, ignore_memory=True)
-    )
-    return [step.estimator for step in steps]
+    if _is_skipped(branch):
+        return []
+    return [step.estimator for step in _flattened(Step(branch), is_final=False, ignore_memory=True)]
 
 
 def _flattened(step: Step, *, is_final: bool, ignore_memory: bool) -> Iterator[Step]:
@@ -102,6 +104,7 @@ def _is_plain(pipeline: Any, is_final: bool, ignore_memory: bool) -> bool:
 
 
 def _is_named_step(pair: Any) -> bool:
+    """Tell whether this is a (name, step) whose name cannot be misread in a parameter's name."""
     match pair:
         case (str(name), step) if not isinstance(step, type):
             is_ambiguous = "__" in name or name.endswith("_")

@@ -1,7 +1,12 @@
-"""Finds the rules that cover a model's steps, and the family that covers its estimator."""
+"""Finds the rules that cover a model's steps, and the family that covers its estimator.
+
+A model can take a shortcut across splits only if all its parts are covered. The result is a tree:
+a ``Leaf`` for each transformer, and ``Branches`` for each ``ColumnTransformer`` or
+``FeatureUnion``. Parsing looks at the estimators' parameters, and never at the values of X.
+"""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
@@ -10,17 +15,17 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from dcv.core.model import Model, final_step
 from dcv.fitting.workload import Workload
 from dcv.inner_splits import InnerSplits
-from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size
-from dcv.shortcuts.base.family import Family, Variation
-from dcv.shortcuts.base.parameters import (
+from dcv.shortcuts.base import (
+    Family,
     NoShortcut,
     ParamSpec,
+    StepRule,
+    Variation,
     check_parameters,
     free,
     one_of,
     unset,
 )
-from dcv.shortcuts.base.step_rule import StepRule
 from dcv.shortcuts.parsing.estimator_keys import Same, key_of
 from dcv.shortcuts.parsing.flatten import (
     Step,
@@ -52,7 +57,7 @@ _TARGET_FUNCTION: ParamSpec = {
 
 
 class Leaf(NamedTuple):
-    """Holds one transformer. ``StepInput`` explains the fields that it shares."""
+    """One transformer and its rule. ``StepInput`` explains the fields of the same names."""
 
     rule: StepRule
     step: Any
@@ -60,11 +65,11 @@ class Leaf(NamedTuple):
     accepted: Variation
     may_keep_empty: bool
     is_inner: bool
-    """If so, it sees the target as a ``TransformedTargetRegressor`` has changed it."""
+    """Whether it is inside a ``TransformedTargetRegressor``, and so sees the changed target."""
 
 
 class Branches(NamedTuple):
-    """Holds a ``ColumnTransformer`` or a ``FeatureUnion``, with the nodes of each branch."""
+    """A ``ColumnTransformer`` or a ``FeatureUnion``, with the nodes of each branch."""
 
     step: Any
     branches: Mapping[str, Sequence["Node"]]
@@ -76,14 +81,15 @@ Node = Leaf | Branches
 
 @dataclass(frozen=True, eq=False)
 class ParsedPipeline:
-    """Holds a model whose transformers all have a rule, and whose estimator has a family."""
+    """A model whose transformers all have a rule, and whose estimator has a family."""
 
     family: Family
     nodes: Sequence[Node]
     estimator: Any
     weights: Any
+    """The sample weights of the final estimator."""
     target_function: Any
-    """This is the ``TransformedTargetRegressor`` around the estimator, if there is one."""
+    """The ``TransformedTargetRegressor`` around the estimator, if there is one."""
     key: Hashable
     """Models with equal keys can share a solver."""
 
@@ -115,36 +121,16 @@ class ParsedPipeline:
 
     @property
     def setting(self) -> Any:
-        """This is the value of the parameter in which the models of one solver differ."""
+        """The value of the parameter in which the models of one solver differ."""
         return getattr(self.estimator, self.family.varies or "", 0)
 
     @property
     def leaves(self) -> list[Leaf]:
         return list(_leaves(self.nodes))
 
-    def sized(self, size: Size, has_gaps: bool) -> tuple[Size, Cost]:
-        """Estimate the size of the job that the steps leave to the family, and the whole cost."""
-        varying = [leaf.rule for leaf in self.leaves if 0 < leaf.rule.makes <= leaf.accepted]
-        is_scaled = any(rule.makes is Variation.SCALES for rule in varying)
-        # An imputer combines columns only if there are gaps, and a polynomial only scaled ones.
-        combiners = [rule for rule in varying if rule.makes is Variation.LINEAR_MAPS]
-        is_combined = any(
-            (is_scaled and rule.takes) or not rule.has_few_states or (has_gaps and not rule.takes)
-            for rule in combiners
-        )
-        steps, columns = _cost(self.nodes, size)
-        size = replace(size, columns=columns, scaled=is_scaled, combined=is_combined)
-        own = self.family.cost(replace(size, estimator=self.estimator))
-        new = size.new * size.outputs * (2 * columns * FLOP + 20 * ELEMENT)
-        refit = own.refit + steps.refit + new + size.new * columns * 2 * ELEMENT
-        split = own.split + steps.split + size.models * new
-        return size, Cost(
-            refit, own.setup + steps.setup, split, own.audit and own.audit + steps.refit
-        )
-
 
 def _unwrapped(model: Model) -> tuple[list[Step], int, Any]:
-    """List all the steps, and say how many lie outside a ``TransformedTargetRegressor``."""
+    """Return all the steps, how many lie outside a ``TransformedTargetRegressor``, and that."""
     *outer, last = steps = steps_of(model.estimator, ignore_memory=True)
     if type(last.estimator) is not TransformedTargetRegressor:
         return steps, len(steps), None
@@ -167,7 +153,7 @@ def _nodes(
     *,
     may_keep_empty: bool,
 ) -> list[Node]:
-    """Parse (step, weights, is_inner) from the last, as each must know what is accepted behind."""
+    """Parse each (step, weights, is_inner), last first: each must know what the next accepts."""
     nodes: list[Node] = []
     for step, weights, is_inner in reversed(given):
         if type(step) in _BRANCHING and weights is None:
@@ -201,6 +187,7 @@ def _rule(step: Any, weights: Any, accepted: Variation, following: Any) -> StepR
 
 
 def _branches(step: Any) -> Iterator[tuple[str, list[Any]]]:
+    """Yield the name and the transformers of each branch that is not dropped."""
     if isinstance(step, FeatureUnion):
         named = step.transformer_list
     else:
@@ -218,27 +205,3 @@ def _leaves(nodes: Sequence[Node]) -> Iterator[Leaf]:
             yield node
         else:
             yield from (leaf for branch in node.branches.values() for leaf in _leaves(branch))
-
-
-def _cost(nodes: Sequence[Node], size: Size) -> tuple[Cost, int]:
-    """Estimate what some steps cost, and how many columns they make."""
-    refit = split = 0.0
-    for node in nodes:
-        if isinstance(node, Leaf):
-            refit += CALL / 4 + size.rows * size.columns * node.rule.passes * ELEMENT
-            split += node.rule.seconds(size) + size.left_out * size.columns * 10 * ELEMENT
-            columns = node.rule.width(node.step, size.columns)
-        else:
-            parts = [_cost(b, _branch_size(node, name, size)) for name, b in node.branches.items()]
-            refit += 2 * CALL + sum(cost.refit for cost, _ in parts)
-            split += sum(cost.split for cost, _ in parts)
-            columns = sum(width for _, width in parts)
-        size = replace(size, columns=max(min(columns, 2**31), 1))
-    return Cost(refit, refit, split), size.columns
-
-
-def _branch_size(node: Branches, name: str, size: Size) -> Size:
-    keys = [entry[-1] for entry in getattr(node.step, "transformers", ()) if entry[0] == name]
-    if keys and isinstance(keys[0], list):
-        return replace(size, columns=min(len(keys[0]), size.columns))
-    return replace(size, columns=size.columns // len(node.branches)) if keys else size

@@ -1,4 +1,9 @@
-"""Numbers the steps of each model, so that equal numbers mean equal work."""
+"""Numbers the steps of each model, so that equal numbers mean equal work.
+
+A step's number stands for the step with all that comes before it. The models of a round thus form
+a tree, in which each node is fitted once per split. The numbers are small enough to travel with
+every task, which the estimators' keys are not.
+"""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
@@ -9,8 +14,7 @@ from sklearn.base import BaseEstimator, clone
 from dcv.boosters.labels import accepting_labels
 from dcv.core.model import Model, Params
 from dcv.fitting.workload import Workload
-from dcv.shortcuts.base.family import Path
-from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.base import NoShortcut, Path
 from dcv.shortcuts.parsing.estimator_keys import Same, key_of
 from dcv.shortcuts.parsing.flatten import Step, check_fit_params, sample_weights, steps_of
 from dcv.shortcuts.registry import find
@@ -19,23 +23,27 @@ T = TypeVar("T")
 
 
 class StepKey(NamedTuple):
-    """Stands for a step, together with all that comes before it."""
+    """Identifies a step, together with all the steps before it."""
 
-    path: int
-    """This is equal for steps that differ at most in the parameter of their path."""
+    grid: int
+    """Equal for steps that differ at most in the parameters of their path."""
     step: int
-    """This is equal for steps that are the same. A final step is the same as no other."""
+    """Equal for steps that are the same. A final step is the same as no other."""
 
 
 class StepKeys(NamedTuple):
+    """A model, as the keys of its steps. In sorted order, models that share most are adjacent."""
+
     keys: tuple[StepKey, ...]
     model: int
 
     def without_paths(self) -> "StepKeys":
+        """Return keys by which only equal steps are shared."""
         return StepKeys(tuple(StepKey(key.step, key.step) for key in self.keys), self.model)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """Group the items by their keys, in the order of first appearance."""
     groups: dict[Hashable, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
@@ -70,10 +78,10 @@ class Numbering:
             is_final, params = step is steps[-1], _key_of_params(step.params(model))
             place = before, step.position, params, model.methods if is_final else None
             before = self._number(object() if is_final else (place, _key_of(step.estimator)))
-            on_path = before
+            grid = before
             if path := _path_of(model, step, is_final):
-                on_path = self._number((place, path, _key_of(step.estimator, path.parameter)))
-            keys.append(StepKey(on_path, before))
+                grid = self._number((place, path, _key_of(step.estimator, path.parameters)))
+            keys.append(StepKey(grid, before))
         return tuple(keys)
 
     def _number(self, key: Hashable) -> int:
@@ -82,19 +90,20 @@ class Numbering:
 
 def _path_of(model: Model, step: Step, is_final: bool) -> Path | None:
     try:
-        sample_weights(model, step)
+        sample_weights(model, step)  # raises for any other fit parameter
         path = find(Path, step.estimator)
     except NoShortcut:
         return None
     return None if path.transforms == is_final else path
 
 
-def _key_of(estimator: Any, but_for: str | None = None) -> Hashable:
-    estimator = clone(estimator, safe=False)
-    if but_for and not isinstance(estimator, BaseEstimator):  # CatBoost keeps them in a dict
-        return key_of((type(estimator), sorted((estimator.get_params() | {but_for: None}).items())))
-    if but_for:
-        setattr(estimator, but_for, None)
+def _key_of(estimator: Any, ignored: tuple[str, ...] = ()) -> Hashable:
+    """Return the estimator's key, without regard to the ``ignored`` parameters."""
+    estimator, blanks = clone(estimator, safe=False), dict.fromkeys(ignored)
+    if ignored and not isinstance(estimator, BaseEstimator):  # CatBoost keeps them in a dict
+        return key_of((type(estimator), sorted((estimator.get_params() | blanks).items())))
+    for name in ignored:
+        setattr(estimator, name, None)
     return key_of(estimator)
 
 

@@ -7,11 +7,11 @@ from dcv.core.dataset import Dataset
 from dcv.core.notes import Code, Reason
 from dcv.core.outcome import Failure, Outcome
 from dcv.fitting.job import RoundPart
-from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.base import NoShortcut
 from dcv.shortcuts.parsing.pipeline import Leaf, ParsedPipeline
 
 MOST_FAILURES = 10_000
-"""With more splits in doubt than this, the data is at fault, and the run ends."""
+"""With more unanswered splits than this, the data is at fault, and the run ends."""
 _MOST_BYTES_OF_SUMS = 2**30
 
 
@@ -42,7 +42,8 @@ def check_covered(parsed: ParsedPipeline, data: Dataset, round: RoundPart) -> No
         raise NoShortcut("the sums of so many chunks and columns would take over 1 GiB")
 
 
-def too_large_for(model: str, reason: Reason, obstacle: str) -> ValueError:
+def not_covered_error(model: str, reason: Reason, obstacle: str) -> ValueError:
+    """Return the error for a model that needs refits, where ``obstacle`` prevents joining X."""
     return ValueError(
         f"Model {model!r} needs all the rows in one place ({reason}), but {obstacle}. Only "
         "leave-one-out of least squares, ridge, naive Bayes and LDA can work on the chunks where "
@@ -51,7 +52,8 @@ def too_large_for(model: str, reason: Reason, obstacle: str) -> ValueError:
     )
 
 
-def in_doubt(model: str, reason: Reason, obstacle: str) -> ValueError:
+def unanswered_error(model: str, reason: Reason, obstacle: str) -> ValueError:
+    """Return the error for a covered model whose sums leave too many splits unanswered."""
     return ValueError(
         f"The sums cannot stand for the fits of model {model!r} ({reason}). Refits would need all "
         f"the rows in one place, but {obstacle}. If the values of X are the cause, fill or drop "
@@ -60,6 +62,7 @@ def in_doubt(model: str, reason: Reason, obstacle: str) -> ValueError:
     )
 
 
-def failed(model: int, round: int, numbers: IntArray, reason: Reason) -> Outcome:
+def failed_splits(model: int, round: int, numbers: IntArray, reason: Reason) -> Outcome:
+    """Return a few unanswered splits as failed fits."""
     message = f"The sums cannot stand for this fit ({reason}), and X is too large to refit."
     return Outcome.failed(model, round, (Failure(n, "error", message) for n in numbers.tolist()))

@@ -1,7 +1,17 @@
-"""Directs the two passes over the chunks, and the audit between them, from the driver."""
+"""Answers leave-one-out on an X that is read a Dask chunk at a time, and never held in one place.
+
+Some families see their training rows only through sums: each class's count, means and sums of
+products. A few weighted rows can have the same sums as millions. The first pass condenses each
+chunk to such rows. The second puts each chunk beside the condensed form of all the others, and
+gives that to the family's ordinary solver, so the algebra and its error bounds exist only once.
+
+No real fit can see all the rows. So between the passes, the audit runs the same method on a sample
+of the rows, and compares it with real fits on that sample.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,27 +27,27 @@ from dcv.fitting.refit import methods_to_call
 from dcv.fitting.scores import finished
 from dcv.fitting.warning_log import catching
 from dcv.fitting.workload import WorkerState, Workload
-from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.base.problem import Features, Problem
+from dcv.shortcuts.base import Features, NoShortcut, Problem
 from dcv.shortcuts.parsing.pipeline import ParsedPipeline
-from dcv.shortcuts.run import chunk_tasks as answering
+from dcv.shortcuts.run import chunk_tasks
 from dcv.shortcuts.run.audit import Audit
-from dcv.shortcuts.run.chunk_tasks import FirstPass, ModelGroup, SecondPass, leaving_out
-from dcv.shortcuts.run.condensing import Rows
-from dcv.shortcuts.run.leave_out import AuditSample, NotApplicable, Shortcut
+from dcv.shortcuts.run.chunk_tasks import Answered, FirstPass, ModelGroup, SecondPass, leaving_out
+from dcv.shortcuts.run.condensing import CountedRows
+from dcv.shortcuts.run.leave_out import Shortcut
+from dcv.shortcuts.run.messages import AuditSample, NotApplicable
 
 _SAMPLED_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class Unanswered:
-    """Names splits on which the sums cannot stand for some models' fits."""
+    """Splits on which the sums cannot stand for some models' fits."""
 
     models: tuple[int, ...]
     numbers: IntArray
     reason: Reason
     is_whole: bool = False
-    """If so, these are all the splits. If not, there is one model."""
+    """Whether these are all the splits. If not, there is only one model."""
 
 
 class Passes:
@@ -52,7 +62,7 @@ class Passes:
         self._groups = {models: self._group(models, parsed) for models, parsed in groups.items()}
 
     def __iter__(self) -> Iterator[Outcome | Unanswered]:
-        others: dict[tuple[int, ...], list[Rows]] = {}
+        others: dict[tuple[int, ...], list[CountedRows]] = {}
         try:
             y = self._numeric_target()
         except NoShortcut as refusal:
@@ -71,23 +81,23 @@ class Passes:
     def _group(self, models: tuple[int, ...], parsed: ParsedPipeline) -> ModelGroup:
         state, target = self._state, self._target
         assert parsed.family.sums is not None
-        stripped = [
-            Model(model.name, model.estimator, methods=tuple(methods))
-            for at in models
-            for model in [state.models[at]]
-            for methods in [methods_to_call(state, at, self._round.outputs, model.estimator)]
-        ]
+        stripped = []  # with only what a chunk's task needs
+        for index in models:
+            model = state.models[index]
+            methods = methods_to_call(state, index, self._round.outputs, model.estimator)
+            stripped.append(Model(model.name, model.estimator, methods=tuple(methods)))
         rows = np.unique(target.codes, return_index=True)[1] if target.is_single_label else [0]
         return ModelGroup(
             stripped, parsed.estimator, parsed.family.sums, target.take(np.array(rows))
         )
 
     def _numeric_target(self) -> Array:
+        """Return y as class codes, or as numbers of the shape (n_rows, n_outputs)."""
         problem = Problem(Features(None), self._target, ())
         return problem.codes if self._target.has_classes else problem.numbers
 
     def _sampled(self, y: Array) -> IntArray:
-        """Choose evenly spaced rows of each class: enough for either half to be condensed."""
+        """Choose the audit's rows, evenly spaced in each class and enough to condense each half."""
         classes = range(len(self._target.classes)) if self._target.has_classes else [None]
         needs_scatter = any(group.sums.needs_scatter for group in self._groups.values())
         size = max(_SAMPLED_ROWS // len(classes), 20 + 5 * self._X.shape[1] * needs_scatter)
@@ -97,22 +107,22 @@ class Passes:
 
     def _spans(self) -> Iterator[tuple[int, int, int]]:
         """Yield the number, the start and the end of each chunk that has rows."""
-        offsets = self._X.offsets.tolist()
-        return ((at, *offsets[at : at + 2]) for at in np.flatnonzero(np.diff(offsets)).tolist())  # type: ignore[misc]
+        for at, (start, stop) in enumerate(pairwise(self._X.offsets.tolist())):
+            if start < stop:
+                yield at, start, stop
 
     def _first_pass(self, y: Array, sampled: IntArray) -> tuple[list[Any], list[Any]]:
-        groups = list(self._groups.values())
-        requests = {
-            at: FirstPass(groups, y[start:stop], sampled[slice(*ends)] - start)
-            for at, start, stop in self._spans()
-            for ends in [np.searchsorted(sampled, [start, stop])]
-        }
-        found = dict(self._X.map(answering.condense, requests))
+        """Return each group's condensed chunks, and each chunk's part of the sampled rows."""
+        groups, requests = list(self._groups.values()), {}
+        for at, start, stop in self._spans():
+            first, last = np.searchsorted(sampled, [start, stop])
+            requests[at] = FirstPass(groups, y[start:stop], sampled[first:last] - start)
+        found = dict(self._X.map(chunk_tasks.condense, requests))
         condensed, samples = zip(*(found[at] for at in requests), strict=True)
         return list(zip(*condensed, strict=True)), list(samples)
 
     def _second_pass(
-        self, y: Array, others: Mapping[tuple[int, ...], list[Rows]]
+        self, y: Array, others: Mapping[tuple[int, ...], list[CountedRows]]
     ) -> Iterator[Outcome | Unanswered]:
         splits, groups = self._round.splits, [self._groups[models] for models in others]
         # The numbers of the splits, by the row that each tests.
@@ -124,13 +134,13 @@ class Passes:
                 rest = [each[position] for each in others.values()]
                 is_all = len(tested) == stop - start
                 requests[at] = SecondPass(groups, y[start:stop], rest, None if is_all else tested)
-        for at, answers in self._X.map(answering.answer, requests):
+        for at, answers in self._X.map(chunk_tasks.answer, requests):
             numbers = number_of[self._X.offsets[at] : self._X.offsets[at + 1]].astype(np.intp)
             for models, answered in zip(others, answers, strict=True):
                 yield from self._placed(models, answered, numbers)
 
     def _placed(
-        self, models: tuple[int, ...], answered: answering.Answered, numbers: IntArray
+        self, models: tuple[int, ...], answered: Answered, numbers: IntArray
     ) -> Iterator[Outcome | Unanswered]:
         """Give a chunk's outcomes the run's numbers and their scores, and name what is missing."""
         job = Job(Shortcut(models, len(numbers), "exact", fewest=1), self._round)
@@ -140,8 +150,8 @@ class Passes:
             for outcome in answered:
                 if isinstance(outcome, Outcome) and outcome.model == at:
                     is_missing[outcome.splits] = False
-                    own = {"model": model, "round": job.round.number}
-                    outcome = replace(outcome, splits=numbers[outcome.splits], **own)  # type: ignore[arg-type]
+                    splits = numbers[outcome.splits]
+                    outcome = replace(outcome, model=model, round=job.round.number, splits=splits)
                     yield finished(self._state, job, outcome)
             if is_missing.any():
                 yield Unanswered((model,), numbers[is_missing], reason)
@@ -154,11 +164,11 @@ def _refusal(items: Sequence[Any]) -> Reason | None:
     return next((item.reason for item in items if isinstance(item, NotApplicable)), None)
 
 
-def _audit(group: ModelGroup, pieces: Sequence[Any], y: Array) -> Reason | None:
-    """Take a sample of the rows for all the data, in two chunks, and compare with real refits."""
-    pieces = [piece for piece in pieces if piece.shape[0]]
-    is_sparse = sparse.issparse(pieces[0])
-    X = sparse.vstack(pieces, "csr") if is_sparse else np.vstack([np.asarray(p) for p in pieces])
+def _audit(group: ModelGroup, parts: Sequence[Any], y: Array) -> Reason | None:
+    """Treat the sample as a whole data set in two chunks. Return why it fails, if it does."""
+    parts = [part for part in parts if part.shape[0]]
+    is_sparse = sparse.issparse(parts[0])
+    X = sparse.vstack(parts, "csr") if is_sparse else np.vstack([np.asarray(p) for p in parts])
     X = X.astype(np.float64)
     if group.sums.needs_scatter:  # a column that is seldom set may be constant here
         X = X[:, np.ptp(X, axis=0) > 0]

@@ -1,4 +1,7 @@
-"""Tells the user, once, that a long run would gain from a higher level of shortcuts."""
+"""Tells the user, once, that a long run would gain from a higher level of shortcuts.
+
+The length of the run is forecast from measured fits, so a run that is short gets no hint.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +21,7 @@ _WHAT_IT_GIVES = {
 
 
 class LevelHint:
-    """Goes by measured fits, so that it never speaks up in a run that turns out short."""
+    """Watches the refits of the models that have a shortcut at a higher level."""
 
     def __init__(self, slots: int) -> None:
         self._slots = slots
@@ -31,12 +34,14 @@ class LevelHint:
     def expect(
         self, models: Sequence[int], n_splits: int, level: ShortcutLevel, cost: Cost
     ) -> None:
+        """Note that these models will be refitted, though ``level`` has a shortcut of this cost."""
         self._expected.update(dict.fromkeys(models, n_splits))
         in_fits = cost.seconds(n_splits) / cost.refit + N_AUDITED
         self._spared |= dict.fromkeys(models, max(0, 1 - in_fits / (n_splits * len(models))))
         self._level = "all" if level == "all" else self._level
 
     def observe(self, done: JobResult) -> None:
+        """Take in the times of some refits, and warn if the run now looks long."""
         forecast = self._forecast
         for outcome in done.outcomes:
             if outcome.model in self._expected:

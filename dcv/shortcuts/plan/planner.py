@@ -1,4 +1,8 @@
-"""Turns a round into jobs, and finished jobs into outcomes to keep."""
+"""Turns a round into jobs, and finished jobs into outcomes to keep.
+
+A shortcut is only ever an attempt. Whatever it refuses, is unsure of or gets wrong in its audit
+comes back from ``receive`` as jobs of real fits, so the engine need not know that one was tried.
+"""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,32 +11,29 @@ from functools import cache
 import numpy as np
 from scipy import sparse
 
-from dcv.core.dataset import Dataset
-from dcv.core.errors import warn
-from dcv.core.model import task_of
 from dcv.core.notes import Code, Note, Reason
-from dcv.core.optional_pandas import pd
 from dcv.core.options import ShortcutLevel
 from dcv.core.outcome import Outcome
 from dcv.core.rebalancing import uneven_weights
 from dcv.core.remote import RemoteRows
-from dcv.core.rows import count_rows, dense, take_rows
 from dcv.fitting.job import Job, JobResult, Outputs, RoundPart, needs_fitted_model
 from dcv.fitting.refit import Refit
 from dcv.fitting.sklearn_only import is_sklearn_only
 from dcv.fitting.workload import Workload
-from dcv.shortcuts.base.costs import Cost, Size
+from dcv.shortcuts.base import Cost, NoShortcut
 from dcv.shortcuts.base.family import allows
-from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.parsing.pipeline import ParsedPipeline
-from dcv.shortcuts.plan import chunk_limits as refusing
+from dcv.shortcuts.plan import chunk_limits
 from dcv.shortcuts.plan.audit_queue import AuditQueue
 from dcv.shortcuts.plan.chunk_passes import Passes
-from dcv.shortcuts.plan.ensembles import Pool
+from dcv.shortcuts.plan.ensembles import ShareCollector
 from dcv.shortcuts.plan.hint import LevelHint
 from dcv.shortcuts.plan.sharing import fitting_strategies
+from dcv.shortcuts.plan.sizing import estimate, finds_gaps
+from dcv.shortcuts.plan.work_notes import WorkNotes
 from dcv.shortcuts.run.audit import Audit, ConvergedRefit
-from dcv.shortcuts.run.leave_out import NotApplicable, Remarks, Shortcut
+from dcv.shortcuts.run.leave_out import Shortcut
+from dcv.shortcuts.run.messages import NotApplicable, RefitAdvice
 
 
 @dataclass(eq=False)
@@ -42,7 +43,7 @@ class _Attempt:
     cost: Cost
     queue: AuditQueue
     refusal: Reason | None = None
-    """Once there is one, nothing that is held or still to come may be kept."""
+    """Why it has failed. From then on, nothing that is held or still to come may be kept."""
 
 
 class Planner:
@@ -51,18 +52,18 @@ class Planner:
     def __init__(self, workload: Workload, level: ShortcutLevel, slots: int) -> None:
         self._workload, self._level, self._slots = workload, level, slots
         self._parsed = cache(lambda model: ParsedPipeline.of(workload, model))
-        self._has_gaps = cache(lambda: _has_gaps(workload.data))
+        self._has_gaps = cache(lambda: finds_gaps(workload.data))
         self._attempts: dict[tuple[int, ...], _Attempt] = {}
-        self._answered: set[int] = set()
-        self._summed: dict[int, Reason] = {}
+        self._answered: set[int] = set()  # models whose shortcut has given any outcome
         self._refused: dict[int, Reason] = {}
-        self._off_path: dict[int, Reason] = {}
-        self._reasons: dict[int, list[Reason]] = {}
-        self._faults: dict[int, Reason] = {}
         self._hint = LevelHint(slots)
-        self._pool = Pool()
-        self.notes: dict[int, Note] = {}
-        """This says of each model which shortcut it took, or why none."""
+        self._shares = ShareCollector()
+        self._notes = WorkNotes(workload.models)
+
+    @property
+    def notes(self) -> dict[int, Note]:
+        """For each model, which shortcut it took, or why none."""
+        return self._notes.by_model
 
     def jobs(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job | Outcome]:
         """Yield jobs for these models on the round's splits, which may be some of the whole set.
@@ -77,36 +78,37 @@ class Planner:
             yield from (Job(Refit(model), round) for model in plain)
             models = [model for model in models if model not in plain]
         if models:
-            yield from (self._on_chunks if is_chunked else self._on_whole)(round, models)
+            plan = self._plan_on_chunks if is_chunked else self._plan_in_memory
+            yield from plan(round, models)
 
     def receive(self, done: JobResult) -> Iterator[Outcome | Job]:
         """Yield the outcomes that can now be kept, and the jobs that have become necessary."""
         strategy = done.job.strategy
         if not isinstance(strategy, Shortcut | Audit):
-            yield from self._fitted(done)
+            yield from self._receive_fits(done)
             return
         group = strategy.group if isinstance(strategy, Audit) else strategy.models
-        attempt, pooled = self._attempts[group], self._pool.add(done)
-        if not isinstance(pooled, JobResult):
-            yield from pooled
+        attempt, whole = self._attempts[group], self._shares.add(done)
+        if not isinstance(whole, JobResult):
+            yield from whole
             return
-        done, refusals = pooled, _refusals(pooled)
+        done, refusals = whole, _refusals(whole)
         attempt.queue.add(done)
         if attempt.refusal is None and (refusals or done.is_lost):
             lost = Reason(Code.NOT_COVERED, "it ran out of time or lost its worker")
             attempt.refusal = refusals[0].reason if refusals else lost
             self._refused |= dict.fromkeys(group, attempt.refusal)
-            self._faults[group[0]] = attempt.refusal
+            self._notes.family_failed(group, attempt.refusal)
         yield from self._advance(attempt)
 
     def cancel(self, round: int) -> Iterator[Outcome | Job]:
         """Forget a round, and yield what other rounds can keep or need now that it is gone."""
-        self._pool.cancel(round)
+        self._shares.cancel(round)
         for attempt in self._attempts.values():
             attempt.queue.cancel(round)
             yield from self._advance(attempt)
 
-    def _on_whole(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job]:
+    def _plan_in_memory(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job]:
         if self._level == "off":
             yield from (Job(Refit(model), round) for model in models)
             return
@@ -118,29 +120,33 @@ class Planner:
                 reasons |= dict.fromkeys(group, refusal.reason)
         yield from self._refits(round, reasons)
 
-    def _on_chunks(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job | Outcome]:
+    def _plan_on_chunks(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job | Outcome]:
+        """Answer from sums over the chunks. The rest needs X joined, which may be impossible."""
         groups, reasons = self._grouped(models, lambda model: self._summable(model, round))
         obstacle, n_failed = self._workload.data.X.too_large(), 0
-        for model, reason in reasons.items() if obstacle else ():
-            raise refusing.too_large_for(self._workload.models[model].name, reason, obstacle)
+        if obstacle and reasons:
+            model, reason = next(iter(reasons.items()))
+            raise chunk_limits.not_covered_error(self._name(model), reason, obstacle)
         parsed = {group: self._parsed(group[0]) for group in groups}
         for item in Passes(self._workload, round, parsed) if groups else ():
             if isinstance(item, Outcome):
-                name = self._parsed(item.model).family.name
-                self._summed[item.model] = Reason(Code.METHOD, f"{name}, from sums over the chunks")
-                self._note(item.model, [])
+                method = f"{self._parsed(item.model).family.name}, from sums over the chunks"
+                self._notes.write_final(item.model, Reason(Code.METHOD, method))
                 yield item
                 continue
             model, n_failed = item.models[0], n_failed + len(item.numbers)
             if obstacle is None:
                 rest = replace(round, splits=round.splits.numbered(item.numbers))
-                yield from self._on_whole(rest, item.models)
-            elif item.is_whole or n_failed > refusing.MOST_FAILURES:
-                name = self._workload.models[model].name
-                raise refusing.in_doubt(name, item.reason, obstacle)
+                yield from self._plan_in_memory(rest, item.models)
+            elif item.is_whole or n_failed > chunk_limits.MOST_FAILURES:
+                raise chunk_limits.unanswered_error(self._name(model), item.reason, obstacle)
             else:
-                yield refusing.failed(model, round.number, item.numbers, item.reason)
-        yield from self._on_whole(round, list(reasons)) if reasons else ()
+                yield chunk_limits.failed_splits(model, round.number, item.numbers, item.reason)
+        if reasons:
+            yield from self._plan_in_memory(round, list(reasons))
+
+    def _name(self, model: int) -> str:
+        return self._workload.models[model].name
 
     def _grouped(
         self, models: Sequence[int], parse: Callable[[int], ParsedPipeline]
@@ -157,13 +163,15 @@ class Planner:
         return list(map(tuple, ordered)), reasons
 
     def _summable(self, model: int, round: RoundPart) -> ParsedPipeline:
+        """Parse a model, or raise ``NoShortcut`` if sums over the chunks cannot serve it."""
         if self._level == "off":
             raise NoShortcut('shortcuts="off" was passed')
         parsed = self._usable(model, round.outputs)
-        refusing.check_covered(parsed, self._workload.data, round)
+        chunk_limits.check_covered(parsed, self._workload.data, round)
         return parsed
 
     def _usable(self, model: int, outputs: Outputs) -> ParsedPipeline:
+        """Parse a model, or raise ``NoShortcut`` if its family cannot give these outputs."""
         parsed, data = self._parsed(model), self._workload.data
         if data.y is None or sparse.issparse(data.y):
             raise NoShortcut("y is missing or sparse")
@@ -177,14 +185,32 @@ class Planner:
         return parsed
 
     def _shortcut(self, group: tuple[int, ...], round: RoundPart) -> list[Job]:
-        parsed, n_splits = self._parsed(group[0]), len(round.splits)
-        size, cost = parsed.sized(self._size(group, round), self._has_gaps())
-        is_sparse = sparse.issparse(self._workload.data.X) and not parsed.nodes
+        """Return the jobs of a group's shortcut, or raise ``NoShortcut``."""
+        parsed, data, n_splits = self._parsed(group[0]), self._workload.data, len(round.splits)
+        size, cost = estimate(parsed, len(group), data, round, self._has_gaps())
+        is_sparse = sparse.issparse(data.X) and not parsed.nodes
         level = parsed.family.level_for(size.columns, is_sparse) or parsed.family.level
+        self._check_worthwhile(group, round, level, cost)
+        # The members of an ensemble serve all the splits, so its job is not cut by splits.
+        piece_size = n_splits if level == "all" else cost.piece_size
+        job = Job(Shortcut(group, piece_size, self._level, cost.fewest), round)
+        attempt = self._attempts.setdefault(group, _Attempt(cost, AuditQueue(cost.is_audit_slow)))
+        attempt.queue.expect(job)
+        jobs = self._shares.shares(job, parsed, cost) if level == "all" else [job]
+        return [replace(each, seconds=cost.seconds(n_splits) / len(jobs)) for each in jobs]
+
+    def _check_worthwhile(
+        self, group: tuple[int, ...], round: RoundPart, level: ShortcutLevel, cost: Cost
+    ) -> None:
+        """Raise ``NoShortcut`` unless the shortcut suits the splits, pays, and is allowed.
+
+        The level comes last, so that users hear of a higher one only where it would help.
+        """
+        family, n_splits = self._parsed(group[0]).family, len(round.splits)
         is_allowed, is_permuted = allows(self._level, level), round.target_order is not None
-        if n_splits < parsed.family.fewest_splits and not is_permuted:
+        if n_splits < family.fewest_splits and not is_permuted:
             raise NoShortcut(level, Code.TOO_FEW_SPLITS if is_allowed else Code.NO_GAIN_AT_LEVEL)
-        if parsed.family.needs_row_order and round.splits.left_out is None:
+        if family.needs_row_order and round.splits.left_out is None:
             raise NoShortcut("the splits do not train on all the other rows, in their order")
         if is_permuted:
             pays = cost.pays_when_permuted(n_splits, len(group))
@@ -195,51 +221,31 @@ class Planner:
         if not is_allowed:
             self._hint.expect(group, n_splits, level, cost)
             raise NoShortcut(level, Code.NEEDS_LEVEL)
-        piece_size = n_splits if level == "all" else cost.piece_size
-        job = Job(Shortcut(group, piece_size, self._level, cost.fewest), round)
-        self._attempts.setdefault(
-            group, _Attempt(cost, AuditQueue(cost.is_audit_dear))
-        ).queue.expect(job)
-        jobs = self._pool.shares(job, parsed, cost) if level == "all" else [job]
-        return [replace(each, seconds=cost.seconds(n_splits) / len(jobs)) for each in jobs]
-
-    def _size(self, group: tuple[int, ...], round: RoundPart) -> Size:
-        data, estimator = self._workload.data, self._parsed(group[0]).estimator
-        shape, target = list(getattr(data.X, "shape", ())), data.target
-        counts_classes = target.is_single_label and task_of(estimator) == "classification"
-        outputs = len(target.classes) if counts_classes else target.values[0:1].size
-        left_out = max(1.0, data.n_samples - float(np.mean(round.splits.train_sizes)))
-        columns, n_new = shape[1] if len(shape) == 2 else 1, count_rows(data.X_new) or 0
-        n_new *= round.outputs.new
-        density = data.X.nnz / max(data.n_samples * columns, 1) if sparse.issparse(data.X) else 1
-        return Size(data.n_samples, columns, outputs, left_out, len(group), density, new=n_new)
 
     def _refits(self, round: RoundPart, reasons: dict[int, Reason]) -> Iterator[Job]:
+        """Yield real fits of the models in ``reasons``, which says why each has no shortcut."""
+        # A last fit on all the rows tests nothing, and must not replace the note on the splits.
         is_tested = len(round.splits.tests.values) > 0
         strategies = fitting_strategies(self._workload, round, sorted(reasons), self._slots)
         for strategy, shared in strategies:
             for model in strategy.models:
                 if is_tested or model not in self.notes:
-                    self._note(model, [*shared, reasons[model]])
+                    self._notes.write(model, [*shared, reasons[model]])
             yield Job(strategy, round)
 
-    def _fitted(self, done: JobResult) -> Iterator[Outcome | Job]:
+    def _receive_fits(self, done: JobResult) -> Iterator[Outcome | Job]:
+        """Pass on the outcomes of real fits. A lost job is repeated a model at a time."""
         for refusal in _refusals(done):
-            if refusal.models[0] not in self._off_path:
-                self._faults[refusal.models[0]] = refusal.reason
-            for model in refusal.models:
-                self._off_path[model] = refusal.reason
-                self._note(model, self._reasons[model])
+            self._notes.path_failed(refusal)
         self._hint.observe(done)
         for outcome in done.outcomes:
-            # Where the model's own fits fail too, the shortcut is not at fault.
-            if len(outcome.splits) and outcome.model in self._faults:
-                self._report(outcome.model, self._faults.pop(outcome.model))
+            self._notes.observe_refit(outcome)
             yield outcome
         if done.is_lost:
             yield from (Job(Refit(model), done.job.round) for model in done.job.strategy.models)
 
     def _advance(self, attempt: _Attempt) -> Iterator[Outcome | Job]:
+        """Yield what has passed and the audits now due or, after a refusal, refits of all held."""
         cost = attempt.cost
         if attempt.refusal is None:
             for item in attempt.queue.advance():
@@ -254,37 +260,21 @@ class Planner:
                 yield self._with_estimate(job, cost)
 
     def _keep(self, part: JobResult, cost: Cost) -> Iterator[Outcome | Job]:
-        """Yield what the shortcut stands by, and refits of the rest."""
+        """Yield the outcomes that passed the risk check, and refit jobs for the other splits."""
         yield from part.outcomes
         self._answered.update(outcome.model for outcome in part.outcomes)
         numbers = part.job.splits.numbers
-        remarks = [message for message in part.messages if isinstance(message, Remarks)]
-        unsure = next((each.doubt for each in remarks if each.doubt), Reason(Code.UNSURE))
-        refit = ConvergedRefit if any(each.converges for each in remarks) else Refit
+        advice = [message for message in part.messages if isinstance(message, RefitAdvice)]
+        unsure = next((each.reason for each in advice if each.reason), Reason(Code.UNSURE))
+        refit = ConvergedRefit if any(each.converges for each in advice) else Refit
         for model in part.job.strategy.models:
             used = Reason(Code.METHOD, self._parsed(model).family.name)
-            self._note(model, [used if model in self._answered else unsure])
+            self._notes.write(model, [used if model in self._answered else unsure])
             answered = [outcome.splits for outcome in part.outcomes if outcome.model == model]
             if sum(map(len, answered)) < len(numbers):
                 rest = np.setdiff1d(numbers, np.concatenate([numbers[:0], *answered]))
                 round = replace(part.job.round, splits=part.job.splits.numbered(rest))
                 yield self._with_estimate(Job(refit(model), round), cost)
-
-    def _note(self, model: int, reasons: list[Reason]) -> None:
-        if model in self._summed:  # how its few other splits are fitted is beside the point
-            reasons = [self._summed[model]]
-        self._reasons[model] = reasons
-        if failure := self._off_path.get(model):
-            retracted = Reason(Code.NO_SHARED_FIT, f"its grid, as {_fault(failure)}")
-            reasons = [retracted if each.code is Code.SHARED_FIT else each for each in reasons]
-        self.notes[model] = Note.of(reasons)
-
-    def _report(self, model: int, reason: Reason) -> None:
-        if reason.code in (Code.FAILED_AUDIT, Code.RAISED):
-            warn(
-                f"The shortcut for {self._workload.models[model].name!r} gives way to refits, as "
-                f"{_fault(reason)}. The results are right, but take longer."
-            )
 
     def _with_estimate(self, refits: Job, cost: Cost) -> Job:
         """State the time of some refits, unless they run users' code, which no cost covers."""
@@ -295,16 +285,3 @@ class Planner:
 
 def _refusals(done: JobResult) -> list[NotApplicable]:
     return [message for message in done.messages if isinstance(message, NotApplicable)]
-
-
-def _has_gaps(data: Dataset) -> bool:
-    """Look for a gap in some of the rows, which is enough for an estimate of the cost."""
-    if sparse.issparse(data.X) or isinstance(data.X, RemoteRows) or not hasattr(data.X, "shape"):
-        return False
-    rows = take_rows(data.X, np.arange(0, data.n_samples, 1 + data.n_samples // 1000))
-    return bool(np.any(pd.isna(dense(rows))))
-
-
-def _fault(reason: Reason) -> str:
-    wording = "it raised {}" if reason.code is Code.RAISED else "it failed its audit ({})"
-    return wording.format(reason.detail)

@@ -1,7 +1,13 @@
-"""Compares a shortcut's answers with real refits, and holds its outcomes back until they agree."""
+"""Compares a shortcut's answer on one split with a real fit.
+
+A real fit has rounding errors of its own, which depend on the order of its rows. So an answer that
+is outside the tolerance still passes if fits on shuffled rows differ about as much. At the level
+"solver", the real fit is a fully converged one.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from textwrap import shorten
 from time import perf_counter
 from typing import Any
@@ -22,22 +28,22 @@ from dcv.fitting.refit import Refit, methods_to_call
 from dcv.fitting.responses import respond, tallies
 from dcv.fitting.warning_log import WarningLog, catching
 from dcv.fitting.workload import WorkerState
+from dcv.shortcuts.base import Family
 from dcv.shortcuts.base.answers import mismatch
-from dcv.shortcuts.base.family import Family
 from dcv.shortcuts.base.float64 import OnDoubles, in_double, is_single
 from dcv.shortcuts.registry import find
-from dcv.shortcuts.run.leave_out import AuditSample, NotApplicable
+from dcv.shortcuts.run.messages import AuditSample, NotApplicable
 
 _REORDERINGS = 5
 
 
 @dataclass(frozen=True)
 class Audit:
-    """Refits the split of one sample. The fit's warnings reach the caller as any fit's do."""
+    """The strategy that checks one sample. Its fit's warnings reach the caller as any fit's do."""
 
     sample: AuditSample
     group: tuple[int, ...]
-    """The result stands for all these models."""
+    """The models that share the solver. A mismatch takes the shortcut from all of them."""
     piece_size = 1
 
     @property
@@ -68,6 +74,7 @@ class Audit:
         return [NotApplicable(self.group, Reason(code, detail))]
 
     def _mismatch(self, state: WorkerState, fold: Fold) -> str | None:
+        """Describe the first response that differs from the real fit's, if any does."""
         sample, (scale, tolerance, _) = self.sample, self.sample.accuracy
         classifies = task_of(state.models[sample.model].estimator) == "classification"
         for (method, is_new), real in self._refit(state, fold).items():
@@ -81,6 +88,7 @@ class Audit:
         return None
 
     def _reordered(self, state: WorkerState, fold: Fold, key: tuple[str, bool]) -> Iterator[Array]:
+        """Yield one response of real fits on shuffled training rows. Each is fitted on demand."""
         generator = np.random.default_rng(fold.number)
         for _ in range(_REORDERINGS):
             with catching():
@@ -93,20 +101,15 @@ class Audit:
         sample, converges = self.sample, self.sample.accuracy.converges
         model = state.models[sample.model]
         fitted = _fit_reference(state, sample.model, fold, converges=converges)
-        asked = [(False, fold.X(model, fold.test), sample.responses)]
-        asked += [(True, fold.X_new(model), sample.new)] if sample.new else []
-        return {
-            (method, is_new): response
-            for is_new, X, methods in asked
-            for method, response in _responses(
-                fitted, X, methods, fold, converges=converges
-            ).items()
-        }
+        respond_on = partial(_responses, fitted, fold=fold, converges=converges)
+        tested = respond_on(fold.X(model, fold.test), sample.responses)
+        new = respond_on(fold.X_new(model), sample.new) if sample.new else {}
+        return {(m, False): r for m, r in tested.items()} | {(m, True): r for m, r in new.items()}
 
 
 @dataclass(frozen=True)
 class ConvergedRefit(Refit):
-    """Fits to full convergence a split that a shortcut of the solver level leaves open."""
+    """Fits to full convergence a split that a shortcut of the level "solver" left unanswered."""
 
     def run(self, state: WorkerState, job: Job) -> list[Outcome]:
         started, fold = perf_counter(), Fold.of(state, job)
@@ -129,6 +132,7 @@ class ConvergedRefit(Refit):
 def _responses(
     fitted: Any, X: Any, methods: Iterable[str], fold: Fold, *, converges: bool
 ) -> dict[str, Array]:
+    """Return responses in the precision of the user's model, even if the fit was in float64."""
     responses = respond(fitted, methods, in_double(X) if converges else X, fold.target)
     if not (converges and is_single(X)):
         return responses
@@ -139,7 +143,7 @@ def _responses(
 def _fit_reference(state: WorkerState, index: int, fold: Fold, *, converges: bool) -> Any:
     """Fit a model with its family's ``reference`` in place of its estimator.
 
-    No solver converges in single precision or on sparse rows, so one that is to gets dense doubles.
+    No solver converges in single precision or on sparse rows, so such a fit gets dense float64.
     """
 
     def replacement(estimator: Any) -> Any:
@@ -155,6 +159,7 @@ def _fit_reference(state: WorkerState, index: int, fold: Fold, *, converges: boo
 
 
 def _with_final(estimator: Any, replacement: Callable[[Any], Any]) -> Any:
+    """Return the model with ``replacement`` applied to its final estimator."""
     if isinstance(estimator, Pipeline):
         *before, (name, last) = estimator.steps
         return Pipeline([*before, (name, _with_final(last, replacement))])

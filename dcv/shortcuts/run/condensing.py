@@ -1,4 +1,8 @@
-"""Replaces many rows by a few weighted ones that have the same sums."""
+"""Replaces many rows by a few weighted ones that have the same sums.
+
+A model that sees its training rows only through counts, means and sums of products cannot tell the
+difference. It takes two rows per column and class, so this pays only for a tall X.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,56 +16,59 @@ from dcv.shortcuts.linalg.blocks import row_blocks
 from dcv.shortcuts.linalg.moments import Moments
 
 
-class Rows(NamedTuple):
-    """Holds rows in double precision, each of which stands for ``counts`` rows like it."""
+class CountedRows(NamedTuple):
+    """Rows in double precision, each of which stands for ``counts`` rows like it."""
 
     X: Any
     y: Array
-    """These are the classes' codes, or else numbers of the shape (rows, outputs)."""
+    """The classes' codes, or else numbers of the shape (n_rows, n_outputs)."""
     counts: Array
 
     @classmethod
-    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+    def joined(cls, parts: Sequence["CountedRows"]) -> "CountedRows":
         X, y, counts = zip(*parts, strict=True)
         stacked = sparse.vstack(X, "csr") if sparse.issparse(X[0]) else np.vstack(X)
         return cls(stacked, np.concatenate(y), np.concatenate(counts))
 
-    def take(self, rows: IntArray | BoolArray | slice) -> "Rows":
-        return Rows(self.X[rows], self.y[rows], self.counts[rows])
+    def take(self, rows: IntArray | BoolArray | slice) -> "CountedRows":
+        return CountedRows(self.X[rows], self.y[rows], self.counts[rows])
 
 
 @dataclass(frozen=True)
 class Condenser:
-    """Keeps the total count and the means, of each class if there are classes."""
+    """Condenses rows, keeping the total count and the means, of each class if there are classes."""
 
     has_classes: bool
     keeps_scatter: bool
-    """If so, it also keeps the sums of products of the columns and of a numeric target."""
+    """Whether it also keeps the sums of products of the columns and of a numeric target."""
 
-    def __call__(self, *parts: Rows) -> Rows:
-        rows = parts[0] if len(parts) == 1 else Rows.joined(parts)
+    def __call__(self, *parts: CountedRows) -> CountedRows:
+        rows = parts[0] if len(parts) == 1 else CountedRows.joined(parts)
         if not len(rows.counts):
             return rows
         if not self.has_classes:
             table, counts = _with_same_scatter(np.hstack([rows.X, rows.y]), rows.counts)
-            return Rows(*np.hsplit(table, [rows.X.shape[1]]), counts)  # type: ignore[call-arg]
-        return Rows.joined([self._class(rows.take(rows.y == code)) for code in np.unique(rows.y)])
+            X, y = np.hsplit(table, [rows.X.shape[1]])
+            return CountedRows(X, y, counts)
+        return CountedRows.joined(
+            [self._class(rows.take(rows.y == code)) for code in np.unique(rows.y)]
+        )
 
-    def _class(self, rows: Rows) -> Rows:
+    def _class(self, rows: CountedRows) -> CountedRows:
         if self.keeps_scatter:
             X, counts = _with_same_scatter(rows.X, rows.counts)
         else:
             counts = rows.counts.sum(keepdims=True)
             X = sparse.csr_array((rows.counts @ rows.X / counts)[None])
-        return Rows(X, np.full(len(counts), rows.y[0]), counts)
+        return CountedRows(X, np.full(len(counts), rows.y[0]), counts)
 
-    def all_but_each(self, parts: Sequence[Rows]) -> Iterator[Rows]:
+    def all_but_each(self, parts: Sequence[CountedRows]) -> Iterator[CountedRows]:
         """Yield for each part the condensed form of all the others.
 
         Nothing is subtracted, and by halving, a row is rounded only log2(parts) times.
         """
 
-        def within(parts: Sequence[Rows], outside: Rows) -> Iterator[Rows]:
+        def within(parts: Sequence[CountedRows], outside: CountedRows) -> Iterator[CountedRows]:
             if len(parts) == 1:
                 yield outside
                 return
@@ -86,6 +93,6 @@ def _with_same_scatter(table: Array, counts: Array) -> tuple[Array, Array]:
     for rows in row_blocks(table, least=4 * width):
         weighted = moments.deviations(table[rows]) * np.sqrt(counts[rows, None])
         root = linalg.qr(np.vstack([root, weighted]), mode="r", check_finite=False)[0][:width]
-    arms = root * np.sqrt(width / moments.total)
-    pairs = moments.mean + np.vstack([arms, -arms])
+    offsets = root * np.sqrt(width / moments.total)
+    pairs = moments.mean + np.vstack([offsets, -offsets])
     return pairs, np.full(2 * width, moments.total / (2 * width))

@@ -1,7 +1,15 @@
-"""Answers a grid over one parameter of one step from the fit of its largest value."""
+"""Runs a path's solver on one split, and audits what it derives.
+
+There are two checks. On every split, each candidate that the solver has fitted must equal what the
+solver derives for it. That cannot show that the parameters act as the solver assumes, so once in
+each process, each parameter is also checked by fitting a candidate with another value of it.
+After a mismatch, this process fits every candidate of that grid.
+"""
 
 from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,152 +20,157 @@ from dcv.boosters.predicting import call_method
 from dcv.core.arrays import Array
 from dcv.core.notes import Code, Reason
 from dcv.core.rows import dense
-from dcv.fitting.fold import Fold
-from dcv.fitting.job import Job, Outputs
+from dcv.fitting.job import Outputs
 from dcv.fitting.refit import methods_to_call
 from dcv.fitting.workload import WorkerState
-from dcv.shortcuts.base.answers import TOLERANCE, mismatch
-from dcv.shortcuts.base.family import LargestFit, Path, Responses
-from dcv.shortcuts.base.problem import typical_sizes
-from dcv.shortcuts.parsing.flatten import Step, steps_of
+from dcv.shortcuts.base import (
+    TOLERANCE,
+    Fit,
+    Grid,
+    Path,
+    PathSolver,
+    Responses,
+    Setting,
+    typical_sizes,
+)
+from dcv.shortcuts.base.answers import mismatch
 from dcv.shortcuts.parsing.step_keys import StepKeys, grouped
 from dcv.shortcuts.registry import find
-from dcv.shortcuts.run.leave_out import NotApplicable
-from dcv.shortcuts.run.stage import Fit, Rows, Stage, snapshot
+from dcv.shortcuts.run.messages import NotApplicable
+from dcv.shortcuts.run.stage import FoldContext, RowSet, Stage, snapshot
 
-Answers = dict[Rows, Responses]
-
-# For each grid that this process has checked against a separate fit, whether it passed.
-_checks: WeakKeyDictionary[WorkerState, dict[Hashable, bool]] = WeakKeyDictionary()
-
-
-class Mismatch(Exception):
-    """A derived member differs from its fit, so no member of this grid is to be trusted."""
+Requests = dict[RowSet, list[str]]
+"""The methods that will be called on each set of rows."""
+AllResponses = dict[RowSet, Responses]
 
 
-@dataclass(frozen=True, eq=False)
-class FoldContext:
-    """Holds one split of one job, and what the planner is to hear of it."""
+@dataclass
+class _AuditRecord:
+    """What this process has found out about one grid."""
 
-    state: WorkerState
-    job: Job
-    fold: Fold
-    messages: list[NotApplicable] = field(default_factory=list)
+    checked: set[str] = field(default_factory=set)
+    """The parameters that a separate fit has confirmed."""
+    has_failed: bool = False
 
-    def step(self, pipeline: StepKeys, stage: Stage) -> Step:
-        """Return the pipeline's next step as the user gave it, to look at and never to fit."""
-        return steps_of(self.state.models[pipeline.model].estimator)[stage.depth]
 
-    def params(self, pipeline: StepKeys, stage: Stage) -> dict[str, Any]:
-        model = self.state.models[pipeline.model]
-        return (
-            self.step(pipeline, stage).params(model).for_rows(self.fold.train)
-            if model.params
-            else {}
-        )
+_records: WeakKeyDictionary[WorkerState, dict[Hashable, _AuditRecord]] = WeakKeyDictionary()
 
-    def fit(self, pipeline: StepKeys, stage: Stage) -> Fit:
-        """Fit the pipeline's next step, seeded as in a separate fit of its model."""
-        steps = steps_of(self.fold.fresh(self.state, pipeline.model))
-        is_final = stage.depth + 1 == len(steps)
-        return stage.fit(steps[stage.depth].estimator, self.params(pipeline, stage), is_final)
+
+class _Abandoned(Exception):
+    """The grid's candidates must be fitted separately on this split."""
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
-    """Holds the step's answers at one value of the parameter, and the pipelines that have it."""
+class Candidate:
+    """One setting of a step: its responses, and the pipelines that have it."""
 
     pipelines: list[StepKeys]
-    answers: Answers
+    responses: AllResponses
     classes: Any
     is_fitted: bool
 
     def stand_in(self) -> Any:
-        """Make a final step whose methods take the name of some rows."""
+        """Return a final step whose methods take a ``RowSet`` in place of the rows."""
         methods = {
-            method: lambda rows, method=method: self.answers[rows][method]
-            for responses in self.answers.values()
+            method: lambda rows, method=method: self.responses[rows][method]
+            for responses in self.responses.values()
             for method in responses
         }
         return SimpleNamespace(classes_=self.classes, **methods)
 
-    def following(self, stage: Stage) -> Stage:
-        """Return the stage after a transformer."""
-        kept = {rows: snapshot(*responses.values()) for rows, responses in self.answers.items()}
+    def next_stage(self, stage: Stage) -> Stage:
+        """Return the stage after this step, which is a transformer."""
+        kept = {rows: snapshot(*responses.values()) for rows, responses in self.responses.items()}
         return Stage(lambda rows: kept[rows](), stage.y, (*stage.steps, None))
 
 
-class Sweep:
-    """Serves pipelines that differ only in the path parameter of their next step."""
+class GridRun:
+    """Serves, on one split, pipelines whose next steps differ only in the parameters of a path."""
 
-    def __init__(self, context: FoldContext, on_path: list[StepKeys], stage: Stage) -> None:
-        self._context, self._stage, self._first = context, stage, on_path[0]
-        self._models = tuple(pipeline.model for pipeline in on_path)
-        self._path = find(Path, context.step(on_path[0], stage).estimator)
-        self._checks = _checks.setdefault(context.state, {})
-        self._key = on_path[0].keys[stage.depth].path
-        self._by_value = {self._value(same[0]): same for same in grouped(on_path, self._value)}
+    def __init__(self, context: FoldContext, pipelines: list[StepKeys], stage: Stage) -> None:
+        self._context, self._stage, self._first = context, stage, pipelines[0]
+        self._models = tuple(pipeline.model for pipeline in pipelines)
+        self._path = find(Path, self._step(self._first))
+        key = self._first.keys[stage.depth].grid
+        self._record = _records.setdefault(context.state, {}).setdefault(key, _AuditRecord())
+        self._X, self._y = stage.X("fit"), stage.y()
+        covered = {
+            self._setting(same[0]): same
+            for same in grouped(pipelines, self._setting)
+            if self._path.solver.covers(self._step(same[0]), self._X, self._y)
+        }
+        # For each candidate, its values of the parameters and the pipelines that have them.
+        self._settings = sorted(covered, key=itemgetter(0))
+        self._pipelines = [covered[setting] for setting in self._settings]
+        self._fits: dict[int, Fit] = {}
 
-    def members(self) -> Iterator[Member]:
-        """Yield the members that need no fit of their own, and those fitted on the way.
-
-        An exception at any point voids them all. The largest comes last, and checks the others:
-        derived like them, it has to equal its fit. Once in each process, so has the smallest.
-        """
-        X, y = self._stage.X("fit"), self._stage.y()
-        values = self._values_covered(X, y)
-        if len(values) < 2 or self._checks.get(self._key) is False:
+    def candidates(self) -> Iterator[Candidate]:
+        """Yield the candidates that were derived or fitted. An exception voids all of them."""
+        if len(self._pipelines) < 2 or self._record.has_failed:
             return
-        fit = self._fit(values[-1])
-        questions = self._questions(fit.estimator)
-        fitted = self._asked(fit, questions)
-        weights = self._context.params(self._first, self._stage).get("sample_weight")
-        derived = self._derived(
-            LargestFit(fit.estimator, X, y, weights, fit.output), values, questions
-        )
-        classes = getattr(fit.estimator, "classes_", None)
-        for value, answers in zip(values, derived, strict=True):
-            if value == values[-1]:
-                self._check(answers, fitted)
-                yield Member(self._by_value[value], fitted, classes, is_fitted=True)
-            elif answers is not None:
-                if self._key not in self._checks:
-                    self._check(answers, self._asked(self._fit(value), questions))
-                    self._checks.setdefault(self._key, True)
-                yield Member(self._by_value[value], answers, classes, is_fitted=False)
+        with self._reporting():
+            solver = self._path.solver(self._grid())
+        reference = min(self._fits, default=len(self._pipelines) - 1)
+        estimator = self._solver_fit(reference).estimator
+        requests, classes = self._requests(estimator), getattr(estimator, "classes_", None)
+        fitted = {at: self._real_responses(fit, requests) for at, fit in self._fits.items()}
+        for at, derived in enumerate(self._derived(solver, requests)):
+            if at in fitted:
+                self._compare(derived or {}, fitted[at])
+                yield Candidate(self._pipelines[at], fitted[at], classes, is_fitted=True)
+            elif derived is not None:
+                if unchecked := self._unchecked(at, reference):
+                    self._compare(derived, self._real_responses(self._fit(at), requests))
+                    self._record.checked |= unchecked
+                yield Candidate(self._pipelines[at], derived, classes, is_fitted=False)
 
-    def _derived(
-        self, largest: LargestFit, values: list[Any], questions: dict[Rows, list[str]]
-    ) -> Iterator[Answers | None]:
-        asked = [(self._stage.X(rows), methods) for rows, methods in questions.items()]
+    def _grid(self) -> Grid:
+        weights = self._context.params(self._first, self._stage).get("sample_weight")
+        return Grid(
+            self._step(self._pipelines[-1][0]),
+            self._settings,
+            self._X,
+            self._y,
+            weights,
+            self._solver_fit,
+        )
+
+    def _step(self, pipeline: StepKeys) -> Any:
+        return self._context.step(pipeline, self._stage).estimator
+
+    def _setting(self, pipeline: StepKeys) -> Setting:
+        return self._path.setting(self._step(pipeline))
+
+    def _unchecked(self, at: int, reference: int) -> set[str]:
+        """Return the parameters in which two candidates differ, and that no fit has confirmed."""
+        varied = self._path.varied([self._settings[at], self._settings[reference]])
+        return set(varied) - self._record.checked
+
+    def _fit(self, at: int) -> Fit:
         try:
-            solver = self._path.solver(largest, values)
-            for _, *found in zip(values, *(solver.responses(*each) for each in asked), strict=True):
-                yield _complete(questions, found)
+            return self._context.fit(self._pipelines[at][0], self._stage)
+        except Exception as error:  # the model's own, which its separate fit will report
+            raise _Abandoned from error
+
+    def _solver_fit(self, at: int) -> Fit:
+        if at not in self._fits:
+            self._fits[at] = self._fit(at)
+        return self._fits[at]
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """Tell the planner of an exception in the solver's own code."""
+        try:
+            yield
+        except _Abandoned:
+            raise
         except Exception as error:
             self._context.messages.append(NotApplicable.of(self._models, error))
             raise
 
-    def _value(self, pipeline: StepKeys) -> Any:
-        estimator = self._context.step(pipeline, self._stage).estimator
-        return estimator.get_params(deep=False)[self._path.parameter]
-
-    def _values_covered(self, X: Any, y: Any) -> list[Any]:
-        return sorted(
-            value
-            for value, pipelines in self._by_value.items()
-            if self._path.solver.covers(
-                self._context.step(pipelines[0], self._stage).estimator, X, y
-            )
-        )
-
-    def _fit(self, value: Any) -> Fit:
-        return self._context.fit(self._by_value[value][0], self._stage)
-
-    def _questions(self, fitted: Any) -> dict[Rows, list[str]]:
-        """List the methods that will be called on each set of rows."""
+    def _requests(self, fitted: Any) -> Requests:
         state, outputs = self._context.state, self._context.job.outputs
-        wanted: dict[Rows, Outputs] = {
+        wanted: dict[RowSet, Outputs] = {
             "test": Outputs(responses=outputs.responses, scores=outputs.scores),
             "train": Outputs(scores=outputs.train_scores),
             "new": Outputs(responses=outputs.new),
@@ -168,23 +181,31 @@ class Sweep:
         model = self._first.model
         return {rows: methods_to_call(state, model, wanted[rows], fitted) for rows in wanted}
 
-    def _asked(self, fit: Fit, questions: dict[Rows, list[str]]) -> Answers:
-        def ask(rows: Rows, method: str) -> Any:
+    def _derived(self, solver: PathSolver, requests: Requests) -> Iterator[AllResponses | None]:
+        """Yield each candidate's derived responses, or None if the solver leaves any out."""
+        arguments = [(self._stage.X(rows), methods) for rows, methods in requests.items()]
+        with self._reporting():
+            streams = [solver.responses(*each) for each in arguments]
+            for _, *found in zip(self._pipelines, *streams, strict=True):
+                yield _requested(requests, dict(zip(requests, found, strict=True)))
+
+    def _real_responses(self, fit: Fit, requests: Requests) -> AllResponses:
+        def call(rows: RowSet, method: str) -> Any:
             if rows == "fit":
                 return fit.output
             return call_method(fit.estimator, method, self._stage.X(rows))
 
-        return {rows: {m: ask(rows, m) for m in methods} for rows, methods in questions.items()}
+        return {rows: {m: call(rows, m) for m in methods} for rows, methods in requests.items()}
 
-    def _check(self, derived: Answers | None, fitted: Answers) -> None:
-        for rows, responses in (derived or {}).items():
+    def _compare(self, derived: AllResponses, real: AllResponses) -> None:
+        for rows, responses in derived.items():
             for method, response in responses.items():
-                if found := _mismatch(response, fitted[rows][method], self._scale(method)):
-                    self._checks[self._key] = False
+                if found := _mismatch(response, real[rows][method], self._scale(method)):
+                    self._record.has_failed = True
                     detail = f"{method} on split {self._context.fold.number} {found}"
                     reason = Reason(Code.FAILED_AUDIT, detail)
                     self._context.messages.append(NotApplicable(self._models, reason))
-                    raise Mismatch
+                    raise _Abandoned
 
     def _scale(self, method: str) -> float:
         """Return the typical size of a response, which a few test rows may not show."""
@@ -193,12 +214,11 @@ class Sweep:
         return _typical_size(dense(self._stage.y()))
 
 
-def _complete(questions: dict[Rows, list[str]], found: list[Responses]) -> Answers | None:
-    """Return the answers to all the questions, or None if one is missing."""
-    pairs = list(zip(questions.items(), found, strict=True))
-    if any(method not in responses for (_, methods), responses in pairs for method in methods):
+def _requested(requests: Requests, found: AllResponses) -> AllResponses | None:
+    """Return just the responses that were requested, or None if one is missing."""
+    if any(m not in found[rows] for rows, methods in requests.items() for m in methods):
         return None
-    return {rows: {m: responses[m] for m in methods} for (rows, methods), responses in pairs}
+    return {rows: {m: found[rows][m] for m in methods} for rows, methods in requests.items()}
 
 
 def _mismatch(derived: Any, real: Any, scale: float) -> str | None:

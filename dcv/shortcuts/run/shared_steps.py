@@ -1,4 +1,9 @@
-"""Fits several models on one split, each step that they have in common once."""
+"""Fits several models on one split, and each step that they have in common only once.
+
+The models' steps form a tree, which is walked from the root. Where siblings differ only in the
+parameters of a path, ``paths`` derives most of them. Whatever cannot be shared safely is refitted,
+so the outcomes are those of separate fits, failures included.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,18 +20,18 @@ from dcv.fitting.refit import FittedFold, Refit
 from dcv.fitting.workload import WorkerState
 from dcv.shortcuts.parsing.flatten import with_steps
 from dcv.shortcuts.parsing.step_keys import StepKeys, grouped
-from dcv.shortcuts.run.leave_out import NotApplicable
-from dcv.shortcuts.run.paths import FoldContext, Member, Sweep
-from dcv.shortcuts.run.stage import Stage, StagedFold, Uncopyable, first_stage
+from dcv.shortcuts.run.messages import NotApplicable
+from dcv.shortcuts.run.paths import Candidate, GridRun
+from dcv.shortcuts.run.stage import FoldContext, Stage, StagedFold, Uncopyable, first_stage
 
 
 @dataclass(frozen=True)
 class SharedSteps:
-    """Fits pipelines that begin alike."""
+    """The strategy for pipelines that begin alike."""
 
     pipelines: tuple[StepKeys, ...]
     whole_models: bool
-    """If so, something is asked of the fitted models other than their responses."""
+    """Whether the fitted models are needed, and not only their responses."""
     piece_size = 1
 
     @property
@@ -35,10 +40,10 @@ class SharedSteps:
 
     def run(self, state: WorkerState, job: Job) -> list[Outcome | NotApplicable]:
         context = FoldContext(state, job, Fold.of(state, job))
-        return [*_Walk(context, self).outcomes(), *context.messages]
+        return [*_TreeWalk(context, self).outcomes(), *context.messages]
 
 
-class _Walk:
+class _TreeWalk:
     """Goes depth first, so that only one branch's transformed rows are in memory at a time."""
 
     def __init__(self, context: FoldContext, strategy: SharedSteps) -> None:
@@ -61,17 +66,18 @@ class _Walk:
         return self._below(pipelines, first_stage(fold, models[0], y))
 
     def _below(self, pipelines: Sequence[StepKeys], stage: Stage) -> list[Outcome]:
+        """Return the outcomes of pipelines that share all the steps up to this stage."""
         outcomes, depth = [], stage.depth
-        for on_path in grouped(pipelines, lambda pipeline: pipeline.keys[depth].path):
-            swept = self._swept(on_path, stage)
-            settled = {outcome.model for outcome in swept}
-            outcomes += swept
-            rest = (pipeline for pipeline in on_path if pipeline.model not in settled)
+        for on_grid in grouped(pipelines, lambda pipeline: pipeline.keys[depth].grid):
+            derived = self._by_path(on_grid, stage)
+            settled = {outcome.model for outcome in derived}
+            outcomes += derived
+            rest = (pipeline for pipeline in on_grid if pipeline.model not in settled)
             for same in grouped(rest, lambda pipeline: pipeline.keys[depth].step):
-                outcomes += self._fitted(same, stage)
+                outcomes += self._by_fit(same, stage)
         return outcomes
 
-    def _fitted(self, pipelines: list[StepKeys], stage: Stage) -> list[Outcome]:
+    def _by_fit(self, pipelines: list[StepKeys], stage: Stage) -> list[Outcome]:
         """Fit the next step, which is the same in all these pipelines, and go on from there."""
         first, clock, in_fit = pipelines[0], _Clock(), True
         try:
@@ -80,19 +86,18 @@ class _Walk:
                     following = stage.after(self._context.fit(first, stage))
                 return clock.charge(self._below(pipelines, following))
             with clock.running():
-                fitted, fold = self._finished(first, stage)
+                fitted, fold = self._fit_last(first, stage)
             in_fit = False
-            return clock.charge([self._observed(first, fold, fitted)])
+            return clock.charge([self._outcome(first, fold, fitted)])
         except Uncopyable:
             return self._refitted(pipelines)
         except (Exception, SystemExit) as error:
             failures = [Failure.of(error, self._context.fold.number, in_fit=in_fit)]
-            return [
-                Outcome.failed(c.model, self._context.job.round.number, failures) for c in pipelines
-            ]
+            round = self._context.job.round.number
+            return [Outcome.failed(each.model, round, failures) for each in pipelines]
 
-    def _finished(self, pipeline: StepKeys, stage: Stage) -> tuple[Any, Fold]:
-        """Return the fitted model or, if that will do, its last step; and a fold to suit it."""
+    def _fit_last(self, pipeline: StepKeys, stage: Stage) -> tuple[Any, Fold]:
+        """Fit the last step. Return it, or the whole model if needed, and the fold it takes."""
         fitted, fold = self._context.fit(pipeline, stage).estimator, self._context.fold
         if self._strategy.whole_models:
             original = self._context.state.models[pipeline.model].estimator
@@ -108,46 +113,49 @@ class _Walk:
             fitted.classes_ = self._classes.copy()
         return fitted
 
-    def _swept(self, on_path: list[StepKeys], stage: Stage) -> list[Outcome]:
-        """Return the outcomes of the pipelines whose next step follows from one shared fit."""
-        if len({pipeline.keys[stage.depth].step for pipeline in on_path}) < 2:
+    def _by_path(self, on_grid: list[StepKeys], stage: Stage) -> list[Outcome]:
+        """Return the outcomes of those pipelines whose next step their path can serve."""
+        if len({pipeline.keys[stage.depth].step for pipeline in on_grid}) < 2:
             return []
         outcomes: list[Outcome] = []
         clock = _Clock()
         try:
-            members = Sweep(self._context, on_path, stage).members()
+            candidates = GridRun(self._context, on_grid, stage).candidates()
             while True:
                 with clock.running():
-                    member = next(members, None)
-                if member is None:
+                    candidate = next(candidates, None)
+                if candidate is None:
                     return clock.charge(outcomes)
-                outcomes += self._continued(member, stage)
-        except (Exception, SystemExit):  # separate fits show which members it concerns
+                outcomes += self._after(candidate, stage)
+        except (Exception, SystemExit):  # separate fits show which candidates it concerns
             return []
 
-    def _continued(self, member: Member, stage: Stage) -> list[Outcome]:
-        if stage.depth + 1 < len(member.pipelines[0].keys):
-            return self._below(member.pipelines, member.following(stage))
+    def _after(self, candidate: Candidate, stage: Stage) -> list[Outcome]:
+        """Return the outcomes of the candidate's pipelines, fitting any later steps."""
+        if stage.depth + 1 < len(candidate.pipelines[0].keys):
+            return self._below(candidate.pipelines, candidate.next_stage(stage))
         # The stand-in takes the name of the rows in place of the rows.
         fold = StagedFold.over(self._context.fold, str)
         outcomes = [
-            self._observed(pipeline, fold, self._decoding(member.stand_in()))
-            for pipeline in member.pipelines
+            self._outcome(pipeline, fold, self._decoding(candidate.stand_in()))
+            for pipeline in candidate.pipelines
         ]
         return (
-            outcomes if member.is_fitted else [replace(o, origin=Origin.SHORTCUT) for o in outcomes]
+            outcomes
+            if candidate.is_fitted
+            else [replace(o, origin=Origin.SHORTCUT) for o in outcomes]
         )
 
-    def _observed(self, pipeline: StepKeys, fold: Fold, fitted: Any) -> Outcome:
+    def _outcome(self, pipeline: StepKeys, fold: Fold, fitted: Any) -> Outcome:
         context = self._context
         return FittedFold(context.state, context.job, pipeline.model, fold, fitted).outcome(0.0)
 
     def _refitted(self, pipelines: Sequence[StepKeys]) -> list[Outcome]:
         context = self._context
         return [
-            o
+            outcome
             for pipeline in pipelines
-            for o in Refit(pipeline.model).run(context.state, context.job)
+            for outcome in Refit(pipeline.model).run(context.state, context.job)
         ]
 
 

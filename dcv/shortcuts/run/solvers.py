@@ -1,9 +1,13 @@
-"""Builds, on a worker, a solver for each group of splits on which a model's steps fit alike."""
+"""Builds a family's solver for each group of splits on which a model's steps fit alike.
+
+There are two caches, as the rounds of a permutation test differ only in y. ``Tables`` has the rows
+as they leave the steps, and can serve all those rounds; ``Solvers`` belongs to one target.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -13,13 +17,20 @@ from dcv.core.dataset import Dataset, Target
 from dcv.core.notes import Code, Reason
 from dcv.core.options import ShortcutLevel
 from dcv.fitting.workload import Workload
-from dcv.shortcuts.base.answers import SINGLE_TOLERANCE, TOLERANCE, Answer
+from dcv.shortcuts.base import (
+    SINGLE_TOLERANCE,
+    TOLERANCE,
+    Answer,
+    Features,
+    NoShortcut,
+    Problem,
+    Table,
+    checked_weights,
+)
 from dcv.shortcuts.base.family import Solver, allows
-from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.base.problem import Features, Problem, checked_weights
-from dcv.shortcuts.base.table import Table
 from dcv.shortcuts.linalg.moments import remaining
 from dcv.shortcuts.parsing.pipeline import ParsedPipeline
+from dcv.shortcuts.run.messages import Accuracy
 from dcv.shortcuts.run.step_groups import AttemptMemo, Context, Group, Steps, attempt, by_state
 from dcv.shortcuts.steps.target import TargetFunction
 
@@ -30,22 +41,9 @@ _HOEFFDING = 22
 _FEWEST_KEPT, _MOST_KEPT, _CELLS_KEPT = 3, 64, 2**23
 
 
-class Accuracy(NamedTuple):
-    """Says how close to which refit an answer is to be."""
-
-    scale: Array
-    tolerance: float
-    level: ShortcutLevel
-
-    @property
-    def converges(self) -> bool:
-        """If so, the refit is a fully converged one."""
-        return self.level == "solver"
-
-
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Holds models that differ in at most one parameter of their estimators."""
+    """Parsed models that share a solver, and the settings of their ``Shortcut``."""
 
     pipelines: Sequence[ParsedPipeline]
     level: ShortcutLevel
@@ -86,8 +84,10 @@ class Tables:
         self._is_condensed = data.counts is not None
         self._features: AttemptMemo[Features] = AttemptMemo(self.n_kept)
 
-    def groups(self, left_out: IntArray, doubts: list[Reason]) -> Iterator[Group]:
-        return self._steps.groups(Group(np.arange(len(left_out)), left_out, self._source), doubts)
+    def groups(self, left_out: IntArray, refit_reasons: list[Reason]) -> Iterator[Group]:
+        return self._steps.groups(
+            Group(np.arange(len(left_out)), left_out, self._source), refit_reasons
+        )
 
     def features(self, table: Table) -> Features:
         def build() -> Features:
@@ -113,30 +113,34 @@ class Solvers:
         self._solvers: AttemptMemo[tuple[Problem, Solver]] = AttemptMemo(tables.n_kept)
 
     def answers(
-        self, left_out: IntArray, doubts: list[Reason]
+        self, left_out: IntArray, refit_reasons: list[Reason]
     ) -> Iterator[tuple[IntArray, Sequence[Answer], Accuracy]]:
-        """Yield positions among these splits, with each model's answer on them."""
-        for group, problem, solver in self.solvers(left_out, doubts):
+        """Yield blocks of positions in ``left_out``, with each model's answer on those splits.
+
+        Splits that no solver takes are skipped, and the cause is added to ``refit_reasons``.
+        """
+        for group, problem, solver in self.solvers(left_out, refit_reasons):
             accuracy = self._accuracy(problem, self._level(group.table))
             step = solver.block_size(left_out.shape[1])
             for start in range(0, len(group.positions), step):
                 block = group.left_out[start : start + step]
-                doubt = np.where(_keeps_every_class(problem, block), 0, np.nan)
+                class_risk = np.where(_keeps_every_class(problem, block), 0, np.nan)
                 answers = [self._function.undone(one, problem) for one in solver.answer(block)]
-                answers = [replace(answer, risk=answer.risk + doubt) for answer in answers]
+                answers = [replace(answer, risk=answer.risk + class_risk) for answer in answers]
                 yield group.positions[start : start + step], answers, accuracy
 
     def solvers(
-        self, left_out: IntArray, doubts: list[Reason]
+        self, left_out: IntArray, refit_reasons: list[Reason]
     ) -> Iterator[tuple[Group, Problem, Solver]]:
-        for whole in self._tables.groups(left_out, doubts):
+        """Yield each group of these splits that shares a solver, with its problem and solver."""
+        for whole in self._tables.groups(left_out, refit_reasons):
             for counts, group in self._by_class_counts(whole):
                 key = group.table, counts
                 build = partial(self._solvers.get, key, partial(self._solver, group, counts))
-                yield from ((group, *built) for built in attempt(group, doubts, build))
+                yield from ((group, *built) for built in attempt(group, refit_reasons, build))
 
     def _by_class_counts(self, group: Group) -> Iterator[tuple[bytes | None, Group]]:
-        """Balanced class weights are one more state: the counts of the classes left out."""
+        """Divide a group so that its splits have the same balanced class weights, if need be."""
         first, target = self._plan.first, self._function.inner
         if first.family.balances or getattr(first.estimator, "class_weight", "") != "balanced":
             yield None, group
@@ -167,6 +171,7 @@ class Solvers:
         raise NoShortcut(f"{type(first.estimator).__name__} is given sparse rows")
 
     def _accuracy(self, problem: Problem, level: ShortcutLevel) -> Accuracy:
+        """Return what the audit is to demand of the answers to this problem."""
         family, features = self._plan.first.family, problem.features
         if level == "all":
             y = self._function.outer.values
@@ -180,10 +185,12 @@ class Solvers:
 
 
 def _class_counts(target: Target, left_out: IntArray) -> Array:
+    """Count the left-out rows of each class, shape (n_splits, n_classes)."""
     return np.asarray((target.codes[left_out, None] == np.arange(len(target.classes))).sum(axis=1))
 
 
 def _keeps_every_class(problem: Problem, left_out: IntArray) -> Array | bool:
+    """Tell for each split whether every class has weight among its training rows."""
     if not (problem.classifies and problem.target.is_single_label):
         return True
     totals = remaining(problem.class_totals, problem.class_totals_of(left_out))

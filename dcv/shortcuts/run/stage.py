@@ -1,12 +1,15 @@
-"""Holds a fold's rows as they leave the steps that have been fitted so far."""
+"""A fold's rows as they leave the steps fitted so far, for all the models that share those steps.
+
+Any estimator may write to its input, so each one gets its own copy.
+"""
 
 import copy
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import cloudpickle
 import numpy as np
@@ -14,28 +17,26 @@ import numpy as np
 from dcv.core.arrays import IntArray
 from dcv.core.model import Model
 from dcv.fitting.fold import Fold
+from dcv.fitting.job import Job
+from dcv.fitting.workload import WorkerState
+from dcv.shortcuts.base import Fit
+from dcv.shortcuts.parsing.flatten import Step, steps_of
+from dcv.shortcuts.parsing.step_keys import StepKeys
+from dcv.shortcuts.run.messages import NotApplicable
 
-Rows = Literal["fit", "test", "train", "new"]
-"""Training rows come twice: ``fit_transform`` and ``transform`` need not agree on them."""
+RowSet = Literal["fit", "test", "train", "new"]
+""""fit" and "train" are both the training rows, from ``fit_transform`` and from ``transform``."""
 
 
 class Uncopyable(Exception):
     """What a step made cannot be handed to several models, so each must make its own."""
 
 
-class Fit(NamedTuple):
-    """Holds a fitted step, what it made of the training rows, and ``y`` as it left it."""
-
-    estimator: Any
-    output: Any
-    y: Any
-
-
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """``X`` and ``y`` return copies, so a step that writes to its input harms no other."""
+    """The input of the next step, after the fitted ``steps``. ``X`` and ``y`` return new copies."""
 
-    X: Callable[[Rows], Any]
+    X: Callable[[RowSet], Any]
     y: Callable[[], Any]
     steps: tuple[Any, ...] = ()
 
@@ -57,7 +58,7 @@ class Stage:
         """Return the next stage. It transforms other rows once, when they are first asked for."""
         step, kept = fit.estimator, {"fit": snapshot(fit.output)}
 
-        def transformed(rows: Rows) -> Any:
+        def transformed(rows: RowSet) -> Any:
             if rows not in kept:
                 kept[rows] = snapshot(step.transform(self.X(rows)))
             return kept[rows]()
@@ -70,13 +71,40 @@ class Stage:
 
 
 @dataclass(frozen=True, eq=False)
-class StagedFold(Fold):
-    """Presents a fold as a final step sees it."""
+class FoldContext:
+    """One split of one job, and the messages for the planner that arise on it."""
 
-    source: Callable[[Rows], Any]
+    state: WorkerState
+    job: Job
+    fold: Fold
+    messages: list[NotApplicable] = field(default_factory=list)
+
+    def step(self, pipeline: StepKeys, stage: Stage) -> Step:
+        """Return the pipeline's next step as the user gave it, to look at and never to fit."""
+        return steps_of(self.state.models[pipeline.model].estimator)[stage.depth]
+
+    def params(self, pipeline: StepKeys, stage: Stage) -> dict[str, Any]:
+        """Return the fit parameters of the pipeline's next step, for the training rows."""
+        model = self.state.models[pipeline.model]
+        if not model.params:
+            return {}
+        return self.step(pipeline, stage).params(model).for_rows(self.fold.train)
+
+    def fit(self, pipeline: StepKeys, stage: Stage) -> Fit:
+        """Fit the pipeline's next step, seeded as in a separate fit of its model."""
+        steps = steps_of(self.fold.fresh(self.state, pipeline.model))
+        is_final = stage.depth + 1 == len(steps)
+        return stage.fit(steps[stage.depth].estimator, self.params(pipeline, stage), is_final)
+
+
+@dataclass(frozen=True, eq=False)
+class StagedFold(Fold):
+    """A fold whose rows come from a stage, so that a final step is scored like a whole model."""
+
+    source: Callable[[RowSet], Any]
 
     @classmethod
-    def over(cls, fold: Fold, source: Callable[[Rows], Any]) -> "StagedFold":
+    def over(cls, fold: Fold, source: Callable[[RowSet], Any]) -> "StagedFold":
         return cls(fold.number, fold.train, fold.test, fold.data, fold.target, source)
 
     def X(self, model: Model, rows: IntArray) -> Any:
@@ -87,7 +115,9 @@ class StagedFold(Fold):
 
 
 def first_stage(fold: Fold, model: Model, y: Callable[[], Any]) -> Stage:
-    def sliced(rows: Rows) -> Any:
+    """Return the stage before any step."""
+
+    def sliced(rows: RowSet) -> Any:
         if rows == "new":
             return fold.X_new(model)
         return fold.X(model, fold.test if rows == "test" else fold.train)

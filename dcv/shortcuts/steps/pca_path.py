@@ -1,4 +1,8 @@
-"""PCA: an exact solver finds every component, and ``n_components`` only says how many to keep."""
+"""The path of PCA over ``n_components``.
+
+An exact solver finds every component, and the parameter only says how many to keep. The randomized
+solver's components depend on their number, so it is not covered.
+"""
 
 import copy
 from collections.abc import Iterator
@@ -7,11 +11,10 @@ from typing import Any
 from scipy import sparse
 from sklearn.decomposition import PCA
 
-from dcv.shortcuts.base.family import Path, PathSolver, Responses
-from dcv.shortcuts.base.parameters import count, free, one_of
+from dcv.shortcuts.base import FromLargest, Path, Responses, count, free, one_of
 
 
-class PrincipalComponents(PathSolver):
+class PrincipalComponents(FromLargest):
     @staticmethod
     def covers(estimator: Any, X: Any, y: Any) -> bool:
         if sparse.issparse(X) or len(getattr(X, "shape", ())) != 2:
@@ -21,12 +24,12 @@ class PrincipalComponents(PathSolver):
         )
 
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
-        # Each member repeats the arithmetic of its own fit: a later step, such as a tree, could
+        # Each candidate repeats the arithmetic of its own fit: a later step, such as a tree, could
         # make much of a difference in the last bit.
         [method], largest = methods, self.largest
-        is_cut = method == "fit_transform" and exact_solver(largest.estimator, X.shape) == "full"
+        is_slice = method == "fit_transform" and exact_solver(largest.estimator, X.shape) == "full"
         for size in self.values:
-            if is_cut:
+            if is_slice:
                 yield {method: getattr(largest.output, "iloc", largest.output)[:, :size]}
             else:
                 yield {method: _truncated(largest.estimator, size).transform(X)}
@@ -43,11 +46,11 @@ def exact_solver(pca: Any, shape: tuple[int, int]) -> str | None:
 
 
 def _truncated(pca: Any, size: int) -> Any:
-    member = copy.copy(pca)
-    member.n_components = member.n_components_ = size
-    member.components_ = pca.components_[:size].copy(order="K")
-    member.explained_variance_ = pca.explained_variance_[:size]
-    return member
+    smaller = copy.copy(pca)
+    smaller.n_components = smaller.n_components_ = size
+    smaller.components_ = pca.components_[:size].copy(order="K")
+    smaller.explained_variance_ = pca.explained_variance_[:size]
+    return smaller
 
 
 _COVERED = {
@@ -55,4 +58,4 @@ _COVERED = {
     "svd_solver": one_of("auto", "full", "covariance_eigh"),
     **free("copy iterated_power n_oversamples power_iteration_normalizer random_state tol whiten"),
 }
-PATHS = [Path("n_components", {PCA: _COVERED}, PrincipalComponents, transforms=True)]
+PATHS = [Path(("n_components",), {PCA: _COVERED}, PrincipalComponents, transforms=True)]

@@ -12,7 +12,7 @@ from sklearn.svm import SVR
 
 import dcv
 from dcv.shortcuts.models.forests import leave_out as forests
-from dcv.shortcuts.plan import ensembles as pooling
+from dcv.shortcuts.plan import ensembles
 from tests.shortcuts.harness import whatever_the_cost
 
 N_ROWS = 12
@@ -44,8 +44,8 @@ def shortcut(model, X, y, **options):
 def test_each_row_has_the_mean_and_spread_of_refits(
     model, seconds_per_share, X, y_real, monkeypatch
 ):
-    monkeypatch.setattr(pooling, "_SECONDS_PER_SHARE", seconds_per_share)
-    monkeypatch.setattr(pooling, "_FEWEST_MEMBERS", 2)
+    monkeypatch.setattr(ensembles, "_SECONDS_PER_SHARE", seconds_per_share)
+    monkeypatch.setattr(ensembles, "_FEWEST_MEMBERS", 2)
     X, y, n_seeds = X[:N_ROWS], y_real[:N_ROWS], 150
     y = y > np.quantile(y, 0.7) if is_classifier(model) else y
     seeded = [clone(model).set_params(random_state=seed) for seed in range(2 * n_seeds)]
@@ -75,7 +75,7 @@ def test_no_rows_own_target_reaches_its_prediction(kind, X, y_real, y_binary):
 
 
 def test_the_seed_decides_the_result_on_any_workers(X, y_binary, place, monkeypatch):
-    monkeypatch.setattr(pooling, "_SECONDS_PER_SHARE", 1e-9)
+    monkeypatch.setattr(ensembles, "_SECONDS_PER_SHARE", 1e-9)
     model = ensemble.RandomForestClassifier(36)
     first = shortcut(model, X, y_binary, random_state=1)
     assert_allclose(first * 36, np.round(first * 36), atol=1e-9)  # exactly 36 trees have voted

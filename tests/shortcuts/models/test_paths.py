@@ -28,7 +28,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from dcv.core.splits import Splits
 from dcv.fitting.job import Outputs
-from dcv.shortcuts.base.family import Path
+from dcv.shortcuts.base import Path
 from dcv.shortcuts.registry import covered_types
 from tests.shortcuts.sharing_harness import Case, classification, counting, regression
 
@@ -149,8 +149,11 @@ def _models(kind, rng):
     chosen = [values[at] for at in rng.choice(len(values), rng.integers(3, 6), replace=False)]
     if parameter == "alpha" and rng.random() < 0.5:
         chosen += list(np.logspace(-6, 3, 10))  # enough for an eigendecomposition to pay
-    for value in chosen:
-        steps = [*before, clone(base).set_params(**{parameter: value}), *after]
+    settings = [{parameter: value} for value in chosen]
+    if parameter == "n_neighbors":
+        settings += [{parameter: chosen[0], "weights": each} for each in NEIGHBORS["weights"]]
+    for setting in settings:
+        steps = [*before, clone(base).set_params(**setting), *after]
         named = [*((f"step{i}", step) for i, step in enumerate(steps[:-1])), ("last", steps[-1])]
         yield Pipeline(named) if len(steps) > 1 else steps[0]
 

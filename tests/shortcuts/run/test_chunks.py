@@ -25,7 +25,7 @@ from sklearn.tree import DecisionTreeRegressor
 import dcv
 from dcv.shortcuts.base.problem import Features
 from dcv.shortcuts.linalg.moments import Moments
-from dcv.shortcuts.run.condensing import Condenser, Rows
+from dcv.shortcuts.run.condensing import Condenser, CountedRows
 
 MSE = "neg_mean_squared_error"
 MODELS = [
@@ -280,7 +280,7 @@ def test_the_audit_notices_wrong_sums(monkeypatch):
 
     def overweight(self, *parts):
         rows = condense(self, *parts)
-        return Rows(rows.X, rows.y, 1.001 * rows.counts)
+        return CountedRows(rows.X, rows.y, 1.001 * rows.counts)
 
     monkeypatch.setattr(Condenser, "__call__", overweight)
     X, y = table(Ridge())
@@ -312,4 +312,4 @@ def test_no_cycle_keeps_a_chunk_in_memory(model):
         gc.set_debug(0)
         gc.garbage.clear()
         gc.enable()
-    assert kept.isdisjoint({Features, Moments, Rows})
+    assert kept.isdisjoint({Features, Moments, CountedRows})

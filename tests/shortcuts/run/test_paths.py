@@ -1,21 +1,25 @@
-"""A grid over a family's parameter takes one fit per split, and one more as a check."""
+"""A grid over a path's parameters takes one fit per split, and one more as a check."""
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import Lasso, Ridge, RidgeClassifier
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
+import dcv
 from dcv.core.notes import Code
 from dcv.core.splits import Splits
 from dcv.fitting.job import Outputs
-from dcv.shortcuts.base.family import Path
+from dcv.shortcuts.base import Path, PathSolver
+from dcv.shortcuts.models.neighbors.path import Neighbors
 from dcv.shortcuts.registry import covered_types, find
 from tests.shortcuts.sharing_harness import Case, classification, counting, regression
 
@@ -25,7 +29,7 @@ VALUES = [3, 1, 4, 2, 5]
 
 
 def parameter_of(kind):
-    return find(Path, PCA(1) if kind is PCA else kind()).parameter
+    return find(Path, PCA(1) if kind is PCA else kind()).parameters[0]
 
 
 def grid(estimator, values=VALUES):
@@ -127,6 +131,70 @@ def test_tied_neighbours_get_a_member_fitted_only_if_their_labels_differ(labels,
     splits = Splits.of([(np.arange(1, 21), np.array([0]))], 21)
     case = Case(grid(KNeighborsClassifier(), [1, 2, 3]), X, y, cv=splits)
     assert case.checked().n_derived == n_derived
+
+
+def neighbour_grid(kind, sizes=VALUES):
+    return [kind(size, weights=weights) for size in sizes for weights in ("uniform", "distance")]
+
+
+@pytest.mark.parametrize("kind", [KNeighborsClassifier, KNeighborsRegressor])
+@pytest.mark.parametrize(
+    ("sizes", "varied"), [(VALUES, "n_neighbors and weights"), ([3], "weights")]
+)
+def test_neighbours_and_their_weights_take_one_fit_per_split(kind, sizes, varied):
+    X, y = classification() if is_classifier(kind()) else regression()
+    models = [make_pipeline(StandardScaler(), each) for each in neighbour_grid(kind, sizes)]
+    case = Case(models, X, y, EVERY_RESPONSE, X_new=X[:4] + 0.1)
+    assert fits_of(kind, case) == 3 + 1
+    run = case.shared()
+    assert run.n_derived == 3 * (len(models) - 1)
+    assert run.notes == {f"shared pipeline steps; shared fit across {varied}"}
+
+
+@pytest.mark.parametrize("kind", [KNeighborsClassifier, KNeighborsRegressor])
+@pytest.mark.parametrize("form", [np.asarray, np.float32, sparse.csr_array])
+def test_neighbours_and_their_weights_equal_refits_among_duplicates(kind, form):
+    X, y = classification() if is_classifier(kind()) else regression()
+    X[-3:], y[-3:] = X[:3], y[:3]
+    assert Case(neighbour_grid(kind), form(X), y).checked().n_derived > 3 * 2
+
+
+def test_a_search_over_neighbours_and_weights_equals_that_of_scikit_learn():
+    arguments = KNeighborsRegressor(), {"n_neighbors": VALUES, "weights": ["distance", "uniform"]}
+    with counting(KNeighborsRegressor) as counter:
+        ours = dcv.GridSearchCV(*arguments, refit=False, n_jobs=1).fit(X, y).cv_results_
+    theirs = GridSearchCV(*arguments, refit=False).fit(X, y).cv_results_
+    np.testing.assert_allclose(ours["mean_test_score"], theirs["mean_test_score"], rtol=1e-10)
+    assert counter["calls"] == 5 + 2  # and one to check each parameter
+
+
+def test_the_audit_checks_each_parameter_of_a_path(monkeypatch):
+    """Only the unweighted votes are wrong, and neither the first nor the fitted one has those."""
+    responses = Neighbors.responses
+
+    def wrong(self, X, methods):
+        for (_, weights), own in zip(
+            self.grid.candidates, responses(self, X, methods), strict=True
+        ):
+            yield {"predict": own["predict"] + (weights == "uniform")}
+
+    monkeypatch.setattr(Neighbors, "responses", wrong)
+    case = Case(neighbour_grid(KNeighborsRegressor)[::-1], X, y)
+    run = case.checked()
+    assert [message.reason.code for message in run.messages] == [Code.FAILED_AUDIT]
+    assert run.n_derived == 0
+
+
+@pytest.mark.parametrize(("wanted", "n_fitted"), [([], 1), ([0, 2], 2)])
+def test_a_solver_chooses_its_real_fits(wanted, n_fitted, monkeypatch):
+    def start(self, grid):
+        PathSolver.__init__(self, grid)
+        self._model = KNeighborsRegressor(max(VALUES)).fit(grid.X, grid.y)
+        for at in wanted:
+            grid.fit(at)
+
+    monkeypatch.setattr(Neighbors, "__init__", start)
+    assert Case(grid(KNeighborsRegressor()), X, y).checked().n_derived == 3 * (5 - n_fitted)
 
 
 def test_scorers_find_the_response_that_they_prefer():

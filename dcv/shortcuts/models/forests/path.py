@@ -1,4 +1,8 @@
-"""Forests: with one seed, a smaller forest is the first trees of a larger one."""
+"""The path of forests over ``n_estimators``.
+
+With one seed, a smaller forest consists of the first trees of a larger one, so its responses are
+running means over the trees of one fit.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,16 +16,23 @@ from sklearn.ensemble import (
 )
 from sklearn.utils import check_array
 
-from dcv.shortcuts.base.family import Path, PathSolver, Responses
-from dcv.shortcuts.base.parameters import count, free, one_of, unset
+from dcv.shortcuts.base import (
+    FromLargest,
+    Path,
+    Responses,
+    count,
+    free,
+    one_of,
+    unset,
+)
 
 
-class Trees(PathSolver):
+class Trees(FromLargest):
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
         forest, wanted = self.largest.estimator, set(self.values)
         classes = getattr(forest, "classes_", None)
         X = check_array(X, dtype=np.float32, accept_sparse="csr", ensure_all_finite=False)
-        # Added in the forest's own order, the sums have its very bits, so tied votes fall alike.
+        # Adding in the forest's own order rounds as it does, so that tied votes fall alike.
         total: Any = 0.0
         for size, tree in enumerate(forest.estimators_, start=1):
             total += (tree.predict if classes is None else tree.predict_proba)(X, check_input=False)
@@ -45,7 +56,7 @@ _COVERED = {
 }
 PATHS = [
     Path(
-        "n_estimators",
+        ("n_estimators",),
         dict.fromkeys(
             [
                 ExtraTreesClassifier,

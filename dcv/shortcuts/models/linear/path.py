@@ -1,4 +1,9 @@
-"""Ridge: the products of the data are formed once, and each penalty is one small solve."""
+"""The path of ridge over ``alpha``.
+
+With X and Y centred and weighted, the coefficients are ``inv(X'X + alpha I) X'Y``, or for a wide X
+``X' inv(XX' + alpha I) Y``. The products are formed once, and each penalty is one small solve. A
+candidate is left to its own fit wherever rounding could show: see the limits below.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,8 +15,16 @@ from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.utils.class_weight import compute_sample_weight
 
 from dcv.core.arrays import Array, FloatArray
-from dcv.shortcuts.base.family import LargestFit, Path, PathSolver, Responses
-from dcv.shortcuts.base.parameters import at_least, free, one_of
+from dcv.shortcuts.base import (
+    FromLargest,
+    Grid,
+    Path,
+    PathSolver,
+    Responses,
+    at_least,
+    free,
+    one_of,
+)
 
 _EPS = np.finfo(np.float64).eps
 _WORST_CONDITION = 1e6
@@ -21,17 +34,19 @@ _SOLVES_PER_SPECTRUM = 10
 _SMALLEST_PENALTY = 1e-18  # below it, the cut-off of the "svd" solver could show
 
 
-class Penalties(PathSolver):
+class Penalties(FromLargest):
+    """Solves for every penalty from the data. The real fit serves the audit, and gives classes."""
+
     @staticmethod
     def covers(estimator: Any, X: Any, y: Any) -> bool:
         # Sparse rows go to an iterative solver.
         return not sparse.issparse(X) and PathSolver.covers(estimator, X, y)
 
-    def __init__(self, largest: LargestFit, values: Sequence[Any]) -> None:
-        super().__init__(largest, values)
-        model = largest.estimator
+    def __init__(self, grid: Grid) -> None:
+        super().__init__(grid)
+        model, alphas = self.largest.estimator, self.values
         self._classes = getattr(model, "classes_", None)
-        X, Y, weights = np.asarray(largest.X, np.float64), self._targets(), self._weights()
+        X, Y, weights = np.asarray(grid.X, np.float64), self._targets(), self._weights()
         self._scale = np.abs(Y).max(axis=0)
         self._x_mean, self._y_mean = (
             np.average(part, axis=0, weights=weights) * model.fit_intercept for part in (X, Y)
@@ -41,14 +56,14 @@ class Penalties(PathSolver):
             X, Y = X * np.sqrt(weights)[:, None], Y * np.sqrt(weights)[:, None]
         # In float32 a separate fit's own rounding would show.
         is_double = model.coef_.dtype == np.float64
-        self._coefs = list(_solutions(X, Y, values)) if is_double else [None] * len(values)
+        self._coefs = list(_solutions(X, Y, alphas)) if is_double else [None] * len(alphas)
 
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
         X = np.asarray(X, np.float64)
-        reach, centred = np.abs(X).max(axis=0) + np.abs(self._x_mean), X - self._x_mean
+        largest_input, centred = np.abs(X).max(axis=0) + np.abs(self._x_mean), X - self._x_mean
         # Far from the origin, the estimator's prediction is a difference of large numbers; far
         # from the training rows, it magnifies the rounding in every coefficient.
-        rounding = _EPS * (reach + np.abs(centred).max())
+        rounding = _EPS * (largest_input + np.abs(centred).max())
         for coef in self._coefs:
             if coef is None or (rounding @ np.abs(coef) > _WORST_ROUNDING * self._scale).any():
                 yield {}
@@ -58,23 +73,24 @@ class Penalties(PathSolver):
             yield {"predict": values} if self._classes is None else _decide(values, self._classes)
 
     def _targets(self) -> FloatArray:
-        y, classes = np.asarray(self.largest.y), self._classes
+        """Return Y, shape (n_rows, n_outputs). A classifier has -1 or 1 for each class."""
+        y, classes = np.asarray(self.grid.y), self._classes
         if classes is None:
             return y.astype(np.float64).reshape(len(y), -1)
         return np.where(y[:, None] == (classes[1:] if len(classes) == 2 else classes), 1.0, -1.0)
 
     def _weights(self) -> FloatArray | None:
-        given = self.largest.sample_weight
+        given = self.grid.sample_weight
         weights = None if given is None else np.asarray(given, np.float64)
         if by_class := getattr(self.largest.estimator, "class_weight", None):
             return np.asarray(
-                compute_sample_weight(by_class, self.largest.y)
-                * (1 if weights is None else weights)
+                compute_sample_weight(by_class, self.grid.y) * (1 if weights is None else weights)
             )
         return weights
 
 
 def _solutions(X: FloatArray, Y: FloatArray, alphas: Sequence[Any]) -> Iterator[FloatArray | None]:
+    """Yield each penalty's coefficients, shape (n_columns, n_outputs), or None if inaccurate."""
     is_wide = X.shape[1] > X.shape[0]
     gram, right = (X @ X.T, Y) if is_wide else (X.T @ X, X.T @ Y)
     by_spectrum = _spectral_solutions(gram, alphas, right)
@@ -86,7 +102,7 @@ def _solutions(X: FloatArray, Y: FloatArray, alphas: Sequence[Any]) -> Iterator[
 def _spectral_solutions(
     gram: FloatArray, alphas: Sequence[Any], right: FloatArray
 ) -> dict[Any, FloatArray]:
-    """Solutions from one eigendecomposition, where it pays and is accurate."""
+    """Solve by one eigendecomposition, if that pays, for the penalties where it is accurate."""
     if len(alphas) < _SOLVES_PER_SPECTRUM:
         return {}
     spectrum, vectors = np.linalg.eigh(gram)
@@ -99,7 +115,7 @@ def _spectral_solutions(
 
 
 def _solve(gram: FloatArray, alpha: float, right: FloatArray) -> FloatArray | None:
-    """``inv(gram + alpha I) right``, or None if rounding would show in it."""
+    """Return ``inv(gram + alpha I) right``, or None if rounding would show in it."""
     # Cholesky's accuracy depends on the condition of the matrix scaled to a unit diagonal.
     scale = 1 / np.sqrt(gram.diagonal() + alpha)[:, None]
     matrix = gram * scale
@@ -108,7 +124,7 @@ def _solve(gram: FloatArray, alpha: float, right: FloatArray) -> FloatArray | No
     norm = lapack.dlange("1", matrix.T)
     factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
     rcond = 0 if failed else lapack.dpocon(factor, norm)[0]
-    # SciPy warns by the condition of the unscaled matrix, and a member must get its warning.
+    # SciPy warns by the condition of the unscaled matrix, and a candidate must get its warning.
     may_warn = rcond * (scale.min() / scale.max()) ** 2 < 10 * _EPS
     if may_warn or not rcond > 1 / _WORST_CONDITION:
         return None
@@ -117,6 +133,7 @@ def _solve(gram: FloatArray, alpha: float, right: FloatArray) -> FloatArray | No
 
 
 def _decide(values: FloatArray, classes: Array) -> Responses:
+    """Return a classifier's responses, or none if rounding could change a label."""
     scores = np.column_stack([-values, values]) if values.ndim == 1 else values
     margin = _CLOSEST_MARGIN * max(1, float(np.abs(scores).max()))
     contenders = scores >= scores.max(axis=1, keepdims=True) - margin
@@ -131,4 +148,4 @@ _COVERED = {
     "solver": one_of("auto", "cholesky", "svd"),
     **free("class_weight copy_X fit_intercept max_iter random_state tol"),
 }
-PATHS = [Path("alpha", dict.fromkeys([Ridge, RidgeClassifier], _COVERED), Penalties)]
+PATHS = [Path(("alpha",), dict.fromkeys([Ridge, RidgeClassifier], _COVERED), Penalties)]
