@@ -13,7 +13,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 import dcv
 from benchmarks.harness import Peer, Row, race
-from dcv.cli.saved import OofErrors
+from dcv.final.finalizing import final_model
+from dcv.results.result import contents_of
 
 N_DATA_SETS = 100
 QUIET = {"n_jobs": 1, "progress": False}
@@ -49,10 +50,9 @@ def coverage(work, draw, model, **options) -> Iterator[Row]:
     for seed in range(N_DATA_SETS):
         X, X_new, y, y_new = train_test_split(*draw(seed), test_size=0.5, random_state=seed)
         result = dcv.evaluate({"m": model}, X, y, random_state=seed, **options, **QUIET)
-        final, half_width = dcv.finalize(result), OofErrors.of(result, "m").half_width(0.9)
-        low, high = final.predict_interval(X_new, 0.9).T
-        errors = np.abs(y_new - final.predict(X_new))
-        shares.append([np.mean((low <= y_new) & (y_new <= high)), np.mean(errors <= half_width)])
+        finals = dcv.finalize(result), final_model(contents_of(result), "m", centred_intervals=True)
+        bounds = [final.predict_interval(X_new, 0.9).T for final in finals]
+        shares.append([np.mean((low <= y_new) & (y_new <= high)) for low, high in bounds])
     for measure, share in zip(["coverage", "of dcv predict"], np.mean(shares, 0), strict=True):
         yield Row(work, measure, share, at_least=0.88, at_most=0.93)
 

@@ -162,6 +162,7 @@ def run(
     _announce(file)
     from dcv.cli.run import run
 
+    store_name = None if store is None else str(store)  # a saved stack holds it, on any system
     timing = Timing(time, start, horizon, gap, window)
     return run(
         file,
@@ -180,7 +181,11 @@ def run(
         ),
         Decision(threshold, calibrate.value if calibrate else None),
         RunKeywords(
-            client=scheduler, n_jobs=jobs, store=store, timeout=timeout, shortcuts=shortcuts.value
+            client=scheduler,
+            n_jobs=jobs,
+            store=store_name,
+            timeout=timeout,
+            shortcuts=shortcuts.value,
         ),
         Outputs(oof, report, save, json),
     )

@@ -20,7 +20,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 
 from dcv.cli.messages import UsageError
 from dcv.cli.splitters import Splitter
-from dcv.cli.tables.columns import MOST_CATEGORIES, Column, Kind
+from dcv.cli.tables.columns import MOST_CATEGORIES, Kind, are_plain_numbers
 from dcv.cli.tables.dataset import TabularData
 from dcv.cli.tables.table import check_is_file
 from dcv.core.arrays import FloatArray
@@ -158,10 +158,6 @@ def _suited(name: object, model: Any, data: TabularData, splitter: Splitter) -> 
         )
     prepares = any(isinstance(part, ColumnTransformer) for _, part in walk(model))
     return model if prepares else prepared(model, data, splitter, scaled=False)
-
-
-def are_plain_numbers(columns: list[Column]) -> bool:
-    return all(column.kind == "number" and not column.has_gaps for column in columns)
 
 
 def prepared(model: Any, data: TabularData, splitter: Splitter, scaled: bool) -> Any:

@@ -15,6 +15,7 @@ from dcv.cli.messages import Exit, UsageError, as_usage_errors, listed, print_me
 from dcv.cli.metrics import Scoring, check_metric_names, choose_scoring, parse_threshold
 from dcv.cli.models import build_models, check_model_names, source_files
 from dcv.cli.options import ColumnRoles, Decision, Experiment, FileFormat, Outputs
+from dcv.cli.saved import SavedModel
 from dcv.cli.splitters import SplitSpec, Splitter, choose_splitter, parse_split_spec
 from dcv.cli.summary import RunSummary, out_of_fold_names
 from dcv.cli.tables.dataset import TabularData, load_dataset
@@ -28,6 +29,7 @@ from dcv.cli.writing import (
 )
 from dcv.core.errors import ClusterError
 from dcv.core.options import RunKeywords, RunOptions
+from dcv.final.finalizing import final_model
 from dcv.reporting.atomic_write import drafting
 from dcv.results.result import contents_of
 from dcv.scoring.info import DEFAULT_METRICS
@@ -217,9 +219,14 @@ def _report(summary: RunSummary, data: TabularData, path: Path) -> None:
 
 
 def _save(summary: RunSummary, data: TabularData, path: Path) -> None:
+    result, name = summary.chosen
     with redirect_stdout(sys.stderr), as_usage_errors():
-        name, saved = summary.to_save(data)
-    time = contents_of(summary.result).time
+        final = summary.final
+        if final is None:
+            final = final_model(contents_of(result), name, centred_intervals=True)
+    saved = SavedModel(final, data.columns, str(data.y.name), data.classes)
+    time = contents_of(result).time
     rows = "the last window" if time and time.window else f"all {len(data.y):,} rows"
-    with announced(path, f": {name}, fitted on {rows}"), drafting(path) as draft:
+    title = name if summary.assessed is None else "the stack"
+    with announced(path, f": {title}, fitted on {rows}"), drafting(path) as draft:
         draft.write_bytes(saved.dumps())

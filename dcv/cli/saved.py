@@ -1,9 +1,8 @@
-"""The file that ``--save`` writes, which every later release must open.
+"""The file that ``--save`` writes: a model from ``finalize``, and how to read a table for it.
 
-It is a pickle of a dict of built-in types. Each model in it is pickled again on its own, so the
-format and the library versions can be read where the models no longer load. No class of dcv's is
-in it, but in a model with a threshold or a calibration. To change what a key means, raise
-``_VERSION`` and go on reading the earlier ones.
+It is a pickle of a dict of built-in types. The model in it is pickled again on its own, so that the
+format and the library versions can be read even where the model no longer loads. Every later
+release must open the file: to change what a key means, raise ``_VERSION`` and add a migration.
 """
 
 import pickle
@@ -14,105 +13,38 @@ from typing import Any, Self
 
 import cloudpickle
 import numpy as np
-import pandas as pd
 import sklearn
 
 import dcv
 from dcv.boosters.labels import EncodedLabels
 from dcv.cli.messages import UsageError
 from dcv.cli.tables.columns import Column
-from dcv.cli.tables.dataset import TabularData
 from dcv.cli.tables.table import check_is_file
-from dcv.core.arrays import Array, FloatArray
-from dcv.core.class_columns import on_classes
-from dcv.final.intervals import error_rank, out_of_fold_errors
-from dcv.results.result import Result, contents_of
+from dcv.core.dataset import Target
+from dcv.final.estimators import FinalClassifier, FinalRegressor
+from dcv.final.intervals import CVPlus, FittedModels
+from dcv.stacking.estimators import stack_with_weights
 
 _FORMAT = "dcv model"
-_VERSION = 1
+_VERSION = 2
 _HEAD_BYTES = 64  # enough for the first key and its value
 
 
 @dataclass(frozen=True)
-class Member:
-    name: str
-    weight: float
-    estimator: Any
-    predicts_codes: bool
-    """Whether it was fitted on the positions of the labels among the classes."""
-
-    @classmethod
-    def of(cls, name: str, weight: float, fitted: Any) -> Self:
-        is_encoded = isinstance(fitted, EncodedLabels)
-        return cls(name, float(weight), fitted.estimator if is_encoded else fitted, is_encoded)
-
-    def predict(self, X: pd.DataFrame, classes: Array | None) -> Array:
-        answers = np.ravel(self.estimator.predict(X))
-        return classes[answers] if self.predicts_codes and classes is not None else answers
-
-    def probabilities(self, X: pd.DataFrame, classes: Array) -> FloatArray:
-        if hasattr(self.estimator, "predict_proba"):
-            known = np.arange(len(classes)) if self.predicts_codes else classes
-            raw = self.estimator.predict_proba(X)
-            return np.asarray(on_classes(known, raw, "predict_proba", self.estimator), float)
-        return np.asarray(self.predict(X, classes)[:, np.newaxis] == classes, float)
-
-
-@dataclass(frozen=True)
-class OofErrors:
-    """Holds a regressor's absolute out-of-fold errors, from which its intervals are made.
-
-    An interval is centred on the saved model. CV+ would need every split's model in the file.
-    """
-
-    ascending: bytes
-    n_samples: int
-    caveat: str
-
-    @classmethod
-    def of(cls, result: Result, name: str) -> Self:
-        errors, _, n_samples, caveat = out_of_fold_errors(contents_of(result), name)
-        return cls(np.sort(errors[0]).astype("<f8").tobytes(), n_samples, caveat)
-
-    def half_width(self, level: float) -> float:
-        errors = np.frombuffer(self.ascending, "<f8")
-        return float(errors[error_rank(level, self.n_samples, len(errors))])
-
-
-@dataclass(frozen=True)
 class SavedModel:
-    """A weighted mean of fitted models: of their numbers, or of their classes' probabilities."""
-
+    final: Any
+    """A ``FinalClassifier`` or ``FinalRegressor``, which takes a frame of the ``columns``."""
+    columns: list[Column]
     target: str
     classes: list[Any] | None
-    columns: list[Column]
-    members: list[Member]
-    is_stack: bool
-    """A stack names the likeliest class, even if it has one member with a threshold of its own."""
-    errors: OofErrors | None = None
-
-    @classmethod
-    def of_final(cls, final: Any, data: TabularData) -> Self:
-        """Save a classifier from ``finalize`` whole, since its rule has the last word."""
-        member = Member(final.model_, 1.0, final, predicts_codes=False)
-        return cls(str(data.y.name), data.classes, data.columns, [member], is_stack=False)
-
-    @classmethod
-    def of(cls, stack: Any, data: TabularData, is_stack: bool, errors: OofErrors | None) -> Self:
-        weights = stack.weights_[stack.weights_ > 0]
-        members = [
-            Member.of(n, weight, stack.named_estimators_[n]) for n, weight in weights.items()
-        ]
-        return cls(str(data.y.name), data.classes, data.columns, members, is_stack, errors)
+    """The target's labels. A model that was fitted on the last window may know fewer."""
 
     @classmethod
     def load(cls, path: Path) -> Self:
         content = _content_of(path)
         try:
-            members = [
-                Member(**member | {"estimator": pickle.loads(member["estimator"])})
-                for member in content["members"]
-            ]
+            is_old = content["version"] == 1
+            final = _from_format_1(content) if is_old else pickle.loads(content["model"])
         except Exception as error:
             versions = ", ".join(f"{name} {v}" for name, v in content["written_with"].items())
             raise UsageError(
@@ -120,10 +52,7 @@ class SavedModel:
                 f"install what they need: they were saved with {versions}"
             ) from error
         columns = [Column(**column) for column in content["columns"]]
-        errors = OofErrors(**content["errors"]) if content.get("errors") else None
-        return cls(
-            content["target"], content["classes"], columns, members, content["is_stack"], errors
-        )
+        return cls(final, columns, content["target"], content["classes"])
 
     def dumps(self) -> bytes:
         content = {
@@ -138,39 +67,20 @@ class SavedModel:
             "target": self.target,
             "classes": self.classes,
             "columns": list(map(asdict, self.columns)),
-            "is_stack": self.is_stack,
-            "errors": self.errors and asdict(self.errors),
-            "members": [
-                vars(member) | {"estimator": cloudpickle.dumps(member.estimator, protocol=5)}
-                for member in self.members
-            ],
+            "model": cloudpickle.dumps(self.final, protocol=5),  # with the classes of FILE.py
         }
         return pickle.dumps(content, protocol=5)
 
-    def predict(self, X: pd.DataFrame) -> pd.DataFrame:
-        """Return the prediction, and each class's probability unless a lone model has none."""
-        if self.classes is None:
-            mean = sum(member.weight * member.predict(X, None) for member in self.members)
-            return pd.DataFrame({"prediction": mean}, X.index)
-        classes, first = np.array(self.classes), self.members[0]
-        shares = np.sum([m.weight * m.probabilities(X, classes) for m in self.members], axis=0)
-        is_alone = not self.is_stack
-        labels = first.predict(X, classes) if is_alone else classes[shares.argmax(axis=1)]
-        columns = {"prediction": labels}
-        if not is_alone or hasattr(first.estimator, "predict_proba"):
-            titles = [f"probability:{label}" for label in self.classes]
-            columns |= dict(zip(titles, np.minimum(shares, 1).T, strict=True))
-        return pd.DataFrame(columns, X.index)
-
 
 class _PlainUnpickler(pickle.Unpickler):
-    """Someone else's pickle, passed by mistake, is refused rather than run."""
+    """Loads built-in types only, so that another pickle, passed by mistake, runs no code."""
 
     def find_class(self, module: str, name: str) -> Any:
         raise pickle.UnpicklingError(f"it holds a {module}.{name}")
 
 
 def _content_of(path: Path) -> dict[str, Any]:
+    """Return the file's dict, having checked that this release can read its format."""
     check_is_file(path)
     foreign = UsageError(f"{path} is no model that 'dcv run --save' wrote")
     with path.open("rb") as file:
@@ -189,3 +99,37 @@ def _content_of(path: Path) -> dict[str, Any]:
             "upgrade dcv"
         )
     return content
+
+
+def _from_format_1(content: dict[str, Any]) -> Any:
+    """Build the final model that predicts as a file of dcv 0.1.0 or 0.2.0 did.
+
+    Such a file has ``members``: fitted models with weights. One with a threshold or a calibration
+    is a final model already. From 0.2.0 on, a regressor also has its out-of-fold ``errors``.
+    """
+    classes = None if content["classes"] is None else np.array(content["classes"])
+    members = {member["name"]: _member_model(member, classes) for member in content["members"]}
+    name, model = next(iter(members.items()))
+    if content["is_stack"]:
+        weights = np.array([member["weight"] for member in content["members"]])
+        target = Target(classes, "regression" if classes is None else "classification")
+        name, model = "stack", stack_with_weights(members, weights, target)
+    if isinstance(model, FinalClassifier):
+        return model
+    learnt = {"model_": name, "estimator_": model}
+    if classes is not None:
+        return FinalClassifier(model)._adopt(learnt | {"_rule": None})
+    intervals = None
+    if saved := content.get("errors"):
+        errors = np.frombuffer(saved["ascending"], "<f8")
+        sizes, n_samples = np.array([len(errors)]), saved["n_samples"]
+        intervals = CVPlus(FittedModels([model]), errors[None], sizes, n_samples, saved["caveat"])
+    return FinalRegressor(model)._adopt(learnt | {"_intervals": intervals})
+
+
+def _member_model(member: dict[str, Any], classes: Any) -> Any:
+    model = pickle.loads(member["estimator"])
+    if member["predicts_codes"]:  # it was fitted on the labels' positions in ``classes``
+        model = EncodedLabels(model)
+        model.classes_ = classes
+    return model

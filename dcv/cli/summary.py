@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 import dcv
-from dcv.cli.saved import OofErrors, SavedModel
 from dcv.cli.tables.dataset import TabularData
+from dcv.cli.writing import in_file_order
 from dcv.results.result import Result, contents_of
 
 Row = dict[str, Any]
@@ -50,16 +50,6 @@ class RunSummary:
             return self.assessed, _STACK
         return self.result, self.result.best().model
 
-    def to_save(self, data: TabularData) -> tuple[str, SavedModel]:
-        """Fit the stack, or else the best model as a stack of one. Return it with its title."""
-        is_stack, (result, name) = self.assessed is not None, self.chosen
-        title = "the stack" if is_stack else name
-        if self.final is not None:
-            return title, SavedModel.of_final(self.final, data)
-        stack = dcv.stack(self.result, models=None if is_stack else [name])
-        errors = None if data.classes else OofErrors.of(result, name)
-        return title, SavedModel.of(stack, data, is_stack, errors)
-
     def out_of_fold(self, data: TabularData) -> pd.DataFrame:
         """Tabulate the predictions, with a row for each of the file's rows in its order."""
         columns = {} if data.groups is None else {"group": data.groups}
@@ -82,22 +72,13 @@ class RunSummary:
     @cached_property
     def _weights(self) -> pd.Series:
         with warnings.catch_warnings(action="ignore"):  # assessing has said the same
-            return dcv.blend(self.result).weights
+            return dcv.blend(self.chosen[0]).weights
 
 
 def out_of_fold_names(models: Iterable[str], data: TabularData) -> list[str]:
     """List the columns that ``RunSummary.out_of_fold`` may have."""
     endings = ["", *(f":{label}" for label in data.classes or ())]
     return ["row", "group", "truth", *(m + end for m in [*models, _STACK] for end in endings)]
-
-
-def in_file_order(columns: dict[str, pd.Series], n_rows: int) -> pd.DataFrame:
-    """Make a table of the file's rows, numbered from 1, with gaps where a column has no entry."""
-    # Whole labels would become floats beside a gap.
-    kept = {name: c.astype("Int64") if c.dtype.kind in "iu" else c for name, c in columns.items()}
-    table = pd.DataFrame({name: c.reindex(range(1, n_rows + 1)) for name, c in kept.items()})
-    table.insert(0, "row", table.index)
-    return table
 
 
 def _predictions(result: Result, model: str, data: TabularData) -> dict[str, pd.Series]:

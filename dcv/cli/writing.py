@@ -58,6 +58,15 @@ def announced(path: Path, remark: str = "") -> Iterator[None]:
         print_message(f"wrote {path}{remark}")
 
 
+def in_file_order(columns: dict[str, pd.Series], n_rows: int) -> pd.DataFrame:
+    """Make a table of the file's rows, numbered from 1, with gaps where a column has no entry."""
+    # Whole labels would become floats beside a gap.
+    kept = {name: c.astype("Int64") if c.dtype.kind in "iu" else c for name, c in columns.items()}
+    table = pd.DataFrame({name: c.reindex(range(1, n_rows + 1)) for name, c in kept.items()})
+    table.insert(0, "row", table.index)
+    return table
+
+
 def write_table(table: pd.DataFrame, path: Path) -> None:
     check_column_names(table.columns, path)
     suffix = path.suffix.lower()

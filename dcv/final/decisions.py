@@ -1,4 +1,8 @@
-"""Learns a classifier's calibration and decision threshold from its out-of-fold predictions."""
+"""Turns a classifier's scores into probabilities and labels, and fits the two parts of that rule.
+
+The calibration is scikit-learn's, fitted on out-of-fold scores. The threshold is the cut of those
+scores that maximises a metric. Both count each sample once, however many splits tested it.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,24 +13,24 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray, Ragged
 from dcv.core.dataset import Target
-from dcv.core.errors import warn
 from dcv.core.splits import entry_weights
 from dcv.results.contents import ResultContents
 from dcv.results.entries import counted_once
-from dcv.results.inference import structure
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 from dcv.stacking.features import with_unseen_classes_last
 
-_MOST_FOLDS = 10
 _THRESHOLDS_PER_PASS = 100
-_NARROW = 0.01
+_NARROW = 0.01  # standard deviation of scores
 _TIE = 1e-12  # sums of weights round differently from cut to cut
 
 
 @dataclass(frozen=True, eq=False)
 class DecisionRule:
-    """A rule turns one response of a classifier into probabilities and labels."""
+    """Turns one response of a classifier into probabilities and labels.
+
+    A response has the shape (n_rows, n_classes), or (n_rows,) for two classes' decision values.
+    """
 
     method: str
     """The name of the response that it reads."""
@@ -42,7 +46,7 @@ class DecisionRule:
         return np.asarray(self.calibrator.predict_proba(_columns(response)))
 
     def scores(self, response: Array) -> FloatArray:
-        """Return what the threshold is compared with: higher means the positive class."""
+        """Return what the threshold is compared with, shape (n_rows,). Higher is more positive."""
         values = self.probabilities(response).astype(np.float64)
         if values.ndim == 2:
             return values[:, self.positive]
@@ -59,13 +63,14 @@ class DecisionRule:
 
 @dataclass(frozen=True, eq=False)
 class OofRows:
-    """These are one model's responses, with a row for each entry: each test of a sample."""
+    """One model's out-of-fold responses, with a row for each entry: each test of a sample."""
 
     target: Target
     samples: IntArray
+    """The sample of each entry, shape (n_entries,)."""
     response: Array
     weights: FloatArray
-    """The entries of a sample share its weight, which is 1 or its score weight."""
+    """Shape (n_entries,). The entries of a sample share its weight: 1, or its score weight."""
 
     @classmethod
     def of(cls, contents: ResultContents, name: str, method: str) -> "OofRows":
@@ -100,6 +105,7 @@ class OofRows:
 
     @property
     def codes(self) -> IntArray:
+        """Each entry's true class, as a position in ``target.classes``."""
         return self.target.codes[self.samples]
 
     @property
@@ -118,65 +124,8 @@ class OofRows:
         return float(scores.values[0])
 
 
-@dataclass(frozen=True, eq=False)
-class RuleSpec:
-    """A spec says which rule to learn. Without a fixed threshold, ``metric`` chooses one."""
-
-    rule: DecisionRule
-    calibrate: str | None
-    metric: Metric | None
-
-    @property
-    def is_fixed(self) -> bool:
-        """Tell whether there is nothing to learn."""
-        return self.calibrate is None and self.rule.threshold is not None
-
-    def learn(self, rows: OofRows) -> DecisionRule:
-        rule = self.rule
-        if self.calibrate is not None:
-            rule = replace(rule, calibrator=_calibrator(rows, self.calibrate))
-        if rule.threshold is None and self.metric is not None:
-            rule = replace(rule, threshold=_best_threshold(rule, rows, self.metric))
-        return rule
-
-    def cross_fitted_score(self, rows: OofRows, contents: ResultContents) -> float:
-        """Label each fold by the rule learnt from the others, and score all the labels together.
-
-        Under time order a fold's rule is learnt from the earlier ones, so the first goes unscored.
-        """
-        assert self.metric is not None
-        if self.is_fixed:
-            return rows.score(self.metric, self.rule.labels(rows.response))
-        folds, is_in_order = _folds(contents, rows.samples), structure.follows_time(contents)
-        labels, is_labelled = rows.target.classes[rows.codes], np.zeros(len(folds), bool)
-        for fold in np.unique(folds):
-            others, own = rows.take(folds < fold if is_in_order else folds != fold), folds == fold
-            if not others.missing_classes:
-                labels[own], is_labelled[own] = self.learn(others).labels(rows.response[own]), True
-        if not (is_labelled.any() if is_in_order else is_labelled.all()):
-            warn(
-                "The threshold has no cross-fitted score, as one fold has all the rows of a class."
-            )
-            return np.nan
-        return rows.take(is_labelled).score(self.metric, labels[is_labelled])
-
-
-def _folds(contents: ResultContents, samples: IntArray) -> IntArray:
-    """Put each row in one of a few folds, all the tests of a sample or a group in the same one."""
-    splits = contents.splits
-    first_split = np.full(splits.n_samples, len(splits))
-    np.minimum.at(first_split, splits.tests.values, splits.tests.owners)
-    units = first_split[samples]
-    if units.min() == units.max():  # a single test set has to be divided
-        units = structure.independent_units(contents)[1][samples]
-    distinct, units = np.unique(units, return_inverse=True)
-    if structure.follows_time(contents):
-        return units * min(_MOST_FOLDS, len(distinct)) // len(distinct)
-    return units % _MOST_FOLDS
-
-
 class GivenScores(ClassifierMixin, BaseEstimator):
-    """This classifier's decision values are its input, so scikit-learn can calibrate any scores."""
+    """A classifier whose decision values are its input, so that scikit-learn can calibrate them."""
 
     def fit(self, X: Array, y: Array, sample_weight: Any = None) -> Self:
         self.classes_ = np.unique(y)
@@ -189,8 +138,9 @@ class GivenScores(ClassifierMixin, BaseEstimator):
         return np.asarray(self.classes_[X.argmax(1) if X.shape[1] > 1 else (X[:, 0] > 0) * 1])
 
 
-def _calibrator(rows: OofRows, method: str) -> Any:
-    every = np.arange(len(rows.samples))
+def fit_calibrator(rows: OofRows, method: str) -> Any:
+    """Return a fitted ``CalibratedClassifierCV`` that takes ``_columns`` of a response."""
+    every = np.arange(len(rows.samples))  # as its one split, since the scores are held out already
     calibrator = CalibratedClassifierCV(
         GivenScores(), method=method, cv=[(every, every)], ensemble=False
     )
@@ -208,9 +158,10 @@ def _calibrator(rows: OofRows, method: str) -> Any:
 
 
 def _flatten_if_reversed(sigmoids: list[Any], rows: OofRows) -> None:
-    """Give each class its share of the rows, if most curves 1 / (1 + exp(a * score + b)) fall.
+    """Replace the sigmoids by the class frequencies if most of them fall as the score rises.
 
-    Of two classes, only the second has a curve. Of more, a hard class's may fall by chance.
+    A sigmoid is 1 / (1 + exp(a * score + b)), so it falls if a > 0. Of two classes only the second
+    has one. Of more, a single one may fall by chance, and is left as it is.
     """
     if 2 * sum(sigmoid.a_ > 0 for sigmoid in sigmoids) > len(sigmoids):
         totals = np.bincount(rows.codes, rows.weights)
@@ -219,19 +170,12 @@ def _flatten_if_reversed(sigmoids: list[Any], rows: OofRows) -> None:
 
 
 def _columns(response: Array) -> FloatArray:
-    """Give the scores a column for each class, or of two classes only the second."""
+    """Return the scores as (n_rows, n_classes), or as (n_rows, 1) for two classes."""
     columns = response.astype(np.float64).reshape(len(response), -1)
     return columns[:, 1:] if columns.shape[1] == 2 else columns
 
 
-def erases_scores(rule: DecisionRule, rows: OofRows) -> bool:
-    """Tell whether the calibration gives the same probabilities to rows of different scores."""
-    if rule.calibrator is None or not np.ptp(rows.response, axis=0).any():
-        return False
-    return not np.ptp(rule.probabilities(rows.response), axis=0).any()
-
-
-def _best_threshold(rule: DecisionRule, rows: OofRows, metric: Metric) -> float:
+def best_threshold(rule: DecisionRule, rows: OofRows, metric: Metric) -> float:
     """Try each way to cut the scores in two. Of equally good thresholds, take the middle one."""
     scores = rule.scores(rows.response)
     distinct, ranks = np.unique(scores, return_inverse=True)
@@ -239,20 +183,25 @@ def _best_threshold(rule: DecisionRule, rows: OofRows, metric: Metric) -> float:
     above = np.nextafter(distinct, np.inf)
     halfway = np.maximum(distinct[:-1] + np.diff(distinct) / 2, above[:-1])
     thresholds = np.concatenate([distinct[:1], halfway, above[-1:]])
-    merits = _merits_from_counts(rule, rows, metric, ranks)
-    if merits is None:
-        merits = _merits_from_scorer(rule, rows, metric, ranks)
-    if np.isnan(merits).all():
+    values = _metric_from_counts(rule, rows, metric, ranks)
+    if values is None:
+        values = _metric_from_scorer(rule, rows, metric, ranks)
+    if np.isnan(values).all():
         raise ValueError(f"{metric.name} is undefined at every threshold; choose another metric.")
-    best = np.flatnonzero(merits >= np.nanmax(merits) - _TIE * abs(np.nanmax(merits)))
+    best = np.flatnonzero(values >= np.nanmax(values) - _TIE * abs(np.nanmax(values)))
     return float(thresholds[best[len(best) // 2]])
 
 
-def _merits_from_counts(
+def _metric_from_counts(
     rule: DecisionRule, rows: OofRows, metric: Metric, ranks: IntArray
 ) -> FloatArray | None:
-    """Score every threshold at once, if the metric depends only on the confusion matrix."""
+    """Score every threshold at once, shape (n_distinct + 1,), from cumulative class counts.
+
+    Return None if the metric needs more than the confusion matrix. ``ranks`` gives each entry's
+    position among the distinct scores.
+    """
     codes = rows.codes
+    # One row for each cell of the confusion matrix gives that cell's terms of the metric.
     cells = rows.samples[[codes.argmin(), codes.argmax()] * 2]
     labels = rule.labels_of(np.array([False, False, True, True]))
     sums = Predictions(rows.target, Ragged.of([cells]), {"predict": labels}).sums(metric)
@@ -265,17 +214,17 @@ def _merits_from_counts(
         return sums.score(np.hstack([below, above]) / counts.sum() @ sums.terms)
 
 
-def _merits_from_scorer(
+def _metric_from_scorer(
     rule: DecisionRule, rows: OofRows, metric: Metric, ranks: IntArray
 ) -> FloatArray:
     """Score evenly spaced thresholds, then closer ones around the best. The others stay NaN."""
-    merits = np.full(ranks.max() + 2, np.nan)
-    low, high = 0, len(merits) - 1
+    values = np.full(ranks.max() + 2, np.nan)
+    low, high = 0, len(values) - 1
     while True:
         step = -(-(high - low) // _THRESHOLDS_PER_PASS)
         for cut in [*range(low, high, step), high]:
-            merits[cut] = rows.score(metric, rule.labels_of(ranks >= cut))
-        if step == 1 or np.isnan(merits).all():
-            return merits
-        best = int(np.nanargmax(merits))
-        low, high = max(best - step, 0), min(best + step, len(merits) - 1)
+            values[cut] = rows.score(metric, rule.labels_of(ranks >= cut))
+        if step == 1 or np.isnan(values).all():
+            return values
+        best = int(np.nanargmax(values))
+        low, high = max(best - step, 0), min(best + step, len(values) - 1)

@@ -1,6 +1,6 @@
 """Provides the two estimators that ``finalize`` returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,8 @@ from dcv.core.model import has_response
 from dcv.evaluation.evaluate import evaluate
 from dcv.final.decisions import DecisionRule
 from dcv.final.intervals import CVPlus
+from dcv.final.learning import Choice
+from dcv.results.result import contents_of
 from dcv.stacking.base import BaseStacking
 from dcv.stacking.features import with_unseen_classes_last
 from dcv.stacking.refitting import FromResult
@@ -73,27 +75,42 @@ class _Final(MetaEstimatorMixin, FromResult):
         >>> final.fit(X, y).predict(X[:3]).round()
         array([200.,  73., 173.])
         """
-        from dcv.final.finalizing import finalize  # which builds this class
-
         if self.threshold == _LEFT_OUT:
             raise ValueError("A pickle leaves out your scorer; give it to set_params(threshold=).")
         self._check_splittable(self.cv, X, groups, time)
-        given = self.get_params(deep=False)
-        options = {name: given[name] for name in ("cv", "scoring", "keep_models")}
-        params = self._with_required(params)
-        weights = params.pop("score_weights", None)
-        if isinstance(self.estimator, BaseStacking) and self.estimator._required:
-            params["score_weights"] = weights
-        options |= {"groups": groups, "time": time, "score_weights": weights, "params": params}
-        result = evaluate(self.estimator, X, y, on_error="raise", n_jobs=1, **options)
-        final = finalize(result, **{n: given[n] for n in ("refit", "calibrate", "threshold")})
-        self.__dict__.update(vars(final) | given, _required=self._required)
+        fit_params = self._with_required(params)
+        score_weights = fit_params.pop("score_weights", None)
+        if isinstance(self.estimator, BaseStacking) and (required := self.estimator._required):
+            # The stack insists on its weights too, or on None.
+            fit_params |= {name: params.get(name) for name in (*required, "score_weights")}
+        result = evaluate(
+            self.estimator,
+            X,
+            y,
+            cv=self.cv,
+            groups=groups,
+            time=time,
+            scoring=self.scoring,
+            score_weights=score_weights,
+            params=fit_params,
+            keep_models=self.keep_models,
+            on_error="raise",
+            n_jobs=1,
+        )
+        choice = Choice.of(contents_of(result), None, self.refit, self.calibrate, self.threshold)
+        return self._adopt(choice.learn())
+
+    def _adopt(self, learnt: Mapping[str, Any]) -> Self:
+        """Take these fitted attributes, in place of any earlier ones."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        vars(self).update(learnt)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
         # Predicting needs no scorer, and its code may not exist where the pickle is opened.
-        is_done_with_it = callable(self.threshold) and "estimator_" in vars(self)
-        return {**super().__getstate__(), **({"threshold": _LEFT_OUT} if is_done_with_it else {})}
+        is_used_up = callable(self.threshold) and "estimator_" in vars(self)
+        return {**super().__getstate__(), **({"threshold": _LEFT_OUT} if is_used_up else {})}
 
     def __getattr__(self, name: str) -> Any:
         if name.endswith("_") and not name.startswith("_") and "estimator_" in vars(self):
@@ -106,7 +123,9 @@ class _Final(MetaEstimatorMixin, FromResult):
         return tags
 
 
-def _gives(method: str) -> Callable[[Any], bool]:
+def _has_method(method: str) -> Callable[[Any], bool]:
+    """Return the check for ``available_if``. A calibrated model has probabilities alone."""
+
     def check(final: Any) -> bool:
         if final.calibrate is not None:
             return method == "predict_proba"
@@ -182,7 +201,7 @@ class FinalClassifier(ClassifierMixin, _Final):
             return self.estimator_.predict(X)
         return self._rule.labels(self._response(self._rule.method, X))
 
-    @available_if(_gives("predict_proba"))  # type: ignore[untyped-decorator]
+    @available_if(_has_method("predict_proba"))  # type: ignore[untyped-decorator]
     @with_shared_text
     def predict_proba(self, X: Any) -> Any:
         """Return the probabilities, calibrated if that was asked for.
@@ -208,7 +227,7 @@ class FinalClassifier(ClassifierMixin, _Final):
             return self._response("predict_proba", X)
         return self._rule.probabilities(self._response(self._rule.method, X))
 
-    @available_if(_gives("decision_function"))  # type: ignore[untyped-decorator]
+    @available_if(_has_method("decision_function"))  # type: ignore[untyped-decorator]
     @with_shared_text
     def decision_function(self, X: Any) -> Any:
         """Return the model's own decision values, which a threshold does not move.

@@ -25,20 +25,22 @@ from dcv.stacking.members import OnPart
 from dcv.stacking.weights import one_entry_each
 
 _NUMBERS_PER_BLOCK = 2**20
-_BISECTIONS = 64
+_BISECTIONS = 64  # enough to narrow any range to the last bit of a double
 # With more errors than this for each model, searching sorted errors beats adding them all up.
 _ERRORS_WORTH_SEARCHING = 1000
 
 
 class SplitModels(Protocol):
-    """These are the models of the splits that succeeded, in the splits' order."""
+    """The models of the splits that succeeded, in the order of the splits."""
 
     def predict_each(self, X: Any) -> Array:
-        """Return the predictions as (outputs, rows, splits)."""
+        """Return every model's predictions, shape (n_outputs, n_rows, n_splits)."""
 
 
 @dataclass(frozen=True, eq=False)
 class FittedModels:
+    """``SplitModels`` that are real fitted estimators."""
+
     estimators: Sequence[Any]
 
     def predict_each(self, X: Any) -> Array:
@@ -48,7 +50,7 @@ class FittedModels:
 
 @dataclass(frozen=True, eq=False)
 class OnFeatures:
-    """Gives the models of one part of a combined result the features of that part."""
+    """``SplitModels`` of one part of a combined result, which pick that part's features from X."""
 
     models: SplitModels
     reader: OnPart
@@ -59,29 +61,32 @@ class OnFeatures:
 
 @dataclass(frozen=True, eq=False)
 class CVPlus:
+    """The models and the errors from which intervals are made."""
+
     models: SplitModels
     errors: FloatArray
-    """The absolute errors as (outputs, tests): split after split, and ascending within each."""
+    """The absolute errors, shape (n_outputs, n_errors): split after split, ascending in each."""
     sizes: IntArray
-    """The number of errors that each split has."""
+    """The number of errors of each split, shape (n_splits,)."""
     n_samples: int
     """The number of distinct samples behind the errors."""
     caveat: str
+    """What to warn of with every interval, or an empty string."""
 
     @classmethod
     def of(cls, contents: ResultContents, name: str, models: SplitModels) -> "CVPlus":
-        return cls(models, *out_of_fold_errors(contents, name))
+        return cls(models, *_out_of_fold_errors(contents, name))
 
     @classmethod
     def around(cls, contents: ResultContents, name: str, fitted: Any) -> "CVPlus":
-        """Give all the errors to one model."""
-        errors, sizes, n_samples, caveat = out_of_fold_errors(contents, name)
-        return cls(
-            FittedModels([fitted]), np.sort(errors), sizes.sum(keepdims=True), n_samples, caveat
-        )
+        """Centre the intervals on one fitted model, which stands for that of every split."""
+        errors, sizes, n_samples, caveat = _out_of_fold_errors(contents, name)
+        in_all = sizes.sum(keepdims=True)
+        return cls(FittedModels([fitted]), np.sort(errors), in_all, n_samples, caveat)
 
     def predict(self, X: Any, level: float) -> FloatArray:
-        rank = error_rank(level, self.n_samples, self.errors.shape[1])
+        """Return the bounds, shape (n_rows, 2), or (n_rows, n_outputs, 2) for several outputs."""
+        rank = _error_rank(level, self.n_samples, self.errors.shape[1])
         if self.caveat:
             warn(self.caveat)
         blocks = _in_blocks(X, max(_NUMBERS_PER_BLOCK // (len(self.sizes) * len(self.errors)), 1))
@@ -100,10 +105,10 @@ class CVPlus:
         return np.stack(bounds, axis=1)
 
 
-def out_of_fold_errors(
+def _out_of_fold_errors(
     contents: ResultContents, name: str
 ) -> tuple[FloatArray, IntArray, int, str]:
-    """Return the fields of ``CVPlus`` that follow its models."""
+    """Return the ``errors``, ``sizes``, ``n_samples`` and ``caveat`` of a ``CVPlus``."""
     predictions = contents.predictions(name)
     samples, sizes = predictions.tests.values, predictions.tests.sizes
     errors = _absolute_errors(contents.target.values[samples], predictions.responses["predict"])
@@ -115,7 +120,7 @@ def out_of_fold_errors(
 
 
 def _absolute_errors(truth: Array, predicted: Array) -> FloatArray:
-    """Return (entries, outputs). A model may predict one y several times, as for each quantile."""
+    """Return shape (n_entries, n_outputs). Each predicted quantile of one y counts as an output."""
     truth = truth.astype(np.float64).reshape(len(truth), -1, 1)
     errors: FloatArray = np.abs(truth - predicted.reshape(*truth.shape[:2], -1))
     errors[np.isnan(errors)] = np.inf  # no prediction is as bad as the worst
@@ -123,14 +128,17 @@ def _absolute_errors(truth: Array, predicted: Array) -> FloatArray:
 
 
 def _entries_that_count(samples: IntArray, weights: FloatArray | None) -> IntArray:
-    """Return the positions of equally many entries of each sample that has any weight."""
+    """Return the positions of equally many entries of each sample, skipping zero weights."""
     counts = np.bincount(samples)[samples]
     entries = np.arange(len(samples)) if np.ptp(counts) == 0 else one_entry_each(samples)
     return entries if weights is None else entries[weights[samples[entries]] > 0]
 
 
-def error_rank(level: float, n_samples: int, n_errors: int) -> int:
-    """Find which of the ascending errors, counted from 0, bounds an interval at this level."""
+def _error_rank(level: float, n_samples: int, n_errors: int) -> int:
+    """Return the position among the ascending errors that bounds an interval at this level.
+
+    With one error for each of n samples, it is ceil(level * (n + 1)) - 1.
+    """
     check_level(level)
     # A sample that is tested again adds errors but no knowledge, so the samples set the quantile.
     rank = math.ceil(round(level * (n_samples + 1) * n_errors / n_samples, 6))
@@ -155,7 +163,10 @@ def _in_blocks(X: Any, size: int) -> Iterator[Any]:
 
 
 def _by_partition(centres: Array, errors: Array, sizes: IntArray, rank: int) -> FloatArray:
-    """Add each error to its split's prediction, and select for each row the sum of that rank."""
+    """Return for each row the value of this rank among all m_i(x) + R_i, shape (n_rows,).
+
+    ``centres`` holds the predictions m_i(x), shape (n_rows, n_splits).
+    """
     found, step = np.empty(len(centres)), max(_NUMBERS_PER_BLOCK // len(errors), 1)
     has_one_each = bool(np.all(sizes == 1))
     for start in range(0, len(centres), step):
@@ -167,7 +178,7 @@ def _by_partition(centres: Array, errors: Array, sizes: IntArray, rank: int) -> 
 
 
 def _by_bisection(centres: Array, errors: Array, sizes: IntArray, rank: int) -> FloatArray:
-    """Find the same sums, to rounding, in a time that hardly depends on the number of errors."""
+    """Do as ``_by_partition``, to rounding, in a time that hardly grows with the errors' number."""
     by_split = np.split(errors, offsets_of(sizes)[1:-1])
     typical = np.partition(errors, rank)[rank]
     low, high = centres.min(axis=1) + typical, centres.max(axis=1) + typical
@@ -180,6 +191,7 @@ def _by_bisection(centres: Array, errors: Array, sizes: IntArray, rank: int) -> 
 
 
 def _caveat(contents: ResultContents) -> str:
+    """Say why new rows may not be exchangeable with the tested ones, if there is a reason."""
     assumption = "These intervals assume that new rows are exchangeable with the tested ones."
     if follows_time(contents):
         return f"{assumption} Rows in time order need not be, so a drift lowers their coverage."

@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dcv.core.arrays import Array
 from dcv.core.class_columns import on_classes
-from dcv.core.dataset import Dataset, check_same_order
+from dcv.core.dataset import Dataset, Target, check_same_order
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
 from dcv.core.model import Params
@@ -178,8 +178,8 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers, FromResult):
         data.check_rows({"weights": weights if np.ndim(weights) else None})
         training = self._training(data, members, spec, fit_params, weights)
         if self._is_prefit:
-            return self._adopt(training.on_prefit(on_driver(X, "the prefit models")), data)
-        return self._adopt(training.on_folds(self.cv, options), data)
+            return self._adopt(training.on_prefit(on_driver(X, "the prefit models")), data.target)
+        return self._adopt(training.on_folds(self.cv, options), data.target)
 
     @with_shared_text
     def transform(self, X: Any) -> Any:
@@ -366,9 +366,10 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers, FromResult):
             raise ValueError(f"The estimator {type(member).__name__} should be a {kind}.")
         return choose_method(name, lambda m: hasattr(member, m), self._wanted_methods(spec))
 
-    def _adopt(self, trained: Trained, data: Dataset) -> Self:
-        self._meta: MetaModel = trained[0]
-        fitted = {column.name: trained[1][column.name] for column in self._meta.columns}
+    def _adopt(self, trained: Trained, target: Target) -> Self:
+        """Set the fitted attributes."""
+        self._meta: MetaModel = trained.meta
+        fitted = {column.name: trained.members[column.name] for column in self._meta.columns}
         self.final_estimator_ = self._meta.estimator
         self.estimators_ = list(fitted.values())
         self.named_estimators_ = Bunch(**{n: fitted.get(n, "drop") for n in self._members()})
@@ -377,8 +378,8 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers, FromResult):
         for estimator in self.estimators_:
             if hasattr(estimator, "feature_names_in_"):
                 self.feature_names_in_ = estimator.feature_names_in_
-        if data.target.has_classes:
-            self.classes_ = data.target.classes
+        if target.has_classes:
+            self.classes_ = target.classes
         return self
 
     def _features(self, X: Any) -> Any:

@@ -1,5 +1,6 @@
 """Provides scikit-learn's stacking estimators, with their fits run by dcv's engine."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,18 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
+from dcv.core.arrays import Array
+from dcv.core.dataset import Target
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice
 from dcv.core.model import RESPONSE_METHODS
 from dcv.core.options import ShortcutLevel, StorePath
 from dcv.core.rows import dense, sliceable
 from dcv.stacking.base import BaseStacking, final_has
-from dcv.stacking.meta import MetaModelSpec
+from dcv.stacking.features import Column
+from dcv.stacking.meta import MetaModelSpec, weighted_mean
+from dcv.stacking.training import Trained
+from dcv.stacking.weights import ConvexWeights
 
 
 @with_shared_text
@@ -205,6 +211,20 @@ class StackingRegressor(RegressorMixin, BaseStacking):
 
     def _checked_target(self, y: Any) -> Any:
         return _as_array(y)
+
+
+def stack_with_weights(
+    members: Mapping[str, Any], weights: Array, target: Target
+) -> StackingClassifier | StackingRegressor:
+    """Return the fitted stack that is this weighted mean of fitted models, with one output."""
+    classes = target.class_lists
+    columns = [
+        Column(name, "predict_proba" if hasattr(model, "predict_proba") else "predict", classes)
+        for name, model in members.items()
+    ]
+    meta = weighted_mean(columns, weights, len(classes[0]) if classes else 1, classes)
+    kind = StackingClassifier if classes else StackingRegressor
+    return kind(list(members.items()), ConvexWeights())._adopt(Trained(meta, members), target)
 
 
 def _as_array(y: Any) -> Any:

@@ -24,7 +24,7 @@ from dcv.stacking.members import MeanOfSplits, PartFinder
 from dcv.stacking.meta import MetaModel, MetaModelSpec
 from dcv.stacking.nesting import folds_that_hide_the_target
 from dcv.stacking.oof_table import OofTable, columns_for, inputs_of, models_of, spec_for
-from dcv.stacking.training import member_records
+from dcv.stacking.training import Trained, member_records
 from dcv.stacking.weights import MetaTarget
 
 
@@ -112,7 +112,7 @@ class StackPlan:
     parts: Sequence[RunInputs]
     """These are the runs that the base models come from, with the options for further fits."""
     finder: PartFinder
-    is_weighted: bool
+    has_score_weights: bool
 
     @classmethod
     def of(
@@ -141,6 +141,18 @@ class StackPlan:
         X = self.parts[0].workload.data.X
         return on_driver(X, "passthrough") if self.spec.passthrough else X
 
+    @property
+    def _weight_arguments(self) -> tuple[str, ...]:
+        """The arguments of the stack's ``fit`` that carry the weights that the run had."""
+        per_row = [
+            name for model in models_of(self.parts).values() for name in model.params.per_row
+        ]
+        has_weights = {
+            "sample_weight": any(name.endswith("sample_weight") for name in per_row),
+            "score_weights": self.has_score_weights,
+        }
+        return tuple(name for name in has_weights if has_weights[name])
+
     def meta_model(self, contents: ResultContents) -> MetaModel:
         """Fit the meta-model, after the base models on other folds if it needs those."""
         if (folds := folds_that_hide_the_target(contents, self.spec)) is not None:
@@ -165,8 +177,8 @@ class StackPlan:
             **{field.name: getattr(first.options, field.name) for field in fields(first.options)},
         )
         members = {name: wrap(name, estimator) for name, estimator in fitted.items()}
-        unfitted._required = ("score_weights",) if self.is_weighted else ()
-        return unfitted._adopt((meta, members), first.workload.data)
+        unfitted._required = self._weight_arguments
+        return unfitted._adopt(Trained(meta, members), first.workload.data.target)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -102,7 +102,7 @@ class MetaModelSpec:
         widths = [block.shape[1] for block in blocks]
         if self.is_mean:
             weights = self.estimator._weigh(_stacked(columns, blocks), truth)
-            return _weighted_mean(columns, weights, widths[0], truth)
+            return weighted_mean(columns, weights, widths[0], truth.classes)
         names = column_names(columns, widths, self.is_classifier)
         X = on_driver(X, "passthrough") if self.passthrough else X
         rows = take_rows(X, truth.samples) if self.passthrough else None
@@ -182,11 +182,12 @@ def _stacked(columns: Sequence[Column], blocks: Sequence[Array]) -> Array:
     return np.array(blocks, dtype=np.float64)
 
 
-def _weighted_mean(
-    columns: Sequence[Column], weights: Array, width: int, truth: MetaTarget
+def weighted_mean(
+    columns: Sequence[Column], weights: Array, width: int, classes: list[Array] | None
 ) -> MetaModel:
+    """Return the meta-model of these weights. Each base model gives it ``width`` columns."""
     kept = [column for column, weight in zip(columns, weights, strict=True) if weight]
-    names = column_names(kept, [width] * len(kept), truth.classes is not None)
+    names = column_names(kept, [width] * len(kept), classes is not None)
     index = pd.Index([column.name for column in columns], name="model")
-    mean = WeightedMean(weights[weights > 0], truth.classes)
+    mean = WeightedMean(weights[weights > 0], classes)
     return MetaModel(mean, kept, False, names, pd.Series(weights, index, name="weight"))

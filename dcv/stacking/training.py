@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone, is_regressor
@@ -28,8 +28,11 @@ from dcv.stacking.nesting import folds_that_hide_the_target
 from dcv.stacking.oof_table import OofTable, models_of
 from dcv.stacking.weights import MetaTarget
 
-Trained = tuple[MetaModel, Mapping[str, Any]]
-"""This pairs the meta-model with the fitted base models that it reads."""
+
+class Trained(NamedTuple):
+    meta: MetaModel
+    members: Mapping[str, Any]
+    """The fitted base models by name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +61,8 @@ class Training:
             meta = self._meta_model(spec, table)
             if spec.is_mean:
                 run.complete(whole := _refit_round(meta, models, self.data))
-        return meta, {name: _unwrapped(record.fitted[0]) for name, record in whole.by_name.items()}
+        members = {name: _unwrapped(record.fitted[0]) for name, record in whole.by_name.items()}
+        return Trained(meta, members)
 
     def on_prefit(self, X: Any) -> Trained:
         fitted = {model.name: model.estimator for model in self.models}
@@ -72,7 +76,7 @@ class Training:
             if self.spec.is_mean and target.is_single_label:
                 responses[name] = on_classes(target.classes, responses[name], method, fitted[name])
         table = OofTable(responses, rows, np.ones(len(rows), bool))
-        return self._meta_model(self.spec, table), fitted
+        return Trained(self._meta_model(self.spec, table), fitted)
 
     @property
     def _columns(self) -> list[Column]:

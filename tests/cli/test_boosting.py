@@ -46,7 +46,7 @@ def test_past_255_categories_the_rarest_are_pooled(boost):
     table.loc[:99, ["shop", "y"]] = "the big one", 50
     table.loc[100, "shop"] = np.nan
     boost(table, "--cv", "shuffle:1", "--trust", "shop", "--save", "model.pkl")
-    model = SavedModel.load(Path("model.pkl")).members[0].estimator
+    model = SavedModel.load(Path("model.pkl")).final.estimator_
     assert model[-1].is_categorical_.tolist() == [True, False]
     assert np.nanmax(model[0].transform(table)[:, 0]) == 254
     assert (model.predict(table) > 40).tolist() == (table.y == 50).tolist()

@@ -1,6 +1,5 @@
 """--threshold, --calibrate, and dcv predict --interval."""
 
-import pickle
 from pathlib import Path
 
 import numpy as np
@@ -60,13 +59,6 @@ def test_an_interval_is_as_wide_as_the_out_of_fold_errors(numbers, run, command)
     np.testing.assert_allclose(found.table.high - found.table.prediction, half)
     np.testing.assert_allclose(found.table.prediction - found.table.low, half)
     assert "such as 0.9" in command("predict", "m.pkl", "numbers.csv", "--interval", 90).mistake
-    content = pickle.loads(Path("m.pkl").read_bytes())
-    del content["errors"]  # as version 0.1.0 wrote it
-    Path("m.pkl").write_bytes(pickle.dumps(content))
-    assert (
-        "save the model again"
-        in command("predict", "m.pkl", "numbers.csv", "--interval", 0.8).mistake
-    )
 
 
 def test_mistakes(birds, numbers, run, command):

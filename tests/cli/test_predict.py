@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dcv
+from dcv.cli.saved import SavedModel
 from tests.versions import needs_scikit_learn
 
 SAVED = Path(__file__).parent / "saved"
@@ -43,7 +44,6 @@ def test_a_saved_stack_predicts_as_the_library_stack_does(numbers, run, command)
 def test_a_model_that_needs_codes_predicts_labels(birds, run, command):
     Path("boosters.py").write_text("import xgboost\nx = xgboost.XGBClassifier(n_estimators=9)")
     run("birds.csv", "--save", "model.pkl", models="boosters.py:x")
-    assert b"dcv.fitting" not in Path("model.pkl").read_bytes()
     assert (
         command("predict", "model.pkl", "birds.csv").table.prediction == birds.kind
     ).mean() > 0.8
@@ -100,11 +100,43 @@ def test_a_gap_that_the_model_cannot_fill_leaves_its_row_empty(numbers, run, com
     assert "data row 3 has no 'b'" in ended.err
 
 
-def test_the_file_holds_no_class_of_dcv(birds, run):
-    run("birds.csv", "--stack", "--save", "model.pkl", models="ridge,linear,tree")
+def test_the_file_holds_what_finalize_returns(numbers, run, command):
+    run("numbers.csv", "--stack", "--save", "model.pkl", models="ridge,tree", target="y")
     content = pickle.loads(Path("model.pkl").read_bytes())
-    assert (content["format"], content["version"]) == ("dcv model", 1)
-    assert not any(b"dcv" in member["estimator"] for member in content["members"])
+    final = pickle.loads(content["model"])
+    assert (content["format"], content["version"]) == ("dcv model", 2)
+    assert (type(final).__name__, final.model_) == ("FinalRegressor", "stack")
+    found = command("predict", "model.pkl", "numbers.csv", "--interval", 0.8).table
+    X = numbers[["a", "b", "c"]]
+    np.testing.assert_allclose(found.prediction, final.predict(X))
+    np.testing.assert_allclose(found[["low", "high"]], final.predict_interval(X, 0.8))
+
+
+def test_the_saved_stack_has_the_printed_weights_after_leave_one_out(numbers, run):
+    flags = "--cv", "loo", "--stack", "--save", "model.pkl"
+    printed = run("numbers.csv", *flags, models="ridge,knn", target="y").json["stack"]["weights"]
+    assert SavedModel.load(Path("model.pkl")).final.weights_.to_dict() == pytest.approx(printed)
+
+
+@needs_scikit_learn("1.9")
+@pytest.mark.parametrize("is_stack", [False, True])
+def test_a_member_of_format_1_that_predicts_codes_gives_labels(command, is_stack):
+    content = pickle.loads((SAVED / "0.2.0/labels.pkl").read_bytes())
+    model = pickle.loads(content["members"][0]["estimator"])
+    model[-1].classes_ = model[-1]._label_binarizer.classes_ = np.arange(2)
+    content["members"][0] |= {"estimator": pickle.dumps(model), "predicts_codes": True}
+    Path("model.pkl").write_bytes(pickle.dumps(content | {"is_stack": is_stack}))
+    found = command("predict", "model.pkl", SAVED / "0.2.0/rows.csv").table
+    assert found.prediction.equals(pd.read_csv(SAVED / "0.2.0/labels.csv").prediction)
+
+
+@needs_scikit_learn("1.9")
+def test_a_regressor_of_0_1_0_has_no_intervals(command):
+    content = pickle.loads((SAVED / "0.2.0/intervals.pkl").read_bytes())
+    del content["errors"]
+    Path("model.pkl").write_bytes(pickle.dumps(content))
+    ended = command("predict", "model.pkl", SAVED / "0.2.0/rows.csv", "--interval", 0.8)
+    assert "save the model again" in ended.mistake
 
 
 @needs_scikit_learn("1.9")  # which pickled its estimators
@@ -129,8 +161,11 @@ def test_a_model_saved_by_0_2_0_still_predicts_the_same(command, model):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda content: content | {"version": 2}, "has format 2, and this dcv reads up to 1"),
-        (lambda content: content | {"members": [{"estimator": b"cgone\nModel\n."}]}, "saved with"),
+        (lambda content: content | {"version": 3}, "has format 3, and this dcv reads up to 2"),
+        (
+            lambda content: content | {"members": [{"name": "m", "estimator": b"cgone\nM\n."}]},
+            "saved with",
+        ),
         (lambda content: LogisticRegression(), "no model that 'dcv run --save' wrote"),
     ],
 )
@@ -168,7 +203,6 @@ def test_a_threshold_holds_alone_and_not_in_a_stack(numbers, run, command, flags
     )
     numbers.assign(y=(numbers.a > 0).astype(int)).to_csv("signs.csv", index=False)
     run("signs.csv", "--save", "model.pkl", *flags, models="baseline,eager.py:eager", target="y")
-    assert len(pickle.loads(Path("model.pkl").read_bytes())["members"]) == 1
     found = command("predict", "model.pkl", "signs.csv").table
     assert found["probability:1"].between(0.1, 0.5).any()
     assert found.prediction.tolist() == (found["probability:1"] > threshold).tolist()

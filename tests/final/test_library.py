@@ -192,3 +192,14 @@ def test_fit_asks_for_what_the_run_was_split_by(X, y_real, make, name):
     with pytest.raises(ValueError, match=f"Give fit the {name}= of these rows, or call set_params"):
         fitted.fit(X, y_real)
     fitted.fit(X, y_real, **given).set_params(cv=5).fit(X, y_real)
+
+
+def test_a_stack_insists_on_the_sample_weights_of_its_run(X, y_real):
+    weights = {"sample_weight": np.arange(len(X)) % 3 + 1.0}
+    result = dcv.evaluate([Ridge(), DummyRegressor()], X, y_real, cv=3, params=weights, n_jobs=1)
+    for fitted in dcv.stack(result), dcv.finalize(dcv.assess_stack(result), "stack"):
+        expected = fitted.predict(X)
+        with pytest.raises(ValueError, match="learnt with sample_weight"):
+            fitted.fit(X, y_real)
+        assert_allclose(fitted.fit(X, y_real, **weights, score_weights=None).predict(X), expected)
+        fitted.fit(X, y_real, sample_weight=None)

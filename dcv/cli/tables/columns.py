@@ -81,6 +81,10 @@ def is_numbered_id(cells: Cells) -> bool:
     return are_whole(numbers) and 2 * len(pd.unique(numbers)) <= len(numbers)
 
 
+def are_plain_numbers(columns: list[Column]) -> bool:
+    return all(column.kind == "number" and not column.has_gaps for column in columns)
+
+
 def are_whole(numbers: Array) -> bool:
     """Tell whether all the numbers are whole, apart from gaps."""
     return not (np.floor(numbers) < numbers).any()
