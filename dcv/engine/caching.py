@@ -1,4 +1,8 @@
-"""A run's use of its store: restore what is there, and save the rest as it arrives."""
+"""A run's use of its store: restore the outcomes that are there, and save the rest as they arrive.
+
+For each round the run calls ``expect``, ``check`` and ``restore``, and then ``save`` for each new
+outcome. Without a store, or if it cannot be opened, these do nothing and everything is fitted.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -32,21 +36,21 @@ Remainder = tuple[RoundPart, list[int]]
 
 
 def store_of(options: RunOptions) -> StorePath | None:
-    """Only the driver writes, so a call from inside a fit has no store."""
+    """Return the store to use. Only the driver writes, so a call from inside a fit has none."""
     return None if inside_fit.get() else options.store
 
 
 @dataclass(eq=False)
-class _Awaited:
+class _Unsaved:
     """The outcomes of one model in one round that are still to be saved."""
 
     destination: Destination
-    n_owed: int
+    n_pending: int
     warnings: WarningLog = field(default_factory=WarningLog)
 
 
 class RunCache:
-    """Opens the store for the first round that can be saved. Without one, everything is fitted."""
+    """Connects a run to its store, which it opens for the first round that can be saved."""
 
     def __init__(self, workload: Workload, options: RunOptions, label: RunLabel) -> None:
         self._path, fingerprint = store_of(options), Fingerprinter()
@@ -57,10 +61,10 @@ class RunCache:
         self._header = RunHeader(workload, options.shortcuts, label)
         self._connections = ExitStack()
         self._writer: Writer | None = None
-        self._awaited: dict[tuple[int, int], _Awaited] = {}  # by round and model
+        self._unsaved: dict[tuple[int, int], _Unsaved] = {}  # by round and model
         self._check_by_key: dict[str, ModelCheck] = {}
         self._check_by_origin: dict[tuple[int, int | None], ModelCheck] = {}  # by model and run
-        self._stale: dict[str, int] = {}  # the model of each key that has been forgotten
+        self._stale: dict[str, int] = {}  # by key, the models whose saved outcomes were stale
         self._has_warned = self._is_unfinished = False
 
     @property
@@ -75,7 +79,7 @@ class RunCache:
             self._writer = self._writer or self._open(self._path)
         except Unavailable as error:
             self._path = None
-            _warn_of_trouble(str(error))
+            _warn_not_saving(str(error))
             return
         self._writer.extend(models, n_splits)
         self._is_unfinished = True
@@ -83,7 +87,7 @@ class RunCache:
     def check(
         self, round: RoundPart, data: Dataset, models: list[int], numbers: Iterator[int]
     ) -> RoundCheck | None:
-        """Return a check that must end before the round is divided, or None if there is none.
+        """Return a check that must end before the round is restored, or None if there is none.
 
         A new check takes the next of ``numbers`` as the round number of its jobs.
         """
@@ -101,7 +105,7 @@ class RunCache:
         unfinished = (check.within for check in checks if check and check.verdict is None)
         return next(unfinished, None) if new.is_done else new
 
-    def divide(
+    def restore(
         self, round: RoundPart, data: Dataset, models: list[int], warnings: WarningLog
     ) -> Iterator[Outcome | Remainder]:
         """Yield the outcomes that are known already, and then what remains to be fitted."""
@@ -112,10 +116,10 @@ class RunCache:
         alike: dict[bytes, tuple[BoolArray, list[int]]] = {}
         for model, destination in self._destinations(round, data, models):
             missing = np.ones(len(round.splits), bool)
-            yield from self._restore(finder, model, destination, missing, warnings)
+            yield from self._restore_model(finder, model, destination, missing, warnings)
             if missing.any():
                 alike.setdefault(np.packbits(missing).tobytes(), (missing, []))[1].append(model)
-                self._awaited[round.number, model] = _Awaited(destination, int(missing.sum()))
+                self._unsaved[round.number, model] = _Unsaved(destination, int(missing.sum()))
         self._writer.begin()
         self.commit_if_due()
         yield from ((_remainder(round, missing), models) for missing, models in alike.values())
@@ -127,26 +131,26 @@ class RunCache:
         models = done.job.strategy.models
         if any(map(is_code_mismatch, done.warnings)):
             self._writer.save_without_key(models)
-        # Models that are fitted together share their warnings, and between them the count.
+        # Models that are fitted together each keep the warning, and divide its count among them.
         for at, model in enumerate(models):
-            if awaited := self._awaited.get((done.job.round.number, model)):
+            if unsaved := self._unsaved.get((done.job.round.number, model)):
                 shares = (replace(w, count=(w.count + at) // len(models)) for w in done.warnings)
-                awaited.warnings.add(shares)
+                unsaved.warnings.add(shares)
 
     def save(self, outcome: Outcome) -> Outcome:
         """Save an outcome, and return it without what only the store wanted."""
-        awaited = self._awaited.get((outcome.round, outcome.model))
-        if self._writer is None or awaited is None:
+        unsaved = self._unsaved.get((outcome.round, outcome.model))
+        if self._writer is None or unsaved is None:
             return outcome
-        self._writer.add(awaited.destination, outcome, awaited.warnings)
-        awaited.warnings = WarningLog()
-        awaited.n_owed -= outcome.n_settled
-        if not awaited.n_owed:
-            del self._awaited[outcome.round, outcome.model]
-        return _as_wanted(outcome, awaited.destination.query)
+        self._writer.add(unsaved.destination, outcome, unsaved.warnings)
+        unsaved.warnings = WarningLog()
+        unsaved.n_pending -= outcome.n_settled
+        if not unsaved.n_pending:
+            del self._unsaved[outcome.round, outcome.model]
+        return _as_wanted(outcome, unsaved.destination.query)
 
     def save_race(self, records: Mapping[int, Record]) -> None:
-        """Keep the course of a race, by model, to save it when the run finishes."""
+        """Keep each model's scores by stage, to save them when the run finishes."""
         if self._writer is not None:
             self._writer.race = [
                 {"model": model, "stages": [*map(list, record.race)], "dropped": record.is_dropped}
@@ -158,7 +162,7 @@ class RunCache:
             self._writer.commit_if_due()
             if self._writer.write_error and not self._has_warned:
                 self._has_warned = True
-                _warn_of_trouble(self._writer.write_error)
+                _warn_not_saving(self._writer.write_error)
 
     def finish(self, notes: dict[int, Note]) -> dict[int, Note]:
         """Mark the run as complete so far. Return the notes on the models, with the store's own."""
@@ -185,6 +189,7 @@ class RunCache:
     def _destinations(
         self, round: RoundPart, data: Dataset, models: list[int]
     ) -> Iterator[tuple[int, Destination]]:
+        """Yield each model with the key and the query of its outcomes in this round."""
         variant = variant_of(round, self.workload.data.y) if models else ""
         for model in models:
             keys, rows = self._keys.of(model), self._keys.rows(model, round.splits, data)
@@ -194,9 +199,9 @@ class RunCache:
     def _check_of(
         self, finder: OutcomeFinder, round: RoundPart, model: int, to: Destination, new: RoundCheck
     ) -> ModelCheck | None:
-        """Return the check that speaks for a model's saved outcomes, and add it to ``new`` if due.
+        """Return the check of a model's saved outcomes, if they need one. A new one joins ``new``.
 
-        One check stands for all that one run saved of the model, such as its permutations.
+        One check covers all that one run saved of the model, such as its permutations.
         """
         if to.key is None or not (to.query.keys.fit.has_own_code or to.query.asks_own_code):
             return None
@@ -212,7 +217,7 @@ class RunCache:
             self._check_by_key[to.key] = self._check_by_origin[origin]
         return self._check_by_key[to.key]
 
-    def _restore(
+    def _restore_model(
         self,
         finder: OutcomeFinder,
         model: int,
@@ -220,6 +225,7 @@ class RunCache:
         missing: BoolArray,
         warnings: WarningLog,
     ) -> Iterator[Outcome]:
+        """Yield a model's saved outcomes that pass their check. Unmark them in ``missing``."""
         assert self._writer is not None
         if to.query.no_key_reason:
             self._writer.notes[model] = to.query.no_key_reason
@@ -242,6 +248,7 @@ class RunCache:
         missing: BoolArray,
         warnings: WarningLog,
     ) -> list[RestoredOutcome]:
+        """Read a model's outcomes on the splits that ``missing`` marks, and unmark those found."""
         if to.key is None or to.query.no_key_reason or to.query.outputs.fitted:  # never saved
             return []
         found, workload = [], self.workload
@@ -267,14 +274,15 @@ def _remainder(round: RoundPart, missing: BoolArray) -> RoundPart:
 
 
 def _with_responses(round: RoundPart) -> RoundPart:
-    """Predictions are kept even if only scores are wanted, so that a new metric costs no fit."""
+    """Ask for predictions even if only scores are wanted, so that a new metric costs no fit."""
     outputs = replace(round.outputs, responses=True, responses_optional=not round.outputs.responses)
     return replace(round, outputs=outputs)
 
 
 def _as_wanted(outcome: Outcome, query: CacheQuery) -> Outcome:
+    """Drop the predictions that were made only for the store."""
     return outcome if query.outputs.responses else replace(outcome, responses={})
 
 
-def _warn_of_trouble(trouble: str) -> None:
-    warn(f"{trouble} The run goes on and its result is whole, but no more of it is saved.")
+def _warn_not_saving(error: str) -> None:
+    warn(f"{error} The run goes on and its result is whole, but no more of it is saved.")

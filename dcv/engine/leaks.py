@@ -1,6 +1,7 @@
-"""Looks, before any fit, for rows that reach a model by a way that the splits forbid.
+"""Looks for leaks before any fit: test rows, later rows or rows of a group that reach training.
 
-It refuses what would leak by default, and warns of what the user has asked for in so many words.
+A leak that would happen by default is refused. One that follows from an explicit choice of the
+user's, such as a splitter, gets a warning.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,7 +27,7 @@ from dcv.inner_splits.row_data import value_hashes
 # The arguments of fit that hold validation features, each with the one that holds their labels.
 _VALIDATION_PAIRS = {"eval_X": "eval_y", "X_val": "y_val", "X_valid": "y_valid"}
 _VALIDATION_SETS = "eval_set", "validation_data"
-_BY_CHANCE = 1e-4
+_SIGNIFICANCE = 1e-4  # of the test for validation rows that are also test rows
 
 
 def check_for_leaks(models: Sequence[Model], data: Dataset, splits: Splits) -> None:
@@ -40,6 +41,10 @@ def check_for_leaks(models: Sequence[Model], data: Dataset, splits: Splits) -> N
             "that it tests. Its scores will not hold for a forecast. Pass a number or a "
             "dcv.TimeSplit as cv."
         )
+    _warn_of_inner_splits(models, data)
+
+
+def _warn_of_inner_splits(models: Sequence[Model], data: Dataset) -> None:
     parts = [part for model in models for part in InnerSplits.of(model, data).disregarding()]
     if names := dict.fromkeys(type(part).__name__ for part in parts):
         warn(
@@ -105,7 +110,7 @@ def _validation_data(params: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
 
 
 def _has_tested_rows(data: Dataset, is_tested: Array, X: Any, y: Any) -> bool:
-    """Recognise the rows by their features or, since those may be transformed, by their labels."""
+    """Look for tested rows in a validation set: by y, since X may be transformed, then by X."""
     if data.y is not None and count_rows(y):
         if np.array_equal(dense(y).ravel(), dense(data.y).ravel()):
             return True
@@ -119,11 +124,13 @@ def _has_tested_rows(data: Dataset, is_tested: Array, X: Any, y: Any) -> bool:
 
 
 def _match_too_often(ours: Array, is_tested: Array, theirs: Array) -> bool:
-    """Tell whether their rows equal tested rows more often than ours equal one another.
+    """Tell whether validation rows equal tested rows too often for it to be chance.
 
-    A new row matches by chance at about that rate, so the two are compared by Fisher's exact test.
+    ``ours`` and ``theirs`` hold a hash for each row of the data and of the validation set. A new
+    row matches by chance about as often as rows of the data match one another. So those two rates
+    are compared, by Fisher's exact test.
     """
     repeated = int(pd.Series(ours).duplicated(keep=False).sum())
     matched = int(np.isin(theirs, ours[is_tested]).sum())
     chance = hypergeom.sf(matched - 1, len(ours) + len(theirs), repeated + matched, len(theirs))
-    return bool(chance < _BY_CHANCE)
+    return bool(chance < _SIGNIFICANCE)

@@ -42,12 +42,13 @@ def check_estimator(what: str, estimator: Any) -> None:
 
 
 def default_name(estimator: Any) -> str:
+    """Return the class's name in lower case. For a pipeline, that of its last step."""
     kind = estimator if isinstance(estimator, type) else type(final_step(estimator))
     return kind.__name__.lower()
 
 
 def numbered(names: list[str]) -> list[str]:
-    """Repeated names get -1, -2 and so on, as the steps of ``make_pipeline`` do."""
+    """Append -1, -2 and so on to repeated names, as ``make_pipeline`` does for its steps."""
     counts, taken, distinct = Counter(names), set(names), []
     last: Counter[str] = Counter()
     for name in names:

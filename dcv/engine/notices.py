@@ -1,4 +1,4 @@
-"""Telling the user of failed fits and missed shortcuts: during a long run, and at its end."""
+"""Tells the user of failed fits and missed shortcuts: during a long run, and at its end."""
 
 import re
 from collections import Counter
@@ -12,20 +12,26 @@ from dcv.core.notes import Code, Note
 from dcv.core.outcome import Failure, Outcome
 from dcv.execution.progress import Progress
 
-_MOST_REMARKS = 8
-_MANY_SPLITS = 100
+_MOST_NOTICES = 8
+_MANY_SPLITS = 100  # from here on, a missed shortcut is worth a notice
+_CAUSES_SHOWN = 5
 # A change to the model or the call might give these a shortcut.
 _NEAR_MISSES = Code.NOT_COVERED, Code.UNSURE, Code.FAILED_AUDIT, Code.RAISED
 
+NamedFailure = tuple[str, Failure]
+
 
 class EarlyNotices:
-    """A short run says nothing here, since its warnings and its result come soon enough."""
+    """Shows, beside the progress, why a user might want to stop a long run and change the call.
+
+    A short run shows nothing here, since its warnings and its result come soon enough.
+    """
 
     def __init__(self, models: Sequence[Model], progress: Progress) -> None:
         self._models, self._progress = models, progress
         self.n_splits = 0
-        self._failures: dict[int, str] = {}
-        self._said: set[str] = set()
+        self._failures: dict[int, str] = {}  # each model's first
+        self._shown: set[str] = set()
 
     def observe(self, outcome: Outcome) -> None:
         if outcome.failures:
@@ -33,21 +39,17 @@ class EarlyNotices:
             message = first.message.partition("\n")[0]
             self._failures.setdefault(outcome.model, f"failed on split {first.split}: {message}")
 
-    def speak(self, notes: Mapping[int, Note]) -> None:
-        if len(self._said) >= _MOST_REMARKS or not self._progress.has_long_to_go:
+    def show(self, notes: Mapping[int, Note]) -> None:
+        """Show what is new. ``notes`` say, by model, why it has no shortcut."""
+        if len(self._shown) >= _MOST_NOTICES or not self._progress.has_long_to_go:
             return
-        remarks = list(self._failures.items())
+        notices = list(self._failures.items())
         if self.n_splits >= _MANY_SPLITS:
-            remarks += [(model, n.text) for model, n in notes.items() if n.has(*_NEAR_MISSES)]
-        for model, remark in remarks:
-            if remark not in self._said and len(self._said) < _MOST_REMARKS:
-                self._said.add(remark)
-                self._progress.remark(f"{self._models[model].name}: {remark}")
-
-
-_CAUSES_SHOWN = 5
-
-NamedFailure = tuple[str, Failure]
+            notices += [(model, n.text) for model, n in notes.items() if n.has(*_NEAR_MISSES)]
+        for model, notice in notices:
+            if notice not in self._shown and len(self._shown) < _MOST_NOTICES:
+                self._shown.add(notice)
+                self._progress.remark(f"{self._models[model].name}: {notice}")
 
 
 def warn_failures(failures: Iterable[NamedFailure], n_fits: int, advice: str) -> None:
@@ -67,6 +69,7 @@ def warn_failures(failures: Iterable[NamedFailure], n_fits: int, advice: str) ->
 
 
 def _causes(failures: list[NamedFailure]) -> str:
+    """List the commonest causes, each with its model, its metric and its number of splits."""
     # A message may quote the estimator, whose seeds differ from split to split.
     first_of_kind: dict[str, str] = {}
     counts: Counter[tuple[str, str | None, str]] = Counter()

@@ -34,12 +34,14 @@ from dcv.store.randomness import SavedRandomness
 
 @dataclass(frozen=True, eq=False)
 class Setup:
+    """A workload with its splits: all that is needed to open a run and submit a round."""
+
     workload: Workload
     splitter: Any
-    """This is the splitter, or the iterable of (train, test), that gave ``splits``."""
+    """The splitter, or the iterable of (train, test), that gave ``splits``."""
     splits: Splits
     splitter_text: str
-    """This names the splitter with the seed that it was given, or is empty for a list."""
+    """The splitter as text, with the seed that it was given. It is empty for an iterable."""
 
 
 def make_dataset(
@@ -74,40 +76,48 @@ def prepare(
     split_params: Mapping[str, Any] | None = None,
     also_seeded: Sequence[Any] = (),
 ) -> Setup:
-    """Draw the two things that a run leaves to chance, once each: its splits, then its seed.
+    """Draw a run's splits and then its seed, and refuse a job that is too large or would leak.
 
-    The models must hold copies, since an ``EarlyStopping`` is told here if the splits go forward.
+    The models must hold copies, since this changes an ``EarlyStopping`` if the splits go forward.
+
     ``drop_in_for`` is the estimator that a drop-in was given: as in scikit-learn, that one decides
     whether folds are stratified. ``split_params`` go to the splitter's ``split``, in place of the
     data's groups. ``also_seeded`` are other estimators that will use the seed.
     """
     Limit.CANDIDATES.check(len(models))
-    for _, part in walk([model.estimator for model in models]):
+    estimators = [model.estimator for model in models]
+    for _, part in walk(estimators):
         check_search(part)
-    if inside_fit.get() and data.time is not None:
-        cv = forward(cv)  # as for any other TimeSeriesSplit inside a model
     task = data.target.task if drop_in_for is None else task_of(drop_in_for)
-    as_given = replace(data, target=replace(data.target, task=task))
-    splitter = choose_splitter(cv, as_given, is_inner=inside_fit.get())
+    splitter = _splitter_for(cv, data, task)
     randomness = _Randomness(data, options, random_state)
     used = randomness.seeded(splitter)
     splits = randomness.splits(used, split_params)
     Limit.FITS.check(len(models) * len(splits))
     if not inside_fit.get():  # or else the outer call has checked
         check_for_leaks(models, data, splits)
-    follow_time_order([model.estimator for model in models], data, splits)
+    follow_time_order(estimators, data, splits)
     is_backtest = follows(data.time, splits)
-    seed = randomness.seed([*(model.estimator for model in models), *also_seeded], is_backtest)
+    seed = randomness.seed([*estimators, *also_seeded], is_backtest)
     metrics = for_rankers(metrics, models, data, splits)
     workload = Workload(data, list(models), seed, metrics, extract, is_backtest=is_backtest)
     check_offsets(workload.models, workload.data.X_new, workload.metrics_for)
     return Setup(workload, splitter, splits, as_text(used) if hasattr(used, "split") else "")
 
 
-class _Randomness:
-    """Without a ``random_state`` it draws from NumPy's global generator, as scikit-learn does.
+def _splitter_for(cv: Any, data: Dataset, task: Task) -> Any:
+    """Turn ``cv`` into a splitter, as if the data's task were this one."""
+    if inside_fit.get() and data.time is not None:
+        cv = forward(cv)  # as for any other TimeSeriesSplit inside a model
+    data = replace(data, target=replace(data.target, task=task))
+    return choose_splitter(cv, data, is_inner=inside_fit.get())
 
-    A store keeps those draws, and gives the same to later calls on the same target.
+
+class _Randomness:
+    """Supplies what a run leaves to chance: the splits, and the seed of the estimators.
+
+    Without a ``random_state`` it draws from NumPy's global generator, as scikit-learn does. A store
+    keeps those draws, and gives the same to later calls on the same target.
     """
 
     def __init__(self, data: Dataset, options: RunOptions, random_state: Any) -> None:
@@ -117,6 +127,7 @@ class _Randomness:
         self._draws = None if store is None else SavedRandomness(store, data.y)
 
     def seeded(self, splitter: Any) -> Any:
+        """Return the splitter, with a seed from ``random_state`` if it needs one."""
         needs_seed = self._random_state is not None and is_unseeded(splitter)
         return seeded(splitter, self._draw()) if needs_seed else splitter
 
@@ -140,8 +151,11 @@ class _Randomness:
         return int(self._generator.randint(2**31 - 1))
 
 
-def resumable(random_state: Any, y: Any, options: RunOptions) -> Any:
-    """For a ``random_state`` of None, return the seed that the store has for this target."""
+def stored_seed(random_state: Any, y: Any, options: RunOptions) -> Any:
+    """Return ``random_state`` or, in place of None, the seed that a store keeps for this target.
+
+    A repeated call then draws the same candidates or permutations, and finds their fits.
+    """
     store = store_of(options)
     if random_state is not None or store is None:
         return random_state

@@ -19,10 +19,10 @@ from dcv.fitting.job import Job, JobResult, RoundPart
 from dcv.fitting.refit import Refit
 from dcv.store.code_check import is_code_mismatch
 
-_ROWS_TO_CHECK = 30
+_ROWS_TO_CHECK = 30  # tested rows
 _LARGEST_SHARE = 0.1  # of the saved splits, though one is always checked
 _MOST_REPEATS = 4
-_NOISE_FACTOR = 3.0
+_NOISE_FACTOR = 3.0  # saved outcomes may differ from fresh ones by this many times the noise
 
 Values = dict[tuple[str, str], dict[int, Array]]
 """Each output, such as ``("response", "predict")``, maps a split's number to its values there."""
@@ -30,13 +30,15 @@ Values = dict[tuple[str, str], dict[int, Array]]
 
 class Verdict(Enum):
     CURRENT = auto()
+    """The saved outcomes match fresh fits, and are restored."""
     STALE = auto()
+    """They do not match, and are never restored again."""
     FAILED = auto()
     """The fresh fit failed, so the outcomes are not restored now, but stay for later runs."""
 
 
 class ModelCheck:
-    """Judges the saved outcomes of one model. ``verdict`` is None until it has."""
+    """Compares one model's saved outcomes with fresh fits. Until then ``verdict`` is None."""
 
     def __init__(
         self,
@@ -54,7 +56,7 @@ class ModelCheck:
             self._collect(self._saved, outcome, round.splits, numbers)
         self.job = Job(Refit(model), replace(round, splits=round.splits.numbered(numbers)))
         self._repeats: list[Values] = [{}]
-        self._n_owed = len(numbers)
+        self._n_pending = len(numbers)
         self.verdict: Verdict | None = None
         self.within = within
         within.add(self)
@@ -68,14 +70,18 @@ class ModelCheck:
         else:
             for outcome in done.outcomes:
                 self._collect(self._repeats[-1], outcome, self.job.splits, outcome.splits)
-            self._n_owed -= len(done.job.splits)
-            self.verdict = None if self._n_owed else self._judge()
-            if not (self._n_owed or self.verdict):
+            self._n_pending -= len(done.job.splits)
+            self.verdict = None if self._n_pending else self._judge()
+            if not (self._n_pending or self.verdict):
                 self._repeats.append({})
-                self._n_owed = len(self.job.splits)
+                self._n_pending = len(self.job.splits)
                 yield self.job
 
     def _judge(self) -> Verdict | None:
+        """Return the verdict, or None if the fits must be repeated to measure their noise.
+
+        The noise is the largest distance between the first fresh fit and a repeat of it.
+        """
         first, *others = self._repeats
         unexplained = []  # the noise of each output that differs by more than it can explain
         for output in self._saved.keys() & first.keys():
@@ -88,6 +94,7 @@ class ModelCheck:
         return Verdict.STALE if is_repeatable or len(self._repeats) == _MOST_REPEATS else None
 
     def _collect(self, into: Values, outcome: Outcome, splits: Splits, numbers: IntArray) -> None:
+        """Add to ``into`` what an outcome has for the splits with these numbers."""
         offsets = offsets_of(splits.numbered(outcome.splits).tests.sizes)
         for at in np.flatnonzero(np.isin(outcome.splits, numbers)):
             rows = slice(offsets[at], offsets[at + 1])
@@ -106,7 +113,7 @@ class RoundCheck:
 
     def __init__(self) -> None:
         self.unstarted: list[Job] = []
-        self.waiting: list[int] = []
+        self.waiting: list[int] = []  # round numbers
         self._undecided: dict[tuple[int, ...], ModelCheck] = {}
 
     @property

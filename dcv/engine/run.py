@@ -1,4 +1,19 @@
-"""The open run: rounds go in at any time, and their outcomes come out as they finish."""
+"""The open run: rounds go in at any time, and their outcomes come out as they finish.
+
+One fit takes this path:
+
+1. ``submit`` queues its round. Nothing is planned or fitted yet.
+2. ``as_completed`` calls ``_advance`` again and again. While the dispatcher has room, that takes
+   the next step of ``_plan_steps``: the store restores what it has, and the planner turns the rest
+   into jobs, which go to the dispatcher. Otherwise it waits for finished jobs.
+3. ``_receive`` hands a finished job to the planner, which answers with outcomes or further jobs.
+4. ``_accept`` saves each outcome, and ``_pass_on`` gives it to the round's receiver.
+5. That is ``deliver``, unless a race holds the outcome back. It puts the outcome in the round's
+   ``records``, and ``as_completed`` yields it.
+
+A model has a *number* in the run, by which jobs and the store know it, and a *position* in each
+round, by which the caller does. ``_pass_on`` converts the one to the other.
+"""
 
 import itertools
 from collections import deque
@@ -17,7 +32,7 @@ from dcv.core.options import RunOptions, ShortcutLevel
 from dcv.core.outcome import Origin, Outcome
 from dcv.core.remote import RemoteRows
 from dcv.core.splits import Splits
-from dcv.engine.caching import RunCache
+from dcv.engine.caching import Remainder, RunCache
 from dcv.engine.notices import EarlyNotices
 from dcv.engine.record import Record
 from dcv.engine.restore_check import RoundCheck
@@ -44,7 +59,11 @@ class Round:
     target_order: IntArray | None = None
     """If given, sample ``i`` takes the target of sample ``target_order[i]``."""
     runs_on_driver: bool = False
-    """Whether the fits run in the caller's process, unless the caller has named a cluster."""
+    """Asks for the fits to run in the caller's process; ``execution`` decides if they do.
+
+    It is for a final fit, which gains from all the cores there and need not be sent back. Its cost
+    cannot show that, so the entry point must say it.
+    """
     subset: Subset | None = None
     """If given, this is an inner round: it sees only these rows, and the caller does not see it."""
 
@@ -63,7 +82,7 @@ class Round:
 
     @cached_property
     def records(self) -> list[Record]:
-        """There is one for each model. They keep what has arrived even if the run is cut short."""
+        """One record for each model. They keep what has arrived even if the run is cut short."""
         return [Record(self.splits) for _ in self.models]
 
     @property
@@ -90,26 +109,29 @@ def group_by_mask(masks: Iterable[tuple[int, BoolArray]]) -> list[tuple[list[int
 
 @dataclass(eq=False)
 class _OpenRound:
+    """A submitted round that still lacks the outcomes of ``n_pending`` fits."""
+
     round: Round
     positions: dict[int, int]
-    """This maps each model's number in the run to its position in the round."""
-    n_owed: int
+    """Maps each model's number in the run to its position in the round."""
+    n_pending: int
     receive: Callable[[Outcome], None]
     on_done: Callable[[], None] | None
 
 
 @dataclass(eq=False)
-class _View:
+class _Scope:
     """All the data or a subset of it, with the planner for the rounds on it."""
 
     data: Dataset
     level: ShortcutLevel
     outer_round: int | None = None
+    """For a subset, the number of the round whose job it replaces."""
     planner: Planner | None = None
 
 
 Spread = Callable[["Run", Job], Iterator[Job | None]]
-"""It yields a job unchanged, or starts inner rounds in its place and yields None after each."""
+"""Yields a job unchanged, or starts inner rounds in its place and yields None after each."""
 
 
 class Run:
@@ -141,11 +163,11 @@ class Run:
         self._round_numbers = itertools.count()
         self._open: dict[int, _OpenRound] = {}
         self._checks: dict[int, RoundCheck] = {}  # by the round number of their jobs
-        self._unplanned: deque[Iterator[Job | None]] = deque()
-        self._arrived: deque[tuple[Round, Outcome]] = deque()
-        self._declared: list[Round] = []
-        self._spare_work: list[Callable[[], bool]] = []
-        self._views: dict[Subset | None, _View] = {None: _View(workload.data, options.shortcuts)}
+        self._plans: deque[Iterator[Job | None]] = deque()  # each yields the jobs of a round
+        self._arrived: deque[tuple[Round, Outcome]] = deque()  # for as_completed to yield
+        self._declared: list[Round] = []  # whose records still lack their notes
+        self._on_idle: list[Callable[[], bool]] = []
+        self._scopes: dict[Subset | None, _Scope] = {None: _Scope(workload.data, options.shortcuts)}
         self._dispatcher: Dispatcher | None = None
         self._is_remote = isinstance(self.workload.data.X, RemoteRows)
 
@@ -160,18 +182,19 @@ class Run:
         if isinstance(error, KeyboardInterrupt) and self._cache.is_saving:
             error.add_note("Finished fits are in the store; repeat the call to go on.")
         # These refer back to the run, and would keep the data alive until the next collection.
-        for pending in self._unplanned, self._open, self._spare_work:
+        for pending in self._plans, self._open, self._on_idle:
             pending.clear()
         self._resources.close()
 
     @property
     def workload(self) -> Workload:
-        """Its models are those of the rounds so far."""
+        """The workload, whose models are those of the rounds so far."""
         return self._cache.workload
 
     @property
     def slots(self) -> int:
-        return self._dispatching().slots
+        """The number of fits that can run at once."""
+        return self._get_dispatcher().slots
 
     def submit(self, *rounds: Round, on_done: Callable[[], None] | None = None) -> None:
         """Queue these rounds behind those submitted before. ``on_done`` is called after each."""
@@ -196,16 +219,16 @@ class Run:
         The run forgets each as it finishes, so there may be more of them than memory would hold.
         """
         first = next(rounds)
-        self._announce(first, count)
+        self._count_in(first, count)
         rounds = itertools.chain([first], rounds)
         numbers = (self._open_round(round, partial(self.deliver, round)) for round in rounds)
-        self._unplanned.append(itertools.chain.from_iterable(map(self._plan, numbers)))
+        self._plans.append(itertools.chain.from_iterable(map(self._plan, numbers)))
 
     def cancel(self, round: Round) -> None:
         """Report no more of this round, and start no more of its fits."""
         for number in [number for number, entry in self._open.items() if entry.round is round]:
             if round in self._declared:
-                self.expect(-self._open[number].n_owed)
+                self.expect(-self._open[number].n_pending)
             self._cancel(number)
         self._arrived = deque(item for item in self._arrived if item[0] is not round)
 
@@ -229,7 +252,7 @@ class Run:
     def declare(self, round: Round) -> None:
         """Count a round as part of the run, for the store and the progress, but fit nothing."""
         if round.subset is None:
-            self._announce(round)
+            self._count_in(round)
             self._declared.append(round)
         else:
             self.expect(round.n_fits)
@@ -241,19 +264,19 @@ class Run:
         on_done: Callable[[], None] | None = None,
     ) -> None:
         """Queue the fits of some or all of a declared round. Their outcomes go to ``receive``."""
-        if part.subset in self._views:  # or else its outer round was cancelled
+        if part.subset in self._scopes:  # or else its outer round was cancelled
             plan = self._plan(self._open_round(part, receive, on_done))
             # Inner rounds go first, so that few subsets of the data are held at a time.
-            (self._unplanned.append if part.subset is None else self._unplanned.appendleft)(plan)
+            (self._plans.append if part.subset is None else self._plans.appendleft)(plan)
 
     def deliver(self, round: Round, outcome: Outcome) -> None:
         """Place an outcome in a declared round's records, and pass it on to the caller."""
         if outcome.failures and round.on_error == "raise":
             raise _first_error(round, outcome)
         round.records[outcome.model].add(outcome)
-        # Answers from chunks come only after a whole pass, so their pace would mislead.
-        is_summed = outcome.origin == Origin.SHORTCUT and self._is_remote
-        is_untimed = is_summed or outcome.origin == Origin.RESTORED
+        # On data in chunks, a shortcut answers only after a whole pass, so its pace would mislead.
+        is_from_chunks = outcome.origin == Origin.SHORTCUT and self._is_remote
+        is_untimed = is_from_chunks or outcome.origin == Origin.RESTORED
         (self._progress.skip if is_untimed else self._progress.advance)(outcome.n_settled)
         if round.subset is None:
             self._arrived.append((round, outcome))
@@ -263,35 +286,42 @@ class Run:
         self._progress.expect(n_fits)
 
     def when_idle(self, submit_more: Callable[[], bool]) -> None:
-        """Call this whenever workers would run out of fits, until it returns False."""
-        self._spare_work.append(submit_more)
+        """Have ``submit_more`` called whenever workers would be idle, until it returns False."""
+        self._on_idle.append(submit_more)
 
     def save_race(self, round: Round) -> None:
-        """Have the store keep how each model of a finished race fared."""
-        self._cache.save_race(dict(zip(self._number(round.models), round.records, strict=True)))
+        """Have the store keep each model's scores by stage, and whether the race dropped it."""
+        self._cache.save_race(
+            dict(zip(self._model_numbers(round.models), round.records, strict=True))
+        )
 
     # A nested search takes the place of a job by inner rounds, and ends with a job of its own.
 
     def open_subset(self, job: Job, rows: IntArray, data: Dataset, level: ShortcutLevel) -> Subset:
-        """Allow inner rounds on these rows, whose ``data`` it is, on behalf of ``job``."""
+        """Allow inner rounds on these rows in place of ``job``. ``data`` holds only those rows."""
         subset = Subset(next(self._round_numbers), rows, level)
-        self._views[subset] = _View(data, level, job.round.number)
+        self._scopes[subset] = _Scope(data, level, job.round.number)
         return subset
 
     def close_subset(self, subset: Subset, last: Job) -> None:
-        del self._views[subset]
-        self._dispatching().add(last)
+        """End the inner rounds, and queue the job that gives the outer round its outcome."""
+        del self._scopes[subset]
+        self._get_dispatcher().add(last)
 
     def number_of(self, model: Model) -> int:
         """Return the number by which jobs name this model."""
-        return self._number([model])[0]
+        return self._model_numbers([model])[0]
 
-    def _announce(self, round: Round, count: int = 1) -> None:
-        self._cache.expect(round.outputs, self._number(round.models), count * len(round.splits))
+    def _count_in(self, round: Round, count: int = 1) -> None:
+        """Tell the store, the progress and the notices of ``count`` rounds like this one."""
+        self._cache.expect(
+            round.outputs, self._model_numbers(round.models), count * len(round.splits)
+        )
         self._progress.expect(count * round.n_fits)
         self._notices.n_splits += count * len(round.splits)
 
-    def _number(self, models: Sequence[Model]) -> list[int]:
+    def _model_numbers(self, models: Sequence[Model]) -> list[int]:
+        """Return the models' numbers, and give the next to any that is new."""
         for model in models:
             if model not in self._numbers:
                 self._numbers[model] = len(self._models)
@@ -305,75 +335,81 @@ class Run:
         on_done: Callable[[], None] | None = None,
     ) -> int:
         number = next(self._round_numbers)
-        positions = {model: at for at, model in enumerate(self._number(round.models))}
+        positions = {model: at for at, model in enumerate(self._model_numbers(round.models))}
         self._open[number] = _OpenRound(round, positions, round.n_fits, receive, on_done)
         return number
 
     def _cancel(self, number: int) -> None:
-        planner = self._views[self._open[number].round.subset].planner
-        for subset in [s for s, view in self._views.items() if view.outer_round == number]:
+        """Close an open round, and the inner rounds that stand in for its jobs."""
+        planner = self._scopes[self._open[number].round.subset].planner
+        for subset in [s for s, scope in self._scopes.items() if scope.outer_round == number]:
             for inner in [n for n, entry in self._open.items() if entry.round.subset == subset]:
                 self._cancel(inner)
-            del self._views[subset]
+            del self._scopes[subset]
         del self._open[number]
         if planner is not None:
-            self._dispatching().cancel(number)
-            self._follow(planner.cancel(number))
+            self._get_dispatcher().cancel(number)
+            self._accept(planner.cancel(number))
 
     def _plan(self, number: int) -> Iterator[Job | None]:
-        """Restore what the store has of a round, and yield jobs for the rest, while it is open.
-
-        None follows each outcome that needed no job, so that the caller sees it at once.
-        """
+        """Yield the steps of a round's plan, for as long as the round is open."""
         if (entry := self._open.get(number)) is None:
             return
-        for step in self._steps(number, entry.round, list(entry.positions)):
+        for step in self._plan_steps(number, entry.round, list(entry.positions)):
             yield step
             if number not in self._open:
                 return
 
-    def _steps(self, number: int, round: Round, models: list[int]) -> Iterator[Job | None]:
+    def _plan_steps(self, number: int, round: Round, models: list[int]) -> Iterator[Job | None]:
+        """Restore what the store has of a round, and yield jobs for the rest.
+
+        None follows each outcome that needed no job, so that the caller sees it at once.
+        """
         whole = RoundPart(number, round.splits, round.outputs, round.target_order, round.subset)
-        view = self._views[round.subset]
-        if check := self._cache.check(whole, view.data, models, self._round_numbers):
-            check.waiting.append(number)
-            self._unplanned.appendleft(self._jobs_of(check))
+        scope = self._scopes[round.subset]
+        if check := self._cache.check(whole, scope.data, models, self._round_numbers):
+            check.waiting.append(number)  # it is planned again when the check ends
+            self._plans.appendleft(self._check_jobs(check))
             return
-        for part in self._cache.divide(whole, view.data, models, self.warnings):
+        for part in self._cache.restore(whole, scope.data, models, self.warnings):
             if isinstance(part, Outcome):
                 self._pass_on(part)
                 yield None
-                continue
-            if view.planner is None:
-                workload = replace(self.workload, data=view.data)
-                view.planner = Planner(workload, view.level, self.slots)
-            for planned in view.planner.jobs(*part):
-                if isinstance(planned, Outcome):
-                    self._follow(iter([planned]))
-                    self._cache.commit_if_due()
-                    yield None
-                    continue
-                job = replace(planned, runs_on_driver=True) if round.runs_on_driver else planned
+            else:
+                yield from self._jobs(scope, part, round.runs_on_driver)
+
+    def _jobs(self, scope: _Scope, rest: Remainder, runs_on_driver: bool) -> Iterator[Job | None]:
+        """Have the planner choose how to fit what the store lacks."""
+        if scope.planner is None:
+            workload = replace(self.workload, data=scope.data)
+            scope.planner = Planner(workload, scope.level, self.slots)
+        for planned in scope.planner.jobs(*rest):
+            if isinstance(planned, Outcome):
+                self._accept(iter([planned]))
+                self._cache.commit_if_due()
+                yield None
+            else:
+                job = replace(planned, runs_on_driver=True) if runs_on_driver else planned
                 yield from self._spread_out(job)
 
     def _spread_out(self, job: Job) -> Iterator[Job | None]:
         return iter([job]) if self._spread is None else self._spread(self, job)
 
-    def _jobs_of(self, check: RoundCheck) -> Iterator[Job | None]:
+    def _check_jobs(self, check: RoundCheck) -> Iterator[Job | None]:
         while check.unstarted:
             job = check.unstarted.pop()
             self._checks[job.round.number] = check
             yield from self._spread_out(job)
 
-    def _follow_check(self, check: RoundCheck, done: JobResult) -> None:
+    def _continue_check(self, check: RoundCheck, done: JobResult) -> None:
         """Go on with a check of saved outcomes, and at its end plan the rounds that waited."""
         check.receive(done)
-        self._unplanned.appendleft(self._jobs_of(check))
+        self._plans.appendleft(self._check_jobs(check))
         while check.is_done and check.waiting:
-            self._unplanned.appendleft(self._plan(check.waiting.pop()))
+            self._plans.appendleft(self._plan(check.waiting.pop()))
 
-    def _dispatching(self) -> Dispatcher:
-        """No cluster is started or reached until there is something to fit."""
+    def _get_dispatcher(self) -> Dispatcher:
+        """Make the dispatcher on first use, so that a run with nothing to fit starts no cluster."""
         if self._dispatcher is None:
             self._dispatcher = Dispatcher(self.workload, self.options, self._progress)
             self._resources.enter_context(closing(self._dispatcher))
@@ -382,20 +418,20 @@ class Run:
     def _advance(self) -> bool:
         """Plan one more job, or else wait for some. Return False if neither is left to do."""
         dispatcher = self._dispatcher
-        if self._unplanned and (dispatcher is None or dispatcher.wants_more):
-            plan = self._unplanned[0]
+        if self._plans and (dispatcher is None or dispatcher.wants_more):
+            plan = self._plans[0]
             try:
                 if job := next(plan):
-                    self._dispatching().add(job)
+                    self._get_dispatcher().add(job)
             except StopIteration:
-                self._unplanned.remove(plan)
+                self._plans.remove(plan)
             return True
         # The fits of a cancelled round are not waited for.
-        if dispatcher is None or not (dispatcher.is_busy and (self._open or self._unplanned)):
+        if dispatcher is None or not (dispatcher.is_busy and (self._open or self._plans)):
             return False
-        if self._spare_work and self._has_idle_slots():
-            if not self._spare_work[0]():
-                del self._spare_work[0]
+        if self._on_idle and self._has_idle_slots():
+            if not self._on_idle[0]():
+                del self._on_idle[0]
             return True
         for done in dispatcher.advance():
             self._receive(done)
@@ -403,48 +439,53 @@ class Run:
 
     def _has_idle_slots(self) -> bool:
         """Tell whether some slot has no fit to go on to. One slot alone is never idle."""
-        n_owed = sum(entry.n_owed for entry in self._open.values())
-        n_waiting = len(self._views) - 1  # each subset stands for an outer fit that cannot start
-        return self.slots > 1 and n_owed - n_waiting < 2 * self.slots
+        n_pending = sum(entry.n_pending for entry in self._open.values())
+        n_waiting = len(self._scopes) - 1  # each subset stands for an outer fit that cannot start
+        return self.slots > 1 and n_pending - n_waiting < 2 * self.slots
 
     def _receive(self, done: JobResult) -> None:
+        """Give a finished job to the check or the planner that made it."""
         if check := self._checks.get(done.job.round.number):
-            self._follow_check(check, done)
+            self._continue_check(check, done)
             return
         self.warnings.add(done.warnings)
         self._cache.note_warnings(done)
-        view = self._views.get(done.job.round.subset)
-        if view is not None and view.planner is not None:
-            self._follow(view.planner.receive(done))
-            self._notices.speak(view.planner.notes)
+        scope = self._scopes.get(done.job.round.subset)
+        if scope is not None and scope.planner is not None:
+            self._accept(scope.planner.receive(done))
+            self._notices.show(scope.planner.notes)
         self._cache.commit_if_due()
 
-    def _follow(self, planned: Iterator[Outcome | Job]) -> None:
+    def _accept(self, planned: Iterator[Outcome | Job]) -> None:
+        """Dispatch the planner's further jobs, and save and pass on its outcomes."""
         for item in planned:
             if isinstance(item, Job):
-                self._dispatching().add(item)
+                self._get_dispatcher().add(item)
             elif item.round in self._open:  # or else it was cancelled
                 self._pass_on(self._cache.save(item))
                 self._notices.observe(item)
 
     def _pass_on(self, outcome: Outcome) -> None:
+        """Give an outcome to its round's receiver, and close the round if it was the last."""
         entry = self._open[outcome.round]
-        entry.n_owed -= outcome.n_settled
-        if not entry.n_owed:
+        entry.n_pending -= outcome.n_settled
+        if not entry.n_pending:
             del self._open[outcome.round]
         entry.receive(replace(outcome, model=entry.positions[outcome.model]))
-        if not entry.n_owed and entry.on_done is not None:
+        if not entry.n_pending and entry.on_done is not None:
             entry.on_done()
 
     def _conclude(self) -> None:
         """Give the records their notes, and the caller the warnings of the fits."""
-        if owed := {number: entry.n_owed for number, entry in self._open.items()}:
-            raise RuntimeError(f"This is a bug in dcv: outcomes owed by round are {owed}.")
-        planner = self._views[None].planner
+        if pending := {number: entry.n_pending for number, entry in self._open.items()}:
+            raise RuntimeError(f"This is a bug in dcv: rounds still lack outcomes: {pending}.")
+        planner = self._scopes[None].planner
         notes = self._cache.finish({} if planner is None else planner.notes)
         while self._declared:
             round = self._declared.pop()
-            for number, record in zip(self._number(round.models), round.records, strict=True):
+            for number, record in zip(
+                self._model_numbers(round.models), round.records, strict=True
+            ):
                 record.note = notes.get(number, record.note)
         warnings, self.warnings = self.warnings, WarningLog()
         warnings.repeat()

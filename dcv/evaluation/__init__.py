@@ -1,9 +1,17 @@
-"""Provides ``evaluate``, ``grid`` and ``load``: the ways to get a ``Result``.
+"""The functions that cross-validate: ``evaluate``, ``load``, and scikit-learn's as drop-ins.
 
-``evaluate`` has ``candidates`` name the models and ``arguments`` check the rest. It then opens a
-run (``dcv.engine``), submits one round of every model on every split, and wraps the round's
-records in a ``Result``. While outcomes arrive, ``trials`` reports them to Optuna and
-``kept_models`` watches the memory.
+``evaluate`` takes three steps:
 
-``loading`` fills the same records from a store, and fits nothing.
+1. It checks the call. ``arguments`` gives the data, the metrics and the models, with ``routing``
+   for what the scorers request.
+2. It has ``engine.preparing`` draw the splits, and opens a run.
+3. ``running`` submits one round of every model on every split, and wraps its records in a
+   ``Result``. On the way, ``rebalanced_round`` may add a second round, and ``kept_models`` watches
+   the memory.
+
+``loading`` fills the same records from a store, and fits nothing. ``check_shortcut`` compares two
+calls of ``evaluate``.
+
+``validation``, ``curves`` and ``permutation`` (with ``shuffles``) hold the drop-in functions. They
+use the same engine through ``dcv.compat``, and return scikit-learn's arrays.
 """

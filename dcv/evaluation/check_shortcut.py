@@ -1,4 +1,4 @@
-"""Tests a model's shortcut against refits, on every split."""
+"""``dcv.check_shortcut``, which tests a model's shortcut against refits on every split."""
 
 from typing import Any
 

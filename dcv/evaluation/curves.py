@@ -20,7 +20,7 @@ from dcv.core.options import ShortcutLevel, StorePath
 from dcv.core.sorted_targets import InterleavedFolds
 from dcv.core.splits import Splits
 from dcv.core.splitting import choose_splitter
-from dcv.engine.preparing import resumable
+from dcv.engine.preparing import stored_seed
 
 _FIVE_SHARES = np.linspace(0.1, 1.0, 5)
 
@@ -109,7 +109,7 @@ def learning_curve(
     if data.time is not None:  # sort by time, so that a shorter training set is the earliest rows
         splits = Splits.of(((data.for_fit(train), test) for train, test in splits), data.n_samples)
     if shuffle:
-        splits = _shuffled(splits, resumable(random_state, y, call.options))
+        splits = _shuffled(splits, stored_seed(random_state, y, call.options))
     elif isinstance(
         setup.splitter, InterleavedFolds
     ):  # y is sorted, so the first rows are no sample

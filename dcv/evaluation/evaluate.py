@@ -1,42 +1,28 @@
-"""Cross-validating some models on the same splits."""
+"""``dcv.evaluate``, which cross-validates some models on the same splits."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from dcv.core.arrays import FloatArray
 from dcv.core.docstrings import with_shared_text
-from dcv.core.errors import ClusterError, check_choice, term
 from dcv.core.options import RunOptions, ShortcutLevel, StorePath
 from dcv.core.rows import dense, index_of
 from dcv.core.splitting import follows_groups, is_lpo
-from dcv.core.time_splits import with_time
 from dcv.engine.naming import named_estimators
-from dcv.engine.notices import warn_failures
-from dcv.engine.preparing import Setup, make_dataset, make_model, prepare
-from dcv.engine.record import Record
-from dcv.engine.run import OnError, Round, Run
-from dcv.engine.unlabelled import with_unlabelled
-from dcv.evaluation import arguments, routing
-from dcv.evaluation.kept_models import MemoryWatch
-from dcv.evaluation.rebalanced_round import RoundPair
-from dcv.fitting.job import Outputs
+from dcv.engine.preparing import Setup, prepare
+from dcv.engine.run import OnError, Run
+from dcv.evaluation import arguments
+from dcv.evaluation.running import run_to_result
 from dcv.fitting.workload import Extract
-from dcv.results.contents import ResultContents, RunInputs, weighted
-from dcv.results.inference.aggregation import must_pool
+from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.result import Result
-from dcv.scoring.metric import Metric
-from dcv.store.description import describe_model, describe_run
 from dcv.store.writer import RunLabel
-from dcv.tuning.drop_rule import DropRule
-from dcv.tuning.grids import GridName
+from dcv.tuning.grids import grid_settings
 from dcv.tuning.nested import spread_search
-from dcv.tuning.racing import submit_or_race
-from dcv.tuning.trials import TrialReporter, for_trial
+from dcv.tuning.trials import for_trial
 
 
 @with_shared_text
@@ -93,8 +79,8 @@ def evaluate(
         rows, and "shuffle:20:0.1" tests a tenth. These are stratified, and follow ``random_state``.
     groups : array-like of shape (n_samples,), default=None
         Each row's group, such as its subject. A number of folds then keeps each group in one fold,
-        and a text as ``cv`` leaves out whole groups. So does a number of folds inside a model, as
-        in a search or ``LassoCV``.
+        and a string as ``cv`` leaves out whole groups. So does a number of folds inside a model,
+        as in a search or ``LassoCV``.
     {time}
     scoring : str, scorer, list or dict, default=None
         A metric's name in scikit-learn or a scorer; or a list of them, or a dict of them by name.
@@ -180,98 +166,48 @@ def evaluate(
     model
     ridge  0.49                   -44.53
     """
+    # 1. Check the call, and turn its arguments into data, metrics and models.
     options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
-    check_choice("on_error", on_error, ("record", "raise"))
-    _check_pilot(pilot)
+    arguments.check_options(on_error, pilot, race, keep_models, extract)
     arguments.check_run_name(run_name, store)
-    if not (extract is None or callable(extract)):
-        raise TypeError(f"extract must be a function of (fitted, X_test, y_test); got {extract!r}.")
     estimators = named_estimators(models)
-    check_choice("race setting", race, (True, False))
-    check_choice("keep_models setting", keep_models, (True, False))
     if trial is not None:
         estimators, run_name = for_trial(trial, models, estimators, run_name)
     arguments.check_response_methods(response_methods, estimators.values())
-    data = make_dataset(X, y, arguments.common_task(estimators), options, groups, X_new)
-    data = with_time(data.detached(), time, cv)
-    arguments.check_target(data.target)
-    arguments.check_groups(data.groups)
-    data = with_unlabelled(data, estimators.values())
-    scoring = "roc_auc" if scoring is None and is_lpo(cv) else scoring
-    chosen = arguments.choose_metrics(scoring, estimators, data.target)
+    data = arguments.dataset(estimators, X, y, groups, time, X_new, cv, options)
     fit_params = arguments.fit_params(estimators, params, model_params)
-    fit_params, requested = routing.route(estimators, chosen, fit_params, scoring is None)
-    weights = arguments.checked_weights(routing.shared_weights(requested, score_weights), data)
-    metrics = tuple(routing.given(weighted(m, weights), requested[m.name], data) for m in chosen)
-    candidates = [
-        # A clone, so that a later stack is not changed by what the caller does to the estimator.
-        make_model(str(name), clone(estimator), fit_params[name], methods, data)
-        for name, estimator in estimators.items()
-        for methods in [arguments.methods_to_keep(estimator, response_methods, metrics)]
-    ]
+    scoring = "roc_auc" if scoring is None and is_lpo(cv) else scoring
+    metrics, weights, fit_params = arguments.metrics(
+        estimators, scoring, score_weights, fit_params, data
+    )
+    to_fit = arguments.models(estimators, fit_params, response_methods, metrics, data)
+
+    # 2. Draw the splits and the seed. ``contents`` is then the whole result but for the records.
     setup = prepare(
-        data, candidates, cv, options, metrics=metrics, extract=extract, random_state=random_state
+        data, to_fit, cv, options, metrics=metrics, extract=extract, random_state=random_state
     )
-    settings = {str(name): name.settings for name in estimators if isinstance(name, GridName)}
-    contents = replace(_empty_contents(setup, cv, options, weights), settings=settings)
-    contents = contents if pilot is None else _as_pilot(contents, pilot)
-    label = RunLabel(run_name, settings, contents.pilot_of, contents.splits, setup.splitter_text)
-    with Run(setup.workload, options, label, spread_search) as run:
-        race = race and pilot is None
-        return fill(run, contents, on_error, race=race, trial=trial, keep_models=keep_models)
+    contents = _empty_contents(setup, cv, options, weights, grid_settings(estimators))
+    if pilot is not None:
+        contents, race = _as_pilot(contents, pilot), False
 
-
-def fill(
-    run: Run,
-    contents: ResultContents,
-    on_error: OnError,
-    *,
-    race: bool = False,
-    trial: Any = None,
-    keep_models: bool = False,
-) -> Result:
-    """Fit the models of ``contents`` on its splits, and return it with their records."""
-    assert contents.inputs is not None
-    workload = contents.inputs.workload
-    has_new, has_extract = workload.data.X_new is not None, workload.extract is not None
-    outputs = Outputs(
-        responses=True, scores=True, new=has_new, extracts=has_extract, fitted=keep_models
-    )
-    round = Round(workload.models, contents.splits, outputs, on_error)
-    shared = describe_run(workload, run.options.shortcuts)
-    for model, record in zip(round.models, round.records, strict=True):
-        record.description = shared | describe_model(model)
-    rule = None
-    if race:
-        main = contents.metrics[0]
-        rule = DropRule(workload, contents.splits, main, is_pooled=must_pool(contents, main))
-    rounds = RoundPair(run, round, contents, may_stop=race or trial is not None)
-    reporter = None if trial is None else TrialReporter(trial, contents, rounds.first.records[0])
-    memory = MemoryWatch(round)
-    try:
-        submit_or_race(run, rounds.first, rule, rounds.submit_second)
-        for _, outcome in run.as_completed():
-            memory.observe(outcome)
-            if reporter is not None:
-                reporter.update()
-    except ClusterError as error:
-        error.result = filled(contents, round.by_name)
-        raise
-    failures = [(name, f) for name, record in round.by_name.items() for f in record.failures]
-    warn_failures(
-        failures, sum(record.n_run for record in round.records), f"See {term('result.failures')}."
-    )
-    rounds.finish()
-    return filled(contents, round.by_name)
+    # 3. Fit every model on every split.
+    with Run(setup.workload, options, _label(run_name, contents), spread_search) as run:
+        return run_to_result(
+            run, contents, on_error, race=race, trial=trial, keep_models=keep_models
+        )
 
 
 def _empty_contents(
-    setup: Setup, cv: Any, options: RunOptions, weights: FloatArray | None
+    setup: Setup,
+    cv: Any,
+    options: RunOptions,
+    weights: FloatArray | None,
+    settings: dict[str, Mapping[str, Any]],
 ) -> ResultContents:
     workload, data = setup.workload, setup.workload.data
     splitter = setup.splitter if hasattr(setup.splitter, "split") else None
     if follows_groups(cv) and data.groups is None and data.time is None:
-        splitter = 5 if cv is None else cv  # so that it follows those of another fit
+        splitter = 5 if cv is None else cv  # it can then follow the groups of a later fit
     return ResultContents(
         data.target,
         setup.splits,
@@ -282,32 +218,22 @@ def _empty_contents(
         score_weights=weights,
         index=data.index,
         new_index=index_of(data.X_new),
+        settings=settings,
         inputs=RunInputs(workload, options, data.spot_check_rows(), splitter),
         seed=workload.seed,
         splitter=setup.splitter_text,
     )
 
 
-def filled(contents: ResultContents, records: Mapping[str, Record]) -> Result:
-    return Result(replace(contents, records=records, metrics=_as_scored(contents.metrics, records)))
-
-
-def _as_scored(metrics: tuple[Metric, ...], records: Mapping[str, Record]) -> tuple[Metric, ...]:
-    """A scorer that returned a dict stands for one metric per key."""
-    scored = dict.fromkeys(name for record in records.values() for name in record.scores)
-    if len(metrics) > 1 or not scored or metrics[0].name in scored:
-        return metrics
-    return tuple(replace(metrics[0], name=name) for name in scored)
-
-
-def _check_pilot(pilot: object) -> None:
-    is_count = isinstance(pilot, Integral) and not isinstance(pilot, bool) and int(pilot) > 0
-    if not (pilot is None or is_count):
-        raise ValueError(f"pilot must be a number of splits to try, such as 20; got {pilot!r}.")
+def _label(run_name: str | None, contents: ResultContents) -> RunLabel:
+    """Return what a store needs, beside the outcomes, for ``load`` to rebuild the result."""
+    return RunLabel(
+        run_name, contents.settings, contents.pilot_of, contents.splits, contents.splitter
+    )
 
 
 def _as_pilot(contents: ResultContents, size: int) -> ResultContents:
-    """The sample is the same on every call, and a larger one includes it."""
+    """Keep a sample of the splits. It is the same on every call, and a larger one includes it."""
     splits = contents.splits
     sample = np.sort(splits.sampling_order[:size])
     return replace(contents, splits=splits.take(sample), pilot_of=len(splits))

@@ -1,4 +1,4 @@
-"""Reads a run's result from its store, without its data or its code."""
+"""``dcv.load``, which reads a run's result from a store, without the run's data or code."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import closing
@@ -16,7 +16,7 @@ from dcv.core.outcome import Outcome
 from dcv.core.timeline import Timeline
 from dcv.engine.naming import numbered
 from dcv.engine.record import Record
-from dcv.evaluation.evaluate import filled
+from dcv.evaluation.running import result_of
 from dcv.results.combining import combine
 from dcv.results.contents import ResultContents, weighted
 from dcv.results.result import Result
@@ -80,10 +80,29 @@ def _load(store: StorePath, run: RunName | None) -> Result:
             f"{counted(len(records) * len(stored.splits), 'fit')}: it is still going, or was cut "
             "short. Repeating its call completes it."
         )
-    return filled(_empty_contents(stored), records)
+    return result_of(_empty_contents(stored), records)
 
 
 def _records(stored: StoredRun) -> dict[str, Record]:
+    records = _empty_records(stored)
+    position_in_race = np.argsort(stored.splits.sampling_order)
+
+    def is_kept(outcome: Outcome) -> bool:
+        """Leave out what idle workers fitted ahead, for a model that a race then dropped."""
+        n_run = records[outcome.model].dropped_after
+        return n_run is None or all(position_in_race[outcome.settled] < n_run)
+
+    for outcome in filter(is_kept, stored.outcomes):
+        records[outcome.model].add(outcome)
+    for outcome in filter(is_kept, stored.rebalanced):
+        record = records[outcome.model]
+        record.rebalanced = record.rebalanced or Record(stored.splits)
+        record.rebalanced.add(outcome)
+    return dict(zip(numbered([name for name, _ in stored.models]), records, strict=True))
+
+
+def _empty_records(stored: StoredRun) -> list[Record]:
+    """Return a record for each model with its note, description and race, but no outcomes."""
     records = [Record(stored.splits) for _ in stored.models]
     for record, (_, note) in zip(records, stored.models, strict=True):
         record.note = Note.stored(note)
@@ -95,20 +114,7 @@ def _records(stored: StoredRun) -> dict[str, Record]:
     for entry in stored.setup.get("race", ()):
         record = records[entry["model"]]
         record.race, record.is_dropped = tuple(map(tuple, entry["stages"])), entry["dropped"]
-    turn_of = np.argsort(stored.splits.sampling_order)
-
-    def counts(outcome: Outcome) -> bool:
-        """The store also has what idle workers fitted ahead, for models that were then dropped."""
-        last = records[outcome.model].dropped_after
-        return last is None or all(turn_of[outcome.settled] < last)
-
-    for outcome in filter(counts, stored.outcomes):
-        records[outcome.model].add(outcome)
-    for outcome in filter(counts, stored.rebalanced):
-        record = records[outcome.model]
-        record.rebalanced = record.rebalanced or Record(stored.splits)
-        record.rebalanced.add(outcome)
-    return dict(zip(numbered([name for name, _ in stored.models]), records, strict=True))
+    return records
 
 
 def _empty_contents(stored: StoredRun) -> ResultContents:
@@ -132,6 +138,7 @@ def _empty_contents(stored: StoredRun) -> ResultContents:
 
 
 def _metric(stored: dict[str, Any]) -> Metric:
+    """Rebuild a metric from its name or, for a user's own scorer, make a placeholder."""
     scorer = AbsentScorer(stored["fingerprint"] or uuid4().hex, tuple(stored["methods"]))
     lowest, highest = map(float, stored.get("limits", ("-inf", "inf")))
     own = Metric(stored["name"], scorer, own_limits=(lowest, highest))

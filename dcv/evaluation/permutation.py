@@ -28,7 +28,7 @@ from dcv.core.options import ShortcutLevel, StorePath
 from dcv.core.sorted_targets import InterleavedFolds
 from dcv.core.splits import Splits
 from dcv.core.splitting import make_splits
-from dcv.engine.preparing import resumable
+from dcv.engine.preparing import stored_seed
 from dcv.engine.run import Round
 from dcv.evaluation.shuffles import Shuffle, choose_shuffle
 from dcv.results.contents import ResultContents
@@ -125,7 +125,7 @@ def permutation_test_score(
     Limit.PERMUTATIONS.check(n_permutations)
     if y is None:
         raise ValueError("y is missing, and a permutation test permutes it.")
-    generator = check_random_state(resumable(random_state, y, call.options))
+    generator = check_random_state(stored_seed(random_state, y, call.options))
     setup = call.set_up(Scorers.single(call.name, estimator, scoring, overall=True))
     refuse_permuting(setup.workload.models[0])
     data = setup.workload.data

@@ -17,14 +17,15 @@ from dcv.core.model import Params
 from dcv.scoring.metric import Metric
 
 ParamsByName = dict[str, dict[str, Any]]
+"""Keyword arguments, by the name of a model or of a metric."""
 
 
 def route(
     estimators: Mapping[str, Any], metrics: Sequence[Metric], params: ParamsByName, is_default: bool
 ) -> tuple[ParamsByName, ParamsByName]:
-    """Divide each model's ``params`` into those of its fits, and those of each metric.
+    """Divide ``params``, and return the arguments of each model's fit and of each metric.
 
-    Unless a scorer requests one, all go to the fits. If the metric ``is_default``, it stands for
+    If no scorer requests any, all go to the fits. If the metric ``is_default``, it stands for
     the models' ``score`` methods, and their requests count.
     """
     requested: ParamsByName = {metric.name: {} for metric in metrics}
@@ -55,13 +56,14 @@ def route(
 
 
 def _requested(scorer: Any, params: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments that a scorer requests, under the names by which it takes them."""
     names = get_routing_for_object(scorer).consumes("score", params)
     routed = process_routing(_router(None, [scorer]), "fit", **{n: params[n] for n in names})
     return dict(routed["scorer0"]["score"])
 
 
 def _for_fit(estimator: Any, scorers: Sequence[Any], params: Mapping[str, Any]) -> dict[str, Any]:
-    """Route as scikit-learn does, which refuses what is neither requested nor declined."""
+    """Return the arguments of ``fit``. scikit-learn refuses any not requested or declined."""
     return dict(process_routing(_router(estimator, scorers), "fit", **params)["estimator"]["fit"])
 
 
@@ -89,8 +91,8 @@ def shared_weights(requested: ParamsByName, score_weights: Any) -> Any:
     return score_weights if first is None else first
 
 
-def given(metric: Metric, requested: Mapping[str, Any], data: Dataset) -> Metric:
-    """Return the weighted metric with whatever else it has requested."""
+def with_requested(metric: Metric, requested: Mapping[str, Any], data: Dataset) -> Metric:
+    """Add the arguments that a metric has requested to the weights that it already has."""
     params = Params.of({**requested, **metric.params.per_row}, data.n_samples)
     data.check_rows(params.per_row)
     return replace(metric, params=params) if requested else metric

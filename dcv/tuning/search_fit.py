@@ -23,7 +23,7 @@ from dcv.core.remote import RemoteRows
 from dcv.core.splits import Splits
 from dcv.core.splitting import split_arguments
 from dcv.core.time_splits import TimeSplit
-from dcv.engine.preparing import resumable
+from dcv.engine.preparing import stored_seed
 from dcv.engine.run import Round, Run
 from dcv.tuning.drop_rule import DropRule
 from dcv.tuning.racing import submit_or_race
@@ -133,7 +133,7 @@ def _candidates(search: Any, y: Any, options: RunOptions) -> list[Candidate]:
     if isinstance(search, model_selection.GridSearchCV):
         source = ParameterGrid(search.param_grid)
     else:
-        seed = resumable(search.random_state, y, options)
+        seed = stored_seed(search.random_state, y, options)
         source = ParameterSampler(search.param_distributions, search.n_iter, random_state=seed)
     if not (candidates := list(source)):
         raise ValueError("No fits were performed: there are no candidates to search.")
