@@ -1,4 +1,12 @@
-"""Cutting the jobs that wait into batches, by how long their fits have taken so far."""
+"""Cut the waiting jobs into batches, by how long their fits have taken so far.
+
+A Dask task costs milliseconds, which is more than a quick fit, so fits go out in batches. But with
+long batches the last worker finishes well after the others. So the queue measures each strategy's
+*pace*, in seconds per piece, and gives out a small share of the remaining time, slowest jobs first.
+
+A strategy has no pace until its first result is back. Until then its pieces are counted instead,
+and the batch's time budget makes a worker return those that it has not reached.
+"""
 
 import heapq
 import itertools
@@ -13,8 +21,8 @@ from dcv.fitting.job import Job, JobResult, Strategy
 _SECONDS_PER_TASK = 0.003
 _SHORTEST_BATCH = 0.05
 _LONGEST_BATCH = 1.0
-_OVERRUN = 1.5
-_LARGEST_PROBE = 64
+_TIME_BUDGET_FACTOR = 1.5
+_MOST_UNTIMED_PIECES = 64
 # Each round may hold arrays as long as the data, so only so many are drawn from a lazy plan.
 _ROWS_AHEAD = 5_000_000
 _JOBS_AHEAD = 4096
@@ -22,7 +30,11 @@ _JOBS_AHEAD = 4096
 
 @dataclass(order=True)
 class _QueuedJob:
-    """This is the rest of a job. Untimed strategies go first, in turn, and then the slowest."""
+    """The splits of a job from position ``start`` on, ordered by ``rank`` and then ``turn``.
+
+    ``rank`` is minus the pace, or minus infinity if that is not known. So untimed strategies go
+    first, taking turns, and then the slowest.
+    """
 
     rank: float
     turn: int
@@ -30,12 +42,12 @@ class _QueuedJob:
     start: int = field(default=0, compare=False)
 
     @property
-    def pieces(self) -> int:
+    def n_pieces(self) -> int:
         return math.ceil((len(self.job.splits) - self.start) / self.job.strategy.piece_size)
 
 
 class BatchQueue:
-    """The queue takes jobs, learns their pace from those that finish, and gives out batches."""
+    """A priority queue of jobs, which gives them out in batches."""
 
     def __init__(self) -> None:
         self._heap: list[_QueuedJob] = []
@@ -43,7 +55,7 @@ class BatchQueue:
         self._pace: dict[Strategy, float] = {}  # seconds per piece
         self._pieces: Counter[Strategy] = Counter()
         self.timed_seconds = 0.0
-        """One slot would take this long over the waiting jobs whose pace is known."""
+        """Time that one slot would take over the waiting jobs whose pace is known."""
         self.n_pieces = 0
 
     def __bool__(self) -> bool:
@@ -51,7 +63,7 @@ class BatchQueue:
 
     @property
     def seconds(self) -> float:
-        """Estimate how long one slot would take over all that waits."""
+        """Estimate the time that one slot would take over all the waiting jobs."""
         untimed = sum(n for strategy, n in self._pieces.items() if strategy not in self._pace)
         return self.timed_seconds + untimed * _LONGEST_BATCH
 
@@ -60,6 +72,7 @@ class BatchQueue:
         return sum(job.n_pieces * self._pace.get(job.strategy, math.inf) for job in batch.jobs)
 
     def wants_more(self, slots: int) -> bool:
+        """Return whether there is room for more jobs, within a bound on their memory."""
         jobs = len(self._heap)
         if jobs < 4 * slots:
             return True
@@ -67,18 +80,18 @@ class BatchQueue:
 
     def add(self, job: Job) -> None:
         waiting = _QueuedJob(-math.inf, next(self._turns), job)
-        self._count(job.strategy, waiting.pieces)
+        self._count(job.strategy, waiting.n_pieces)
         heapq.heappush(self._heap, waiting)
 
     def cancel(self, round: int) -> None:
         for waiting in self._heap:
             if waiting.job.round.number == round:
-                self._count(waiting.job.strategy, -waiting.pieces)
+                self._count(waiting.job.strategy, -waiting.n_pieces)
         self._heap = [waiting for waiting in self._heap if waiting.job.round.number != round]
         heapq.heapify(self._heap)
 
-    def learn(self, done: JobResult) -> None:
-        """Take a finished job's time as the pace of its strategy, with half the weight."""
+    def record_time(self, done: JobResult) -> None:
+        """Update a strategy's pace to the mean of the old one and this job's."""
         strategy = done.job.strategy
         measured = max(done.seconds, 1e-6) / done.job.n_pieces
         pace = (measured + self._pace.get(strategy, measured)) / 2
@@ -86,33 +99,41 @@ class BatchQueue:
         self._pace[strategy] = pace
 
     def next_batch(self, slots: int, threads: int | None) -> Batch:
-        """Take a small share of what is left, so that batches shrink as the end comes near."""
+        """Remove and return a batch of about ``timed_seconds / (2 * slots)``, and at most a second.
+
+        Batches thus shrink towards the end of a run. Nor does a batch take more than one slot's
+        share of the pieces, unless they are too quick to be worth another task.
+        """
         # A batch gains nothing by being shorter than it takes to serve every slot once.
-        lap = max(slots * _SECONDS_PER_TASK, _SHORTEST_BATCH)
-        seconds = max(min(self.timed_seconds / (2 * slots), _LONGEST_BATCH), 2 * lap)
-        probe = min(max(self.n_pieces // (4 * slots), 1), _LARGEST_PROBE)
-        most = math.ceil(self.n_pieces / slots)
+        round_trip = max(slots * _SECONDS_PER_TASK, _SHORTEST_BATCH)
+        seconds = max(min(self.timed_seconds / (2 * slots), _LONGEST_BATCH), 2 * round_trip)
+        n_untimed = min(max(self.n_pieces // (4 * slots), 1), _MOST_UNTIMED_PIECES)
+        fair_share = math.ceil(self.n_pieces / slots)
         jobs: list[Job] = []
-        room = 1.0
+        room = 1.0  # each piece fills a share of the batch
         while self._heap:
             pace = self._pace_of_first()
-            share = 1 / probe if pace is None else max(pace / seconds, min(1 / most, pace / lap))
+            if pace is None:
+                share = 1 / n_untimed
+            else:
+                share = max(pace / seconds, min(1 / fair_share, pace / round_trip))
             pieces = int(room / share + 1e-9)
             if jobs and not pieces:
                 break
-            pieces = min(max(pieces, 1), self._heap[0].pieces)
+            pieces = min(max(pieces, 1), self._heap[0].n_pieces)
             jobs.append(self._cut_first(pieces))
             room = max(room - pieces * share, 0.0)
-        return Batch(jobs, seconds * _OVERRUN, threads)
+        return Batch(jobs, seconds * _TIME_BUDGET_FACTOR, threads)
 
     def _pace_of_first(self) -> float | None:
-        """Move jobs that have been timed since they were queued to their place."""
+        """Return the pace of the first job, after re-ranking any that have just been timed."""
         while (first := self._heap[0]).rank == -math.inf and first.job.strategy in self._pace:
             first.rank = -self._pace[first.job.strategy]
             heapq.heapreplace(self._heap, first)
         return self._pace.get(first.job.strategy)
 
     def _cut_first(self, pieces: int) -> Job:
+        """Remove this many pieces from the first job, and return them as a job."""
         first = heapq.heappop(self._heap)
         start, strategy = first.start, first.job.strategy
         first.start += pieces * strategy.piece_size
@@ -123,6 +144,7 @@ class BatchQueue:
         return first.job.part(slice(start, first.start))
 
     def _count(self, strategy: Strategy, pieces: int) -> None:
+        """Add waiting pieces to the totals, or with a negative number take them off."""
         self._pieces[strategy] += pieces
         self.n_pieces += pieces
         self.timed_seconds += pieces * self._pace.get(strategy, 0.0)

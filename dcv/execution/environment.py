@@ -1,4 +1,9 @@
-"""What a process needs in order to fit as the caller would: its modules, at their versions."""
+"""Make sure that a worker fits as the caller would.
+
+dcv's own processes adopt the caller's import path, directory and environment variables, and its
+globals (module_globals.py). A user's cluster is not dcv's to change, so there the versions of
+Python and of the packages are compared instead.
+"""
 
 import hashlib
 import importlib
@@ -33,10 +38,12 @@ class CallerContext:
 
     @classmethod
     def here(cls, **overrides: str) -> Self:
+        """Return this process's context, with these environment variables overridden."""
         path = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100
         return cls(path, str(Path.cwd()), {**os.environ, **overrides})
 
     def adopt(self) -> None:
+        """Make this the context of the current process."""
         sys.path[:] = self.path
         importlib.invalidate_caches()
         with suppress(OSError):
@@ -53,8 +60,11 @@ def modules_of(models: Iterable[Model]) -> list[str]:
 
 
 def versions_of(modules: list[str]) -> dict[str, str]:
-    """Return each package's version here. Where a package has none, hash the module's source."""
+    """Return the versions of these modules' packages, and of those that every fit uses.
 
+    A module whose package has no version is given a hash of its source. Modules that are pickled by
+    value are left out, since a worker does not import them.
+    """
     by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
     versions = {}
     for module in [*_ALWAYS_USED, *modules]:
@@ -66,10 +76,10 @@ def versions_of(modules: list[str]) -> dict[str, str]:
     return versions
 
 
-def differences(expected: dict[str, str], worker: str) -> Iterator[tuple[str, str]]:
-    """Yield each package and version here that differs from the caller's, with a warning of it.
+def version_warnings(expected: dict[str, str], worker: str) -> Iterator[tuple[str, str]]:
+    """Yield ``("package version", warning)`` for each package that differs from the caller's.
 
-    Raise if the difference is so large that fits cannot be mixed.
+    Raise ``ClusterError`` for another minor version of scikit-learn, whose fits cannot be mixed in.
     """
     for name, theirs in expected.items():
         with suppress(ImportError):  # unpickling the workload says so, if it matters
@@ -95,8 +105,8 @@ def check_python(process: str, version: str) -> None:
         )
 
 
-def why_unusable(error: BaseException) -> str:
-    """Say why a process could not unpickle the workload. The process's name goes in front."""
+def unpickling_advice(error: BaseException) -> str:
+    """Explain why the workload could not be unpickled. The text follows a process's name."""
     if isinstance(error, ModuleNotFoundError):
         return (
             f"cannot import {error.name!r}. Install it on the workers, send its file with "

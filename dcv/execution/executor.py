@@ -1,16 +1,19 @@
-"""The interface of a place that runs jobs, and the simplest such place: this process."""
+"""The ``Executor`` interface, and the executor that fits in the caller's thread."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
-from dcv.fitting.batch import Batch, Reply, run_batch
+from dcv.fitting.batch import Batch, Reply, iter_replies
 from dcv.fitting.job import Job, JobResult
 from dcv.fitting.workload import WorkerState, Workload
 
+_SECONDS_BETWEEN_REPORTS = 0.25
+_JOBS_AHEAD = 8
+
 
 class Executor(Protocol):
-    """An executor takes jobs at any time, and returns them finished, in parts and in any order."""
+    """Takes jobs at any time, and returns them finished, in parts and in any order."""
 
     @property
     def slots(self) -> int:
@@ -18,11 +21,11 @@ class Executor(Protocol):
 
     @property
     def is_busy(self) -> bool:
-        """Tell whether any job that was added has yet to come back."""
+        """Return whether any job that was added has yet to come back."""
 
     @property
     def wants_more(self) -> bool:
-        """Tell whether seeing further jobs would help it to plan."""
+        """Return whether more queued jobs would help it to size its batches."""
 
     def add(self, job: Job) -> None:
         """Queue a job, without beginning it."""
@@ -30,23 +33,29 @@ class Executor(Protocol):
     def cancel(self, round: int) -> None:
         """Drop the jobs of this round that have not begun."""
 
-    def advance(self, patience: float) -> list[JobResult]:
-        """Move the work on, waiting at most ``patience`` seconds for other processes."""
+    def advance(self, patience: float) -> Iterable[JobResult]:
+        """Return the results that are ready, after at most ``patience`` seconds of waiting.
+
+        An executor that fits in the caller runs one batch, however long that takes.
+        """
 
     def close(self) -> None:
         """Abandon whatever is unfinished, and leave nothing behind."""
 
 
-def settle(
-    batch: Batch, replies: Sequence[Reply], put_back: Callable[[Job], None]
+def results_of(
+    batch: Batch, replies: Sequence[Reply], requeue: Callable[[Job], None]
 ) -> list[JobResult]:
-    """Return the finished parts of a batch, and put back the rest, last job first."""
+    """Pair a batch's jobs with their replies, and requeue the splits that were not run.
+
+    The last job is requeued first, so that ``deque.appendleft`` keeps their order.
+    """
     for job in reversed(batch.jobs[len(replies) :]):
-        put_back(job)
+        requeue(job)
     finished = []
     for job, reply in zip(batch.jobs, replies, strict=False):
         if reply.n_splits < len(job.splits):
-            put_back(job.part(slice(reply.n_splits, None)))
+            requeue(job.part(slice(reply.n_splits, None)))
             job = job.part(slice(reply.n_splits))
         finished.append(
             JobResult(job, reply.outcomes, reply.messages, reply.warnings, reply.seconds)
@@ -54,12 +63,8 @@ def settle(
     return finished
 
 
-_SECONDS_BETWEEN_REPORTS = 0.25
-_JOBS_AHEAD = 8
-
-
 class InProcessExecutor:
-    """This ``Executor`` runs jobs in the caller's thread, in the order given."""
+    """Runs jobs in the caller's thread, in the order given."""
 
     slots = 1
 
@@ -83,9 +88,14 @@ class InProcessExecutor:
         self._jobs.clear()
         self._jobs.extend(kept)
 
-    def advance(self, patience: float) -> list[JobResult]:
-        batch = self._next_batch()
-        return settle(batch, run_batch(self._state, batch), self._jobs.appendleft)
+    def advance(self, patience: float) -> Iterable[JobResult]:
+        batch, replies = self._next_batch(), list[Reply]()
+        try:
+            replies.extend(iter_replies(self._state, batch))
+        except KeyboardInterrupt:  # pass on the fits that have finished, so that they are saved
+            yield from results_of(batch, replies, self._jobs.appendleft)
+            raise
+        yield from results_of(batch, replies, self._jobs.appendleft)
 
     def close(self) -> None:
         self._jobs.clear()

@@ -9,39 +9,40 @@ from dcv.fitting.batch import Batch
 
 @dataclass(frozen=True, eq=False)
 class BatchRequest:
-    """A request gives a batch, and says how carefully to run it."""
+    """A batch, and how to run it."""
 
     batch: Batch
     is_isolated: bool = False
-    """If true, it runs in a child process, piece by piece, so that a fault has one culprit."""
+    """Whether it runs in a child process, piece by piece, so that a crash is traced to one."""
     timeout: float | None = None
+    """Seconds allowed for each piece."""
     n_losses: int = 0
-    """It has been lost this often, with no telling whose fault that was."""
+    """How often it was lost from an unknown cause. It counts on only for a single piece."""
 
 
 @dataclass(frozen=True)
 class IsolatedReply:
-    """This has a pickled reply for each piece that finished, and the failure of the next."""
+    """A pickled ``Reply`` for each piece that finished, and the failure of the next, if any."""
 
     replies: Sequence[bytes]
     failure: Failure | None = None
     is_certain: bool = True
-    """This is false if the process ended by a signal that someone else may have sent."""
+    """False if the process ended by a signal that may have come from outside, like SIGKILL."""
 
 
 @dataclass(frozen=True)
 class LostBatch:
-    """The batch gave nothing, and any of its fits or none may be to blame."""
+    """The answer for a batch that gave no reply. The cause may or may not be one of its fits."""
 
     cause: str
 
 
 @dataclass(frozen=True)
 class VersionWarnings:
-    """The batch was not begun, so that the caller is warned now and not after a long fit."""
+    """A worker's answer before it begins, so that the warnings do not wait for a long fit."""
 
     warnings: Mapping[str, str]
-    """The keys name a package and its version, so that many workers give one warning."""
+    """Messages by "package version", so that many workers give one warning."""
 
 
 # A string says why that process can run no batch at all; it needs no dcv to be made or read.

@@ -1,6 +1,6 @@
-"""Starting and ending dcv's own helper processes, alike on every operating system.
+"""Start and end dcv's own subprocesses, in the same way on every operating system.
 
-The helpers import this module first, so it must not import the numerical libraries.
+They import this module first, so it must not import the numerical libraries.
 """
 
 import os
@@ -52,7 +52,7 @@ def take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     return pipes
 
 
-def kill_family(process: subprocess.Popen[bytes]) -> int:
+def kill_process_tree(process: subprocess.Popen[bytes]) -> int:
     """Kill a process of ``start_module`` and all that it started, and return its exit status."""
     with suppress(OSError, psutil.Error):
         if sys.platform != "win32":

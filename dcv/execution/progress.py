@@ -1,4 +1,4 @@
-"""Telling the user how far a run has come: a bar where one can be drawn, else a line a minute."""
+"""Show a run's progress: a bar in a terminal or a notebook, and elsewhere a line a minute."""
 
 import sys
 import time
@@ -7,12 +7,15 @@ from typing import Any
 
 _SECONDS_BEFORE_BAR = 1.0
 _SECONDS_BETWEEN_LINES = 60.0
-_SECONDS_TO_JUDGE_BY = 5.0
+_SECONDS_BEFORE_ESTIMATE = 5.0
 _LONG_WAIT = 60.0
 
 
 class Progress:
-    """This counts finished work, and shows the count on standard error."""
+    """Counts finished work, and shows the count on standard error.
+
+    ``wanted`` is True for a bar, False for silence, or None to choose by the kind of output.
+    """
 
     def __init__(self, total: int, wanted: bool | None, unit: str = "fit") -> None:
         self._total, self._unit = total, unit
@@ -20,7 +23,7 @@ class Progress:
         self._is_silent = wanted is False
         self._notice: str | None = None
         self._started = time.monotonic()
-        self._bar = _bar(total, unit) if wanted or (wanted is None and _is_watched()) else None
+        self._bar = _bar(total, unit) if wanted or (wanted is None and _is_interactive()) else None
         has_lines = wanted is None and self._bar is None
         self._next_line = self._started + _SECONDS_BETWEEN_LINES if has_lines else float("inf")
 
@@ -45,21 +48,23 @@ class Progress:
             self._bar.initial += count
         self.advance(count)
 
-    def say(self, notice: str | None) -> None:
-        """Tell what holds the run up, each time that changes. None means that nothing does."""
+    def report_wait(self, notice: str | None) -> None:
+        """Print what the run is waiting for, each time that changes. None means nothing."""
         if notice and notice != self._notice:
             self.remark(notice)
         self._notice = notice
 
     def remark(self, text: str) -> None:
+        """Print a line without breaking the bar."""
         if not self._is_silent:
             write = print if self._bar is None else self._bar.write
             write(f"dcv: {text}", file=sys.stderr)
 
     @property
     def has_long_to_go(self) -> bool:
-        is_judged = time.monotonic() - self._started >= _SECONDS_TO_JUDGE_BY
-        return is_judged and (self._seconds_left() or 0.0) > _LONG_WAIT
+        """Return whether over a minute is left, once there is a fair estimate."""
+        has_estimate = time.monotonic() - self._started >= _SECONDS_BEFORE_ESTIMATE
+        return has_estimate and (self._seconds_left() or 0.0) > _LONG_WAIT
 
     def close(self) -> None:
         if self._bar is not None:
@@ -89,7 +94,7 @@ def _bar(total: int, unit: str) -> Any:
     )
 
 
-def _is_watched() -> bool:
+def _is_interactive() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 

@@ -21,24 +21,24 @@ _DEFAULTS = {
 
 @dataclass(frozen=True)
 class Settings:
-    """A run reads these once, when it starts."""
+    """The ``dcv.*`` settings. A run reads them once, when it starts."""
 
     isolate: bool
-    """If true, every fit runs in a child process, and not only those under suspicion."""
+    """Whether every fit runs in a child process, and not only those of models that crashed."""
     wait: float
-    """The run ends after this many seconds without any worker."""
+    """Seconds without any worker after which a run ends."""
     give_up_after: float
-    """A model is given up if this many fits end their process before one has succeeded."""
+    """Number of crashes, before any success, after which a model is given up."""
     start_timeout: float
-    """The local cluster has this many seconds to start."""
+    """Seconds allowed for the local cluster to start."""
     small_jobs_in_process: bool
-    """If true, a job that the local cluster would not speed up may run in the caller."""
+    """Whether a job that the local cluster would not speed up may run in the caller."""
     copies: int
-    """An overdue batch may be started on this many other workers."""
+    """Number of other workers on which an overdue batch may be started."""
     largest_join: int | None
-    """The chunks of a Dask collection are joined only up to this many bytes, if it is given."""
+    """Most bytes of a Dask collection to join in one place; None to go by the memory."""
     check_restored: bool
-    """If true, saved outcomes of users' own code must match a fresh fit to be restored."""
+    """Whether saved outcomes of the user's own code must match a fresh fit to be restored."""
 
     @classmethod
     def read(cls) -> Self:

@@ -1,7 +1,7 @@
-"""Sharing large arrays with the processes of this machine, which map them.
+"""Share large arrays with the processes of this machine, as memory-mapped files.
 
-A payload is written once to a file that only the user can open, and that goes with the driver
-however that ends. An array that is a map of a file already is sent as that file's path.
+A payload is written once, to a file that only the user can open and that disappears when the driver
+ends, even by a kill. An array that is a ``numpy.memmap`` already is sent as its file's path.
 """
 
 import ctypes
@@ -24,10 +24,10 @@ _CLOSE_ON_EXEC = 1
 
 
 class SharedFile:
-    """Other processes can open this file through ``mapped`` until it is closed.
+    """A temporary file that other processes can open through ``mapped``, until it is closed.
 
-    On Linux it has no name. Windows removes it when its last user has gone.
-    Elsewhere, whoever owns ``directory`` must remove that if the driver is killed.
+    On Linux it has no name. Windows removes it when its last user has gone. Elsewhere, whoever owns
+    ``directory`` must remove that if the driver is killed.
     """
 
     def __init__(self, parts: Iterable[bytes | memoryview], directory: str | None) -> None:
@@ -59,7 +59,7 @@ def _in_memory() -> IO[bytes] | None:
 
 @dataclass(frozen=True)
 class MappedFile:
-    """This names a file for another process to map, and makes sure that it is still that file."""
+    """A file for another process to map. Its inode shows whether it has been replaced since."""
 
     path: str
     inode: int
@@ -81,13 +81,17 @@ class MappedFile:
             return np.frombuffer(mmap.mmap(file.fileno(), n_bytes, access=access), np.uint8)
 
     def view(self, shape: Any, dtype: Any, offset: int, strides: Any, writable: bool) -> Array:
+        """Return an array that lies in the file, at a byte ``offset``."""
         return np.ndarray(shape, dtype, self.open(writable=writable), offset, strides)
 
 
-def by_path(
+def reduce_memmap(
     array: Array, writable: bool = False
 ) -> tuple[Callable[..., Array], tuple[Any, ...]] | None:
-    """Return how to map this view of a ``numpy.memmap`` again, if its file still holds it."""
+    """Return a ``__reduce__`` value that maps this view of a ``numpy.memmap`` again.
+
+    Return None for any other array, or if the file no longer holds its values.
+    """
     whole: Any = array
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
@@ -104,7 +108,7 @@ def by_path(
 
 
 def _is_map_of(whole: np.memmap[Any, Any], file: MappedFile) -> bool:
-    """Notice a file that was replaced after it was mapped, whose path now leads to other data."""
+    """Return False if the file was replaced after it was mapped, and so has other data."""
     if sys.platform != "linux":
         ours = whole.reshape(-1, order="A").view(np.uint8)
         theirs, step = file.open()[whole.offset :][: len(ours)], 2**24

@@ -4,15 +4,13 @@ A library's code is identified by its name and version. The user's own is identi
 and all that it refers to. File names and line numbers are left out, so moving code changes nothing.
 """
 
-import dis
 import hashlib
 import os
 import pickle
 import re
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache, reduce
+from functools import cache, reduce
 from importlib import import_module, metadata
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import find_spec, resolve_name
@@ -22,6 +20,8 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+
+from dcv.execution.bytecode import ATTRIBUTE_LOADS, GLOBAL_LOADS, instructions, references
 
 _ALWAYS_INVOLVED = ("dcv", "numpy", "pandas", "scipy", "sklearn")
 _PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
@@ -92,12 +92,10 @@ _BOOKKEEPING = frozenset(
         *("__slotnames__", "__spec__", "__warningregistry__", "__weakref__", "_abc_impl"),
     }
 )
-_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _LOOKUPS = {"globals", "eval", "exec", "__import__", "import_module"}
 _MODULE_LOOKUPS = {("sys", "modules"), ("importlib", "import_module")}
 _ENVIRONMENT = {"environ", "getenv"}
-_METHODS_OF_ENVIRON = [(load, name) for load in _ATTRIBUTE_LOADS for name in ("get", "setdefault")]
+_METHODS_OF_ENVIRON = [(load, name) for load in ATTRIBUTE_LOADS for name in ("get", "setdefault")]
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
 
@@ -218,7 +216,7 @@ def _binary_of(module: str) -> bytes | None:
 
 def _outside(code: CodeType, scope: dict[str, Any]) -> list[Any]:
     """List the globals, imports and environment variables that the code uses."""
-    chains, imports = _references(code)
+    chains, imports, _ = references(code)
     is_dynamic = any(chain[0] in _LOOKUPS or chain[:2] in _MODULE_LOOKUPS for chain in chains)
     if is_dynamic or not _spells_out_variables(code):
         raise TypeError(f"{code.co_qualname} looks up names as it runs")
@@ -230,13 +228,13 @@ def _spells_out_variables(code: CodeType) -> bool:
     """Return whether each use of the environment is followed by a variable's whole name."""
     steps = [
         step
-        for step in _instructions(code)
+        for step in instructions(code)
         if step.opname != "PUSH_NULL" and (step.opname, step.argval) not in _METHODS_OF_ENVIRON
     ]
     keys = (
         after
         for step, after in pairwise(steps)
-        if step.opname in (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS) and step.argval in _ENVIRONMENT
+        if step.opname in (*GLOBAL_LOADS, *ATTRIBUTE_LOADS) and step.argval in _ENVIRONMENT
     )
     return all(
         key.opname == "LOAD_CONST" and re.fullmatch(r"\w*[^\W_]", str(key.argval)) for key in keys
@@ -275,37 +273,3 @@ def _imported(statement: tuple[str, tuple[str, ...]], scope: dict[str, Any]) -> 
     import_module(name)
     module = __import__(name, fromlist=statement[1])
     return [_member(module, member) for member in statement[1]] or module
-
-
-@lru_cache(maxsize=4096)
-def _references(
-    code: CodeType,
-) -> tuple[list[tuple[str, ...]], list[tuple[str, tuple[str, ...]]]]:
-    """List each global with the attributes read from it, and each import with its names."""
-    chains: list[tuple[str, ...]] = []
-    imports = []
-    steps = list(_instructions(code))
-    is_in_chain = False
-    for at, step in enumerate(steps):
-        if step.opname in _GLOBAL_LOADS:
-            chains.append((step.argval,))
-        elif is_in_chain and step.opname in _ATTRIBUTE_LOADS:
-            chains[-1] += (step.argval,)
-            continue
-        elif step.opname == "IMPORT_NAME":
-            level, members = steps[at - 2].argval, steps[at - 1].argval
-            imports.append(("." * level + step.argval, members or ()))
-        is_in_chain = step.opname in _GLOBAL_LOADS
-    # pandas looks up the names that follow an @ in the text of an expression.
-    if any(step.opname in _ATTRIBUTE_LOADS and step.argval in ("eval", "query") for step in steps):
-        texts = (step.argval for step in steps if step.opname == "LOAD_CONST")
-        names = re.findall(r"@(\w+(?:\.\w+)*)", " ".join(t for t in texts if isinstance(t, str)))
-        chains += (tuple(name.split(".")) for name in names)
-    return sorted(set(chains)), imports
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)

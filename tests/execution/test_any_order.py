@@ -58,7 +58,7 @@ class Chaos:
             return self._policy.give_up(request)
         finished = self._policy.receive(request, self._answer(request))
         for done in finished:
-            self._queue.learn(replace(done, seconds=10 ** self._random.uniform(-4, 0)))
+            self._queue.record_time(replace(done, seconds=10 ** self._random.uniform(-4, 0)))
         return finished
 
     def close(self):
@@ -127,7 +127,7 @@ def batch_sizes(n_fits, seconds_per_fit, slots):
     splits = Splits.leave_one_label_out(np.arange(n_fits))
     job = Job(Refit(0), RoundPart(0, splits, Outputs()))
     backlog.add(job)
-    backlog.learn(JobResult(job, (), seconds=n_fits * seconds_per_fit))
+    backlog.record_time(JobResult(job, (), seconds=n_fits * seconds_per_fit))
     while backlog:
         sizes.append(sum(len(job.splits) for job in backlog.next_batch(slots, 1).jobs))
     assert sum(sizes) == n_fits

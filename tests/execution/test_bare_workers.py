@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 import dcv
-from dcv.execution.dask import tasks
+from dcv.execution.dask import task_functions
 from tests.clusters import CommandLineCluster, wait_until
 from tests.execution.faulty import failed, in_thread
 
@@ -101,8 +101,10 @@ def test_two_copies_of_dcv_take_turns(bare, gate, log, monkeypatch, X, y_real):
 
     first = in_thread(dcv.evaluate, Waiting(), X, y_real, cv=[([0, 1], [2, 3])], client=bare)
     wait_until(log.exists)
-    text, (version, _, archive) = tasks.pack()
-    monkeypatch.setattr(tasks, "pack", lambda: (text, (version, "another digest", archive)))
+    text, (version, _, archive) = task_functions.pack()
+    monkeypatch.setattr(
+        task_functions, "pack", lambda: (text, (version, "another digest", archive))
+    )
     with pytest.raises(dcv.ClusterError, match="busy with a run that sent it another dcv"):
         dcv.evaluate(Waiting(), X, y_real, client=bare)
     gate.unlink()

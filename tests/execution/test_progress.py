@@ -51,7 +51,7 @@ def test_a_long_run_says_early_what_fails_and_what_cost_a_shortcut(capsys, monke
     models = {"failing": Mean(fail_without=0), "ridge": make_pipeline(PowerTransformer(), Ridge())}
     dcv.evaluate(models, *numbered_rows(100), cv="loo", n_jobs=1)
     assert "failing" not in capsys.readouterr().err
-    monkeypatch.setattr(progress, "_SECONDS_TO_JUDGE_BY", 0)
+    monkeypatch.setattr(progress, "_SECONDS_BEFORE_ESTIMATE", 0)
     monkeypatch.setattr(progress, "_LONG_WAIT", -1)
     dcv.evaluate(models, *numbered_rows(100), cv="loo", n_jobs=1)
     said = capsys.readouterr().err

@@ -20,7 +20,7 @@ from distributed import Client
 
 import dcv
 from dcv.execution import environment
-from dcv.execution.dask import tasks
+from dcv.execution.dask import task_functions
 from tests.clusters import ROOT, CommandLineCluster, wait_until
 from tests.execution.faulty import Faulty, assert_undisturbed, in_thread, leave_one_out
 from tests.learners import Mean, logged_fits
@@ -131,7 +131,9 @@ def test_the_remedy_for_a_missing_module_works(client, driver_only):
 @pytest.mark.parametrize(("package", "name"), [("sklearn", "scikit-learn"), ("dcv", "dcv")])
 def test_another_release_is_an_error(client, monkeypatch, package, name):
     monkeypatch.setattr(f"{package}.__version__", "7.7.7")
-    monkeypatch.setattr(tasks, "pack", tasks.pack.__wrapped__)  # which remembers dcv's version
+    monkeypatch.setattr(
+        task_functions, "pack", task_functions.pack.__wrapped__
+    )  # which remembers dcv's version
     with pytest.raises(dcv.ClusterError, match=rf"Worker tcp://\S+ has {name} .*[Rr]estart"):
         leave_one_out(Faulty(), 5, client=client)
 

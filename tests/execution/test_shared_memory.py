@@ -80,13 +80,13 @@ def test_a_memmap_that_differs_from_its_path_is_sent_by_value(tmp_path, monkeypa
     monkeypatch.setattr(shared_memory, "sys", type("sys", (), {"platform": platform}))
     np.save(path := tmp_path / "X.npy", np.asfortranarray(WIDE))
     view, private = np.load(path, mmap_mode="r")[3:, ::2], np.load(path, mmap_mode="c")
-    rebuild, arguments = pickle.loads(pickle.dumps(shared_memory.by_path(view)))
+    rebuild, arguments = pickle.loads(pickle.dumps(shared_memory.reduce_memmap(view)))
     np.testing.assert_array_equal(rebuild(*arguments), view)
-    assert shared_memory.by_path(private) is None
+    assert shared_memory.reduce_memmap(private) is None
     path.rename(tmp_path / "old.npy")
-    assert shared_memory.by_path(view) is None
+    assert shared_memory.reduce_memmap(view) is None
     np.save(path, -WIDE)
-    assert shared_memory.by_path(view) is None
+    assert shared_memory.reduce_memmap(view) is None
     with pytest.raises(OSError, match="was replaced"):
         rebuild(*arguments)
 

@@ -83,8 +83,8 @@ def test_other_code_and_large_data_go_to_the_cluster(sent, model, options, X, y_
 
 
 def test_the_cluster_takes_over_once_the_pace_shows_that_it_pays(sent, monkeypatch, X, y_real):
-    monkeypatch.setattr(SmallJobExecutor, "_cost_of_cluster", 0.01)
-    monkeypatch.setattr(SmallJobExecutor, "_stand_in", lambda *_: [])
+    monkeypatch.setattr(SmallJobExecutor, "_cluster_overhead", 0.01)
+    monkeypatch.setattr(SmallJobExecutor, "_use_cluster_if_late", lambda *_: [])
     model, options = DecisionTreeRegressor(), {"cv": "loo", "scoring": "neg_mean_squared_error"}
     result = run(model, X, y_real, **options)
     assert 0 < len({n for r in sent for job in r.batch.jobs for n in job.splits.numbers}) < len(X)
@@ -105,7 +105,7 @@ def test_many_small_jobs_add_up_to_a_reason_to_start_the_cluster(monkeypatch, lo
     monkeypatch.setattr(small_jobs, "_is_safe_model", lambda model: True)
     monkeypatch.setattr(small_jobs.LocalClusterHandle, "is_up", False)
     monkeypatch.setattr(small_jobs, "_SECONDS_TO_START", 0.5)
-    monkeypatch.setattr(SmallJobExecutor, "_seconds_forgone", 0.0)
+    monkeypatch.setattr(SmallJobExecutor, "_missed_saving", 0.0)
     for _ in range(8):
         leave_one_out(Faulty(seconds=0.03, log=log), 8, n_jobs=2)
         if set(logged_fits(log)) != {os.getpid()}:
@@ -133,9 +133,9 @@ def test_a_brief_shortcut_stays_here_even_with_a_step_of_the_users(sent, X, y_re
 def test_the_cluster_takes_over_from_a_stated_cost_that_is_far_too_low(
     sent, monkeypatch, X, y_real
 ):
-    monkeypatch.setattr(small_jobs, "_LEEWAY", 0.0)
-    monkeypatch.setattr(SmallJobExecutor, "_cost_of_cluster", 1e-6)
-    monkeypatch.setattr(SmallJobExecutor, "_stand_in", lambda *_: [])
+    monkeypatch.setattr(small_jobs, "_COST_MARGIN", 0.0)
+    monkeypatch.setattr(SmallJobExecutor, "_cluster_overhead", 1e-6)
+    monkeypatch.setattr(SmallJobExecutor, "_use_cluster_if_late", lambda *_: [])
     monkeypatch.setattr(Cost, "piece_size", 8)
     assert run(Ridge(), X, y_real, cv="loo", shortcuts="exact").work["shortcut"].item() == len(X)
     assert sent

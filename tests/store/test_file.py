@@ -1,5 +1,6 @@
 """Killed drivers, full disks, other drivers, and files that are not what they should be."""
 
+import itertools
 import os
 import random
 import signal
@@ -112,6 +113,21 @@ def test_a_run_can_be_loaded_before_its_first_outcome(run, store, X, y_real):
         run(Ridge(), X, y_real, extract=interrupt)
     assert computed(loaded(store)) == [0]
     assert loaded(store).summary()["score"].isna().all()
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_an_interrupt_keeps_the_quick_fits_that_came_before_it(run, store, monkeypatch, n_jobs):
+    fit, n_fits = Ridge.fit, itertools.count()
+
+    def fit_ten(self, *args, **kwargs):
+        return fit(self, *args, **kwargs) if next(n_fits) < 10 else interrupt()
+
+    monkeypatch.setattr(Ridge, "fit", fit_ten)
+    monkeypatch.setattr("dcv.execution.small_jobs._is_safe_model", lambda model: True)
+    monkeypatch.setattr("dcv.execution.small_jobs._SECONDS_PER_RUN", 3600)
+    with pytest.raises(KeyboardInterrupt):
+        run(Ridge(), X, Y, cv=100, shortcuts="off", n_jobs=n_jobs)
+    assert dcv.runs(store)["done"].item() == 10
 
 
 def interrupt(*_):

@@ -1,18 +1,21 @@
-"""Running batches on a Dask cluster: one that dcv starts, or one that it is given.
+"""Run batches on a Dask cluster: one that dcv starts, or one that it is given.
 
-In the driver, ``choose_cluster`` (cluster.py) returns a handle on the user's cluster (external.py)
-or on the local one (local.py). The local cluster lives in a process of its own (host.py), whose
-workers are forked from a process that has imported their libraries (preload.py).
+A run has a ``ClusterHandle`` (cluster.py) on the user's cluster (external.py) or on the local one
+(local.py). The local cluster lives in a process of its own (host.py), whose workers are forked from
+a process that has imported their libraries (preload.py).
 
 ``DaskExecutor`` (executor.py) keeps about two batches in flight for each worker thread. It submits
 them and collects their answers through ``Tasks`` (tasks.py), and learns which workers there are
 from the ``WorkerMonitor`` (monitor.py). None of these blocks on the cluster, which may be broken.
-With each new view from the monitor, ``Stragglers`` (stragglers.py) copies the overdue batches.
+With each new view from the monitor, ``Stragglers`` (stragglers.py) copies the overdue batches, and
+``AdaptiveDemand`` (adaptive.py) shows the scheduler how much work is left.
 
-On a worker, a run's first task loads the driver's dcv (loader.py) and opens the run (worker.py).
-Each batch then runs in its task's thread or, if the request says so, in a child (see isolation/).
+On a worker, a run's first task (task_functions.py) loads the driver's dcv (loader.py) and opens the
+run (worker.py). Each batch then runs in its task's thread or, if the request says so, in a child
+(see isolation/).
 
-An X that is a Dask object stays where it is (remote.py), and tasks read its chunks (reading.py).
+An X that is a Dask object stays where it is (dask_rows.py), and tasks read its chunks
+(chunk_tasks.py).
 
 Dask is slow to import, so the driver's modules import it only inside their functions.
 """

@@ -18,7 +18,7 @@ from dcv.execution.environment import CallerContext, check_python
 
 
 class ExternalClusterHandle:
-    """This is the ``ClusterHandle`` for a client, a cluster, an address or a scheduler file."""
+    """The ``ClusterHandle`` for a client, a cluster, an address or a scheduler file."""
 
     context: CallerContext | None = None
     scratch = None
@@ -26,7 +26,7 @@ class ExternalClusterHandle:
 
     def __init__(self, given: Any, wait: float) -> None:
         self.client = _client_of(given)
-        self._is_ours, self._wait = self.client is not given, wait
+        self._owns_client, self._wait = self.client is not given, wait
         try:
             check_python("The Dask scheduler", _python_of_scheduler(self.client))
         except BaseException:
@@ -50,12 +50,13 @@ class ExternalClusterHandle:
         """Do nothing, since the monitor finds out all that can be known of this cluster."""
 
     def leave(self, abandoned: Abandoned | None = None) -> None:
-        if self._is_ours:
+        if self._owns_client:
             with suppress(Exception):  # the scheduler may be what went wrong
                 self.client.close(timeout=1)
 
 
 def _client_of(given: Any) -> Any:
+    """Return ``given`` if it is a usable client, or else a new client of its scheduler."""
     from distributed import Client
 
     if getattr(given, "asynchronous", False):
@@ -94,7 +95,7 @@ def _connect(address: Any, security: Any) -> Any:
 
     threading.Thread(target=connect, name="dcv-connect", daemon=True).start()
     try:
-        return connecting.result(_patience())
+        return connecting.result(_connect_timeout())
     except BaseException:
         connecting.add_done_callback(lambda late: late.exception() or late.result().close())
         raise
@@ -106,13 +107,13 @@ def _python_of_scheduler(client: Any) -> str:
 
     asking = in_background(client, ask())
     try:
-        return str(asking.result(_patience())["host"]["python"])
+        return str(asking.result(_connect_timeout())["host"]["python"])
     except OSError as error:
         asking.cancel()
         raise _unreachable(client.scheduler.address, error) from error
 
 
-def _patience() -> float:
+def _connect_timeout() -> float:
     """Return Dask's connect timeout in seconds, and a little more, so that its own error wins."""
     import dask
     from dask.utils import parse_timedelta
@@ -130,7 +131,7 @@ def _unreachable(address: object, error: Exception) -> ClusterError:
 
 
 def is_inherited(client: Any) -> bool:
-    """Tell whether a client came through a fork, which leaves the thread that serves it behind.
+    """Return whether a client came through a fork, which leaves its event loop's thread behind.
 
     The fork may precede dcv's import, so no hook can have seen it. But a client's name ends in a
     UUID whose clock sequence is the low 14 bits of the id of the process that made it.
@@ -140,6 +141,7 @@ def is_inherited(client: Any) -> bool:
 
 
 def _address_of(given: str | os.PathLike[str]) -> str:
+    """Return an address as it is, or read the one in a scheduler file."""
     if isinstance(given, str) and re.search(r"://|:\d+$", given):
         return given
     try:

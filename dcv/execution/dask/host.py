@@ -3,7 +3,7 @@
 Started inside the driver, a cluster would re-run a script that has no ``__main__`` guard, change
 its environment and die of its Ctrl-C. Each line of the host's input is a number of workers. When
 that many are up, it answers with a line that holds its directory, address and credentials. It
-ends everything at an empty line or at the end of its input, however the driver went.
+ends everything at an empty line or at the end of its input, so also if the driver is killed.
 
 The host replaces dead and stopped workers. Dask's nannies would replace the dead, but at ten open
 files each, 32 of them exceed the 256 that macOS allows.
@@ -53,7 +53,7 @@ _SETTINGS: dict[str, Any] = {
     # HTTP has no authentication, so its servers get nothing to serve.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
-    # Dask's watch over itself would take a tenth of a core from the fits, even between runs.
+    # Dask's self-monitoring would take a tenth of a core from the fits, even between runs.
     "distributed.worker.profile.enabled": False,
     "distributed.worker.memory.monitor-interval": "500ms",
     "distributed.admin.tick.interval": "1s",
@@ -62,28 +62,30 @@ _SETTINGS: dict[str, Any] = {
     "distributed.admin.system-monitor.disk": False,
     "distributed.admin.system-monitor.gil.enabled": False,
 }
-_ending = threading.Lock()  # keeps the workers that are being ended from being replaced
+_shutting_down = threading.Lock()  # keeps the workers that are being ended from being replaced
 
 
 def main(modules: list[str]) -> NoReturn:
+    """Run the cluster. ``modules`` are imported once, before the workers are forked."""
     from_driver, to_driver = take_standard_streams()
     scratch = _scratch_directory()
     requests: queue.SimpleQueue[int] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(from_driver, requests, scratch), daemon=True).start()
     try:
-        _allow_more_files()
+        _raise_open_file_limit()
         context = _worker_context(modules)
         _keep_workers(_start_scheduler(scratch), context, scratch, requests, to_driver)
     except Exception:
         traceback.print_exc()
-    _end(scratch)
+    _shut_down(scratch)
 
 
 def _listen(from_driver: IO[bytes], requests: queue.SimpleQueue[int], scratch: str) -> None:
+    """Queue the driver's requests, and shut down when they end."""
     with suppress(OSError):
         while line := from_driver.readline().strip():
             requests.put(int(line))
-    _end(scratch)
+    _shut_down(scratch)
 
 
 def _scratch_directory() -> str:
@@ -93,7 +95,7 @@ def _scratch_directory() -> str:
     return get_temp_dir()
 
 
-def _allow_more_files() -> None:
+def _raise_open_file_limit() -> None:
     if sys.platform != "win32":
         import resource
 
@@ -104,7 +106,7 @@ def _allow_more_files() -> None:
 
 
 def _worker_context(modules: list[str]) -> Any:
-    """Return what starts workers. A fork server imports their libraries once for them all."""
+    """Return the workers' multiprocessing context. A fork server imports once for them all."""
     if not CAN_FORK:
         return multiprocessing.get_context("spawn")
     from multiprocessing import forkserver
@@ -134,18 +136,23 @@ def _keep_workers(
     address, security = cluster.scheduler_address, cluster.security
     answer = json.dumps([scratch, address, security.tls_client_cert, security.tls_client_key])
     workers: list[Any] = []
-    n_stopped: dict[Any, int] = {}  # counted in checks, since we may be suspended along with them
+    # Checks and not seconds, since this process may be suspended along with the workers.
+    checks_while_stopped: dict[Any, int] = {}
     wanted, is_answered, has_started = requests.get(), False, False
     while True:
         if not has_started and (dead := [w for w in workers if not w.is_alive()]):
             raise RuntimeError(f"A worker ended with status {dead[0].exitcode} as it started.")
         workers = [worker for worker in workers if worker.is_alive()]
-        n_stopped = {w: n_stopped.get(w, 0) + 1 for w in workers if _is_stopped(w.pid)}
-        for worker in [w for w, checks in n_stopped.items() if checks > _CHECKS_WHILE_STOPPED]:
+        checks_while_stopped = {
+            w: checks_while_stopped.get(w, 0) + 1 for w in workers if _is_stopped(w.pid)
+        }
+        for worker in [
+            w for w, checks in checks_while_stopped.items() if checks > _CHECKS_WHILE_STOPPED
+        ]:
             worker.kill()
         while len(workers) < wanted:
-            workers.append(context.Process(target=_work, args=(address, security, scratch)))
-            with _ending:
+            workers.append(context.Process(target=_run_worker, args=(address, security, scratch)))
+            with _shutting_down:
                 workers[-1].start()
         if is_answered:
             with suppress(queue.Empty):
@@ -164,7 +171,7 @@ def _is_stopped(pid: int) -> bool:
     return False
 
 
-def _work(address: str, security: Any, scratch: str) -> NoReturn:
+def _run_worker(address: str, security: Any, scratch: str) -> NoReturn:
     """Be a worker until the scheduler dismisses it or the host dies."""
     import dask
     from distributed import Worker
@@ -185,8 +192,8 @@ def _work(address: str, security: Any, scratch: str) -> NoReturn:
     os._exit(0)
 
 
-def _end(scratch: str) -> NoReturn:
-    _ending.acquire(timeout=1)
+def _shut_down(scratch: str) -> NoReturn:
+    _shutting_down.acquire(timeout=1)
     logging.disable()
     for child in (children := psutil.Process().children(recursive=True)):
         with suppress(psutil.Error):

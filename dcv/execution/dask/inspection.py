@@ -9,17 +9,17 @@ from dcv.execution.dask.external import ExternalClusterHandle
 from dcv.execution.settings import Settings
 
 Versions = dict[str, str | None]
-"""Each package has its version, or None if it cannot be imported."""
+"""Each package's version, or None if it cannot be imported."""
 
 
 @dataclass(frozen=True)
 class WorkerFacts:
-    """A worker reports these facts about itself."""
+    """What a worker reports about itself."""
 
     address: str
     threads: int
     memory: int | None
-    """The limit is in bytes, and None if there is none."""
+    """Its limit in bytes, or None if it has none."""
     versions: Versions
 
 

@@ -1,4 +1,4 @@
-"""Giving a worker the driver's dcv, whether it has another one installed or none.
+"""Give a worker the driver's dcv, whether it has another one installed or none.
 
 The driver sends this file's text and an archive of dcv with a run. A worker executes the text, so
 nothing here may import dcv at the top. An installed dcv that equals the driver's is used as it is.
@@ -26,7 +26,7 @@ from types import SimpleNamespace
 from typing import Any
 
 Code = tuple[str, str, bytes]
-"""This gives dcv's version, the digest of its source, and the archive."""
+"""(dcv's version, the digest of its source, the zip archive)."""
 
 
 @cache
@@ -66,6 +66,7 @@ def load(code: Code, directory: str) -> Any:
 
 
 def _install(state: Any, digest: str, archive: bytes, directory: str) -> None:
+    """Unpack the archive, put it first on the path, and bring back modules that were set aside."""
     if state.digest != digest:
         state.digest, state.modules = digest, {}
         state.path = tempfile.mkdtemp(prefix="dcv-", dir=directory)
@@ -76,6 +77,7 @@ def _install(state: Any, digest: str, archive: bytes, directory: str) -> None:
 
 
 def _release(state: Any) -> None:
+    """End one lease. After the last, remove the files and set the modules aside."""
     with state.lock:
         state.n_leases -= 1
         if not state.n_leases:

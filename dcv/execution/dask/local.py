@@ -1,4 +1,9 @@
-"""The local cluster, which dcv starts on first need, reuses, and ends with the driver."""
+"""The local cluster, which dcv starts on first need, reuses, and ends with the driver.
+
+A start takes seconds, so one cluster serves run after run. It is replaced if ``n_jobs`` changes, if
+one of the user's modules is edited, or if a run leaves long fits behind, which Dask cannot stop.
+The cluster itself lives in another process (host.py).
+"""
 
 import atexit
 import json
@@ -6,12 +11,12 @@ import os
 import queue
 import subprocess
 import sys
-import sysconfig
 import threading
 import time
 from collections import deque
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import joblib
@@ -20,39 +25,39 @@ from dcv.core.errors import ClusterError, term
 from dcv.execution.dask.monitor import WorkerMonitor, in_background
 from dcv.execution.dask.tasks import Abandoned
 from dcv.execution.environment import CallerContext
-from dcv.execution.processes import kill_family, start_module
+from dcv.execution.module_globals import users_file
+from dcv.execution.processes import kill_process_tree, start_module
 from dcv.execution.settings import Settings
 
 _ONE_THREAD = {
     **{f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR")},
     "VECLIB_MAXIMUM_THREADS": "1",
 }
-_LONGEST_RESTART = 300.0
+_LONGEST_WAIT_FOR_WORKERS = 300.0
 _SECONDS_TO_END = 5.0
 _SECONDS_FOR_ABANDONED_FITS = 10.0  # beyond which it is quicker to start new workers
-_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_POLLS = 0.1
 # Fits that wait gain from more workers than cores, but each worker costs memory.
 _MOST_WORKERS, _MOST_WORKERS_PER_CORE = 32, 2
 _MOST_CONNECTIONS = 100  # macOS allows a process 256 open files
 
 
 class LocalClusterHandle:
-    """This is the ``ClusterHandle`` for the local cluster, which it starts only when needed."""
+    """The ``ClusterHandle`` for the local cluster, which it starts only when needed."""
 
     may_grow = False
 
     def __init__(self, n_jobs: int, wait: float) -> None:
         # Dask is slow to import, and nothing can have been annotated without it.
-        if (dask := sys.modules.get("dask")) and (
-            resources := dask.get_annotations().get("resources")
-        ):
+        dask = sys.modules.get("dask")
+        if dask and (resources := dask.get_annotations().get("resources")):
             raise ValueError(
                 f"The fits ask for resources {resources}, and dcv's local workers have none. "
                 "Pass a cluster whose workers have them as client."
             )
         self._cores = int(joblib.cpu_count())
         self._limit = min(n_jobs, max(_MOST_WORKERS, _MOST_WORKERS_PER_CORE * self._cores))
-        self._wait = min(wait, _LONGEST_RESTART)
+        self._wait = min(wait, _LONGEST_WAIT_FOR_WORKERS)
         self._cluster: _Cluster | None = None
         self.context: CallerContext | None = CallerContext.here(**_worker_variables())
 
@@ -72,7 +77,7 @@ class LocalClusterHandle:
 
     @property
     def is_up(self) -> bool:
-        """Tell whether an earlier run has left a cluster of this size."""
+        """Return whether an earlier run has left a cluster of this size."""
         return _clusters.has(self._limit)
 
     def slots(self) -> int:
@@ -95,7 +100,7 @@ class LocalClusterHandle:
 
 
 class _Host:
-    """This is the driver's end of a ``dcv.execution.dask.host`` process."""
+    """The driver's end of a ``dcv.execution.dask.host`` process."""
 
     def __init__(self) -> None:
         in_use = [name for name in list(sys.modules) if name.rpartition(".")[0] == "sklearn"]
@@ -139,7 +144,7 @@ class _Host:
         try:
             self._process.wait(_SECONDS_TO_END)
         except subprocess.TimeoutExpired:
-            kill_family(self._process)
+            kill_process_tree(self._process)
         self._relay.join(1)
 
     # Both threads read unbuffered, since a fork would copy a buffer's lock in its held state.
@@ -150,6 +155,7 @@ class _Host:
                 self._answers.put(line)
 
     def _relay_output(self) -> None:
+        """Copy the host's standard error to ours, and keep its end for error messages."""
         with self._process.stderr as output:
             while text := output.raw.read(2**16):
                 self._output.extend(text)
@@ -158,18 +164,18 @@ class _Host:
 
 
 class _Cluster:
-    """A cluster is a host process, a client of it, and a count of the runs that use it."""
+    """A host process, a client of it, and a count of the runs that use it."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.runs = 0
-        self.is_spoilt = False
+        self.n_runs = 0
+        self.must_restart = False
         self.client: Any = None
         self.scratch: str | None = None
         self.host = _Host()
         self._n_workers = 0
         self._growing = threading.Lock()
-        self._sources = _user_sources()
+        self._modified = _modification_times()
 
     def grow(self, n_workers: int) -> None:
         """Return once the cluster has at least this many workers."""
@@ -185,19 +191,19 @@ class _Cluster:
                 self.scratch, *credentials = self.host.wait_for_workers(seconds)
                 self.client = self.client or _connect(*credentials)
             except BaseException:
-                self.is_spoilt = True
+                self.must_restart = True
                 raise
             self._n_workers = n_workers
 
     def is_usable(self) -> bool:
-        """Tell whether it is sound, and no module that its workers may hold has been edited."""
-        sources = _user_sources()
-        unedited = all(self._sources.setdefault(path, at) == at for path, at in sources.items())
+        """Return whether it works, and no module that its workers may hold has been edited."""
+        sources = _modification_times()
+        unedited = all(self._modified.setdefault(path, at) == at for path, at in sources.items())
         is_connected = self.client is None or self.client.status == "running"
-        return unedited and is_connected and self.host.is_alive and not self.is_spoilt
+        return unedited and is_connected and self.host.is_alive and not self.must_restart
 
-    def outlasts(self, abandoned: Abandoned) -> bool:
-        """Wait for abandoned fits to end, and tell whether they did so in time."""
+    def wait_for_abandoned(self, abandoned: Abandoned) -> bool:
+        """Wait for abandoned fits to end, and return whether they did so in time."""
 
         async def still_running() -> Any:
             return await self.client.run(_has_tasks, abandoned.group, asynchronous=True)
@@ -205,7 +211,7 @@ class _Cluster:
         deadline = time.monotonic() + _SECONDS_FOR_ABANDONED_FITS
         with suppress(Exception):  # a worker that does not answer in time has such a fit too
             while (left := deadline - time.monotonic()) > 0:
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
+                time.sleep(_SECONDS_BETWEEN_POLLS)
                 if not any(in_background(self.client, still_running()).result(left).values()):
                     return True
         return False
@@ -217,12 +223,13 @@ class _Cluster:
 
 
 class _ClusterCache:
-    """The cache keeps one cluster, and more only while runs in other threads need older ones."""
+    """Keeps one cluster, and more only while runs in other threads need older ones."""
 
     def __init__(self) -> None:
         self.forget()
 
     def forget(self) -> None:
+        """Start empty without closing anything, as a forked child must."""
         self._lock = threading.Lock()
         self._open: list[_Cluster] = []
         self._draining: list[threading.Thread] = []
@@ -231,13 +238,14 @@ class _ClusterCache:
         return any(cluster.limit == limit for cluster in self._open)
 
     def acquire(self, limit: int) -> _Cluster:
+        """Return a usable cluster of at most ``limit`` workers, starting one if need be."""
         for thread in list(self._draining):
             thread.join()
         with self._lock:
             self._draining = [thread for thread in self._draining if thread.is_alive()]
             suitable = [c for c in self._open if c.limit == limit and c.is_usable()]
             cluster = suitable[0] if suitable else self._start(limit)
-            cluster.runs += 1
+            cluster.n_runs += 1
             return cluster
 
     def release(self, cluster: _Cluster, abandoned: Abandoned | None) -> None:
@@ -246,20 +254,21 @@ class _ClusterCache:
         Short ones, as of a pruned trial, end in the background. Only the next run waits for them.
         """
         if abandoned is None or abandoned.seconds > _SECONDS_FOR_ABANDONED_FITS:
-            self._release(cluster, is_sound=abandoned is None)
+            self._release(cluster, is_reusable=abandoned is None)
             return
         thread = threading.Thread(
-            target=lambda: self._release(cluster, cluster.outlasts(abandoned)), daemon=True
+            target=lambda: self._release(cluster, cluster.wait_for_abandoned(abandoned)),
+            daemon=True,
         )
         with self._lock:
             thread.start()
             self._draining.append(thread)
 
-    def _release(self, cluster: _Cluster, is_sound: bool) -> None:
+    def _release(self, cluster: _Cluster, is_reusable: bool) -> None:
         with self._lock:
-            cluster.runs -= 1
-            cluster.is_spoilt |= not is_sound
-            if cluster.is_spoilt and not cluster.runs:
+            cluster.n_runs -= 1
+            cluster.must_restart |= not is_reusable
+            if cluster.must_restart and not cluster.n_runs:
                 self._close(cluster)
 
     def close_all(self) -> None:
@@ -267,7 +276,7 @@ class _ClusterCache:
             self._close(cluster)
 
     def _start(self, limit: int) -> _Cluster:
-        for idle in [cluster for cluster in self._open if not cluster.runs]:
+        for idle in [cluster for cluster in self._open if not cluster.n_runs]:
             self._close(idle)
         self._open.append(_Cluster(limit))
         return self._open[-1]
@@ -283,7 +292,7 @@ def _has_tasks(group: str, dask_worker: Any) -> bool:
 
 
 def _worker_variables() -> dict[str, str]:
-    """Return what a worker's environment has in place of the caller's. The hash seed is Dask's."""
+    """Return the environment variables that a worker overrides. The hash seed is Dask's."""
     return _ONE_THREAD | {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "6640")}
 
 
@@ -307,15 +316,12 @@ def _connect(address: str, certificate: str, key: str) -> Any:
     )
 
 
-def _user_sources() -> dict[str, int]:
-    """Return when each imported file outside Python's own directories was last changed."""
-    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+def _modification_times() -> dict[str, int]:
+    """Return when the file of each of the user's imported modules was last changed."""
     changed = {}
-    for name, module in list(sys.modules.items()):
-        path = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(path, str) and name != "__main__" and not path.startswith(installed):
-            with suppress(OSError):
-                changed[path] = os.stat(path).st_mtime_ns  # noqa: PTH116
+    for path in filter(None, map(users_file, list(sys.modules.values()))):
+        with suppress(OSError):
+            changed[path] = Path(path).stat().st_mtime_ns
     return changed
 
 

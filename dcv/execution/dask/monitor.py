@@ -1,4 +1,8 @@
-"""Tracking which workers can take fits, and where a run's tasks are."""
+"""Track which workers can take fits, and where a run's tasks are.
+
+A blocking call to a frozen scheduler would never return. So the monitor polls on the client's event
+loop, about once a second, and ``update`` only picks up what has come back.
+"""
 
 import asyncio
 import math
@@ -20,7 +24,7 @@ _SECONDS_OF_SILENCE = 2.0
 
 
 class WorkerMonitor:
-    """The monitor polls the scheduler in the background, so a silent one blocks nothing."""
+    """The latest view of a cluster's workers. It raises after ``wait`` seconds without any."""
 
     def __init__(self, client: Any, wait: float, is_local: bool = False) -> None:
         """Local workers run the caller's Python and are replaced if frozen: neither is checked."""
@@ -28,24 +32,25 @@ class WorkerMonitor:
 
         self._client, self._wait, self._is_local = client, wait, is_local
         resources = get_annotations().get("resources")
+        """The Dask resources that each fit asks for."""
         self.resources: Mapping[str, float] = resources if isinstance(resources, Mapping) else {}
         """Each fit asks its worker for these Dask resources."""
         self.workers: dict[str, int] = {}
-        """Each worker, by address, can run this many fits at once."""
+        """Number of slots of each worker, by address."""
         self.silent: set[str] = set()
-        """These workers have missed their heartbeats: they are frozen, or a fit holds the GIL."""
+        """Workers that have missed their heartbeats: they are frozen, or a fit holds the GIL."""
         self.watched: Callable[[], list[Any]] = list
-        """This gives the keys of the tasks whose ``places`` are wanted."""
-        self.places: dict[Any, set[str]] = {}
-        """Each key is being computed on these workers, or its result is there."""
+        """Returns the keys of the tasks whose ``locations`` are wanted."""
+        self.locations: dict[Any, set[str]] = {}
+        """For each watched key, the workers that compute it or have its result."""
         self.least_memory = math.inf
-        """This is the memory limit of the smallest worker, in bytes, when there last was one."""
+        """Memory limit of the smallest worker, in bytes, when there last was one."""
         self._loads: dict[str, int] = {}
         self._asked_for_python: set[str] = set()
         self.has_lost_workers = False
         self._answered = self._asked = self._last_had_workers = time.monotonic()
         self._pending: Future[Any] | None = None
-        self._ask()
+        self._start_poll()
         if self._pending is not None:
             with suppress(Exception):
                 self._pending.result(_SECONDS_BEFORE_NOTICE)
@@ -61,6 +66,7 @@ class WorkerMonitor:
 
     @property
     def responsive(self) -> dict[str, int]:
+        """Return the part of ``workers`` that is not silent."""
         return {at: slots for at, slots in self.workers.items() if at not in self.silent}
 
     def idle_slots(self) -> list[str]:
@@ -69,20 +75,20 @@ class WorkerMonitor:
         return [at for at, count in free.items() for _ in range(count)]
 
     def update(self) -> bool:
-        """Return whether there is a new count. Raise if the scheduler or workers are overdue."""
-        is_new = self._collect()
+        """Return whether there is a new view. Raise if the scheduler or workers are overdue."""
+        is_new = self._finish_poll()
         now = time.monotonic()
         pause = max(_SECONDS_BETWEEN_POLLS, len(self.workers) / _WORKERS_COUNTED_PER_SECOND)
         if self._client.status in ("closing", "closed"):
             raise ClusterError("The connection to the Dask scheduler was lost, or closed.")
         if self._pending is None and now >= self._answered + pause:
-            self._ask()
+            self._start_poll()
         if self._pending is not None and now - self._asked > min(self._wait, _LONGEST_SILENCE):
             raise ClusterError(f"The Dask scheduler was silent for {_duration(now - self._asked)}.")
         if not self.workers and self._answered - self._last_had_workers > self._wait:
             raise ClusterError(
-                f"There has been no {self._wanted} for {_duration(self._wait)}. Start workers, or "
-                f"raise dcv.wait in Dask's configuration.{self._hint}"
+                f"There has been no {self._kind_of_worker} for {_duration(self._wait)}. Start "
+                f"workers, or raise dcv.wait in Dask's configuration.{self._hint}"
             )
         return is_new
 
@@ -93,10 +99,10 @@ class WorkerMonitor:
         limit = (
             f", for up to {_duration(self._wait)} (dcv.wait)" if self._wait < float("inf") else ""
         )
-        return f"waiting for a {self._wanted}{limit}.{self._hint}"
+        return f"waiting for a {self._kind_of_worker}{limit}.{self._hint}"
 
     @property
-    def _wanted(self) -> str:
+    def _kind_of_worker(self) -> str:
         return f"worker with resources {dict(self.resources)}" if self.resources else "worker"
 
     @property
@@ -104,8 +110,8 @@ class WorkerMonitor:
         hint = " If fits kill the workers or fill their memory, set dcv.isolate."
         return hint if self.has_lost_workers else ""
 
-    def _ask(self) -> None:
-        async def look(keys: list[Any]) -> Any:
+    def _start_poll(self) -> None:
+        async def poll(keys: list[Any]) -> Any:
             scheduler = self._client.scheduler
             processing = await scheduler.processing() if keys else {}
             holders = await scheduler.who_has(keys=keys) if keys else {}
@@ -114,7 +120,7 @@ class WorkerMonitor:
             return infos, processing, holders, pythons
 
         self._asked = time.monotonic()
-        self._pending = in_background(self._client, look(self.watched()))
+        self._pending = in_background(self._client, poll(self.watched()))
 
     async def _new_pythons(self, infos: Mapping[str, Any]) -> dict[str, str]:
         """Return the version of Python on each worker that is new, and answers promptly."""
@@ -129,7 +135,8 @@ class WorkerMonitor:
             return {address: versions["host"]["python"] for address, versions in answers.items()}
         return {}
 
-    def _collect(self) -> bool:
+    def _finish_poll(self) -> bool:
+        """Take in the scheduler's answer, if it has come, and return whether it had."""
         if self._pending is None or not self._pending.done():
             return False
         pending, self._pending, self._answered = self._pending, None, time.monotonic()
@@ -138,10 +145,10 @@ class WorkerMonitor:
         infos, processing, holders, pythons = pending.result()
         for address, version in pythons.items():
             check_python(f"Worker {address}", version)
-        self.places = {key: set(addresses) for key, addresses in holders.items()}
+        self.locations = {key: set(addresses) for key, addresses in holders.items()}
         for address, keys in processing.items():
-            for key in self.places.keys() & keys:
-                self.places[key].add(address)
+            for key in self.locations.keys() & keys:
+                self.locations[key].add(address)
         self._loads = {address: len(keys) for address, keys in processing.items()}
         self.silent = set() if self._is_local else _silent(infos)
         found = {at: self._slots_of(info) for at, info in infos.items()}
@@ -155,6 +162,7 @@ class WorkerMonitor:
         return True
 
     def _slots_of(self, worker: Mapping[str, Any]) -> int:
+        """Return how many fits a worker can run at once, given its threads and resources."""
         is_executing = worker["metrics"].get("task_counts", {}).get("executing")
         if worker["status"] == "paused" and not is_executing:  # out of memory, perhaps for good
             return 0
@@ -164,7 +172,7 @@ class WorkerMonitor:
 
 
 def _silent(workers: Mapping[str, Mapping[str, Any]]) -> set[str]:
-    """Judge by the latest heartbeat of any worker, since the scheduler's clock is not ours."""
+    """Return the workers whose heartbeat lags the latest one. The scheduler's clock is not ours."""
     from distributed.scheduler import heartbeat_interval
 
     latest = max((worker["last_seen"] for worker in workers.values()), default=0.0)

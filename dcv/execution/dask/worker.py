@@ -13,8 +13,8 @@ import dask
 from distributed import get_worker
 
 from dcv.core.errors import ClusterError
-from dcv.execution.environment import differences, why_unusable
-from dcv.execution.isolation.child import spare_cores
+from dcv.execution.environment import unpickling_advice, version_warnings
+from dcv.execution.isolation.child import native_threads
 from dcv.execution.isolation.pool import SupervisorPool
 from dcv.execution.messages import Answer, BatchRequest, LostBatch, VersionWarnings
 from dcv.execution.payload import PayloadHeader, ReceivedPayload
@@ -25,7 +25,7 @@ _opening = threading.Lock()
 
 
 class _OpenedRun:
-    """This lives as long as the run's first payload, and stays behind when Dask copies that."""
+    """A run's state on one worker. It lives on the first payload, and is not copied with that."""
 
     def __init__(self, lease: object) -> None:
         self._lease = lease  # on dcv's own code, which may have come with the run
@@ -50,7 +50,7 @@ class _OpenedRun:
         warnings: dict[str, str] = {}
         for payload in payloads[len(self._payloads) :]:
             header: PayloadHeader = pickle.loads(payload.header)
-            warnings.update(differences(header.versions, _this_worker()))
+            warnings.update(version_warnings(header.versions, _this_worker()))
             if header.context is not None:
                 header.context.adopt()
             self._payloads.append((header, payload.content, None if self._payloads else rows))
@@ -58,11 +58,12 @@ class _OpenedRun:
 
     @property
     def state(self) -> WorkerState:
+        """Return the worker's state, with every received payload unpacked."""
         for header, content, rows in self._payloads[self._n_unpacked :]:
             try:
                 self._state = header.unpack(content, rows, self._state)
             except Exception as error:
-                raise ClusterError(f"{_this_worker()} {why_unusable(error)}") from error
+                raise ClusterError(f"{_this_worker()} {unpickling_advice(error)}") from error
             self._n_unpacked += 1
         assert self._state is not None
         return self._state
@@ -88,16 +89,17 @@ def _answer(
     with _opening:
         if warnings := run.receive(payloads, rows):
             return VersionWarnings(warnings)
-        place = run.isolation if request.is_isolated else run.state
-    if isinstance(place, WorkerState):
-        with spare_cores(request.batch):
-            return run_batch(place, request.batch)
+        runner = run.isolation if request.is_isolated else run.state
+    if isinstance(runner, WorkerState):
+        with native_threads(request.batch):
+            return run_batch(runner, request.batch)
     worker = get_worker()
-    answer: Answer = place.run(request, partial(_is_wanted, worker, worker.get_current_task()))
+    answer: Answer = runner.run(request, partial(_is_wanted, worker, worker.get_current_task()))
     return f"{_this_worker()} {answer}" if isinstance(answer, str) else answer
 
 
 def _is_wanted(worker: Any, key: Any) -> bool:
+    """Return False once the driver has released this task."""
     return getattr(worker.state.tasks.get(key), "state", "cancelled") != "cancelled"
 
 

@@ -18,42 +18,48 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dcv.core.outcome import Failure
-from dcv.execution.environment import why_unusable
+from dcv.execution.environment import unpickling_advice
 from dcv.execution.payload import ReceivedPayload
 from dcv.fitting.batch import Batch, run_batch
 from dcv.fitting.workload import WorkerState
 
 BEGUN, FINISHED = 1, 2
-_LARGEST_REPLY = 50_000_000
+_MOST_REPLY_BYTES = 50_000_000
 
 
-def serve(supervisor: Connection, payloads: list[ReceivedPayload], last_words: Connection) -> None:
-    """For each batch send BEGUN, a pickled reply per piece, and FINISHED or a ``Failure``."""
-    _prepare_to_die(last_words)
+def serve(
+    supervisor: Connection, payloads: list[ReceivedPayload], traceback_pipe: Connection
+) -> None:
+    """For each batch send BEGUN, a pickled reply per piece, and FINISHED or a ``Failure``.
+
+    If the payloads cannot be unpickled, send a string that says why, and end.
+    """
+    _prepare_for_crash(traceback_pipe)
     np.random.seed()  # every fork would otherwise draw the same "random" numbers
     state: Any = None
     try:
         for header, content, rows in payloads:
             state = header.unpack(content, rows, state)
     except Exception as error:
-        supervisor.send(why_unusable(error))
+        supervisor.send(unpickling_advice(error))
         return
     with suppress(EOFError, OSError):
         while True:
             batch = pickle.loads(supervisor.recv_bytes())
-            with spare_cores(batch):
+            with native_threads(batch):
                 supervisor.send(BEGUN)
                 for message in _run(state, batch):
                     sys.stdout.flush()
                     supervisor.send(message)
 
 
-def spare_cores(batch: Batch) -> AbstractContextManager[object]:
+def native_threads(batch: Batch) -> AbstractContextManager[object]:
     """Let BLAS and OpenMP use the batch's threads, where it has more than a worker's one."""
     return threadpool_limits(batch.threads) if (batch.threads or 1) > 1 else nullcontext()
 
 
 def _run(state: WorkerState, batch: Batch) -> Iterator[bytes | Failure | int]:
+    """Yield each piece's pickled reply, until one fails or the batch's time or bytes run out."""
     deadline, size = perf_counter() + batch.seconds, 0
     for piece in batch.pieces():
         reply = _reply(state, replace(batch, jobs=[piece]))
@@ -61,7 +67,7 @@ def _run(state: WorkerState, batch: Batch) -> Iterator[bytes | Failure | int]:
         if isinstance(reply, Failure):
             return
         size += len(reply)
-        if perf_counter() > deadline or size > _LARGEST_REPLY:
+        if perf_counter() > deadline or size > _MOST_REPLY_BYTES:
             break
     yield FINISHED
 
@@ -74,19 +80,22 @@ def _reply(state: WorkerState, batch: Batch) -> bytes | Failure:
     try:
         return bytes(cloudpickle.dumps(reply))
     except Exception as error:
-        return unpicklable(error)
+        return pickling_failure(error)
 
 
-def unpicklable(error: Exception) -> Failure:
+def pickling_failure(error: Exception) -> Failure:
+    """Return the failure of a fit whose reply cannot be pickled or unpickled."""
     failure = Failure.of(error, 0, in_fit=False)
     message = f"The fitted model or its extract does not survive pickling. {failure.message}"
     return replace(failure, message=message)
 
 
-def _prepare_to_die(last_words: Connection) -> None:
+def _prepare_for_crash(traceback_pipe: Connection) -> None:
     """Leave a traceback behind, and be the kernel's first choice when memory runs out."""
     if os.name == "posix":
-        faulthandler.enable(last_words.fileno(), all_threads=False)
-        faulthandler.register(signal.SIGTERM, last_words.fileno(), all_threads=False, chain=True)
+        faulthandler.enable(traceback_pipe.fileno(), all_threads=False)
+        faulthandler.register(
+            signal.SIGTERM, traceback_pipe.fileno(), all_threads=False, chain=True
+        )
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")

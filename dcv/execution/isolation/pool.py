@@ -1,4 +1,4 @@
-"""Running batches in child processes, which can crash or be killed at no cost to this one."""
+"""Start supervisors, send them a run's payloads, and have them run batches."""
 
 import atexit
 import math
@@ -14,32 +14,32 @@ from typing import Any
 from dcv.execution.environment import CallerContext
 from dcv.execution.messages import BatchRequest, IsolatedReply, LostBatch
 from dcv.execution.payload import ReceivedPayload
-from dcv.execution.processes import kill_family, start_module
+from dcv.execution.processes import kill_process_tree, start_module
 
 _SECONDS_TO_END = 1.0
 
 
 class SupervisorPool:
-    """The pool has a run's supervisors in this process: one for each thread that runs a batch."""
+    """A run's supervisors in this process: one for each thread that runs a batch."""
 
     def __init__(self, payloads: list[ReceivedPayload], memory_limit: float = math.inf) -> None:
         """``payloads`` may grow; a supervisor is sent the new ones before its next batch."""
-        self._payloads, self._memory_limit, self._context = (
-            payloads,
-            memory_limit,
-            CallerContext.here(),
-        )
-        # A supervisor takes seconds to start, but on someone else's machine a run leaves nothing.
-        self._leaves_spares = payloads[0][0].context is not None
+        self._payloads, self._memory_limit = payloads, memory_limit
+        self._context = CallerContext.here()
+        # A supervisor takes seconds to start, so later runs reuse it, but not on a user's cluster.
+        self._keeps_spares = payloads[0][0].context is not None
         self._idle: list[_SupervisorHandle] = []
 
     def run(
         self, request: BatchRequest, is_wanted: Callable[[], bool] = lambda: True
     ) -> IsolatedReply | LostBatch | str:
-        """Run a batch in a child. A string says why this process can isolate nothing."""
-        supervisor = _take(self._idle)
+        """Run a batch in a child, and end it early once ``is_wanted`` returns False.
+
+        A string in place of a reply says why no batch at all can be isolated here.
+        """
+        supervisor = _pop_alive(self._idle)
         try:
-            supervisor = supervisor or _take(_spares) or _SupervisorHandle()
+            supervisor = supervisor or _pop_alive(_spares) or _SupervisorHandle()
             self._load(supervisor)
             supervisor.send("run", pickle.dumps(request.batch), request.timeout)
             while (answer := supervisor.receive()) is None:
@@ -59,8 +59,8 @@ class SupervisorPool:
         return answer
 
     def close(self) -> None:
-        while supervisor := _take(self._idle):
-            if self._leaves_spares:
+        while supervisor := _pop_alive(self._idle):
+            if self._keeps_spares:
                 with suppress(OSError):
                     supervisor.send("unload")
                 supervisor.n_payloads = 0
@@ -69,6 +69,7 @@ class SupervisorPool:
                 threading.Thread(target=supervisor.end).start()
 
     def _load(self, supervisor: "_SupervisorHandle") -> None:
+        """Send a supervisor the payloads that it lacks."""
         for header, *content in self._payloads[supervisor.n_payloads :]:
             header = replace(header, context=self._context)
             supervisor.send("load", header, *content, self._memory_limit)
@@ -76,7 +77,7 @@ class SupervisorPool:
 
 
 class _SupervisorHandle:
-    """This is the caller's end of a ``dcv.execution.isolation.supervisor`` process."""
+    """The caller's end of a ``dcv.execution.isolation.supervisor`` process."""
 
     def __init__(self) -> None:
         self._process: Any = start_module("dcv.execution.isolation.supervisor")
@@ -102,10 +103,11 @@ class _SupervisorHandle:
                 pipe.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_SECONDS_TO_END)
-        return kill_family(self._process)
+        return kill_process_tree(self._process)
 
 
-def _take(supervisors: list[_SupervisorHandle]) -> _SupervisorHandle | None:
+def _pop_alive(supervisors: list[_SupervisorHandle]) -> _SupervisorHandle | None:
+    """Remove and return a living supervisor, if any. Other threads may pop at the same time."""
     with suppress(IndexError):
         while not (supervisor := supervisors.pop()).is_alive:
             supervisor.end()
@@ -115,7 +117,7 @@ def _take(supervisors: list[_SupervisorHandle]) -> _SupervisorHandle | None:
 
 @atexit.register
 def _end_spares() -> None:
-    while supervisor := _take(_spares):
+    while supervisor := _pop_alive(_spares):
         supervisor.end()
 
 

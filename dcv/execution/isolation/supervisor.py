@@ -1,8 +1,8 @@
 """The process that watches isolated fits: ``python -m dcv.execution.isolation.supervisor``.
 
-It holds the libraries and the payload and runs none of the user's code, so it can always act, and
-it forks a new child in milliseconds. Requests and answers are pickles on its standard streams.
-It takes the child with it when its caller goes, however that went.
+It holds the libraries and the payloads, so it forks a new child in milliseconds. It runs none of
+the user's code, so no fit can hang it. Requests and answers are pickles on its standard streams.
+When its caller ends, even by a kill, it ends the child and itself.
 """
 
 import importlib
@@ -27,7 +27,7 @@ from dcv.execution.messages import IsolatedReply, LostBatch
 from dcv.execution.payload import PayloadHeader, ReceivedPayload
 from dcv.execution.processes import CAN_FORK, take_standard_streams
 
-_SECONDS_BETWEEN_LOOKS = 0.05
+_SECONDS_BETWEEN_POLLS = 0.05
 _SENT_FROM_OUTSIDE = {"SIGTERM", "SIGKILL", "SIGINT", "SIGHUP"}
 # Windows has no signals. A crash gives an exit status of the form 0xC......., or one of these.
 _WINDOWS_CRASHES = {
@@ -40,16 +40,16 @@ _WINDOWS_CRASHES = {
 
 
 class _Child:
-    """This starts one child process, and explains how it ended."""
+    """One child process (child.py), with the means to end it and to explain how it ended."""
 
     def __init__(self, payloads: list[ReceivedPayload]) -> None:
         context: Any = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
-        self.pipe, its_end = context.Pipe()
-        self._last_words, its_words = context.Pipe(duplex=False)
-        self._process = context.Process(target=serve, args=(its_end, payloads, its_words))
+        self.pipe, its_pipe = context.Pipe()
+        self._traceback_pipe, its_traceback_pipe = context.Pipe(duplex=False)
+        self._process = context.Process(target=serve, args=(its_pipe, payloads, its_traceback_pipe))
         self._process.start()
-        its_end.close()
-        its_words.close()
+        its_pipe.close()
+        its_traceback_pipe.close()
         self._usage = psutil.Process(self._process.pid)
 
     @property
@@ -62,19 +62,22 @@ class _Child:
         return 0
 
     def stop(self) -> None:
+        """End the child and every process that it started."""
         with suppress(psutil.Error):
             for child in self._usage.children(recursive=True):
                 child.kill()
-        self._process.terminate()  # on which it writes down where it was
+        self._process.terminate()  # which makes it write its traceback
         self._process.join(0.2)
         self._process.kill()
         self._process.join()
 
-    def ended_for(self, kind: FailureKind, message: str) -> IsolatedReply:
+    def stop_for(self, kind: FailureKind, message: str) -> IsolatedReply:
+        """End the child for overrunning a limit, and return that failure."""
         self.stop()
         return IsolatedReply((), self._failure(kind, message))
 
-    def post_mortem(self) -> IsolatedReply:
+    def explain_death(self) -> IsolatedReply:
+        """Return the failure that the exit status of a dead child stands for."""
         self._process.join(5)  # its pipe closes a moment before it has a status
         self.stop()
         status = self._process.exitcode
@@ -94,24 +97,26 @@ class _Child:
         return IsolatedReply((), failure, is_certain=name not in _SENT_FROM_OUTSIDE)
 
     def _failure(self, kind: FailureKind, message: str) -> Failure:
-        has_spoken = os.name == "posix" and self._last_words.poll()
-        stack = os.read(self._last_words.fileno(), 2**16) if has_spoken else b""
+        """Return a failure with the traceback that the child wrote as it died, if it did."""
+        has_traceback = os.name == "posix" and self._traceback_pipe.poll()
+        stack = os.read(self._traceback_pipe.fileno(), 2**16) if has_traceback else b""
         return Failure(0, kind, message, stack.decode(errors="replace"))
 
 
 class _Supervisor:
-    """Each public method is a request that the caller can send."""
+    """The payloads and the current child. Each public method is a request of the caller's."""
 
-    def __init__(self, beat: Callable[[], None]) -> None:
-        self._beat = beat
+    def __init__(self, heartbeat: Callable[[], None]) -> None:
+        self._heartbeat = heartbeat
         self._payloads: list[ReceivedPayload] = []
         self._child: _Child | None = None
         self._memory_limit = math.inf
 
     def load(self, header: PayloadHeader, content: Array, rows: Any, memory_limit: float) -> None:
+        """Add a payload, for every later child to unpack."""
         assert header.context is not None
         header.context.adopt()
-        for module in header.modules:
+        for module in header.modules:  # imported once here, and not by each child that is forked
             if module.startswith("sklearn."):
                 with suppress(ImportError):
                     importlib.import_module(module)
@@ -129,6 +134,7 @@ class _Supervisor:
         self._child = None
 
     def run(self, batch: bytes, timeout: float | None) -> IsolatedReply | LostBatch | str:
+        """Have the child run a pickled batch, with ``timeout`` seconds for each piece."""
         if self._child is None or not self._child.is_alive:
             self._child = _Child(self._payloads)
         child = self._child
@@ -155,19 +161,19 @@ class _Supervisor:
         while True:
             left = max(deadline - time.monotonic(), 0)
             try:
-                if pipe.poll(min(left, _SECONDS_BETWEEN_LOOKS)):
+                if pipe.poll(min(left, _SECONDS_BETWEEN_POLLS)):
                     return pipe.recv()
                 has_died = not child.is_alive and not pipe.poll()  # its own child holds the pipe
             except (EOFError, OSError):  # on Windows, even polling a closed pipe raises
                 has_died = True
             if has_died:
-                return child.post_mortem()
+                return child.explain_death()
             if not left:
-                return child.ended_for("timeout", f"The fit was ended after {timeout:g} s.")
+                return child.stop_for("timeout", f"The fit was ended after {timeout:g} s.")
             if child.memory() > self._memory_limit:
                 limit = f"{self._memory_limit / 1e9:.3g} GB"
-                return child.ended_for("memory", f"The fit outgrew the worker's limit of {limit}.")
-            self._beat()
+                return child.stop_for("memory", f"The fit outgrew the worker's limit of {limit}.")
+            self._heartbeat()
 
 
 def main() -> None:
@@ -184,10 +190,10 @@ def main() -> None:
         except OSError as error:  # Windows does not call it a BrokenPipeError
             raise EOFError from error
 
-    supervisor = _Supervisor(beat=lambda: send(None))
+    supervisor = _Supervisor(heartbeat=lambda: send(None))
     try:
         while True:
-            _obey(supervisor, pickle.load(from_caller), send)
+            _handle_request(supervisor, pickle.load(from_caller), send)
     except (EOFError, pickle.UnpicklingError):
         pass
     finally:
@@ -197,11 +203,12 @@ def main() -> None:
     os._exit(0)  # without another try at an answer that nobody reads
 
 
-def _obey(
+def _handle_request(
     supervisor: _Supervisor, request: tuple[Any, ...], send: Callable[[object], None]
 ) -> None:
-    verb, *arguments = request
-    if (answer := getattr(supervisor, verb)(*arguments)) is not None:
+    """Call the method that a request names. As a function, it lets go of the arguments."""
+    method, *arguments = request
+    if (answer := getattr(supervisor, method)(*arguments)) is not None:
         send(answer)
 
 

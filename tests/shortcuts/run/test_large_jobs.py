@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dcv
-from dcv.execution import small_jobs
+from dcv.execution import placement
 from dcv.scoring import predictions
 from dcv.shortcuts.base import costs
 from dcv.shortcuts.plan import audit_queue
@@ -70,7 +70,7 @@ def test_the_solver_level_and_permutations_on_a_cluster(remote, X, y_binary):
 
 
 def test_a_job_that_is_not_brief_goes_to_the_local_cluster(X, y_real, monkeypatch, fits):
-    monkeypatch.setattr(small_jobs, "_MOST_STATED_AHEAD", 0)
+    monkeypatch.setattr(placement, "_MOST_STATED_SECONDS_LEFT", 0)
     here = fits(Ridge)
     result = dcv.evaluate(Ridge(), X, y_real, cv="loo", n_jobs=2)
     assert not here and result.work["shortcut"].item() == 60
