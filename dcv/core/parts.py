@@ -8,15 +8,17 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-Path = tuple[str | int, ...]
+Location = tuple[str | int, ...]
 """The attribute names, keys and positions that lead from a model to one of its parts."""
 
 _LEAVES = str, int, float, type(None)
 _PARAMETER_NAMES: WeakKeyDictionary[type, tuple[str, ...]] = WeakKeyDictionary()
 
 
-def walk(value: Any, path: Path = (), parents: tuple[int, ...] = ()) -> Iterator[tuple[Path, Any]]:
-    """Yield each estimator and splitter in ``value`` with its path, outermost first.
+def walk(
+    value: Any, location: Location = (), parents: tuple[int, ...] = ()
+) -> Iterator[tuple[Location, Any]]:
+    """Yield each estimator and splitter in ``value`` with its location, outermost first.
 
     A pipeline's steps go by position, so that their names change no seed. Frozen estimators are
     left out. ``parents`` has the ids of the objects on the way, since a part may hold itself.
@@ -24,23 +26,23 @@ def walk(value: Any, path: Path = (), parents: tuple[int, ...] = ()) -> Iterator
     if isinstance(value, type | FrozenEstimator) or id(value) in parents:
         return
     if hasattr(value, "get_params") or hasattr(value, "get_n_splits"):
-        yield path, value
+        yield location, value
     for key, child in _children(value):
         if not isinstance(child, _LEAVES):
-            yield from walk(child, (*path, key), (*parents, id(value)))
+            yield from walk(child, (*location, key), (*parents, id(value)))
 
 
-def follow(value: Any, path: Path) -> Any:
-    """Return the part at ``path``."""
-    for key in path:
+def follow(value: Any, location: Location) -> Any:
+    """Return the part at ``location``."""
+    for key in location:
         is_container = issubclass(type(value), list | tuple | dict)
         value = value[key] if is_container else getattr(value, str(key))
     return value
 
 
-def holders(value: Any, path: Path) -> list[Any]:
-    """Return the estimators that contain the part at ``path``, outermost first."""
-    around = (follow(value, path[:depth]) for depth in range(len(path)))
+def holders(value: Any, location: Location) -> list[Any]:
+    """Return the estimators that contain the part at ``location``, outermost first."""
+    around = (follow(value, location[:depth]) for depth in range(len(location)))
     return [holder for holder in around if hasattr(holder, "get_params")]
 
 

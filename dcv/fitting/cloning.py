@@ -24,7 +24,7 @@ from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import check_random_state
 
 from dcv.boosters.threads import LIBRARIES, open_thread_counts, restore_thread_counts, thread_budget
-from dcv.core.parts import Path, follow, holders, is_from, own_params, walk
+from dcv.core.parts import Location, follow, holders, is_from, own_params, walk
 from dcv.core.splitting import ShuffledFolds, is_unseeded
 from dcv.fitting.sklearn_only import is_sklearn_only
 
@@ -35,17 +35,17 @@ class SeededCloner:
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
         self._parts = list(walk(estimator))
-        unseeded = {path: part for path, part in self._parts if _lacks_seed(part)}
+        unseeded = {location: part for location, part in self._parts if _lacks_seed(part)}
         # An unknown wrapper may fit many clones of a part, which one number would make all alike.
         self._may_be_cloned = {
             p for p in unseeded if not all(map(_is_sklearn_or_dcv, holders(estimator, p)))
         }
         self.unseeded = [
-            path
-            for path, part in unseeded.items()
-            if path not in self._may_be_cloned or _is_sklearn_or_dcv(part)
+            location
+            for location, part in unseeded.items()
+            if location not in self._may_be_cloned or _is_sklearn_or_dcv(part)
         ]
-        """The paths of the parts that get a seed."""
+        """The locations of the parts that get a seed."""
         self._n_fitted = 0
 
     def fresh(self, seed: int, split: int) -> Any:
@@ -53,13 +53,13 @@ class SeededCloner:
         estimator = (
             pickle.loads(self._pickled) if self._can_skip_validation else clone(self.estimator)
         )
-        for path in self.unseeded:
-            own = _seed_for(seed, split, path)
-            random_state = _ForkingRandomState(own) if path in self._may_be_cloned else own
-            _give_seed(follow(estimator, path), random_state)
+        for location in self.unseeded:
+            own = _seed_for(seed, split, location)
+            random_state = _ForkingRandomState(own) if location in self._may_be_cloned else own
+            _give_seed(follow(estimator, location), random_state)
         if (threads := thread_budget.get()) is not None:
-            for path, names in self._open_threads.items():
-                follow(estimator, path).set_params(**dict.fromkeys(names, threads))
+            for location, names in self._open_threads.items():
+                follow(estimator, location).set_params(**dict.fromkeys(names, threads))
         return estimator
 
     @contextmanager
@@ -70,8 +70,10 @@ class SeededCloner:
         self._n_fitted += 1
 
     @cached_property
-    def _open_threads(self) -> dict[Path, dict[str, Any]]:
-        return {path: own for path, part in self._parts if (own := open_thread_counts(part))}
+    def _open_threads(self) -> dict[Location, dict[str, Any]]:
+        return {
+            location: own for location, part in self._parts if (own := open_thread_counts(part))
+        }
 
     @property
     def _can_skip_validation(self) -> bool:
@@ -92,15 +94,15 @@ class SeededCloner:
 
     def unseed(self, fitted: Any) -> None:
         """Take back the seeds that ``fresh`` filled in."""
-        for path in self.unseeded:
-            original = follow(self.estimator, path)
+        for location in self.unseeded:
+            original = follow(self.estimator, location)
             name = "cv" if _is_seeded_through_cv(original) else "random_state"
-            setattr(follow(fitted, path), name, getattr(original, name))
+            setattr(follow(fitted, location), name, getattr(original, name))
 
     def release(self, fitted: Any) -> None:
         """Give a model that leaves the worker its own thread settings back."""
-        for path, counts in self._open_threads.items():
-            restore_thread_counts(follow(fitted, path), counts)
+        for location, counts in self._open_threads.items():
+            restore_thread_counts(follow(fitted, location), counts)
 
 
 class _ForkingRandomState(np.random.RandomState):
@@ -113,9 +115,9 @@ class _ForkingRandomState(np.random.RandomState):
         return np.random.RandomState, (self.randint(2**31),)
 
 
-def _seed_for(seed: int, split: int, path: Path) -> int:
+def _seed_for(seed: int, split: int, location: Location) -> int:
     """Return a seed that depends only on the run, the split and the parameter's place."""
-    digest = hashlib.blake2b(repr((seed, split, path)).encode(), digest_size=4).digest()
+    digest = hashlib.blake2b(repr((seed, split, location)).encode(), digest_size=4).digest()
     return int.from_bytes(digest) >> 1
 
 

@@ -41,10 +41,10 @@ class InnerSplits:
     def __init__(self, estimator: Any, groups: Any, time: Any) -> None:
         self._estimator, self._rows = estimator, RowData(groups, time)
         self._parts = list(walk(estimator)) if self._rows.by_name else []
-        paths = [path for path, part in self._parts if needs_row_data(part, self._rows)]
-        for path in paths:
-            detection.check_can_follow(estimator, path, self._rows)
-        self._is_needed = bool(paths)
+        locations = [location for location, part in self._parts if needs_row_data(part, self._rows)]
+        for location in locations:
+            detection.check_can_follow(estimator, location, self._rows)
+        self._is_needed = bool(locations)
 
     @classmethod
     def of(cls, model: Model, data: Dataset) -> "InnerSplits":
@@ -173,13 +173,13 @@ def _intercepting_inside(
 def _children_in_need(wrapper: Any, rows: RowData) -> list[Any]:
     """Return the estimators directly inside a wrapper that hold a part in need of the row data."""
     children = {
-        path: part
-        for path, part in walk(wrapper)
+        location: part
+        for location, part in walk(wrapper)
         if hasattr(part, "fit")
-        and len(holders(wrapper, path)) == 1
+        and len(holders(wrapper, location)) == 1
         and any_needs_row_data(part, rows)
     }
     # A search fits the estimators in its grid only as parts of its own estimator.
-    if any(str(path[0]).startswith(("param_", "search_spaces")) for path in children):
+    if any(str(location[0]).startswith(("param_", "search_spaces")) for location in children):
         return [wrapper.estimator]
     return list(children.values())

@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import PredefinedSplit, TimeSeriesSplit, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 
-from dcv.core.parts import Path, follow, is_from, walk
+from dcv.core.parts import Location, follow, is_from, walk
 from dcv.core.splitting import ShuffledFolds, is_number, is_split_name, takes_groups
 from dcv.core.time_splits import TimeSplitter
 from dcv.inner_splits.row_data import RowData
@@ -130,9 +130,9 @@ def _attributes(part: Any) -> dict[str, Any]:
     return getattr(part, "__dict__", {})
 
 
-def check_can_follow(estimator: Any, path: Path, rows: RowData) -> None:
-    """Raise, before any fit, if the part at ``path`` cannot follow the groups or time."""
-    part = follow(estimator, path)
+def check_can_follow(estimator: Any, location: Location, rows: RowData) -> None:
+    """Raise, before any fit, if the part at ``location`` cannot follow the groups or time."""
+    part = follow(estimator, location)
     if rows.time is not None and leaves_splits_open(part) and (remedy := _time_remedy(part)):
         raise ValueError(
             f"{type(part).__name__} needs a held-out prediction for every row, so its folds cannot "
@@ -141,11 +141,11 @@ def check_can_follow(estimator: Any, path: Path, rows: RowData) -> None:
         )
     if is_a(part, *HISTOGRAM_BOOSTERS):
         return  # only the size of the resampled rows will show whether it stops early
-    for depth in range(len(path) - 1):
-        holder = follow(estimator, path[:depth])
-        # Below a pipeline, a path goes on with "steps" and then the step's position.
+    for depth in range(len(location) - 1):
+        holder = follow(estimator, location[:depth])
+        # Below a pipeline, a location goes on with "steps" and then the step's position.
         if isinstance(holder, Pipeline) and (
-            sampler := sampler_before(holder, int(path[depth + 1]))
+            sampler := sampler_before(holder, int(location[depth + 1]))
         ):
             raise unknown_rows_error(part, sampler)
 

@@ -226,6 +226,8 @@ def make_case(kind, damages, rng):
     )
     X = rng.normal(size=(12 if kind is GridSearchCV else pick([12, 20, 31]), pick(widths)))
     y = _labels(X, rng, pick) if is_classifier(final) else _numbers(X, rng, pick)
+    if chosen.get("solver") == "liblinear":  # it takes only two classes, from scikit-learn 1.8 on
+        y = y == np.asarray(y)[0]
     y = np.clip(y, -100, 100) if kind is SVR else y  # or libsvm never ends
     for damage in damages:
         X = DAMAGES[damage](X, rng)

@@ -1,7 +1,8 @@
 """Multinomial, complement and Bernoulli naive Bayes: each class's counts, less the left-out rows.
 
 A split changes only the counts of the columns in which its left-out rows are not zero. Only those
-are looked at, so a sparse matrix stays sparse.
+are looked at, so a sparse matrix stays sparse. See equations (11.3) to (11.5) of
+docs/internals/mathematics.md.
 """
 
 from typing import Any
@@ -25,12 +26,14 @@ class _Solver:
     def __init__(self, problem: Problem) -> None:
         self._problem, given = problem, problem.features.matrix
         self._X = given if problem.features.is_condensed else _counts(problem.estimator, given)
-        self._members = np.eye(problem.n_classes)[problem.codes] * problem.weights[:, None]
-        self._counts = np.asarray(self._X.T @ self._members)
+        # Shapes: memberships (n_rows, n_classes), counts (n_columns, n_classes).
+        self._memberships = np.eye(problem.n_classes)[problem.codes] * problem.weights[:, None]
+        self._counts = np.asarray(self._X.T @ self._memberships)
         self._totals = self._counts.sum(axis=0)
         self._is_bernoulli = type(problem.estimator) is BernoulliNB
+        # The relative error of a sum of counts. Whole numbers add up exactly.
         is_whole = all(np.all(each % 1 == 0) for each in (self._X.data, problem.weights))
-        self._eps = 0 if is_whole else EPS * np.sqrt(len(self._members))  # of a sum of counts
+        self._eps = 0 if is_whole else EPS * np.sqrt(len(self._memberships))
 
     def block_size(self, n_left_out: int) -> int:
         n_rows, n_columns = self._X.shape
@@ -39,19 +42,21 @@ class _Solver:
 
     def answer(self, left_out: IntArray) -> list[Answer]:
         problem, cells = self._problem, self._X[left_out.ravel()].tocoo()
-        n_columns, members = self._X.shape[1], self._members[left_out.ravel()][cells.row]
-        # A pair of a split and a column that it touches has the counts that the split leaves.
+        n_columns, memberships = self._X.shape[1], self._memberships[left_out.ravel()][cells.row]
+        # A *pair* is a split and a column in which its left-out rows have a stored cell. It is
+        # coded as split * n_columns + column, and ``counts`` has its training rows' counts.
         splits = cells.row.astype(np.int64) // left_out.shape[1]
         pairs, of_cell = np.unique(splits * n_columns + cells.col, return_inverse=True)
-        removed = _sums(of_cell, members * cells.data[:, None], len(pairs))
+        removed = _sum_by_group(of_cell, memberships * cells.data[:, None], len(pairs))
         counts = self._counts[pairs % n_columns] - removed
-        totals = self._totals - _sums(pairs // n_columns, removed, len(left_out))
+        # By split and class: the sum of the counts, and the weight of the training rows.
+        totals = self._totals - _sum_by_group(pairs // n_columns, removed, len(left_out))
         sizes = problem.class_totals - problem.class_totals_of(left_out)
         answers = []
         for estimator in problem.estimators:
-            logs, constants, errors = self._logs(pairs, counts, totals, sizes, estimator.alpha)
+            logs, constants, errors = self._log_terms(pairs, counts, totals, sizes, estimator.alpha)
             scores, errors = (
-                _sums(cells.row, each[of_cell] * cells.data[:, None], left_out.size)
+                _sum_by_group(cells.row, each[of_cell] * cells.data[:, None], left_out.size)
                 for each in (logs, errors + 4 * EPS * np.abs(logs))
             )
             scores = scores.reshape(*left_out.shape, -1) + constants[:, None]
@@ -59,32 +64,38 @@ class _Solver:
             answers.append(from_likelihoods(problem, scores, errors, np.float64))
         return answers
 
-    def _logs(
+    def _log_terms(
         self, pairs: IntArray, counts: Array, totals: Array, sizes: Array, alpha: float
     ) -> tuple[Array, Array, Array]:
-        """Return what a count of 1 adds to a score, each split's constant, and a count's error."""
+        """Return the terms of the scores, each with the classes on its last axis.
+
+        They are what a count of 1 adds for each pair, each split's constant, and the error of the
+        first.
+        """
         estimator, n_columns = self._problem.estimator, self._X.shape[1]
         splits, columns = np.divmod(pairs, n_columns)
         errors = self._eps * self._counts[columns].sum(axis=1, keepdims=True) / (counts + alpha)
         if type(estimator) is ComplementNB:
             counts, totals = (each.sum(axis=1, keepdims=True) - each for each in (counts, totals))
             logs = np.log(totals + alpha * n_columns)[splits] - np.log(counts + alpha)
-            return logs, 0 * sizes, errors.max(axis=1, keepdims=True) + 0 * logs
+            return logs, np.zeros_like(sizes), errors.max(axis=1, keepdims=True)
         priors = sizes if estimator.fit_prior else np.ones_like(sizes)
-        priors = priors if estimator.class_prior is None else 0 * sizes + estimator.class_prior
+        if estimator.class_prior is not None:
+            priors = np.zeros_like(sizes) + estimator.class_prior
         if not self._is_bernoulli:
             logs = np.log(counts + alpha) - np.log(totals + alpha * n_columns)[splits]
             return logs, np.log(priors), errors
         absent = sizes[:, None] - self._counts + alpha
         absent[splits, columns] = sizes[splits] - counts + alpha
         shares = absent / (sizes[:, None] + 2 * alpha)
-        # A refit takes the chance of an absence as 1 less that of a presence.
-        doubt = np.where((EPS + self._eps) * (1 / shares).sum(axis=1) < 1e-9, 0, np.nan)
+        # A refit takes the chance of an absence as 1 less that of a presence, and loses digits.
+        nan_if_unsure = np.where((EPS + self._eps) * (1 / shares).sum(axis=1) < 1e-9, 0, np.nan)
         logs = np.log(counts + alpha) - np.log(absent[splits, columns])
-        return logs, np.log(priors) + np.log(shares).sum(axis=1) + doubt, errors
+        return logs, np.log(priors) + np.log(shares).sum(axis=1) + nan_if_unsure, errors
 
 
 def _counts(estimator: Any, matrix: Any) -> sparse.csr_array:
+    """Return X as the estimator counts it, in a sparse matrix without duplicate cells."""
     try:
         given = check_array(matrix, accept_sparse="csr")
     except (TypeError, ValueError):
@@ -98,7 +109,8 @@ def _counts(estimator: Any, matrix: Any) -> sparse.csr_array:
     return X
 
 
-def _sums(groups: IntArray, values: Array, n_groups: int) -> Array:
+def _sum_by_group(groups: IntArray, values: Array, n_groups: int) -> Array:
+    """Add up the rows of ``values`` by group, into shape (n_groups, n_classes)."""
     return np.column_stack([np.bincount(groups, column, n_groups) for column in values.T])
 
 

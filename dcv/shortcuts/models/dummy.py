@@ -1,4 +1,10 @@
-"""The dummy models, for the strategies that leave nothing to chance."""
+"""The dummy models, for the strategies that leave nothing to chance.
+
+A split needs only the class totals, the mean or a quantile of y without its left-out rows: see
+equation (12.1) of docs/internals/mathematics.md.
+"""
+
+from abc import ABC, abstractmethod
 
 import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
@@ -14,7 +20,7 @@ from dcv.shortcuts.linalg.moments import EPS, Moments
 from dcv.shortcuts.linalg.order_statistics import Ranks
 
 
-class _Dummy:
+class _Dummy(ABC):
     """Each split has one response, the same for all its rows."""
 
     def __init__(self, problem: Problem) -> None:
@@ -26,16 +32,17 @@ class _Dummy:
         return per_block(n_left_out * width)
 
     def answer(self, left_out: IntArray) -> list[Answer]:
-        once = self._once(left_out)
-        each = {name: np.repeat(r, left_out.shape[1], axis=1) for name, r in once.responses.items()}
-        return [Answer(each, once.risk)] * len(self._problem.estimators)
+        one, n_rows = self._answer_one_row(left_out), left_out.shape[1]
+        responses = {name: np.repeat(row, n_rows, axis=1) for name, row in one.responses.items()}
+        return [Answer(responses, one.risk)] * len(self._problem.estimators)
 
-    def _once(self, left_out: IntArray) -> Answer:
-        raise NotImplementedError
+    @abstractmethod
+    def _answer_one_row(self, left_out: IntArray) -> Answer:
+        """Return responses of shape (n_splits, 1, ...)."""
 
 
 class _Classifier(_Dummy):
-    def _once(self, left_out: IntArray) -> Answer:
+    def _answer_one_row(self, left_out: IntArray) -> Answer:
         problem = self._problem
         totals = (problem.class_totals - problem.class_totals_of(left_out))[:, None]
         classes, risk = problem.target.classes, np.zeros(len(left_out))
@@ -45,7 +52,7 @@ class _Classifier(_Dummy):
         elif problem.features.weights is None:  # counts are exact, and the first class wins a tie
             labels = classes[totals.argmax(axis=2)]
         else:
-            eps = np.finfo(np.float32).eps  # the weights take the precision of X
+            eps = np.finfo(np.float32).eps  # a refit adds them up in the precision of X
             labels, risk = winners(problem, totals, np.asarray(eps * problem.class_totals.sum()))
         proba = totals if self._strategy == "prior" else labels[..., None] == classes
         proba = proba / proba.sum(axis=2, keepdims=True)
@@ -65,7 +72,7 @@ class _Regressor(_Dummy):
                 raise NoShortcut("weighted quantiles are not covered")
             self._ranks = Ranks(y)
 
-    def _once(self, left_out: IntArray) -> Answer:
+    def _answer_one_row(self, left_out: IntArray) -> Answer:
         problem, errors = self._problem, np.zeros(1)
         if self._strategy == "constant":
             shape = len(left_out), problem.numbers.shape[1]

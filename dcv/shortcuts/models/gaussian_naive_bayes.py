@@ -1,4 +1,9 @@
-"""Gaussian naive Bayes: each class's means and variances, less the left-out rows."""
+"""Gaussian naive Bayes: each class's means and variances, less the left-out rows.
+
+See equations (11.1) and (11.2) of docs/internals/mathematics.md.
+"""
+
+from functools import cache
 
 import numpy as np
 from sklearn.naive_bayes import GaussianNB
@@ -14,27 +19,24 @@ from dcv.shortcuts.linalg.column_maps import Scatter, Terms
 from dcv.shortcuts.linalg.moments import EPS, VANISHING
 
 # scikit-learn ignores a class whose weights add up to nearly nothing.
-_LEAST_WEIGHT = 1e-3
+_MIN_CLASS_WEIGHT = 1e-3
 
 
 class _Solver:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._column_map = problem, problem.features.shared
-        if problem.class_totals.min() < _LEAST_WEIGHT:
+        if problem.class_totals.min() < _MIN_CLASS_WEIGHT:
             raise NoShortcut("a class has next to no weight")
-        if (
-            problem.estimator.priors is not None
-            and np.size(problem.estimator.priors) != problem.n_classes
-        ):
+        priors = problem.estimator.priors
+        if priors is not None and np.size(priors) != problem.n_classes:
             raise NoShortcut("there is not one prior for each class")
         members = (problem.codes == code for code in range(problem.n_classes))
         self._classes = [Scatter(self._column_map, problem.weights * rows) for rows in members]
-        self._whole = Scatter(self._column_map, problem.features.counts)
+        self._all_classes = Scatter(self._column_map, problem.features.counts)
 
     def block_size(self, n_left_out: int) -> int:
-        return per_block(
-            2 * n_left_out * self._column_map.base.shape[1] + self._column_map.index.size
-        )
+        column_map = self._column_map
+        return per_block(2 * n_left_out * column_map.base.shape[1] + column_map.index.size)
 
     def answer(self, left_out: IntArray) -> list[Answer]:
         problem, terms = self._problem, self._column_map.terms(left_out)
@@ -44,9 +46,8 @@ class _Solver:
         ]
         scores, errors = (np.stack(parts, axis=2) for parts in zip(*by_class, strict=True))
         scores += np.log(self._priors(left_out))
-        return [from_likelihoods(problem, scores, errors, problem.features.dtype)] * len(
-            problem.estimators
-        )
+        dtype = _dtype_for_float32() if problem.features.dtype is np.float32 else np.float64
+        return [from_likelihoods(problem, scores, errors, dtype)] * len(problem.estimators)
 
     def _priors(self, left_out: IntArray) -> Array:
         problem = self._problem
@@ -56,38 +57,48 @@ class _Solver:
         return np.asarray(totals / totals.sum(axis=1, keepdims=True))[:, None]
 
     def _smoothing(self, terms: Terms, left_out: IntArray) -> Array:
-        """Return what is added to every variance."""
-        largest = self._whole.spread(terms.factors, left_out)[1].max(axis=1, keepdims=True)
-        before = self._whole.lengths(terms.factors).max(axis=1) ** 2 / self._whole.moments.total
-        largest[largest[:, 0] < VANISHING * before] = np.nan
+        """Return what each split adds to every variance, shape (n_splits, 1)."""
+        scatter = self._all_classes
+        largest = scatter.spread(terms.factors, left_out)[1].max(axis=1, keepdims=True)
+        before = scatter.lengths(terms.factors).max(axis=1) ** 2 / scatter.moments.total
+        largest[largest[:, 0] < VANISHING * before] = np.nan  # only rounding is left
         return np.asarray(self._problem.estimator.var_smoothing * largest)
 
     def _log_likelihood(
         self, scatter: Scatter, terms: Terms, left_out: IntArray, smoothing: Array
     ) -> tuple[Array, Array]:
-        """Return the log-likelihood of (splits, rows) under one class, and its rounding error."""
+        """Return one class's log-likelihoods, shape (n_splits, n_left_out), and their errors."""
         features, moments, (factors, offsets) = self._problem.features, scatter.moments, terms
         deviations = self._column_map.forward(factors, self._column_map.deviations(left_out))
         shift, variance = scatter.spread(factors, left_out)
         variance += smoothing
-        logs, precision = np.log(variance), 1 / variance
+        log_variance, precision = np.log(variance), 1 / variance
         distances = np.abs(deviations - shift[:, None])
         squares = distances**2 * precision[:, None]
-        score = -0.5 * (squares.sum(axis=2) + logs.sum(axis=1)[:, None])
+        score = -0.5 * (squares.sum(axis=2) + log_variance.sum(axis=1)[:, None])
 
-        # The variance suffers from our subtraction and a refit's sum; the mean from the latter.
-        # A column adds -(d² / v + log v) / 2 to the score. So an error in the mean counts d / v
-        # times, and a relative error in v counts (d² / v + 1) / 2 times. A wrong mean also adds its
-        # square to v.
+        # Equation (11.2). A refit's sums round the mean and the variance. The variance also loses
+        # digits in the downdate, and gains the square of the mean's error.
         mean_eps = features.sum_eps * (1 + np.sqrt(np.count_nonzero(moments.weights)) / 4)
-        of_mean = mean_eps * (np.abs(offsets + shift) + np.abs(shift))
-        kept = moments.total - moments.weights[left_out].sum(axis=1, keepdims=True)
-        of_variance = (
-            4 * EPS * scatter.lengths(factors) ** 2 / kept + of_mean**2
-        ) * precision + mean_eps
-        error = squares @ of_variance[..., None] + distances @ (of_mean * precision)[..., None]
-        constant = (of_variance + features.sum_eps * np.abs(logs)).sum(axis=1, keepdims=True)
-        return score, np.where(kept > _LEAST_WEIGHT, error[..., 0] + constant, np.nan)
+        mean_error = mean_eps * (np.abs(offsets + shift) + np.abs(shift))
+        train_weight = moments.total - moments.weights[left_out].sum(axis=1, keepdims=True)
+        cancellation = 4 * EPS * scatter.lengths(factors) ** 2 / train_weight
+        variance_error = (cancellation + mean_error**2) * precision + mean_eps  # relative
+        error = (
+            squares @ variance_error[..., None] + distances @ (mean_error * precision)[..., None]
+        )
+        constant = (variance_error + features.sum_eps * np.abs(log_variance)).sum(
+            axis=1, keepdims=True
+        )
+        return score, np.where(train_weight > _MIN_CLASS_WEIGHT, error[..., 0] + constant, np.nan)
+
+
+@cache
+def _dtype_for_float32() -> type:
+    """Return the type of the probabilities of a fit in float32. Older versions give float64."""
+    X = np.arange(4, dtype=np.float32)[:, None]
+    dtype: type = GaussianNB().fit(X, [0, 0, 1, 1]).predict_proba(X).dtype.type
+    return dtype
 
 
 def _cost(size: Size) -> Cost:

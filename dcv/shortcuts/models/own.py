@@ -1,6 +1,8 @@
 """Takes the shortcut that an estimator brings along, as its method ``__dcv_shortcut__``.
 
-A method travels to the workers with its class, which an entry in a registry would not.
+A method travels to the workers with its class, which an entry in a registry would not. It takes
+X and y, and returns None or a function from the left-out rows, shape (n_splits, n_left_out), to a
+dict of responses whose shapes begin the same.
 """
 
 import numpy as np
@@ -33,10 +35,8 @@ class _Solver:
 
     def answer(self, left_out: IntArray) -> list[Answer]:
         given = self._respond(left_out.copy())
-        responses, risk = (
-            {name: np.array(rows) for name, rows in given.items()},
-            np.zeros(len(left_out)),
-        )
+        responses = {name: np.array(rows) for name, rows in given.items()}
+        risk = np.zeros(len(left_out))  # its errors are unknown, so only the audit checks them
         for name, rows in responses.items():
             if rows.shape[:2] != left_out.shape:
                 raise ValueError(

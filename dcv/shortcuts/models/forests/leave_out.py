@@ -1,11 +1,12 @@
 """Forests and bagged trees, from members that never saw the left-out rows.
 
-A refit on n - k rows gives each member n - k draws from those rows. Give a member n - k draws from
+A refit on n - m rows gives each member n - m draws from those rows. Give a member n - m draws from
 all n rows instead. If none of them is a left-out row, the draws are distributed exactly as the
 refit's, and so is the member. One row is missed with a chance of about 1 / e, so members are grown
 until every split has ``n_estimators`` that miss it, and each split uses the first so many.
 
 The out-of-bag score differs: it averages only the third of one forest's members that miss a row.
+See equations (15.1) and (15.2) of docs/internals/mathematics.md.
 """
 
 import itertools
@@ -36,49 +37,52 @@ from dcv.shortcuts.base.parameters import (
 )
 from dcv.shortcuts.base.problem import Problem, checked_numbers
 
-_MOST_AT_ONCE = 32
-_MOST_RATIO = 4
-_FEWEST_MISSES = 0.01
+_MAX_MEMBERS_PER_FIT = 32
+_MAX_VARIANCE_RATIO = 4
+_MIN_MISS_CHANCE = 0.01
 """A split that a member misses with less than this chance is left to a refit."""
 
 
 class _Solver:
+    """Grows one worker's share of the members. The answers of all the shares are added up."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem, features = problem, problem.features
         if features.weights is not None:
             raise NoShortcut("sample weights for an ensemble are not covered")
-        self._width = problem.codes.max() + 1 if problem.classifies else problem.numbers.shape[1]
-        # Trees go by the order of a column's values, so one split's scaling stands for all.
-        column_map = features.column_map
-        X = (
-            column_map.columns()
-            if column_map
-            else checked_numbers(features.matrix, allow_gaps=True)
+        self._n_outputs = (
+            problem.codes.max() + 1 if problem.classifies else problem.numbers.shape[1]
         )
+        # Trees go by the order of a column's values, so one split's scaling stands for all.
+        if features.column_map is None:
+            X = checked_numbers(features.matrix, allow_gaps=True)
+        else:
+            X = features.column_map.columns()
         self._X = np.ascontiguousarray(X, np.float32)
         share, n_shares = problem.share
-        self._wanted = len(range(share, problem.estimator.n_estimators, n_shares))
+        self._n_wanted = len(range(share, problem.estimator.n_estimators, n_shares))
 
     def block_size(self, n_left_out: int) -> int:
         return 2**62  # all the splits use the same members
 
     def answer(self, left_out: IntArray) -> list[Answer]:
         problem, scaling = self._problem, self._problem.features.scaling
-        totals, counts = np.zeros((*left_out.shape, self._width)), np.zeros(len(left_out), int)
+        totals, counts = np.zeros((*left_out.shape, self._n_outputs)), np.zeros(len(left_out), int)
         members = self._members(len(self._X) - left_out.shape[1])
-        for member, is_drawn, columns in itertools.islice(
-            members, int(self._wanted / _FEWEST_MISSES)
-        ):
-            served = np.flatnonzero((counts < self._wanted) & ~is_drawn[left_out].any(axis=1))
+        max_members = int(self._n_wanted / _MIN_MISS_CHANCE)
+        for member, is_drawn, columns in itertools.islice(members, max_members):
+            served = np.flatnonzero((counts < self._n_wanted) & ~is_drawn[left_out].any(axis=1))
             if len(served):
                 response = self._respond(member, self._X[left_out[served].ravel()][:, columns])
-                totals[served] += response.reshape(len(served), -1, self._width)
+                totals[served] += response.reshape(len(served), -1, self._n_outputs)
                 counts[served] += 1
-            if counts.min() == self._wanted:
+            if counts.min() == self._n_wanted:
                 break
-        risk = np.where(counts == self._wanted, 0, np.nan)
+        risk = np.where(counts == self._n_wanted, 0, np.nan)
         if scaling is not None:  # an outlier that sets a scale can hide a column from the trees
-            risk += np.abs(np.log(scaling.ratios(left_out))).max(axis=1) / np.log(_MOST_RATIO)
+            risk += np.abs(np.log(scaling.ratios(left_out))).max(axis=1) / np.log(
+                _MAX_VARIANCE_RATIO
+            )
         totals /= problem.estimator.n_estimators
         if problem.classifies:
             return [Answer({"predict_proba": totals}, risk)] * len(problem.estimators)
@@ -91,7 +95,7 @@ class _Solver:
         n_draws = estimator.max_samples if isinstance(estimator.max_samples, Integral) else n_train
         seed = problem.seed if estimator.random_state is None else estimator.random_state
         generator = np.random.default_rng([seed, *problem.share])
-        size = min(_MOST_AT_ONCE, max(4, self._wanted // 4))
+        size = min(_MAX_MEMBERS_PER_FIT, max(4, self._n_wanted // 4))
         while True:
             batch = clone(estimator).set_params(n_estimators=size, max_samples=n_draws, n_jobs=None)
             batch.set_params(random_state=int(generator.integers(2**31)), oob_score=False)
@@ -112,12 +116,14 @@ class _Solver:
 
 def _cost(size: Size) -> Cost:
     n, estimator = size.rows, size.estimator
-    tried = size.columns ** (0.5 if getattr(estimator, "max_features", 0) == "sqrt" else 1)
-    member = 0.7 * CALL + n * math.log2(n) * (tried + 2) * 20 * ELEMENT
+    n_columns_tried = size.columns ** (
+        0.5 if getattr(estimator, "max_features", 0) == "sqrt" else 1
+    )
+    member = 0.7 * CALL + n * math.log2(n) * (n_columns_tried + 2) * 20 * ELEMENT
     # The unluckiest split needs about four standard deviations more members than the mean one.
-    misses = math.exp(-min(size.left_out, 50))
-    n_grown = (estimator.n_estimators + 4 * math.sqrt(estimator.n_estimators)) / misses
-    setup = math.inf if misses < 2 * _FEWEST_MISSES else n_grown * member
+    miss_chance = math.exp(-min(size.left_out, 50))
+    n_grown = (estimator.n_estimators + 4 * math.sqrt(estimator.n_estimators)) / miss_chance
+    setup = math.inf if miss_chance < 2 * _MIN_MISS_CHANCE else n_grown * member
     split = estimator.n_estimators * size.left_out * 200 * ELEMENT
     return Cost(2 * CALL + estimator.n_estimators * member, setup, split)
 
@@ -126,7 +132,7 @@ def _is_seed(value: Any) -> bool:
     return value is None or (isinstance(value, Integral) and int(value) >= 0)
 
 
-# A share of the rows, as a least size, would count the left-out ones too.
+# A minimum size given as a share of the rows would count the left-out rows too.
 _TREE: ParamSpec = {
     **dict.fromkeys(["min_samples_leaf", "min_samples_split"], count),
     "categorical_features": unset,
@@ -154,7 +160,10 @@ _TREES = (
 
 
 def _is_tree(estimator: Any) -> bool:
-    """Bagging hands a member all the rows, with weights, and only a tree ignores those of 0."""
+    """Tell whether a bagging's members are trees, and check their parameters.
+
+    Bagging hands a member all the rows, with weights, and only a tree ignores those of weight 0.
+    """
     if type(estimator) in _TREES:
         check_parameters(
             estimator, {**_TREE, "class_weight": unset, **free("random_state splitter")}

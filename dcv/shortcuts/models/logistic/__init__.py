@@ -1,10 +1,13 @@
-"""Logistic regression and ``LinearSVC``: steps from the full fit, for many splits at once.
+"""Logistic regression and ``LinearSVC``: steps from the fit on all the rows to each split's.
 
-``settings`` reads the penalty from the estimator, and ``objective`` has the loss. ``fits`` takes
-the steps: those of ``descent`` if the penalty is smooth, and else those of an active set.
+Leaving a few rows out moves the optimum only a little, and hardly changes the Hessian. So a few
+quasi-Newton steps, taken for many splits at once, reach it. The result is the optimum itself, of
+which scikit-learn's solvers stop short. See equations (13.1) to (13.4) of
+docs/internals/mathematics.md.
+
+``settings`` reads the penalty from the estimator, and ``objective`` has the loss. ``split_optima``
+takes the steps: those of ``bfgs`` if the penalty is smooth, and otherwise proximal Newton steps.
 """
-
-from typing import Any
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -28,69 +31,75 @@ from dcv.shortcuts.base.parameters import (
 from dcv.shortcuts.base.problem import Problem
 from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.column_maps import Scatter
-from dcv.shortcuts.models.logistic.fits import Columns, Fits
 from dcv.shortcuts.models.logistic.objective import ROWS_AT_ONCE
 from dcv.shortcuts.models.logistic.settings import L1_L2_SOLVERS, Settings, converged, tolerance
+from dcv.shortcuts.models.logistic.split_optima import SplitColumns, SplitOptima
 
-_MOST_COEFFICIENTS = 4000
+_MAX_COEFFICIENTS = 4000
 
 
 class _Solver:
+    """Holds one optimum on all the rows or, for ``LinearSVC``, one for each of many classes."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem, self._settings = problem, Settings.of(problem.estimator)
-        self._column_map, codes = problem.features.shared, [problem.codes]
-        if len(self._column_map.index) * (problem.n_classes - 1) > _MOST_COEFFICIENTS:
-            raise NoShortcut(f"there are more than {_MOST_COEFFICIENTS:,} coefficients")
-        if not self._settings.has_free_intercept:
-            problem.features.check_shifts()
-        if problem.n_classes > 2:
-            _check_many_classes(problem.estimator, self._settings)
-        if problem.n_classes > 2 and self._settings.is_hinge:
-            codes = [(problem.codes == code).astype(np.intp) for code in range(problem.n_classes)]
-        self._X = self._with_constant(self._column_map.base)
-        self._fits = [Fits(problem, self._settings, self._X, each) for each in codes]
-        self._new = (
-            None if self._column_map.new is None else self._with_constant(self._column_map.new)
-        )
-        self._probes = self._with_constant(Scatter(self._column_map).farthest_new_rows())
+        self._column_map = column_map = problem.features.shared
+        _check_covered(problem, self._settings)
+        targets = [problem.codes]
+        if problem.n_classes > 2 and self._settings.is_hinge:  # each class against the rest
+            targets = [(problem.codes == code).astype(np.intp) for code in range(problem.n_classes)]
+        self._X = self._with_constant(column_map.base)
+        self._optima = [SplitOptima(problem, self._settings, self._X, codes) for codes in targets]
+        self._X_new = None if column_map.new is None else self._with_constant(column_map.new)
+        # The error on X_new is bounded on only a few of its rows, which show it the most.
+        self._farthest_new = self._with_constant(Scatter(column_map).farthest_new_rows())
 
-    def _with_constant(self, base: Array) -> Array:
-        return np.column_stack([self._column_map.moments.deviations(base), np.ones(len(base))])
+    def _with_constant(self, rows: Array) -> Array:
+        """Centre rows of the shared columns, and append a column of ones."""
+        return np.column_stack([self._column_map.moments.deviations(rows), np.ones(len(rows))])
 
     def block_size(self, n_left_out: int) -> int:
-        k, (n_rows, width) = self._problem.n_classes, self._X.shape
-        n_new = 0 if self._new is None else len(self._new) // 4
-        own = len(self._column_map.index)
-        floats = (
-            n_left_out * k * k * width
-            + self._column_map.index.size
-            + bool(self._settings.l1) * 8 * own**2
-        )
-        return min(per_block((min(n_rows, ROWS_AT_ONCE) + n_new) * (k - 1)), 16 * per_block(floats))
+        n_classes, (n_rows, width) = self._problem.n_classes, self._X.shape
+        n_new = 0 if self._X_new is None else len(self._X_new) // 4
+        scores = (min(n_rows, ROWS_AT_ONCE) + n_new) * (n_classes - 1)
+        matrices = n_left_out * n_classes**2 * width + self._column_map.index.size
+        if self._settings.l1:
+            matrices += 8 * len(self._column_map.index) ** 2
+        return min(per_block(scores), 16 * per_block(matrices))
 
     def answer(self, left_out: IntArray) -> list[Answer]:
-        columns, tested = Columns(self._column_map, left_out, self._settings), self._X[left_out]
-        probes = np.broadcast_to(self._probes, (len(left_out), *self._probes.shape))
-        rows = columns.own(np.hstack([tested, probes]))
-        own, each = zip(*(fits.of(left_out, columns, rows) for fits in self._fits), strict=True)
-        parameters, errors = columns.shared(np.hstack(own)), np.max(each, axis=0)[..., None]
-        answer = self._answer(tested @ parameters.mT, errors[:, : left_out.shape[1]])
-        if self._new is not None:
-            answer = answer.with_new(
-                self._answer(self._new @ parameters.mT, errors.max(1)[:, None])
-            )
+        columns, X_test = (
+            SplitColumns(self._column_map, left_out, self._settings),
+            self._X[left_out],
+        )
+        farthest = np.broadcast_to(self._farthest_new, (len(left_out), *self._farthest_new.shape))
+        checked = columns.from_shared(np.hstack([X_test, farthest]))
+        found = [optima.solve(left_out, columns, checked) for optima in self._optima]
+        parameters = columns.to_shared(np.hstack([each for each, _ in found]))
+        errors = np.max([each for _, each in found], axis=0)[..., None]
+        answer = self._answer(X_test @ parameters.mT, errors[:, : left_out.shape[1]])
+        if self._X_new is not None:
+            on_new = self._answer(self._X_new @ parameters.mT, errors.max(axis=1, keepdims=True))
+            answer = answer.with_new(on_new)
         return [answer] * len(self._problem.estimators)
 
     def _answer(self, scores: Array, errors: Array) -> Answer:
-        if self._problem.n_classes > 2 and len(self._fits) == 1:
-            scores = scores @ self._fits[0].shared.contrasts.T
+        """Answer from scores of shape (n_splits, n_rows, n_contrasts or n_classes)."""
+        if self._problem.n_classes > 2 and len(self._optima) == 1:
+            scores = scores @ self._optima[0].contrasts.T
         return from_log_odds(self._problem, scores, errors, tolerance(self._problem.estimator) / 10)
 
 
-def _check_many_classes(estimator: Any, settings: Settings) -> None:
-    if settings.is_hinge and estimator.class_weight is not None:
+def _check_covered(problem: Problem, settings: Settings) -> None:
+    if len(problem.features.shared.index) * (problem.n_classes - 1) > _MAX_COEFFICIENTS:
+        raise NoShortcut(f"there are more than {_MAX_COEFFICIENTS:,} coefficients")
+    if not settings.has_free_intercept:
+        problem.features.check_shifts()
+    if problem.n_classes <= 2:
+        return
+    if settings.is_hinge and problem.estimator.class_weight is not None:
         raise NoShortcut("class weights for one class against the rest are not covered")
-    if not settings.is_hinge and (settings.l1 or estimator.solver == "liblinear"):
+    if not settings.is_hinge and (settings.l1 or problem.estimator.solver == "liblinear"):
         raise NoShortcut("an L1 penalty or liblinear is covered only for two classes")
 
 
@@ -100,14 +109,10 @@ def _cost(size: Size) -> Cost:
     gradient = n * (4 * coefficients * FLOP + 3 * contrasts * ELEMENT)
     newton = 10 * (CALL / 3 + n * contrasts * coefficients**2 * FLOP + coefficients**3 * FLOP)
     rows = size.left_out * contrasts
-    guess = 2 * rows * coefficients**2 * FLOP + 20 * min(rows, coefficients) ** 3 * FLOP
-    split = 8 * (gradient + 4 * coefficients**2 * FLOP) + guess + 2e-5
-    split += (
-        bool(Settings.of(size.estimator).l1)
-        * 8
-        * coefficients**2
-        * (8 * ELEMENT + coefficients * FLOP)
-    )
+    downdate = 2 * rows * coefficients**2 * FLOP + 20 * min(rows, coefficients) ** 3 * FLOP
+    split = 8 * (gradient + 4 * coefficients**2 * FLOP) + downdate + 2e-5
+    if Settings.of(size.estimator).l1:
+        split += 8 * coefficients**2 * (8 * ELEMENT + coefficients * FLOP)
     # The setup includes the audit's converged refits, which cost far more than the user's.
     return Cost(3 * CALL + 100 * gradient, 4 * newton, size.models * split)
 

@@ -12,12 +12,17 @@ from dcv.shortcuts.linalg.active_set import Programs
 from dcv.shortcuts.linalg.blocks import per_block, times
 
 ROWS_AT_ONCE = 1024
-_MOST_NEWTON_STEPS = 100
+_MAX_NEWTON_STEPS = 100
 _LAST_NEWTON_STEP = 1e-7
+"""Newton's method ends with a step that moves no row's score by more than this."""
 
 
 class Objective:
-    """Parameters are (contrasts between the classes, columns), behind any leading axes."""
+    """The weighted sum of the losses of the rows of X, shape (n_rows, n_columns).
+
+    Parameters have shape (..., n_classes - 1, n_columns), and the classes' log-odds are ``contrasts
+    @ parameters @ x``.
+    """
 
     def __init__(self, X: Array, codes: IntArray, weights: Array, is_hinge: bool) -> None:
         self.X, self.codes, self.weights, self._is_hinge = X, codes, weights, is_hinge
@@ -26,37 +31,41 @@ class Objective:
         is_binary = self.n_classes == 2
         self.contrasts = np.array([[0.0], [1.0]]) if is_binary else linalg.helmert(self.n_classes).T
         self.shape = self.n_classes - 1, X.shape[1]
+        # Each block has rows of one class, so that a split can give each class its own weight.
         members = (np.flatnonzero(codes == code) for code in range(self.n_classes))
-        self._pieces = [
+        self._row_blocks = [
             (code, np.ascontiguousarray(X[rows].T), X[rows] * weights[rows, None])
-            for code, every in enumerate(members)
-            for rows in np.array_split(every, -(-len(every) // ROWS_AT_ONCE))
+            for code, rows_of_class in enumerate(members)
+            for rows in np.array_split(rows_of_class, -(-len(rows_of_class) // ROWS_AT_ONCE))
         ]
 
     def gradients(self, parameters: Array) -> Iterator[tuple[int, Array]]:
-        """Give the gradient in parts, each with the class of the rows it sums over."""
+        """Yield the gradient in parts that add up, each with the class of the rows in it.
+
+        Nearly all of the shortcut's time goes here, which is why the arrays are changed in place.
+        """
         if self.n_classes == 2:
-            for code, columns, weighted in self._pieces:
+            for code, columns, weighted in self._row_blocks:
                 sign = 1 if code else -1
-                wrong = times(sign * parameters, columns)
-                if self._is_hinge:
-                    yield code, 2 * sign * times(np.minimum(wrong - 1, 0, out=wrong), weighted)
-                    continue
-                np.exp(wrong, out=wrong)
-                wrong += 1
-                yield code, times(np.divide(-sign, wrong, out=wrong), weighted)
+                margins = times(sign * parameters, columns)
+                if self._is_hinge:  # the derivative is 2 sign min(margin - 1, 0)
+                    yield code, 2 * sign * times(np.minimum(margins - 1, 0, out=margins), weighted)
+                else:  # it is -sign / (1 + exp(margin))
+                    np.exp(margins, out=margins)
+                    margins += 1
+                    yield code, times(np.divide(-sign, margins, out=margins), weighted)
             return
         by_class = self.contrasts @ parameters
-        for code, columns, weighted in self._pieces:
+        for code, columns, weighted in self._row_blocks:
             proba = times(by_class, columns)
             proba -= proba.max(axis=-2, keepdims=True)
             np.exp(proba, out=proba)
             proba /= proba.sum(axis=-2, keepdims=True)
-            proba[..., code, :] -= 1
+            proba[..., code, :] -= 1  # the derivative is the softmax less the true class
             yield code, self.contrasts.T @ times(proba, weighted)
 
     def gradient_of(self, rows: IntArray, parameters: Array, weights: Array) -> Array:
-        """Return each split's gradient over its (splits, rows) alone."""
+        """Return each split's gradient over only its own ``rows``, shape (n_splits, n_rows)."""
         if self._is_hinge:
             residuals = -2 * self._shortfalls(parameters, rows)
         else:
@@ -64,8 +73,8 @@ class Objective:
             residuals = proba @ self.contrasts - self.contrasts[self.codes[rows]]
         return np.asarray((weights[..., None] * residuals).mT @ self.X[rows])
 
-    def curvature(self, parameters: Array, rows: IntArray | slice) -> Array:
-        """Vectors whose outer products add up to these rows' share of the Hessian."""
+    def hessian_factors(self, parameters: Array, rows: IntArray | slice) -> Array:
+        """Return J, shape (..., n_vectors, n_parameters), where J'J is these rows' Hessian."""
         proba = np.exp(self._log_proba(parameters, rows))
         if self._is_hinge:
             roots = np.sqrt(2) * (self._shortfalls(parameters, rows) != 0)[..., None]
@@ -79,24 +88,22 @@ class Objective:
         return np.asarray(vectors.reshape(*weighted.shape[:-2], -1, parameters.size))
 
     def minimum(self, l1: Array, l2: Array) -> tuple[Array, Array]:
-        """Add these penalties for each column, and return the best parameters and their Hessian."""
+        """Return the optimum and its Hessian by Newton's method, with these penalties by column."""
 
         def loss(at: Array) -> float:
             return self._loss(at) + float((l2 * at**2 / 2 + l1 * np.abs(at)).sum())
 
         parameters = np.zeros(self.shape)
-        for _ in range(_MOST_NEWTON_STEPS):
+        for _ in range(_MAX_NEWTON_STEPS):
             gradient = l2 * parameters + sum(part for _, part in self.gradients(parameters))
             hessian = self._hessian(parameters, l2)
             if l1.any():
                 targets, tolerance = parameters @ hessian - gradient, self.tolerance(hessian)
-                step = (
-                    parameters - Programs(hessian[None], targets, l1, tolerance).solve(parameters).x
-                )
+                lasso = Programs(hessian[None], targets, l1, tolerance)
+                step = parameters - lasso.solve(parameters).x
             else:
-                step = linalg.cho_solve(linalg.cho_factor(hessian), gradient.ravel()).reshape(
-                    self.shape
-                )
+                step = linalg.cho_solve(linalg.cho_factor(hessian), gradient.ravel())
+                step = step.reshape(self.shape)
             if not np.isfinite(step).all():
                 break
             if np.abs(self.X @ step.T).max() < _LAST_NEWTON_STEP:
@@ -129,6 +136,6 @@ class Objective:
         hessian = np.diag(np.tile(l2, len(parameters)))
         step = max(256, per_block(parameters.size * self.n_classes))
         for start in range(0, len(self.X), step):
-            vectors = self.curvature(parameters, slice(start, start + step))
+            vectors = self.hessian_factors(parameters, slice(start, start + step))
             hessian += vectors.T @ vectors
         return hessian

@@ -12,15 +12,16 @@ L1_L2_SOLVERS = ("auto", "newton-cd", "newton-cd-gram", "saga")
 
 
 class Settings(NamedTuple):
-    """Describes the penalty that is added to the sum of the rows' losses."""
+    """Describes the objective: the sum of the rows' losses + l1 |θ| + l2 ‖θ‖² / 2."""
 
     l1: float
     l2: float
     is_hinge: bool
+    """Whether the loss is the squared hinge, and not the log loss."""
     constant: float
     """The intercept is the coefficient of a column with this value."""
     has_free_intercept: bool
-    """liblinear penalises the intercept like any coefficient."""
+    """Whether there is an intercept without a penalty. liblinear penalises its intercept."""
 
     @classmethod
     def of(cls, estimator: Any) -> "Settings":
@@ -31,11 +32,10 @@ class Settings(NamedTuple):
         # From scikit-learn 1.10, alpha takes the place of C.
         strength = estimator.alpha if estimator.C == "deprecated" else 1 / estimator.C
         strength *= penalty is not None
-        can_solve = (
-            ratio in (0, 1) and strength
-            if is_liblinear
-            else not ratio or estimator.solver in L1_L2_SOLVERS
-        )
+        if is_liblinear:
+            can_solve = ratio in (0, 1) and strength > 0
+        else:
+            can_solve = not ratio or estimator.solver in L1_L2_SOLVERS
         if not can_solve or (penalty == "elasticnet" and estimator.solver != "saga"):
             raise NoShortcut("the solver does not take this penalty")
         is_scaled = is_liblinear and estimator.intercept_scaling != "deprecated"
@@ -50,15 +50,16 @@ def converged(estimator: Any) -> Any:
     if settings.is_hinge:
         return estimator.set_params(dual=False, tol=1e-10, max_iter=1000)
     if settings.l1:
-        return estimator.set_params(
-            tol=1e-8, max_iter=1000 if estimator.solver == "liblinear" else 10_000
-        )
+        max_iter = 1000 if estimator.solver == "liblinear" else 10_000
+        return estimator.set_params(tol=1e-8, max_iter=max_iter)
     estimator.set_params(solver="newton-cholesky", tol=1e-13, max_iter=1000)
     if settings.has_free_intercept or not settings.constant:
         return estimator
+    # A constant column gives the intercept the penalty that it has under liblinear.
     return OnDoubles(estimator.set_params(fit_intercept=False), settings.constant)
 
 
 def tolerance(estimator: Any) -> float:
+    """Return the relative error within which the ``converged`` estimator finds the optimum."""
     settings = Settings.of(estimator)
     return 1e-4 if settings.l1 or settings.is_hinge else 1e-6

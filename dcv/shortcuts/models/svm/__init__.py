@@ -2,7 +2,10 @@
 
 On wide data nearly all of a refit's time goes into the kernel. ``kernels`` computes it by matrix
 products, and libsvm runs on it as it would have anyway. That is exact, and serves every value of C.
-On other data the time goes into the solver, and ``duals`` starts from the fit on all the rows.
+On other data the time goes into the solver, and ``duals`` starts from the fit on all the rows. See
+equations (14.1) to (14.3) of docs/internals/mathematics.md.
+
+A *machine* is one dual problem: a regressor's, or a classifier's for one pair of classes.
 """
 
 import itertools
@@ -35,7 +38,7 @@ from dcv.shortcuts.models.svm.kernels import Kernel, Points
 
 _TOLERANCE = 1e-3  # libsvm keeps the kernel in single precision
 _Decisions = list[tuple[Array, float]]
-"""For each estimator: the decisions as (rows, machines), and their error."""
+"""For each estimator: decision values of shape (n_left_out, n_machines), and their error."""
 
 
 class _Solver:
@@ -48,39 +51,43 @@ class _Solver:
         if not problem.classifies and problem.numbers.shape[1] > 1:
             raise NoShortcut("y has several outputs")
         features.check_shifts()
-        self._every = np.arange(len(features.shared.base))
-        self._pairs = list(
-            itertools.combinations(range(problem.n_classes if problem.classifies else 2), 2)
-        )
+        self._all_rows = np.arange(len(features.shared.base))
+        n_classes = problem.n_classes if problem.classifies else 2  # a regressor is one machine
+        self._pairs = list(itertools.combinations(range(n_classes), 2))
         self._is_wide, self._duals = len(features.shared.index) >= WIDE, []
         if not self._is_wide:
             points = features.once(Points.shared)
             for estimator in problem.estimators:
-                limits = self._limits(estimator, self._every)
-                self._duals.append([Dual(estimator, points, y, limits) for y in self._targets()])
+                bounds = self._bounds(estimator, self._all_rows)
+                self._duals.append([Dual(estimator, points, y, bounds) for y in self._targets()])
 
     def _targets(self) -> list[Array]:
+        """Return each machine's y: -1 and 1 for its pair of classes, and 0 for other rows."""
         if not self._problem.classifies:
             return [self._problem.numbers[:, 0]]
         codes = self._problem.codes
         return [1.0 * (codes == second) - (codes == first) for first, second in self._pairs]
 
-    def _limits(self, estimator: Any, train: IntArray) -> Array:
-        limits = np.full(len(self._every), float(estimator.C))
+    def _bounds(self, estimator: Any, train: IntArray) -> Array:
+        """Return each row's C, with the class weights of a fit on ``train``."""
+        bounds = np.full(len(self._all_rows), float(estimator.C))
         if class_weight := getattr(estimator, "class_weight", None):
-            limits[train] *= compute_sample_weight(class_weight, self._problem.target.values[train])
-        return limits
+            bounds[train] *= compute_sample_weight(class_weight, self._problem.target.values[train])
+        return bounds
 
     def block_size(self, n_left_out: int) -> int:
         return 64
 
     def answer(self, left_out: IntArray) -> list[Answer]:
-        by_estimator = zip(*map(self._decide, left_out), strict=True)
-        arrays = (map(np.array, zip(*each, strict=True)) for each in by_estimator)
-        return [self._answer(decisions, errors[:, None, None]) for decisions, errors in arrays]
+        answers = []
+        for by_split in zip(*map(self._decide, left_out), strict=True):  # for each estimator
+            decisions, errors = map(np.array, zip(*by_split, strict=True))
+            answers.append(self._answer(decisions, errors[:, None, None]))
+        return answers
 
     def _decide(self, left_out: IntArray) -> _Decisions:
-        problem, train = self._problem, np.delete(self._every, left_out)
+        """Return the decision values of one split. An error of NaN asks for a refit."""
+        problem, train = self._problem, np.delete(self._all_rows, left_out)
         kernel = Kernel(problem.estimator, Points.of_split(problem.features, left_out), train)
         lacks_a_class = (
             problem.classifies and len(np.unique(problem.codes[train])) < problem.n_classes
@@ -99,37 +106,36 @@ class _Solver:
                 machine.fit(values[train], y[train])
             respond = machine.decision_function if problem.classifies else machine.predict
             decisions = respond(values[left_out]).reshape(len(left_out), -1)
-            # A kernel that is rounded otherwise may stop libsvm elsewhere within its tolerance.
-            found.append((-decisions if len(self._pairs) > 1 else decisions, estimator.tol / 4))
+            if len(self._pairs) > 1:  # a positive value is then for the first class of a pair
+                decisions = -decisions
+            # A kernel that is rounded differently may stop libsvm elsewhere within its tolerance.
+            found.append((decisions, estimator.tol / 4))
         return found
 
     def _by_duals(self, kernel: Kernel, train: IntArray, left_out: IntArray) -> _Decisions:
         found = []
         for estimator, duals in zip(self._problem.estimators, self._duals, strict=True):
-            limits = self._limits(estimator, train)
-            decisions, errors = zip(
-                *(d.decide(kernel, limits, left_out) for d in duals), strict=True
-            )
+            bounds = self._bounds(estimator, train)
+            by_machine = [dual.decide(kernel, bounds, left_out) for dual in duals]
+            decisions, errors = zip(*by_machine, strict=True)
             found.append((np.column_stack(decisions), float(np.max(errors))))
         return found
 
     def _answer(self, decisions: Array, errors: Array) -> Answer:
+        """Answer from decision values of shape (n_splits, n_left_out, n_machines)."""
         problem = self._problem
         risk = number_risk(problem, decisions, errors * (not self._is_wide), _TOLERANCE / 4)
         if not problem.classifies:
             return Answer({"predict": decisions[..., 0]}, risk)
-        first, second = (
-            np.eye(problem.n_classes)[list(each)] for each in zip(*self._pairs, strict=True)
-        )
-        votes, sums = (
-            (decisions > 0) @ second + (decisions <= 0) @ first,
-            decisions @ (second - first),
-        )
+        # Each pair's first and second class, as indicators of shape (n_machines, n_classes).
+        first, second = np.eye(problem.n_classes)[np.transpose(self._pairs)]
+        votes = (decisions > 0) @ second + (decisions <= 0) @ first
         if problem.n_classes == 2:
             scores = decisions[..., 0]
         elif problem.estimator.decision_function_shape == "ovo":
             scores = -decisions
-        else:
+        else:  # as in scikit-learn: the votes, with ties broken by the summed decision values
+            sums = decisions @ (second - first)
             scores = votes + sums / (3 * (np.abs(sums) + 1))
         labels = problem.target.classes[votes.argmax(axis=2)]
         risk = np.maximum(risk, margin_risk(decisions, errors))
@@ -137,16 +143,15 @@ class _Solver:
 
 
 def _cost(size: Size) -> Cost:
-    n, p, is_combined = size.rows - size.left_out, size.columns, size.scaled or size.combined
+    n, p, is_per_split = size.rows - size.left_out, size.columns, size.scaled or size.combined
     refit = CALL + n * p * 10 * ELEMENT + n**2 * (10 + p / 4) * ELEMENT
     products = size.rows * p * (4 * ELEMENT + size.rows * FLOP)
     if p >= WIDE:
         solve = size.models * (2 * CALL + n**2 * 8 * ELEMENT)
-        return Cost(refit, products, solve + is_combined * products)
+        return Cost(refit, products, solve + is_per_split * products)
     n_machines, n_steps = max(1, size.outputs * (size.outputs - 1) / 2), 3 * size.left_out + 2
-    solve = (
-        n**2 * ELEMENT + is_combined * products / 2 + n_steps * (CALL / 6 + (n / 10) ** 3 * FLOP)
-    )
+    step = CALL / 6 + (n / 10) ** 3 * FLOP
+    solve = n**2 * ELEMENT + is_per_split * products / 2 + n_steps * step
     return Cost(refit, 4 * size.models * refit, size.models * n_machines * solve)
 
 
