@@ -1,4 +1,4 @@
-"""Running a model through dcv and through a plain refit loop, and comparing the two."""
+"""Runs a model through dcv and through a plain loop of refits, and compares the two."""
 
 import warnings
 from contextlib import contextmanager
@@ -33,6 +33,8 @@ def whatever_the_cost():
 
 @dataclass
 class Run:
+    """What dcv gave for each split, and which splits a shortcut answered."""
+
     responses: dict
     """By split, then method."""
     failures: dict
@@ -44,6 +46,7 @@ class Run:
 
 
 def through_dcv(estimator, X, y, pairs, params=None, X_new=None):
+    """Run the model on these (train, test) pairs, with every shortcut up to the solver level."""
     model = Model("model", estimator, Params.of(params, len(y)))
     data = Dataset.of(X, y, task_of(estimator), X_new=X_new)
     workload = Workload(data, (model,), seed=0, warning_filters=())
@@ -70,9 +73,9 @@ def through_dcv(estimator, X, y, pairs, params=None, X_new=None):
 
 
 def refit(estimator, X, y, train, test, params=None, X_new=None):
-    """The responses of one fit, made with nothing of dcv's but its slicing.
+    """Return the responses of one fit, made with nothing of dcv's but its slicing.
 
-    None if an iterative solver gave up, since its numbers are then no oracle.
+    Returns None if an iterative solver gave up, since its numbers are then no oracle.
     """
     estimator, converges = clone(estimator), _converged_settings(estimator, X)
     X_train, X_test = take_rows(X, train), take_rows(X, test) if X_new is None else X_new
@@ -93,6 +96,7 @@ def _in_double(X):
 
 
 def _converged_settings(estimator, X):
+    """Return the parameters that make an iterative solver converge, or none for other models."""
     final = final_step(estimator)
     if isinstance(final, LogisticRegression) and final.solver == "lbfgs":
         return {"solver": "newton-cholesky", "tol": 1e-13, "max_iter": 1000}
@@ -102,15 +106,13 @@ def _converged_settings(estimator, X):
         return {"dual": False, "tol": 1e-12, "max_iter": 5000}
     if isinstance(final, ElasticNet):
         return {"tol": 1e-14, "max_iter": 50_000}
-    return (
-        {"tol": 1e-9, "max_iter": 10**6}
-        if isinstance(final, SVC | SVR) and X.shape[1] < 200
-        else {}
-    )
+    if isinstance(final, SVC | SVR) and X.shape[1] < 200:  # on wide data the shortcut runs libsvm
+        return {"tol": 1e-9, "max_iter": 10**6}
+    return {}
 
 
 def assert_like_refits(estimator, X, y, pairs, params=None, X_new=None):
-    """Every split that the shortcut answered is what a refit gives. Returns the run."""
+    """Check each split that a shortcut answered against a refit, and return the run."""
     pairs = list(pairs)
     run = through_dcv(estimator, X, y, pairs, params, X_new)
     assert sorted([*run.responses, *run.failures]) == list(range(len(pairs)))
@@ -136,6 +138,7 @@ def assert_like_refits(estimator, X, y, pairs, params=None, X_new=None):
 
 
 def _assert_new_rows(run, estimator, X, y, pairs, params, X_new):
+    """Check the mean response on X_new against the mean of the refits' responses."""
     each = [refit(estimator, X, y, *pair, params, X_new) for pair in pairs]
     method = "decision_function" if is_classifier(estimator) else "predict"
     ours = sum(part[method] for part in run.new) / len(pairs)
@@ -165,7 +168,7 @@ def _tolerance(estimator, X, y):
 
 
 def _allowed(estimator, X, y, responses):
-    """Each row is judged by its own size, so that an extreme one hides no error in the others."""
+    """Return each row's allowed error, by its own size, so that an extreme row hides no other."""
     typical = 1 if is_classifier(estimator) else np.median(np.abs(y)) or 1
     sizes = np.abs(responses).max(axis=tuple(range(1, responses.ndim)), keepdims=True)
     return _tolerance(estimator, X, y) * np.maximum(sizes, typical, dtype=float)

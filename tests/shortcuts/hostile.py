@@ -59,6 +59,7 @@ _COUNTS = {"alpha": [1.0, 1e-3], "fit_prior": [True, False]}
 _SVM = {"C": [1.0, 0.1, 10.0], "kernel": ["rbf", "rbf", "linear", "poly"], "gamma": ["scale", 0.1]}
 _BINARY = {"C": [1.0, 0.01, 100.0], "fit_intercept": [True, True, False]}
 _CLASS_WEIGHTS = [None, None, "balanced", {1: 5.0}]
+# The values to draw each parameter from. "together" has sets that are valid only as a whole.
 PARAMETERS = {
     LinearRegression: {"fit_intercept": [True, True, False], "tol": [1e-6, 1e-6, 1e-2, 0]},
     Ridge: _RIDGE,
@@ -208,6 +209,8 @@ class Case:
 
 
 def make_case(kind, damages, rng):
+    """Draw an estimator of this kind, steps before it, data with these damages, and splits."""
+
     def pick(choices):
         return choices[rng.integers(len(choices))]
 
@@ -219,24 +222,21 @@ def make_case(kind, damages, rng):
     steps = [(f"step{at}", step) for at, step in enumerate(prefix)]
     estimator = Pipeline([*steps, ("final", final)]) if steps else final
     is_slow = kind is GridSearchCV or any(isinstance(step, PolynomialFeatures) for step in prefix)
-    widths = (
-        [1, 2, 3, 4, 6]
-        + [17, 40] * (not is_slow)
-        + [220, 220] * (kind in (SVC, SVR) and not prefix)
-    )
+    is_svm = kind in (SVC, SVR)
+    widths = [1, 2, 3, 4, 6] + [17, 40] * (not is_slow) + [220, 220] * (is_svm and not prefix)
     X = rng.normal(size=(12 if kind is GridSearchCV else pick([12, 20, 31]), pick(widths)))
     y = _labels(X, rng, pick) if is_classifier(final) else _numbers(X, rng, pick)
-    if chosen.get("solver") == "liblinear":  # it takes only two classes, from scikit-learn 1.8 on
+    if (
+        chosen.get("solver") == "liblinear"
+    ):  # a recent scikit-learn refuses it more than two classes
         y = y == np.asarray(y)[0]
     y = np.clip(y, -100, 100) if kind is SVR else y  # or libsvm never ends
     for damage in damages:
         X = DAMAGES[damage](X, rng)
     if any(isinstance(step, SimpleImputer) for step in prefix):
         X[rng.random(X.shape) < 0.1] = np.nan
-    if kind in (SVC, SVR) and {"offset", "scales", "outlier", "constant", "near-constant"} & {
-        *damages
-    }:  # libsvm would take minutes
-        final.set_params(kernel="rbf")
+    if is_svm and {"offset", "scales", "outlier", "constant", "near-constant"} & set(damages):
+        final.set_params(kernel="rbf")  # with another, libsvm would take minutes
     X, params = np.abs(X) if takes_counts(kind) else X, {}
     if has_fit_parameter(final, "sample_weight") and rng.random() < 0.2:
         weights = rng.choice(pick([[0.5, 1, 3], [0, 1, 2], [1e-4, 1, 1e4]]), len(X))

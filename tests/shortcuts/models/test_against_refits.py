@@ -14,27 +14,29 @@ from tests.shortcuts.hostile import DAMAGES, PARAMETERS, make_case, plain, takes
 
 # The share of the splits that each family answers on these cases, less a margin for other machines.
 # A family that gives up, or raises, falls back to right answers: only this shows it.
+# The shares are far below 1 by design. A case often has a damage that no error bound can vouch for,
+# or a step or a setting that the family declines. A comment names the largest of those losses.
 ANSWERED = {
     "BernoulliNB": 0.55,
     "ComplementNB": 0.57,
-    "DummyClassifier": 0.72,
-    "DummyRegressor": 0.6,
+    "DummyClassifier": 0.8,  # weighted ties; NaN or an imputer before it
+    "DummyRegressor": 0.68,  # weighted quantiles; NaN
     "ElasticNet": 0.64,
-    "GaussianNB": 0.71,
+    "GaussianNB": 0.78,
     "GaussianProcessRegressor": 0.34,
     "GridSearchCV": 0.58,
     "KernelRidge": 0.16,
-    "KNeighborsClassifier": 0.42,
-    "KNeighborsRegressor": 0.45,
+    "KNeighborsClassifier": 0.44,  # tied distances; Jaccard behind a scaler
+    "KNeighborsRegressor": 0.47,  # tied distances; near ties in a selector or PCA
     "Lasso": 0.55,
-    "LinearDiscriminantAnalysis": 0.42,
-    "LinearRegression": 0.34,
+    "LinearDiscriminantAnalysis": 0.44,  # singular covariances; other solvers in float32
+    "LinearRegression": 0.34,  # no penalty steadies collinear, constant or offset columns
     "LinearSVC": 0.47,
-    "LogisticRegression": 0.33,
+    "LogisticRegression": 0.56,  # no refit converges, so none can audit it
     "MultinomialNB": 0.7,
     "PLSRegression": 0.53,
-    "Ridge": 0.52,
-    "RidgeClassifier": 0.45,
+    "Ridge": 0.59,
+    "RidgeClassifier": 0.48,  # labels too close to call; balanced classes with weights
     "RidgeClassifierCV": 0.4,
     "RidgeCV": 0.4,
     "SVC": 0.3,
