@@ -43,6 +43,7 @@ from dcv.fitting.job import Job, JobResult, Outputs, RoundPart
 from dcv.fitting.warning_log import WarningLog
 from dcv.fitting.workload import Subset, Workload
 from dcv.shortcuts.plan.planner import Planner
+from dcv.shortcuts.run.coefficients import SplitCoefficients, split_coefficients
 from dcv.store.writer import RunLabel
 
 OnError = Literal["record", "raise"]
@@ -248,6 +249,12 @@ class Run:
         deque(self.as_completed(), maxlen=0)
 
     # ``submit`` is made of the next three steps. A race takes them one by one.
+
+    def coefficients(self, model: Model, splits: Splits) -> SplitCoefficients | None:
+        """Derive a linear model's coefficients on every split, if a shortcut can."""
+        if self.options.shortcuts == "off":
+            return None
+        return split_coefficients(replace(self.workload, models=[model]), splits)
 
     def declare(self, round: Round) -> None:
         """Count a round as part of the run, for the store and the progress, but fit nothing."""
