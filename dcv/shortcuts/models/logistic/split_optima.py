@@ -4,6 +4,7 @@ The equations are those of docs/internals/mathematics.md.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from inspect import signature
 
 import numpy as np
@@ -65,7 +66,8 @@ class SplitOptima:
     """
 
     def __init__(self, problem: Problem, settings: Settings, X: Array, codes: IntArray) -> None:
-        self._problem, self._settings, weights = problem, settings, _weights(problem)
+        self._balanced = _problem_to_balance(problem)
+        weights = problem.weights * _class_weights(problem, self._balanced)
         own = SplitColumns(problem.features.shared, ALL_ROWS, settings).from_shared(X[None])[0]
         is_penalised = np.append(np.ones(own.shape[1] - 1), not settings.has_free_intercept)
         self._l1, self._l2 = settings.l1 * is_penalised, settings.l2 * is_penalised
@@ -83,7 +85,7 @@ class SplitOptima:
 
         ``rows`` has shape (n_splits, n_rows, n_columns), in the splits' own columns.
         """
-        factors = _class_factors(self._problem, left_out)
+        factors = self._class_factors(left_out)
         weights = self._shared.weights[left_out]
         weights = weights * np.take_along_axis(factors, self._shared.codes[left_out], axis=1)
 
@@ -100,6 +102,13 @@ class SplitOptima:
         # Equation (13.4): if each step is at most 0.9 times the one before, those not taken add up
         # to less than 10 times the last. The rate is not checked, but the audit tests the result.
         return parameters, np.where(columns.is_sure[:, None], 10 * errors + _CONVERGED, np.nan)
+
+    def _class_factors(self, left_out: IntArray) -> Array:
+        """Return each split's class weights over the full fit's, shape (n_splits, n_classes)."""
+        if (problem := self._balanced) is None:
+            return np.ones((len(left_out), self._own.n_classes))
+        totals = problem.class_totals - problem.class_totals_of(left_out)
+        return np.asarray(_balanced_weights(totals) / _balanced_weights(problem.class_totals))
 
     def _bfgs_steps(self, gradient: _Gradient, removed: Array, rows: Array) -> tuple[Array, Array]:
         """Run BFGS from the Hessians (13.2), in coordinates in which the full one is I."""
@@ -151,23 +160,20 @@ def _inverse_cholesky_factor(hessian: Array, is_unpenalised: bool) -> Array:
     return np.asarray(linalg.solve_triangular(linalg.cholesky(hessian), np.eye(len(hessian))))
 
 
-def _weights(problem: Problem) -> Array:
-    """Return each row's sample weight times its class's weight in the fit on all the rows."""
-    class_weight = problem.estimator.class_weight
-    if class_weight == "balanced":
-        heeds_weights = "sample_weight" in signature(compute_class_weight).parameters  # not in 1.6
-        if problem.features.weights is not None and not heeds_weights:
-            raise NoShortcut("balanced class weights meet sample weights")
-        return np.asarray(problem.weights * _balanced_weights(problem.class_totals)[problem.codes])
-    return np.asarray(problem.weights * compute_sample_weight(class_weight, problem.target.values))
-
-
-def _class_factors(problem: Problem, left_out: IntArray) -> Array:
-    """Return each split's class weights over the full fit's, shape (n_splits, n_classes)."""
-    totals = problem.class_totals - problem.class_totals_of(left_out)
+def _problem_to_balance(problem: Problem) -> Problem | None:
+    """Under ``class_weight="balanced"``, return the problem whose class totals are evened out."""
     if problem.estimator.class_weight != "balanced":
-        return np.ones_like(totals)
-    return np.asarray(_balanced_weights(totals) / _balanced_weights(problem.class_totals))
+        return None
+    if "sample_weight" in signature(compute_class_weight).parameters:
+        return problem
+    return replace(problem, features=replace(problem.features, weights=None))  # 1.6 counts rows
+
+
+def _class_weights(problem: Problem, balanced: Problem | None) -> Array:
+    """Return the weight of each row's class in the fit on all the rows."""
+    if balanced is not None:
+        return np.asarray(_balanced_weights(balanced.class_totals)[problem.codes])
+    return np.asarray(compute_sample_weight(problem.estimator.class_weight, problem.target.values))
 
 
 def _balanced_weights(totals: Array) -> Array:
