@@ -27,7 +27,7 @@ def test_a_failed_fit_is_recorded_and_the_rest_finish(place):
 
 
 def test_raising_gives_the_original_exception(place):
-    with pytest.raises(ArithmeticError, match="(?s)no row 3.*'mean' on split 3"):
+    with pytest.raises(ArithmeticError, match="(?s)no row 3.*'mean' on split 1"):
         dcv.evaluate(Mean(fail_without=3), *numbered_rows(10), on_error="raise", **place)
 
 
