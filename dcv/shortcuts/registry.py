@@ -19,7 +19,7 @@ Entry = TypeVar("Entry", Family, Path, StepRule)
 # a type, the first that covers its parameters is taken.
 _MODULES = {
     "catboost": ["models.boosting"],
-    "dcv": ["models.linear.tuned"],
+    "dcv": ["models.linear.ridge_cv"],
     "lightgbm": ["models.boosting"],
     "xgboost": ["models.boosting"],
     "sklearn.cross_decomposition": ["models.pls"],
@@ -33,11 +33,11 @@ _MODULES = {
     "sklearn.kernel_ridge": ["models.kernel_ridge"],
     "sklearn.linear_model": [
         "models.linear.lasso",
-        "models.linear.tuned",
+        "models.linear.ridge_cv",
         "models.linear",
         "models.logistic",
     ],
-    "sklearn.model_selection": ["models.linear.tuned"],
+    "sklearn.model_selection": ["models.linear.ridge_cv"],
     "sklearn.naive_bayes": ["models.discrete_naive_bayes", "models.gaussian_naive_bayes"],
     "sklearn.neighbors": ["models.neighbors"],
     "sklearn.preprocessing": ["steps.encoders", "steps.rowwise", "steps.scalers"],

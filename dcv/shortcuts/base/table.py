@@ -1,6 +1,6 @@
-"""Holds all the rows as they leave some steps, for the splits on which those steps fit alike."""
+"""All the rows as they leave some steps, for a group of splits on which those steps fit alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,20 +17,22 @@ from dcv.shortcuts.linalg.column_maps import ColumnMap
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Holds what real steps return, or else a ``column_map`` if the splits differ."""
+    """Either the ``data`` that real steps return, or a ``column_map`` if the splits differ."""
 
     data: Any
     new: Any = None
-    """These are the rows of ``X_new``, if they are to be predicted."""
+    """The rows of ``X_new`` in the form of ``data``, if they are to be predicted."""
     column_map: ColumnMap | None = None
     centring: Array | None = None
+    """If the map centres every column on its training mean, the weights of that mean."""
     is_sparse: bool = False
-    is_single: bool = False
-    """If so, a step of the ``column_map`` works in float32."""
+    """Whether a refit's steps would return a sparse matrix."""
+    is_float32: bool = False
+    """Whether a step of the map works in float32."""
     amplification: float = 1.0
-    """A refit's steps may err by this many roundings, as a share of a column's spread."""
-    is_rotated: bool = False
-    """If so, the signs of the columns may differ from a refit's."""
+    """Rounding error of a refit's steps, in units of eps times a column's standard deviation."""
+    has_arbitrary_signs: bool = False
+    """Whether a column may have the opposite sign of a refit's, as after PCA."""
 
     @classmethod
     def of(cls, data: Any, new: Any = None) -> "Table":
@@ -39,51 +41,48 @@ class Table:
     def mapped(
         self, column_map: ColumnMap, centring: Array | None = None, error: float = 0
     ) -> "Table":
-        """Return the table that follows this one, after a step that adds ``error`` roundings."""
-        is_single = self.is_single if self.column_map else column_map.base.dtype == np.float32
-        amplification = self.amplification + error
-        return Table(
-            None,
-            None,
-            column_map,
-            centring,
-            self.is_sparse,
-            is_single,
-            amplification,
-            self.is_rotated,
+        """Return the output of a step that makes this map, and adds ``error`` to the rounding."""
+        return replace(
+            self,
+            data=None,
+            new=None,
+            column_map=column_map,
+            centring=centring,
+            is_float32=self.is_float32 if self.column_map else column_map.base.dtype == np.float32,
+            amplification=self.amplification + error,
         )
-
-    def through(self, fitted: Any) -> "Table":
-        """Pass all the rows through a fitted step."""
-        data, new = (
-            None if rows is None else fitted.transform(own_copy(rows))
-            for rows in (self.data, self.new)
-        )
-        return self.of(data, new)
 
     def fit(self, step: Any, train: IntArray, y: Any = None) -> Any:
+        """Return a copy of the step, fitted on these rows."""
         return clone(step).fit(take_rows(self.data, train), take_rows(y, train))
+
+    def through(self, fitted: Any) -> "Table":
+        """Pass all the rows through a fitted step. It gets copies, since it may work in place."""
+        data = fitted.transform(own_copy(self.data))
+        return self.of(data, None if self.new is None else fitted.transform(own_copy(self.new)))
 
     @property
     def width(self) -> int:
-        return (
-            len(self.column_map.index) if self.column_map else int(np.prod(np.shape(self.data)[1:]))
-        )
+        """Number of columns. A vector, such as one of texts, counts as one."""
+        if self.column_map is not None:
+            return self.column_map.n_columns
+        return int(np.prod(np.shape(self.data)[1:]))
 
     @cached_property
     def as_column_map(self) -> ColumnMap:
+        """The table's map, or else the identity on its data, which must be finite numbers."""
         if self.column_map is not None:
             return self.column_map
         new = None if self.new is None else checked_numbers(self.new)
         return ColumnMap.identity(checked_numbers(self.data), new)
 
     def features(self, weights: Array | None) -> Features:
-        """Present the table to a family."""
+        """Return the table in the form that a family's solver takes."""
         if (column_map := self.column_map) is None:
             return Features(self.data, weights, new=self.new, is_sparse=self.is_sparse)
         if not np.isfinite(column_map.full.factors).all():
             raise NoShortcut("a step cannot be reproduced closely enough on these columns")
-        if self.is_single != (column_map.base.dtype == np.float32):
+        if self.is_float32 != (column_map.base.dtype == np.float32):
             raise NoShortcut("columns in float32 are joined with others")
         scaling = _scaling(column_map, self.centring) if column_map.is_diagonal else None
         rest = column_map.new, self.is_sparse, self.amplification
@@ -91,6 +90,7 @@ class Table:
 
 
 def _scaling(column_map: ColumnMap, centring: Array | None) -> Scaling:
+    """Describe a diagonal map by the scales of all the rows, and each split's ratios to them."""
     factors = column_map.full.factors[0, :, 0]
 
     def ratios(left_out: IntArray) -> Array:

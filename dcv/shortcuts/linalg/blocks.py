@@ -33,7 +33,7 @@ def times(stack: Array, matrix: Array) -> Array:
 
 def combine(coefficients: Array, vectors: Array) -> Array:
     """Return each split's ``coefficients @ vectors``. NumPy's is slow if there is one vector."""
-    return np.asarray(coefficients * vectors if vectors.shape[1] == 1 else coefficients @ vectors)
+    return np.asarray(coefficients * vectors if vectors.shape[-2] == 1 else coefficients @ vectors)
 
 
 def lengths(vectors: Array) -> Array:
@@ -44,3 +44,32 @@ def lengths(vectors: Array) -> Array:
 def all_finite(matrices: Array) -> Array:
     """Tell whether each split's matrix is finite. NaN marks a split that has to be refitted."""
     return np.asarray(np.isfinite(matrices).all(axis=(1, 2)))
+
+
+def diagonals(matrices: Array) -> Array:
+    """Return each split's diagonal, shape (n_splits, size). Writing to it changes the matrices."""
+    return np.asarray(np.einsum("sii->si", matrices))
+
+
+def pseudoinverse_values(values: Array, cutoff: Array | float, noise: Array) -> Array:
+    """Invert the eigenvalues that are clearly above a refit's cut-off, and above their noise.
+
+    Those clearly below it give 0. The others give NaN, since a refit may keep them or not.
+    """
+    is_kept, is_cut = values > 4 * np.maximum(cutoff, noise), values + noise < cutoff / 4
+    return np.where(is_kept, 1 / values, np.where(is_cut, 0, np.nan))
+
+
+def eigh(matrices: Array, *, with_vectors: bool = True) -> tuple[Array, Array]:
+    """Return each symmetric matrix's eigenvalues, in ascending order, and eigenvectors as columns.
+
+    A matrix that is not finite would make LAPACK fail for the whole block. It is overwritten, and
+    its eigenvalues are NaN.
+    """
+    is_finite = all_finite(matrices)
+    matrices[~is_finite] = 0
+    if with_vectors:
+        values, vectors = np.linalg.eigh(matrices)
+    else:
+        values, vectors = np.linalg.eigvalsh(matrices), matrices[..., :0]
+    return np.where(is_finite[:, None], values, np.nan), vectors

@@ -1,6 +1,12 @@
-"""Covers the encoders, which learn the categories that occur, and which of them are infrequent."""
+"""``OneHotEncoder`` and ``OrdinalEncoder``, which learn the categories that occur in each column.
+
+That, and which of them are infrequent, follows from a split's count of each category. Most splits
+agree with all the rows. One that takes away a category's last row has a state of its own, unless
+that would only remove a column of zeros that the estimator ignores.
+"""
 
 from collections.abc import Hashable
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -8,57 +14,49 @@ import numpy as np
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.parameters import NoShortcut, free, unset
-from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
-from dcv.shortcuts.base.table import Table
-from dcv.shortcuts.linalg.order_statistics import by_counts
+from dcv.shortcuts.base import NoShortcut, StepInput, StepRule, StepSolver, Table, free, unset
+from dcv.shortcuts.linalg.order_statistics import label_by_counts
 
 
 class _Encoder(StepSolver):
     def __init__(self, given: StepInput) -> None:
         super().__init__(given)
         step = given.step
-        pools = step.min_frequency is not None or step.max_categories is not None
-        is_learnt = isinstance(step.categories, str)
-        if pools and not is_learnt:
+        has_infrequent = step.min_frequency is not None or step.max_categories is not None
+        learns_categories = isinstance(step.categories, str)
+        if has_infrequent and not learns_categories:
             raise NoShortcut("infrequent categories are chosen among given ones")
-        # A lost category is then a column of zeros, which such a family does not mind.
-        self._keeps_lost = (
+        may_keep_unseen = (
             given.may_keep_empty
             and isinstance(step, OneHotEncoder)
             and step.handle_unknown != "error"
             and step.drop is None
         )
-        self._columns = []
-        if is_learnt and (pools or not self._keeps_lost):
+        self._labellers = []  # one for each column, or none if all the splits may share a table
+        if has_infrequent or (learns_categories and not may_keep_unseen):
             coder = OrdinalEncoder().set_output(transform="default")
             codes = coder.fit_transform(given.table.data)
             for column, categories in zip(codes.T, coder.categories_, strict=True):
                 column = np.nan_to_num(column, nan=len(categories) - 1).astype(np.intp)
-                rule = _Pooling(step.min_frequency, step.max_categories)
-                self._columns.append(by_counts(column, rule.state))
+                self._labellers.append(label_by_counts(column, partial(_categories, step)))
 
     def states(self, left_out: IntArray) -> Array:
-        return np.column_stack([np.zeros(len(left_out)), *(of(left_out) for of in self._columns)])
+        labels = (labeller(left_out) for labeller in self._labellers)
+        return np.column_stack([super().states(left_out), *labels])
 
     def output(self, train: IntArray, left_out: IntArray) -> Table:
-        every = np.arange(len(train) + left_out.size)
-        return super().output(train if self._columns else every, left_out)
+        every_row = np.arange(len(train) + left_out.size)
+        return super().output(train if self._labellers else every_row, left_out)
 
 
-class _Pooling:
-    def __init__(self, min_frequency: Any, max_categories: int | None) -> None:
-        self._least, self._most = min_frequency or 0, max_categories
-
-    def state(self, counts: IntArray) -> Hashable:
-        """Say which categories occur, which are too rare, and which are among the commonest."""
-        least: Any = (
-            self._least if isinstance(self._least, Integral) else self._least * counts.sum()
-        )
-        is_common = np.zeros(len(counts), bool)
-        if self._most is not None and np.count_nonzero(counts) >= self._most:
-            is_common[np.argsort(counts, kind="stable")[::-1][: self._most - 1]] = True
-        return np.packbits([counts > 0, counts < least, is_common]).tobytes()
+def _categories(step: Any, counts: IntArray) -> Hashable:
+    """Say which categories occur, which are too rare, and which are among the most frequent."""
+    least: Any = step.min_frequency or 0
+    least = least if isinstance(least, Integral) else least * counts.sum()
+    is_frequent = np.zeros(len(counts), bool)
+    if step.max_categories is not None and np.count_nonzero(counts) >= step.max_categories:
+        is_frequent[np.argsort(counts, kind="stable")[::-1][: step.max_categories - 1]] = True
+    return np.packbits([counts > 0, counts < least, is_frequent]).tobytes()
 
 
 RULES = [

@@ -1,17 +1,28 @@
-"""Covers PCA, whose components are the leading eigenvectors of each split's scatter."""
+"""PCA, whose components are the leading eigenvectors of each split's scatter matrix.
+
+That matrix is downdated from the one of all the rows, and decomposed for each split. The components
+then make a column map: equation (3.4). Where two eigenvalues are close, rounding can turn their
+components a long way, equation (3.5), and such a split is refitted.
+"""
 
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.decomposition import PCA
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.costs import FLOP, Size
-from dcv.shortcuts.base.family import Variation
-from dcv.shortcuts.base.parameters import (
+from dcv.shortcuts.base import (
+    FLOP,
+    TOLERANCE,
     NoShortcut,
+    Size,
+    StepInput,
+    StepRule,
+    StepSolver,
+    Table,
+    Variation,
     count,
     either,
     flag,
@@ -20,122 +31,118 @@ from dcv.shortcuts.base.parameters import (
     positive,
     unset,
 )
-from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
-from dcv.shortcuts.base.table import Table
-from dcv.shortcuts.linalg.blocks import all_finite, per_block
+from dcv.shortcuts.linalg.blocks import eigh, per_block
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS, Scatter, Terms
 from dcv.shortcuts.linalg.moments import EPS
 from dcv.shortcuts.steps.pca_path import PATHS as PATHS
 from dcv.shortcuts.steps.pca_path import exact_solver
 
-_WORSE_THAN_USUAL = 4
+# A split's components may err by so many times as much as those of all the rows.
+_ERROR_ALLOWANCE = 4
 
 
-class _Components(StepSolver):
-    """Has the number of components for its state."""
+class _Decomposition(NamedTuple):
+    """PCA on the training rows of a block of splits."""
+
+    values: Array
+    """All the eigenvalues of the scatter matrix, descending, shape (n_splits, rank)."""
+    components: Array
+    """Shape (n_splits, n_components, n_columns)."""
+    shifts: Array
+    """The training mean less the mean of all the rows, shape (n_splits, 1, n_columns)."""
+
+
+class _Pca(StepSolver):
+    """A split's state is its number of components."""
 
     def __init__(self, given: StepInput) -> None:
         super().__init__(given)
         if given.table.is_sparse or given.table.as_column_map.base.dtype == np.float32:
             raise NoShortcut("PCA is given sparse rows or float32")
-        self._column_map = given.table.as_column_map
-        self._scatter = Scatter(self._column_map)
-        self._n_rows, self._width = len(self._column_map.base), len(self._column_map.index)
+        self._inputs = given.table.as_column_map
+        self._scatter, self._n_rows = Scatter(self._inputs), len(self._inputs.base)
 
     def states(self, left_out: IntArray) -> Array:
-        step, shape = self.given.step, (self._n_rows - left_out.shape[1], self._width)
-        if count(step.n_components) and left_out.size and exact_solver(step, shape) is None:
+        step, wanted = self.given.step, self.given.step.n_components
+        n_train, width = self._n_rows - left_out.shape[1], self._inputs.n_columns
+        if count(wanted) and left_out.size and exact_solver(step, (n_train, width)) is None:
             raise NoShortcut('PCA takes its randomized solver here; pass svd_solver="full"')
-        if step.n_components is None or isinstance(step.n_components, Integral):
-            size = int(step.n_components or self._width)
-            if size > min(shape[0] - 1, self._width):
+        if wanted is None or isinstance(wanted, Integral):
+            n_components = int(wanted or width)
+            if n_components > min(n_train - 1, width):
                 raise NoShortcut("PCA keeps as many components as there are rows, or too many")
-            return np.full((len(left_out), 1), size)
-        blocks = self._blocks(left_out)
-        values = np.vstack(
-            [self._decompose(self._column_map.terms(b).factors, b, 0)[0] for b in blocks]
-        )
-        excess = values.cumsum(axis=1) / values.sum(axis=1, keepdims=True) - step.n_components
+            return np.full((len(left_out), 1), n_components)
+        # `wanted` is a share of the variance.
+        blocks = ((self._inputs.terms(block).factors, block) for block in self._blocks(left_out))
+        values = np.vstack([self._decompose(*block, 0).values for block in blocks])
+        excess = values.cumsum(axis=1) / values.sum(axis=1, keepdims=True) - wanted
         is_clear = np.abs(excess).min(axis=1) > 1e-7
         return np.where(is_clear, (excess <= 0).sum(axis=1) + 1, np.nan)[:, None]
 
     def output(self, train: IntArray, left_out: IntArray) -> Table:
-        column_map, size = self._column_map, int(self.states(left_out).item())
-        values, usual, _ = self._decompose(column_map.full.factors, ALL_ROWS, size)
-        limit = _WORSE_THAN_USUAL * float(
-            self._errors(values, column_map.full.offsets, size).item()
-        )
-        if not limit < 1e-8 / EPS:
+        inputs, k = self._inputs, int(self.states(left_out).item())
+        full = self._decompose(inputs.full.factors, ALL_ROWS, k)
+        limit = _ERROR_ALLOWANCE * float(self._errors(full.values, inputs.full.offsets, k).item())
+        if not limit < TOLERANCE / EPS:
             raise NoShortcut("PCA's components are too close in variance, or to zero, to reproduce")
 
-        def of_block(left_out: IntArray) -> tuple[Array, Array]:
-            factors, offsets = column_map.terms(left_out)
-            values, axes, shifts = self._decompose(factors, left_out, size)
-            axes *= np.where((axes * usual).sum(axis=2, keepdims=True) < 0, -1, 1)
+        def block_terms(left_out: IntArray) -> Terms:
+            factors, offsets = inputs.terms(left_out)
+            values, components, shifts = self._decompose(factors, left_out, k)
+            # With the signs of the full fit, a family can start each split from that fit.
+            components *= np.where((components * full.components).sum(2, keepdims=True) < 0, -1, 1)
             if self.given.step.whiten:
-                axes /= np.sqrt(values[:, :size, None] / (self._n_rows - left_out.shape[1] - 1))
-                axes[values[:, size - 1] < self._n_rows * 1e-28] = np.nan  # it has a floor
-            axes[~(self._errors(values, offsets, size) <= limit)] = np.nan
-            return column_map.backward(factors, axes), -(axes @ shifts.mT)[..., 0]
+                components /= np.sqrt(values[:, :k, None] / (self._n_rows - left_out.shape[1] - 1))
+                # scikit-learn puts a floor under a tiny variance.
+                components[values[:, k - 1] < self._n_rows * 1e-28] = np.nan
+            components[~(self._errors(values, offsets, k) <= limit)] = np.nan
+            return Terms(inputs.backward(factors, components), -(components @ shifts.mT)[..., 0])
 
         def terms(left_out: IntArray) -> Terms:
-            parts = zip(*map(of_block, self._blocks(left_out)), strict=True)
-            return Terms(*map(np.concatenate, parts))
+            factors, offsets = zip(*map(block_terms, self._blocks(left_out)), strict=True)
+            return Terms(np.concatenate(factors), np.concatenate(offsets))
 
-        index = np.tile(np.arange(column_map.base.shape[1]), (size, 1))
-        table = self.given.table.mapped(
-            replace(column_map, index=index, terms=terms), error=limit / 16
-        )
-        return replace(table, is_rotated=True)
+        index = np.tile(np.arange(inputs.base.shape[1]), (k, 1))
+        # The bound is for the worst direction, and the families have safety factors of their own.
+        table = self.given.table.mapped(replace(inputs, index=index, terms=terms), error=limit / 16)
+        return replace(table, has_arbitrary_signs=True)
 
     def _blocks(self, left_out: IntArray) -> list[IntArray]:
-        step = per_block(
-            self._column_map.base.shape[1] * min(self._n_rows, self._column_map.base.shape[1])
-        )
-        return [left_out[start : start + step] for start in range(0, len(left_out), step)]
+        n_base = self._inputs.base.shape[1]
+        size = per_block(n_base * min(self._n_rows, n_base))
+        return [left_out[start : start + size] for start in range(0, len(left_out), size)]
 
-    def _decompose(self, factors: Array, left_out: IntArray, size: int) -> tuple[Array, ...]:
-        """Return the eigenvalues in descending order, ``size`` axes, and the shift of the mean."""
-        column_map, n_train = self._column_map, self._n_rows - left_out.shape[1]
-        removed = column_map.forward(factors, column_map.deviations(left_out))
+    def _decompose(self, factors: Array, left_out: IntArray, k: int) -> _Decomposition:
+        """Find ``k`` components. For 0, only the eigenvalues are computed, which is quicker."""
+        inputs, n_train = self._inputs, self._n_rows - left_out.shape[1]
+        removed = inputs.forward(factors, inputs.deviations(left_out))
         shifts = -removed.sum(axis=1, keepdims=True) / n_train
         rows = None
-        if self._width < self._n_rows:
-            whole = self._scatter.part(np.s_[:])[None]
-            matrices = column_map.forward(factors, column_map.forward(factors, whole).mT)
+        if inputs.n_columns < self._n_rows:
+            half = inputs.forward(factors, self._scatter.submatrix()[None])
+            matrices = inputs.forward(factors, half.mT)
             matrices -= removed.mT @ removed + n_train * shifts.mT * shifts
         else:  # the kernel of the rows is the smaller matrix, and has the same eigenvalues
-            rows = column_map.forward(factors, column_map.deviations(slice(None))[None]) - shifts
+            rows = inputs.forward(factors, inputs.deviations(slice(None))[None]) - shifts
             np.put_along_axis(rows, left_out[..., None], 0, axis=1)
             matrices = rows @ rows.mT
-        is_finite = all_finite(matrices)
-        matrices[~is_finite] = 0
-        values, vectors = (
-            np.linalg.eigh(matrices) if size else (np.linalg.eigvalsh(matrices), matrices)
-        )
-        values = np.where(is_finite[:, None], values[:, ::-1], np.nan)
-        axes = vectors[..., ::-1][..., :size].mT.copy()
-        return (
-            values,
-            axes if rows is None else axes @ rows / np.sqrt(values[:, :size, None]),
-            shifts,
-        )
+        values, vectors = eigh(matrices, with_vectors=k > 0)
+        values, components = values[:, ::-1], vectors[..., ::-1][..., :k].mT.copy()
+        if rows is not None:
+            components = components @ rows / np.sqrt(values[:, :k, None])
+        return _Decomposition(values, components, shifts)
 
-    def _errors(self, values: Array, means: Array, size: int) -> Array:
-        """Bound each split's error in the axes, in roundings.
-
-        Rounding moves the scatter by about eps times its norm, taken about zero since scikit-learn
-        may subtract the mean only afterwards. By Davis and Kahan, that turns an axis by at most its
-        share of the gap to the next eigenvalue.
-        """
+    def _errors(self, values: Array, means: Array, k: int) -> Array:
+        """Bound each split's error in its ``k`` components, in units of eps: equation (3.5)."""
         padded = np.pad(np.maximum(values, 0), ((0, 0), (0, 1)))
-        gaps = padded[:, :size] - padded[:, 1 : size + 1]
+        gaps = padded[:, :k] - padded[:, 1 : k + 1]
+        # The norm is taken about zero, since scikit-learn may subtract the mean only afterwards.
         norm = values[:, 0] + self._n_rows * (means**2).sum(axis=1)
         return np.asarray(self.given.table.amplification * norm / gaps.min(axis=1))
 
 
-def _width(step: Any, columns: int) -> int:
-    return min(columns, step.n_components) if count(step.n_components) else columns
+def _width(step: Any, n_columns: int) -> int:
+    return min(n_columns, step.n_components) if count(step.n_components) else n_columns
 
 
 def _seconds(size: Size) -> float:
@@ -154,7 +161,7 @@ RULES = [
                     random_state tol"""),
             }
         },
-        _Components,
+        _Pca,
         makes=Variation.LINEAR_MAPS,
         takes=Variation.LINEAR_MAPS,
         has_few_states=False,

@@ -1,4 +1,9 @@
-"""Covers the steps that shift and scale each column."""
+"""The steps that shift and scale each column: equations (3.1) and (3.2).
+
+A ``StandardScaler`` learns other moments on every split, so it always makes a column map. The other
+scalers learn order statistics, which most splits share. They make a map if what follows accepts
+one, and otherwise have those statistics for their state.
+"""
 
 from dataclasses import replace
 
@@ -7,32 +12,38 @@ from scipy import stats
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.family import Variation
-from dcv.shortcuts.base.parameters import NoShortcut, flag, free
-from dcv.shortcuts.base.problem import checked_numbers
-from dcv.shortcuts.base.step_rule import StepInput, StepRule, StepSolver
-from dcv.shortcuts.base.table import Table
+from dcv.shortcuts.base import (
+    NoShortcut,
+    StepInput,
+    StepRule,
+    StepSolver,
+    Table,
+    Variation,
+    checked_numbers,
+    flag,
+    free,
+)
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS, Scatter, Terms
 from dcv.shortcuts.linalg.moments import EPS, VANISHING
 from dcv.shortcuts.linalg.order_statistics import Ranks
 
 
-class _Standard(StepSolver):
+class _ByMoments(StepSolver):
     def output(self, train: IntArray, left_out: IntArray) -> Table:
         step, table = self.given.step, self.given.table
-        column_map = table.as_column_map
-        scatter = Scatter(column_map, self.given.weights)
-        mean, variance = scatter.spread(column_map.full.factors, ALL_ROWS)
-        # Not far below this the scaler takes a column for a constant, and leaves it unscaled.
-        negligible = (4 * scatter.moments.total * EPS * (mean + column_map.full.offsets)) ** 2
+        inputs = table.as_column_map
+        scatter = Scatter(inputs, self.given.weights)
+        shift, variance = scatter.spread(inputs.full.factors, ALL_ROWS)
+        # Not far below this, the scaler takes a column for a constant and leaves it unscaled.
+        negligible = (4 * scatter.moments.total * EPS * (shift + inputs.full.offsets)) ** 2
         least, is_constant = np.maximum(negligible, VANISHING * variance), variance == 0
         if step.with_std and not np.all((variance > least) | is_constant):
             raise NoShortcut("a scaled column is nearly constant")
 
         def terms(left_out: IntArray) -> Terms:
-            factors, offsets = column_map.terms(left_out)
-            means, variances = scatter.spread(factors, left_out)
-            offsets = -means if step.with_mean else offsets
+            factors, offsets = inputs.terms(left_out)
+            shifts, variances = scatter.spread(factors, left_out)
+            offsets = -shifts if step.with_mean else offsets
             if not step.with_std:
                 return Terms(factors, offsets)
             scales = np.sqrt(np.where(variances > least, variances, np.nan))
@@ -41,42 +52,42 @@ class _Standard(StepSolver):
             return Terms(factors / scales[..., None], offsets / scales)
 
         centring = scatter.moments.weights if step.with_mean else None
-        return table.mapped(replace(column_map, terms=terms), centring)
+        return table.mapped(replace(inputs, terms=terms), centring)
 
 
-class _ByRank(StepSolver):
-    """Maps a column's anchor to a target, and divides it by a distance between quantiles."""
+class _ByRanks(StepSolver):
+    """Makes ``low + (x - centre) / scale``, where ``low`` is the start of any ``feature_range``."""
 
     def __init__(self, given: StepInput) -> None:
         super().__init__(given)
         step = given.step
-        self._is_mapped = given.accepted >= Variation.SCALES and not getattr(step, "clip", False)
-        X = checked_numbers(given.table.data, allow_gaps=not self._is_mapped)
+        self._makes_map = given.accepted >= Variation.SCALES and not getattr(step, "clip", False)
+        X = checked_numbers(given.table.data, allow_gaps=not self._makes_map)
         X = X if X.dtype.kind == "f" else X.astype(np.float64)
         self._ranks = Ranks(np.abs(X) if isinstance(step, MaxAbsScaler) else X)
-        self._tiny = 10 * np.finfo(X.dtype).eps
+        self._least_span = 10 * np.finfo(X.dtype).eps  # the scalers take a smaller one for zero
 
     def states(self, left_out: IntArray) -> Array:
-        return super().states(left_out) if self._is_mapped else np.hstack(self._learnt(left_out))
+        if self._makes_map:
+            return super().states(left_out)
+        return np.hstack(self._centres_and_scales(left_out))
 
     def output(self, train: IntArray, left_out: IntArray) -> Table:
-        if not self._is_mapped:
+        if not self._makes_map:
             return super().output(train, left_out)
-        column_map, learnt = self.given.table.as_column_map, self._learnt
-        target = getattr(self.given.step, "feature_range", [0])[0]
+        inputs = self.given.table.as_column_map
+        low = getattr(self.given.step, "feature_range", [0])[0]
 
         def terms(left_out: IntArray) -> Terms:
-            anchors, scales = learnt(left_out)
-            return Terms(
-                1 / scales[..., None], target + (column_map.moments.mean - anchors) / scales
-            )
+            centres, scales = self._centres_and_scales(left_out)
+            return Terms(1 / scales[..., None], low + (inputs.moments.mean - centres) / scales)
 
         # These scalers round at the size of the values, before they shift them.
-        anchors, scales = learnt(ALL_ROWS)
-        error = float(np.abs(anchors / scales).max())
-        return self.given.table.mapped(replace(column_map, terms=terms), error=error)
+        centres, scales = self._centres_and_scales(ALL_ROWS)
+        error = float(np.abs(centres / scales).max())
+        return self.given.table.mapped(replace(inputs, terms=terms), error=error)
 
-    def _learnt(self, left_out: IntArray) -> tuple[Array, Array]:
+    def _centres_and_scales(self, left_out: IntArray) -> tuple[Array, Array]:
         step, quantiles = self.given.step, self._ranks.quantiles
         if isinstance(step, MaxAbsScaler):
             [high] = quantiles(left_out, 1)
@@ -91,20 +102,20 @@ class _ByRank(StepSolver):
         return median * step.with_centering, scales if step.with_scaling else np.ones_like(scales)
 
     def _scales(self, spans: Array, sizes: Array | int) -> Array:
-        """Take a span of 0 for 1, as the scalers do. One that may be rounding noise is in doubt."""
-        is_clear = spans > 1000 * self._tiny * np.maximum(sizes, 1e-2)
+        """Replace a span of 0 by 1, as the scalers do, and one that may be noise by NaN."""
+        is_clear = spans > 1000 * self._least_span * np.maximum(sizes, 1e-2)
         return np.where(is_clear, spans, np.where(spans == 0, 1, np.nan))
 
 
 RULES = [
     StepRule(
         {StandardScaler: dict.fromkeys(["copy", "with_mean", "with_std"], flag)},
-        _Standard,
+        _ByMoments,
         makes=Variation.SCALES,
         takes=Variation.LINEAR_MAPS,
         has_few_states=False,
         takes_weights=True,
-        passes=0,  # each family allows for a scaler
+        passes=0,  # each family's own cost counts a scaler
     ),
     StepRule(
         {
@@ -115,7 +126,7 @@ RULES = [
                 **free("copy quantile_range unit_variance"),
             },
         },
-        _ByRank,
+        _ByRanks,
         makes=Variation.SCALES,
     ),
 ]

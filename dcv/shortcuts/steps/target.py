@@ -1,4 +1,8 @@
-"""Covers ``TransformedTargetRegressor`` with a function and its inverse, both of single rows."""
+"""``TransformedTargetRegressor`` with a function and its inverse that both work row by row.
+
+The shortcut runs on the transformed target, and its predictions pass through the inverse. That may
+magnify their errors, and the risk grows by as much: equation (3.10).
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,29 +13,32 @@ import numpy as np
 
 from dcv.core.arrays import Array
 from dcv.core.dataset import Target
-from dcv.shortcuts.base.answers import TOLERANCE, Answer, worst
-from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.base.problem import Problem, typical_sizes
-from dcv.shortcuts.steps.rowwise import check_rowwise, is_elementwise
+from dcv.shortcuts.base import TOLERANCE, Answer, NoShortcut, Problem, typical_sizes, worst
+from dcv.shortcuts.steps.rowwise_check import check_rowwise, is_elementwise, refusing_on_error
 
 
 class TargetFunction:
-    """Gives the estimator its target, and maps its answers back. ``wrapper`` may be None."""
+    """Turns the user's ``outer`` target into the ``inner`` one that the wrapped regressor sees.
+
+    ``wrapper`` is the ``TransformedTargetRegressor``. If it is None, nothing changes.
+    """
 
     def __init__(self, wrapper: Any, target: Target) -> None:
         self._wrapper, self.outer, self.inner = wrapper, target, target
         if wrapper is not None:
             if np.ndim(target.y) != 1 or target.values.dtype.kind not in "iuf":
                 raise NoShortcut("a transformed target is not one column of numbers")
-            values = _checked(wrapper.func, target.values[:, None])
-            _checked(wrapper.inverse_func, values)
+            values = _checked_call(wrapper.func, target.values[:, None])
+            _checked_call(wrapper.inverse_func, values)
             self.inner = Target(values[:, 0], target.task)
 
     @cached_property
     def scale(self) -> Array:
+        """The typical size of the outer target, against which its errors are judged."""
         return typical_sizes(self.outer.values[:, None])
 
     def undone(self, answer: Answer, problem: Problem) -> Answer:
+        """Turn an answer for the inner target into one for the outer."""
         if self._wrapper is None:
             return answer
         values, growth = self._inverse(answer.responses["predict"], problem)
@@ -42,25 +49,24 @@ class TargetFunction:
         return replace(answer, risk=answer.risk * growth)
 
     def _inverse(self, inner: Array, problem: Problem) -> tuple[Array, Array]:
-        """Return the outer values, and how much each split's relative errors grow on the way."""
-        moved = inner + TOLERANCE * np.maximum(np.abs(inner), problem.scale).astype(np.float64)
-        values, *ends = (
-            np.reshape(self._wrapper.inverse_func(each.reshape(-1, 1).copy()), inner.shape)
-            for each in (inner, inner.astype(np.float64), moved)
-        )
-        growth = np.abs(ends[1] - ends[0]) / (TOLERANCE * np.maximum(np.abs(values), self.scale))
+        """Return the outer values, and the factor by which each split's risk grows."""
+
+        def inverse(values: Array) -> Array:
+            return np.reshape(self._wrapper.inverse_func(values.reshape(-1, 1).copy()), inner.shape)
+
+        values, precise = inverse(inner), inner.astype(np.float64)
+        allowed = TOLERANCE * np.maximum(np.abs(precise), problem.scale)
+        change = np.abs(inverse(precise + allowed) - inverse(precise))
+        growth = change / (TOLERANCE * np.maximum(np.abs(values), self.scale))
         return values, np.maximum(worst(growth), 1)
 
 
-def _checked(function: Callable[[Array], Any], values: Array) -> Array:
-    try:
+def _checked_call(function: Callable[[Array], Any], values: Array) -> Array:
+    """Return ``function(values)``, or refuse unless it keeps the shape and works row by row."""
+    with refusing_on_error("the target's function"):
         result = np.asarray(function(values.copy()))
         if not is_elementwise(function):
             check_rowwise(lambda rows: np.asarray(function(rows)), values, result)
-    except NoShortcut:
-        raise
-    except Exception as error:  # it is the user's, and the refits will show it
-        raise NoShortcut(f"the target's function raised {type(error).__name__}") from None
     if result.shape != values.shape:
         raise NoShortcut("the target's function changes its shape")
     return result

@@ -1,26 +1,45 @@
-"""Linear discriminant analysis, from each class's sums less the left-out rows.
+"""Linear discriminant analysis, from each class's sums less those of the left-out rows.
 
-``downdated`` updates one inverse for all the splits, and ``direct`` takes the cases that it cannot.
+``downdated`` takes the rows out of one inverse of the within-class scatter, and serves the default
+settings. ``per_split`` forms and decomposes each split's own covariance, which shrinkage, wide data
+and steps that combine columns need. ``conventions`` has what both must know of scikit-learn.
+Equation numbers refer to docs/internals/mathematics.md, section 9.
 """
 
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size
-from dcv.shortcuts.base.family import Family, Sums, Variation
-from dcv.shortcuts.base.parameters import at_least, either, free, one_of, unset
-from dcv.shortcuts.base.problem import Problem
-from dcv.shortcuts.models.discriminant.direct import Direct
+from dcv.shortcuts.base import (
+    CALL,
+    ELEMENT,
+    FLOP,
+    Cost,
+    Family,
+    NoShortcut,
+    Problem,
+    Size,
+    Solver,
+    Sums,
+    Variation,
+    at_least,
+    either,
+    free,
+    one_of,
+    unset,
+)
 from dcv.shortcuts.models.discriminant.downdated import Downdated
+from dcv.shortcuts.models.discriminant.per_split import Pseudoinverse, Shrunk
 
 
-def _solver(problem: Problem) -> Direct | Downdated:
+def _solver(problem: Problem) -> Solver:
     features, estimator = problem.features, problem.estimator
-    is_plain = (
-        estimator.solver == "svd" and estimator.shrinkage is None and not features.is_combined
-    )
-    is_tall = len(features.shared.index) < len(problem.codes) - problem.n_classes
+    if estimator.solver != "svd":
+        return Shrunk(problem)
+    if estimator.shrinkage is not None:
+        raise NoShortcut("the svd solver takes no shrinkage")
+    is_tall = features.shared.n_columns < len(problem.codes) - problem.n_classes
     has_every_row = features.counts is None or features.counts.all()
-    return Downdated(problem) if is_plain and is_tall and has_every_row else Direct(problem)
+    can_downdate = is_tall and has_every_row and not features.is_combined
+    return Downdated(problem) if can_downdate else Pseudoinverse(problem)
 
 
 def _cost(size: Size) -> Cost:

@@ -1,4 +1,4 @@
-"""The fits of a block of splits, and their correction for each split's own scaler."""
+"""What ``tall`` and ``wide`` return for a block of splits, and its correction for a scaler."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,44 +10,47 @@ from dcv.shortcuts.linalg.blocks import lengths
 
 _MOST_STEPS = 100
 _SLOWEST_RATE = 0.9
-_SETTLED = 1e-12
+_CONVERGED = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
 class Fits:
-    """Predictions for (splits, rows, outputs), with the columns scaled as for all the rows."""
+    """Each split's ridge fit at one penalty, with the columns scaled as on all the rows.
 
-    values: Array
+    The functions do work that plain leave-one-out can do without.
+    """
+
+    predictions: Array
+    """Of the centred target on the left-out rows, (n_splits, n_left_out, n_outputs)."""
     sensitivity: Array
-    """The error in each value, per unit of relative rounding error in a fit."""
-    looseness: Array
-    """The same for any other row, per unit of its reach, as (splits, 1, outputs)."""
+    """Rounding error of each prediction, in units of eps."""
+    perturbation: Array
+    """Times the ``gain`` of any other row, that row's sensitivity: (n_splits, 1, n_outputs)."""
     slack: Array
-    """For each split, a lower bound on the share of any squared singular value that is left."""
+    """No squared singular value falls below this share of itself, shape (n_splits,)."""
     coefficients: Callable[[], Array]
-    """(splits, outputs, columns)."""
+    """Returns shape (n_splits, n_outputs, n_columns)."""
     shrink: Callable[[Array], Array]
-    """Multiplies such an array by alpha and by each split's inverse penalised Gram matrix."""
+    """Multiplies an array of that shape by each split's ``alpha inv(X'X + alpha I)``."""
 
 
-def rescaling(fits: Fits, ratios: Array, strength: Array) -> tuple[Array, Array]:
-    """Return the change in the coefficients, and a bound on the length of what is still missing.
+def correct_scales(fits: Fits, ratios: Array, shrink_norm: Array) -> tuple[Array, Array]:
+    """Return how each split's own scaler changes the coefficients, and an error bound for that.
 
-    To divide a column by another scale is to multiply its penalty by the ratio of the variances.
-    So the coefficients are the fixed point of ``b = b0 - shrink((ratios - 1) * b)``. ``strength``
-    bounds the norm of ``shrink``.
+    To divide a column by another scale is to multiply its penalty by the ratio of the variances,
+    given in ``ratios``, (n_splits, n_columns). So the coefficients are the fixed point of
+    ``b = b0 - shrink((ratios - 1) * b)``: equation (5.7). The bound is on the norm of the error,
+    (n_splits, n_outputs), and is NaN where the iteration may not contract.
     """
     excess = (ratios - 1)[:, None]
-    rate = np.abs(excess).max(axis=2) * strength[:, None]
+    rate = np.abs(excess).max(axis=2) * shrink_norm[:, None]
     rate = np.where(rate < _SLOWEST_RATE, rate, np.nan)
     start = fits.coefficients()
-    enough = _SETTLED * lengths(start)
+    enough = _CONVERGED * lengths(start)
     change = np.zeros_like(start)
     for _ in range(_MOST_STEPS):
         previous, change = change, -fits.shrink(excess * (start + change))
-        # The step is a contraction by `rate`, so the steps still to come add up to at most the last
-        # one times rate + rate² + …
-        missing = lengths(change - previous) * rate / (1 - rate)
-        if not np.any(missing > enough):
+        remainder = lengths(change - previous) * rate / (1 - rate)  # equation (5.8)
+        if not np.any(remainder > enough):
             break
-    return change, missing
+    return change, remainder

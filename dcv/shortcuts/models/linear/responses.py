@@ -1,4 +1,7 @@
-"""Turns a least-squares target into numbers, and fitted values into an estimator's responses."""
+"""Converts between scikit-learn's linear estimators and plain least squares.
+
+A ridge classifier is a regression on targets of -1 and 1, whose predictions are its scores.
+"""
 
 import numpy as np
 from sklearn.linear_model import LinearRegression
@@ -6,9 +9,15 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import is_multilabel
 
 from dcv.core.arrays import Array
-from dcv.shortcuts.base.answers import Answer, allowance, margin_risk, number_risk, winners
-from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.base.problem import Problem
+from dcv.shortcuts.base import (
+    Answer,
+    NoShortcut,
+    Problem,
+    allowance,
+    margin_risk,
+    number_risk,
+    winners,
+)
 
 
 def numeric_target(problem: Problem) -> Array:
@@ -32,8 +41,16 @@ def row_weights(problem: Problem) -> Array | None:
     return problem.features.weights
 
 
+def new_row_errors(errors: Array) -> Array:
+    """Return one error for all of ``X_new``, from those of a few rows, (n_splits, n_rows, ...).
+
+    Those rows include the farthest of ``X_new``. The factor allows for a poor choice of them.
+    """
+    return np.asarray(10 * errors.max(axis=1, keepdims=True))
+
+
 def answer_from(problem: Problem, values: Array, errors: Array) -> Answer:
-    """Answer from fitted values of shape (splits, rows, outputs), and their errors."""
+    """Answer from predictions of shape (n_splits, n_rows, n_outputs), and their errors."""
     risk = number_risk(problem, values, errors, allowance(problem))
     keeps_column = type(problem.estimator) is LinearRegression
     numbers = values.astype(problem.features.dtype, copy=False)
