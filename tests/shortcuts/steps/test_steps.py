@@ -24,7 +24,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import SVR
 
 from dcv.shortcuts import registry
-from dcv.shortcuts.base.family import Family, Path
+from dcv.shortcuts.base import Family, Path
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.step_rule import StepRule
 from dcv.shortcuts.registry import covered_types
