@@ -4,13 +4,13 @@ import inspect
 import platform
 import sys
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from dcv.core.model import Model
-from dcv.core.parts import walk
+from dcv.core.parts import own_params, walk
 from dcv.fitting.workload import Workload
 from dcv.store.code_hash import core_versions
 from dcv.store.documents import Document
@@ -85,7 +85,7 @@ def _call(name: str, args: tuple[Any, ...], keywords: Mapping[str, Any], write: 
 def _changed_parameters(value: Any) -> dict[str, Any]:
     defaults = _defaults(type(value))
     if hasattr(value, "get_params"):
-        given = value.get_params(deep=False)
+        given = own_params(value)
     else:  # a splitter; the repeated ones keep some of their arguments in a dict
         kept = getattr(value, "cvargs", {}) | getattr(value, "__dict__", {})
         given = {name: kept[name] for name in defaults if name in kept}
@@ -101,6 +101,7 @@ def _is_default(value: Any, default: Any) -> bool:
     return value is default or (is_plain and repr(value) == repr(default))
 
 
+@lru_cache(maxsize=256)
 def _defaults(cls: type) -> dict[str, Any]:
     return {name: p.default for name, p in inspect.signature(cls).parameters.items()}
 

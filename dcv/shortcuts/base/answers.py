@@ -3,7 +3,8 @@
 A risk is a bound on the rounding error, the shortcut's and a refit's together, divided by the error
 allowed. A solver bounds the errors of its scores, and the functions here turn those into risks.
 Throughout, scores and values have the shape (n_splits, n_left_out, n_outputs or n_classes), errors
-are absolute and broadcast to that shape, and risks have the shape (n_splits,).
+are absolute and broadcast to that shape, and risks have the shape (n_splits,). The numbers in
+brackets are those of the formulas in docs/internals/mathematics.md.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -81,13 +82,13 @@ def allowance(problem: Problem) -> float:
 
 
 def number_risk(problem: Problem, values: Array, errors: Array, allowed: float) -> Array:
-    """Return the risk of numeric responses, given the relative error that is ``allowed``."""
+    """Return the risk of numeric responses, given the relative error that is ``allowed`` (1.1)."""
     risks = errors / (allowed * np.maximum(np.abs(values), problem.scale))
     return worst(np.where(np.isfinite(values), risks, np.nan))
 
 
 def margin_risk(margins: Array, errors: Array) -> Array:
-    """Return the risk that the errors reverse a decision that was won by one of these margins."""
+    """Return the risk that the errors reverse a decision won by one of these margins (1.2)."""
     return worst(_SAFETY_FACTOR * errors / np.abs(margins))
 
 
@@ -108,7 +109,7 @@ def winners(problem: Problem, scores: Array, errors: Array) -> tuple[Array, Arra
 
 
 def from_log_odds(problem: Problem, scores: Array, errors: Array, allowed: float) -> Answer:
-    """Return the answer of a classifier whose decision function is the logarithm of its odds."""
+    """Return the answer of a classifier whose decision function is the log of its odds (1.3)."""
     labels, risk = winners(problem, scores, errors)
     if scores.shape[2] == 1:
         decisions, proba = scores[..., 0], expit(np.concatenate([-scores, scores], axis=2))
@@ -126,7 +127,7 @@ def from_log_odds(problem: Problem, scores: Array, errors: Array, allowed: float
 
 
 def from_likelihoods(problem: Problem, scores: Array, errors: Array, dtype: type) -> Answer:
-    """Return the answer of a classifier whose probabilities are the softmax of its scores."""
+    """Return the answer of a classifier whose probabilities are the softmax of its scores (1.4)."""
     labels, risk = winners(problem, scores, errors)
     best = scores.argmax(axis=2, keepdims=True)
     gaps = np.take_along_axis(scores, best, axis=2) - scores

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import is_classifier
 
+from dcv.core.parts import own_params
 from dcv.shortcuts.base.parameters import ParamSpec
 
 Responses = dict[str, Any]
@@ -93,7 +94,7 @@ class Path:
     """Whether the estimators are transformers, with ``transform`` and ``fit_transform``."""
 
     def setting(self, estimator: Any) -> Setting:
-        params = estimator.get_params(deep=False)
+        params = own_params(estimator)
         return tuple(params[name] for name in self.parameters)
 
     def varied(self, settings: Sequence[Setting]) -> list[str]:

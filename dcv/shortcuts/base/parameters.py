@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from dcv.core.notes import Code, Reason
+from dcv.core.parts import own_params
 
 Check = Callable[[Any], bool]
 ParamSpec = Mapping[str, Check]
@@ -78,7 +79,7 @@ def check_parameters(estimator: Any, covered: ParamSpec) -> None:
     """Raise ``NoShortcut`` unless each parameter is known and has a value that is covered."""
     kind = type(estimator).__name__
     required = (name for name, check in covered.items() if isinstance(check, Required))
-    params = dict.fromkeys(required) | estimator.get_params(deep=False)
+    params = dict.fromkeys(required) | own_params(estimator)
     for name, value in params.items():
         if name not in covered or not covered[name](value):
             shown = repr(value) if isinstance(value, str | Real | None) else "..."

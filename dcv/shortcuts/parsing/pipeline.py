@@ -13,6 +13,7 @@ from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from dcv.core.model import Model, final_step
+from dcv.core.parts import own_params
 from dcv.fitting.workload import Workload
 from dcv.inner_splits import InnerSplits
 from dcv.shortcuts.base import (
@@ -113,7 +114,7 @@ class ParsedPipeline:
         transformers = [step.estimator for step in before]
         given = [(t, weights[at], at >= n_outer) for at, t in enumerate(transformers)]
         nodes = _nodes_before(family, given, final.estimator)
-        settings = final.estimator.get_params(deep=False) | {family.varies: None}
+        settings = own_params(final.estimator) | {family.varies: None}
         functions = wrapper and [wrapper.func, wrapper.inverse_func, n_outer]
         key = key_of([type(final.estimator), transformers, settings, functions, model.methods])
         shared = family, key, *map(Same, weights)

@@ -19,7 +19,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 
 from dcv.core.arrays import Array
-from dcv.core.model import task_of
 from dcv.core.notes import Code, Reason
 from dcv.core.outcome import Outcome
 from dcv.fitting.fold import Fold
@@ -75,12 +74,11 @@ class Audit:
 
     def _mismatch(self, state: WorkerState, fold: Fold) -> str | None:
         """Describe the first response that differs from the real fit's, if any does."""
-        sample, (scale, tolerance, _) = self.sample, self.sample.accuracy
-        classifies = task_of(state.models[sample.model].estimator) == "classification"
+        sample, (scale, tolerance, level, classifies) = self.sample, self.sample.accuracy
         for (method, is_new), real in self._refit(state, fold).items():
             derived = ((sample.new or {}) if is_new else sample.responses)[method]
             allowed = None if classifies and method == "predict" else tolerance
-            if allowed is None and sample.accuracy.level == "all":
+            if allowed is None and level == "all":
                 continue  # another draw of the members may vote otherwise
             others = self._reordered(state, fold, (method, is_new))
             if found := mismatch(derived, real, allowed, scale, others):

@@ -48,6 +48,8 @@ class Accuracy(NamedTuple):
     """The typical size of each output, shape (n_outputs,)."""
     tolerance: float
     level: ShortcutLevel
+    classifies: bool
+    """Whether ``predict`` gives labels, which must be equal."""
 
     @property
     def converges(self) -> bool:

@@ -176,12 +176,14 @@ class Solvers:
         if level == "all":
             y = self._function.outer.values
             span = np.ones(1) if problem.classifies else np.ptp(y * 1.0, axis=0)
-            return Accuracy(span, (_HOEFFDING / problem.estimator.n_estimators) ** 0.5, level)
+            tolerance = (_HOEFFDING / problem.estimator.n_estimators) ** 0.5
+            return Accuracy(span, tolerance, level, problem.classifies)
         y_is_single = not problem.classifies and problem.target.values.dtype == np.float32
         is_single = y_is_single or (family.reads_features and features.dtype is np.float32)
         tolerance = family.tolerance(problem.estimator) if level == "solver" else TOLERANCE
         scale = problem.scale if self._plan.first.target_function is None else self._function.scale
-        return Accuracy(scale, max(tolerance, SINGLE_TOLERANCE * is_single), level)
+        tolerance = max(tolerance, SINGLE_TOLERANCE * is_single)
+        return Accuracy(scale, tolerance, level, problem.classifies)
 
 
 def _class_counts(target: Target, left_out: IntArray) -> Array:

@@ -23,6 +23,7 @@ from sklearn.preprocessing import Normalizer, PolynomialFeatures, PowerTransform
 from sklearn.svm import SVC
 
 import dcv
+from dcv.core import parts
 from dcv.shortcuts.plan import hint
 from tests.learners import refit_loop
 
@@ -107,6 +108,7 @@ def test_what_is_not_understood_is_refitted(model, reason, X, y_real):
 
 def test_a_parameter_of_a_future_release_means_refit(X, y_real, monkeypatch):
     known = Ridge._get_param_names()
+    monkeypatch.setattr(parts, "_PARAMETER_NAMES", {})
     monkeypatch.setattr(Ridge, "_get_param_names", classmethod(lambda _: [*known, "robust"]))
     monkeypatch.setattr(Ridge, "robust", True, raising=False)
     monkeypatch.setattr(Ridge, "__sklearn_clone__", lambda self: Ridge(self.alpha))
