@@ -115,11 +115,12 @@ class Model:
     @cached_property
     def is_pairwise(self) -> bool:
         """Tell whether X is a kernel or distance matrix, whose columns are samples too."""
-        return _is_tagged(self.estimator) and bool(get_tags(self.estimator).input_tags.pairwise)
+        tags = _tags(self.estimator)
+        return tags is not None and bool(tags.input_tags.pairwise)
 
 
 def task_of(estimator: Any) -> Task:
-    kind = get_tags(estimator).estimator_type if _is_tagged(estimator) else None
+    kind = getattr(_tags(estimator), "estimator_type", None)
     if kind == "classifier":
         return "classification"
     return "regression" if kind == "regressor" else "other"
@@ -159,9 +160,8 @@ def has_response(estimator: Any, method: str) -> bool:
     return hasattr(estimator, method) and (not sliding or hasattr(sliding.base_estimator, method))
 
 
-def _is_tagged(estimator: Any) -> bool:
+def _tags(estimator: Any) -> Any:
     try:
-        get_tags(estimator)
+        return get_tags(estimator)
     except AttributeError:  # it has fit, but does not derive from BaseEstimator
-        return False
-    return True
+        return None
