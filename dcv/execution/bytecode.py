@@ -22,7 +22,7 @@ class References(NamedTuple):
     imports: list[tuple[str, tuple[str, ...]]]
     """Each import's module and members: ``from ..a import b`` is ``("..a", ("b",))``."""
     words: set[str]
-    """Every name and string constant, any of which may name an attribute."""
+    """Every global name, attribute name and string constant."""
 
 
 @lru_cache(maxsize=4096)
@@ -41,7 +41,8 @@ def references(code: CodeType) -> References:
             level, members = steps[at - 2].argval, steps[at - 1].argval
             imports.append(("." * level + step.argval, members or ()))
         follows_global = step.opname in GLOBAL_LOADS
-    words = {step.argval for step in steps if isinstance(step.argval, str)}
+    arguments = (step.argval for step in steps if step.opcode in (*dis.hasname, *dis.hasconst))
+    words = {argument for argument in arguments if isinstance(argument, str)}
     return References(sorted({*dotted_names, *_names_in_pandas_queries(steps)}), imports, words)
 
 

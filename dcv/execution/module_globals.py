@@ -41,7 +41,7 @@ _originals: dict[tuple[Any, str], Any] = {}
 
 
 def users_file(module: Any) -> str | None:
-    """Return a module's file, unless it is the script, or part of Python or an installed package."""
+    """Return a module's file, unless it is the script, or from Python or an installed package."""
     attributes = getattr(module, "__dict__", {})
     file = attributes.get("__file__")
     is_users = isinstance(file, str) and attributes.get("__name__") != "__main__"

@@ -1,8 +1,9 @@
-"""Fingerprints the rows of each split, so that a backtest can grow without losing its old fits.
+"""Fingerprint the rows of each split, so that a backtest can grow without losing its old fits.
 
-An ordinary fit is saved under the fingerprint of all the data. A backtest's key leaves the data
-out. Each of its outcomes instead lists a word ``rows:<fingerprint>`` for each of its splits, which
-covers the split's number and the content of its rows, wherever in the data they lie.
+An ordinary fit is saved under the fingerprint of all the data, which one new row changes. A
+backtest's key leaves the data out. Each of its outcomes instead has a tag ``rows:<fingerprint>``
+for each of its splits, which covers the split's number and the content of its rows, wherever in the
+data they lie.
 """
 
 import hashlib
@@ -22,8 +23,8 @@ from dcv.core.splits import Splits
 from dcv.inner_splits import InnerSplits
 from dcv.store.fingerprint import Fingerprinter
 
-# Growing training sets begin alike, so they are hashed in chunks, and each chunk only once.
-_ROWS_PER_CHUNK = 4096
+# Growing training sets begin alike, so they are hashed in blocks, and each block only once.
+_ROWS_PER_BLOCK = 4096
 
 
 def per_row_inputs(model: Model, data: Dataset) -> list[Any]:
@@ -32,28 +33,28 @@ def per_row_inputs(model: Model, data: Dataset) -> list[Any]:
     return [*(values for _, values in params), *InnerSplits.of(model, data).needed.values()]
 
 
-class SplitRows:
-    """Gives the word for each split of a run's data."""
+class BacktestTags:
+    """Computes the tag of each split of one data set."""
 
     def __init__(self, data: Dataset) -> None:
         self.data = data
-        self._chunks: dict[tuple[int, bytes], str] = {}
+        self._block_hashes: dict[tuple[int, bytes], str] = {}
         self._last: tuple[Splits, dict[tuple[int, ...], list[str]]] | None = None
 
-    def words(self, model: Model, splits: Splits) -> list[str]:
-        """Return a word for each of the splits. Models with the same inputs share the work."""
+    def tags(self, model: Model, splits: Splits) -> list[str]:
+        """Return a tag for each of the splits. Models with the same inputs share the work."""
         inputs = per_row_inputs(model, self.data)
         if self._last is None or self._last[0] is not splits:
             self._last = splits, {}
         known, key = self._last[1], (model.is_pairwise, *map(id, inputs))
         if key not in known:
             known[key] = [
-                self._word(int(number), train, test, inputs, model)
+                self._tag(int(number), train, test, inputs, model)
                 for number, (train, test) in zip(splits.numbers, splits, strict=True)
             ]
         return known[key]
 
-    def _word(
+    def _tag(
         self, number: int, train: IntArray, test: IntArray, inputs: Sequence[Any], model: Model
     ) -> str:
         data, train = self.data, self.data.for_fit(train)
@@ -69,16 +70,19 @@ class SplitRows:
         )
 
     def _hashes(self, part: Any, rows: IntArray) -> list[str]:
+        """Return a hash for each block of these rows of X, y or another per-row input."""
         hashes = []
-        for chunk in np.split(rows, range(_ROWS_PER_CHUNK, len(rows), _ROWS_PER_CHUNK)):
-            key = id(part), hashlib.sha256(chunk.tobytes()).digest()
-            if key not in self._chunks:
-                self._chunks[key] = Fingerprinter()(_unnumbered(take_rows(part, chunk)))
-            hashes.append(self._chunks[key])
+        for block in np.split(rows, range(_ROWS_PER_BLOCK, len(rows), _ROWS_PER_BLOCK)):
+            key = id(part), hashlib.sha256(block.tobytes()).digest()
+            if key not in self._block_hashes:
+                self._block_hashes[key] = Fingerprinter()(
+                    _without_row_numbers(take_rows(part, block))
+                )
+            hashes.append(self._block_hashes[key])
         return hashes
 
 
-def _unnumbered(part: Any) -> Any:
+def _without_row_numbers(part: Any) -> Any:
     """Drop an index that only numbers the rows, since rows added in the middle renumber them."""
     index = index_of(part)
     is_numbering = index is not None and index.name is None and pd.api.types.is_integer_dtype(index)

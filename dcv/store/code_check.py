@@ -1,7 +1,8 @@
-"""Checks that a worker runs the code that the driver fingerprinted.
+"""Check that a worker runs the code that the driver fingerprinted.
 
-Workers import the user's modules themselves. They miss what the driver changed after its import,
-and see edits that it has not reloaded, so their outcomes could be saved under a false key.
+Workers import the user's modules themselves, so they see edits that the driver has not reloaded.
+Those of a user's cluster also miss globals that it set after the import. Their outcomes would then
+be saved under a false key. So each worker fingerprints the same names, and warns if one differs.
 """
 
 from collections.abc import Iterable, Mapping
@@ -19,7 +20,7 @@ from dcv.store.fingerprint import Fingerprinter, NoFingerprint
 
 @dataclass(frozen=True, eq=False)
 class WorkerCodeCheck:
-    """Does nothing on the driver. A worker unpickles it as a check of the code hashed so far."""
+    """A workload's ``on_arrival``. It does nothing here, and unpickles as a ``_CodeComparison``."""
 
     fingerprint: Fingerprinter
 
@@ -34,6 +35,8 @@ class WorkerCodeCheck:
 
 @dataclass(frozen=True, eq=False)
 class _CodeComparison:
+    """The driver's fingerprint of each name, for a worker to compare with its own."""
+
     digests: Mapping[Name, str]
 
     def __call__(self) -> list[WarningRecord]:
@@ -51,6 +54,7 @@ class _CodeComparison:
 
 
 def is_code_mismatch(caught: WarningRecord) -> bool:
+    """Return whether this is the warning of a worker whose code differs."""
     return caught.module == __name__
 
 

@@ -1,7 +1,8 @@
-"""Says what a function, a class or a module consists of, for its fingerprint.
+"""Break a function, a class or a module into the parts that its fingerprint covers.
 
 A library's code is identified by its name and version. The user's own is identified by its bytecode
 and all that it refers to. File names and line numbers are left out, so moving code changes nothing.
+Code that looks up names as it runs cannot be followed, and raises ``TypeError``.
 """
 
 import hashlib
@@ -37,17 +38,17 @@ def release_of(module: str | None) -> str | None:
     top = (module or "__main__").partition(".")[0]
     if top in _ALWAYS_INVOLVED:
         return str(__import__(top).__version__)
-    places = _places_of(top)
-    if top in sys.stdlib_module_names and all(map(_is_in_python, places)):
+    paths = _paths_of(top)
+    if top in sys.stdlib_module_names and all(map(_is_in_python, paths)):
         return _PYTHON
     # What is loaded can be older than what is installed, so both count.
     loaded = str(getattr(sys.modules.get(top), "__version__", ""))
-    installed = [_installed(place) for place in places]
-    is_system_package = loaded and all(place.parent.name == "dist-packages" for place in places)
-    return f"{loaded} {installed}" if places and (all(installed) or is_system_package) else None
+    installed = [_distributions_of(path) for path in paths]
+    is_system_package = loaded and all(path.parent.name == "dist-packages" for path in paths)
+    return f"{loaded} {installed}" if paths and (all(installed) or is_system_package) else None
 
 
-def _places_of(top: str) -> list[Path]:
+def _paths_of(top: str) -> list[Path]:
     """Return the file of a top-level module, or the directories of a package."""
     if top == "__main__":
         return []
@@ -55,20 +56,20 @@ def _places_of(top: str) -> list[Path]:
     if spec is None:
         return []
     files = [spec.origin] if spec.has_location and spec.origin else []
-    return [Path(place) for place in spec.submodule_search_locations or files]
+    return [Path(path) for path in spec.submodule_search_locations or files]
 
 
-def _is_in_python(place: Path) -> bool:
-    return place.is_relative_to(sys.base_prefix) or place.is_relative_to(sys.base_exec_prefix)
+def _is_in_python(path: Path) -> bool:
+    return path.is_relative_to(sys.base_prefix) or path.is_relative_to(sys.base_exec_prefix)
 
 
 @cache
-def _installed(place: Path) -> tuple[str, ...]:
+def _distributions_of(path: Path) -> tuple[str, ...]:
     """List the distributions that installed this path, and those that they require."""
     releases = set()
-    for distribution in metadata.distributions(path=[str(place.parent)]):
+    for distribution in metadata.distributions(path=[str(path.parent)]):
         record = "\n" + (distribution.read_text("RECORD") or "")
-        if f"\n{place.name}/" in record or f"\n{place.name}," in record:
+        if f"\n{path.name}/" in record or f"\n{path.name}," in record:
             releases |= {f"{distribution.name} {distribution.version}", *_required(distribution)}
             # Built from a directory or a repository, whose code changes under the same version.
             if distribution.read_text("direct_url.json"):
@@ -83,7 +84,7 @@ def _required(distribution: metadata.Distribution) -> list[str]:
     return [f"{required.name} {required.version}" for required in found if required]
 
 
-# What Python records about a class or a module, some of it only once it has been used.
+# Left out: what Python records about a class or a module, some of it only once it has been used.
 _BOOKKEEPING = frozenset(
     {
         *("__annotate__", "__annotate_func__", "__annotations__", "__annotations_cache__"),
@@ -92,20 +93,20 @@ _BOOKKEEPING = frozenset(
         *("__slotnames__", "__spec__", "__warningregistry__", "__weakref__", "_abc_impl"),
     }
 )
-_LOOKUPS = {"globals", "eval", "exec", "__import__", "import_module"}
+_DYNAMIC_LOOKUPS = {"globals", "eval", "exec", "__import__", "import_module"}
 _MODULE_LOOKUPS = {("sys", "modules"), ("importlib", "import_module")}
 _ENVIRONMENT = {"environ", "getenv"}
 _METHODS_OF_ENVIRON = [(load, name) for load in ATTRIBUTE_LOADS for name in ("get", "setdefault")]
-_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # bits of type.__flags__
 
 
 Name = tuple[str, str]
-"""This names a module and one of its members; "" stands for the whole module."""
+"""(module, member); the member "" stands for the whole module."""
 
 
 @dataclass(frozen=True, eq=False)
 class ModuleMember:
-    """Holds a value that code reads from one of the user's modules, with its name there."""
+    """A value that code reads from one of the user's modules, with its name there."""
 
     name: Name
     value: Any
@@ -123,46 +124,51 @@ def importable_name(value: Any) -> Name | None:
         return None
     if name[0] == "__main__" or name[0] not in sys.modules:
         return None
-    is_patched = isinstance(value, type) and _patches(value)
+    is_patched = isinstance(value, type) and _patched_methods(value)
     return name if is_patched or not release_of(name[0]) else None
 
 
 def is_own_code(value: Any) -> bool:
-    """Tell whether this is a function, class or module of the user's, and not of a library."""
+    """Return whether this is a function, class or module of the user's, and not of a library."""
     if isinstance(value, FunctionType):
         return not release_of(value.__globals__.get("__name__"))
     if isinstance(value, type):
-        return not (repr(value).startswith("<class '_cython_") or release_of(value.__module__))
+        return not (_is_cython_runtime(value) or release_of(value.__module__))
     return isinstance(value, ModuleType) and not release_of(value.__name__)
 
 
 def function_parts(function: FunctionType) -> Any:
+    """Return a library function's name and release; or else its code, closure and globals."""
     scope = function.__globals__
     release = release_of(scope.get("__name__"))
     if release and _is_known_by_name(function) and release_of(function.__module__):
         return function.__module__, function.__qualname__, release
-    cells = [_content(cell) for cell in function.__closure__ or ()]
+    cells = [_cell_content(cell) for cell in function.__closure__ or ()]
     own = function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), cells
-    return own, (scope["__name__"], release) if release else _outside(function.__code__, scope)
+    rest = (scope["__name__"], release) if release else _external_inputs(function.__code__, scope)
+    return own, rest
 
 
 def class_parts(kind: type) -> Any:
-    if repr(kind).startswith("<class '_cython_"):  # shared by Cython's modules, and in no file
+    """Return a library class's name, release and patches; or else its bases and attributes."""
+    if _is_cython_runtime(kind):
         return repr(kind)
     release = release_of(kind.__module__)
     is_compiled = kind.__flags__ & _IMMUTABLE_TYPE or not kind.__flags__ & _HEAP_TYPE
     if release and (_is_known_by_name(kind) or is_compiled):
-        return kind.__module__, kind.__qualname__, release, _patches(kind)
+        return kind.__module__, kind.__qualname__, release, _patched_methods(kind)
     binary = _binary_of(kind.__module__)
     return kind.__qualname__, type(kind), kind.__bases__, binary or _namespace(kind)
 
 
 def module_parts(module: ModuleType) -> Any:
+    """Return a module's name, with its release, its compiled file or else its attributes."""
     name = module.__name__
     return name, release_of(name) or _binary_of(name) or _namespace(module)
 
 
 def code_parts(code: CodeType) -> Any:
+    """Return what decides a code object's behaviour, without its file and line numbers."""
     names = code.co_name, code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
     arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
     return code.co_code, code.co_consts, code.co_exceptiontable, code.co_flags, names, arguments
@@ -181,13 +187,19 @@ def global_parts(value: Any, name: str) -> Any:
     return module, name, content
 
 
+def _is_cython_runtime(kind: type) -> bool:
+    """Return whether this is one of the types that Cython's modules share, which are in no file."""
+    return repr(kind).startswith("<class '_cython_")
+
+
 def _is_known_by_name(value: Any) -> bool:
+    """Return whether importing the value's module and qualified name gives the value itself."""
     module = sys.modules.get(value.__module__)
     path = value.__qualname__.split(".")
     return reduce(lambda owner, name: getattr(owner, name, None), path, module) is value
 
 
-def _patches(kind: type) -> list[tuple[str, FunctionType]]:
+def _patched_methods(kind: type) -> list[tuple[str, FunctionType]]:
     """List the methods of a library's estimator that the user has replaced."""
     return [
         (name, member)
@@ -197,7 +209,7 @@ def _patches(kind: type) -> list[tuple[str, FunctionType]]:
     ]
 
 
-def _content(cell: CellType) -> tuple[Any, ...]:
+def _cell_content(cell: CellType) -> tuple[Any, ...]:
     try:
         return (cell.cell_contents,)
     except ValueError:  # not yet assigned
@@ -209,23 +221,26 @@ def _namespace(owner: Any) -> list[tuple[str, Any]]:
 
 
 def _binary_of(module: str) -> bytes | None:
+    """Return the file's bytes if this is a compiled module of the user's, or else None."""
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     is_compiled = file.endswith(tuple(EXTENSION_SUFFIXES)) and not release_of(module)
     return Path(file).read_bytes() if is_compiled else None
 
 
-def _outside(code: CodeType, scope: dict[str, Any]) -> list[Any]:
+def _external_inputs(code: CodeType, scope: dict[str, Any]) -> list[Any]:
     """List the globals, imports and environment variables that the code uses."""
-    chains, imports, _ = references(code)
-    is_dynamic = any(chain[0] in _LOOKUPS or chain[:2] in _MODULE_LOOKUPS for chain in chains)
-    if is_dynamic or not _spells_out_variables(code):
+    dotted_names, imports, _ = references(code)
+    is_dynamic = any(
+        dotted[0] in _DYNAMIC_LOOKUPS or dotted[:2] in _MODULE_LOOKUPS for dotted in dotted_names
+    )
+    if is_dynamic or not _has_literal_variable_names(code):
         raise TypeError(f"{code.co_qualname} looks up names as it runs")
-    read = [(chain, _resolved(chain, scope)) for chain in chains if chain[0] in scope]
+    read = [(dotted, _global_value(dotted, scope)) for dotted in dotted_names if dotted[0] in scope]
     return [read, [_imported(name, scope) for name in imports], _process_state(code)]
 
 
-def _spells_out_variables(code: CodeType) -> bool:
-    """Return whether each use of the environment is followed by a variable's whole name."""
+def _has_literal_variable_names(code: CodeType) -> bool:
+    """Return whether each use of the environment names its variable by a whole literal."""
     steps = [
         step
         for step in instructions(code)
@@ -249,10 +264,10 @@ def _process_state(code: CodeType) -> list[Any]:
     return [{name: os.environ[name] for name in variables}, "argv" in words and sys.argv[1:], inner]
 
 
-def _resolved(chain: tuple[str, ...], scope: dict[str, Any]) -> Any:
+def _global_value(dotted: tuple[str, ...], scope: dict[str, Any]) -> Any:
     """Look up a global. Of a user's module, take only the attribute that the code uses."""
-    value = found = scope[chain[0]]
-    for name in chain[1:]:
+    value = found = scope[dotted[0]]
+    for name in dotted[1:]:
         if not isinstance(value, ModuleType) or release_of(value.__name__):
             break
         if not hasattr(value, name):
@@ -267,6 +282,7 @@ def _member(module: ModuleType, name: str) -> ModuleMember:
 
 
 def _imported(statement: tuple[str, tuple[str, ...]], scope: dict[str, Any]) -> Any:
+    """Return what an import statement gives: a library's release, or the user's own objects."""
     name = resolve_name(statement[0], scope.get("__package__"))
     if release := release_of(name):
         return release

@@ -1,6 +1,7 @@
-"""Turns values into JSON and raw arrays, and back, as docs/reference/store-format.md describes.
+"""Turn values into JSON and raw arrays, and back, as docs/reference/store-format.md describes.
 
-Only the types that are listed here can be built, so reading a store runs no code.
+A value that JSON lacks becomes an object with its fields, and a tag under ``"$"``. The tag picks
+one of ``_BUILDERS``, and nothing else can be built, so reading a store runs none of its content.
 """
 
 import datetime
@@ -21,7 +22,7 @@ from dcv.core.arrays import Array, IntArray
 from dcv.core.rows import values_of
 
 _ALIGNMENT = 16
-_SPELLED: dict[type, tuple[str, Callable[[Any], str]]] = {
+_STORED_AS_TEXT: dict[type, tuple[str, Callable[[Any], str]]] = {
     bytes: ("bytes", bytes.hex),
     complex: ("complex", repr),
     float: ("float", repr),
@@ -37,12 +38,12 @@ _SPELLED: dict[type, tuple[str, Callable[[Any], str]]] = {
 
 @dataclass(frozen=True, eq=False)
 class Packed:
-    """Holds a value as JSON, and the bytes of the arrays to which the JSON points."""
+    """A value as JSON, and the bytes of the arrays to which the JSON points."""
 
     json: str
     content: bytearray
     lost: tuple[str, ...] = ()
-    """These name the types of the values that could be kept only as text."""
+    """Names of the types whose values could be kept only as text or as a base type."""
 
 
 def pack(value: Any) -> Packed:
@@ -52,11 +53,14 @@ def pack(value: Any) -> Packed:
 
 
 class _Packer:
+    """Converts one value, and gathers the bytes of its arrays in ``content``."""
+
     def __init__(self) -> None:
         self.content = bytearray()
         self.lost: dict[str, None] = {}
 
     def node(self, value: Any) -> Any:
+        """Return the JSON-compatible form of a value."""
         kind = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value
@@ -64,18 +68,18 @@ class _Packer:
             return [self.node(item) for item in value]
         if kind is dict and all(type(key) is str and key != "$" for key in value):
             return {key: self.node(item) for key, item in value.items()}
-        if kind in _SPELLED:
-            return {"$": _SPELLED[kind][0], "text": _SPELLED[kind][1](value)}
+        if kind in _STORED_AS_TEXT:
+            return {"$": _STORED_AS_TEXT[kind][0], "text": _STORED_AS_TEXT[kind][1](value)}
         if isinstance(value, np.ndarray):
             return self._array(np.asarray(value))
-        if described := _plain(value) or _pandas_scalar(value) or _table(value):
-            return self._tagged(*described)
-        return self._approximated(value)
+        if tagged := _tag_basic(value) or _tag_pandas_scalar(value) or _tag_table(value):
+            return self._tagged_node(*tagged)
+        return self._lossy(value)
 
-    def _tagged(self, tag: str, fields: dict[str, Any]) -> dict[str, Any]:
+    def _tagged_node(self, tag: str, fields: dict[str, Any]) -> dict[str, Any]:
         return {"$": tag, **{name: self.node(field) for name, field in fields.items()}}
 
-    def _approximated(self, value: Any) -> Any:
+    def _lossy(self, value: Any) -> Any:
         """Keep a value of an unknown type as its plain base type or as text, and note the loss."""
         self.lost[type(value).__name__] = None
         if isinstance(value, str):
@@ -90,9 +94,11 @@ class _Packer:
         shape = list(array.shape)
         if array.dtype.names:
             fields = {name: array[name] for name in array.dtype.names}
-            return self._tagged("records", {"shape": shape, "fields": fields})
+            return self._tagged_node("records", {"shape": shape, "fields": fields})
         if array.dtype.kind in "OT":
-            return self._tagged("objects", {"shape": shape, **_coded(array.ravel().tolist())})
+            return self._tagged_node(
+                "objects", {"shape": shape, **_dictionary_encoded(array.ravel().tolist())}
+            )
         head = {"dtype": array.dtype.str, "shape": shape}
         flat = np.ascontiguousarray(array).reshape(-1)
         if (step := _step_of(flat)) is not None:
@@ -104,7 +110,7 @@ class _Packer:
 
 
 def _step_of(flat: Array) -> int | None:
-    """Return the step between integers that are evenly spaced, as most arrays of splits are."""
+    """Return the step of evenly spaced integers, as most arrays of splits are, or else None."""
     if flat.dtype.kind != "i" or len(flat) < 2:
         return None
     first, last = int(flat[0]), int(flat[-1])
@@ -114,7 +120,7 @@ def _step_of(flat: Array) -> int | None:
     return step if np.array_equal(flat, first + step * np.arange(len(flat))) else None
 
 
-def _coded(items: list[Any]) -> dict[str, Any]:
+def _dictionary_encoded(items: list[Any]) -> dict[str, Any]:
     """Store each distinct text once. Other objects are listed in full, since 1 equals True."""
     if set(map(type, items)) - {str, type(None)}:
         return {"values": items, "codes": np.arange(len(items))}
@@ -123,11 +129,11 @@ def _coded(items: list[Any]) -> dict[str, Any]:
     return {"values": list(codes), "codes": np.fromiter(map(codes.get, items), narrow, len(items))}
 
 
-Described = tuple[str, dict[str, Any]] | None
-"""This is a value's tag and fields, or None if the value is of another kind."""
+_Tagged = tuple[str, dict[str, Any]] | None
+"""A value's tag and fields, or None if the value is not of the kinds that the function takes."""
 
 
-def _plain(value: Any) -> Described:
+def _tag_basic(value: Any) -> _Tagged:
     if type(value) is tuple:
         return "tuple", {"items": list(value)}
     if type(value) is dict:
@@ -143,7 +149,7 @@ def _plain(value: Any) -> Described:
     return None
 
 
-def _pandas_scalar(value: Any) -> Described:
+def _tag_pandas_scalar(value: Any) -> _Tagged:
     if isinstance(value, pd.Timestamp | pd.Timedelta | pd.Period):
         return "element", {"of": pd.Index([value])}
     if isinstance(value, pd.Interval):
@@ -151,18 +157,18 @@ def _pandas_scalar(value: Any) -> Described:
     return None
 
 
-def _table(value: Any) -> Described:
+def _tag_table(value: Any) -> _Tagged:
     if isinstance(value, pd.DataFrame):
         values = [values_of(column) for _, column in value.items()]
         return "frame", {"index": value.index, "columns": value.columns, "values": values}
     if isinstance(value, pd.Series):
         return "series", {"index": value.index, "name": value.name, "values": values_of(value)}
     if isinstance(value, pd.Index):
-        return _index(value)
-    return _column(value) if isinstance(value, pd.api.extensions.ExtensionArray) else None
+        return _tag_index(value)
+    return _tag_column(value) if isinstance(value, pd.api.extensions.ExtensionArray) else None
 
 
-def _index(index: pd.Index) -> Described:
+def _tag_index(index: pd.Index) -> _Tagged:
     if isinstance(index, pd.RangeIndex):
         bounds = {"start": index.start, "stop": index.stop, "step": index.step}
         return "range_index", {"name": index.name, **bounds}
@@ -174,7 +180,8 @@ def _index(index: pd.Index) -> Described:
     return "index", {"name": index.name, "values": values_of(index), "freq": freq}
 
 
-def _column(array: Any) -> Described:
+def _tag_column(array: Any) -> _Tagged:
+    """Describe one of pandas' extension arrays."""
     if isinstance(array, pd.Categorical):
         parts = {"categories": array.categories, "codes": array.codes, "ordered": array.ordered}
         return "categorical", parts
@@ -204,18 +211,18 @@ def unpack(packed: Packed) -> Any:
     return json.loads(packed.json, object_hook=built)
 
 
-def _steps(dtype: str, shape: list[int], start: int, step: int) -> Array:
+def _build_steps(dtype: str, shape: list[int], start: int, step: int) -> Array:
     if not step:
         return np.full(shape, start, dtype)
     stop = start + step * math.prod(shape)
     return np.arange(start, stop, step).astype(dtype, copy=False).reshape(shape)
 
 
-def _objects(shape: list[int], values: list[Any], codes: IntArray) -> Array:
+def _build_objects(shape: list[int], values: list[Any], codes: IntArray) -> Array:
     return np.fromiter(values, object, len(values))[codes].reshape(shape)
 
 
-def _records(shape: list[int], fields: dict[str, Array]) -> Array:
+def _build_records(shape: list[int], fields: dict[str, Array]) -> Array:
     layout = [(name, field.dtype, field.shape[len(shape) :]) for name, field in fields.items()]
     records = np.empty(shape, layout)
     for name, field in fields.items():
@@ -223,23 +230,27 @@ def _records(shape: list[int], fields: dict[str, Array]) -> Array:
     return records
 
 
-def _sparse(shape: list[int], matrix: bool, data: Array, indices: Array, indptr: Array) -> Any:
+def _build_sparse(
+    shape: list[int], matrix: bool, data: Array, indices: Array, indptr: Array
+) -> Any:
     rows = (sparse.csr_matrix if matrix else sparse.csr_array)((data, indices, indptr), (*shape,))
     rows.check_format()
     return rows
 
 
-def _series(index: pd.Index, name: Any, values: Any) -> pd.Series:
+def _build_series(index: pd.Index, name: Any, values: Any) -> pd.Series:
     return pd.Series(values, index, values.dtype, name, copy=False)
 
 
-def _frame(index: pd.Index, columns: pd.Index, values: list[Any]) -> pd.DataFrame:
+def _build_frame(index: pd.Index, columns: pd.Index, values: list[Any]) -> pd.DataFrame:
     rows = pd.RangeIndex(len(index))
-    frame = pd.DataFrame({at: _series(rows, None, part) for at, part in enumerate(values)}, rows)
+    frame = pd.DataFrame(
+        {at: _build_series(rows, None, part) for at, part in enumerate(values)}, rows
+    )
     return frame.set_axis(index).set_axis(columns, axis=1)
 
 
-def _index_from(name: Any, values: Any, freq: str | None) -> pd.Index:
+def _build_index(name: Any, values: Any, freq: str | None) -> pd.Index:
     index = pd.Index(values, values.dtype, name=name, tupleize_cols=False)
     if freq:
         with suppress(ValueError):  # a calendar of the user's own, or a name that pandas retired
@@ -247,14 +258,14 @@ def _index_from(name: Any, values: Any, freq: str | None) -> pd.Index:
     return index
 
 
-def _zoned(utc: Array, zone: str) -> Any:
+def _build_zoned(utc: Array, zone: str) -> Any:
     instants = pd.DatetimeIndex(utc).tz_localize("UTC")
     with suppress(KeyError, ValueError):  # a zone that is unknown here: the same instants, in UTC
         instants = instants.tz_convert(zone)
     return instants.array
 
 
-def _column_from(dtype: str, missing: IntArray, present: Array) -> Any:
+def _build_column(dtype: str, missing: IntArray, present: Array) -> Any:
     try:
         values = pd.array(present, dtype)
     except (ImportError, NotImplementedError, TypeError):  # the dtype's library is not installed
@@ -269,7 +280,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "categorical": lambda categories, codes, ordered: pd.Categorical.from_codes(
         codes, categories, ordered
     ),
-    "column": _column_from,
+    "column": _build_column,
     "complex": lambda text: complex(text),
     "date": lambda text: datetime.date.fromisoformat(text),
     "datetime": lambda text: datetime.datetime.fromisoformat(text),
@@ -277,24 +288,24 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
     "element": lambda of: of[0],
     "float": lambda text: float(text),
-    "frame": _frame,
-    "index": _index_from,
+    "frame": _build_frame,
+    "index": _build_index,
     "interval": pd.Interval,
     "missing": lambda text: pd.NaT if text == "NaT" else pd.NA,
     "multi_index": lambda names, levels, codes: pd.MultiIndex(levels, codes, names=names),
-    "objects": _objects,
+    "objects": _build_objects,
     "periods": lambda dtype, ordinals: pd.arrays.PeriodArray(
         ordinals, dtype=pd.api.types.pandas_dtype(dtype)
     ),
     "range_index": pd.RangeIndex,
-    "records": _records,
+    "records": _build_records,
     "scalar": lambda array: array[()],
-    "series": _series,
-    "sparse": _sparse,
-    "steps": _steps,
+    "series": _build_series,
+    "sparse": _build_sparse,
+    "steps": _build_steps,
     "time": lambda text: datetime.time.fromisoformat(text),
     "timedelta": lambda microseconds: datetime.timedelta(microseconds=microseconds),
     "tuple": lambda items: tuple(items),
     "uuid": lambda text: UUID(text),
-    "zoned": _zoned,
+    "zoned": _build_zoned,
 }

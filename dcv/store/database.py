@@ -1,4 +1,8 @@
-"""Opens the SQLite file, runs transactions on it, and keeps checksummed documents in it."""
+"""Open the SQLite file, run transactions on it, and keep checksummed documents in it.
+
+A file that is not a store, is damaged or has a newer format raises ``ValueError``, and is never
+changed. One that is only out of reach raises ``Unavailable``, after which a run goes on unsaved.
+"""
 
 import hashlib
 import sqlite3
@@ -20,15 +24,15 @@ _UNTOUCHED = "It was left as it is."
 
 
 class Unavailable(OSError):
-    """Says that the file cannot be used just now, as on a full disk."""
+    """The file cannot be used just now, as on a full disk."""
 
 
 class Locked(Unavailable):
-    """Says that another process holds the file."""
+    """Another process holds the file."""
 
 
 class Database:
-    """Connects one thread at a time. Statements run inside ``reading`` or ``writing``.
+    """A connection, for one thread at a time. Statements run inside ``reading`` or ``writing``.
 
     It uses a rollback journal rather than a write-ahead log, which would need memory shared by all
     readers, and after a crash would keep finished transactions in a second file.
@@ -36,9 +40,9 @@ class Database:
 
     def __init__(self, path: StorePath, *, create: bool = False) -> None:
         self.path = Path(path).expanduser().absolute()
-        _check_place(self.path, create)
-        with self._translating():
-            self._refuse_strangers()
+        _check_path(self.path, create)
+        with self._translated_errors():
+            self._refuse_foreign_file()
             self._connection = _connect(self.path, "mode=rwc" if create else "mode=rw")
             self.execute = self._connection.execute
             self.execute("PRAGMA foreign_keys = ON")
@@ -50,9 +54,9 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Open a transaction that sees one state of the file."""
-        with self._translating(), self._connection:
+        with self._translated_errors(), self._connection:
             self.execute("BEGIN")
-            self._is_blank = not self._has_tables()
+            self._is_empty = not self._has_tables()
             yield
 
     @contextmanager
@@ -62,19 +66,19 @@ class Database:
         SQLite checks each page that it reads, and a damaged one rolls the transaction back. The
         rest of the file is not checked, since every call would then cost more as the store grew.
         """
-        with self._translating(), self._connection:
+        with self._translated_errors(), self._connection:
             self.execute("BEGIN IMMEDIATE")
             if not self._has_tables():
                 self._create_tables()
             # Each format only adds to the last, so the number is all that there is to migrate.
             if self.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
                 self.execute(f"PRAGMA user_version = {FORMAT}")
-            self._is_blank = False
+            self._is_empty = False
             yield
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
         """Return the rows of a query. A file that has no tables yet has no rows."""
-        return [] if self._is_blank else self.execute(sql, values).fetchall()
+        return [] if self._is_empty else self.execute(sql, values).fetchall()
 
     def value(self, sql: str, *values: Any) -> Any:
         """Return the first column of a query's first row, or None."""
@@ -96,8 +100,8 @@ class Database:
         sql = "INSERT OR IGNORE INTO documents (sha256, json) VALUES (?, ?)"
         if self.execute(sql, (address, packed.json)).rowcount:
             for position, start in enumerate(range(0, len(content), _BLOB_BYTES)):
-                piece = content[start : start + _BLOB_BYTES]
-                self.insert("blobs", document=address, position=position, bytes=piece)
+                blob = content[start : start + _BLOB_BYTES]
+                self.insert("blobs", document=address, position=position, bytes=blob)
         return address
 
     def get(self, address: str) -> Any:
@@ -114,25 +118,27 @@ class Database:
 
     def shrink(self) -> None:
         """Give free pages back to the disk. If that fails, later runs fill them."""
-        with suppress(Unavailable), self._translating():
+        with suppress(Unavailable), self._translated_errors():
             self.execute("VACUUM")
 
     def damaged(self, cause: object) -> ValueError:
+        """Return the error to raise for a damaged file."""
         return ValueError(
             f"The run store {self.path} is damaged ({cause}). {_UNTOUCHED} Restore it from a "
             "copy, or name a new file."
         )
 
-    def _refuse_strangers(self) -> None:
+    def _refuse_foreign_file(self) -> None:
         """Look at the file read-only first: to open another program's database may change it."""
         with (
-            suppress(sqlite3.Error),  # absent, or in mid-write: a proper look will tell
-            closing(_connect(self.path, "mode=ro&immutable=1")) as glance,
+            suppress(sqlite3.Error),  # absent, or in mid-write: the first transaction checks it
+            closing(_connect(self.path, "mode=ro&immutable=1")) as read_only,
         ):
-            if glance.execute("PRAGMA page_count").fetchone()[0]:
-                self._check_identity(glance)
+            if read_only.execute("PRAGMA page_count").fetchone()[0]:
+                self._check_identity(read_only)
 
     def _has_tables(self) -> bool:
+        """Return False for a new, empty file and True for a store. Raise for anything else."""
         sql = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
         # SQLite takes a file of one byte for an empty one.
         if not any(self.execute(sql).fetchone()) and self.path.stat().st_size != 1:
@@ -142,14 +148,14 @@ class Database:
 
     def _check_identity(self, connection: sqlite3.Connection) -> None:
         if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-            raise self._foreign()
+            raise self._not_a_store()
         if (found := connection.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
             raise ValueError(
                 f"The run store {self.path} has format {found}, which is newer than this "
                 f"release's format {FORMAT}. {_UNTOUCHED} Upgrade dcv to open it."
             )
 
-    def _foreign(self) -> ValueError:
+    def _not_a_store(self) -> ValueError:
         return ValueError(f"{self.path} is not a dcv run store. {_UNTOUCHED} Name another file.")
 
     def _create_tables(self) -> None:
@@ -159,7 +165,7 @@ class Database:
         self.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
         """Turn SQLite's errors into ``Unavailable``, or into ``ValueError`` for a bad file."""
         try:
             yield
@@ -168,14 +174,14 @@ class Database:
         except sqlite3.DatabaseError as error:
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
             if code == sqlite3.SQLITE_NOTADB:
-                raise self._foreign() from error
+                raise self._not_a_store() from error
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR):
                 raise self.damaged(error) from error
             kind = Locked if code == sqlite3.SQLITE_BUSY else Unavailable
             raise kind(f"The run store {self.path} cannot be used: {error}.") from error
 
 
-def _check_place(path: Path, create: bool) -> None:
+def _check_path(path: Path, create: bool) -> None:
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a directory; a run store is a file, such as runs.dcv.")
     if create and not path.parent.is_dir():
@@ -184,10 +190,10 @@ def _check_place(path: Path, create: bool) -> None:
         raise FileNotFoundError(f"There is no run store at {path}.")
 
 
-def _connect(path: Path, how: str) -> sqlite3.Connection:
+def _connect(path: Path, options: str) -> sqlite3.Connection:
     # Every separator is escaped, since SQLite refuses the host in the usual URI of a network share.
     return sqlite3.connect(
-        f"file:{quote(bytes(path), safe='')}?{how}",
+        f"file:{quote(bytes(path), safe='')}?{options}",
         timeout=_SECONDS_FOR_A_LOCK,
         isolation_level=None,
         check_same_thread=False,
@@ -196,6 +202,7 @@ def _connect(path: Path, how: str) -> sqlite3.Connection:
 
 
 def address_of(packed: Packed) -> str:
+    """Return a document's address: the SHA-256 of its JSON and its arrays."""
     digest = hashlib.sha256(packed.json.encode() + b"\0")
     digest.update(packed.content)
     return digest.hexdigest()

@@ -1,4 +1,8 @@
-"""Turns splits and outcomes into documents, and back. The field names are part of the format."""
+"""Turn splits and outcomes into documents, and back. The field names are part of the format.
+
+A saved outcome never changes. A later run that restores it saves a *revision*: a small document
+that says which of its splits and outputs that run took, and which scores it added.
+"""
 
 import zlib
 from collections.abc import Iterable, Sequence
@@ -40,15 +44,16 @@ def splits_from(document: Document) -> Splits:
 
 
 def splits_address(splits: Splits) -> str:
+    """Return the address that these splits have as a document, without saving them."""
     if splits not in _addresses:
         _addresses[splits] = address_of(pack(splits_document(splits)))
     return _addresses[splits]
 
 
 def split_checksums(splits: Splits, positions: Sequence[int] | IntArray) -> set[str]:
-    """Return a word for each of these splits, or none if they are very many.
+    """Return a tag ``split:<crc32>`` for each of these splits, or none if they are very many.
 
-    Equal splits have equal words. They are saved with an outcome, so that a later run on other
+    Equal splits have equal tags. They are saved with an outcome, so that a later run on other
     splits can pass it over without reading it.
     """
     if len(positions) > _MOST_CHECKSUMS:
@@ -58,6 +63,7 @@ def split_checksums(splits: Splits, positions: Sequence[int] | IntArray) -> set[
 
 
 def put_splits(database: Database, splits: Splits) -> str:
+    """Save the splits unless the store has them, and return their address."""
     address = splits_address(splits)
     is_there = database.value("SELECT 1 FROM documents WHERE sha256 = ?", address)
     return address if is_there else database.put(splits_document(splits))
@@ -65,13 +71,13 @@ def put_splits(database: Database, splits: Splits) -> str:
 
 @dataclass(frozen=True, eq=False)
 class SavedOutcome:
-    """Holds an outcome, with what else a later run has to know of its fits."""
+    """An outcome, with what else a later run has to know of its fits."""
 
     outcome: Outcome
     sizes: IntArray
-    """These count the rows that each split tested."""
+    """Number of rows that each split tested, shape (n_splits,)."""
     metrics: list[str]
-    """These name the metrics that were asked for."""
+    """Names of the metrics that were asked for."""
     warnings: list[WarningRecord]
 
     def document(self) -> Document:
@@ -93,12 +99,13 @@ class SavedOutcome:
             "extracts": [dict(extract) for extract in outcome.extracts],
             "failures": failure_documents(outcome.failures),
             "warnings": [_fields(caught, _WARNING_FIELDS) for caught in self.warnings],
-            "chosen": [{k: _plain(v) for k, v in params.items()} for params in outcome.chosen],
+            "chosen": [{k: _storable(v) for k, v in params.items()} for params in outcome.chosen],
             "inner_fits": outcome.inner_fits,
         }
 
     @classmethod
     def of(cls, document: Document, model: int, round: int) -> Self:
+        """Read a document, as the outcome of this model and round of the current run."""
         outcome = Outcome(
             model,
             round,
@@ -146,7 +153,7 @@ def failure_documents(failures: Iterable[Failure]) -> list[Document]:
     return [_fields(failure, _FAILURE_FIELDS) for failure in failures]
 
 
-def _plain(value: Any) -> Any:
+def _storable(value: Any) -> Any:
     """Return a parameter's value, or its text if a store could not hold it."""
     return repr(value) if pack({"value": value}).lost else value
 

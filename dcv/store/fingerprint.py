@@ -1,4 +1,9 @@
-"""Hashes any value with SHA-256, so that an equal value has the same hash in any process."""
+"""Hash any value with SHA-256, so that an equal value has the same hash in any process.
+
+A pickle will not do: its bytes depend on which objects are shared, and it names code without
+reading it. So ``parts_of`` breaks a value into simpler ones, down to numbers, text and bytes, and
+``Fingerprinter`` hashes that tree. A value that cannot be broken up raises ``NoFingerprint``.
+"""
 
 import copyreg
 import hashlib
@@ -130,7 +135,7 @@ _LONG_LIST = 64
 
 
 class NoFingerprint(Exception):
-    """Says that a value holds something whose content cannot be read, such as an open file."""
+    """A value holds something whose content cannot be read, such as an open file."""
 
 
 class Fingerprinter:
@@ -138,71 +143,76 @@ class Fingerprinter:
 
     def __init__(self) -> None:
         # Each digest is kept with its value, which keeps that id from being used again.
-        self._known: dict[int, tuple[Any, bytes]] = {}
-        self._in_cycles: dict[int, tuple[Any, bytes]] = {}
-        self._depths: dict[int, int] = {}
-        self._cycles_met = 0
+        self._cache: dict[int, tuple[Any, bytes]] = {}
+        self._cache_in_cycles: dict[int, tuple[Any, bytes]] = {}
+        self._depth_on_stack: dict[int, int] = {}
+        self._n_cycles_met = 0
         self._with_own_code: set[bytes] = set()
         self.has_own_code = False
-        """This says whether the values of the last call hold any of the user's own code."""
+        """Whether the values of the last call hold any of the user's own code."""
         self.names: set[Name] = set()
-        """These name the code from the user's modules that it has hashed."""
+        """The importable names of all the user's code that it has hashed so far."""
 
     def __call__(self, *values: Any) -> str:
         try:
-            framed = self._framed(values)
-            self.has_own_code = framed in self._with_own_code
-            return hashlib.sha256(framed).hexdigest()
+            encoded = self._encode(values)
+            self.has_own_code = encoded in self._with_own_code
+            return hashlib.sha256(encoded).hexdigest()
         except Exception as error:
             raise NoFingerprint(str(error) or type(error).__name__) from error
         finally:
             # The digest of a part of a cycle depends on where the cycle was entered.
-            self._in_cycles.clear()
-            self._depths.clear()
+            self._cache_in_cycles.clear()
+            self._depth_on_stack.clear()
 
-    def _framed(self, value: Any) -> bytes:
-        """Return bytes that mark their own end, so that no two sequences of values collide."""
+    def _encode(self, value: Any) -> bytes:
+        """Return bytes that mark their own end, so that no two sequences of values collide.
+
+        They are ``type:length:content`` for an atom, ``^n:`` for a reference to the container n
+        levels up, and ``#`` with a digest for anything else.
+        """
         kind = type(value)
         if kind in _ATOMS:
             content = _ATOMS[kind](value)
             return b"%b:%d:%b" % (kind.__name__.encode(), len(content), content)
-        if id(value) in self._known:
-            return self._known[id(value)][1]
-        if id(value) in self._depths:
-            self._cycles_met += 1
-            return b"^%d:" % (len(self._depths) - self._depths[id(value)])
-        if id(value) in self._in_cycles:
-            self._cycles_met += 1
-            return self._in_cycles[id(value)][1]
+        if id(value) in self._cache:
+            return self._cache[id(value)][1]
+        if id(value) in self._depth_on_stack:
+            self._n_cycles_met += 1
+            return b"^%d:" % (len(self._depth_on_stack) - self._depth_on_stack[id(value)])
+        if id(value) in self._cache_in_cycles:
+            self._n_cycles_met += 1
+            return self._cache_in_cycles[id(value)][1]
         return self._first_visit(value)
 
     def _first_visit(self, value: Any) -> bytes:
-        cycles_before = self._cycles_met
-        self._depths[id(value)] = len(self._depths)
+        """Hash a value from its parts, and cache the digest."""
+        cycles_before = self._n_cycles_met
+        self._depth_on_stack[id(value)] = len(self._depth_on_stack)
         digest, has_own_code = hashlib.sha256(), code_hash.is_own_code(value)
-        for piece in self._pieces(value):
-            digest.update(piece)
-            has_own_code = has_own_code or (piece[:1] == b"#" and piece in self._with_own_code)
-        del self._depths[id(value)]
-        framed = b"#" + digest.digest()
+        for part in self._encoded_parts(value):
+            digest.update(part)
+            has_own_code = has_own_code or (part[:1] == b"#" and part in self._with_own_code)
+        del self._depth_on_stack[id(value)]
+        encoded = b"#" + digest.digest()
         if has_own_code:
-            self._with_own_code.add(framed)
-        if self._cycles_met > cycles_before:
-            self._in_cycles[id(value)] = value, framed
+            self._with_own_code.add(encoded)
+        if self._n_cycles_met > cycles_before:
+            self._cache_in_cycles[id(value)] = value, encoded
         elif type(value) not in (list, tuple):  # mostly made by parts_of, and may hold copies
-            self._known[id(value)] = value, framed
-        return framed
+            self._cache[id(value)] = value, encoded
+        return encoded
 
-    def _pieces(self, value: Any) -> Iterable[bytes]:
+    def _encoded_parts(self, value: Any) -> Iterable[bytes]:
         kind = type(value)
         if kind in (set, frozenset):
-            return [self._framed(kind.__name__), *sorted(map(self._framed, value))]
+            return [self._encode(kind.__name__), *sorted(map(self._encode, value))]
         if kind in (list, tuple):
-            return [self._framed(kind.__name__), *map(self._framed, _packed(value))]
+            return [self._encode(kind.__name__), *map(self._encode, _flattened(value))]
         if name := importable_name(value):
             self.names.add(name)
         label = "class" if isinstance(value, type) else kind
-        return [self._framed("object"), self._framed(label), self._framed(parts_of(value))]
+        return [self._encode("object"), self._encode(label), self._encode(parts_of(value))]
 
 
 def _fingerprint(value: Any) -> str:
@@ -216,7 +226,7 @@ def fingerprint_or_none(*values: Any) -> str | None:
         return None
 
 
-def _packed(items: Any) -> Any:
+def _flattened(items: Any) -> Any:
     """Put a long list of strings or floats in a form that is hashed in one step."""
     kinds = set(map(type, items)) if len(items) > _LONG_LIST else None
     if kinds == {str}:

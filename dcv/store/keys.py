@@ -1,4 +1,9 @@
-"""Computes the fingerprints under which a run's outcomes are saved and looked up."""
+"""Compute the fingerprints under which a run's outcomes are saved and looked up.
+
+A model's key covers all that decides its fits: the data, the estimator, its fit parameters, the
+seed if it needs one, and the versions and settings. Splits and outputs are not part of it. They are
+matched afterwards (restore.py), so that more splits or a new metric can reuse the old fits.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +22,7 @@ from dcv.fitting.cloning import SeededCloner
 from dcv.fitting.job import RoundPart
 from dcv.fitting.workload import Workload
 from dcv.scoring.metric import Metric
-from dcv.store.backtest_keys import SplitRows, per_row_inputs
+from dcv.store.backtest_keys import BacktestTags, per_row_inputs
 from dcv.store.code_hash import core_versions
 from dcv.store.fingerprint import Fingerprinter, NoFingerprint, fingerprint_or_none
 
@@ -26,17 +31,17 @@ _DISPLAY_SETTINGS = ("display", "print_changed_only")
 
 @dataclass(frozen=True)
 class Digest:
-    """Holds a fingerprint, or the reason why there is none."""
+    """A fingerprint, or the reason why there is none."""
 
     value: str | None
     no_key_reason: str = ""
     has_own_code: bool = False
-    """If True, it covers code of the user's, which may read more than a fingerprint can see."""
+    """Whether it covers code of the user's, which may read more than a fingerprint can see."""
 
 
 @dataclass(frozen=True, eq=False)
 class ModelKeys:
-    """Holds the fingerprint of a model's fits, and of each output that may be asked of them."""
+    """The fingerprint of a model's fits, and of each output that may be asked of them."""
 
     fit: Digest
     metrics: Sequence[tuple[Metric, Digest]]
@@ -61,7 +66,7 @@ class RunKeys:
     ) -> None:
         self._workload, self._level, self._fingerprint = workload, level, fingerprint
         self._known: dict[int, ModelKeys] = {}
-        self._rows = SplitRows(workload.data)
+        self._backtest_tags = BacktestTags(workload.data)
 
     def of(self, model: int) -> ModelKeys:
         """Return a model's keys. They depend neither on its name nor on its position."""
@@ -70,26 +75,27 @@ class RunKeys:
         return self._known[model]
 
     def rows(self, model: int, splits: Splits, data: Dataset) -> dict[int, str] | None:
-        """For a backtest, map each split's number to the word that stands for its rows."""
+        """Return each split's tag by its number (backtest_keys.py); None if not a backtest."""
         if not (self._workload.is_backtest and self.of(model).fit.value):
             return None
-        if self._rows.data is not data:  # a nested search's rounds see only some of the rows
-            self._rows = SplitRows(data)
-        words = self._rows.words(self._workload.models[model], splits)
-        return dict(zip(splits.numbers.tolist(), words, strict=True))
+        # A nested search's rounds see only some of the rows.
+        if self._backtest_tags.data is not data:
+            self._backtest_tags = BacktestTags(data)
+        tags = self._backtest_tags.tags(self._workload.models[model], splits)
+        return dict(zip(splits.numbers.tolist(), tags, strict=True))
 
     def _keys(self, index: int) -> ModelKeys:
-        workload, of = self._workload, self._digest
+        workload, digest = self._workload, self._digest
         model = workload.models[index]
         seed = workload.seed if SeededCloner(model.estimator).unseeded else None
         params = sorted(model.params.per_row), sorted(model.params.fixed.items())
-        parts = _cloned(model.estimator), params, seed, workload.around_fit, self._setting
-        fit = of("the model", *parts, per_row_inputs(model, workload.data), within=self._data)
+        parts = _cloned(model.estimator), params, seed, workload.around_fit, self._settings
+        fit = digest("the model", *parts, per_row_inputs(model, workload.data), within=self._data)
         if fit.value and workload.is_backtest:  # ``rows`` stands for the data instead
-            fit = of("the model", *parts, workload.data.target.classes)
+            fit = digest("the model", *parts, workload.data.target.classes)
         metrics = [(m, self._metric(m)) for m in workload.metrics_for(index) if not m.is_pooled]
-        new = of("X_new", workload.data.X_new, sorted(model.methods))
-        return ModelKeys(fit, metrics, new, of("extract", workload.extract))
+        new = digest("X_new", workload.data.X_new, sorted(model.methods))
+        return ModelKeys(fit, metrics, new, digest("extract", workload.extract))
 
     def _metric(self, metric: Metric) -> Digest:
         parts = metric.name, metric.standard or metric.scorer, _sorted(metric.params)
@@ -103,13 +109,14 @@ class RunKeys:
         return self._digest("the data", data.X, data.y, data.time and data.time.sort_keys)
 
     @cached_property
-    def _setting(self) -> Any:
+    def _settings(self) -> Any:
         task, settings = self._workload.data.target.task, self._workload.sklearn_config
         config = {name: value for name, value in settings.items() if name not in _DISPLAY_SETTINGS}
         # dcv's version is among them, since a release may fit the same call differently.
         return task, core_versions(), sorted(config.items()), self._level
 
     def _digest(self, what: str, *values: Any, within: Digest | None = None) -> Digest:
+        """Fingerprint the values together with ``within``. ``what`` names them in the reason."""
         if within and not within.value:
             return within
         try:

@@ -1,4 +1,4 @@
-"""Lists a store's runs, reads one, or drops one."""
+"""List a store's runs, read one, or drop one."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -34,7 +34,7 @@ _LISTING = """
         coalesce(sum(n_done), 0), coalesce(sum(n_failed), 0), samples IS NOT NULL
     FROM runs LEFT JOIN entries ON run = runs.id GROUP BY runs.id ORDER BY runs.id
 """
-_FORGETTING = (
+_DELETE_UNUSED = (
     "DELETE FROM draws WHERE target = :target AND :target NOT IN"
     " (SELECT target FROM runs WHERE target IS NOT NULL)",
     "DELETE FROM outcomes WHERE id NOT IN (SELECT outcome FROM entries)",
@@ -91,7 +91,7 @@ def runs(store: StorePath) -> pd.DataFrame:
     """
     with closing(Database(store)) as database, database.reading():
         found = database.rows(_LISTING)
-        rows = [(*row[:4], *_subjects(database, row[0], row[4]), *row[5:]) for row in found]
+        rows = [(*row[:4], *_names_in(database, row[0], row[4]), *row[5:]) for row in found]
     return (
         pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS).set_index("run")
     )
@@ -126,13 +126,15 @@ def drop_run(store: StorePath, run: int | str) -> None:
         with database.writing():
             target = database.value("SELECT target FROM runs WHERE id = ?", number)
             database.execute("DELETE FROM runs WHERE id = ?", (number,))
-            for statement in _FORGETTING:
+            for statement in _DELETE_UNUSED:
                 database.execute(statement, {"target": target})
         database.shrink()
 
 
 @dataclass(frozen=True, eq=False)
 class StoredRun:
+    """A run as it was saved, from which ``load`` builds a result."""
+
     number: int
     is_finished: bool
     pilot_of: int | None
@@ -140,17 +142,17 @@ class StoredRun:
     samples: Document
     splits: Splits
     models: list[tuple[str, str]]
-    """This lists each model's name and note."""
+    """(name, note) of each model."""
     outcomes: Iterator[Outcome]
     """Each is read when it is needed, in a transaction of its own, so that no writer waits."""
     rebalanced: Iterator[Outcome]
-    """These are the outcomes of the run's rebalanced round, if it had one."""
+    """The outcomes of the run's rebalanced round, if it had one."""
 
 
 def read_run(database: Database, run: int | str | None) -> StoredRun:
     """Read a run; by default, the latest that has a result."""
     with database.reading():
-        number = _choose(database, run)
+        number = _run_with_result(database, run)
         sql = "SELECT finished, pilot_of, setup, samples, splits FROM runs WHERE id = ?"
         finished, pilot_of, *addresses = database.rows(sql, number)[0]
         setup, samples, splits = map(database.get, addresses)
@@ -159,12 +161,12 @@ def read_run(database: Database, run: int | str | None) -> StoredRun:
             LEFT JOIN outcomes ON outcome = outcomes.id WHERE run = ? AND model < ?
             ORDER BY entries.id"""  # later models are the candidates of nested searches
         entries = database.rows(sql, number, len(models))
-        others = {entry[0] for entry in entries} - {None, addresses[2]}
+        own = splits_from(splits)
+        # A search may have rebalanced splits as its own, and then has no second round.
+        others = set() if own.is_rebalanced else {row[0] for row in entries} - {None, addresses[2]}
         second = {each for each in others if splits_from(database.get(each)).is_rebalanced}
-    own = splits_from(splits)
-    second = set() if own.is_rebalanced else second  # a search may run on those splits alone
-    outcomes = (_outcome(database, number, *rest) for on, *rest in entries if on not in second)
-    rebalanced = (_outcome(database, number, *rest) for on, *rest in entries if on in second)
+    outcomes = (_outcome(database, number, *row[1:]) for row in entries if row[0] not in second)
+    rebalanced = (_outcome(database, number, *row[1:]) for row in entries if row[0] in second)
     return StoredRun(
         number, bool(finished), pilot_of, setup, samples, own, models, outcomes, rebalanced
     )
@@ -180,7 +182,8 @@ def _outcome(
         return saved.outcome if revision is None else saved.revised(database.get(revision))
 
 
-def _choose(database: Database, run: int | str | None) -> int:
+def _run_with_result(database: Database, run: int | str | None) -> int:
+    """Return the latest run that ``run`` can mean and that ``load`` can open."""
     for number in _numbers_of(database, run):
         if database.value("SELECT samples FROM runs WHERE id = ?", number):
             return number
@@ -210,7 +213,7 @@ def _models(database: Database, run: int) -> list[tuple[str, str]]:
     return database.rows("SELECT name, note FROM models WHERE run = ? ORDER BY position", run)
 
 
-def _subjects(database: Database, run: int, setup: str) -> tuple[list[str], str | None]:
+def _names_in(database: Database, run: int, setup: str) -> tuple[list[str], str | None]:
     """Return the names of a run's models, and of its first metric."""
     metrics = database.get(setup)["metrics"]
     return [name for name, _ in _models(database, run)], metrics[0]["name"] if metrics else None

@@ -1,49 +1,50 @@
-"""Saves a run: its header first, and then each outcome soon after it arrives."""
+"""Save a run: its header first, and then each outcome soon after it arrives.
+
+A commit waits for the disk, which takes longer than a quick fit. So the run's own thread commits as
+often as it can within a small share of its time, and the outcome of a slow fit is saved at once. A
+second thread commits what has waited too long while the first is busy with a fit. A kill thus loses
+about a second of outcomes, and a file that cannot be written never ends the run.
+"""
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
-from dcv.core.arrays import FloatArray
 from dcv.core.notes import Code, Note, Reason
 from dcv.core.outcome import Outcome, merge_outcomes
-from dcv.core.rows import dense, index_of
 from dcv.core.splits import Splits
 from dcv.fitting.warning_log import WarningLog
 from dcv.fitting.workload import Workload
-from dcv.scoring.metric import Metric
 from dcv.store.codec import pack
 from dcv.store.database import Database, Locked, Unavailable
-from dcv.store.description import describe_model, describe_run
+from dcv.store.description import describe_models_and_metrics, describe_run, describe_samples
 from dcv.store.documents import Document, SavedOutcome, put_splits, split_checksums
-from dcv.store.fingerprint import fingerprint_or_none
 from dcv.store.keys import target_key
-from dcv.store.restore import CacheQuery, RestoredOutcome
+from dcv.store.query import CacheQuery
+from dcv.store.restore import RestoredOutcome
 
 
 @dataclass(frozen=True, eq=False)
 class RunLabel:
-    """Holds what the entry point knows of a run, and the engine does not."""
+    """What the entry point knows of a run, and the engine does not."""
 
     name: str | None = None
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     pilot_of: int | None = None
-    """For a pilot, this is the number of splits from which its own were sampled."""
+    """For a pilot, the number of splits from which its own were sampled."""
     splits: Splits | None = None
-    """These are given if the run scores every model on them, so that ``load`` can open it."""
+    """Given if the run scores every model on them, so that ``load`` can open it."""
     splitter: str = ""
 
 
 @dataclass(frozen=True, eq=False)
 class RunHeader:
-    """Describes a run apart from its outcomes: what ``runs`` lists and ``load`` starts from."""
+    """A run apart from its outcomes: what ``runs`` lists and ``load`` starts from."""
 
     workload: Workload
     level: str
@@ -62,75 +63,25 @@ class RunHeader:
             pilot_of=self.label.pilot_of,
             target=target_key(data.y),
             setup=database.put(self.setup()),
-            samples=None if splits is None else database.put(self._samples()),
+            samples=None if splits is None else database.put(describe_samples(self.workload)),
             splits=None if splits is None else put_splits(database, splits),
         )
         return run
 
     def setup(self) -> Document:
-        workload = self.workload
-        own = [at for at, model in enumerate(workload.models) if not model.metrics]
-        by_model = map(workload.metrics_for, own)
         return {
-            **describe_run(workload, self.level),
+            **describe_run(self.workload, self.level),
             "splitter": self.label.splitter,
-            "models": [describe_model(workload.models[at]) for at in own],
-            "metrics": [self._metric(forms) for forms in zip(*by_model, strict=True)],
+            **describe_models_and_metrics(self.workload),
             "settings": {name: dict(values) for name, values in self.label.settings.items()},
         }
 
-    def _metric(self, forms: Sequence[Metric]) -> Document:
-        """Describe a metric. It has a form for each model, since each has its own ``score``."""
-        first, weights = forms[0], self._weights()
-        scorers = {id(form.scorer): form.scorer for form in forms}
-        own_weights = first.params.per_row.get("sample_weight")
-        is_standard = (
-            len({form.standard for form in forms}) == 1
-            and not first.params.fixed
-            and first.params.per_row.keys() <= {"sample_weight"}
-            and np.array_equal(own_weights, weights)  # type: ignore[arg-type]
-        )
-        limits = min(f.info.limits[0] for f in forms), max(f.info.limits[1] for f in forms)
-        return {
-            "name": first.name,
-            "standard": first.standard if is_standard else None,
-            "methods": list(first.methods),
-            "limits": [str(float(limit)) for limit in limits],  # JSON has no infinity
-            "fingerprint": fingerprint_or_none(*scorers.values(), first.params),
-        }
 
-    def _weights(self) -> FloatArray | None:
-        weights = self.workload.metrics[0].params.per_row.get("sample_weight")
-        return None if weights is None else np.asarray(weights, np.float64)
-
-    def _samples(self) -> Document:
-        data = self.workload.data
-        return {
-            "task": data.target.task,
-            **({"is_partly_labelled": True} if data.target.is_partly_labelled else {}),
-            "y": _portable(data.y),
-            "groups": None if data.groups is None else dense(data.groups),
-            "score_weights": self._weights(),
-            "index": data.index,
-            "new_index": index_of(data.X_new),
-            "time": data.time and data.time.values,
-            "periods": data.time and data.time.periods,
-        }
-
-
-def _portable(y: Any) -> Any:
-    is_kept = y is None or isinstance(y, pd.DataFrame | pd.Series) or sparse.issparse(y)
-    return y if is_kept else dense(y)
-
-
-# A commit waits for the disk. The run's own thread commits as often as it can within a small share
-# of its time, so the outcome of a slow fit is saved at once. A second thread commits what has
-# waited too long while the first is busy with a fit.
 _SHARE_OF_TIME = 0.005
 _LONGEST_WAIT = 0.75
-_SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_BETWEEN_POLLS = 0.25
 _SECONDS_BEFORE_RETRY = 5.0
-_FORGET = """
+_INVALIDATE = """
     UPDATE outcomes SET key = NULL WHERE id IN (SELECT outcome FROM entries WHERE (run, model) IN (
         SELECT run, model FROM entries JOIN outcomes ON outcome = outcomes.id WHERE key = ?
     ))
@@ -139,7 +90,7 @@ _FORGET = """
 
 @dataclass(frozen=True, eq=False)
 class Destination:
-    """Says where to save one model's outcomes in one round."""
+    """Where to save one model's outcomes in one round. Without a key they are never reused."""
 
     key: str | None
     splits: Splits
@@ -154,6 +105,8 @@ class _Unsaved:
 
 @dataclass
 class _Pending:
+    """What the next commit will write, and since when it has waited."""
+
     models: set[int] = field(default_factory=set)
     n_splits: int = 0
     fresh: dict[Destination, _Unsaved] = field(default_factory=dict)
@@ -169,45 +122,47 @@ class Writer:
         self._database, self._header, self._started = database, header, _now()
         self._run: int | None = None
         self._pending = _Pending()
-        self._affordable_at = self._retry_at = 0.0
+        self._next_commit_at = self._retry_at = 0.0
         self._lock, self._closing = threading.RLock(), threading.Event()
-        self._watch = threading.Thread(target=self._keep_watch, name="dcv-store", daemon=True)
+        self._thread = threading.Thread(
+            target=self._commit_in_background, name="dcv-store", daemon=True
+        )
         self.notes: dict[int, str] = {}
-        """This says, for each model whose outcomes cannot be reused, why not."""
+        """For each model whose outcomes cannot be reused, the reason."""
         self.race: list[Document] = []
-        """If the run is a race, how each model fared."""
+        """If the run is a race, each model's stages and whether it was dropped."""
         self._without_key: set[int] = set()
         self.write_error = ""
 
     def extend(self, models: Iterable[int], n_splits: int) -> None:
         """List these models and so many more splits with the run, which is then unfinished."""
         with self._lock:
-            self._expect_commit()
+            self._mark_pending()
             self._pending.models.update(models)
             self._pending.n_splits += n_splits
 
     def begin(self) -> None:
-        """Show the run to readers. Until now, nothing has been written."""
-        if self._watch.ident is None:
+        """Write the header, so that readers see the run. Until now, nothing has been written."""
+        if self._thread.ident is None:
             self._commit()
-            self._watch.start()
+            self._thread.start()
 
     def add(self, destination: Destination, outcome: Outcome, warnings: WarningLog) -> None:
         with self._lock:
-            if self._expect_commit():
+            if self._mark_pending():
                 waiting = self._pending.fresh.setdefault(destination, _Unsaved())
                 waiting.outcomes.append(outcome)
                 waiting.warnings.add(warnings)
 
     def add_restored(self, restored: RestoredOutcome) -> None:
         with self._lock:
-            if self._expect_commit():
+            if self._mark_pending():
                 self._pending.restored.append(restored)
 
     def invalidate(self, key: str) -> None:
-        """End the reuse of all that the runs under this key saved of its model. They still load."""
+        """Stop the reuse of what the runs under this key saved of its model. They still load."""
         with self._lock:
-            if self._expect_commit():
+            if self._mark_pending():
                 self._pending.stale_keys.append(key)
 
     def save_without_key(self, models: Iterable[int]) -> None:
@@ -221,7 +176,7 @@ class Writer:
         now, since = monotonic(), self._pending.since
         if since is None or now < self._retry_at:
             return
-        if now >= min(self._affordable_at, since + _LONGEST_WAIT):
+        if now >= min(self._next_commit_at, since + _LONGEST_WAIT):
             self._commit()
 
     def finish(self, notes: dict[int, Note]) -> None:
@@ -229,23 +184,25 @@ class Writer:
         self._commit(notes, is_last=True)
 
     def close(self) -> None:
-        """Save what is waiting."""
+        """Stop the second thread, and save what is waiting."""
         self._closing.set()
-        if self._watch.ident is not None:
-            self._watch.join()
+        if self._thread.ident is not None:
+            self._thread.join()
             if self._pending.since is not None:
                 self._commit(is_last=True)
 
-    def _expect_commit(self) -> bool:
+    def _mark_pending(self) -> bool:
+        """Start the clock for the next commit. Return False if nothing more can be written."""
         self._pending.since = self._pending.since or monotonic()
         return not self.write_error
 
-    def _keep_watch(self) -> None:
-        while not self._closing.wait(_SECONDS_BETWEEN_LOOKS):
+    def _commit_in_background(self) -> None:
+        while not self._closing.wait(_SECONDS_BETWEEN_POLLS):
             if (since := self._pending.since) and monotonic() >= since + _LONGEST_WAIT:
                 self.commit_if_due()
 
     def _commit(self, notes: dict[int, Note] | None = None, *, is_last: bool = False) -> None:
+        """Write what is pending. With ``notes``, also mark the run as finished."""
         with self._lock:
             # Taken off first, so that an interrupt can lose them but never have them saved twice.
             started, pending, self._pending = monotonic(), self._pending, _Pending()
@@ -253,13 +210,13 @@ class Writer:
                 if not self.write_error:
                     self._write(pending, notes)
             except (Unavailable, ValueError) as error:
-                if isinstance(error, ValueError) and self._watch.ident is None:
+                if isinstance(error, ValueError) and self._thread.ident is None:
                     raise  # a damaged file, and no fit has been paid for yet
                 if isinstance(error, Locked) and not is_last:
                     self._pending, self._retry_at = pending, monotonic() + _SECONDS_BEFORE_RETRY
                 else:
                     self.write_error = str(error)
-            self._affordable_at = started + (monotonic() - started) / _SHARE_OF_TIME
+            self._next_commit_at = started + (monotonic() - started) / _SHARE_OF_TIME
 
     def _write(self, pending: _Pending, notes: dict[int, Note] | None) -> None:
         database = self._database
@@ -268,18 +225,20 @@ class Writer:
             if not database.has_row("runs", run):
                 raise Unavailable(f"Run {run} was dropped from the store {database.path}.")
             if pending.n_splits:
-                self._extend(run, pending)
+                self._insert_models(run, pending)
             for key in pending.stale_keys:
-                database.execute(_FORGET, (key,))
+                database.execute(_INVALIDATE, (key,))
             for restored in pending.restored:
-                self._enter(run, restored.id, restored.outcome, database.put(restored.revision))
+                self._insert_entry(
+                    run, restored.id, restored.outcome, database.put(restored.revision)
+                )
             for destination, waiting in pending.fresh.items():
-                self._insert(run, destination, waiting)
+                self._insert_outcomes(run, destination, waiting)
             if notes is not None:
-                self._finish(run, notes)
+                self._mark_finished(run, notes)
         self._run = run
 
-    def _extend(self, run: int, pending: _Pending) -> None:
+    def _insert_models(self, run: int, pending: _Pending) -> None:
         # A run with splits of its own lists those, though a rebalanced round fits them again.
         own = self._header.label.splits
         sql = "UPDATE runs SET n_splits = coalesce(?, n_splits + ?), finished = NULL WHERE id = ?"
@@ -288,7 +247,7 @@ class Writer:
         for model in sorted(pending.models):
             self._database.execute(sql, (run, model, self._header.workload.models[model].name))
 
-    def _insert(self, run: int, destination: Destination, waiting: _Unsaved) -> None:
+    def _insert_outcomes(self, run: int, destination: Destination, waiting: _Unsaved) -> None:
         database, splits, query = self._database, destination.splits, destination.query
         warnings, names = list(waiting.warnings), [metric.name for metric in query.metrics]
         # Those that hold only failures come last: they are never restored, nor their warnings.
@@ -302,23 +261,22 @@ class Writer:
                 "outcomes",
                 key=destination.key if is_reusable else None,
                 splits=put_splits(database, splits),
-                answers=" ".join(
-                    [*query.answers_in(outcome), *sorted(split_checksums(splits, at))]
-                ),
+                answers=" ".join([*query.tags_for(outcome), *sorted(split_checksums(splits, at))]),
                 document=database.put(packed),
             )
-            self._enter(run, id, outcome, None)
+            self._insert_entry(run, id, outcome, None)
             warnings = []
             if packed.lost:
                 self.notes[outcome.model] = f"a store cannot hold a {packed.lost[0]} object"
 
-    def _enter(self, run: int, id: int, outcome: Outcome, revision: str | None) -> None:
+    def _insert_entry(self, run: int, id: int, outcome: Outcome, revision: str | None) -> None:
+        """Link a saved outcome to this run."""
         n_done = len(outcome.splits)
         counts = {"n_done": n_done, "n_failed": outcome.n_settled - n_done}
         row = {"run": run, "model": outcome.model, "outcome": id, "revision": revision}
         self._database.insert("entries", **row, **counts)
 
-    def _finish(self, run: int, notes: dict[int, Note]) -> None:
+    def _mark_finished(self, run: int, notes: dict[int, Note]) -> None:
         sql = "UPDATE models SET note = ? WHERE run = ? AND position = ?"
         for model, note in self.add_own_notes(notes).items():
             self._database.execute(sql, (note.text, run, model))
