@@ -21,7 +21,7 @@ from dcv.store.database import FORMAT, Database
 from dcv.store.documents import SavedOutcome
 from tests.learners import Mean, numbered_rows
 from tests.store.checks import ROOT, assert_same, assert_same_numbers
-from tests.store.test_packing import COLUMNS, SCALARS
+from tests.store.test_codec import COLUMNS, SCALARS
 
 FIXTURE = Path(__file__).with_name("format_1.dcv")
 VALUES = "e424b301719c0857e3576d3ba8254b5980b872ed1e5fae1b581fd7bb303bd8e9"
