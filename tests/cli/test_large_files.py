@@ -1,5 +1,7 @@
 """Past the rows that are looked at first, an odd line has the effect that it has among them."""
 
+import csv
+import io
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +56,7 @@ def test_numbers_keep_every_digit_and_codes_their_zeros(command):
 
 def test_a_regular_file_with_gaps_is_parsed_only_once(birds, monkeypatch):
     birds[["kind", "site", "wing"]].to_csv("t.csv", index=False)
-    monkeypatch.delattr(delimited._Reader, "_counted_widths")
+    monkeypatch.delattr(delimited._Body, "_counted_widths")
     assert read_table(Path("t.csv"), FileFormat(), ["kind"]).columns["wing"].numbers is not None
 
 
@@ -65,3 +67,17 @@ def test_a_file_that_pandas_reads_in_parts_keeps_its_text(command):
     Path("t.csv").write_text("Title\nx,code\n" + "".join(f"0.125,{code}\n" for code in codes))
     columns = read_table(Path("t.csv"), FileFormat(), ["x"]).columns
     assert columns["code"].texts().cells.tolist() == codes
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a,b\n\n1\n,\n"x,\ny",2,"p\n,",3,"\n",4,5\n5" up,"a ""b"""c\n',
+        "a\n" + ",".join('"\n"' for _ in range(40)),
+        'a,b\n1,"2\n3,4\n',
+    ],
+)
+def test_rows_keep_their_own_length(text):
+    expected = list(csv.reader(io.StringIO(text)))
+    is_open = text.endswith("3,4\n")
+    assert delimited._first_rows(text, ",") == (expected[:-1] if is_open else expected)

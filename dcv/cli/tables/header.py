@@ -78,7 +78,7 @@ def _without_blank_lines(
     return [column.take(rows) for column in columns], widths[rows]
 
 
-def bare(name: str) -> str:
+def name_key(name: str) -> str:
     """Return a name without its letter case, spaces and punctuation. Numbers are kept apart."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     folded = re.sub(r"(?<=\d)[-\s_.()\[\]]+(?=\d)", "/", folded)
@@ -115,10 +115,10 @@ class _Sample:
 
 def _header_row(cells: Array, wanted: Sequence[str]) -> int:
     """Find the first row to name the most wanted columns. A lone cell is only ever a title."""
-    sought, sizes = set(map(bare, wanted)), (cells != "").sum(axis=1)
+    sought, sizes = set(map(name_key, wanted)), (cells != "").sum(axis=1)
     hits = np.zeros(len(cells), int)
     for at in np.flatnonzero(sizes >= min(2, sizes.max())):
-        hits[at] = len(sought.intersection(map(bare, filter(None, cells[at]))))
+        hits[at] = len(sought.intersection(map(name_key, filter(None, cells[at]))))
         if hits[at] == len(sought):
             break
     return int(hits.argmax() if hits.any() else (sizes > sizes.max() / 2).argmax())
@@ -127,7 +127,7 @@ def _header_row(cells: Array, wanted: Sequence[str]) -> int:
 def _check_is_header(top: Array, sample: _Sample, wanted: Sequence[str]) -> None:
     """Refuse a row of data that was taken for the header, since it holds a wanted name."""
     *above, header = top
-    is_wanted = np.isin([bare(cell) for cell in header], [bare(name) for name in wanted])
+    is_wanted = np.isin([name_key(cell) for cell in header], [name_key(name) for name in wanted])
     if is_wanted.any() and sample.could_hold(header):
         name, rival = str(header[is_wanted][0]), next(filter(sample.is_wide, above), None)
         if rival is not None and not sample.could_hold(rival):
@@ -158,7 +158,7 @@ def _check_names(names: list[str], wanted: Sequence[str], look_like_data: bool) 
     """Report a missing header as such, and not by its first odd consequence."""
     present = [name for name in names if name]
     unsplit = next((name for name in present if re.search("[,;|]", name)), None)
-    if not set(map(bare, wanted)).intersection(map(bare, present)):
+    if not set(map(name_key, wanted)).intersection(map(name_key, present)):
         hint = suggestion(wanted[0], present)
         if len(present) == 1 and not unsplit:
             hint += "; if spaces part the columns, pass --separator whitespace"

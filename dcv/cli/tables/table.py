@@ -12,7 +12,7 @@ from dcv.cli.messages import UsageError, print_warning
 from dcv.cli.options import FileFormat, entries
 from dcv.cli.tables.cells import Cells
 from dcv.cli.tables.delimited import DECOMPRESSORS, read_delimited
-from dcv.cli.tables.header import Grid, bare, named_columns
+from dcv.cli.tables.header import Grid, name_key, named_columns
 from dcv.cli.tables.numbers import DecimalMark
 from dcv.cli.tables.parquet import read_parquet
 from dcv.cli.tables.raw import RawColumn
@@ -50,7 +50,7 @@ class Table:
         """Find the column of this name, or else the one that is spelled much like it."""
         if typed in self.columns:
             return typed
-        alike = [name for name in self.columns if bare(name) == bare(typed)]
+        alike = [name for name in self.columns if name_key(name) == name_key(typed)]
         if len(alike) != 1:
             raise UsageError(f"no column {typed!r}; {suggestion(typed, self.columns)}")
         return alike[0]
@@ -59,7 +59,7 @@ class Table:
         """Find the column for a saved model's. It must not be one that ``others`` may mean."""
         found = self.name_of(name)
         if found != name:
-            if any(other != name and bare(other) == bare(name) for other in others):
+            if any(other != name and name_key(other) == name_key(name) for other in others):
                 raise UsageError(f"no column {name!r}, which the model tells apart from {found!r}")
             print_warning(f"there is no column {name!r}, so {found!r} is read in its place")
         return found
@@ -89,7 +89,7 @@ def read_table(
     if not columns or not n_rows:
         raise UsageError(f"{path} has no rows of data")
     if separator is not None:
-        _check_quotes(columns, separator, set(map(bare, [*trusted, *entries(list(trusted))])))
+        _check_quotes(columns, separator, set(map(name_key, [*trusted, *entries(list(trusted))])))
     return Table(columns, n_rows, mark, file_format.date_format)
 
 
@@ -107,7 +107,7 @@ def _grid(path: Path, file_format: FileFormat, wanted: Sequence[str]) -> Grid:
 def _check_quotes(columns: dict[str, RawColumn], separator: str, trusted: set[str]) -> None:
     """Refuse rows that stray quotes have made one cell. In prose, a few look so by chance."""
     for name, column in columns.items():
-        if column.numbers is not None or bare(name) in trusted:
+        if column.numbers is not None or name_key(name) in trusted:
             continue
         multiline = [cell for cell in column.texts().table if "\n" in cell or "\r" in cell]
         suspects = [cell for cell in multiline if _holds_rows(cell, separator, len(columns))]
