@@ -1,15 +1,17 @@
 """The ``dcv`` command, which reads tables and passes them to the library.
 
 ``commands`` declares the flags, and gathers them into the values of ``options``. It imports a
-command's module only when that command runs, so that help is instant.
+command's module (``run``, ``predict``, ``stores`` or ``check``) only when that command runs, so
+that help is instant.
 
-``run`` is the longest path. ``tables`` reads the file, and ``leaks`` looks for columns that would
-flatter the scores. ``models``, ``metrics`` and ``splitters`` turn names into objects for
-``dcv.evaluate``, and ``costs`` says which will take long. ``summary`` turns the result into plain
-values, which ``printing`` shows and ``writing`` saves. ``saved`` is the format that ``predict``
-reads.
+``run`` does the most. ``tables`` reads the file, and ``leaks`` looks for columns that would make
+the scores too good. ``models``, ``preprocessing``, ``metrics`` and ``splitters`` turn names into
+arguments for ``dcv.evaluate``, and ``costs`` says which models will take long. ``summary`` turns
+the result into plain values, which ``printing`` shows and ``writing`` saves. ``saved`` is the file
+that carries a model from ``run`` to ``predict``.
 
-Whatever the user can put right is a ``UsageError``, which ends as one line and exit code 2.
+Whatever the user can put right is a ``messages.UsageError``, which ends as one line and exit code
+2.
 """
 
 import io

@@ -37,6 +37,7 @@ def check(address: str, patience: float, wants_json: bool) -> Exit:
 
 
 def _examine(address: str, patience: float, found: dict[str, Any]) -> None:
+    """Fill in ``found`` step by step, so that it keeps what was learnt before an error."""
     with connected(address) as client:
         workers = _in_time(lambda: inspect_workers(client), patience, "The workers did not answer")
         found["workers"] = list(map(asdict, workers))
@@ -91,7 +92,7 @@ def _trial(client: Any) -> float:
 
 
 def _in_time(work: Callable[[], T], seconds: float, if_late: str) -> T:
-    """On a thread that can be left behind, since a sick cluster may never answer."""
+    """Run ``work`` with a time limit. Its thread is left behind if the cluster never answers."""
     answers: queue.Queue[T | Exception] = queue.Queue()
 
     def answer() -> None:

@@ -1,7 +1,8 @@
-"""A warning, before any fit, that some of the default models will take long.
+"""Warns, before any fit, that some of the default models will take long.
 
-The run's own progress knows the pace only once a fit has ended, and one forest can take an hour.
-So the time is estimated from the table's shape, at rates measured on one core of a server.
+The library forecasts time from measured fits, but one forest can take an hour to give the first
+measurement. So here the time is estimated from the table's shape, at rates measured on one core of
+a server. It is good to about one digit.
 """
 
 import math
@@ -79,7 +80,7 @@ def _n_one_hot(column: Column) -> int:
 
 
 def _n_cores(options: RunKeywords) -> int:
-    """A cluster's size is not known yet, so its time is given for one core."""
+    """Count the local cores. A cluster's size is not known yet, so it counts as one."""
     if options.get("client") is not None:
         return 1
     return int(min(joblib.effective_n_jobs(options.get("n_jobs") or -1), joblib.cpu_count()))

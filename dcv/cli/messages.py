@@ -35,7 +35,7 @@ class UsageError(Exception):
 
 @contextmanager
 def as_usage_errors() -> Iterator[None]:
-    """Around calls of the library, which refuses what it cannot use with a ValueError."""
+    """Turn the ValueError with which the library refuses an input into a ``UsageError``."""
     try:
         yield
     except ValueError as error:
@@ -62,6 +62,7 @@ def printable(text: str) -> str:
 
 
 def listed(names: Iterable[object]) -> str:
+    """Join the first few names with commas, and count the rest."""
     names = list(names)
     shown = ", ".join(map(str, names[:_NAMES_SHOWN]))
     rest = len(names) - _NAMES_SHOWN

@@ -25,6 +25,7 @@ class Scoring:
 
 
 def choose_scoring(names: list[str], positive: str | None, data: TabularData) -> Scoring:
+    """Make the metrics, and tell those that are about one class which is the positive one."""
     names = [_known(name) for name in names]
     classes = data.classes or []
     about_one = (
@@ -56,6 +57,7 @@ def check_metric_names(names: list[str]) -> None:
 
 
 def _known(name: str) -> str:
+    """Return a metric's name in lower case, or refuse it with a suggestion."""
     known = metrics.get_scorer_names()
     if name.lower() not in known:
         meant = next((n for n, info in METRICS.items() if info.abbreviation == name.lower()), name)
@@ -64,6 +66,7 @@ def _known(name: str) -> str:
 
 
 def _positive(typed: str | None, classes: list[object]) -> object:
+    """Return the class that ``--positive`` names, or by default the last."""
     by_text = {str(label): label for label in classes}
     if typed is not None and typed not in by_text:
         raise UsageError(f"no class {typed!r}; {suggestion(typed, by_text)}")

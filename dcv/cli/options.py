@@ -1,4 +1,4 @@
-"""What the user asked for, as values."""
+"""The flags as plain values, grouped by the part of the command that reads them."""
 
 import re
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ TaskName = Literal["classification", "regression"]
 
 @dataclass(frozen=True)
 class FileFormat:
-    """How a file is written, where the file cannot tell."""
+    """How to read a file, where its content does not settle that."""
 
     encoding: str = "utf-8"
     decimal: str | None = None
@@ -42,13 +42,13 @@ class ColumnRoles:
     drop: list[str]
     categorical: list[str]
     trust: list[str] = field(default_factory=list)
-    """These are what they seem to be, though they look like a leak."""
+    """Columns to accept although they look like a leak."""
     target_na: Literal["class", "gap"] | None = None
 
 
 @dataclass(frozen=True)
 class Timing:
-    """Names the column of each row's time, and holds the arguments of a ``TimeSplit`` as typed."""
+    """The column of each row's time, and the arguments of a ``TimeSplit`` as they were typed."""
 
     column: str | None = None
     start: str | None = None
@@ -59,6 +59,8 @@ class Timing:
 
 @dataclass(frozen=True)
 class Experiment:
+    """Which models to compare, on which splits and by which metrics."""
+
     models: list[str]
     cv: str | None
     scoring: list[str]
@@ -72,7 +74,7 @@ class Experiment:
 
 @dataclass(frozen=True)
 class Decision:
-    """Says how the final classifier is to turn its scores into probabilities and classes."""
+    """How the final classifier is to turn its scores into probabilities and classes."""
 
     threshold: str | None
     calibrate: str | None
@@ -84,6 +86,8 @@ class Decision:
 
 @dataclass(frozen=True)
 class Outputs:
+    """The files to write, and whether to print JSON."""
+
     oof: Path | None
     report: Path | None
     save: Path | None

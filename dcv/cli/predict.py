@@ -85,7 +85,7 @@ def _as_written(table: Table, name: str) -> pd.Series:
     Parquet's whole numbers were read as floats, and become whole again.
     """
     column = table.columns[name]
-    if not column.is_declared:
+    if not column.is_typed:
         return pd.Series(column.texts().cells, table.rows, object)
     numbers = pd.Series(column.numbers, table.rows)
     is_whole = (numbers.dropna() % 1 == 0).all() and numbers.abs().max() < 2**53

@@ -1,4 +1,4 @@
-"""Results as text for a person, or as JSON for a program."""
+"""Shows the plain values of ``summary`` as text for a person, or as JSON for a program."""
 
 import json
 import math
@@ -23,7 +23,7 @@ def as_json(value: Any) -> str:
 
 
 def as_table(rows: Sequence[Sequence[object]], left: Sequence[int] = (0,)) -> str:
-    """The first row is the header. Columns are set right, but for those in ``left``."""
+    """Align rows in columns: to the right, but for the column numbers in ``left``."""
     texts = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     aligns = [f"{'<' if at in left else '>'}{width}" for at, width in enumerate(widths)]
@@ -80,6 +80,7 @@ def _ranking(rows: list[Row]) -> str:
 
 
 def _behind(row: Row, spec: str) -> str:
+    """Describe a model's difference from the best one."""
     if math.isnan(row["difference"]):
         return ""
     finding = "distinguishable" if row["distinguishable"] else "within the noise"
@@ -142,7 +143,7 @@ def _pilot(pilot: Row) -> str:
 
 
 def _core_time(rows: list[Row]) -> str:
-    """A model whose fits all failed has no time."""
+    """Add up the models' projected times. A model whose fits all failed has none."""
     hours = [row["core_hours"] for row in rows if not math.isnan(row["core_hours"])]
     bound = "at most " if any(row["upper_bound"] for row in rows) else ""
     return bound + duration(3600 * sum(hours)) if hours else "unknown"
@@ -155,6 +156,7 @@ def _interval(row: Row, spec: str) -> str:
 
 
 def _number_format(typical: float) -> str:
+    """Choose the format specification for figures of this size."""
     if 100 <= abs(typical) < 1e9:
         return ",.1f"
     return ".3e" if 0 < abs(typical) < 0.01 or abs(typical) >= 1e9 else ".4f"
@@ -176,7 +178,7 @@ def _wrapped(text: str, title: str = "") -> str:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
+    """Replace NaN and infinity, which JSON lacks, by None."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -49,7 +49,7 @@ def run(
     check_model_names(experiment.models)
     check_metric_names(experiment.scoring)
     threshold = parse_threshold(decision.threshold)
-    _check_flags([file, *source_files(experiment.models)], options, to)
+    _check_options_and_paths([file, *source_files(experiment.models)], options, to)
     data = _load(file, file_format, roles, spec)
     _check_decision(decision, data, to)
     scoring = _scoring(experiment, threshold, data, is_of_pairs=spec.cv == "lpo")
@@ -78,21 +78,33 @@ def run(
             **options,
         )
         summary = RunSummary(result, _assessed(result) if experiment.stack else None)
-        summary = (
-            _with_final(summary, threshold, decision.calibrate) if decision.is_wanted else summary
-        )
+        if decision.is_wanted:
+            summary = _with_final(summary, threshold, decision.calibrate)
+    return _conclude(summary, setting, data, to, experiment.stack, decision.is_wanted)
+
+
+def _conclude(
+    summary: RunSummary,
+    setting: dict[str, Any],
+    data: TabularData,
+    to: Outputs,
+    wants_stack: bool,
+    wants_final: bool,
+) -> Exit:
+    """Print the scores, write the files, and return the exit code."""
+    lacks_stack = wants_stack and summary.assessed is None
+    lacks_final = wants_final and summary.final is None
     scores = summary.scores()
     try:
         print(printing.as_json(setting | scores) if to.json else printing.scores_as_text(scores))
         sys.stdout.flush()
     finally:  # a closed pipe must not cost the files
-        lacks_final = decision.is_wanted and summary.final is None
         _write_files(summary, data, replace(to, save=None) if lacks_final else to)
-    lacks_stack = experiment.stack and summary.assessed is None
     return Exit.FAILED_FITS if summary.has_failures or lacks_stack or lacks_final else Exit.OK
 
 
 def _load(file: Path, file_format: FileFormat, roles: ColumnRoles, spec: SplitSpec) -> TabularData:
+    """Read the file, and check its columns for leaks."""
     table = read_table(file, file_format, [roles.target], roles.trust)
     data = load_dataset(table, roles, spec.timing.column)
     time = [spec.timing.column] if spec.timing.column else []
@@ -106,7 +118,7 @@ def _load(file: Path, file_format: FileFormat, roles: ColumnRoles, spec: SplitSp
 
 @contextmanager
 def _resumable(store: object) -> Iterator[None]:
-    """A run that is cut short says what is left of it."""
+    """If the run is interrupted, say that the store lets it go on."""
     try:
         yield
     except (KeyboardInterrupt, ClusterError):
@@ -116,6 +128,7 @@ def _resumable(store: object) -> Iterator[None]:
 
 
 def _check_combination(experiment: Experiment, decision: Decision, to: Outputs) -> None:
+    """Refuse flags that exclude each other."""
     if experiment.race and experiment.stack:
         raise UsageError("--race drops models that a stack may need; pass only one of the two")
     wanted = {
@@ -131,7 +144,7 @@ def _check_combination(experiment: Experiment, decision: Decision, to: Outputs) 
         )
 
 
-def _check_flags(inputs: list[Path], options: RunKeywords, to: Outputs) -> None:
+def _check_options_and_paths(inputs: list[Path], options: RunKeywords, to: Outputs) -> None:
     with as_usage_errors():
         store = RunOptions(**options).store
     check_table_name("--oof", to.oof)

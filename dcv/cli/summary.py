@@ -24,15 +24,16 @@ _REMARKS = ["method", "splits", "failed", "note"]
 class RunSummary:
     result: Result
     assessed: Result | None
-    """With the stack; on fewer splits than ``result`` if that has very many."""
+    """The result of ``assess_stack``, if wanted. It has fewer splits if ``result`` has many."""
     final: Any = None
-    """This is the classifier from ``finalize``, if a threshold or a calibration was asked for."""
+    """The classifier from ``finalize``, if a threshold or a calibration was asked for."""
 
     @property
     def has_failures(self) -> bool:
         return any(len(result.failures) for result in (self.result, self.assessed) if result)
 
     def scores(self) -> dict[str, Any]:
+        """Return the findings under the keys of ``--json``."""
         models, stack = _rows(self._main), None
         if self.assessed is not None:
             rivals = models if self._main is self.assessed else _rows(self.assessed)
@@ -45,7 +46,7 @@ class RunSummary:
 
     @property
     def chosen(self) -> tuple[Result, str]:
-        """Name the model to save, with the result that has its out-of-fold predictions."""
+        """The result that has the model to save, and that model's name."""
         if self.assessed is not None:
             return self.assessed, _STACK
         return self.result, self.result.best().model
@@ -62,11 +63,12 @@ class RunSummary:
 
     @property
     def is_stack_apart(self) -> bool:
+        """Whether the stack was assessed on other splits than those that were asked for."""
         return self.assessed is not None and _n_splits(self.assessed) != _n_splits(self.result)
 
     @property
     def _main(self) -> Result:
-        """This result has all the models that were tested on the splits that were asked for."""
+        """The result with all the models that were tested on the splits that were asked for."""
         return self.result if self.assessed is None or self.is_stack_apart else self.assessed
 
     @cached_property
@@ -82,6 +84,7 @@ def out_of_fold_names(models: Iterable[str], data: TabularData) -> list[str]:
 
 
 def _predictions(result: Result, model: str, data: TabularData) -> dict[str, pd.Series]:
+    """Return one model's columns of ``--oof``: its prediction, and any probabilities."""
     kept = contents_of(result).records[model].responses
     if "predict" not in kept:  # every fit failed
         return {model: pd.Series(dtype=float)}
@@ -94,6 +97,7 @@ def _predictions(result: Result, model: str, data: TabularData) -> dict[str, pd.
 
 
 def _rows(result: Result) -> list[Row]:
+    """Return the result's summary as a dict for each model, best first."""
     summary, contents = result.summary(), contents_of(result)
     scores = {m.name: result.summary(m.name)["score"] for m in contents.metrics[1:]}
     table = summary[_FIGURES + _REMARKS].assign(shortcut=result.work["shortcut"])
@@ -105,7 +109,7 @@ def _rows(result: Result) -> list[Row]:
 
 
 def _with_stack(models: list[Row], rivals: list[Row]) -> list[Row]:
-    """A stack from other splits is ranked by its score, but has no paired difference here."""
+    """Rank a stack from other splits among the models, without a paired difference."""
     if models is rivals:
         return models
     stack = next(row for row in rivals if row["model"] == _STACK)

@@ -19,7 +19,7 @@ _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)\s*[-+=@]|[\t\r]")
 
 
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) -> None:
-    """``outputs`` are by flag."""
+    """Check that each output, given by its flag, is writable and overwrites no file in use."""
     taken = {path.resolve(): "an input" for path in inputs}
     for flag, path in outputs.items():
         if path is None:
@@ -37,7 +37,7 @@ def check_table_name(flag: str, path: Path | None) -> None:
 
 
 def check_column_names(names: Iterable[str], path: Path | None) -> None:
-    """DuckDB would rename a column whose name differs from another only in ASCII letter case."""
+    """Refuse Parquet columns that differ only in letter case, since DuckDB would rename one."""
     if path is None or path.suffix.lower() != ".parquet":
         return
     seen: dict[bytes, str] = {}
@@ -51,7 +51,7 @@ def check_column_names(names: Iterable[str], path: Path | None) -> None:
 
 @contextmanager
 def announced(path: Path, remark: str = "") -> Iterator[None]:
-    """Say that a file was written, unless it was in use and its successor went beside it."""
+    """Say that a file was written. If it was in use, the writer has said where the new one went."""
     old = path.stat() if path.exists() else None
     yield
     if old is None or not os.path.samestat(old, path.stat()):
@@ -79,7 +79,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 
 def write_csv(table: pd.DataFrame, to: Path | IO[str], separator: str = ",") -> None:
-    """Text is in quotes, so a spreadsheet that splits at another separator finds no formula."""
+    """Write CSV with text in quotes, so that a spreadsheet finds no formula inside a cell."""
     texts = table.select_dtypes(exclude="number")
     safe = table.assign(**{name: texts[name].map(_as_text) for name in texts})
     safe.rename(columns=_as_text).to_csv(
@@ -88,7 +88,7 @@ def write_csv(table: pd.DataFrame, to: Path | IO[str], separator: str = ",") -> 
 
 
 def _as_text(cell: Any) -> Any:
-    """The apostrophe keeps a spreadsheet from running a label as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 

@@ -20,7 +20,7 @@ from dcv.final.learning import Choice
 from dcv.results.result import contents_of
 from dcv.stacking.base import BaseStacking
 from dcv.stacking.features import with_unseen_classes_last
-from dcv.stacking.refitting import FromResult
+from dcv.stacking.mixins import FromResult
 
 _LEFT_OUT = "a scorer that the pickle left out"
 
@@ -104,7 +104,7 @@ class _Final(MetaEstimatorMixin, FromResult):
         """Take these fitted attributes, in place of any earlier ones."""
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        vars(self).update(learnt)
+        self.__dict__.update(learnt)
         return self
 
     def __getstate__(self) -> dict[str, Any]:

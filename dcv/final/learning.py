@@ -4,6 +4,7 @@ What comes of it is the fitted attributes of a final estimator. ``finalize`` and
 an estimator both get them here.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -53,7 +54,7 @@ class Choice:
         return cls(contents, name, refit, rule)
 
     @property
-    def stack_arguments(self) -> dict[str, Any] | None:
+    def stack_arguments(self) -> Mapping[str, Any] | None:
         """The arguments of ``stack``, if the model is one that ``assess_stack`` added."""
         return self.contents.records[self.name].stack_arguments
 

@@ -1,10 +1,12 @@
 """Fits meta-models on out-of-fold predictions. Base models run on the engine, meta-models here.
 
-There are three ways in. ``from_result`` has ``stack`` and ``blend``, which use the predictions that
-a ``Result`` already holds. ``estimators`` and ``base`` have scikit-learn's two Stacking estimators,
-for which ``training`` first fits the folds. ``assessing`` cross-validates a whole stack, on the
-further splits that ``nesting`` chooses so that no meta-model sees its test rows. It also replaces
-leave-one-out, from which a meta-model could read the target.
+There are three ways in:
+
+- ``from_result`` has ``stack`` and ``blend``, which use the predictions of a ``Result``.
+- ``estimators`` and ``base`` have scikit-learn's two Stacking estimators, for which ``training``
+  first fits the folds. ``mixins`` has their handling of parameters.
+- ``assessing`` cross-validates a whole stack, on further splits that ``nesting`` chooses so that no
+  meta-model sees its test rows.
 
 All three then take the same steps. ``oof_table`` gathers the base models' responses into an
 ``OofTable``, with a row for each (split, sample). ``features`` lays each model's response out as
@@ -12,11 +14,10 @@ columns. In ``meta``, a ``MetaModelSpec`` is fitted on those columns and gives a
 which lays out new responses in the same way.
 
 The meta-model is any estimator, or a weighted mean from ``weights``; ``simplex`` solves for the
-convex weights. A base model whose weight is zero is dropped, and is never refitted.
-
-``members`` wraps a fitted base model where it is the mean of a run's kept models, or where the runs
-of a combined result each have their own features.
+convex weights. A base model whose weight is zero is dropped, and is never refitted. The code calls
+a base model of a stack its member. ``members`` wraps a fitted one where it is the mean of a run's
+kept models, or where the runs of a combined result each have their own features.
 
 Users' pickles name classes in ``estimators``, ``features``, ``members``, ``meta`` and ``weights``,
-so those classes must keep their modules and names.
+so those classes must keep their modules, names and fields.
 """

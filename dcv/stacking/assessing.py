@@ -24,7 +24,7 @@ from dcv.fitting.warning_log import catching, current_filters
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.result import Result, contents_of
 from dcv.stacking.from_result import StackPlan, new_responses
-from dcv.stacking.nesting import Nesting, fewer_folds, folds_that_hide_the_target, nest
+from dcv.stacking.nesting import Nesting, fewer_folds, leak_free_folds, nest
 from dcv.stacking.oof_table import OofTable, models_of
 from dcv.stacking.training import member_records
 from dcv.stacking.weights import MetaTarget
@@ -82,7 +82,7 @@ def assess_stack(
     contents = contents_of(result)
     plan = StackPlan.of(contents, final_estimator, passthrough, models, run_options)
     _check_assessable(contents)
-    folds = folds_that_hide_the_target(contents, plan.spec) or fewer_folds(contents)
+    folds = leak_free_folds(contents, plan.spec) or fewer_folds(contents)
     reasons = []
     if folds is not None:
         n_splits = len(contents.splits)
@@ -102,6 +102,8 @@ def assess_stack(
 
 
 def _with_options(contents: ResultContents, changes: RunKeywords) -> ResultContents:
+    """Apply the caller's run options to every run of the result."""
+
     def updated(inputs: RunInputs) -> RunInputs:
         return replace(inputs, options=inputs.options.updated(**changes))
 
@@ -143,10 +145,13 @@ def _check_assessable(contents: ResultContents) -> None:
 
 @dataclass(frozen=True, eq=False)
 class _Assessment:
+    """Fits a meta-model for each outer split, and gathers its predictions as one more model."""
+
     contents: ResultContents
     plan: StackPlan
 
     def record(self, nesting: Nesting, inner: Mapping[str, Record]) -> Record:
+        """Return the stack's record. ``inner`` has the base models' records on the inner splits."""
         splits = self.contents.splits
         outer = OofTable.of(self.contents.records, self.plan.columns)
         table = OofTable.of(inner, self.plan.columns) + outer
@@ -163,6 +168,7 @@ class _Assessment:
                 except Exception as error:
                     record.add(Outcome.failed(0, 0, [Failure.of(error, number)]))
         log.repeat()
+        # The inner fits are the stack's cost, spread evenly over its splits.
         further = sum(r.fit_seconds.sum() + r.score_seconds.sum() for r in inner.values())
         record.fit_seconds += further / len(splits)
         self._describe(record)
@@ -170,6 +176,7 @@ class _Assessment:
         return record
 
     def _describe(self, record: Record) -> None:
+        """Note how to fit this stack again, for ``finalize``, and what it is, for a report."""
         spec, names = self.plan.spec, [column.name for column in self.plan.columns]
         record.stack_arguments = {
             "final_estimator": clone(spec.estimator),
@@ -192,14 +199,9 @@ class _Assessment:
         return tallies(new_responses(contents, meta, meta.methods, X_new), contents.target)
 
     def _add_split(self, record: Record, train: OofTable, test: OofTable, number: int) -> None:
+        """Fit a meta-model on ``train``, and record its responses on ``test``."""
         started, target = perf_counter(), self.contents.target
-        truth = MetaTarget(
-            target,
-            train.samples,
-            self.contents.score_weights,
-            self.contents.groups,
-            self.contents.time,
-        )
+        truth = MetaTarget.of(self.contents, train.samples)
         plan, records = self.plan, self.contents.records
         meta = plan.spec.fit(plan.columns, train.responses, truth, plan.X)
         features = meta.features(

@@ -1,4 +1,4 @@
-"""Holds what the stacking classifier and the stacking regressor have in common."""
+"""What the stacking classifier and regressor share: ``fit``, ``transform`` and ``predict``."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -7,14 +7,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn import get_config
 from sklearn.base import (
-    BaseEstimator,
-    MetaEstimatorMixin,
     TransformerMixin,
     is_classifier,
     is_regressor,
 )
 from sklearn.model_selection import GroupKFold
-from sklearn.utils import Bunch, get_tags
+from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -36,89 +34,14 @@ from dcv.execution.dask.dask_rows import resolve_dask_inputs
 from dcv.inner_splits import ask_for_row_data, without_time
 from dcv.stacking.features import choose_method
 from dcv.stacking.meta import MetaModel, MetaModelSpec, default_estimator, weight_argument
-from dcv.stacking.refitting import FromResult
+from dcv.stacking.mixins import FromResult, WithMembers
 from dcv.stacking.training import Trained, Training
 from dcv.stacking.weights import Weighting
 
 
-class WithMembers(MetaEstimatorMixin, BaseEstimator):
-    """Exposes each named base model as a parameter.
-
-    Only ``fit`` complains of a malformed ``estimators``: scikit-learn requires that setting a
-    parameter never fails.
-    """
-
-    estimators: Any
-
-    @property
-    @with_shared_text
-    def named_estimators(self) -> Any:
-        """The unfitted base models by name.
-
-        Returns
-        -------
-        Bunch
-            A dict of ``estimators``, whose keys are also its attributes.
-
-        Examples
-        --------
-        {regressors}
-        >>> dcv.StackingRegressor(list(models.items())).named_estimators.ridge
-        Ridge(alpha=0.1)
-        """
-        return Bunch(**dict(self.estimators))
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        params: dict[str, Any] = super().get_params(deep=deep)
-        for name, member in self._members().items() if deep else ():
-            inner = member.get_params() if hasattr(member, "get_params") else {}
-            params |= {name: member} | {f"{name}__{key}": value for key, value in inner.items()}
-        return params
-
-    def set_params(self, **params: Any) -> Self:
-        self.estimators = params.pop("estimators", self.estimators)
-        if params.keys() & self._members().keys():
-            self.estimators = [(name, params.pop(name, old)) for name, old in self.estimators]
-        super().set_params(**params)
-        return self
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        members = [m for m in self._members().values() if hasattr(m, "__sklearn_tags__")]
-        for tag in ("allow_nan", "sparse", "pairwise") if members else ():
-            setattr(
-                tags.input_tags, tag, all(getattr(get_tags(m).input_tags, tag) for m in members)
-            )
-        return tags
-
-    def _members(self) -> dict[str, Any]:
-        pairs = self.estimators
-        is_valid = isinstance(pairs, list) and all(
-            isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], str)
-            for pair in pairs
-        )
-        return dict(pairs) if is_valid else {}
-
-    def _checked_members(self) -> dict[str, Any]:
-        """Validate ``estimators``, and return the base models that are not dropped."""
-        members = self._members()
-        if not members:
-            raise ValueError(
-                "Invalid 'estimators' attribute, 'estimators' should be a non-empty list of "
-                "(name, estimator) tuples."
-            )
-        names = [name for name, _ in self.estimators]
-        if len(members) < len(names):
-            raise ValueError(f"Names provided are not unique: {names}")
-        if unusable := [n for n in names if "__" in n or n in self.get_params(deep=False)]:
-            raise ValueError(f"Estimator names must not contain __ or be a parameter: {unusable}")
-        kept = {name: member for name, member in members.items() if member != "drop"}
-        if not kept:
-            raise ValueError("All estimators are dropped; keep at least one.")
-        return kept
-
-
 def final_has(method: str) -> Callable[[Any], bool]:
+    """Return the check for ``available_if`` that the meta-model has this method."""
+
     def check(stack: Any) -> bool:
         final = getattr(stack, "final_estimator_", None)
         if final is None:
@@ -320,6 +243,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers, FromResult):
         raise NotImplementedError
 
     def _wanted_methods(self, spec: MetaModelSpec) -> tuple[str, ...]:
+        """Return the response methods to look for in a base model, best first."""
         return spec.methods
 
     def _check_fit_params(self, fit_params: Mapping[str, Any]) -> None:
@@ -338,6 +262,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers, FromResult):
         given: Mapping[str, Any],
         weights: Any,
     ) -> Training:
+        """Route the arguments of ``fit`` to the base models and the meta-model."""
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **given)
             params = {name: routed[name]["fit"] for name in members}
@@ -358,6 +283,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers, FromResult):
         return Training(data, models, spec, weights)
 
     def _method_of(self, name: str, member: Any, spec: MetaModelSpec) -> str:
+        """Check a base model's kind, and choose the response that the meta-model will read."""
         must_match = spec.is_mean or not spec.is_classifier
         if not hasattr(member, "fit") or (
             must_match and is_regressor(member) == is_classifier(self)
@@ -383,6 +309,7 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers, FromResult):
         return self
 
     def _features(self, X: Any) -> Any:
+        """Return the meta-model's input for these rows, shape (n_rows, n_columns)."""
         check_is_fitted(self)
         members = zip(self._meta.columns, self.estimators_, strict=True)
         # Each gets a copy, as in training, since a model may write to its input.
@@ -393,10 +320,8 @@ class BaseStacking(RunOptionsMixin, TransformerMixin, WithMembers, FromResult):
         """Call a model, and put its columns in the order of ``classes_``, as in training."""
         response, classes = getattr(model, method)(X), getattr(self, "classes_", None)
         # Prefit models may know other classes, and a meta-model learns what their columns mean.
-        is_as_given = self._is_prefit and self._meta.weights is None
-        if (is_as_given and model is not self.final_estimator_) or not isinstance(
-            classes, np.ndarray
-        ):
+        is_prefit_member = self._is_prefit and model is not self.final_estimator_
+        if (is_prefit_member and self._meta.weights is None) or not isinstance(classes, np.ndarray):
             return response
         return on_classes(classes, response, method, model)
 

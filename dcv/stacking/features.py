@@ -12,12 +12,12 @@ from dcv.core.rows import dense, is_arrow_table
 
 
 class Column(NamedTuple):
-    """Describes the columns that one base model contributes to the matrix."""
+    """One base model's block of columns in the matrix: whose response it is, and which."""
 
     name: str
     method: str
     classes: list[Array] | None
-    """These are the classes of each output, or None if the model is a regressor."""
+    """The classes of each output, or None if the model is a regressor."""
 
     def for_estimator(self, response: Any) -> Array:
         """Lay out a response as scikit-learn's stacks do: two classes give only one column."""
@@ -49,6 +49,7 @@ class Column(NamedTuple):
 
 
 def choose_method(name: str, has: Callable[[str], bool], wanted: Sequence[str]) -> str:
+    """Return the first of the ``wanted`` response methods that the model ``has``."""
     for method in wanted:
         if has(method):
             return method
@@ -91,11 +92,13 @@ def _matrix(values: Array) -> Array:
 
 
 def _codes(labels: Array, classes: list[Array]) -> Array:
+    """Return each label's position among its output's classes, shape (n_rows, n_outputs)."""
     columns = zip(classes, _matrix(labels).T, strict=True)
     return np.column_stack([np.searchsorted(known, column) for known, column in columns])
 
 
 def _by_output(response: Any, classes: list[Array]) -> Any:
+    """Turn a padded (n_rows, n_outputs, n_classes) response into a list by output."""
     if isinstance(response, list) or response.ndim < 3:
         return response
     return [response[:, output, : len(known)] for output, known in enumerate(classes)]

@@ -22,7 +22,7 @@ from dcv.stacking.estimators import StackingClassifier, StackingRegressor
 from dcv.stacking.features import Column
 from dcv.stacking.members import MeanOfSplits, PartFinder
 from dcv.stacking.meta import MetaModel, MetaModelSpec
-from dcv.stacking.nesting import folds_that_hide_the_target
+from dcv.stacking.nesting import leak_free_folds
 from dcv.stacking.oof_table import OofTable, columns_for, inputs_of, models_of, spec_for
 from dcv.stacking.training import Trained, member_records
 from dcv.stacking.weights import MetaTarget
@@ -105,12 +105,12 @@ def fitted_models(
 
 @dataclass(frozen=True, eq=False)
 class StackPlan:
-    """Holds the checked arguments of ``stack`` and ``assess_stack``."""
+    """The checked arguments of ``stack`` and ``assess_stack``."""
 
     spec: MetaModelSpec
     columns: Sequence[Column]
     parts: Sequence[RunInputs]
-    """These are the runs that the base models come from, with the options for further fits."""
+    """The runs that the base models come from, with the options for further fits."""
     finder: PartFinder
     has_score_weights: bool
 
@@ -137,7 +137,7 @@ class StackPlan:
 
     @property
     def X(self) -> Any:
-        """These are the features that ``passthrough`` shows the meta-model."""
+        """The features that ``passthrough`` shows the meta-model."""
         X = self.parts[0].workload.data.X
         return on_driver(X, "passthrough") if self.spec.passthrough else X
 
@@ -154,8 +154,8 @@ class StackPlan:
         return tuple(name for name in has_weights if has_weights[name])
 
     def meta_model(self, contents: ResultContents) -> MetaModel:
-        """Fit the meta-model, after the base models on other folds if it needs those."""
-        if (folds := folds_that_hide_the_target(contents, self.spec)) is not None:
+        """Fit the meta-model. If the result's splits would leak, first fit other folds."""
+        if (folds := leak_free_folds(contents, self.spec)) is not None:
             records: dict[str, Record] = {}
             for part in self.parts:
                 with Run(part.for_further_fits(), part.options) as run:
@@ -305,7 +305,7 @@ def blend(
     """
     contents = contents_of(result)
     spec = spec_for(contents, final_estimator, passthrough=False)
-    if folds_that_hide_the_target(contents, spec) is None:
+    if leak_free_folds(contents, spec) is None:
         return Blend(contents, _meta_model(contents, spec, columns_for(contents, spec, models)))
     if not contents.all_inputs:
         raise ValueError(
@@ -330,7 +330,4 @@ def _meta_model(
 ) -> MetaModel:
     """Fit the meta-model on all the out-of-fold predictions."""
     table = OofTable.of(contents.records, columns).for_training(contents.time)
-    truth = MetaTarget(
-        contents.target, table.samples, contents.score_weights, contents.groups, contents.time
-    )
-    return spec.fit(columns, table.responses, truth, X)
+    return spec.fit(columns, table.responses, MetaTarget.of(contents, table.samples), X)

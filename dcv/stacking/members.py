@@ -1,4 +1,9 @@
-"""Wraps fitted base models: as the mean of a run's kept models, or to read one part of X."""
+"""Wrappers that make a result's fitted models usable as one estimator.
+
+``MeanOfSplits`` stands in for a refit, by averaging the models that a run kept. ``OnPart`` is for a
+combined result, whose runs (its parts) may each have had their own X: it picks the model's features
+from what ``predict`` is given.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -21,10 +26,15 @@ from dcv.results.oof import winners
 from dcv.scoring.predictions import as_estimator_returns
 
 Reads = Literal["all", "columns", "dict"]
-"""This says what, other than a dict by part, may stand for X: a part's own X, a frame, or none."""
+"""What ``predict`` takes besides a dict of X by part.
+
+"all": one X, since all parts had the same. "columns": a frame with every part's columns. "dict":
+nothing else.
+"""
 
 
 def _inner_has(method: str) -> Callable[[Any], bool]:
+    """Return the check for ``available_if`` that all the wrapped models have this method."""
     return lambda wrapper: all(has_response(model, method) for model in wrapper._inner)
 
 
@@ -56,7 +66,8 @@ class _Wrapper(MetaEstimatorMixin, BaseEstimator):
 class MeanOfSplits(_Wrapper):
     """Averages the responses of the splits' fitted models. It cannot be fitted again.
 
-    It predicts the class that is likeliest on average if ``by_probability``, and else the vote.
+    It predicts the class of the highest mean probability if ``by_probability``, and else the
+    majority vote. ``labels`` holds every class, with a column for each output; None for regression.
     """
 
     def __init__(
@@ -67,7 +78,7 @@ class MeanOfSplits(_Wrapper):
     @classmethod
     def of(cls, contents: ResultContents, model: Model) -> Self:
         target, responses = contents.target, contents.predictions(model.name).responses
-        fitted = kept_models(contents, model)
+        fitted = _kept_models(contents, model)
         if not target.has_classes:
             return cls(fitted, None, False)
         # A few rows that hold every class stand for y, which would take room in a pickle.
@@ -114,7 +125,7 @@ class MeanOfSplits(_Wrapper):
         return as_estimator_returns(mean, target)
 
 
-def kept_models(contents: ResultContents, model: Model) -> list[Any]:
+def _kept_models(contents: ResultContents, model: Model) -> list[Any]:
     """Return the model as fitted on each split that succeeded, in the order of the splits."""
     fitted = contents.records[model.name].fitted
     if not fitted:
@@ -175,7 +186,7 @@ _WHY_NO_FRAME = (
 
 
 class PartFinder:
-    """Says how the models of a result are to find their features in what ``predict`` is given."""
+    """Wraps the models of a combined result so that each finds its own part's features."""
 
     def __init__(self, contents: ResultContents) -> None:
         self._inputs = {m.name: part for part in contents.parts for m in part.workload.models}
@@ -190,6 +201,7 @@ class PartFinder:
 
 
 def _reads(tables: Sequence[Any]) -> Reads:
+    """Decide which kind of input can serve parts that had these X."""
     if all(_are_equal(tables[0], other) for other in tables[1:]):
         return "all"
     if any(_columns_of(table) is None for table in tables):
@@ -200,6 +212,7 @@ def _reads(tables: Sequence[Any]) -> Reads:
 
 
 def _columns_of(X: Any) -> list[Any] | None:
+    """Return a frame's column names, or None if X is no frame or repeats a name."""
     columns = list(X.columns) if hasattr(X, "columns") and hasattr(X, "dtypes") else []
     return columns if columns and len(set(columns)) == len(columns) else None
 

@@ -24,16 +24,17 @@ from dcv.stacking.weights import MetaTarget, WeightedMean, Weighting, one_entry_
 
 @dataclass(frozen=True, eq=False)
 class MetaModel:
-    """Holds a fitted meta-model, and says which responses of which base models it reads."""
+    """A fitted meta-model, with the responses of the base models that it reads."""
 
     estimator: Any
     columns: Sequence[Column]
     passthrough: bool = False
     names: Sequence[str] = ()
-    """These name the matrix's columns, apart from those that are passed through."""
+    """The names of its input columns, apart from those that are passed through."""
     weights: pd.Series | None = None
+    """Every base model's weight by name, if the meta-model is a weighted mean."""
     passed: Sequence[Any] = ()
-    """These name the columns that are passed through, if X had named columns."""
+    """The names of the columns that are passed through, if X had named columns."""
 
     @property
     def methods(self) -> list[str]:
@@ -53,7 +54,7 @@ class MetaModel:
 
 @dataclass(frozen=True, eq=False)
 class MetaModelSpec:
-    """Holds an unfitted meta-model, with the settings of its fit."""
+    """An unfitted meta-model, with the settings of its fit."""
 
     estimator: Any
     is_classifier: bool
@@ -80,7 +81,7 @@ class MetaModelSpec:
 
     @property
     def methods(self) -> tuple[str, ...]:
-        """Return the response methods that it can read from a base model, best first."""
+        """The response methods that it can read from a base model, best first."""
         if not self.is_classifier:
             return ("predict",)
         decisions = () if self.is_mean else ("decision_function",)
@@ -111,10 +112,13 @@ class MetaModelSpec:
         return replace(meta, estimator=self._fitted(meta.features(responses, rows), truth))
 
     def _fitted(self, features: Any, truth: MetaTarget) -> Any:
+        """Fit a seeded copy of a meta-model that is an estimator, with weights, groups and time."""
         y = truth.target.values[truth.samples]
         params = self.params.for_rows(truth.samples)
         if truth.sample_weight is not None or truth.repeats_samples:
-            params[weight_argument(type(self.estimator).__name__, self.estimator)] = truth.shares
+            params[weight_argument(type(self.estimator).__name__, self.estimator)] = (
+                truth.row_weights
+            )
         groups, time = (take_rows(each, truth.samples) for each in (truth.groups, truth.time))
         if groups is None and truth.repeats_samples:
             groups = truth.samples  # so that inner folds keep a sample's entries together
@@ -154,9 +158,10 @@ def weight_argument(name: str, estimator: Any) -> str:
 
 
 def _weighs_exactly(estimator: Any) -> bool:
-    """Tell whether several rows that share a weight of one are to this estimator as one sample.
+    """Tell whether k rows of weight 1/k count to this estimator as one row.
 
-    Others count rows, sample them, or split them in a way that cannot keep those rows together.
+    That holds for most linear models. Others count rows, sample them, or split them in a way that
+    cannot keep a sample's rows together.
     """
     if not type(estimator).__module__.startswith("sklearn.linear_model."):
         return False
@@ -169,11 +174,13 @@ def _weighs_exactly(estimator: Any) -> bool:
 
 
 def _blocks(columns: Sequence[Column], responses: Mapping[str, Any], is_mean: bool) -> list[Array]:
+    """Lay out each base model's response as columns, shape (n_rows, width) for each."""
     lay_out = Column.for_weights if is_mean else Column.for_estimator
     return [lay_out(column, responses[column.name]) for column in columns]
 
 
 def _stacked(columns: Sequence[Column], blocks: Sequence[Array]) -> Array:
+    """Return the blocks as (n_models, n_rows, width), having checked that they are finite."""
     for column, block in zip(columns, blocks, strict=True):
         if not np.isfinite(block).all():
             raise ValueError(

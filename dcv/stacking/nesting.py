@@ -1,4 +1,12 @@
-"""Chooses the further splits whose predictions can train a meta-model without a leak."""
+"""Chooses the further splits whose predictions can train a meta-model without a leak.
+
+To assess a stack on an outer split, its meta-model must be trained on predictions from base models
+that never saw that split's test rows. ``nest`` finds the cheapest inner splits that give those:
+pairs of folds, earlier folds in a backtest, or else plain inner folds.
+
+Some splits do not suit a stack at all. ``fewer_folds`` replaces those that are too many to pair,
+and ``leak_free_folds`` those whose predictions reveal the target.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +30,7 @@ _MOST_FOLDS_TO_PAIR = 50
 _MERGED_FOLDS = 10
 _FEWEST_FOLDS = 3
 _UNITS_PER_FOLD = 3
-_MOST_VARIANCE_TOLD = 0.2
+_MOST_VARIANCE_BETWEEN_SPLITS = 0.2
 _INNER_FOLDS = 5
 # The shares of a first training set that are held out, each up to the next. One is enough for a
 # weighted mean. Any other meta-model must see how a base model moves from fit to fit.
@@ -32,9 +40,11 @@ _HELD_OUT = (3 / 6, 2 / 6, 1 / 6)
 
 @dataclass(frozen=True, eq=False)
 class Nesting:
+    """The inner splits, and which of their predictions serve each outer split."""
+
     inner: Splits
     training_rows: Callable[[int], IntArray]
-    """This maps an outer split to the rows of the table that train its meta-model.
+    """Maps an outer split's position to the rows of the ``OofTable`` that train its meta-model.
 
     The table has the test rows of the inner splits, followed by those of the outer splits.
     """
@@ -56,7 +66,7 @@ def nest(contents: ResultContents, spec: MetaModelSpec) -> Nesting:
             "The splits look like a backtest, but not in the order of the rows, so the stack is "
             "assessed on inner folds that ignore time. Give evaluate each row's time as time=."
         )
-    return _plain(contents)
+    return _inner_folds(contents)
 
 
 def fewer_folds(contents: ResultContents) -> Splits | None:
@@ -65,37 +75,47 @@ def fewer_folds(contents: ResultContents) -> Splits | None:
     most = _MERGED_FOLDS if splits.is_leave_one_out else _MOST_FOLDS_TO_PAIR
     if len(splits) <= most or not splits.trains_on_the_rest or np.any(splits.test_counts != 1):
         return None
-    return Splits.leave_one_label_out(_dealt(_test_sets(splits), _strata(contents), _MERGED_FOLDS))
+    return Splits.leave_one_label_out(
+        _stratified_folds(_split_of_samples(splits), _strata(contents), _MERGED_FOLDS)
+    )
 
 
-def folds_that_hide_the_target(contents: ResultContents, spec: MetaModelSpec) -> Splits | None:
-    """Return a few balanced folds if the splits tell a meta-model the target, or else None.
+def leak_free_folds(contents: ResultContents, spec: MetaModelSpec) -> Splits | None:
+    """Return a few balanced folds if the splits reveal the target to a meta-model, or else None.
 
-    Leaving out a high target lowers every fit. Where a test set is one sample, or one group of like
-    targets, a meta-model with a negative weight reads the target from that, and fails on new rows.
-    Taking the training mean out of the predictions would not do, as the slopes move too.
+    Leaving out a high target lowers the fit. If a test set is one sample, or one group of like
+    targets, its predictions are thus shifted against its own target. A meta-model with a negative
+    weight reads the target from that, and fails on new rows. Subtracting the training mean would
+    not help, as the slopes move too.
+
+    The sign of it is that the test sets' mean targets hold much of the target's variance.
     """
     splits = contents.splits
     if spec.is_mean or np.any(splits.train_sizes + splits.tests.sizes != splits.n_samples):
         return None
     units = structure.independent_units(contents)[1]
     if np.all(splits.test_counts == 1) and len(splits) > _MERGED_FOLDS:
-        units = _test_sets(splits)
+        units = _split_of_samples(splits)
     n_folds = int(np.clip(len(np.unique(units)) // _UNITS_PER_FOLD, _FEWEST_FOLDS, _MERGED_FOLDS))
     if len(splits) <= n_folds or splits.tests.count_distinct(units).max() > 2:
         return None
-    ideal = MetaTarget(contents.target, np.arange(splits.n_samples)).ideal.astype(np.float64)
-    sums = np.add.reduceat(ideal[splits.tests.values], splits.tests.offsets[:-1])
-    told = (sums / splits.tests.sizes[:, None]).var(axis=0)
-    if np.all(told <= _MOST_VARIANCE_TOLD * ideal[splits.test_counts > 0].var(axis=0)):
+    true_columns = MetaTarget(contents.target, np.arange(splits.n_samples)).true_columns.astype(
+        np.float64
+    )
+    sums = np.add.reduceat(true_columns[splits.tests.values], splits.tests.offsets[:-1])
+    between_splits = (sums / splits.tests.sizes[:, None]).var(axis=0)
+    if np.all(
+        between_splits
+        <= _MOST_VARIANCE_BETWEEN_SPLITS * true_columns[splits.test_counts > 0].var(axis=0)
+    ):
         return None
-    strata = _strata(contents) if contents.target.is_single_label else ideal[:, 0]
+    strata = _strata(contents) if contents.target.is_single_label else true_columns[:, 0]
     means = np.bincount(units, strata) / np.bincount(units)
-    folds = Splits.leave_one_label_out(_dealt(units, means[units], n_folds))
+    folds = Splits.leave_one_label_out(_stratified_folds(units, means[units], n_folds))
     return on_labelled(folds, contents.target)
 
 
-def _test_sets(splits: Splits) -> IntArray:
+def _split_of_samples(splits: Splits) -> IntArray:
     """Return the position of the one split that tests each sample."""
     positions = np.empty(splits.n_samples, np.intp)
     positions[splits.tests.values] = splits.tests.owners
@@ -116,7 +136,7 @@ def _pairs_of_folds(splits: Splits, partitions: list[range]) -> Nesting:
     )
 
 
-def _plain(contents: ResultContents) -> Nesting:
+def _inner_folds(contents: ResultContents) -> Nesting:
     """Divide each training set into inner folds, stratified and by group."""
     splits, strata = contents.splits, _strata(contents)
     units = np.arange(splits.n_samples)
@@ -126,7 +146,7 @@ def _plain(contents: ResultContents) -> Nesting:
 
     def pairs() -> Iterator[tuple[IntArray, IntArray]]:
         for outer, (train, _) in enumerate(splits):
-            folds = _dealt(units[train], strata[train], _INNER_FOLDS)
+            folds = _stratified_folds(units[train], strata[train], _INNER_FOLDS)
             if not folds.any():
                 raise ValueError(f"Split {outer} trains on one group, too few to nest a stack in.")
             for fold in np.unique(folds):
@@ -189,6 +209,7 @@ def _held_out(
 
 
 def _strata(contents: ResultContents) -> Array:
+    """Return each sample's class as a number, or zeros if there are no classes to balance."""
     target = contents.target
     if not target.is_single_label:
         return np.zeros(contents.splits.n_samples, int)
@@ -196,8 +217,11 @@ def _strata(contents: ResultContents) -> Array:
     return np.asarray(pd.factorize(np.where(target.is_labelled, target.codes, -1))[0])
 
 
-def _dealt(units: Array, strata: Array, n_folds: int) -> IntArray:
-    """Return a fold for each row. Units are shuffled, sorted by stratum and assigned in turn."""
+def _stratified_folds(units: Array, strata: Array, n_folds: int) -> IntArray:
+    """Return a fold for each row, keeping each unit (a sample or a group) whole.
+
+    The units are shuffled, sorted by stratum, and assigned to the folds in turn.
+    """
     _, first_rows, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
     order = np.lexsort((np.random.default_rng(0).random(len(first_rows)), strata[first_rows]))
     folds: IntArray = (np.argsort(order) % n_folds)[unit_of_row]

@@ -21,15 +21,17 @@ from dcv.stacking.weights import ConvexWeights, GreedyWeights
 
 @dataclass(frozen=True, eq=False)
 class OofTable:
-    """Holds responses with a row for each (split, sample).
+    """The base models' out-of-fold responses, with a row for each (split, sample).
 
-    A sample's rows are never averaged, since a mean over splits predicts better than any one fit.
+    A sample's rows are never averaged. A mean over splits predicts better than any one fit, so the
+    meta-model would learn to trust the base models too much.
     """
 
     responses: Mapping[str, Array]
     samples: IntArray
+    """The sample of each row, shape (n_rows,)."""
     answered: BoolArray
-    """This marks the rows for which every model has a response."""
+    """Whether every model has a response in the row, shape (n_rows,)."""
 
     @classmethod
     def of(cls, records: Mapping[str, Record], columns: Sequence[Column]) -> Self:
@@ -65,6 +67,7 @@ class OofTable:
 
 
 def spec_for(contents: ResultContents, final_estimator: Any, passthrough: bool) -> MetaModelSpec:
+    """Choose the meta-model for a result: by default convex weights."""
     if contents.target.task == "other":
         raise ValueError("Only classifiers and regressors can be stacked.")
     is_classifier = contents.target.has_classes
@@ -85,6 +88,7 @@ def spec_for(contents: ResultContents, final_estimator: Any, passthrough: bool) 
 def columns_for(
     contents: ResultContents, spec: MetaModelSpec, models: str | Sequence[str] | None
 ) -> list[Column]:
+    """Choose the base models, and the response of each that the meta-model will read."""
     names = _complete_models(contents) if models is None else _named_models(contents, models)
     classes = contents.target.class_lists
     return [
@@ -119,7 +123,7 @@ def models_of(parts: Sequence[RunInputs]) -> dict[str, Model]:
 
 
 def _complete_models(contents: ResultContents) -> list[str]:
-    """Return the models with the most finished splits. Any other would cost the table rows."""
+    """Return the models with the most finished splits. Any other would leave gaps in the table."""
     done = {name: int(record.done.sum()) for name, record in contents.records.items()}
     if contents.all_inputs:  # an assessed stack is no base model of the next one
         done = {n: count for n, count in done.items() if contents.records[n].stack_weights is None}

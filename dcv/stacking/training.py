@@ -1,4 +1,4 @@
-"""Fits a whole stack from data: the folds, the meta-model and the refits."""
+"""Fits a whole stack from data: the base models' folds, the meta-model and the refits."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ from dcv.fitting.job import Outputs
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.stacking.features import Column
 from dcv.stacking.meta import MetaModel, MetaModelSpec
-from dcv.stacking.nesting import folds_that_hide_the_target
+from dcv.stacking.nesting import leak_free_folds
 from dcv.stacking.oof_table import OofTable, models_of
 from dcv.stacking.weights import MetaTarget
 
@@ -37,7 +37,7 @@ class Trained(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """Fits one stack. Each model's only method is the response that the meta-model reads."""
+    """One fit of a Stacking estimator. Each model's ``methods`` is what the meta-model reads."""
 
     data: Dataset
     models: Sequence[Model]
@@ -45,13 +45,14 @@ class Training:
     sample_weight: FloatArray | None
 
     def on_folds(self, cv: Any, options: RunOptions) -> Trained:
+        """Cross-validate the base models for the meta-model, and refit them on all the rows."""
         refuse_offsets(self.models, "the stack")
         copies = [replace(model, estimator=clone(model.estimator)) for model in self.models]
         models = [_for_any_meta_model(self._on_codes(model), options) for model in copies]
         setup = prepare(self.data, models, cv, options, also_seeded=[self.spec.estimator])
         spec = replace(self.spec, seed=setup.workload.seed)
         contents = ResultContents.before_fits(self.data, setup.splits)
-        splits = folds_that_hide_the_target(contents, spec) or setup.splits
+        splits = leak_free_folds(contents, spec) or setup.splits
         folds = Round(models, splits, Outputs(responses=True))
         whole = Round.refit(models, self.data)
         with Run(setup.workload, options) as run:
@@ -65,6 +66,7 @@ class Training:
         return Trained(meta, members)
 
     def on_prefit(self, X: Any) -> Trained:
+        """Fit only the meta-model, on the responses of base models that are fitted already."""
         fitted = {model.name: model.estimator for model in self.models}
         for model in self.models:
             check_is_fitted(model.estimator)
@@ -93,6 +95,7 @@ class Training:
         return spec.fit(self._columns, table.responses, truth, self.data.X)
 
     def _on_codes(self, model: Model) -> Model:
+        """Wrap a regressor in a classifier's stack, unless the labels are 0, 1, ... already."""
         target = self.data.target
         if not (target.is_single_label and is_regressor(model.estimator)):
             return model
@@ -132,7 +135,7 @@ def member_records(
 
 
 def _for_any_meta_model(model: Model, options: RunOptions) -> Model:
-    """Have a stored model also keep the response that another kind of meta-model would read."""
+    """With a store, also keep the responses that another meta-model would read, for reuse."""
     if options.store is None or task_of(model.estimator) != "classification":
         return model
     others: tuple[str, ...] = ("decision_function", "predict")

@@ -1,4 +1,8 @@
-"""Provides the meta-models that are a weighted mean of the base models."""
+"""The meta-models that are a weighted mean of the base models.
+
+A ``Weighting`` chooses the weights, and a ``WeightedMean`` applies them. Both work on one block of
+columns per base model: its predictions, or its probability for each class.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -15,7 +19,7 @@ from dcv.core.docstrings import with_shared_text
 from dcv.core.splits import entry_weights
 from dcv.core.timeline import Timeline
 from dcv.fitting.responses import aligned
-from dcv.results.contents import weighted
+from dcv.results.contents import ResultContents, weighted
 from dcv.results.entries import counted_once
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
@@ -24,14 +28,19 @@ from dcv.stacking import simplex
 
 @dataclass(frozen=True, eq=False)
 class MetaTarget:
-    """Holds the target of a meta-model's training rows, which are the rows ``samples``."""
+    """The target of a meta-model's training rows. A sample has a row for each test of it."""
 
     target: Target
     samples: IntArray
+    """The sample of each row, shape (n_rows,)."""
     sample_weight: FloatArray | None = None
-    """Like the target and the groups, it has an entry for every sample of the data."""
+    """Shape (n_samples,). Like the target, the groups and the time, it is not by row."""
     groups: Any = None
     time: Timeline | None = None
+
+    @classmethod
+    def of(cls, contents: ResultContents, samples: IntArray) -> "MetaTarget":
+        return cls(contents.target, samples, contents.score_weights, contents.groups, contents.time)
 
     @property
     def classes(self) -> list[Array] | None:
@@ -42,14 +51,18 @@ class MetaTarget:
         return bool(np.bincount(self.samples).max() > 1)
 
     @property
-    def shares(self) -> FloatArray:
-        """Return each row's weight. The rows of one sample share that sample's."""
-        shares = entry_weights(self.samples)
-        return shares if self.sample_weight is None else shares * self.sample_weight[self.samples]
+    def row_weights(self) -> FloatArray:
+        """Each row's weight, shape (n_rows,). The rows of one sample share that sample's."""
+        row_weights = entry_weights(self.samples)
+        return (
+            row_weights
+            if self.sample_weight is None
+            else row_weights * self.sample_weight[self.samples]
+        )
 
     @property
-    def ideal(self) -> Array:
-        """Return the columns that a base model would give if it were always right."""
+    def true_columns(self) -> Array:
+        """The block of a perfect base model, shape (n_rows, width): y, or one-hot classes."""
         values = self.target.values[self.samples].reshape(len(self.samples), -1)
         if self.classes is None:
             return values.astype(np.float64)
@@ -57,13 +70,13 @@ class MetaTarget:
 
 
 def one_entry_each(samples: IntArray) -> IntArray:
-    """Return the position of one entry of each sample, ascending. The draw is always the same."""
+    """Return the position of one random entry of each sample, ascending. The seed is fixed."""
     shuffled = np.random.RandomState(0).permutation(len(samples))
     return np.sort(shuffled[np.unique(samples[shuffled], return_index=True)[1]])
 
 
 class WeightedMean(BaseEstimator):
-    """Averages the base models' columns. Its input has equally many for each weight."""
+    """Averages the base models' blocks. X has the shape (n_rows, n_weights * width)."""
 
     def __init__(self, weights: Array, classes: list[Array] | None) -> None:
         self.weights = weights
@@ -96,7 +109,7 @@ class Weighting(BaseEstimator, ABC):
 
     @abstractmethod
     def _weigh(self, blocks: Array, truth: MetaTarget) -> Array:
-        """Return a weight per base model. ``blocks`` has the axes (base model, row, column)."""
+        """Return a weight per base model, from ``blocks`` of shape (n_models, n_rows, width)."""
 
 
 @with_shared_text
@@ -123,11 +136,13 @@ class ConvexWeights(Weighting):
     """
 
     def _weigh(self, blocks: Array, truth: MetaTarget) -> Array:
-        ideal, shares = truth.ideal, truth.shares
+        true_columns, row_weights = truth.true_columns, truth.row_weights
         if truth.classes is None:
-            residuals = (blocks - ideal) * np.sqrt(shares)[:, None]
+            residuals = (blocks - true_columns) * np.sqrt(row_weights)[:, None]
             return simplex.least_squares(residuals.reshape(len(blocks), -1).T)
-        return simplex.most_likely(blocks[:, ideal].T, np.repeat(shares, len(truth.classes)))
+        return simplex.most_likely(
+            blocks[:, true_columns].T, np.repeat(row_weights, len(truth.classes))
+        )
 
 
 @with_shared_text
@@ -173,13 +188,13 @@ class GreedyWeights(Weighting):
         counts, total = np.zeros(len(blocks)), np.zeros(blocks.shape[1:])
         steps = []
         for size in range(1, self.n_steps + 1):
-            merits = [scorer.merit((total + block) / size) for block in blocks]
-            chosen = max(range(len(blocks)), key=merits.__getitem__)
+            ratings = [scorer.rating((total + block) / size) for block in blocks]
+            chosen = max(range(len(blocks)), key=ratings.__getitem__)
             counts[chosen] += 1
             total += blocks[chosen]
-            steps.append((merits[chosen], counts / size))
-        merit, weights = max(steps, key=lambda step: step[0])
-        if merit[0] == -np.inf:
+            steps.append((ratings[chosen], counts / size))
+        rating, weights = max(steps, key=lambda step: step[0])
+        if rating[0] == -np.inf:
             raise ValueError(
                 f"{scorer.metric.name} is undefined for every model; use another metric."
             )
@@ -195,19 +210,21 @@ class GreedyWeights(Weighting):
 
 
 class _BlendScorer:
+    """Rates a candidate mean of blocks by the metric of ``GreedyWeights``."""
+
     def __init__(self, metric: Metric, truth: MetaTarget) -> None:
         self.metric, self._target = metric, truth.target
-        self._ideal, self._shares = truth.ideal, truth.shares
+        self._true_columns, self._row_weights = truth.true_columns, truth.row_weights
         self._rows = Ragged.of([truth.samples])
         self._model = WeightedMean(np.ones(1), truth.classes)
         self._method = metric.method_among(lambda name: hasattr(self._model, name)) or "predict"
 
-    def merit(self, mean: Array) -> tuple[float, float]:
-        """Return the score, then minus the squared error, which breaks ties between labels."""
+    def rating(self, mean: Array) -> tuple[float, float]:
+        """Return the score, and minus the squared error to break ties between equal labels."""
         answer = getattr(self._model, self._method)(mean)
         response = aligned(answer, self._method, None, self._target)
         scores = Predictions(self._target, self._rows, {self._method: response}).score(self.metric)
         if scores.errors:
             raise scores.errors[0]
         score = -np.inf if np.isnan(scores.values[0]) else float(scores.values[0])
-        return score, -float((self._shares @ (mean - self._ideal) ** 2).sum())
+        return score, -float((self._row_weights @ (mean - self._true_columns) ** 2).sum())

@@ -1,4 +1,7 @@
-"""One column's cells, as numbers, dates or labels."""
+"""Reads one column as numbers, dates or labels, and names the first cell that does not fit.
+
+Every conversion works on the column's distinct texts, and is then spread over the rows.
+"""
 
 import re
 import unicodedata
@@ -40,15 +43,17 @@ _FEW_VALUES = 5
 
 @dataclass(frozen=True)
 class Cells:
+    """One column in some of the rows, with what the file says of decimal marks and dates."""
+
     name: str
     raw: RawColumn
     rows: IntArray
-    """The cells' places among the file's data rows, from 1."""
+    """The number of each cell's data row, counted from 1, shape (n_rows,)."""
     mark: DecimalMark
     given_date_format: str | None
 
     def take(self, rows: IntArray) -> Self:
-        """These rows of a whole column."""
+        """Return the cells in these data rows. Call it only on a whole column."""
         if rows is self.rows or np.array_equal(rows, self.rows):
             return self
         return replace(self, raw=self.raw.take(rows - 1), rows=rows)
@@ -85,21 +90,24 @@ class Cells:
 
     @property
     def has_words(self) -> bool:
+        """Whether some cell is neither a number nor a gap."""
         return bool(len(self._strays(self.as_numbers)))
 
     @property
     def are_truths(self) -> bool:
+        """Whether the sampled cells are all true or false."""
         return all(text.lower() in TRUTH for text in self._sample)
 
     def numbers(self, remedy: str) -> FloatArray:
+        """Return floats with NaN for gaps. Refuse a stray cell, with this remedy in the message."""
         if self.raw.numbers is None:
             self._check_strays(self.as_numbers, "number", self._decimal_advice() or remedy)
         self._check_thousands()
         return self.as_numbers
 
     def merged_codes(self, sampled: bool = False) -> str | None:
-        """Two cells that differ as labels and not as numbers, such as 1.1 and 1.10, in words."""
-        if self.raw.is_declared:
+        """Name two cells that differ as labels but not as numbers, such as 1.1 and 1.10."""
+        if self.raw.is_typed:
             return None
         first: dict[float, str] = {}
         for text in map(_tidy, dict.fromkeys(self._sample if sampled else self._texts.table)):
@@ -110,7 +118,7 @@ class Cells:
         return None
 
     def check_not_formatted(self, alternative: str) -> None:
-        """Numbers must not become labels because of a decimal comma, a symbol or a unit."""
+        """Refuse to take as labels what are numbers with a decimal comma, a symbol or a unit."""
         sample = self._sample
         formatted = list(filter(_FORMATTED_NUMBER.fullmatch, sample))
         if 2 * len(formatted) <= len(sample):
@@ -123,7 +131,7 @@ class Cells:
 
     @cached_property
     def as_numbers(self) -> FloatArray:
-        """Read each cell as a number, or as NaN if it is none."""
+        """Each cell as a number, or as NaN if it is none, shape (n_rows,)."""
         if self.raw.numbers is not None:
             return self.raw.numbers
         return np.asarray(self._table_as_numbers[self._texts.codes])
@@ -134,34 +142,39 @@ class Cells:
 
     def _check_thousands(self) -> None:
         """Refuse the like of 3,600 unless the file shows whether it is a fraction or thousands."""
-        if self.raw.is_declared or self.mark.is_given:
+        if self.raw.is_typed or self.mark.is_given:
             return
-        if doubtful := self._doubtful_thousands() or self._doubtful_fraction():
-            sign, other = (",", ".") if "," in doubtful else (".", ",")
-            at = int(self._texts.where(doubtful.__eq__).argmax())
+        if ambiguous := self._ambiguous_as_thousands() or self._ambiguous_as_fraction():
+            sign, other = (",", ".") if "," in ambiguous else (".", ",")
+            at = int(self._texts.where(ambiguous.__eq__).argmax())
             raise UsageError(
                 f"{self._describe(at)}, which is an ambiguous number; if the {sign!r} marks "
                 f"thousands pass --decimal {other} and else --decimal {sign}"
             )
 
-    def _doubtful_thousands(self) -> str | None:
+    def _ambiguous_as_thousands(self) -> str | None:
+        """Return a cell that was read as thousands, if nothing in the file confirms that."""
         if self.raw.numbers is not None or self.mark.has_thousands:
             return None
         grouped = [text for text in self._texts.table if self.mark.other in text]
         grouped = [text for text in grouped if text.lower() not in _NO_QUANTITY]
         return grouped[0] if grouped and not shows_thousands(grouped, self.mark.other) else None
 
-    def _doubtful_fraction(self) -> str | None:
-        """No program writes both 950 and 3.750 for fractions, but many do for thousands."""
+    def _ambiguous_as_fraction(self) -> str | None:
+        """Return a cell that was read as a fraction, if the column hints at thousands.
+
+        No program writes both 950 and 3.750 for fractions, but many do for thousands.
+        """
         sample = self._sample
         long = [text for text in sample if self.mark.sign in text and AMBIGUOUS.fullmatch(text)]
         small = list(filter(_BELOW_A_THOUSAND.fullmatch, sample))
         if not long or len(long) + len(small) < len(sample):
             return None
         is_odd = any(text.endswith("0") for text in long) and any(map(int, small))
-        return long[0] if is_odd or self.mark.is_in_doubt else None
+        return long[0] if is_odd or self.mark.is_uncertain else None
 
     def _decimal_advice(self) -> str | None:
+        """Suggest the other decimal mark, if it would make numbers of the strays."""
         strays = self._strays(self.as_numbers)[:_SAMPLE_SIZE]
         if not all(is_number(self._text_at(at), self.mark.other) for at in strays):
             return None
@@ -189,7 +202,7 @@ class Cells:
         return best[0] if best else None
 
     def days(self, date_format: str, is_known: bool = False) -> FloatArray:
-        """Days since 1970 in UTC, with the time as their fraction."""
+        """Return days since 1970 in UTC, with the time as their fraction. Refuse a stray cell."""
         days = self._as_days(date_format)
         self._check_strays(days, f"date like the others ({date_format})", "correct or empty it")
         if "%y" in date_format and not is_known and date_format != self.given_date_format:
@@ -200,7 +213,7 @@ class Cells:
         return np.asarray(dates.as_days(self._texts.table, date_format)[self._texts.codes])
 
     def _check_centuries(self, days: FloatArray, date_format: str) -> None:
-        """Two digits put the years on a circle, and the cut at 69 is safe in its widest gap."""
+        """Refuse two-digit years unless the cut between 68 and 69 falls in their widest gap."""
         gaps = np.diff(np.unique(days[np.isfinite(days)]))
         if len(gaps) and _CENTURY - gaps.sum() <= max(gaps.max(), 366):
             raise UsageError(
@@ -260,13 +273,13 @@ class Cells:
         odd = {text: label for text, label in odd.items() if text != label}
         # In a short code the case may be the meaning, as in the genotypes AA and Aa.
         merged = {text: label for text, label in odd.items() if len(label) > _LONGEST_CODE}
-        self._remark(merged, "is read as")
-        self._remark(
+        self._warn_of_spellings(merged, "is read as")
+        self._warn_of_spellings(
             {t: label for t, label in odd.items() if t not in merged}, "is kept apart from"
         )
         return np.array([merged.get(text, text) for text in texts], object)
 
-    def _remark(self, pairs: dict[str, str], verb: str) -> None:
+    def _warn_of_spellings(self, pairs: dict[str, str], verb: str) -> None:
         if pairs:
             text, label = next(iter(pairs.items()))
             others = f", and likewise {len(pairs) - 1:,} more" if len(pairs) > 1 else ""
@@ -276,19 +289,20 @@ class Cells:
 
     @cached_property
     def _sample(self) -> list[str]:
-        """Pick cells that hold something, from all over the column."""
+        """Up to a few hundred cells that are no gaps, as text."""
         if self.raw.first_texts is not None:
             return self.raw.first_texts
         present = (
             np.flatnonzero(~self.is_missing) if self.is_missing.any() else range(len(self.rows))
         )
         chosen = np.array(present[:: len(present) // _SAMPLE_SIZE + 1], int)
-        if self.raw.is_declared:
+        if self.raw.is_typed:
             return list(map(str, self.as_numbers[chosen].tolist()))
         texts = self._texts.table[self._texts.codes[chosen]]
         return [text for text in texts if text.lower() not in _NO_QUANTITY]
 
     def _strays(self, parsed: FloatArray) -> IntArray:
+        """Return the positions of the cells that are no gaps, yet are NaN in ``parsed``."""
         unread = np.flatnonzero(np.isnan(parsed) & ~self.is_missing)
         if not len(unread):
             return unread
@@ -314,4 +328,5 @@ def _tidy(text: str) -> str:
 
 
 def _folded(text: str) -> str:
+    """Return what spellings of one label have in common."""
     return unicodedata.normalize("NFKC", text).casefold().rstrip(".")

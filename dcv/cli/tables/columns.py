@@ -1,4 +1,7 @@
-"""What kind of values a column holds, and the values that models get for it."""
+"""Decides what kind of values a column holds, and converts it to the values that models get.
+
+Numbers and dates become floats, the latter as days since 1970. Categories and text stay strings.
+"""
 
 import re
 from dataclasses import dataclass
@@ -26,7 +29,7 @@ _REMEDY = "correct or empty it, or name the column in --drop or --categorical"
 
 @dataclass(frozen=True)
 class Column:
-    """All it takes to read the column again from another file. Saved models hold these fields."""
+    """What it takes to read the column again from another file. Saved models hold these fields."""
 
     name: str
     kind: Kind
@@ -50,6 +53,7 @@ class Column:
 
 
 def infer_column(cells: Cells) -> tuple[Column, Array]:
+    """Try numbers, dates, text and categories in turn. Return the column, and its values."""
     if cells.are_numbers:
         numbers = cells.numbers(_REMEDY)
         merged = _may_be_codes(numbers[:_FIRST_ROWS]) and cells.merged_codes(sampled=True)
@@ -82,6 +86,7 @@ def is_numbered_id(cells: Cells) -> bool:
 
 
 def are_plain_numbers(columns: list[Column]) -> bool:
+    """Tell whether all columns are numbers without gaps, which need no preprocessing."""
     return all(column.kind == "number" and not column.has_gaps for column in columns)
 
 
@@ -91,7 +96,7 @@ def are_whole(numbers: Array) -> bool:
 
 
 def frame_of(values: dict[str, Array], rows: Array) -> pd.DataFrame:
-    """Labels stay Python objects, whatever type of string this pandas would choose."""
+    """Make X without copying. Labels stay Python objects, whatever pandas' default for strings."""
     index = pd.Index(rows, name="Data row")
     return pd.DataFrame(
         {name: pd.Series(v, index, v.dtype, copy=False) for name, v in values.items()}, copy=False

@@ -36,10 +36,10 @@ class TabularData:
     columns: list[Column]
     groups: pd.Series | None
     times: pd.Index | None
-    """What the rows have been sorted by, if they have."""
+    """Each row's time, if there is a column of them. The rows are then sorted by it."""
     n_file_rows: int
     n_totals: int = 0
-    """This many of the file's rows are totals or notes."""
+    """How many of the file's rows were left out as totals or notes."""
 
     @property
     def classes(self) -> list[object] | None:
@@ -70,6 +70,7 @@ def load_dataset(table: Table, roles: ColumnRoles, time_column: str | None) -> T
 
 
 def _target(cells: Cells, roles: ColumnRoles) -> tuple[TaskName, pd.Series]:
+    """Return the task and y, without the rows that have no target."""
     values, task = _target_values(cells, roles), roles.task
     y = pd.Series(values, cells.rows, values.dtype, cells.name).dropna()
     if not (y.to_numpy()[1:] != y.to_numpy()[:1]).any():
@@ -96,7 +97,7 @@ def _warn_of_lone_classes(y: pd.Series) -> None:
 
 
 def _with_codes_intact(y: pd.Series, cells: Cells) -> pd.Series:
-    """Classes stay text if as numbers they would merge, or lose digits."""
+    """Return numeric classes as text if as numbers they would merge, or lose digits."""
     if merged := cells.merged_codes():
         print_warning(f"in the target {cells.name!r}, {merged} are different classes")
     elif y.abs().max() < 2**53:
@@ -105,7 +106,7 @@ def _with_codes_intact(y: pd.Series, cells: Cells) -> pd.Series:
 
 
 def _target_values(cells: Cells, roles: ColumnRoles) -> Array:
-    """Classes keep the file's words, also true and false, and a 3a among numbers if told so."""
+    """Read the target as numbers or as labels. True and false are labels, as the file has them."""
     task = roles.task
     are_words = cells.are_truths or (task == "classification" and cells.has_words)
     if task == "regression" or (cells.are_numbers and not are_words):
@@ -141,6 +142,7 @@ def _looks_like_classes(y: pd.Series) -> bool:
 
 
 def _as_classes(y: pd.Series) -> pd.Series:
+    """Refuse a target with too many values, and give the rest a type that classifiers take."""
     if y.nunique() > max(len(y) / 2, 2):
         raise UsageError(
             f"the target {y.name!r} has {y.nunique():,} different values in {len(y):,} rows, "

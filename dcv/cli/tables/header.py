@@ -1,4 +1,8 @@
-"""Finds the row that names the columns, and checks that the rows below it fit those names."""
+"""Finds the row that names the columns, and checks that the rows below it fit those names.
+
+A file may begin with a title or notes. The header is the first row that names the columns that the
+user asked for. A row's width is its number of fields.
+"""
 
 import re
 import unicodedata
@@ -20,26 +24,26 @@ _NO_HEADER = "if the file has no header, pass --no-header, which numbers the col
 
 @dataclass(frozen=True)
 class Grid:
-    """Stands for a text file or a sheet, of which only the first rows have been read."""
+    """A text file or a sheet, of which only the first rows, ``top``, have been read."""
 
     top: list[list[str]]
     mark: DecimalMark
     separator: str | None
     columns_from: Callable[[int, int], tuple[list[RawColumn], IntArray]]
-    """Given the first row and the number of columns, this reads them and each row's width."""
+    """Takes the first row and the number of columns. Returns the columns, and each row's width."""
 
 
 def named_columns(
     grid: Grid, wanted: Sequence[str], has_header: bool
 ) -> tuple[dict[str, RawColumn], int]:
-    """Return the columns by name, and their length. The header names most of the ``wanted``."""
+    """Return the columns by name, and the number of rows."""
     top = padded(grid.top)
     if not (top != "").any():
         return {}, 0
     at = _header_row(top[:_ROWS_SEARCHED], wanted if has_header else ())
     start, width = at + has_header, max(map(len, grid.top[at:]))
     below = top[start:][:_ROWS_SEARCHED]
-    sample = _Sample(below[(below != "").any(axis=1)], grid.mark.sign)
+    sample = _DataSample(below[(below != "").any(axis=1)], grid.mark.sign)
     if has_header:
         _check_is_header(top[: at + 1], sample, wanted)
     else:
@@ -50,7 +54,7 @@ def named_columns(
         names = ["", *names[:-1]] if _has_row_labels(len(grid.top[at]), widths, columns) else names
     else:
         names = [str(n) if column.is_filled().any() else "" for n, column in enumerate(columns, 1)]
-    _check_names(names, wanted, sample.could_hold(top[at]))
+    _check_names(names, wanted, sample.looks_like_data(top[at]))
     _check_unnamed(names, columns)
     _check_widths(names, len(grid.top[at]), widths, columns)
     if n_skipped := int((top[:at] != "").any(axis=1).sum()):
@@ -59,7 +63,7 @@ def named_columns(
 
 
 def padded(rows: list[list[str]], width: int | None = None) -> Array:
-    """Return rows as a table of texts without the blanks around them."""
+    """Return rows as an array of stripped texts, shape (n_rows, width), padded with empty ones."""
     cells = np.full((len(rows), width or max(map(len, rows), default=0)), "", object)
     for at, row in enumerate(rows):
         cells[at, : len(row)] = [cell.strip() for cell in row]
@@ -69,7 +73,7 @@ def padded(rows: list[list[str]], width: int | None = None) -> Array:
 def _without_blank_lines(
     columns: list[RawColumn], widths: IntArray
 ) -> tuple[list[RawColumn], IntArray]:
-    """Bare separators amid the data are a row, as in a spreadsheet; a blank line is not."""
+    """Drop blank lines, and empty rows at the end. Bare separators amid the data stay a row."""
     is_filled = filled_rows(columns)
     if is_filled.all():
         return columns, widths
@@ -79,14 +83,17 @@ def _without_blank_lines(
 
 
 def name_key(name: str) -> str:
-    """Return a name without its letter case, spaces and punctuation. Numbers are kept apart."""
+    """Return what names are matched by: no letter case, spaces or punctuation.
+
+    Digits stay apart, so x1_1 does not match x11.
+    """
     folded = unicodedata.normalize("NFKC", name).casefold()
     folded = re.sub(r"(?<=\d)[-\s_.()\[\]]+(?=\d)", "/", folded)
     return re.sub(r"[\s_.()\[\]]+|(?<=\w)-(?=\w)", "", folded) or folded
 
 
-class _Sample:
-    """Holds the first rows of data, to tell whether another row could be one of them."""
+class _DataSample:
+    """The first rows of data, by which to tell whether another row is data too."""
 
     def __init__(self, cells: Array, decimal: str) -> None:
         self.cells, self._decimal = cells, decimal
@@ -94,9 +101,10 @@ class _Sample:
         self._is_numeric = 2 * self._are_numbers(cells).sum(axis=0) > (cells != "").sum(axis=0)
 
     def is_wide(self, row: Array) -> bool:
+        """Tell whether a row fills most of the columns that the data uses."""
         return bool(2 * (row != "")[self._is_used].sum() > self._is_used.sum())
 
-    def could_hold(self, row: Array) -> bool:
+    def looks_like_data(self, row: Array) -> bool:
         """Tell whether a row has numbers where the data has them, or else the data's labels."""
         numeric = row[self._is_numeric & (row != "")]
         if len(numeric):
@@ -124,13 +132,13 @@ def _header_row(cells: Array, wanted: Sequence[str]) -> int:
     return int(hits.argmax() if hits.any() else (sizes > sizes.max() / 2).argmax())
 
 
-def _check_is_header(top: Array, sample: _Sample, wanted: Sequence[str]) -> None:
+def _check_is_header(top: Array, sample: _DataSample, wanted: Sequence[str]) -> None:
     """Refuse a row of data that was taken for the header, since it holds a wanted name."""
     *above, header = top
     is_wanted = np.isin([name_key(cell) for cell in header], [name_key(name) for name in wanted])
-    if is_wanted.any() and sample.could_hold(header):
+    if is_wanted.any() and sample.looks_like_data(header):
         name, rival = str(header[is_wanted][0]), next(filter(sample.is_wide, above), None)
-        if rival is not None and not sample.could_hold(rival):
+        if rival is not None and not sample.looks_like_data(rival):
             column = str(rival[is_wanted][0])
             raise UsageError(f"{name!r} is no column, but a value in the column {column!r}")
         if rival is not None or (sample.cells == header)[:, is_wanted].any():
@@ -138,9 +146,10 @@ def _check_is_header(top: Array, sample: _Sample, wanted: Sequence[str]) -> None
     _check_no_data(top[:-1], sample, "remove it, or move it below the header")
 
 
-def _check_no_data(skipped: Array, sample: _Sample, remedy: str) -> None:
+def _check_no_data(skipped: Array, sample: _DataSample, remedy: str) -> None:
+    """Refuse to skip a row that looks like data."""
     for number, row in enumerate(skipped, 1):
-        if sample.could_hold(row) and not sample.could_be_title(row):
+        if sample.looks_like_data(row) and not sample.could_be_title(row):
             raise UsageError(f"row {number} looks like data, but lies above the table; {remedy}")
 
 
@@ -155,7 +164,7 @@ def _has_row_labels(header_width: int, widths: IntArray, columns: list[RawColumn
 
 
 def _check_names(names: list[str], wanted: Sequence[str], look_like_data: bool) -> None:
-    """Report a missing header as such, and not by its first odd consequence."""
+    """Refuse a header that has none of the wanted names, or one name twice, with the cause."""
     present = [name for name in names if name]
     unsplit = next((name for name in present if re.search("[,;|]", name)), None)
     if not set(map(name_key, wanted)).intersection(map(name_key, present)):
@@ -174,6 +183,7 @@ def _check_names(names: list[str], wanted: Sequence[str], look_like_data: bool) 
 
 
 def _check_unnamed(names: list[str], columns: list[RawColumn]) -> None:
+    """Refuse values in a column without a name, unless it is the first, which has row labels."""
     for number in (number for number, name in enumerate(names) if not name):
         filled = np.flatnonzero(columns[number].is_filled())
         if len(filled) and number == 0:
@@ -188,6 +198,7 @@ def _check_unnamed(names: list[str], columns: list[RawColumn]) -> None:
 
 
 def check_long_rows(widths: IntArray, usual: int) -> None:
+    """Refuse the first row that has more fields than ``usual``."""
     if len(long := np.flatnonzero(widths > usual)):
         raise UsageError(
             f"data row {long[0] + 1:,} has {widths[long[0]]} fields where {usual} are expected; "
@@ -198,7 +209,10 @@ def check_long_rows(widths: IntArray, usual: int) -> None:
 def _check_widths(
     names: list[str], header_width: int, widths: IntArray, columns: list[RawColumn]
 ) -> None:
-    """Refuse a field too many, which shifts the others even if it is empty, unless all have it."""
+    """Refuse rows with an extra field, unless all have it, and warn of short rows.
+
+    Even an empty extra field may have shifted the others.
+    """
     if header_width < len(columns):
         is_filled = filled_rows(columns)
         whole = widths[is_filled & (widths >= header_width)]

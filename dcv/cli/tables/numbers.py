@@ -20,13 +20,13 @@ _FEWEST_WITH_COMMAS = 6
 
 @dataclass(frozen=True)
 class DecimalMark:
-    """Holds a file's decimal mark, and what is known of numbers such as 3,600 and 3.600 in it."""
+    """A file's decimal mark, and what is known of numbers such as 3,600 and 3.600 in it."""
 
     sign: str = "."
     has_thousands: bool = False
-    """Whether the other mark is known to part thousands."""
+    """Whether the other mark is known to separate thousands."""
     is_given: bool = False
-    is_in_doubt: bool = False
+    is_uncertain: bool = False
     """Whether semicolons hint at decimal commas, and no number says otherwise."""
 
     @property
@@ -35,13 +35,13 @@ class DecimalMark:
 
 
 def find_decimal_mark(cells: Iterable[str], given: str | None, separator: str) -> DecimalMark:
-    """Take the mark that is given, or else the only one that most of these cells can have."""
+    """Take the mark that is given, or else that of most cells which can have only one."""
     if given is not None:
         return DecimalMark(given, has_thousands=True, is_given=True)
-    telling = {c for c in cells if ("," in c or "." in c) and not AMBIGUOUS.fullmatch(c)}
-    if separator != ";" and not any("," in cell for cell in telling):
+    unambiguous = {c for c in cells if ("," in c or "." in c) and not AMBIGUOUS.fullmatch(c)}
+    if separator != ";" and not any("," in cell for cell in unambiguous):
         return DecimalMark()
-    points, commas = ([c for c in telling if is_number(c, sign)] for sign in ".,")
+    points, commas = ([c for c in unambiguous if is_number(c, sign)] for sign in ".,")
     # A few such as "1,2" may be lists of answers.
     if len(commas) > len(points) and (separator == ";" or len(commas) >= _FEWEST_WITH_COMMAS):
         return DecimalMark(",", shows_thousands(commas, "."))
@@ -49,7 +49,7 @@ def find_decimal_mark(cells: Iterable[str], given: str | None, separator: str) -
 
 
 def shows_thousands(numbers: Iterable[str], mark: str) -> bool:
-    """Tell whether a mark parts thousands beyond doubt, as the comma in 3,600.0 or 1,000,000."""
+    """Tell whether a mark surely separates thousands, as the comma in 3,600.0 or 1,000,000."""
     return any(mark in text and not AMBIGUOUS.fullmatch(text) for text in numbers)
 
 

@@ -57,6 +57,7 @@ def _parquet_names(database: duckdb.DuckDBPyConnection, literal: str) -> list[st
 
 
 def _plain_columns(rows: duckdb.DuckDBPyRelation) -> list[duckdb.Expression]:
+    """Select each column as numbers or as text, and leave out nested ones."""
     chosen = []
     for name, kind in zip(rows.columns, map(str, rows.types), strict=True):
         column = duckdb.SQLExpression('"{}"'.format(name.replace('"', '""')))
@@ -73,6 +74,7 @@ def _plain_columns(rows: duckdb.DuckDBPyRelation) -> list[duckdb.Expression]:
 
 
 def _filled(column: Any) -> RawColumn:
+    """Convert one of DuckDB's masked arrays, whose masked cells are gaps."""
     values, kind, is_gap = np.ma.getdata(column), column.dtype.kind, np.ma.getmaskarray(column)
     # As floats, long ids would merge.
     if kind == "f" or (kind in "iu" and (np.abs(values.astype(float)) < 2**53).all()):

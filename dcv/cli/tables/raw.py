@@ -1,4 +1,7 @@
-"""One column as a file has it, held so that the work on it goes by its different cells."""
+"""One column as the file has it, before its type is decided.
+
+Text is dictionary-encoded, so that parsing costs one step per distinct cell and not one per row.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,23 +13,25 @@ import pandas as pd
 
 from dcv.core.arrays import Array, FloatArray, IntArray
 
-TEXT = np.dtypes.StringDType()
 NO_VALUE = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?"})
 
 
 @dataclass(frozen=True)
 class Texts:
-    """Holds a table of texts, and for each cell its place in that table."""
+    """A dictionary-encoded column: row i holds ``table[codes[i]]``."""
 
     codes: IntArray
+    """Shape (n_rows,)."""
     table: Array
-    """These are Python objects, and each is in use."""
+    """The distinct texts as Python objects. Some row holds each of them."""
 
     @classmethod
     def of(cls, cells: Array) -> Self:
         """Encode strings or numbers as text without the blanks around it."""
         codes, table = pd.factorize(cells, use_na_sentinel=False)
-        merged, table = pd.factorize(stripped(table))
+        merged, table = pd.factorize(
+            np.strings.strip(table.astype(np.dtypes.StringDType())).astype(object)
+        )
         return cls(merged[codes], table)
 
     @property
@@ -38,25 +43,25 @@ class Texts:
         return type(self)(codes, self.table[used])
 
     def where(self, test: Callable[[str], object]) -> Array:
-        """Tell for each cell whether its text passes a test."""
+        """Tell for each row whether its text passes a test, shape (n_rows,)."""
         passes = np.fromiter(map(test, self.table), bool, len(self.table))
         return passes[self.codes] if passes.any() else np.zeros(len(self.codes), bool)
 
 
 @dataclass(frozen=True)
 class RawColumn:
-    """Holds a column's text, and its numbers if the reader found nothing else in it."""
+    """A column's text, and its numbers if the reader found nothing else in it."""
 
     texts: Callable[[], Texts]
-    """This fetches the text, which a column of numbers seldom needs."""
+    """Fetches the text. That may parse the file again, which a column of numbers seldom needs."""
     numbers: FloatArray | None = None
-    """Each cell is then a finite number, or NaN for a gap."""
+    """Finite numbers, with NaN for a gap, shape (n_rows,)."""
     first_texts: list[str] | None = None
-    """Beside ``numbers``, these are the file's first cells that are no gaps, as written."""
+    """How the first ``numbers`` were written, without the gaps."""
 
     @property
-    def is_declared(self) -> bool:
-        """Whether the file holds the numbers themselves, and nobody wrote them as text."""
+    def is_typed(self) -> bool:
+        """Whether the file stores numbers as such, as Parquet does, and not as text."""
         return self.numbers is not None and self.first_texts is None
 
     @classmethod
@@ -79,8 +84,3 @@ def filled_rows(columns: list[RawColumn]) -> Array:
         if not is_filled.all():
             is_filled = is_filled | column.is_filled()
     return is_filled
-
-
-def stripped(cells: Array) -> Array:
-    """Return cells as Python's strings, without the blanks around them."""
-    return np.asarray(np.strings.strip(cells.astype(TEXT)).astype(object))

@@ -1,4 +1,4 @@
-"""A file's columns by name."""
+"""Reads a file of any format into a ``Table``, which finds its columns by name."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -44,6 +44,7 @@ class Table:
         }
 
     def cells(self, typed: str) -> Cells:
+        """Return the column that the user means by this name."""
         return self._cells[self.name_of(typed)]
 
     def name_of(self, typed: str) -> str:
@@ -56,7 +57,7 @@ class Table:
         return alike[0]
 
     def stand_in(self, name: str, others: Iterable[str]) -> str:
-        """Find the column for a saved model's. It must not be one that ``others`` may mean."""
+        """Find the column for a saved model's ``name``, unless one of ``others`` may mean it."""
         found = self.name_of(name)
         if found != name:
             if any(other != name and name_key(other) == name_key(name) for other in others):
@@ -73,7 +74,7 @@ class Table:
 def read_table(
     path: Path, file_format: FileFormat, wanted: Sequence[str], trusted: Collection[str] = ()
 ) -> Table:
-    """The header is the row that names the ``wanted`` columns; rows above it are a title."""
+    """Read a file. ``wanted`` names help to find the header; ``trusted`` ones may span lines."""
     check_is_file(path)
     if path.suffix.lower() == ".parquet":
         mark, separator = DecimalMark(file_format.decimal or "."), None
@@ -105,7 +106,10 @@ def _grid(path: Path, file_format: FileFormat, wanted: Sequence[str]) -> Grid:
 
 
 def _check_quotes(columns: dict[str, RawColumn], separator: str, trusted: set[str]) -> None:
-    """Refuse rows that stray quotes have made one cell. In prose, a few look so by chance."""
+    """Refuse rows that stray quotes have joined into one cell.
+
+    In prose a few cells look so by chance, so most of a column's multi-line cells must.
+    """
     for name, column in columns.items():
         if column.numbers is not None or name_key(name) in trusted:
             continue
@@ -121,7 +125,7 @@ def _check_quotes(columns: dict[str, RawColumn], separator: str, trusted: set[st
 
 
 def _holds_rows(cell: str, separator: str, width: int) -> bool:
-    """A row may have one field more than there are names, for its label or a last separator."""
+    """Tell whether most lines of a cell have the separators of a row, or one more for a label."""
     first, *inner, last = _LINE_BREAKS.split(cell)
     fits = [0 <= line.count(separator) - (width - 1) <= 1 for line in inner or [first + last]]
     return 2 * sum(fits) > len(fits)

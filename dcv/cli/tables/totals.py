@@ -1,4 +1,8 @@
-"""Finds the rows that are no data: totals, subtotals, and notes below the table."""
+"""Finds the rows that are no data: totals, subtotals, and notes below the table.
+
+A row of totals among the data would be a huge outlier, and ruin the scores. But dropping a true row
+is an error too. So a row is left out only if its numbers are the others' sums or averages.
+"""
 
 import re
 from collections.abc import Collection
@@ -36,7 +40,7 @@ def without_totals(table: Table, target: str, dropped: Collection[str]) -> IntAr
 
 
 class _Finder:
-    """Takes rows out of ``is_kept`` as it finds them. Places count from 0."""
+    """Takes rows out of ``is_kept`` as it finds them. A place is a row's position, from 0."""
 
     def __init__(self, table: Table, target: str, dropped: Collection[str]) -> None:
         self._columns = [table.cells(name) for name in table.columns]
@@ -56,6 +60,7 @@ class _Finder:
         return self._taken([at for at in below if _is_note(first, at)])
 
     def totals(self) -> list[int]:
+        """Find labelled subtotals anywhere, then totals at the bottom and at the top."""
         found = self._taken(self._labelled())
         for is_last in True, False:
             while np.count_nonzero(is_left := self.is_kept & self._is_filled) > _FEWEST_TERMS:
@@ -66,6 +71,7 @@ class _Finder:
         return found
 
     def _taken(self, places: list[int]) -> list[int]:
+        """Mark these rows as left out, and return them."""
         self.is_kept[places] = False
         return places
 
@@ -127,6 +133,7 @@ def _is_note(cells: Cells, at: int) -> bool:
 
 
 def _has_label(column: RawColumn, at: int) -> bool:
+    """Tell whether a cell is a word such as "Total", which the column has only once."""
     texts = column.texts()
     return bool(_LABEL.fullmatch(texts.table[texts.codes[at]]) and _lone_text(column, at))
 

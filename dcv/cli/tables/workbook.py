@@ -1,4 +1,4 @@
-"""Reads the cells of an xlsx sheet, at a cost that goes by the cells that hold something."""
+"""Reads an xlsx sheet. Time and memory depend on its filled cells, not on its formatted ones."""
 
 import warnings
 import zipfile
@@ -53,7 +53,10 @@ def read_workbook(path: Path, file_format: FileFormat) -> Grid:
 
 
 class _Parser(WorkSheetParser):
-    """openpyxl's own rows are padded to their last cell, and show an unsaved formula as a gap."""
+    """Reads cells without padding the rows, and refuses a formula that has no saved value.
+
+    openpyxl's own rows are padded to their last formatted cell, and show such a formula as a gap.
+    """
 
     def parse_cell(self, element: Any) -> Any:
         cell = super().parse_cell(element)
