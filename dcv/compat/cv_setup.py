@@ -1,7 +1,7 @@
 """Turns a drop-in's arguments into data, fixed splits and models, and runs rounds on them."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from operator import itemgetter
 from typing import Any, Self
@@ -14,10 +14,10 @@ from dcv.compat.metadata import Metadata
 from dcv.compat.overall import OverallScore
 from dcv.compat.score_matrix import ErrorScore
 from dcv.compat.scorers import Scorers, warn_of_single_rows
-from dcv.compat.verbose import as_completed
 from dcv.core.errors import counted, warn
 from dcv.core.model import RESPONSE_METHODS, Model, shared_task
 from dcv.core.options import RunOptions
+from dcv.core.outcome import Outcome
 from dcv.core.splits import Splits
 from dcv.core.time_splits import with_time
 from dcv.engine.preparing import Setup, make_dataset, make_model, prepare
@@ -97,10 +97,8 @@ class CVSetup(Setup):
             data = with_unlabelled(data, estimators)
         metrics = scorers.metrics_on(data, metadata.score) if scorers else ()
         models = [
-            make_model(
-                _model_name(candidate, settings), candidate, metadata.fit, RESPONSE_METHODS, data
-            )
-            for candidate, settings in zip(estimators, candidates, strict=True)
+            make_model(_model_name(each, settings), each, metadata.fit, RESPONSE_METHODS, data)
+            for each, settings in zip(estimators, candidates, strict=True)
         ]
         setup = prepare(
             data,
@@ -155,12 +153,7 @@ class CVSetup(Setup):
         has_responses = any(pooled) or (
             self.call.race and not _main_metric(self.workload.metrics_for(0), self.call).needs_model
         )
-        return Outputs(
-            responses=has_responses,
-            scores=not all(pooled),
-            train_scores=train_scores,
-            fitted=fitted,
-        )
+        return Outputs(has_responses, not all(pooled), train_scores, fitted=fitted)
 
     @property
     def main_metric(self) -> Metric:
@@ -237,3 +230,31 @@ def _methods_for(metric: Metric, estimator: Any) -> tuple[str, ...]:
     """Return the method that the metric will call or, if only a fit can tell, all that it may."""
     method = metric.method_among(lambda name: hasattr(estimator, name))
     return (method,) if method else metric.methods
+
+
+def as_completed(run: Run, verbose: int) -> Iterator[tuple[Round, Outcome]]:
+    """Yield the run's outcomes. From ``verbose=2`` print each fit, and from 3 its scores too."""
+    for round, outcome in run.as_completed():
+        if verbose >= 2:
+            _print_fits(round, outcome, with_scores=verbose >= 3)
+        yield round, outcome
+
+
+def _print_fits(round: Round, outcome: Outcome, with_scores: bool) -> None:
+    name = round.models[outcome.model].name
+    lines = {failure.split: [failure.message] for failure in outcome.failures}
+    for at, split in enumerate(outcome.splits.tolist()):
+        seconds = outcome.fit_seconds[at] + outcome.score_seconds[at]
+        scores = _format_scores(outcome, at) if with_scores else []
+        lines[split] = [*scores, *lines.get(split, ()), f"total time={seconds:.1f}s"]
+    for split, parts in lines.items():
+        print(f"[CV {split + 1}/{len(round.splits)}] END {name}; {' '.join(parts)}", flush=True)
+
+
+def _format_scores(outcome: Outcome, at: int) -> list[str]:
+    return [
+        f"{name}=(train={outcome.train_scores[name][at]:.3f}, test={scores[at]:.3f})"
+        if name in outcome.train_scores
+        else f"{name}={scores[at]:.3f}"
+        for name, scores in outcome.scores.items()
+    ]

@@ -32,14 +32,12 @@ class Scorers:
         metric_of = _poolable_metric if overall else Metric.of
         if isinstance(scoring, list | tuple | set):
             combined = check_scoring(estimator, scoring)
-            return cls(tuple(Metric.of(name) for name in scoring), combined, True, overall)
-        if isinstance(scoring, dict):
-            combined = check_scoring(estimator, {k: _unpooled(v) for k, v in scoring.items()})
-            return cls(
-                tuple(metric_of(v, name) for name, v in scoring.items()), combined, True, overall
-            )
-        combined = check_scoring(estimator, _unpooled(scoring))
-        return cls((metric_of(scoring, "score"),), combined, False, overall)
+            return cls(tuple(map(Metric.of, scoring)), combined, True, overall)
+        are_several = isinstance(scoring, dict)
+        named = scoring if are_several else {"score": scoring}
+        plain = {name: _unpooled(scorer) for name, scorer in named.items()}
+        combined = check_scoring(estimator, plain if are_several else plain["score"])
+        return cls(tuple(metric_of(s, n) for n, s in named.items()), combined, are_several, overall)
 
     @classmethod
     def single(cls, caller: str, estimator: Any, scoring: Any, *, overall: bool = False) -> Self:

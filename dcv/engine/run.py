@@ -154,7 +154,8 @@ class Run:
         label: RunLabel | None = None,
         spread: Spread | None = None,
     ) -> None:
-        self.options, self._spread, self._resources = options, spread, ExitStack()
+        self.options, self._resources = options, ExitStack()
+        self._spread: Spread = spread or (lambda _, job: iter([job]))
         self._models: list[Model] = []  # jobs and outcomes name a model by its position here
         self._numbers: dict[Model, int] = {}
         self._cache = RunCache(replace(workload, models=self._models), options, label or RunLabel())
@@ -248,13 +249,13 @@ class Run:
         self.submit(*rounds)
         deque(self.as_completed(), maxlen=0)
 
-    # ``submit`` is made of the next three steps. A race takes them one by one.
-
     def coefficients(self, model: Model, splits: Splits) -> SplitCoefficients | None:
         """Derive a linear model's coefficients on every split, if a shortcut can."""
         if self.options.shortcuts == "off":
             return None
         return split_coefficients(replace(self.workload, models=[model]), splits)
+
+    # ``submit`` is made of the next three steps. A race takes them one by one.
 
     def declare(self, round: Round) -> None:
         """Count a round as part of the run, for the store and the progress, but fit nothing."""
@@ -397,16 +398,13 @@ class Run:
                 yield None
             else:
                 job = replace(planned, runs_on_driver=True) if runs_on_driver else planned
-                yield from self._spread_out(job)
-
-    def _spread_out(self, job: Job) -> Iterator[Job | None]:
-        return iter([job]) if self._spread is None else self._spread(self, job)
+                yield from self._spread(self, job)
 
     def _check_jobs(self, check: RoundCheck) -> Iterator[Job | None]:
         while check.unstarted:
             job = check.unstarted.pop()
             self._checks[job.round.number] = check
-            yield from self._spread_out(job)
+            yield from self._spread(self, job)
 
     def _continue_check(self, check: RoundCheck, done: JobResult) -> None:
         """Go on with a check of saved outcomes, and at its end plan the rounds that waited."""

@@ -6,12 +6,11 @@
    for what the scorers request.
 2. It has ``engine.preparing`` draw the splits, and opens a run.
 3. ``running`` submits one round of every model on every split, and wraps its records in a
-   ``Result``. On the way, ``rebalanced_round`` may add a second round, and ``kept_models`` watches
-   the memory.
+   ``Result``. It adds a rebalanced round if a ranking metric needs one.
 
 ``loading`` fills the same records from a store, and fits nothing. ``check_shortcut`` compares two
 calls of ``evaluate``.
 
-``validation``, ``curves`` and ``permutation`` (with ``shuffles``) hold the drop-in functions. They
-use the same engine through ``dcv.compat``, and return scikit-learn's arrays.
+``validation``, ``curves`` and ``permutation`` hold the drop-in functions. They use the same engine
+through ``dcv.compat``, and return scikit-learn's arrays.
 """

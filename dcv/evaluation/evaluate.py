@@ -20,7 +20,7 @@ from dcv.fitting.workload import Extract
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.result import Result
 from dcv.store.writer import RunLabel
-from dcv.tuning.grids import grid_settings
+from dcv.tuning.grids import GridName
 from dcv.tuning.nested import spread_search
 from dcv.tuning.trials import for_trial
 
@@ -186,23 +186,21 @@ def evaluate(
     setup = prepare(
         data, to_fit, cv, options, metrics=metrics, extract=extract, random_state=random_state
     )
-    contents = _empty_contents(setup, cv, options, weights, grid_settings(estimators))
+    settings = {str(name): name.settings for name in estimators if isinstance(name, GridName)}
+    contents = replace(_empty_contents(setup, cv, options, weights), settings=settings)
     if pilot is not None:
         contents, race = _as_pilot(contents, pilot), False
 
     # 3. Fit every model on every split.
-    with Run(setup.workload, options, _label(run_name, contents), spread_search) as run:
+    label = RunLabel(run_name, settings, contents.pilot_of, contents.splits, setup.splitter_text)
+    with Run(setup.workload, options, label, spread_search) as run:
         return run_to_result(
             run, contents, on_error, race=race, trial=trial, keep_models=keep_models
         )
 
 
 def _empty_contents(
-    setup: Setup,
-    cv: Any,
-    options: RunOptions,
-    weights: FloatArray | None,
-    settings: dict[str, Mapping[str, Any]],
+    setup: Setup, cv: Any, options: RunOptions, weights: FloatArray | None
 ) -> ResultContents:
     workload, data = setup.workload, setup.workload.data
     splitter = setup.splitter if hasattr(setup.splitter, "split") else None
@@ -218,17 +216,9 @@ def _empty_contents(
         score_weights=weights,
         index=data.index,
         new_index=index_of(data.X_new),
-        settings=settings,
         inputs=RunInputs(workload, options, data.spot_check_rows(), splitter),
         seed=workload.seed,
         splitter=setup.splitter_text,
-    )
-
-
-def _label(run_name: str | None, contents: ResultContents) -> RunLabel:
-    """Return what a store needs, beside the outcomes, for ``load`` to rebuild the result."""
-    return RunLabel(
-        run_name, contents.settings, contents.pilot_of, contents.splits, contents.splitter
     )
 
 

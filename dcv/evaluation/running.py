@@ -4,21 +4,31 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from dcv.core.errors import ClusterError, term
+import cloudpickle
+from dask.utils import format_bytes
+
+from dcv.core.errors import ClusterError, term, warn
+from dcv.core.forecast import Forecast
+from dcv.core.options import ShortcutLevel
+from dcv.core.outcome import Outcome
+from dcv.core.remote import RemoteRows
+from dcv.core.splits import Splits
 from dcv.engine.notices import warn_failures
 from dcv.engine.record import Record
 from dcv.engine.run import OnError, Round, Run
-from dcv.evaluation.kept_models import MemoryWatch
-from dcv.evaluation.rebalanced_round import RoundPair
+from dcv.execution.processes import available_memory
 from dcv.fitting.job import Outputs
 from dcv.fitting.workload import Workload
 from dcv.results.contents import ResultContents
 from dcv.results.inference.aggregation import must_pool
+from dcv.results.rebalancing import keep_rebalanced, lacking, needs_rebalancing, rebalanced_round
 from dcv.results.result import Result
 from dcv.store.description import describe_model, describe_run
 from dcv.tuning.drop_rule import DropRule
 from dcv.tuning.racing import submit_or_race
 from dcv.tuning.trials import TrialReporter
+
+_NEGLIGIBLE_BYTES = 2**26
 
 
 def run_to_result(
@@ -35,13 +45,14 @@ def run_to_result(
     The other arguments are those of ``evaluate``.
     """
     assert contents.inputs is not None
-    workload = contents.inputs.workload
-    round = Round(workload.models, contents.splits, _outputs(workload, keep_models), on_error)
-    _describe_models(round, describe_run(workload, run.options.shortcuts))
-    rule = _drop_rule(workload, contents) if race else None
-    rounds = RoundPair(run, round, contents, may_stop=race or trial is not None)
+    workload, main = contents.inputs.workload, contents.metrics[0]
+    round = _main_round(workload, contents.splits, run.options.shortcuts, on_error, keep_models)
+    rule = None
+    if race:
+        rule = DropRule(workload, contents.splits, main, is_pooled=must_pool(contents, main))
+    rounds = _RoundPair(run, round, contents, may_stop=race or trial is not None)
     reporter = None if trial is None else TrialReporter(trial, contents, rounds.first.records[0])
-    memory = MemoryWatch(round)
+    memory = _MemoryWatch(round)
     try:
         submit_or_race(run, rounds.first, rule, on_done=rounds.submit_second)
         for _, outcome in run.as_completed():  # which puts each outcome in its round's records
@@ -65,25 +76,96 @@ def result_of(contents: ResultContents, records: Mapping[str, Record]) -> Result
     return Result(replace(contents, records=records, metrics=metrics))
 
 
-def _outputs(workload: Workload, keep_models: bool) -> Outputs:
+def _main_round(
+    workload: Workload, splits: Splits, level: ShortcutLevel, on_error: OnError, keep_models: bool
+) -> Round:
+    """Return the round of every model on every split, with the models described in its records."""
     has_new, has_extract = workload.data.X_new is not None, workload.extract is not None
-    return Outputs(
+    outputs = Outputs(
         responses=True, scores=True, new=has_new, extracts=has_extract, fitted=keep_models
     )
-
-
-def _describe_models(round: Round, run_description: dict[str, Any]) -> None:
-    """Note each model's parameters, seed and versions in its record, for reports."""
+    round = Round(workload.models, splits, outputs, on_error)
+    shared = describe_run(workload, level)
     for model, record in zip(round.models, round.records, strict=True):
-        record.description = run_description | describe_model(model)
-
-
-def _drop_rule(workload: Workload, contents: ResultContents) -> DropRule:
-    main = contents.metrics[0]
-    return DropRule(workload, contents.splits, main, is_pooled=must_pool(contents, main))
+        record.description = shared | describe_model(model)
+    return round
 
 
 def _warn_of_failures(round: Round) -> None:
     failures = [(name, f) for name, record in round.by_name.items() for f in record.failures]
     n_fits = sum(record.n_run for record in round.records)
     warn_failures(failures, n_fits, f"See {term('result.failures')}.")
+
+
+class _RoundPair:
+    """A run's main round and its rebalanced round, if a ranking metric needs one.
+
+    ``core.rebalancing`` says why. Usually that round comes second, on the splits whose fits
+    succeeded. But a race or a pruner reads the main metric during the run, so then it comes first.
+
+    The caller submits ``first``, calls ``submit_second`` when that has ended, and ``finish`` last.
+    """
+
+    def __init__(self, run: Run, main: Round, contents: ResultContents, may_stop: bool) -> None:
+        """``may_stop`` says that a race or a pruner may stop a model because of its main metric."""
+        self._run, self._main = run, main
+        self._contents = replace(contents, records=main.by_name)
+        self._rebalanced: Round | None = None
+        if may_stop and needs_rebalancing(contents, contents.metrics[0]):
+            self._rebalanced = rebalanced_round(contents, main.models, main.on_error)
+        self.first = self._rebalanced or main
+
+    def submit_second(self) -> None:
+        if self.first is self._main:
+            self._submit_rebalanced()
+        else:
+            self._submit_main()
+
+    def finish(self) -> None:
+        """Attach the rebalanced round's records to those of the main round."""
+        if self._rebalanced is not None:
+            keep_rebalanced(self._rebalanced, self._contents)
+
+    def _submit_main(self) -> None:
+        for record, raced in zip(self._main.records, self.first.records, strict=True):
+            record.race, record.is_dropped = raced.race, raced.is_dropped
+        self._run.submit_where(self._main, [record.is_run for record in self.first.records])
+
+    def _submit_rebalanced(self) -> None:
+        contents, X = self._contents, self._run.workload.data.X
+        if not any(needs_rebalancing(contents, metric) for metric in contents.metrics):
+            return
+        # No worker could hold such an X for a refit, and the error would cost the main round too.
+        if (names := lacking(contents)) and not (isinstance(X, RemoteRows) and X.too_large()):
+            models = [model for model in self._main.models if model.name in names]
+            self._rebalanced = rebalanced_round(contents, models, self._main.on_error)
+            self._run.submit_where(self._rebalanced, [contents.records[n].done for n in names])
+
+
+class _MemoryWatch:
+    """Warns if the kept models will not fit in memory, going by the first fit of each model."""
+
+    def __init__(self, round: Round) -> None:
+        self._round, self._has_warned = round, False
+        self._bytes = Forecast()
+
+    def observe(self, outcome: Outcome) -> None:
+        if self._has_warned or not outcome.fitted or self._bytes.has_measured(outcome.model):
+            return
+        self._bytes.add(outcome.model, _size_of(outcome.fitted[0]))
+        n_to_come = [len(record.splits) - len(record.fitted) for record in self._round.records]
+        needed = int(sum(self._bytes.cost(m, n, default=0) for m, n in enumerate(n_to_come)))
+        if needed > _NEGLIGIBLE_BYTES and needed > (available := available_memory()):
+            self._has_warned = True
+            warn(
+                f"keep_models=True will need about {format_bytes(needed)} more for the fitted "
+                f"models, and {format_bytes(max(available, 0))} of memory is available. Stop the "
+                "run, and use fewer splits or models, or leave keep_models out."
+            )
+
+
+def _size_of(fitted: object) -> int:
+    try:
+        return len(cloudpickle.dumps(fitted))
+    except Exception:  # a model that was fitted in this process need not pickle
+        return 0

@@ -1,7 +1,7 @@
 """``dcv.grid``, which makes a named model for each combination of some parameters' values."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, Self
 
@@ -23,11 +23,6 @@ class GridName(str):
         name = cls(title)
         name.settings = settings
         return name
-
-
-def grid_settings(names: Iterable[str]) -> dict[str, Mapping[str, Any]]:
-    """Return by name the parameters' values of those models that came from a grid."""
-    return {str(name): name.settings for name in names if isinstance(name, GridName)}
 
 
 @with_shared_text

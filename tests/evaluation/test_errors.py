@@ -11,6 +11,7 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import GroupShuffleSplit, KFold, ShuffleSplit
 
 import dcv
+from dcv.evaluation import running
 from tests.learners import Mean, numbered_rows
 
 
@@ -29,6 +30,14 @@ def test_a_failed_fit_is_recorded_and_the_rest_finish(place):
 def test_raising_gives_the_original_exception(place):
     with pytest.raises(ArithmeticError, match="(?s)no row 3.*'mean' on split 1"):
         dcv.evaluate(Mean(fail_without=3), *numbered_rows(10), on_error="raise", **place)
+
+
+def test_kept_models_that_will_not_fit_in_memory_are_warned_of_once(monkeypatch):
+    monkeypatch.setattr(running, "_NEGLIGIBLE_BYTES", 0)
+    monkeypatch.setattr(running, "available_memory", lambda: 1)
+    with pytest.warns(UserWarning, match="will need about .* more for the fitted") as caught:
+        dcv.evaluate([Ridge(), Ridge()], *numbered_rows(10), keep_models=True, n_jobs=1)
+    assert len(caught) == 1
 
 
 def test_if_every_fit_fails_the_cause_is_raised():

@@ -19,7 +19,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import dcv
 from dcv.core.dataset import Target
-from dcv.evaluation.shuffles import choose_shuffle
+from dcv.evaluation.permutation import choose_shuffle
 from tests.learners import Mean, numbered_rows
 
 SUBJECTS = np.tile(np.arange(10), 6)
