@@ -112,13 +112,11 @@ class Record:
         if not len(outcome.splits):
             return
         if self._is_begun:
-            responses, new = (
-                _common(self.responses, outcome.responses),
-                _common(self.new, outcome.new),
-            )
+            responses = _common(self.responses, outcome.responses)
+            new = _common(self.new, outcome.new)
         else:
             responses, new, self._is_begun = outcome.responses, outcome.new, True
-        positions = np.searchsorted(self.splits.numbers, outcome.splits)
+        positions = self.splits.positions_of(outcome.splits)
         self.origins[positions] = outcome.origin
         self.fit_seconds[positions] = outcome.fit_seconds
         self.score_seconds[positions] = outcome.score_seconds

@@ -96,7 +96,7 @@ def test_luck_that_a_whole_fit_shares_is_not_taken_for_a_difference():
     result = run([Says(np.repeat(own, 1000)) for own in offsets], y, scoring=MAE)
     table = result.summary()
     worst = by_units(result, table.index[-1], table.index[0])
-    assert table.difference.iloc[-1] < -10 * worst.error and not table.distinguishable.any()
+    assert table.difference.iloc[-1] < -10 * worst.value and not table.distinguishable.any()
 
 
 @pytest.mark.parametrize("scoring", [MAE, "r2"])

@@ -58,7 +58,7 @@ class Estimate:
 
 
 def bundled(influence: FloatArray) -> FloatArray:
-    """Sum the influences of many units into at most 500, which about keeps their correlations."""
+    """Sum the influences of many units into at most 500, nearly keeping their correlations."""
     return sums_by(np.arange(len(influence)) % _MOST_INFLUENCES, influence)
 
 
@@ -79,9 +79,9 @@ def wilson_interval(share: float, trials: float, dof: float, level: float) -> Es
 
     With p the share and k = t² / trials, it is ``(p + k/2 ± sqrt(k p (1 - p) + k²/4)) / (1 + k)``.
     """
-    prior = _t_quantile(level, dof) ** 2 / trials
-    centre = (share + prior / 2) / (1 + prior)
-    half_width = float(np.sqrt(prior * share * (1 - share) + prior**2 / 4)) / (1 + prior)
+    k = _t_quantile(level, dof) ** 2 / trials
+    centre = (share + k / 2) / (1 + k)
+    half_width = float(np.sqrt(k * share * (1 - share) + k**2 / 4)) / (1 + k)
     return Estimate(share, min(centre - half_width, share), max(centre + half_width, share))
 
 

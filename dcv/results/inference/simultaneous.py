@@ -37,10 +37,8 @@ def against_best(method: IntervalMethod, best: str, level: float) -> dict[str, E
         value = found[model].value
         # Where leave-out bias may have lowered the model's score, it gets the benefit of the doubt.
         highest_value = min(value + _below_guessing(method, model), max(value, 0))
-        low, upper = (
-            t_interval(value, se, pair_level).low,
-            t_interval(highest_value, se, pair_level),
-        )
+        low = t_interval(value, se, pair_level).low
+        upper = t_interval(highest_value, se, pair_level)
         found[model] = replace(
             found[model], low=low, high=upper.high, p_value=min_p.adjusted(upper.p_value)
         ).clipped(lowest - highest, highest - lowest)
@@ -115,7 +113,7 @@ def _smallest_p_values(errors: Sequence[StandardError]) -> FloatArray:
     blocks = [[s.influence for s in errors if len(s.influence) == n] for n in lengths]
     points = np.pad(block_diag(*blocks), ((0, 1), (0, 0)))  # the best model is at the origin
     points = points[:, points.any(axis=0)]
-    dimensions = points.shape[1] - 1  # influence sum to zero
+    dimensions = points.shape[1] - 1  # the influences sum to zero
     if dimensions < 3:
         return np.empty(0)
     directions = np.random.default_rng(0).normal(size=(points.shape[1], _N_DRAWS))
