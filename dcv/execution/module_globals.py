@@ -11,6 +11,7 @@ Installed packages are not followed. A user's cluster gets no globals, since its
 other callers, and on another machine a path or a device should differ.
 """
 
+import hashlib
 import io
 import pickle
 import random
@@ -23,7 +24,7 @@ from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 from pkgutil import resolve_name as import_object
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -76,14 +77,28 @@ class CodeRecorder(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def _pickled(value: Any) -> tuple[bytes | None, list[Any]]:
-    """Return the value's pickle, or None if it has none, and the code that it holds."""
-    pickler = CodeRecorder(file := io.BytesIO())
+class _DigestPickler(cloudpickle.Pickler):
+    """Pickles for comparison only. A function stands for its definition, without its globals.
+
+    Otherwise a decorated method would differ whenever one of its globals did, and be replaced by a
+    copy that no longer shares them with the rest of its module.
+    """
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, FunctionType):
+            return super().reducer_override(value)
+        code = value.__code__
+        definition = f"{value.__globals__.get('__name__')}:{code.co_qualname}:{code.co_firstlineno}"
+        return str, (definition,), (value.__defaults__, value.__kwdefaults__, value.__closure__)
+
+
+def _digest(value: Any) -> bytes | None:
+    digest = hashlib.sha256()
     try:
-        pickler.dump(value)
+        _DigestPickler(SimpleNamespace(write=digest.update), protocol=5).dump(value)
     except Exception:
-        return None, pickler.code
-    return file.getvalue(), pickler.code
+        return None
+    return digest.digest()
 
 
 @dataclass(frozen=True)
@@ -94,7 +109,8 @@ class Namespace:
     """``module:`` or ``module:Class``."""
     names: frozenset[str]
     """All the attributes that it has in the caller, so that one which was deleted can go."""
-    values: dict[str, bytes] = field(default_factory=dict)
+    values: dict[str, tuple[bytes | None, bytes]] = field(default_factory=dict)
+    """(digest, pickle) of each attribute that is sent."""
 
 
 class GlobalsCollector:
@@ -157,9 +173,14 @@ class GlobalsCollector:
 
     def _follow(self, value: Any) -> bytes | None:
         """Queue the code that a value holds, and return its pickle if it has one."""
-        pickled, code = _pickled(value)
-        self._unvisited += code
-        return pickled
+        pickler = CodeRecorder(file := io.BytesIO())
+        try:
+            pickler.dump(value)
+        except Exception:
+            return None
+        finally:
+            self._unvisited += pickler.code
+        return file.getvalue()
 
     def _take(self, owner: Any, names: Iterable[str]) -> None:
         """Follow these attributes of a module or class, and keep those that are to be sent."""
@@ -172,7 +193,7 @@ class GlobalsCollector:
                 self._taken.add((path, name))
                 pickled = self._follow(attributes[name])
                 if pickled is not None and _is_sent(name, attributes[name]):
-                    namespace.values[name] = pickled
+                    namespace.values[name] = _digest(attributes[name]), pickled
 
 
 def _import_path(owner: Any) -> str | None:
@@ -205,10 +226,10 @@ def adopt_globals(namespaces: list[Namespace]) -> None:
             if name in namespace.values or name not in namespace.names:
                 _set(owner, name, _originals.pop((owner, name)))
     for owner, namespace in owners:
-        for name, pickled in namespace.values.items():
+        for name, (digest, pickled) in namespace.values.items():
             own = vars(owner).get(name, _ABSENT)
             # An equal value stays, since code may compare it by identity.
-            if own is _ABSENT or _pickled(own)[0] != pickled:
+            if own is _ABSENT or _digest(own) != digest:
                 with suppress(Exception):  # it does not survive pickling, or is read-only
                     _set(owner, name, pickle.loads(pickled))
                     _originals[owner, name] = own

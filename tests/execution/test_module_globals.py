@@ -50,14 +50,21 @@ class Total(Base):
         own = CUT + TABLE["a"][-1] + OPTIONS.shift + self.level + helper()
         return own + their_config.DIRECT + IMPORTED_LATE
 
+def decorated(method):
+    return lambda *args: method(*args)
+
 class Caching(Base):
+    @decorated
     def fit(self, X, y, marker=MISSING):
         assert marker is MISSING
         with LOCK:
-            self.value = CACHE.setdefault("value", CUT)
+            CACHE.setdefault("value", CUT)
             CACHE["n_fits"] = CACHE.get("n_fits", 0) + 1
         self.seen = {"n_fits": CACHE["n_fits"], "pid": os.getpid(), "random": RNG.random()}
         return self
+
+    def predict(self, X):
+        return np.full(len(X), float(CACHE["value"]))
 """
 
 
