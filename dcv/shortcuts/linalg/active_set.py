@@ -62,7 +62,7 @@ class Programs:
         search.x[pending] = np.nan
         return Solution(search.x, search.multiplier)
 
-    def reach(self, x: Array, rows: Array) -> Array:
+    def error_bound(self, x: Array, rows: Array) -> Array:
         """Estimate the error of ``rows @ x`` that the tolerance leaves: equation (2.8).
 
         ``rows`` has shape (n_programs, n_rows, n_variables), and the result (n_programs, n_rows).

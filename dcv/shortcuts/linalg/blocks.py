@@ -60,7 +60,7 @@ def pseudoinverse_values(values: Array, cutoff: Array | float, noise: Array) -> 
     return np.where(is_kept, 1 / values, np.where(is_cut, 0, np.nan))
 
 
-def eigh(matrices: Array, *, with_vectors: bool = True) -> tuple[Array, Array]:
+def eigh(matrices: Array) -> tuple[Array, Array]:
     """Return each symmetric matrix's eigenvalues, in ascending order, and eigenvectors as columns.
 
     A matrix that is not finite would make LAPACK fail for the whole block. It is overwritten, and
@@ -68,8 +68,5 @@ def eigh(matrices: Array, *, with_vectors: bool = True) -> tuple[Array, Array]:
     """
     is_finite = all_finite(matrices)
     matrices[~is_finite] = 0
-    if with_vectors:
-        values, vectors = np.linalg.eigh(matrices)
-    else:
-        values, vectors = np.linalg.eigvalsh(matrices), matrices[..., :0]
+    values, vectors = np.linalg.eigh(matrices)
     return np.where(is_finite[:, None], values, np.nan), vectors

@@ -214,7 +214,7 @@ class Scatter:
             scaled = scaled @ vectors / np.maximum(values, 1e-10)
         return np.asarray(new[np.argsort(lengths(scaled))[-_N_FARTHEST:]])
 
-    def spread(self, factors: Array, left_out: IntArray) -> tuple[Array, Array]:
+    def mean_and_variance(self, factors: Array, left_out: IntArray) -> tuple[Array, Array]:
         """Return the training mean of each split's columns, less the offsets, and their variance.
 
         Both have shape (n_splits, n_columns).

@@ -35,8 +35,7 @@ class Moments:
         """Weighted sum of the squared deviations. It is exactly zero for a constant column."""
 
     def _rough_deviations(self) -> Iterator[tuple[Array, Array]]:
-        for rows in row_blocks(self._X):
-            yield self.weights[rows], self._X[rows] - self._rough_mean
+        return ((self.weights[r], self._X[r] - self._rough_mean) for r in row_blocks(self._X))
 
     @property
     def std(self) -> Array:

@@ -102,7 +102,7 @@ class SplitProducts:
 
     def variances(self) -> Array:
         """Return the columns' variances on the training rows, (n_splits, 1, n_columns)."""
-        return self._full.scatter.spread(self.terms.factors, self._left_out)[1][:, None]
+        return self._full.scatter.mean_and_variance(self.terms.factors, self._left_out)[1][:, None]
 
     def gram(self, columns: IntArray | slice = np.s_[:]) -> Array:
         """Form each split's X'X for these columns. An invalid split gets the identity."""

@@ -59,7 +59,7 @@ class _Solver:
     def _smoothing(self, terms: Terms, left_out: IntArray) -> Array:
         """Return what each split adds to every variance, shape (n_splits, 1)."""
         scatter = self._all_classes
-        largest = scatter.spread(terms.factors, left_out)[1].max(axis=1, keepdims=True)
+        largest = scatter.mean_and_variance(terms.factors, left_out)[1].max(axis=1, keepdims=True)
         before = scatter.lengths(terms.factors).max(axis=1) ** 2 / scatter.moments.total
         largest[largest[:, 0] < VANISHING * before] = np.nan  # only rounding is left
         return np.asarray(self._problem.estimator.var_smoothing * largest)
@@ -70,7 +70,7 @@ class _Solver:
         """Return one class's log-likelihoods, shape (n_splits, n_left_out), and their errors."""
         features, moments, (factors, offsets) = self._problem.features, scatter.moments, terms
         deviations = self._column_map.forward(factors, self._column_map.deviations(left_out))
-        shift, variance = scatter.spread(factors, left_out)
+        shift, variance = scatter.mean_and_variance(factors, left_out)
         variance += smoothing
         log_variance, precision = np.log(variance), 1 / variance
         distances = np.abs(deviations - shift[:, None])

@@ -6,7 +6,7 @@ learn on each split, from counts, ranks or sums less those of the left-out rows.
 If what follows the step accepts a ``ColumnMap``, the solver may instead give all the splits one
 state, and describe their differences by such a map.
 
-- ``rowwise`` and ``polynomial`` learn nothing. ``rowwise_check`` tests that of a user's function.
+- ``rowwise`` and ``polynomial`` learn nothing.
 - ``encoders`` and ``selectors`` learn the same on most splits.
 - ``scalers``, ``imputers`` and ``pca`` make column maps. ``pca_path`` answers a grid on one split.
 - ``branches`` divides and joins the columns for a ``ColumnTransformer`` or a ``FeatureUnion``.

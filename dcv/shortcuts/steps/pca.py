@@ -113,7 +113,7 @@ class _Pca(StepSolver):
         return [left_out[start : start + size] for start in range(0, len(left_out), size)]
 
     def _decompose(self, factors: Array, left_out: IntArray, k: int) -> _Decomposition:
-        """Find ``k`` components. For 0, only the eigenvalues are computed, which is quicker."""
+        """Find all the eigenvalues, and ``k`` components."""
         inputs, n_train = self._inputs, self._n_rows - left_out.shape[1]
         removed = inputs.forward(factors, inputs.deviations(left_out))
         shifts = -removed.sum(axis=1, keepdims=True) / n_train
@@ -126,7 +126,7 @@ class _Pca(StepSolver):
             rows = inputs.forward(factors, inputs.deviations(slice(None))[None]) - shifts
             np.put_along_axis(rows, left_out[..., None], 0, axis=1)
             matrices = rows @ rows.mT
-        values, vectors = eigh(matrices, with_vectors=k > 0)
+        values, vectors = eigh(matrices)
         values, components = values[:, ::-1], vectors[..., ::-1][..., :k].mT.copy()
         if rows is not None:
             components = components @ rows / np.sqrt(values[:, :k, None])

@@ -33,7 +33,7 @@ class _ByMoments(StepSolver):
         step, table = self.given.step, self.given.table
         inputs = table.as_column_map
         scatter = Scatter(inputs, self.given.weights)
-        shift, variance = scatter.spread(inputs.full.factors, ALL_ROWS)
+        shift, variance = scatter.mean_and_variance(inputs.full.factors, ALL_ROWS)
         # Not far below this, the scaler takes a column for a constant and leaves it unscaled.
         negligible = (4 * scatter.moments.total * EPS * (shift + inputs.full.offsets)) ** 2
         least, is_constant = np.maximum(negligible, VANISHING * variance), variance == 0
@@ -42,7 +42,7 @@ class _ByMoments(StepSolver):
 
         def terms(left_out: IntArray) -> Terms:
             factors, offsets = inputs.terms(left_out)
-            shifts, variances = scatter.spread(factors, left_out)
+            shifts, variances = scatter.mean_and_variance(factors, left_out)
             offsets = -shifts if step.with_mean else offsets
             if not step.with_std:
                 return Terms(factors, offsets)

@@ -68,7 +68,7 @@ class _Selector(StepSolver):
 
     def _columns(self, left_out: IntArray) -> _Columns:
         factors, offsets = self._inputs.terms(left_out)
-        shifts, variances = self._scatter.spread(factors, left_out)
+        shifts, variances = self._scatter.mean_and_variance(factors, left_out)
         full_std = (np.abs(factors) * self._inputs.moments.std[self._inputs.index]).sum(axis=2)
         return _Columns(factors, shifts, offsets + shifts, variances, full_std**2)
 

@@ -14,7 +14,7 @@ import numpy as np
 from dcv.core.arrays import Array
 from dcv.core.dataset import Target
 from dcv.shortcuts.base import TOLERANCE, Answer, NoShortcut, Problem, typical_sizes, worst
-from dcv.shortcuts.steps.rowwise_check import check_rowwise, is_elementwise, refusing_on_error
+from dcv.shortcuts.steps.rowwise import check_rowwise, is_elementwise, refusing_on_error
 
 
 class TargetFunction:

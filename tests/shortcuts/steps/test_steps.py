@@ -28,7 +28,7 @@ from dcv.shortcuts.base import Family, Path
 from dcv.shortcuts.base.parameters import NoShortcut
 from dcv.shortcuts.base.step_rule import StepRule
 from dcv.shortcuts.registry import covered_types
-from dcv.shortcuts.steps.rowwise_check import check_rowwise
+from dcv.shortcuts.steps.rowwise import check_rowwise
 from tests.shortcuts.harness import assert_like_refits, through_dcv
 
 N_ROWS = 40

@@ -1,7 +1,7 @@
 """Linear models with a squared loss. This module has the family of least squares and ridge.
 
 Its usual solver, in ``solver``, decomposes the ``design`` once, as ``tall`` or ``wide``, and
-corrects the ``fits`` for each split's scaler. Behind other steps, ``normal_equations`` solves each
+corrects the fits for each split's scaler. Behind other steps, ``normal_equations`` solves each
 split anew. ``responses`` converts from and to what the estimators take and return.
 
 ``ridge_cv`` and ``lasso`` have families of their own, and ``path`` answers a grid of penalties on

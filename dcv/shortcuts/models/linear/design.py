@@ -1,5 +1,7 @@
-"""The design matrix of least squares: the columns as a fit on all the rows would see them."""
+"""The interface of ``tall`` and ``wide``: the design matrix that they take, and their fits."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,9 +11,10 @@ from dcv.shortcuts.base import Features, NoShortcut
 
 
 class Design:
-    """Centres and scales rows on demand, so that no second copy of X is needed.
+    """The rows, centred and scaled as for a fit on all of them.
 
-    It drops the columns that would be all zeros, whose coefficients are zero on every split.
+    They are made on demand, so that no second copy of X is needed. Columns that would be all zeros
+    are dropped, since their coefficients are zero on every split.
     """
 
     def __init__(self, features: Features, weights: Array | None, has_intercept: bool) -> None:
@@ -65,3 +68,24 @@ class Design:
             return np.zeros(features.X.shape[1])
         scale = 1 if features.scaling is None else features.scaling.scale
         return np.asarray(np.abs(self.moments.mean - features.origin * self._has_intercept) / scale)
+
+
+@dataclass(frozen=True, eq=False)
+class Fits:
+    """Each split's ridge fit at one penalty, with the columns scaled as on all the rows.
+
+    The functions do work that plain leave-one-out can do without.
+    """
+
+    predictions: Array
+    """Of the centred target on the left-out rows, (n_splits, n_left_out, n_outputs)."""
+    sensitivity: Array
+    """Rounding error of each prediction, in units of eps."""
+    perturbation: Array
+    """Times the ``gain`` of any other row, that row's sensitivity: (n_splits, 1, n_outputs)."""
+    slack: Array
+    """No squared singular value falls below this share of itself, shape (n_splits,)."""
+    coefficients: Callable[[], Array]
+    """Returns shape (n_splits, n_outputs, n_columns)."""
+    shrink: Callable[[Array], Array]
+    """Multiplies an array of that shape by each split's ``alpha inv(X'X + alpha I)``."""

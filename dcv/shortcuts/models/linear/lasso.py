@@ -105,7 +105,7 @@ class _Solver:
             if not violates.any():
                 break
             working_set |= violates.any(axis=0)
-        errors = programs.reach(np.nan_to_num(x), rows[..., columns])
+        errors = programs.error_bound(np.nan_to_num(x), rows[..., columns])
         errors[violates.any(axis=1) | ~sums.is_valid] = np.nan
         return coefficients, errors
 

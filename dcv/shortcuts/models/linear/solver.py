@@ -12,14 +12,15 @@ from sklearn.linear_model import LinearRegression
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base import Answer, Features, Problem
 from dcv.shortcuts.linalg.blocks import lengths, per_block
-from dcv.shortcuts.models.linear.design import Design
-from dcv.shortcuts.models.linear.fits import Fits, correct_scales
+from dcv.shortcuts.models.linear.design import Design, Fits
 from dcv.shortcuts.models.linear.responses import answer_from, numeric_target, row_weights
 from dcv.shortcuts.models.linear.tall import TallRidges, TallSVD
 from dcv.shortcuts.models.linear.wide import WideRidges, WideSVD
 
 _SAFETY_FACTOR = 4
 _NEGLIGIBLE = 1e-10
+# These limit the iteration that corrects for a scaler.
+_MOST_STEPS, _SLOWEST_RATE, _CONVERGED = 100, 0.9, 1e-12
 
 
 class LeastSquares:
@@ -74,13 +75,13 @@ class LeastSquares:
     def _scale_correction(
         self, model: int, fits: Fits, ratios: Array | None
     ) -> tuple[Array, Array]:
-        """Return what ``correct_scales`` does, or zeros if the scales make no difference."""
+        """Return what ``_correct_scales`` does, or zeros if the scales make no difference."""
         alpha, is_wide = self._alphas[model], self._design.is_wide
         if ratios is None or not (alpha or is_wide):
             return np.zeros((1, 1, self._design.n_columns)), np.zeros((1, 1))
         smallest = 0 if is_wide else self._svd.values[-1]
         shrink_norm = alpha / (smallest**2 + alpha) / fits.slack if smallest else np.ones(1)
-        return correct_scales(fits, ratios, np.minimum(shrink_norm, 1))
+        return _correct_scales(fits, ratios, np.minimum(shrink_norm, 1))
 
     def _answer(
         self, model: int, fits: Fits, left_out: IntArray, rows: Array, ratios: Array | None
@@ -149,3 +150,25 @@ def _decompose(
 ) -> tuple[Design, TallSVD | WideSVD]:
     design = Design(features, weights, has_intercept)
     return design, WideSVD(design) if design.is_wide else TallSVD(design)
+
+
+def _correct_scales(fits: Fits, ratios: Array, shrink_norm: Array) -> tuple[Array, Array]:
+    """Return how each split's own scaler changes the coefficients, and an error bound for that.
+
+    To divide a column by another scale is to multiply its penalty by the ratio of the variances,
+    given in ``ratios``, (n_splits, n_columns). So the coefficients are the fixed point of
+    ``b = b0 - shrink((ratios - 1) * b)``: equation (5.7). The bound is on the norm of the error,
+    (n_splits, n_outputs), and is NaN where the iteration may not contract.
+    """
+    excess = (ratios - 1)[:, None]
+    rate = np.abs(excess).max(axis=2) * shrink_norm[:, None]
+    rate = np.where(rate < _SLOWEST_RATE, rate, np.nan)
+    start = fits.coefficients()
+    enough = _CONVERGED * lengths(start)
+    change = np.zeros_like(start)
+    for _ in range(_MOST_STEPS):
+        previous, change = change, -fits.shrink(excess * (start + change))
+        remainder = lengths(change - previous) * rate / (1 - rate)  # equation (5.8)
+        if not np.any(remainder > enough):
+            break
+    return change, remainder

@@ -15,8 +15,7 @@ from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.linalg.blocks import combine, lengths, row_blocks, times
 from dcv.shortcuts.linalg.downdate import Downdate
 from dcv.shortcuts.linalg.moments import EPS
-from dcv.shortcuts.models.linear.design import Design
-from dcv.shortcuts.models.linear.fits import Fits
+from dcv.shortcuts.models.linear.design import Design, Fits
 
 
 class TallSVD:

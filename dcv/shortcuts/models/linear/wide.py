@@ -13,8 +13,7 @@ from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base import NoShortcut
 from dcv.shortcuts.linalg.blocks import combine, lengths, times
 from dcv.shortcuts.linalg.downdate import KernelDowndate, KernelInverse
-from dcv.shortcuts.models.linear.design import Design
-from dcv.shortcuts.models.linear.fits import Fits
+from dcv.shortcuts.models.linear.design import Design, Fits
 
 
 class WideSVD:

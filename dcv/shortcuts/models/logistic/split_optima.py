@@ -148,7 +148,7 @@ class SplitOptima:
             errors[at] = (np.abs(rows[at] @ steps[..., None]) + size)[..., 0]
             if not len(at := at[errors[at].max(axis=1) > 100 * _CONVERGED]):
                 break
-        of_lasso = Programs(H, targets, self._l1, tolerance).reach(np.nan_to_num(x), rows)
+        of_lasso = Programs(H, targets, self._l1, tolerance).error_bound(np.nan_to_num(x), rows)
         return x[:, None], errors + of_lasso
 
 
