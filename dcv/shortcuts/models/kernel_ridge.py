@@ -69,10 +69,8 @@ class _Solver:
 
     def _answer(self, split: KernelDowndate, left_out: IntArray) -> Answer:
         problem, roots = self._problem, self._root_weights[left_out][..., None]
-        residuals, errors = (
-            split.residuals / roots,
-            _SAFETY_FACTOR * EPS * split.sensitivity / roots,
-        )
+        residuals = split.residuals / roots
+        errors = _SAFETY_FACTOR * EPS * split.sensitivity / roots
         if self._y_moments:
             shifts = self._y_moments.without(left_out)[0][:, None]
             residuals = residuals[..., :-1] - shifts * residuals[..., -1:]

@@ -66,9 +66,8 @@ class _Imputer(StepSolver):
         base = np.hstack([filled, self._gaps])
         new = None if table.new is None else np.hstack([checked_numbers(table.new), self._new_gaps])
         moments, width = Moments(base), filled.shape[1]
-        places = (np.cumsum(~np.isnan(fitted.statistics_)) - 1)[
-            self._columns
-        ]  # empty ones are gone
+        # The output lacks the columns that have no value.
+        places = (np.cumsum(~np.isnan(fitted.statistics_)) - 1)[self._columns]
         index = np.repeat(np.arange(width)[:, None], 2, axis=1)
         index[places, 1] = width + np.arange(len(places))
         fills = self._fills
@@ -128,9 +127,8 @@ def _mode_labeller(column: Array, gaps: BoolArray) -> Callable[[IntArray], Array
     codes = np.zeros(len(column), np.intp)
     if values.dtype != object or all(isinstance(value, str) for value in values):
         codes[~gaps] = 1 + np.unique(values, return_inverse=True)[1]
-        return label_by_counts(
-            codes, lambda counts: int(counts[1:].argmax())
-        )  # the least wins ties
+        # The smallest value wins a tie.
+        return label_by_counts(codes, lambda counts: int(counts[1:].argmax()))
     # Other objects may have no order, so a real fit settles each different tie.
     code_of = {value: code for code, value in enumerate(dict.fromkeys(values), 1)}
     codes[~gaps] = [code_of[value] for value in values]

@@ -120,9 +120,8 @@ class _Ridge:
 
         if rotated.shape[1] == 1:  # equation (5.3), which needs no further pass over the columns
             slack = np.maximum(1 - weights * leverage, 0)
-            deleted_residuals = weights * residuals / slack
-            predictions = fitted - leverage * deleted_residuals
-            step_length = np.sqrt(leverage) * np.abs(deleted_residuals)
+            press = weights * residuals / slack  # the weighted leave-one-out residuals
+            predictions, step_length = fitted - leverage * press, np.sqrt(leverage) * np.abs(press)
         else:
             slack = downdate().slack[:, None, None]
             predictions = fitted - rotated @ (step() * self._whitening).mT
