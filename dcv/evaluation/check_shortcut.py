@@ -6,8 +6,7 @@ import pandas as pd
 
 from dcv.core.docstrings import with_shared_text
 from dcv.evaluation.evaluate import evaluate
-from dcv.shortcuts.base.answers import TOLERANCE
-from dcv.shortcuts.base.problem import typical_sizes
+from dcv.shortcuts.base import TOLERANCE, typical_sizes
 
 
 @with_shared_text

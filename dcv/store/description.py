@@ -154,7 +154,8 @@ def _call(name: str, args: tuple[Any, ...], keywords: Mapping[str, Any], write: 
 
 def _changed_parameters(value: Any) -> dict[str, Any]:
     """Return the arguments of an estimator or a splitter that differ from their defaults."""
-    defaults = _defaults(type(value))
+    kind: type = type(value)
+    defaults = _defaults(kind)
     if hasattr(value, "get_params"):
         given = own_params(value)
     else:  # a splitter; the repeated ones keep some of their arguments in a dict

@@ -20,7 +20,7 @@ import dcv
 from dcv.execution import small_jobs
 from dcv.execution.dask import tasks
 from dcv.execution.small_jobs import SmallJobExecutor
-from dcv.shortcuts.base.costs import Cost
+from dcv.shortcuts.base import Cost
 from tests.clusters import wait_until
 from tests.execution.faulty import Faulty, assert_undisturbed, in_thread, leave_one_out
 from tests.learners import Mean, logged_fits, refit_loop

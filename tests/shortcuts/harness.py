@@ -21,7 +21,7 @@ from dcv.core.splits import Splits
 from dcv.engine import run as engine
 from dcv.fitting.job import Outputs
 from dcv.fitting.workload import Workload
-from dcv.shortcuts.base.costs import Cost
+from dcv.shortcuts.base import Cost
 
 
 @contextmanager

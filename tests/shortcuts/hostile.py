@@ -37,7 +37,7 @@ from sklearn.preprocessing import (
 from sklearn.svm import SVC, SVR, LinearSVC
 from sklearn.utils.validation import has_fit_parameter
 
-from dcv.shortcuts.base.family import Family
+from dcv.shortcuts.base import Family
 from dcv.shortcuts.registry import find
 from tests.versions import logistic_penalty
 

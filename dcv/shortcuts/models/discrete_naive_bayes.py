@@ -13,11 +13,23 @@ from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
 from sklearn.utils import check_array
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.answers import Answer, from_likelihoods
-from dcv.shortcuts.base.costs import CALL, ELEMENT, Cost, Size
-from dcv.shortcuts.base.family import Family, Sums
-from dcv.shortcuts.base.parameters import NoShortcut, ParamSpec, anything, at_least, flag, one_of
-from dcv.shortcuts.base.problem import Problem
+from dcv.shortcuts.base import (
+    CALL,
+    ELEMENT,
+    Answer,
+    Cost,
+    Family,
+    NoShortcut,
+    ParamSpec,
+    Problem,
+    Size,
+    Sums,
+    anything,
+    at_least,
+    flag,
+    from_likelihoods,
+    one_of,
+)
 from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.moments import EPS
 

@@ -10,11 +10,22 @@ import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.answers import TOLERANCE, Answer, number_risk, winners
-from dcv.shortcuts.base.costs import CALL, ELEMENT, Cost, Size
-from dcv.shortcuts.base.family import Family, Variation
-from dcv.shortcuts.base.parameters import NoShortcut, free, one_of
-from dcv.shortcuts.base.problem import Problem
+from dcv.shortcuts.base import (
+    CALL,
+    ELEMENT,
+    TOLERANCE,
+    Answer,
+    Cost,
+    Family,
+    NoShortcut,
+    Problem,
+    Size,
+    Variation,
+    free,
+    number_risk,
+    one_of,
+    winners,
+)
 from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.moments import EPS, Moments
 from dcv.shortcuts.linalg.order_statistics import Ranks

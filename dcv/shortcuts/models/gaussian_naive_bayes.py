@@ -9,11 +9,22 @@ import numpy as np
 from sklearn.naive_bayes import GaussianNB
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.answers import Answer, from_likelihoods
-from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size
-from dcv.shortcuts.base.family import Family, Sums, Variation
-from dcv.shortcuts.base.parameters import NoShortcut, anything, at_least
-from dcv.shortcuts.base.problem import Problem
+from dcv.shortcuts.base import (
+    CALL,
+    ELEMENT,
+    FLOP,
+    Answer,
+    Cost,
+    Family,
+    NoShortcut,
+    Problem,
+    Size,
+    Sums,
+    Variation,
+    anything,
+    at_least,
+    from_likelihoods,
+)
 from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.column_maps import Scatter, Terms
 from dcv.shortcuts.linalg.moments import EPS, VANISHING

@@ -10,11 +10,7 @@ from sklearn.base import clone
 
 from dcv.core.arrays import IntArray
 from dcv.core.rows import own_copy
-from dcv.shortcuts.base.answers import Answer, worst
-from dcv.shortcuts.base.costs import CALL, ELEMENT, Cost, Size
-from dcv.shortcuts.base.family import Family
-from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.base.problem import Problem
+from dcv.shortcuts.base import CALL, ELEMENT, Answer, Cost, Family, NoShortcut, Problem, Size, worst
 from dcv.shortcuts.linalg.blocks import per_block
 
 METHOD = "__dcv_shortcut__"

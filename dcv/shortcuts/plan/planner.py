@@ -23,14 +23,12 @@ from dcv.fitting.workload import Workload
 from dcv.shortcuts.base import Cost, NoShortcut
 from dcv.shortcuts.base.family import allows
 from dcv.shortcuts.parsing.pipeline import ParsedPipeline
-from dcv.shortcuts.plan import chunk_limits
+from dcv.shortcuts.plan import chunk_passes
 from dcv.shortcuts.plan.audit_queue import AuditQueue
-from dcv.shortcuts.plan.chunk_passes import Passes
 from dcv.shortcuts.plan.ensembles import ShareCollector
-from dcv.shortcuts.plan.hint import LevelHint
 from dcv.shortcuts.plan.sharing import fitting_strategies
 from dcv.shortcuts.plan.sizing import estimate, finds_gaps
-from dcv.shortcuts.plan.work_notes import WorkNotes
+from dcv.shortcuts.plan.work_notes import LevelHint, WorkNotes
 from dcv.shortcuts.run.audit import Audit, ConvergedRefit
 from dcv.shortcuts.run.leave_out import Shortcut
 from dcv.shortcuts.run.messages import NotApplicable, RefitAdvice
@@ -126,9 +124,9 @@ class Planner:
         obstacle, n_failed = self._workload.data.X.too_large(), 0
         if obstacle and reasons:
             model, reason = next(iter(reasons.items()))
-            raise chunk_limits.not_covered_error(self._name(model), reason, obstacle)
+            raise chunk_passes.not_covered_error(self._name(model), reason, obstacle)
         parsed = {group: self._parsed(group[0]) for group in groups}
-        for item in Passes(self._workload, round, parsed) if groups else ():
+        for item in chunk_passes.Passes(self._workload, round, parsed) if groups else ():
             if isinstance(item, Outcome):
                 method = f"{self._parsed(item.model).family.name}, from sums over the chunks"
                 self._notes.write_final(item.model, Reason(Code.METHOD, method))
@@ -138,10 +136,10 @@ class Planner:
             if obstacle is None:
                 rest = replace(round, splits=round.splits.numbered(item.numbers))
                 yield from self._plan_in_memory(rest, item.models)
-            elif item.is_whole or n_failed > chunk_limits.MOST_FAILURES:
-                raise chunk_limits.unanswered_error(self._name(model), item.reason, obstacle)
+            elif item.is_whole or n_failed > chunk_passes.MOST_FAILURES:
+                raise chunk_passes.unanswered_error(self._name(model), item.reason, obstacle)
             else:
-                yield chunk_limits.failed_splits(model, round.number, item.numbers, item.reason)
+                yield chunk_passes.failed_splits(model, round.number, item.numbers, item.reason)
         if reasons:
             yield from self._plan_in_memory(round, list(reasons))
 
@@ -167,7 +165,7 @@ class Planner:
         if self._level == "off":
             raise NoShortcut('shortcuts="off" was passed')
         parsed = self._usable(model, round.outputs)
-        chunk_limits.check_covered(parsed, self._workload.data, round)
+        chunk_passes.check_covered(parsed, self._workload.data, round)
         return parsed
 
     def _usable(self, model: int, outputs: Outputs) -> ParsedPipeline:

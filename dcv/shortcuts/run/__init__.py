@@ -9,4 +9,5 @@ steps that they share, and ``paths`` derives the candidates of a grid from a few
 
 ``chunk_tasks`` runs a ``Shortcut`` on one Dask chunk of X, with the other chunks reduced to a few
 rows by ``condensing``. ``messages`` has what the strategies report besides their outcomes.
+``coefficients`` reads every split's slopes off the linear solver, for prediction intervals.
 """

@@ -27,9 +27,9 @@ from dcv.fitting.refit import Refit, methods_to_call
 from dcv.fitting.responses import respond, tallies
 from dcv.fitting.warning_log import WarningLog, catching
 from dcv.fitting.workload import WorkerState
-from dcv.shortcuts.base import Family
+from dcv.shortcuts.base import Family, OnDoubles, is_single
 from dcv.shortcuts.base.answers import mismatch
-from dcv.shortcuts.base.float64 import OnDoubles, in_double, is_single
+from dcv.shortcuts.base.float64 import in_double
 from dcv.shortcuts.registry import find
 from dcv.shortcuts.run.messages import AuditSample, NotApplicable
 

@@ -18,9 +18,7 @@ from dcv.core.rows import take_rows
 from dcv.core.splits import Splits
 from dcv.fitting.warning_log import catching
 from dcv.fitting.workload import Workload
-from dcv.shortcuts.base.family import Variation
-from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.base.problem import Problem
+from dcv.shortcuts.base import NoShortcut, Problem, Variation
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS
 from dcv.shortcuts.models import linear
 from dcv.shortcuts.models.linear.solver import LeastSquares
@@ -59,17 +57,13 @@ class SplitCoefficients:
 def split_coefficients(workload: Workload, splits: Splits) -> SplitCoefficients | None:
     """Return the coefficients of the workload's first model, or None if no solver has them."""
     try:
-        plan = Plan.of(workload, [0], "exact", fewest=len(splits), wants_new=False)
-    except NoShortcut:
-        return None
-    if not _has_plain_slopes(plan.first):
-        return None
-    data = replace(workload.data, X=on_driver(workload.data.X, "prediction intervals"))
-    try:
+        plan = Plan([ParsedPipeline.of(workload, 0)], "exact", len(splits), wants_new=False)
+        if not _has_plain_slopes(plan.first):
+            return None
+        data = replace(workload.data, X=on_driver(workload.data.X, "prediction intervals"))
         with catching(), np.errstate(all="ignore"):
             function = TargetFunction(None, data.target)
-            tables = Tables(plan, data, function)
-            solvers = Solvers(plan, tables, function, seed=0, share=(0, 1))
+            solvers = Solvers(plan, Tables(plan, data, function), function)
             [(_, problem, solver)] = solvers.solvers(ALL_ROWS, [])
             if not isinstance(solver, LeastSquares):
                 return None

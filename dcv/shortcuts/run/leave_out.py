@@ -28,6 +28,7 @@ from dcv.fitting.responses import votes
 from dcv.fitting.warning_log import catching
 from dcv.fitting.workload import WorkerState
 from dcv.shortcuts.base import Answer, NoShortcut
+from dcv.shortcuts.parsing.pipeline import ParsedPipeline
 from dcv.shortcuts.parsing.step_keys import grouped
 from dcv.shortcuts.run.messages import Accuracy, AuditSample, NotApplicable, RefitAdvice
 from dcv.shortcuts.run.solvers import Plan, Solvers, Tables
@@ -120,11 +121,12 @@ class Shortcut:
         key = self.models, self.level, job.outputs.new
 
         def build() -> Solvers:
-            plan = Plan.of(state.workload, self.models, self.level, self.fewest, job.outputs.new)
+            pipelines = [ParsedPipeline.of(state.workload, model) for model in self.models]
+            plan = Plan(pipelines, self.level, self.fewest, job.outputs.new)
             function = TargetFunction(plan.first.target_function, target_of(state, job))
             shared = "tables", key, permutation if plan.reads_target else None
             tables = state.remember(shared, lambda: Tables(plan, state.data, function))
-            return Solvers(plan, tables, function, state.workload.seed, self.share)
+            return Solvers(plan, tables, function, seed=state.workload.seed, share=self.share)
 
         return state.remember(("solvers", key, permutation, self.share), build)
 

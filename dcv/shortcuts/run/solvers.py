@@ -7,7 +7,7 @@ as they leave the steps, and can serve all those rounds; ``Solvers`` belongs to 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
@@ -16,7 +16,6 @@ from dcv.core.arrays import Array, IntArray
 from dcv.core.dataset import Dataset, Target
 from dcv.core.notes import Code, Reason
 from dcv.core.options import ShortcutLevel
-from dcv.fitting.workload import Workload
 from dcv.shortcuts.base import (
     SINGLE_TOLERANCE,
     TOLERANCE,
@@ -24,10 +23,11 @@ from dcv.shortcuts.base import (
     Features,
     NoShortcut,
     Problem,
+    Solver,
     Table,
     checked_weights,
 )
-from dcv.shortcuts.base.family import Solver, allows
+from dcv.shortcuts.base.family import allows
 from dcv.shortcuts.linalg.moments import remaining
 from dcv.shortcuts.parsing.pipeline import ParsedPipeline
 from dcv.shortcuts.run.messages import Accuracy
@@ -49,18 +49,6 @@ class Plan:
     level: ShortcutLevel
     fewest: int
     wants_new: bool
-
-    @classmethod
-    def of(
-        cls,
-        workload: Workload,
-        models: Sequence[int],
-        level: ShortcutLevel,
-        fewest: int,
-        wants_new: bool,
-    ) -> Self:
-        pipelines = [ParsedPipeline.of(workload, model) for model in models]
-        return cls(pipelines, level, fewest, wants_new)
 
     @property
     def first(self) -> ParsedPipeline:
@@ -101,15 +89,11 @@ class Solvers:
     """Answers splits on one target, by the solver of each one's table and class weights."""
 
     def __init__(
-        self,
-        plan: Plan,
-        tables: Tables,
-        function: TargetFunction,
-        seed: int,
-        share: tuple[int, int],
+        self, plan: Plan, tables: Tables, function: TargetFunction, **settings: Any
     ) -> None:
+        """``settings`` are the ``seed`` and the ``share`` of each ``Problem``."""
         self._plan, self._tables, self._function = plan, tables, function
-        self._settings: dict[str, Any] = {"seed": seed, "share": share}
+        self._settings = settings
         self._solvers: AttemptMemo[tuple[Problem, Solver]] = AttemptMemo(tables.n_kept)
 
     def answers(

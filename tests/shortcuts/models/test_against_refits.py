@@ -6,7 +6,7 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import LeaveOneOut
 from sklearn.svm import SVR
 
-from dcv.shortcuts.base.family import Family
+from dcv.shortcuts.base import Family
 from dcv.shortcuts.models.forests import leave_out as forests
 from dcv.shortcuts.registry import covered_types
 from tests.shortcuts.harness import assert_like_refits, refit

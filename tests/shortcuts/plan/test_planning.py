@@ -24,7 +24,7 @@ from sklearn.svm import SVC
 
 import dcv
 from dcv.core import parts
-from dcv.shortcuts.plan import hint
+from dcv.shortcuts.plan import work_notes
 from tests.learners import refit_loop
 
 
@@ -242,8 +242,8 @@ def test_logistic_regression_waits_for_the_solver_level(X, y_binary):
 def test_a_long_run_is_told_of_the_solver_level_once(
     solver, level, n_hints, X, y_binary, monkeypatch
 ):
-    monkeypatch.setattr(hint, "_SECONDS_TO_JUDGE_BY", 1e-9)
-    monkeypatch.setattr(hint, "_LONG_RUN_SECONDS", 0)
+    monkeypatch.setattr(work_notes, "_SECONDS_TO_JUDGE_BY", 1e-9)
+    monkeypatch.setattr(work_notes, "_LONG_RUN_SECONDS", 0)
     models = [LogisticRegression(C=C, solver=solver) for C in (1, 2)]
     with warnings.catch_warnings(record=True, action="always") as caught:
         loo(models, X, y_binary, shortcuts=level)
@@ -251,7 +251,7 @@ def test_a_long_run_is_told_of_the_solver_level_once(
 
 
 def test_the_hint_names_the_level_that_a_forest_needs(X, y_real, monkeypatch):
-    monkeypatch.setattr(hint, "_SECONDS_TO_JUDGE_BY", 1e-9)
-    monkeypatch.setattr(hint, "_LONG_RUN_SECONDS", 0)
+    monkeypatch.setattr(work_notes, "_SECONDS_TO_JUDGE_BY", 1e-9)
+    monkeypatch.setattr(work_notes, "_LONG_RUN_SECONDS", 0)
     with pytest.warns(UserWarning, match='shortcuts="all" would save about'):
         loo(RandomForestRegressor(3), X, y_real, shortcuts="solver")

@@ -23,7 +23,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import dcv
-from dcv.shortcuts.base.problem import Features
+from dcv.shortcuts.base import Features
 from dcv.shortcuts.linalg.moments import Moments
 from dcv.shortcuts.run.condensing import Condenser, CountedRows
 

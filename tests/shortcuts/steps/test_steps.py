@@ -24,9 +24,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import SVR
 
 from dcv.shortcuts import registry
-from dcv.shortcuts.base import Family, Path
-from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.base.step_rule import StepRule
+from dcv.shortcuts.base import Family, NoShortcut, Path, StepRule
 from dcv.shortcuts.registry import covered_types
 from dcv.shortcuts.steps.rowwise import check_rowwise
 from tests.shortcuts.harness import assert_like_refits, through_dcv

@@ -21,13 +21,19 @@ from sklearn.base import clone
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.rows import take_rows
-from dcv.shortcuts.base.answers import Answer
-from dcv.shortcuts.base.costs import CALL, ELEMENT, Cost, Size
-from dcv.shortcuts.base.family import Family, Variation
-from dcv.shortcuts.base.parameters import (
+from dcv.shortcuts.base import (
+    CALL,
+    ELEMENT,
+    Answer,
+    Cost,
+    Family,
     NoShortcut,
     ParamSpec,
+    Problem,
+    Size,
+    Variation,
     check_parameters,
+    checked_numbers,
     class_weights,
     count,
     either,
@@ -35,7 +41,6 @@ from dcv.shortcuts.base.parameters import (
     one_of,
     unset,
 )
-from dcv.shortcuts.base.problem import Problem, checked_numbers
 
 _MAX_MEMBERS_PER_FIT = 32
 _MAX_VARIANCE_RATIO = 4

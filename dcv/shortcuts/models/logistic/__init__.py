@@ -14,21 +14,27 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.answers import Answer, from_log_odds
-from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size
-from dcv.shortcuts.base.family import Family, Variation
-from dcv.shortcuts.base.parameters import (
+from dcv.shortcuts.base import (
+    CALL,
+    ELEMENT,
+    FLOP,
+    Answer,
+    Cost,
+    Family,
     NoShortcut,
     ParamSpec,
+    Problem,
+    Size,
+    Variation,
     at_least,
     count,
     either,
     flag,
     free,
+    from_log_odds,
     one_of,
     positive,
 )
-from dcv.shortcuts.base.problem import Problem
 from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.column_maps import Scatter
 from dcv.shortcuts.models.logistic.objective import ROWS_AT_ONCE

@@ -7,7 +7,7 @@ from scipy import linalg
 from scipy.special import log_softmax
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.base import NoShortcut
 from dcv.shortcuts.linalg.active_set import Programs
 from dcv.shortcuts.linalg.blocks import per_block, times
 

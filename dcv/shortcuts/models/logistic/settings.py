@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 from sklearn.svm import LinearSVC
 
-from dcv.shortcuts.base.float64 import OnDoubles
-from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.base import NoShortcut, OnDoubles
 
 L1_L2_SOLVERS = ("auto", "newton-cd", "newton-cd-gram", "saga")
 """These take any mix of the L1 and L2 penalties. Only saga exists before scikit-learn 1.10."""

@@ -12,8 +12,7 @@ from scipy import linalg
 from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.base.problem import Problem
+from dcv.shortcuts.base import NoShortcut, Problem
 from dcv.shortcuts.linalg.active_set import Programs
 from dcv.shortcuts.linalg.blocks import all_finite, lengths, times
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS, ColumnMap

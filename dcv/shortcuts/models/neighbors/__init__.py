@@ -12,18 +12,29 @@ import numpy as np
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.answers import (
+from dcv.shortcuts.base import (
+    CALL,
+    ELEMENT,
+    FLOP,
     SINGLE_TOLERANCE,
     TOLERANCE,
     Answer,
+    Cost,
+    Family,
+    Features,
+    ParamSpec,
+    Problem,
+    Size,
+    Variation,
+    at_least,
+    count,
+    free,
     number_risk,
+    one_of,
+    unset,
     winners,
     worst,
 )
-from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, Cost, Size
-from dcv.shortcuts.base.family import Family, Variation
-from dcv.shortcuts.base.parameters import ParamSpec, at_least, count, free, one_of, unset
-from dcv.shortcuts.base.problem import Features, Problem
 from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.moments import EPS
 from dcv.shortcuts.models.neighbors.brute import BruteSearch

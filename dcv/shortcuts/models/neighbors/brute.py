@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.parameters import NoShortcut
-from dcv.shortcuts.base.problem import Features
+from dcv.shortcuts.base import Features, NoShortcut
 from dcv.shortcuts.linalg.blocks import lengths, times
 from dcv.shortcuts.linalg.column_maps import ColumnMap
 from dcv.shortcuts.models.neighbors.indexed import POWERS, SPARE, Nearest

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.problem import Features
+from dcv.shortcuts.base import Features
 from dcv.shortcuts.linalg.blocks import lengths, per_block
 from dcv.shortcuts.linalg.moments import EPS
 

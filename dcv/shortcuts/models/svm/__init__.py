@@ -18,21 +18,29 @@ from sklearn.svm import SVC, SVR
 from sklearn.utils.class_weight import compute_sample_weight
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.answers import Answer, margin_risk, number_risk
-from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP, WIDE, Cost, Size
-from dcv.shortcuts.base.family import Family, Variation
-from dcv.shortcuts.base.parameters import (
+from dcv.shortcuts.base import (
+    CALL,
+    ELEMENT,
+    FLOP,
+    WIDE,
+    Answer,
+    Cost,
+    Family,
     NoShortcut,
     ParamSpec,
+    Problem,
+    Size,
+    Variation,
     at_least,
     class_weights,
     count,
     either,
     free,
+    margin_risk,
+    number_risk,
     one_of,
     positive,
 )
-from dcv.shortcuts.base.problem import Problem
 from dcv.shortcuts.models.svm.duals import Dual
 from dcv.shortcuts.models.svm.kernels import Kernel, Points
 

@@ -13,8 +13,7 @@ from sklearn.base import clone, is_classifier
 
 from dcv.core.arrays import Array, IntArray
 from dcv.core.notes import Code
-from dcv.shortcuts.base.costs import CALL, ELEMENT, FLOP
-from dcv.shortcuts.base.parameters import NoShortcut
+from dcv.shortcuts.base import CALL, ELEMENT, FLOP, NoShortcut
 from dcv.shortcuts.linalg.active_set import Programs, gains
 from dcv.shortcuts.models.svm.kernels import Kernel, Points
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base.problem import Features
+from dcv.shortcuts.base import Features
 from dcv.shortcuts.linalg.moments import EPS
 
 _MAX_ROWS_FOR_GRAM = 5000
