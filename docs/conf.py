@@ -49,6 +49,7 @@ def setup(app):
     app.connect("source-read", _lists_to_tables)
     app.connect("source-read", _name_outside_files)
     app.connect("autodoc-skip-member", _is_left_out)
+    app.connect("missing-reference", _unlink_term)
 
 
 def _write_pages(app, config):
@@ -101,3 +102,8 @@ def _is_left_out(app, what, name, member, skip, options):
     function = getattr(member, "fget", member)
     is_own = inspect.isfunction(function) and function.__module__.startswith("dcv.")
     return skip or name.endswith("_") or not (is_own and function.__doc__)
+
+
+def _unlink_term(app, env, node, text):
+    """An inherited attribute's docstring may link to scikit-learn's glossary. Keep the text."""
+    return text if node["reftype"] == "term" else None
