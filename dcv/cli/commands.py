@@ -1,42 +1,28 @@
 """The commands and their flags. Each imports its work when it runs, so help is instant."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
 import dcv
 from dcv.cli.messages import UsageError, print_message
-from dcv.cli.options import ColumnRoles, Decision, Experiment, FileFormat, Outputs, Timing, entries
-from dcv.core.options import RunKeywords
+from dcv.cli.options import (
+    ColumnRoles,
+    Decision,
+    Experiment,
+    FileFormat,
+    Outputs,
+    TaskName,
+    Timing,
+    entries,
+)
+from dcv.core.options import RunKeywords, ShortcutLevel
 
 _LARGE_FILE = 1_000_000  # bytes
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-
-
-class Task(StrEnum):
-    classification = "classification"
-    regression = "regression"
-
-
-class TargetNa(StrEnum):
-    label = "class"
-    gap = "gap"
-
-
-class Shortcuts(StrEnum):
-    exact = "exact"
-    solver = "solver"
-    all = "all"
-    off = "off"
-
-
-class Calibration(StrEnum):
-    sigmoid = "sigmoid"
-    isotonic = "isotonic"
 
 
 def _flag(metavar: str, help: str, *names: str, **settings: Any) -> Any:
@@ -111,7 +97,8 @@ def run(
         list[str] | None, _flag("COLUMNS", "To accept though they look like a leak or an id.")
     ] = None,
     target_na: Annotated[
-        TargetNa | None, Option(help="What NA and the like are among classes, if ambiguous.")
+        Literal["class", "gap"] | None,
+        Option(help="What NA and the like are among classes, if ambiguous."),
     ] = None,
     scoring: Annotated[
         list[str] | None,
@@ -120,7 +107,7 @@ def run(
     positive: Annotated[
         str | None, _flag("CLASS", "For f1, recall and the like; by default the last in order.")
     ] = None,
-    task: Annotated[Task | None, Option(help="By default inferred from the target.")] = None,
+    task: Annotated[TaskName | None, Option(help="By default inferred from the target.")] = None,
     seed: Annotated[int, _flag("N", "Of the splits and the models.", min=0, max=2**32 - 1)] = 0,
     stack: Annotated[bool, Option("--stack", help="Also assess a stack of the models.")] = False,
     race: Annotated[bool, Option("--race", help="Stop fitting models that cannot win.")] = False,
@@ -132,7 +119,8 @@ def run(
         _flag("METRIC", "Choose the cut between two classes that maximises it; or give a number."),
     ] = None,
     calibrate: Annotated[
-        Calibration | None, Option(help="Calibrate the saved model's probabilities.")
+        Literal["sigmoid", "isotonic"] | None,
+        Option(help="Calibrate the saved model's probabilities."),
     ] = None,
     jobs: Annotated[int, _flag("N", "Local workers: -1 is one per core, 1 this process.")] = -1,
     scheduler: Annotated[
@@ -140,7 +128,7 @@ def run(
     ] = None,
     store: Annotated[Path | None, _flag("PATH", "Keep outcomes here, and resume from it.")] = None,
     timeout: Annotated[float | None, _flag("SECONDS", "End a fit that takes longer.")] = None,
-    shortcuts: Annotated[Shortcuts, Option(help="Which refits to skip.")] = Shortcuts.exact,
+    shortcuts: Annotated[ShortcutLevel, Option(help="Which refits to skip.")] = "exact",
     oof: Annotated[Path | None, _flag("PATH", "Write the out-of-fold predictions.")] = None,
     report: Annotated[Path | None, _flag("PATH", "Write an HTML report.")] = None,
     save: Annotated[
@@ -162,30 +150,22 @@ def run(
     _announce(file)
     from dcv.cli.run import run
 
-    store_name = None if store is None else str(store)  # a saved stack holds it, on any system
+    store_name = None if store is None else str(store)  # a saved stack's Path would not be portable
     timing = Timing(time, start, horizon, gap, window)
     return run(
         file,
         FileFormat(encoding, decimal, separator, date_format, sheet, not no_header),
-        ColumnRoles(
-            target,
-            task.value if task else None,
-            group,
-            drop or [],
-            categorical or [],
-            trust or [],
-            target_na.value if target_na else None,
-        ),
+        ColumnRoles(target, task, group, drop or [], categorical or [], trust or [], target_na),
         Experiment(
             entries(models), cv, entries(scoring), positive, seed, stack, race, timing, pilot
         ),
-        Decision(threshold, calibrate.value if calibrate else None),
+        Decision(threshold, calibrate),
         RunKeywords(
             client=scheduler,
             n_jobs=jobs,
             store=store_name,
             timeout=timeout,
-            shortcuts=shortcuts.value,
+            shortcuts=shortcuts,
         ),
         Outputs(oof, report, save, json),
     )

@@ -26,7 +26,6 @@ class Scoring:
 
 def choose_scoring(names: list[str], positive: str | None, data: TabularData) -> Scoring:
     """Make the metrics, and tell those that are about one class which is the positive one."""
-    names = [_known(name) for name in names]
     classes = data.classes or []
     about_one = (
         [name for name in names if Metric.of(name).info.function] if len(classes) == 2 else []
@@ -46,17 +45,12 @@ def parse_threshold(typed: str | None) -> str | float | None:
         return None
     with suppress(ValueError):
         return float(typed)
-    if Metric.of(name := _known(typed)).methods != ("predict",):
+    if Metric.of(name := metric_name(typed)).methods != ("predict",):
         raise UsageError(f"no threshold changes {name}; try --threshold f1 or balanced_accuracy")
     return name
 
 
-def check_metric_names(names: list[str]) -> None:
-    for name in names:
-        _known(name)
-
-
-def _known(name: str) -> str:
+def metric_name(name: str) -> str:
     """Return a metric's name in lower case, or refuse it with a suggestion."""
     known = metrics.get_scorer_names()
     if name.lower() not in known:

@@ -12,7 +12,7 @@ from dcv.cli import printing
 from dcv.cli.costs import warn_of_slow_models
 from dcv.cli.leaks import check_subjects, without_leaks
 from dcv.cli.messages import Exit, UsageError, as_usage_errors, listed, print_message, print_warning
-from dcv.cli.metrics import Scoring, check_metric_names, choose_scoring, parse_threshold
+from dcv.cli.metrics import Scoring, choose_scoring, metric_name, parse_threshold
 from dcv.cli.models import build_models, check_model_names, source_files
 from dcv.cli.options import ColumnRoles, Decision, Experiment, FileFormat, Outputs
 from dcv.cli.saved import SavedModel
@@ -47,7 +47,7 @@ def run(
     spec = parse_split_spec(experiment.cv, experiment.timing)
     _check_combination(experiment, decision, to)
     check_model_names(experiment.models)
-    check_metric_names(experiment.scoring)
+    experiment = replace(experiment, scoring=list(map(metric_name, experiment.scoring)))
     threshold = parse_threshold(decision.threshold)
     _check_options_and_paths([file, *source_files(experiment.models)], options, to)
     data = _load(file, file_format, roles, spec)

@@ -25,7 +25,8 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) ->
         if path is None:
             continue
         for other, owner in taken.items():
-            if _are_same(path.resolve(), other):
+            is_link = path.exists() and other.exists() and path.samefile(other)
+            if is_link or path.resolve() == other:
                 raise UsageError(f"{flag} {path} would overwrite {owner}; choose another path")
         taken[path.resolve()] = f"the file of {flag}"
         _check_writable(flag, path)
@@ -90,10 +91,6 @@ def write_csv(table: pd.DataFrame, to: Path | IO[str], separator: str = ",") -> 
 def _as_text(cell: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-
-def _are_same(path: Path, other: Path) -> bool:
-    return path == other or (path.exists() and other.exists() and path.samefile(other))
 
 
 def _check_writable(flag: str, path: Path) -> None:

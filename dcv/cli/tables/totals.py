@@ -23,7 +23,6 @@ _WORDS = (
 _LABEL = re.compile(rf"({_WORDS})\W*", re.IGNORECASE)
 _IN_LABEL = re.compile(rf"({_WORDS})\b.{{0,40}}|.{{0,40}}\b({_WORDS})\W*", re.IGNORECASE)
 _COLUMNS_WITH_LABELS = 3  # the first ones of text
-_MOST_SUMMARIES = 10  # rows labelled in one column
 _FEWEST_TERMS = 5
 _FEWEST_VALUES = 10
 
@@ -48,6 +47,10 @@ class _Finder:
         self._texts = [c.raw for c in self._columns if c.raw.numbers is None][:_COLUMNS_WITH_LABELS]
         used = [c for c in self._columns if c.name not in dropped and c.are_numbers]
         self._numbers, self._target = {c.name: c.as_numbers for c in used}, target
+        self._sums = {name: _sum(values) for name, values in self._numbers.items()}
+        self._is_labelled = np.zeros(table.n_rows, bool)
+        for column in self._texts:
+            self._is_labelled |= column.texts().where(_IN_LABEL.fullmatch)
         self.is_kept = np.ones(table.n_rows, bool)
 
     def notes(self) -> list[int]:
@@ -77,10 +80,7 @@ class _Finder:
 
     def _labelled(self) -> list[int]:
         """Find the rows with a label such as "North total", if most of them do add up."""
-        is_labelled = np.zeros(len(self.is_kept), bool)
-        for column in self._texts:
-            is_labelled |= column.texts().where(_IN_LABEL.fullmatch)
-        places = np.flatnonzero(is_labelled & self.is_kept)
+        places = np.flatnonzero(self._is_labelled & self.is_kept)
         if not len(places) or not self._numbers:
             return []
         n_sums, n_filled = np.sum([_subtotals(v, places) for v in self._numbers.values()], axis=0)
@@ -96,26 +96,21 @@ class _Finder:
         is_other = self.is_kept.copy()
         is_other[at] = False
         filled = {name: v for name, v in self._numbers.items() if not np.isnan(v[at])}
-        evidence = {name: _evidence_of_sum(values, at, is_other) for name, values in filled.items()}
+        left_out = np.flatnonzero(~is_other)
+        evidence = {
+            name: _evidence_of_sum(v[at], self._sums[name] - _sum(v[left_out]), v, is_other)
+            for name, v in filled.items()
+        }
         is_half = 2 * sum(map(bool, evidence.values())) >= len(filled)
         if evidence.get(self._target) == 2 or (is_half and sum(evidence.values()) >= 2):
             return True
         if not any(_has_label(column, at) for column in self._texts):
             return False
-        is_other[self._summary_rows()] = False
+        is_other &= ~self._is_labelled  # a mean is not taken over the total above it
         pairs = [(v[at], v[is_other & ~np.isnan(v)]) for v in filled.values()]
         pairs = [(value, others) for value, others in pairs if len(others) > 1]
         has_sum = any(value and _is_rounded(value, others.sum()) for value, others in pairs)
         return has_sum or 2 * sum(_is_average(*pair) for pair in pairs) > len(filled)
-
-    def _summary_rows(self) -> list[int]:
-        """Find the rows that a label of their own, such as "Total", marks as a possible summary."""
-        return [
-            int(at)
-            for column in self._texts
-            for at in np.flatnonzero(column.texts().where(_LABEL.fullmatch))[-_MOST_SUMMARIES:]
-            if _lone_text(column, at)
-        ]
 
 
 def _is_average(value: float, others: FloatArray) -> bool:
@@ -145,10 +140,14 @@ def _lone_text(column: RawColumn, at: int) -> str:
     return str(texts.table[texts.codes[at]]) if is_lone else ""
 
 
-def _evidence_of_sum(values: FloatArray, at: int, is_other: Array) -> int:
-    """Return 2 if a cell is surely the sum of the others, 1 if that may be chance, and else 0."""
-    value, total = values[at], values.sum()
-    total = (np.nansum(values) if np.isnan(total) else total) - np.nansum(values[~is_other])
+def _sum(values: FloatArray) -> float:
+    """Sum all but the gaps. ``np.nansum`` would copy the column."""
+    total = values.sum()
+    return float(values.sum(where=~np.isnan(values)) if np.isnan(total) else total)
+
+
+def _evidence_of_sum(value: float, total: float, values: FloatArray, is_other: Array) -> int:
+    """Return 2 if ``value`` is surely the others' ``total``, 1 if that may be chance, or else 0."""
     if not value or abs(total / value - 1) > 1e-3:  # the terms may have been rounded since
         return 0
     terms = values[is_other & (values != 0) & ~np.isnan(values)]
