@@ -4,6 +4,7 @@ import operator
 import pickle
 import traceback
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import reduce
@@ -72,7 +73,10 @@ class Failure:
         message = f"{type(error).__name__}: {error}"
         text = "".join(traceback.format_exception(error))
         kind = _kind_of(error) if metric is None else "scoring"
-        return cls(split, kind, message, text, _pickled(error), metric, in_fit and metric is None)
+        pickled = None
+        with suppress(Exception):
+            pickled = cloudpickle.dumps(error)
+        return cls(split, kind, message, text, pickled, metric, in_fit and metric is None)
 
     @property
     def loses_split(self) -> bool:
@@ -81,7 +85,9 @@ class Failure:
 
     def exception(self) -> Exception:
         """Return the original exception if it survives pickling, or else one that quotes it."""
-        error = _unpickled(self.pickled_error)
+        error = None
+        with suppress(Exception):
+            error = pickle.loads(self.pickled_error or b"")
         if not isinstance(error, Exception):
             error = (TimeoutError if self.kind == "timeout" else RuntimeError)(self.message)
         if self.traceback:
@@ -97,20 +103,6 @@ def _kind_of(error: BaseException) -> FailureKind:
     if isinstance(error, SystemExit):
         return "exit"
     return "memory" if isinstance(error, MemoryError) else "error"
-
-
-def _pickled(error: BaseException) -> bytes | None:
-    try:
-        return bytes(cloudpickle.dumps(error))
-    except Exception:
-        return None
-
-
-def _unpickled(pickled: bytes | None) -> object:
-    try:
-        return pickle.loads(pickled) if pickled else None
-    except Exception:
-        return None
 
 
 class Origin(IntEnum):

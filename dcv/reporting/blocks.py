@@ -38,14 +38,13 @@ class PageTable(PageBlock):
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     numeric: Sequence[bool]
-    caption: str = ""
 
     @classmethod
-    def of(cls, columns: Sequence["TableColumn"], caption: str = "") -> "PageTable":
+    def of(cls, columns: Sequence["TableColumn"]) -> "PageTable":
         cells = [[shortened(cell, _LONGEST_CELL) for cell in column.cells] for column in columns]
         headings = [shortened(column.heading, 40) for column in columns]
         rows = list(zip(*cells, strict=True))
-        return cls(headings, rows, [column.is_numeric for column in columns], caption)
+        return cls(headings, rows, [column.is_numeric for column in columns])
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ def long_table(columns: Sequence[TableColumn], shown: int, most: int, noun: str)
     """Show the first ``shown`` rows, and fold away the rest, up to ``most`` rows in all."""
 
     def part(rows: slice) -> PageTable:
-        return PageTable.of([TableColumn(c.heading, c.cells[rows], c.is_numeric) for c in columns])
+        return PageTable.of([replace(column, cells=column.cells[rows]) for column in columns])
 
     total = len(columns[0].cells)
     if total <= shown:

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dcv import __version__
 from dcv.core.docstrings import with_shared_text
-from dcv.reporting import diagnostics, leaderboard, run_details, worst_samples
+from dcv.reporting import diagnostics, leaderboard, run_details
 from dcv.reporting.atomic_write import replacing
 from dcv.reporting.blocks import PageBlock, Section, aside
 from dcv.reporting.view import NothingToShow, ResultView
@@ -25,7 +25,7 @@ _SECTIONS: dict[str, tuple[str, Callable[[ResultView], list[PageBlock]]]] = {
     "scores": ("Scores per split", run_details.scores),
     "splits": ("Splits", run_details.splits),
     "predictions": ("Out-of-fold predictions", diagnostics.diagnostics),
-    "worst": ("Worst-predicted samples", worst_samples.worst),
+    "worst": ("Worst-predicted samples", diagnostics.worst),
     "errors": ("Shared errors", diagnostics.correlation),
     "stack": ("Stack weights", diagnostics.weights),
     "time": ("Time", run_details.time),

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NoReturn
 
-import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.metrics import get_scorer, get_scorer_names, make_scorer
 from sklearn.pipeline import Pipeline
@@ -18,8 +17,7 @@ from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice, counted, first_few
 from dcv.core.model import RESPONSE_METHODS, Params, final_step
 from dcv.core.sklearn_private import scorer_parts
-from dcv.scoring.info import METRICS, MetricInfo
-from dcv.scoring.ranges import UNBOUNDED, Limits, limits_of
+from dcv.scoring.info import METRICS, UNBOUNDED, Limits, MetricInfo, limits_of
 
 _REPLAYABLE = (*RESPONSE_METHODS, "predict_log_proba")
 _STANDARD_SCORE = {
@@ -328,22 +326,8 @@ def _of_class(named: Metric, positive: object) -> Metric:
     return replace(named, scorer=scorer, standard=named.name + suffix)
 
 
-class _Probe(ClassifierMixin, BaseEstimator):
-    """A model with no methods, which notes the ones that a scorer looks for."""
-
-    def __init__(self) -> None:
-        self.asked: list[str] = []
-
-    def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and not name.endswith("_"):
-            self.asked.append(name)
-        raise AttributeError(name)
-
-
 def _methods_asked_by(scorer: Any) -> tuple[str, ...]:
-    """Return the responses that a scorer looks for, or none if it needs more than those."""
-    probe = _Probe()
-    with contextlib.suppress(Exception):
-        scorer(probe, np.zeros((2, 1)), np.arange(2))
-    asked = tuple(dict.fromkeys(probe.asked))
-    return asked if set(asked) <= set(_REPLAYABLE) else ()
+    """Return the responses that a scorer takes, or none if they are not all kept."""
+    asked = scorer_parts(scorer).response_method or "predict"
+    methods = (asked,) if isinstance(asked, str) else tuple(asked)
+    return methods if set(methods) <= set(_REPLAYABLE) else ()

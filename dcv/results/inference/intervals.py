@@ -42,8 +42,8 @@ from dcv.results.inference.estimates import (
 from dcv.results.inference.jackknife import MOST_SPLITS, Jackknife
 from dcv.results.inference.pooled_entries import PooledEntries
 from dcv.results.rebalancing import for_metric, warn_of_pooled_ranking
+from dcv.scoring.info import denominator
 from dcv.scoring.metric import Metric
-from dcv.scoring.ranges import denominator
 
 T = TypeVar("T")
 

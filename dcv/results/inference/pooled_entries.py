@@ -42,7 +42,8 @@ class PooledEntries:
         unit_name, units = structure.independent_units(contents)
         inflation = nadeau_bengio_factor(np.bincount(samples), splits.train_sizes)
         split_of = splits.tests.owners[rows]
-        return cls(contents, rows, split_of, _renumbered(units[samples]), unit_name, inflation)
+        units = np.unique(units[samples], return_inverse=True)[1]
+        return cls(contents, rows, split_of, units, unit_name, inflation)
 
     @cached_property
     def samples(self) -> IntArray:
@@ -90,8 +91,3 @@ class PooledEntries:
         methods = (*metric.methods, *["predict"] * has_outputs)  # which tells the outputs' shape
         needed = {key: responses[key][rows] for key in methods if key in responses}
         return Predictions(self.contents.target, Ragged.of([self.samples[kept]]), needed)
-
-
-def _renumbered(codes: IntArray) -> IntArray:
-    """Close the gaps between the codes that occur, keeping their order."""
-    return np.asarray(np.cumsum(np.bincount(codes) > 0) - 1)[codes]
