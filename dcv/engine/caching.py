@@ -28,8 +28,7 @@ from dcv.store.code_check import WorkerCodeCheck, is_code_mismatch
 from dcv.store.database import Database, Unavailable
 from dcv.store.fingerprint import Fingerprinter
 from dcv.store.keys import RunKeys, variant_of
-from dcv.store.query import CacheQuery
-from dcv.store.restore import OutcomeFinder, RestoredOutcome
+from dcv.store.restore import CacheQuery, OutcomeFinder, RestoredOutcome
 from dcv.store.writer import Destination, RunHeader, RunLabel, Writer
 
 Remainder = tuple[RoundPart, list[int]]

@@ -23,5 +23,5 @@ and build it in ``Dispatcher.__init__``. Its ``advance`` does these things:
 3. It passes the replies, or else a ``LostBatch``, to ``RetryPolicy.receive``.
 
 ``IsolatedExecutor`` is a short example. Another kind of Dask cluster needs only a ``ClusterHandle``
-(dask/cluster.py).
+(dask/executor.py).
 """

@@ -72,8 +72,8 @@ class Progress:
 
     def _line(self) -> str:
         elapsed, left = time.monotonic() - self._started, self._seconds_left()
-        line = f"dcv: {self._done:,} of {self._total:,} {self._unit}s in {_clock(elapsed)}"
-        return line if left is None else f"{line}, about {_clock(left)} left"
+        line = f"dcv: {self._done:,} of {self._total:,} {self._unit}s in {duration(elapsed)}"
+        return line if left is None else f"{line}, about {duration(left)} left"
 
     def _seconds_left(self) -> float | None:
         elapsed, timed = time.monotonic() - self._started, self._done - self._skipped
@@ -98,5 +98,5 @@ def _is_interactive() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
-def _clock(seconds: float) -> timedelta:
+def duration(seconds: float) -> timedelta:
     return timedelta(seconds=round(seconds))

@@ -6,7 +6,7 @@ A run uses it in three steps, which the engine drives:
    ``backtest_keys`` in place of the data. ``fingerprint`` hashes any value for them, and
    ``code_hash`` says what a function, class or module consists of.
 2. ``restore`` looks up the outcomes under that key. It takes those whose splits are the round's
-   and which hold what the run asks for (``query``), and computes new metrics from their
+   and which hold what the run asks for, and computes new metrics from their
    predictions. Those of the user's own code must first match a fresh fit, which the engine runs.
 3. ``writer`` saves the run's ``description``, and the other outcomes as they arrive.
    ``code_check`` has each worker confirm that it runs the code that was fingerprinted; if it does

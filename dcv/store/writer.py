@@ -25,8 +25,7 @@ from dcv.store.database import Database, Locked, Unavailable
 from dcv.store.description import describe_models_and_metrics, describe_run, describe_samples
 from dcv.store.documents import Document, SavedOutcome, put_splits, split_checksums
 from dcv.store.keys import target_key
-from dcv.store.query import CacheQuery
-from dcv.store.restore import RestoredOutcome
+from dcv.store.restore import CacheQuery, RestoredOutcome
 
 
 @dataclass(frozen=True, eq=False)

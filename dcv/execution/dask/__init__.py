@@ -1,6 +1,6 @@
 """Run batches on a Dask cluster: one that dcv starts, or one that it is given.
 
-A run has a ``ClusterHandle`` (cluster.py) on the user's cluster (external.py) or on the local one
+A run has a ``ClusterHandle`` on the user's cluster (external.py) or on the local one
 (local.py). The local cluster lives in a process of its own (host.py), whose workers are forked from
 a process that has imported their libraries (preload.py).
 
@@ -8,7 +8,7 @@ a process that has imported their libraries (preload.py).
 them and collects their answers through ``Tasks`` (tasks.py), and learns which workers there are
 from the ``WorkerMonitor`` (monitor.py). None of these blocks on the cluster, which may be broken.
 With each new view from the monitor, ``Stragglers`` (stragglers.py) copies the overdue batches, and
-``AdaptiveDemand`` (adaptive.py) shows the scheduler how much work is left.
+``AdaptiveDemand`` shows the scheduler how much work is left.
 
 On a worker, a run's first task (task_functions.py) loads the driver's dcv (loader.py) and opens the
 run (worker.py). Each batch then runs in its task's thread or, if the request says so, in a child

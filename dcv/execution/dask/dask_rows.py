@@ -27,7 +27,6 @@ from dcv.core.errors import ClusterError, warn
 from dcv.core.options import RunOptions
 from dcv.core.remote import RemoteRows
 from dcv.core.rows import sliceable
-from dcv.execution.dask.adaptive import AdaptiveDemand
 from dcv.execution.dask.chunk_tasks import (
     ChunkInfo,
     check_same_columns,
@@ -38,6 +37,7 @@ from dcv.execution.dask.chunk_tasks import (
 from dcv.execution.dask.external import ExternalClusterHandle
 from dcv.execution.dask.monitor import in_background
 from dcv.execution.dask.task_functions import chunk_task
+from dcv.execution.dask.tasks import AdaptiveDemand
 from dcv.execution.environment import versions_of
 from dcv.execution.placement import users_client
 from dcv.execution.settings import Settings

@@ -11,15 +11,15 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from dcv.core.errors import ClusterError, warn
 from dcv.execution.batching import BatchQueue
-from dcv.execution.dask.adaptive import AdaptiveDemand
-from dcv.execution.dask.cluster import ClusterHandle
 from dcv.execution.dask.dask_rows import DaskRows, lost_rows_error
+from dcv.execution.dask.monitor import WorkerMonitor
 from dcv.execution.dask.stragglers import Stragglers
-from dcv.execution.dask.tasks import Abandoned, Tasks
+from dcv.execution.dask.tasks import Abandoned, AdaptiveDemand, Tasks
+from dcv.execution.environment import CallerContext
 from dcv.execution.messages import BatchRequest, LostBatch, VersionWarnings
 from dcv.execution.payload import RunPayloads
 from dcv.execution.progress import Progress
@@ -30,6 +30,38 @@ from dcv.fitting.workload import Workload
 
 _SECONDS_BEFORE_DEMAND = 2.0
 _MOST_RESENDS = 10
+
+
+class ClusterHandle(Protocol):
+    """One run's use of a cluster. See ``LocalClusterHandle`` and ``ExternalClusterHandle``."""
+
+    context: CallerContext | None
+    """What the workers adopt from the caller; None unless they are dcv's own."""
+
+    @property
+    def client(self) -> Any: ...
+
+    @property
+    def monitor(self) -> WorkerMonitor: ...
+
+    @property
+    def scratch(self) -> str | None:
+        """Return a temporary directory that the driver and the workers share, if any."""
+
+    def slots(self) -> int:
+        """Return how many fits can run at once."""
+
+    def reserve(self, n_fits: int) -> None:
+        """Start workers for this many fits, if dcv owns the cluster."""
+
+    def check(self) -> None:
+        """Raise if the cluster is known to be gone for good."""
+
+    def threads_per_fit(self, n_fits: int) -> int:
+        """Return how many threads each fit may use in a run of this size."""
+
+    def leave(self, abandoned: Abandoned | None = None) -> None:
+        """End the run. ``abandoned`` describes its fits that may still be running."""
 
 
 class DaskExecutor:
@@ -127,7 +159,8 @@ class DaskExecutor:
             return []
         self._progress.report_wait(monitor.notice())
         is_long = time.monotonic() > self._started + _SECONDS_BEFORE_DEMAND
-        if self._handle.may_grow and (is_long or not monitor.workers) and self._is_connected:
+        may_be_adaptive = self._handle.context is None
+        if may_be_adaptive and (is_long or not monitor.workers) and self._is_connected:
             unseen = tasks.n_pieces - len(tasks)  # Dask takes a batch for one fit
             seconds = queue.seconds + (0 if monitor.workers else unseen)
             self._demand.show(seconds, queue.n_pieces + unseen, monitor.slots)

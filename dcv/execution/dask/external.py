@@ -22,7 +22,6 @@ class ExternalClusterHandle:
 
     context: CallerContext | None = None
     scratch = None
-    may_grow = True
 
     def __init__(self, given: Any, wait: float) -> None:
         self.client = _client_of(given)

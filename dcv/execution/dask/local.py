@@ -45,8 +45,6 @@ _MOST_CONNECTIONS = 100  # macOS allows a process 256 open files
 class LocalClusterHandle:
     """The ``ClusterHandle`` for the local cluster, which it starts only when needed."""
 
-    may_grow = False
-
     def __init__(self, n_jobs: int, wait: float) -> None:
         # Dask is slow to import, and nothing can have been annotated without it.
         dask = sys.modules.get("dask")

@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 
 from dcv.core.errors import ClusterError
 from dcv.execution.environment import check_python
+from dcv.execution.progress import duration
 
 _SECONDS_BETWEEN_POLLS = 1.0
 _WORKERS_COUNTED_PER_SECOND = 100
@@ -84,10 +84,10 @@ class WorkerMonitor:
         if self._pending is None and now >= self._answered + pause:
             self._start_poll()
         if self._pending is not None and now - self._asked > min(self._wait, _LONGEST_SILENCE):
-            raise ClusterError(f"The Dask scheduler was silent for {_duration(now - self._asked)}.")
+            raise ClusterError(f"The Dask scheduler was silent for {duration(now - self._asked)}.")
         if not self.workers and self._answered - self._last_had_workers > self._wait:
             raise ClusterError(
-                f"There has been no {self._kind_of_worker} for {_duration(self._wait)}. Start "
+                f"There has been no {self._kind_of_worker} for {duration(self._wait)}. Start "
                 f"workers, or raise dcv.wait in Dask's configuration.{self._hint}"
             )
         return is_new
@@ -97,7 +97,7 @@ class WorkerMonitor:
         if self.workers or self._answered - self._last_had_workers < _SECONDS_BEFORE_NOTICE:
             return None
         limit = (
-            f", for up to {_duration(self._wait)} (dcv.wait)" if self._wait < float("inf") else ""
+            f", for up to {duration(self._wait)} (dcv.wait)" if self._wait < float("inf") else ""
         )
         return f"waiting for a {self._kind_of_worker}{limit}.{self._hint}"
 
@@ -183,7 +183,3 @@ def _silent(workers: Mapping[str, Mapping[str, Any]]) -> set[str]:
 def in_background(client: Any, coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
     """Run on the client's event loop. A blocking call could wait for ever on a broken cluster."""
     return asyncio.run_coroutine_threadsafe(coroutine, client.loop.asyncio_loop)
-
-
-def _duration(seconds: float) -> timedelta:
-    return timedelta(seconds=round(seconds))
