@@ -9,8 +9,7 @@ differences, for every fit that dcv makes:
 - ``predicting``: each library takes that term in its own way.
 - ``rankers``: a ranker's queries must stay whole, and be scored one by one.
 
-``early_stopping`` has the public estimator, and chooses its validation rows. ``pipelines`` fits the
-steps before the booster on the other rows. ``adapters`` tells each library to stop, and
-``validation`` holds the rows and the score that it stops on. No library is imported until one of
-its models is met.
+``early_stopping`` has the public estimator. It chooses the validation rows, and fits any steps
+before the booster on the other rows. ``adapters`` tells each library to stop. No library is
+imported until one of its models is met.
 """

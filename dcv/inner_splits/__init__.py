@@ -14,7 +14,6 @@ A *part* is an estimator at any depth of a model, and a *wrapper* is a part that
   ``fit`` of each estimator on the way to such a part.
 - ``row_data`` carries the groups and time, and works out which rows a wrapper has given to a part.
 - ``folds`` draws the splits of those rows, which replace the part's ``cv`` for that one fit.
-  ``special_fits`` serves the two estimators that cannot take them as ``cv``.
 - ``routing`` covers scikit-learn's metadata routing, where the user has turned it on.
 """
 

@@ -4,6 +4,9 @@ The work goes from the outside in. ``InnerSplits.bind`` intercepts the model's o
 intercepted fit is called, ``_fit`` finds the rows that it was given, replaces the part's ``cv`` by
 the splits of those rows, and intercepts the estimators directly inside it. Each fit undoes its
 changes as it ends, so the fitted model holds nothing of dcv's.
+
+HistGradientBoosting and ``TargetEncoder`` cannot take such splits as ``cv``, and have fits of their
+own here.
 """
 
 from collections.abc import Iterator, Mapping
@@ -13,23 +16,23 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import TargetEncoder
+from sklearn.preprocessing import TargetEncoder, label_binarize
 from sklearn.utils.validation import has_fit_parameter
 
-from dcv.core.arrays import IntArray
+from dcv.core.arrays import Array, IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
 from dcv.core.parts import holders, walk
-from dcv.core.rows import count_rows, sliceable
+from dcv.core.rows import count_rows, dense, sliceable, take_rows
 from dcv.core.splitting import takes_groups
 from dcv.inner_splits import detection
 from dcv.inner_splits.detection import any_needs_row_data, is_a, needs_row_data
-from dcv.inner_splits.folds import InnerCV, Pairs, splits_for
+from dcv.inner_splits.folds import InnerCV, Pairs, as_dataset, hold_out, splits_for
 from dcv.inner_splits.interception import intercept, restore, temporary_attributes
 from dcv.inner_splits.routing import routed_names
 from dcv.inner_splits.row_data import RowData, WrapperFit
-from dcv.inner_splits.special_fits import cross_fit_encoder, fit_histogram_booster
 
 
 class InnerSplits:
@@ -109,10 +112,10 @@ def _fit(part: Any, method: str, outer: WrapperFit, X: Any, y: Any, params: dict
         return call(**_fit_arguments(part, rows))
     if is_booster:
         is_needed = needs_row_data(part, rows)
-        return fit_histogram_booster(part, rows, X, y, params) if is_needed else call()
+        return _fit_histogram_booster(part, rows, X, y, params) if is_needed else call()
     pairs = splits_for(part, rows, X, y, params)
     if isinstance(part, TargetEncoder) and method == "fit_transform" and pairs is not None:
-        return cross_fit_encoder(part, X, y, pairs)
+        return _cross_fit_encoder(part, X, y, pairs)
     with (
         temporary_attributes(part, _parameters_for(part, pairs, X, params)),
         _intercepting_inside(part, rows, X, y, pairs),
@@ -183,3 +186,48 @@ def _children_in_need(wrapper: Any, rows: RowData) -> list[Any]:
     if any(str(location[0]).startswith(("param_", "search_spaces")) for location in children):
         return [wrapper.estimator]
     return list(children.values())
+
+
+def _fit_histogram_booster(
+    booster: Any, rows: RowData, X: Any, y: Any, params: Mapping[str, Any]
+) -> Any:
+    """Fit a HistGradientBoosting model, which stops on whole groups or on the latest rows."""
+    if not has_fit_parameter(booster, "X_val"):
+        raise ValueError(
+            f"{type(booster).__name__} would stop early on random rows, and can follow groups or "
+            "time only from scikit-learn 1.7 on. Upgrade, or pass early_stopping=False."
+        )
+    data = as_dataset(booster, rows, X, y)
+    train, valid = hold_out(data, booster.validation_fraction, booster.random_state)
+    if data.target.has_classes:
+        valid = valid[np.isin(data.target.values[valid], data.target.values[train])]
+    given = {"X": X, "y": y, "sample_weight": params.get("sample_weight")}
+    validation = {f"{name}_val": take_rows(values, valid) for name, values in given.items()}
+    # With "auto", the fewer training rows might now be too few to stop early.
+    with temporary_attributes(booster, {"early_stopping": True}):
+        return booster.fit(*(take_rows(values, train) for values in given.values()), **validation)
+
+
+def _cross_fit_encoder(encoder: Any, X: Any, y: Any, pairs: Pairs) -> Any:
+    """Do as ``TargetEncoder.fit_transform`` does, but with splits that need not test every row.
+
+    The rows that none tests, which are the earliest, get their mean target for every category.
+    """
+    template = encoder.fit(X, y).transform(X)  # an array or a frame, as ``set_output`` has it
+    target = dense(y).reshape(-1, 1)
+    if encoder.target_type_ != "continuous":
+        target = label_binarize(target, classes=encoder.classes_)
+    settings = {"categories": encoder.categories, "smooth": encoder.smooth}
+    plain = TargetEncoder(target_type="continuous", **settings).set_output(transform="default")
+    values: Array = np.empty((len(target), encoder.n_features_in_, target.shape[1]))
+    untested = np.setdiff1d(np.arange(len(target)), np.concatenate([test for _, test in pairs]))
+    values[untested] = target[untested].mean(axis=0) if len(untested) else 0
+    for train, test in pairs:
+        X_train, X_test = take_rows(X, train), take_rows(X, test)
+        for output, column in enumerate(target.T):
+            values[test, :, output] = clone(plain).fit(X_train, column[train]).transform(X_test)
+    values = values.reshape(len(target), -1)
+    if isinstance(template, np.ndarray):
+        return values
+    columns = dict(zip(template.columns, values.T, strict=True))
+    return template.assign(**columns) if hasattr(template, "assign") else type(template)(columns)

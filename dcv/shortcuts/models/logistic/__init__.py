@@ -5,8 +5,8 @@ quasi-Newton steps, taken for many splits at once, reach it. The result is the o
 which scikit-learn's solvers stop short. See equations (13.1) to (13.4) of
 docs/internals/mathematics.md.
 
-``settings`` reads the penalty from the estimator, and ``objective`` has the loss. ``split_optima``
-takes the steps: those of ``bfgs`` if the penalty is smooth, and otherwise proximal Newton steps.
+``objective`` reads the penalty from the estimator, and has the loss. ``split_optima`` takes the
+steps: BFGS if the penalty is smooth, and otherwise proximal Newton steps.
 """
 
 import numpy as np
@@ -37,8 +37,13 @@ from dcv.shortcuts.base import (
 )
 from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.column_maps import Scatter
-from dcv.shortcuts.models.logistic.objective import ROWS_AT_ONCE
-from dcv.shortcuts.models.logistic.settings import L1_L2_SOLVERS, Settings, converged, tolerance
+from dcv.shortcuts.models.logistic.objective import (
+    L1_L2_SOLVERS,
+    ROWS_AT_ONCE,
+    Settings,
+    converged,
+    tolerance,
+)
 from dcv.shortcuts.models.logistic.split_optima import SplitColumns, SplitOptima
 
 _MAX_COEFFICIENTS = 4000

@@ -18,15 +18,16 @@ from dcv.shortcuts.linalg.blocks import all_finite, lengths, times
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS, ColumnMap
 from dcv.shortcuts.linalg.downdate import Downdate
 from dcv.shortcuts.linalg.moments import EPS
-from dcv.shortcuts.models.logistic.bfgs import MAX_STEPS, minimise
-from dcv.shortcuts.models.logistic.objective import Objective
-from dcv.shortcuts.models.logistic.settings import Settings
+from dcv.shortcuts.models.logistic.objective import Objective, Settings
 
+_History = list[tuple[Array, Array, Array]]
+"""For each step so far: the step s, the change y in the gradient, and rho = 1 / (y's)."""
 _Gradient = Callable[[Array, IntArray], Array]
 """It takes the parameters of some splits, and their positions in the block."""
 
 _CONVERGED = 1e-9
 """The steps end with one that moves no score by more than this."""
+_MAX_STEPS = 40
 _MIN_EIGENVALUE = 1e-6
 _MAX_CONDITION = 1e13
 
@@ -126,7 +127,7 @@ class SplitOptima:
         hessians = Downdate(times(removed, whiten))
         tolerance = _CONVERGED / np.maximum(sensitivity.max(axis=1), EPS)
         first = whitened(np.zeros((len(rows), len(whiten))), np.arange(len(rows)))
-        moves, last_steps = minimise(whitened, first, hessians, tolerance)
+        moves, last_steps = _bfgs(whitened, first, hessians, tolerance)
         last_steps[~(hessians.slack > _MIN_EIGENVALUE)] = np.nan
         return parameters(moves), sensitivity * last_steps[:, None]
 
@@ -138,7 +139,7 @@ class SplitOptima:
         errors, at = np.full(rows.shape[:2], np.inf), np.arange(len(rows))
         tolerance = np.broadcast_to(self._own.tolerance(self._hessian), x.shape)
         targets = np.empty_like(x)
-        for _ in range(MAX_STEPS):
+        for _ in range(_MAX_STEPS):
             own = H[at]
             targets[at] = (own @ x[at, :, None])[..., 0] - gradient(x[at, None], at)[:, 0]
             steps = Programs(own, targets[at], self._l1, tolerance[at]).solve(x[at]).x - x[at]
@@ -177,3 +178,52 @@ def _class_weights(problem: Problem, balanced: Problem | None) -> Array:
 
 def _balanced_weights(totals: Array) -> Array:
     return np.asarray(totals.mean(axis=-1, keepdims=True) / totals)
+
+
+def _bfgs(
+    gradient_at: _Gradient,
+    first: Array,
+    hessians: Downdate,
+    tolerance: Array,
+) -> tuple[Array, Array]:
+    """Run BFGS on many problems, from the origin until each step is within its ``tolerance``.
+
+    ``first`` has the gradients at the origin, shape (n_problems, n_parameters). Later ones come
+    from ``gradient_at(points, problems)``, which is asked only about unfinished problems. There is
+    no line search, since the start is close to the minimum.
+
+    Returns the points, and the length of each one's last step, which is infinite if it has not
+    converged.
+    """
+    points, gradients = np.zeros_like(first), first
+    history: _History = []
+    last_lengths = np.full(len(first), np.inf)
+    is_open = np.ones(len(first), dtype=bool)
+    for _ in range(_MAX_STEPS):
+        steps = np.where(is_open[:, None], -_two_loop_recursion(gradients, hessians, history), 0)
+        points += steps
+        last_lengths[is_open] = lengths(steps[is_open])
+        is_open &= last_lengths > tolerance
+        if not is_open.any():
+            break
+        before, gradients = gradients, gradients.copy()
+        gradients[is_open] = gradient_at(points[is_open], np.flatnonzero(is_open))
+        curvature = _dots(steps, gradients - before)
+        history.append((steps, gradients - before, np.where(curvature > 0, 1 / curvature, 0)))
+    return points, np.where(is_open, np.inf, last_lengths)
+
+
+def _two_loop_recursion(gradients: Array, hessians: Downdate, history: _History) -> Array:
+    """Multiply the gradients by the inverse Hessians, as updated by BFGS for each step so far."""
+    alphas = []
+    for step, change, rho in reversed(history):
+        alphas.append(rho * _dots(step, gradients))
+        gradients = gradients - alphas[-1] * change
+    directions: Array = hessians.solve(gradients[:, None])[:, 0]
+    for step, change, rho in history:
+        directions += (alphas.pop() - rho * _dots(change, directions)) * step
+    return directions
+
+
+def _dots(left: Array, right: Array) -> Array:
+    return np.asarray(np.einsum("si,si->s", left, right))[:, None]
