@@ -15,7 +15,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 from dcv.cli.tables import memory
-from tests.cli.test_files import csv, inputs, written
+from tests.cli.tables.test_files import csv, inputs, written
 
 
 @pytest.fixture

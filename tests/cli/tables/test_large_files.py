@@ -12,7 +12,7 @@ from dcv.cli.messages import UsageError
 from dcv.cli.options import FileFormat
 from dcv.cli.tables import delimited
 from dcv.cli.tables.table import read_table
-from tests.cli.test_files import inputs, with_line, written
+from tests.cli.tables.test_files import inputs, with_line, written
 
 
 @pytest.mark.parametrize(
