@@ -10,6 +10,9 @@ from sklearn.metrics import get_scorer
 import dcv
 from tests.combinations.studies import SIZES, Sample, Study, recorded
 
+# Both say truly which models and folds a stack uses.
+pytestmark = pytest.mark.filterwarnings("ignore:The stack (leaves out|and its base models)")
+
 QUICK = {0, 11, 13, 30}
 STUDIES = [
     pytest.param(study, id=str(study), marks=() if study.seed in QUICK else pytest.mark.slow)
@@ -49,7 +52,12 @@ def analyse(study: Study, sample: Sample, folder) -> Analysis:
         figures.loc["stack"] = dcv.assess_stack(result, **meta).summary().loc["stack"]
     assert result.failures.empty
     unit_of = pd.Series(sample.unit, index=sample.X[:, -1])
-    uses = [(unit_of[train].to_numpy(), unit_of[test].to_numpy()) for train, test in recorded(log)]
+    uses = [
+        (unit_of[train].to_numpy(), unit_of[test].to_numpy())
+        for train, test in recorded(log)
+        # After leave-pair-out, a calibration reads the final model's mean on all of its own rows.
+        if not (study.splits == "lpo" and len(train) == len(test) == len(unit_of))
+    ]
     return Analysis(figures.astype(float).sort_index(), deployed, uses)
 
 
