@@ -109,6 +109,7 @@ def _rows(text: str, separator: str, width: int) -> Iterator[list[str]]:
     lines = text.removeprefix("\ufeff").removesuffix("\n") + '\nx"\n'  # which closes an open quote
     source = between.join(map(str, names)) + "\n" + lines.replace("\n", f"{end}\n")
     options = {"dtype": object, "na_filter": False, "skipinitialspace": separator != " "}
+    options["on_bad_lines"] = "skip"  # only the slower engine finds any; ``_parse`` reports them
     size = _BLOCK // width + 1
     blocks = _read_csv(io.StringIO(source), separator, usecols=names, chunksize=size, **options)
     for at, row in enumerate(row for block in blocks for row in block.to_numpy().tolist()):
@@ -122,7 +123,8 @@ def _rows(text: str, separator: str, width: int) -> Iterator[list[str]]:
 def _first_rows(head: str, separator: str) -> list[list[str]]:
     between = " " if separator == _WHITESPACE else separator
     width = 1 + max(line.count(between) for line in head.split("\n"))
-    *rows, _ = _rows(head, separator, width)
+    *rows, last = _rows(head, separator, width)
+    rows = rows or [last]  # a quote in the first row is never closed
     return [[cell.replace(between + _ROW_END, "") for cell in row] for row in rows]
 
 
@@ -164,9 +166,7 @@ class _Body:
         def parse(as_text: list[int]) -> pd.DataFrame:
             return self._parse(start, dtypes | dict.fromkeys(as_text, object))
 
-        frame = parse([])
-        # Each column is freed as it is converted, so that the next one can reuse its memory.
-        found = {at: _texts_or_numbers(frame.pop(at)) for at in dtypes}
+        found = {at: _texts_or_numbers(values) for at, values in parse([]).items()}
         if mixed := [at for at in dtypes if found[at] is None]:
             found |= {at: _texts_or_numbers(values) for at, values in parse(mixed)[mixed].items()}
 
