@@ -7,9 +7,9 @@ One fit takes this path:
    the next step of ``_plan_steps``: the store restores what it has, and the planner turns the rest
    into jobs, which go to the dispatcher. Otherwise it waits for finished jobs.
 3. ``_receive`` hands a finished job to the planner, which answers with outcomes or further jobs.
-4. ``_accept`` saves each outcome, and ``_pass_on`` gives it to the round's receiver.
-5. That is ``deliver``, unless a race holds the outcome back. It puts the outcome in the round's
-   ``records``, and ``as_completed`` yields it.
+4. ``_accept`` dispatches those jobs and saves those outcomes. ``_pass_on`` gives each outcome to
+   the round's receiver, which is ``deliver`` unless a race holds the outcome back.
+5. ``deliver`` puts the outcome in the round's ``records``, and ``as_completed`` yields it.
 
 A model has a *number* in the run, by which jobs and the store know it, and a *position* in each
 round, by which the caller does. ``_pass_on`` converts the one to the other.

@@ -3,8 +3,8 @@
 The engine gives each job to the ``Dispatcher`` (dispatch.py). That asks ``choose_place``
 (placement.py), and hands the job to the ``Executor`` (executor.py) of the place. An executor cuts
 jobs into batches, has some process call ``fitting.batch.run_batch`` on each, and returns the
-finished parts in any order. ``InProcessExecutor`` is the smallest one. The others (isolation/,
-dask/, small_jobs.py) use:
+finished parts in any order. ``InProcessExecutor`` is the smallest one, and calls ``iter_replies``,
+the generator behind ``run_batch``, itself. The others (isolation/, dask/, small_jobs.py) use:
 
 - payload.py, which turns the data and the models into bytes that are sent, or mapped
   (shared_memory.py), once;

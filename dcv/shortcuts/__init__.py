@@ -51,17 +51,36 @@ To add a family
 
     FAMILY = Family("downdated mean", {MeanRegressor: {"copy": flag}}, Means, cost)
 
-   List every parameter of the estimator with a check. X is ``problem.features.X``. A classifier
-   reads ``problem.codes``, and gets labels and risks from ``winners``, ``from_log_odds`` or
-   ``from_likelihoods``; ``models/gaussian_naive_bayes.py`` is a short one. Raise ``NoShortcut`` for
-   data that the solver cannot take, and give a risk of NaN to a split that it cannot answer. Splits
-   that lose a class are refitted without the solver's help. ``Family`` explains the options, such
-   as ``accepts`` to follow a scaler, and ``level`` and ``reference`` if the estimator iterates.
+   List every parameter of the estimator with a check from ``base/parameters.py``. The registry
+   looks for the name ``FAMILY``. X is ``problem.features.X``.
+
+   Answer each of ``predict``, ``predict_proba`` and ``decision_function`` that the estimator has.
+   ``evaluate`` keeps probabilities even if no metric needs them, and refits every split if a
+   response that it keeps is missing. A classifier reads y as ``problem.codes``, and computes a
+   score for each class and a bound on its rounding error. From those, ``winners`` gives the labels
+   and their risk, ``from_likelihoods`` an ``Answer`` that also has probabilities, and
+   ``from_log_odds`` one with all three responses.
+
+   A split is refitted unless its risk, the error bound over the error allowed, is below 1. Give a
+   risk of NaN to a split that the solver cannot answer, and raise ``NoShortcut`` for data that it
+   cannot take. Splits that lose a class are refitted without the solver's help.
+
+   ``Family`` explains the options, such as ``level`` and ``reference`` if the estimator iterates.
+   Without ``accepts``, a pipeline with a ``StandardScaler`` is refitted.
+   ``models/gaussian_naive_bayes.py`` is a classifier that has it, and so reads its columns through
+   ``problem.features.shared``.
 2. List the module in ``registry._MODULES``, under the estimator's package.
-3. Add the estimator to ``PARAMETERS`` in ``tests/shortcuts/hostile.py``, and the share of splits
-   that it answers to ``ANSWERED`` in ``tests/shortcuts/models/test_against_refits.py``. Those slow
-   tests compare it with refits on hostile data.
+3. In ``tests/shortcuts/hostile.py``, add the estimator to ``PARAMETERS``, with the values to try.
+   In ``tests/shortcuts/models/test_against_refits.py``, add its name to ``ANSWERED``, with the
+   least share of hostile splits that it must answer. Start with 1, and run that file with
+   ``pytest -k YourEstimator``. It compares the answers with refits, and then fails on the share,
+   which it shows. Enter a little less than that. Shares far below 1 are usual.
 4. Add it to the table in ``docs/reference/shortcuts.md``.
+
+A broken shortcut falls back to refits, so right results do not show that it ran. Look at ``work``
+in the result of ``dcv.evaluate(estimator, X, y, cv="loo", n_jobs=1)``: ``shortcut`` counts the
+splits that were answered, and ``note`` names the family or says why it was not used.
+``dcv.check_shortcut(estimator, X, y)`` compares an exact shortcut with refits on every split.
 
 To add a path
 -------------

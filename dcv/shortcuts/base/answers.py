@@ -109,7 +109,11 @@ def winners(problem: Problem, scores: Array, errors: Array) -> tuple[Array, Arra
 
 
 def from_log_odds(problem: Problem, scores: Array, errors: Array, allowed: float) -> Answer:
-    """Return the answer of a classifier whose decision function is the log of its odds (1.3)."""
+    """Return the answer of a classifier whose decision function is the log of its odds (1.3).
+
+    For two classes, pass one column of scores: the second class's less the first's. ``allowed`` is
+    the relative error allowed, such as ``TOLERANCE`` or ``allowance(problem)``.
+    """
     labels, risk = winners(problem, scores, errors)
     if scores.shape[2] == 1:
         decisions, proba = scores[..., 0], expit(np.concatenate([-scores, scores], axis=2))
@@ -127,7 +131,10 @@ def from_log_odds(problem: Problem, scores: Array, errors: Array, allowed: float
 
 
 def from_likelihoods(problem: Problem, scores: Array, errors: Array, dtype: type) -> Answer:
-    """Return the answer of a classifier whose probabilities are the softmax of its scores (1.4)."""
+    """Return the answer of a classifier whose probabilities are the softmax of its scores (1.4).
+
+    It takes a column of scores for every class, and gives no ``decision_function``.
+    """
     labels, risk = winners(problem, scores, errors)
     best = scores.argmax(axis=2, keepdims=True)
     gaps = np.take_along_axis(scores, best, axis=2) - scores

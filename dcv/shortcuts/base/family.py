@@ -86,6 +86,7 @@ class Family:
     solver: Callable[[Problem], Solver]
     """Does the work that all the splits share, or raises ``NoShortcut`` if the data is unsuited."""
     cost: Callable[[Size], Cost]
+    """Estimates the seconds of a refit and of the solver, to decide whether the shortcut pays."""
 
     # What the solver can do.
     varies: str | None = None
@@ -104,6 +105,7 @@ class Family:
     needs_row_order: bool = False
     """Whether it takes only splits that train on all the other rows, in ascending order."""
     fewest_splits: int = FEWEST_SPLITS
+    """A round with fewer splits than this is refitted, except in a permutation test."""
     sums: Sums | None = None
     """If given, X may be read in chunks, and the solver must allow for ``Features.counts``."""
 

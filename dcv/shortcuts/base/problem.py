@@ -136,7 +136,7 @@ class Features:
 
     @property
     def plain_mean_eps(self) -> float:
-        """The same without the error that the steps add."""
+        """``mean_eps`` without the error that the pipeline's steps add."""
         return self.mean_eps / self.amplification
 
     @cached_property
@@ -240,7 +240,7 @@ class Problem:
         return np.bincount(self.codes, self.weights, self.n_classes)
 
     def class_totals_of(self, rows: IntArray) -> Array:
-        """Return the same for each split's ``rows``, shape (n_splits, n_classes)."""
+        """Return each class's weight among each split's ``rows``, shape (n_splits, n_classes)."""
         cells = self.codes[rows] + self.n_classes * np.arange(len(rows))[:, None]
         totals = np.bincount(cells.ravel(), self.weights[rows].ravel(), len(rows) * self.n_classes)
         return totals.reshape(len(rows), -1)
