@@ -47,7 +47,7 @@ def test_the_example_runs_alone_and_prints_what_it_shows(name):
 
 def test_methods_plots_and_returned_objects_count_as_public():
     assert PUBLIC.keys() >= {
-        "dcv.GridSearchCV.predict",
+        "dcv.GridSearchCV.fit",
         "dcv.Result.pilot",
         "dcv.final.estimators.FinalRegressor.predict_interval",
         "dcv.plot.roc",

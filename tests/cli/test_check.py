@@ -18,6 +18,7 @@ def test_a_sound_cluster_is_fit(command, remote):
     assert "Fit for a run: 2 workers with 3 threads" in command("check", remote).out
 
 
+@pytest.mark.slow
 def test_a_cluster_without_workers_or_with_other_software_is_unfit(command, tmp_path):
     Path("old").mkdir()
     Path("old/sklearn.py").write_text("__version__ = '0.24.2'")

@@ -104,6 +104,7 @@ splitters = st.one_of(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning")
 @settings(max_examples=25)
 @given(splitters, st.sampled_from([1, 2, 5, 64]), seeds)

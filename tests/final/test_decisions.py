@@ -77,6 +77,7 @@ def test_no_threshold_does_better_out_of_fold(threshold, score):
     assert_array_equal(final.predict(X), final.predict_proba(X)[:, 1] >= final.threshold_)
 
 
+@pytest.mark.slow
 def test_each_fold_is_scored_at_the_threshold_of_the_others():
     result, labels = evaluated(SVC()), np.empty(len(y), bool)
     oof = result.oof(method="decision_function")

@@ -54,6 +54,7 @@ def test_a_stack_of_parts_is_the_stack_of_one_run(meta):
     assert_allclose(clone(stack).fit(table, y).predict(new), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The stack and its base models")
 @pytest.mark.parametrize("cv", [4, "loo"])
 def test_parts_are_assessed_as_one_run_is(cv):

@@ -129,6 +129,7 @@ def named_in(pickled):
     return names
 
 
+@pytest.mark.slow
 @pickles("result_")
 def test_a_result_now_pickles_without_naming_an_internal_class(path):
     make, read = CASES[path.stem]
@@ -137,6 +138,7 @@ def test_a_result_now_pickles_without_naming_an_internal_class(path):
         assert_holds(plain(read(pickle.loads(pickle.dumps(result)))), plain(read(result)))
 
 
+@pytest.mark.slow
 @pickles("result_")
 def test_the_same_call_still_gives_the_same_result(path):
     """Only the work that it takes may change."""
@@ -170,6 +172,7 @@ def test_a_result_concludes_what_a_new_one_does(path):
     assert all(model in repr(old) for model in old.models)
 
 
+@pytest.mark.slow
 @pickles("result_regression", "result_classification", "result_leave_one_out")
 def test_a_result_can_be_stacked_and_the_stack_assessed(path):
     old, new = load(path), CASES[path.stem][0]()
@@ -187,6 +190,7 @@ def test_a_result_combines_with_a_new_one(path):
     np.testing.assert_allclose(both[:, :2], both[:, 2:])
 
 
+@pytest.mark.slow
 @pickles("result_classification", "result_assessed")
 def test_a_result_can_be_reported(path, tmp_path):
     old = load(path)

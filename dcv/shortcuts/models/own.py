@@ -24,7 +24,7 @@ class _Solver:
         prepare = getattr(clone(problem.estimator), METHOD)
         self._respond = prepare(own_copy(features.matrix), own_copy(problem.target.y))
         if self._respond is None:
-            raise NoShortcut("the estimator's own declines these parameters or rows")
+            raise NoShortcut(f"its {METHOD} returned None for these parameters or rows")
 
     def block_size(self, n_left_out: int) -> int:
         return per_block(n_left_out * np.shape(self._problem.features.matrix)[1])

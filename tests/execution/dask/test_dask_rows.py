@@ -48,6 +48,7 @@ HOLDERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cv", [3, "loo"])
 @pytest.mark.parametrize("holder", HOLDERS)
 def test_every_holder_gives_the_same_and_leaves_nothing(client, holder, cv, X, y_real):
