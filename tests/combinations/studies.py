@@ -24,7 +24,7 @@ SIZES = {
     "repeated": (120, 1),
     "loo": (50, 1),
     "lpo": (30, 1),
-    "groups": (25, 6),
+    "groups": (50, 4),
     "loo-groups": (16, 4),
     "time": (60, 3),
 }
