@@ -3,10 +3,11 @@
 import copy
 import inspect
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
@@ -14,7 +15,7 @@ from dcv.core.arrays import IntArray
 from dcv.core.dataset import Task
 from dcv.core.docstrings import with_shared_text
 from dcv.core.queries import Queries
-from dcv.core.rows import count_rows, sliceable, take_rows
+from dcv.core.rows import count_rows, sliceable, take_columns, take_rows
 
 RESPONSE_METHODS = ("predict", "predict_proba", "decision_function")
 
@@ -111,6 +112,23 @@ class Model:
     """The responses to keep, of those that the fitted model has."""
     metrics: tuple[Any, ...] | None = None
     """For a candidate of a nested search, the metrics that score it in place of the run's."""
+    columns: tuple[int, ...] | None = None
+    """The positions of the columns of X that the estimator is given, or None for all of them."""
+
+    def on_columns(self, columns: Iterable[int], name: str | None = None) -> "Model":
+        """Return the candidate that sees only the columns of X at these positions."""
+        if self.is_pairwise:
+            raise ValueError(
+                f"{self.name} takes a precomputed kernel, whose columns are samples and cannot be "
+                "selected. Use an estimator that computes its kernel from the features."
+            )
+        return replace(self, name=name or self.name, columns=tuple(map(int, columns)))
+
+    def own_columns(self, X: Any) -> Any:
+        """Return a copy of this model's columns of X, or X itself if it takes them all."""
+        if self.columns is None or X is None:
+            return X
+        return take_columns(X, np.array(self.columns, np.intp))
 
     @cached_property
     def is_pairwise(self) -> bool:

@@ -62,13 +62,13 @@ class Fold:
         if model.is_pairwise:
             _check_square(self.data.X)
             return take_columns(take_rows(self.data.X, rows), self.train)
-        return take_rows(self.data.X, rows)
+        return model.own_columns(take_rows(self.data.X, rows))
 
     def y(self, rows: IntArray) -> Any:
         return take_rows(self.target.y, rows)
 
     def X_new(self, model: Model) -> Any:
-        X_new = self.data.X_new
+        X_new = model.own_columns(self.data.X_new)
         return take_columns(X_new, self.train) if model.is_pairwise else own_copy(X_new)
 
 

@@ -89,7 +89,9 @@ class RunKeys:
         model = workload.models[index]
         seed = workload.seed if SeededCloner(model.estimator).unseeded else None
         params = sorted(model.params.per_row), sorted(model.params.fixed.items())
+        parts: tuple[Any, ...]
         parts = _cloned(model.estimator), params, seed, workload.around_fit, self._settings
+        parts = parts if model.columns is None else (*parts, model.columns)
         fit = digest("the model", *parts, per_row_inputs(model, workload.data), within=self._data)
         if fit.value and workload.is_backtest:  # ``rows`` stands for the data instead
             fit = digest("the model", *parts, workload.data.target.classes)

@@ -74,6 +74,8 @@ def _is_worth_spreading(run: Run, job: Job) -> bool:
     search = model.estimator
     if type(search) not in _EQUIVALENTS or not search.refit or model.is_pairwise:
         return False
+    if model.columns is not None:  # inner rounds would see all the columns
+        return False
     has_callbacks = run.workload.around_fit or callbacks_of(search)
     must_stay_whole = has_callbacks or getattr(search, "timeout", None) or job.runs_on_driver
     is_plain_round = job.round.target_order is None and job.round.subset is None

@@ -93,6 +93,7 @@ class ParsedPipeline:
     """The ``TransformedTargetRegressor`` around the estimator, if there is one."""
     key: Hashable
     """Models with equal keys can share a solver."""
+    model: Model
 
     @classmethod
     def of(cls, workload: Workload, index: int) -> Self:
@@ -117,8 +118,8 @@ class ParsedPipeline:
         settings = own_params(final.estimator) | {family.varies: None}
         functions = wrapper and [wrapper.func, wrapper.inverse_func, n_outer]
         key = key_of([type(final.estimator), transformers, settings, functions, model.methods])
-        shared = family, key, *map(Same, weights)
-        return cls(family, nodes, final.estimator, weights[-1], wrapper, shared)
+        shared = family, key, model.columns, *map(Same, weights)
+        return cls(family, nodes, final.estimator, weights[-1], wrapper, shared, model)
 
     @property
     def setting(self) -> Any:

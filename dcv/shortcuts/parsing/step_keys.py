@@ -73,7 +73,7 @@ class Numbering:
         check_fit_params(self._workload, model, steps)
         # Steps are seeded by their position, and see label codes if the last one needs them.
         takes_labels = accepting_labels(model.estimator, self._workload.data.y) is model.estimator
-        before = self._number((takes_labels, model.is_pairwise))
+        before = self._number((takes_labels, model.is_pairwise, model.columns))
         for step in steps:
             is_final, params = step is steps[-1], _key_of_params(step.params(model))
             place = before, step.position, params, model.methods if is_final else None

@@ -208,6 +208,7 @@ def check_covered(parsed: ParsedPipeline, data: Dataset, round: RoundPart) -> No
         "it has sample weights": any(each is not None for each in weights),
         "it has balanced class weights, and not a dict of them": is_balanced,
         "it is to predict X_new": round.outputs.new,
+        "it takes only some of the columns": parsed.model.columns is not None,
     }
     if found := next((text for text, is_met in obstacles.items() if is_met), None):
         raise NoShortcut(found)

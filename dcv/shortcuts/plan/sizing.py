@@ -42,15 +42,15 @@ def estimate(
 
 def _input_size(parsed: ParsedPipeline, n_models: int, data: Dataset, round: RoundPart) -> Size:
     shape, target = list(getattr(data.X, "shape", ())), data.target
-    columns = shape[1] if len(shape) == 2 else 1
+    width = shape[1] if len(shape) == 2 else 1
     has_classes = target.is_single_label and task_of(parsed.estimator) == "classification"
     return Size(
         rows=data.n_samples,
-        columns=columns,
+        columns=width if parsed.model.columns is None else len(parsed.model.columns),
         outputs=len(target.classes) if has_classes else target.values[0:1].size,
         left_out=max(1.0, data.n_samples - float(np.mean(round.splits.train_sizes))),
         models=n_models,
-        density=data.X.nnz / max(data.n_samples * columns, 1) if sparse.issparse(data.X) else 1,
+        density=data.X.nnz / max(data.n_samples * width, 1) if sparse.issparse(data.X) else 1,
         new=(count_rows(data.X_new) or 0) if round.outputs.new else 0,
         estimator=parsed.estimator,
     )

@@ -67,7 +67,8 @@ class Tables:
         self.n_kept = int(np.clip(_CELLS_KEPT // max(cells, 1), _FEWEST_KEPT, _MOST_KEPT))
         targets = function.outer, function.inner
         context = Context(data.n_samples, targets, plan.fewest, self.n_kept)
-        self._source = Table.of(data.X, data.X_new if plan.wants_new else None)
+        own = plan.first.model.own_columns
+        self._source = Table.of(own(data.X), own(data.X_new) if plan.wants_new else None)
         self._steps, self._weights = Steps(plan.first.nodes, context), plan.first.weights
         self._is_condensed = data.counts is not None
         self._features: AttemptMemo[Features] = AttemptMemo(self.n_kept)
