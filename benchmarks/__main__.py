@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 
 import benchmarks
+from benchmarks.harness import print_table
 
 
 def main(names: list[str]) -> None:
@@ -13,15 +14,7 @@ def main(names: list[str]) -> None:
     if unknown := set(names) - set(known):
         sys.exit(f"No benchmark {', '.join(unknown)}; choose from {', '.join(known)}.")
     for name in names or known:
-        print(
-            f"\n## {name}\n\n| Work | Measure | Figure | Target | Detail |\n|---|---|--:|---|---|"
-        )
-        for row in import_module(f"benchmarks.{name}").run():
-            target = f"{row.target} **missed**" if row.is_missed else row.target
-            figure = f"{row.value:,.0f}" if row.value >= 100 else f"{row.value:.3g}"
-            print(
-                f"| {row.work} | {row.measure} | {figure} | {target} | {row.detail} |", flush=True
-            )
+        print_table(name, import_module(f"benchmarks.{name}").run())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Makes data of the kinds that people cross-validate by leave-one-out."""
+"""Makes data of the kinds that people cross-validate."""
 
 from typing import Any
 
@@ -25,6 +25,24 @@ def correlated(rows: int, columns: int) -> tuple[Any, Any]:
 
 def labelled(data: tuple[Any, Any], share: float = 0.5) -> tuple[Any, Any]:
     return data[0], (data[1] > np.quantile(data[1], 1 - share)).astype(int)
+
+
+def survey(rows: int, columns: int, has_classes: bool) -> tuple[Any, Any]:
+    """Correlated measurements, skewed amounts, counts and flags, with a noisy target.
+
+    The target depends on some columns linearly, and on a few by a product and a threshold.
+    """
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(rows, 5)) @ rng.normal(size=(5, columns)) / 5**0.5
+    Z = 0.75 * factors + 0.65 * rng.normal(size=(rows, columns))
+    X = np.round(Z * rng.uniform(1, 20, columns) + rng.uniform(0, 100, columns), 2)
+    X[:, 1::4] = np.round(100 * np.exp(0.7 * Z[:, 1::4]))
+    X[:, 2::4] = np.clip(np.round(2 * Z[:, 2::4] + 3), 0, None)
+    X[:, 3::4] = Z[:, 3::4] > rng.uniform(-0.5, 1, len(Z.T[3::4]))
+    linear = Z[:, ::3] @ rng.normal(size=len(Z.T[::3]))
+    y = linear / linear.std() + 0.4 * Z[:, 0] * Z[:, 1] + 0.8 * (Z[:, 4] > 0.5)
+    y += 0.6 * rng.normal(size=rows)
+    return labelled((X, y), share=0.35) if has_classes else (X, y)
 
 
 def mixed_table(rows: int) -> tuple[pd.DataFrame, Any]:

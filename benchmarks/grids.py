@@ -1,15 +1,13 @@
-"""Grids whose members share work, against the grid searches of scikit-learn and dask-ml."""
+"""Grids behind a costly step, or on many splits, against scikit-learn and dask-ml."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from lightgbm import LGBMClassifier
 from sklearn.cross_decomposition import PLSRegression
-from sklearn.datasets import load_digits, make_classification
+from sklearn.datasets import load_digits
 from sklearn.decomposition import KernelPCA
-from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut
 from sklearn.pipeline import make_pipeline
@@ -58,18 +56,6 @@ def kernel_pca_and_ridge() -> Search:
     return Search(pipeline, grid, *load_digits(return_X_y=True), KFold(5))
 
 
-def boosting() -> Search:
-    X, y = make_classification(1000, 20, random_state=0)
-    grid = {"n_estimators": list(range(25, 201, 25))}
-    return Search(GradientBoostingClassifier(random_state=0), grid, X, y, KFold(4))
-
-
-def lightgbm() -> Search:
-    X, y = make_classification(4000, 20, flip_y=0.2, random_state=0)
-    grid = {"n_estimators": list(range(50, 401, 50))}
-    return Search(LGBMClassifier(n_jobs=1, verbose=-1), grid, X, y, KFold(4))
-
-
 def spectra() -> Search:
     """Mixtures of twelve overlapping bands, with noise; the target is the share of one."""
     rng = np.random.default_rng(0)
@@ -90,8 +76,6 @@ def run() -> Iterator[Row]:
                 None,
                 1,
             ),
-            ("Gradient boosting, 1,000 × 20, 25 to 200 stages, 4-fold", boosting(), 3, 3),
-            ("LightGBM, 4,000 × 20, 50 to 400 rounds, 4-fold", lightgbm(), None, None),
             ("PLS, 80 × 400, 1 to 15 components, leave-one-out", spectra(), 8, None),
         ):
             yield from race(

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -45,6 +45,14 @@ class Row:
     def is_missed(self) -> bool:
         too_low = self.at_least is not None and not self.value >= self.at_least
         return too_low or (self.at_most is not None and not self.value <= self.at_most)
+
+
+def print_table(name: str, rows: Iterable[Row]) -> None:
+    print(f"\n## {name}\n\n| Work | Measure | Figure | Target | Detail |\n|---|---|--:|---|---|")
+    for row in rows:
+        target = f"{row.target} **missed**" if row.is_missed else row.target
+        figure = f"{row.value:,.0f}" if row.value >= 100 else f"{row.value:.3g}"
+        print(f"| {row.work} | {row.measure} | {figure} | {target} | {row.detail} |", flush=True)
 
 
 @dataclass(frozen=True)
