@@ -10,7 +10,9 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from dcv.core.notes import Code, Reason
+from dcv.core.options import ShortcutLevel
 from dcv.shortcuts.base import Family, NoShortcut, Path, StepRule, check_parameters
+from dcv.shortcuts.base.family import allows
 from dcv.shortcuts.models import own
 
 Entry = TypeVar("Entry", Family, Path, StepRule)
@@ -45,10 +47,11 @@ _MODULES = {
 }
 
 
-def find(kind: type[Entry], estimator: Any) -> Entry:
+def find(kind: type[Entry], estimator: Any, level: ShortcutLevel = "exact") -> Entry:
     """Return the entry of this kind that covers the estimator, or raise ``NoShortcut``.
 
-    Types must match exactly, since a subclass may do anything.
+    Types must match exactly, since a subclass may do anything. Paths that are looser than ``level``
+    are passed over.
     """
     cls = type(estimator)
     if isinstance(own.FAMILY, kind) and own.METHOD in vars(cls):
@@ -58,6 +61,8 @@ def find(kind: type[Entry], estimator: Any) -> Entry:
         reason = Reason(Code.NOT_COVERED, f"the step {cls.__name__} is not covered")
     keys: set[Any] = {cls, f"{cls.__module__}.{cls.__name__}"}
     for entry in _of_kind(kind, [cls.__module__]):
+        if isinstance(entry, Path) and not allows(level, entry.level):
+            continue
         for key in keys & entry.estimators.keys():
             try:
                 check_parameters(estimator, entry.estimators[key])

@@ -20,7 +20,7 @@ from dcv.fitting.job import Job, Outputs, RoundPart
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import WorkerState, Workload
 from dcv.scoring.metric import parse_scoring
-from dcv.shortcuts.plan.sharing import fitting_strategies
+from dcv.shortcuts.plan.sharing import fitting_jobs
 
 RESPONSES = Outputs(responses=True)
 
@@ -52,6 +52,7 @@ class Case:
     def __init__(
         self, estimators, X, y, outputs=RESPONSES, *, cv=3, params=None, scoring=None, **extras
     ):
+        self.level = extras.pop("level", "exact")
         data = Dataset.of(X, y, shared_task(estimators), X_new=extras.pop("X_new", None))
         each = params if isinstance(params, list) else [params] * len(estimators)
         models = tuple(
@@ -62,16 +63,19 @@ class Case:
         splits = Splits.of(KFold(cv).split(X), data.n_samples) if isinstance(cv, int) else cv
         self.round = RoundPart(0, splits, outputs)
 
-    def methods(self, slots=1):
-        return fitting_strategies(
-            self.workload, self.round, range(len(self.workload.models)), slots
-        )
+    def jobs(self, slots=1):
+        return self._planned(slots)[0]
+
+    def _planned(self, slots):
+        models = range(len(self.workload.models))
+        return fitting_jobs(self.workload, self.round, models, slots, self.level)
 
     def shared(self, slots=1):
-        return self._run(self.methods(slots))
+        return self._run(*self._planned(slots))
 
     def separate(self):
-        return self._run([(Refit(model), []) for model in range(len(self.workload.models))])
+        models = range(len(self.workload.models))
+        return self._run([Job(Refit(model), self.round) for model in models], {})
 
     def checked(self, slots=1):
         """The shared run, which has given all that separate fits give."""
@@ -90,13 +94,12 @@ class Case:
         for key, value in expected.items():
             _assert_equal_up_to_rounding(found[key], value, least, key)
 
-    def _run(self, methods):
-        jobs = [Job(method, self.round) for method, _ in methods]
+    def _run(self, jobs, notes):
         replies = run_batch(WorkerState(self.workload), Batch(jobs, inf))
         return Run(
             [outcome for reply in replies for outcome in reply.outcomes],
             {caught.kind for reply in replies for caught in reply.warnings},
-            {Note.of(reasons).text for _, reasons in methods},
+            {Note.of(reasons).text for reasons in notes.values()} or {""},
             [message for reply in replies for message in reply.messages],
         )
 

@@ -10,23 +10,28 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from sklearn.base import BaseEstimator, clone
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, StandardScaler
 
 from dcv.boosters.labels import accepting_labels
 from dcv.core.model import Model, Params
+from dcv.core.options import ShortcutLevel
 from dcv.fitting.workload import Workload
-from dcv.shortcuts.base import NoShortcut, Path
+from dcv.shortcuts.base import NoShortcut
 from dcv.shortcuts.parsing.estimator_keys import Same, key_of
 from dcv.shortcuts.parsing.flatten import Step, check_fit_params, sample_weights, steps_of
-from dcv.shortcuts.registry import find
+from dcv.shortcuts.parsing.variants import Variant, count_columns
 
 T = TypeVar("T")
+
+SCALERS = (MaxAbsScaler, MinMaxScaler, Normalizer, StandardScaler)
+"""These steps are quick, and keep the number of columns."""
 
 
 class StepKey(NamedTuple):
     """Identifies a step, together with all the steps before it."""
 
     grid: int
-    """Equal for steps that differ at most in the parameters of their path."""
+    """Equal for steps that are equivalent, but for the parameters of their path."""
     step: int
     """Equal for steps that are the same. A final step is the same as no other."""
 
@@ -53,9 +58,12 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 class Numbering:
     """Works out each model's keys once for a run."""
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, level: ShortcutLevel) -> None:
         self._workload = replace(workload)  # a copy, so that this does not keep the run alive
+        self._level = level
         self._numbers: dict[Hashable, int] = {}
+        self.variants: dict[StepKey, Variant] = {}
+        """Holds each step that could be on a grid."""
         self._pipelines: dict[int, StepKeys] = {}
 
     def pipeline(self, index: int) -> StepKeys:
@@ -74,27 +82,36 @@ class Numbering:
         # Steps are seeded by their position, and see label codes if the last one needs them.
         takes_labels = accepting_labels(model.estimator, self._workload.data.y) is model.estimator
         before = self._number((takes_labels, model.is_pairwise, model.columns))
+        n_columns = _count_columns(self._workload.data.X, model)
         for step in steps:
             is_final, params = step is steps[-1], _key_of_params(step.params(model))
             place = before, step.position, params, model.methods if is_final else None
             before = self._number(object() if is_final else (place, _key_of(step.estimator)))
             grid = before
-            if path := _path_of(model, step, is_final):
-                grid = self._number((place, path, _key_of(step.estimator, path.parameters)))
+            if variant := self._variant(model, step, n_columns, is_final):
+                path = variant.path
+                grid = self._number((place, path, _key_of(variant.estimator, path.parameters)))
+                self.variants[StepKey(grid, before)] = variant
             keys.append(StepKey(grid, before))
+            n_columns = n_columns if type(step.estimator) in SCALERS else None
         return tuple(keys)
+
+    def _variant(
+        self, model: Model, step: Step, n_columns: int | None, is_final: bool
+    ) -> Variant | None:
+        try:
+            sample_weights(model, step)  # raises for any other fit parameter
+            variant = Variant.of(step.estimator, self._level, n_columns)
+        except NoShortcut:
+            return None
+        return None if variant.path.transforms == is_final else variant
 
     def _number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
 
 
-def _path_of(model: Model, step: Step, is_final: bool) -> Path | None:
-    try:
-        sample_weights(model, step)  # raises for any other fit parameter
-        path = find(Path, step.estimator)
-    except NoShortcut:
-        return None
-    return None if path.transforms == is_final else path
+def _count_columns(X: Any, model: Model) -> int | None:
+    return count_columns(X) if model.columns is None else len(model.columns)
 
 
 def _key_of(estimator: Any, ignored: tuple[str, ...] = ()) -> Hashable:

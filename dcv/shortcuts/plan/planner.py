@@ -26,7 +26,7 @@ from dcv.shortcuts.parsing.pipeline import ParsedPipeline
 from dcv.shortcuts.plan import chunk_passes
 from dcv.shortcuts.plan.audit_queue import AuditQueue
 from dcv.shortcuts.plan.ensembles import ShareCollector
-from dcv.shortcuts.plan.sharing import fitting_strategies
+from dcv.shortcuts.plan.sharing import fitting_jobs
 from dcv.shortcuts.plan.sizing import estimate, finds_gaps
 from dcv.shortcuts.plan.work_notes import LevelHint, WorkNotes
 from dcv.shortcuts.run.audit import Audit, ConvergedRefit
@@ -224,12 +224,13 @@ class Planner:
         """Yield real fits of the models in ``reasons``, which says why each has no shortcut."""
         # A last fit on all the rows tests nothing, and must not replace the note on the splits.
         is_tested = len(round.splits.tests.values) > 0
-        strategies = fitting_strategies(self._workload, round, sorted(reasons), self._slots)
-        for strategy, shared in strategies:
-            for model in strategy.models:
-                if is_tested or model not in self.notes:
-                    self._notes.write(model, [*shared, reasons[model]])
-            yield Job(strategy, round)
+        jobs, shared = fitting_jobs(
+            self._workload, round, sorted(reasons), self._slots, self._level
+        )
+        for model, reason in reasons.items():
+            if is_tested or model not in self.notes:
+                self._notes.write(model, [*shared.get(model, ()), reason])
+        yield from jobs
 
     def _receive_fits(self, done: JobResult) -> Iterator[Outcome | Job]:
         """Pass on the outcomes of real fits. A lost job is repeated a model at a time."""

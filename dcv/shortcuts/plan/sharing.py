@@ -2,7 +2,7 @@
 
 Models that begin with the same step, or with steps on one path, make one task per split. With few
 splits that would leave workers idle, so such groups are cut up again, at the price of repeating
-some steps. The candidates of one grid in the last step always stay together.
+some work: first between grids, and then, for the splits that cannot fill the slots, within them.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -10,48 +10,52 @@ from dataclasses import replace
 from math import ceil
 from weakref import WeakKeyDictionary
 
-from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, StandardScaler
-
 from dcv.core.notes import Code, Reason
-from dcv.fitting.job import Outputs, RoundPart, Strategy, needs_fitted_model
+from dcv.core.options import ShortcutLevel
+from dcv.fitting.job import Job, Outputs, RoundPart, needs_fitted_model
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import Workload
-from dcv.shortcuts.base import Path
+from dcv.shortcuts.base import Setting
 from dcv.shortcuts.parsing.flatten import steps_of
-from dcv.shortcuts.parsing.step_keys import Numbering, StepKeys, grouped
-from dcv.shortcuts.registry import find
+from dcv.shortcuts.parsing.step_keys import SCALERS, Numbering, StepKeys, grouped
 from dcv.shortcuts.run.shared_steps import SharedSteps
 
-# Repeating one of these costs less than a worker that waits for the last long task.
-_CHEAP_STEPS = (MaxAbsScaler, MinMaxScaler, Normalizer, StandardScaler)
 _TASKS_PER_SLOT = 8
+# After this many waves of tasks, idle slots in the last one hardly matter.
+_MOST_WAVES = 8
+# A grid is cut until, even if its path saved nothing, it would take at most this many times as long
+# as separate fits. A finer cut would lose more of what paths do save.
+_SLACK = 1.25
 
-_numberings: WeakKeyDictionary[Workload, Numbering] = WeakKeyDictionary()
+_numberings: WeakKeyDictionary[Workload, dict[str, Numbering]] = WeakKeyDictionary()
 
 
-def fitting_strategies(
-    workload: Workload, round: RoundPart, models: Sequence[int], slots: int
-) -> list[tuple[Strategy, list[Reason]]]:
-    """Return strategies that cover each of these models once, and say what each shares."""
+def fitting_jobs(
+    workload: Workload, round: RoundPart, models: Sequence[int], slots: int, level: ShortcutLevel
+) -> tuple[list[Job], dict[int, list[Reason]]]:
+    """Return jobs that cover each of these models once on each split, and what each one shares."""
     if len(models) < 2:
-        return [(Refit(model), []) for model in models]
-    numbering = _numberings.setdefault(workload, Numbering(workload))
+        return [Job(Refit(model), round) for model in models], {}
+    numbering = _numberings.setdefault(workload, {}).setdefault(level, Numbering(workload, level))
     pipelines = [numbering.pipeline(model) for model in models]
     needs = {model: _need(workload, model, round.outputs) for model in models}
     missed = {
-        each.model: Reason(Code.NO_SHARED_FIT, f"{names}: it cannot serve {needs[each.model]}")
-        for names, on_grid in _grids(workload, [each for each in pipelines if needs[each.model]])
+        each.model: [Reason(Code.NO_SHARED_FIT, f"{names}: it cannot serve {needs[each.model]}")]
+        for names, on_grid in _grids(numbering, [each for each in pipelines if needs[each.model]])
         for each in on_grid
     }
     pipelines = [each.without_paths() if needs[each.model] else each for each in pipelines]
     trees = grouped(pipelines, lambda pipeline: (pipeline.keys[0].grid, needs[pipeline.model]))
-    strategies: list[tuple[Strategy, list[Reason]]] = []
-    for group in _spread(workload, [sorted(tree) for tree in trees], slots, len(round.splits)):
-        first = group[0].model
-        strategy = SharedSteps(tuple(group), bool(needs[first])) if len(group) > 1 else Refit(first)
-        notes = [*_shared_by(workload, group), *(missed.get(pipeline.model) for pipeline in group)]
-        strategies.append((strategy, list(filter(None, notes))))
-    return strategies
+    groups = _spread(workload, [sorted(tree) for tree in trees], slots, len(round.splits))
+    jobs, notes = [], {}
+    for group, splits in _schedule(numbering, groups, slots, len(round.splits)):
+        first, shared = group[0].model, list(_shared_by(numbering, group))
+        strategy = SharedSteps(tuple(group), bool(needs[first]), level)
+        job = Job(strategy if len(group) > 1 else Refit(first), round)
+        jobs.append(job if splits is None else job.part(splits))
+        for pipeline in group:
+            notes.setdefault(pipeline.model, [*shared, *missed.get(pipeline.model, ())])
+    return jobs, notes
 
 
 def _need(workload: Workload, model: int, outputs: Outputs) -> str | None:
@@ -64,7 +68,7 @@ def _need(workload: Workload, model: int, outputs: Outputs) -> str | None:
 def _spread(
     workload: Workload, trees: list[list[StepKeys]], slots: int, n_splits: int
 ) -> list[list[StepKeys]]:
-    """Cut trees into many tasks if only cheap steps repeat, and in any case to fill the slots."""
+    """Cut trees into many tasks if only scalers repeat, and in any case to fill the slots."""
     if slots == 1:
         return trees
     per_split = slots / max(n_splits, 1)
@@ -93,27 +97,91 @@ def _cut(
 def _first_expensive_step(workload: Workload, pipeline: StepKeys) -> int:
     steps = steps_of(workload.models[pipeline.model].estimator) if len(pipeline.keys) > 1 else []
     for key, step in zip(pipeline.keys[:-1], steps, strict=False):
-        if type(step.estimator) not in _CHEAP_STEPS:
+        if type(step.estimator) not in SCALERS:
             return key.grid
     return pipeline.keys[-1].grid
 
 
-def _grids(workload: Workload, pipelines: list[StepKeys]) -> Iterator[tuple[str, list[StepKeys]]]:
+def _schedule(
+    numbering: Numbering, groups: list[list[StepKeys]], slots: int, n_splits: int
+) -> Iterator[tuple[list[StepKeys], slice | None]]:
+    """Yield each job's pipelines, and its splits if not all. Grids are cut for the last wave."""
+    n_last = n_splits % slots if n_splits < _MOST_WAVES * slots else 0
+    n_whole = n_splits - n_last
+    if sum(map(len, groups)) * n_splits <= slots:  # nothing is quicker than all the fits at once
+        cuts = [_singly(numbering, group) for group in groups]
+    else:
+        cuts = _cut_grids(numbering, groups, slots / n_last) if n_last else [[g] for g in groups]
+    for group, parts in zip(groups, cuts, strict=True):
+        if len(parts) == 1 or n_whole:
+            yield group, None if len(parts) == 1 else slice(n_whole)
+    for parts in cuts:
+        if len(parts) > 1:
+            yield from ((part, slice(n_whole, None) if n_whole else None) for part in parts)
+
+
+def _singly(numbering: Numbering, group: list[StepKeys]) -> list[list[StepKeys]]:
+    """Part all the pipelines, but for those whose path gives other answers than separate fits."""
+
+    def unit(pipeline: StepKeys) -> Hashable:
+        variant = numbering.variants.get(pipeline.keys[-1])
+        return pipeline.keys[-1].grid if variant and variant.path.level != "exact" else pipeline
+
+    return grouped(group, unit)
+
+
+def _cut_grids(
+    numbering: Numbering, groups: list[list[StepKeys]], per_split: float
+) -> list[list[list[StepKeys]]]:
+    """Return the parts of each group, which are as large as can keep the slots busy.
+
+    The unit of work is a chain: candidates of one grid that together cost about one fit.
+    """
+
+    def place(pipeline: StepKeys) -> Setting:
+        variant = numbering.variants.get(pipeline.keys[-1])
+        return variant.path.separable(variant.setting) if variant else ()
+
+    chains = [grouped(group, lambda each: (each.keys[-1].grid, place(each))) for group in groups]
+    total, longest = sum(map(len, chains)), max(map(len, chains))
+    sizes = (ceil(longest / count) for count in range(1, longest + 1))
+    allowed = _SLACK * ceil(total / per_split)
+    size = next(size for size in sizes if size * ceil(total / size / per_split) <= allowed)
+    return [
+        _dealt([(place(chain[0]), chain) for chain in own], ceil(len(own) / size))
+        if group[0].keys[-1].grid == group[-1].keys[-1].grid
+        else [group]
+        for group, own in zip(groups, chains, strict=True)
+    ]
+
+
+def _dealt(chains: list[tuple[Setting, list[StepKeys]]], count: int) -> list[list[StepKeys]]:
+    """Deal a grid's chains into even parts, by as few of their first values as will do.
+
+    Dealing in turn gives each part both quick and slow values of a parameter.
+    """
+    for depth in range(len(chains[0][0]) + 1):
+        units = grouped(chains, lambda chain, depth=depth: chain[0][:depth])  # type: ignore[misc]
+        parts = [[chain for unit in units[at::count] for _, chain in unit] for at in range(count)]
+        if max(map(len, parts)) <= ceil(len(chains) / count):
+            break
+    return [sorted(each for chain in part for each in chain) for part in parts if part]
+
+
+def _grids(numbering: Numbering, pipelines: list[StepKeys]) -> Iterator[tuple[str, list[StepKeys]]]:
     """Yield each grid among these pipelines: the parameters that vary, and its pipelines."""
-    places = [(pipeline, depth) for pipeline in pipelines for depth in range(len(pipeline.keys))]
-    for on_grid in grouped(places, lambda place: place[0].keys[place[1]].grid):
-        first, depth = on_grid[0]
-        if any(pipeline.keys[depth] != first.keys[depth] for pipeline, _ in on_grid):
-            members = [pipeline for pipeline, _ in on_grid]
-            steps = [steps_of(workload.models[m.model].estimator)[depth].estimator for m in members]
-            path = find(Path, steps[0])
-            # Copies of one final step differ in no parameter, but are a grid by their keys.
-            varied = path.varied([path.setting(step) for step in steps]) or path.parameters[:1]
-            yield " and ".join(varied), members
+    places = [(key, pipeline) for pipeline in pipelines for key in pipeline.keys]
+    for on_grid in grouped(places, lambda place: place[0].grid):
+        if len(keys := dict.fromkeys(key for key, _ in on_grid)) > 1:
+            first, *others = (numbering.variants[key] for key in keys)
+            varied = first.path.varied([variant.setting for variant in (first, *others)])
+            varied += sorted({name for other in others for name in other.differences(first)})
+            names = " and ".join(dict.fromkeys(varied)) or "equal models"
+            yield names, [pipeline for _, pipeline in on_grid]
 
 
-def _shared_by(workload: Workload, pipelines: list[StepKeys]) -> Iterator[Reason]:
+def _shared_by(numbering: Numbering, pipelines: list[StepKeys]) -> Iterator[Reason]:
     if len({pipeline.keys[0] for pipeline in pipelines}) < len(pipelines):
         yield Reason(Code.SHARED_STEPS)
-    for names, _ in _grids(workload, pipelines):
+    for names, _ in _grids(numbering, pipelines):
         yield Reason(Code.SHARED_FIT, names)

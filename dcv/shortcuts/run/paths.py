@@ -2,19 +2,20 @@
 
 There are two checks. On every split, each candidate that the solver has fitted must equal what the
 solver derives for it. That cannot show that the parameters act as the solver assumes, so once in
-each process, each parameter is also checked by fitting a candidate with another value of it.
+each process, each parameter is also checked by fitting a candidate with another value of it. One
+fit may check several. Equivalent candidates are checked likewise.
 After a mismatch, this process fits every candidate of that grid.
 """
 
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from operator import itemgetter
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from dcv.boosters.predicting import call_method
 from dcv.core.arrays import Array
@@ -27,7 +28,6 @@ from dcv.shortcuts.base import (
     TOLERANCE,
     Fit,
     Grid,
-    Path,
     PathSolver,
     Responses,
     Setting,
@@ -35,7 +35,7 @@ from dcv.shortcuts.base import (
 )
 from dcv.shortcuts.base.answers import mismatch
 from dcv.shortcuts.parsing.step_keys import StepKeys, grouped
-from dcv.shortcuts.registry import find
+from dcv.shortcuts.parsing.variants import Variant, count_columns, with_params
 from dcv.shortcuts.run.messages import NotApplicable
 from dcv.shortcuts.run.stage import FoldContext, RowSet, Stage, snapshot
 
@@ -48,9 +48,11 @@ AllResponses = dict[RowSet, Responses]
 class _AuditRecord:
     """What this process has found out about one grid."""
 
-    checked: set[str] = field(default_factory=set)
+    checked: set[Hashable] = field(default_factory=set)
     """The parameters that a separate fit has confirmed."""
     has_failed: bool = False
+    variants: dict[tuple[int, int | None], Variant] = field(default_factory=dict)
+    """By the model and the number of columns."""
 
 
 _records: WeakKeyDictionary[WorkerState, dict[Hashable, _AuditRecord]] = WeakKeyDictionary()
@@ -60,13 +62,21 @@ class _Abandoned(Exception):
     """The grid's candidates must be fitted separately on this split."""
 
 
+class _Fitted(PathSolver):
+    """Stands in for the solver where all the members are equivalent, and derives nothing."""
+
+    def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
+        yield {}
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
     """One setting of a step: its responses, and the pipelines that have it."""
 
     pipelines: list[StepKeys]
     responses: AllResponses
-    classes: Any
+    attributes: dict[str, Any]
+    """Those of the fitted step that say how to read the responses."""
     is_fitted: bool
 
     def stand_in(self) -> Any:
@@ -76,7 +86,7 @@ class Candidate:
             for responses in self.responses.values()
             for method in responses
         }
-        return SimpleNamespace(classes_=self.classes, **methods)
+        return SimpleNamespace(**self.attributes, **methods)
 
     def next_stage(self, stage: Stage) -> Stage:
         """Return the stage after this step, which is a transformer."""
@@ -84,77 +94,173 @@ class Candidate:
         return Stage(lambda rows: kept[rows](), stage.y, (*stage.steps, None))
 
 
+@dataclass(frozen=True, eq=False)
+class _Member:
+    """The pipelines whose next steps are the very same."""
+
+    pipelines: list[StepKeys]
+    variant: Variant
+    at: int
+    """The position in the solver's grid, which equivalent members share."""
+
+
 class GridRun:
-    """Serves, on one split, pipelines whose next steps differ only in the parameters of a path."""
+    """Serves, on one split, pipelines whose next steps are equivalent or on one path."""
 
     def __init__(self, context: FoldContext, pipelines: list[StepKeys], stage: Stage) -> None:
         self._context, self._stage, self._first = context, stage, pipelines[0]
         self._models = tuple(pipeline.model for pipeline in pipelines)
-        self._path = find(Path, self._step(self._first))
         key = self._first.keys[stage.depth].grid
         self._record = _records.setdefault(context.state, {}).setdefault(key, _AuditRecord())
         self._X, self._y = stage.X("fit"), stage.y()
-        covered = {
-            self._setting(same[0]): same
-            for same in grouped(pipelines, self._setting)
-            if self._path.solver.covers(self._step(same[0]), self._X, self._y)
-        }
-        # For each candidate, its values of the parameters and the pipelines that have them.
-        self._settings = sorted(covered, key=itemgetter(0))
-        self._pipelines = [covered[setting] for setting in self._settings]
+        variants = {pipeline: self._variant(pipeline) for pipeline in pipelines}
+        self._path = variants[self._first].path
+        covered = [
+            same
+            for same in grouped(pipelines, lambda pipeline: variants[pipeline].setting)
+            if self._path.solver.covers(variants[same[0]].estimator, self._X, self._y)
+        ]
+        with suppress(TypeError, IndexError):  # the first parameter need not be a number
+            covered = sorted(covered, key=lambda same: variants[same[0]].setting[0])
+        # For each candidate of the solver, its members. The first stands for the others.
+        self._members = [
+            [
+                _Member(same, variants[same[0]], at)
+                for same in grouped(equivalent, lambda p: tuple(variants[p].given.items()))
+            ]
+            for at, equivalent in enumerate(covered)
+        ]
+        self._settings = [members[0].variant.setting for members in self._members]
         self._fits: dict[int, Fit] = {}
+        self._confirmed: list[Setting] = []  # those whose real fits were compared on this split
 
     def candidates(self) -> Iterator[Candidate]:
         """Yield the candidates that were derived or fitted. An exception voids all of them."""
-        if len(self._pipelines) < 2 or self._record.has_failed:
+        if self._record.has_failed or not self._members:
             return
         with self._reporting():
-            solver = self._path.solver(self._grid())
-        reference = min(self._fits, default=len(self._pipelines) - 1)
-        estimator = self._solver_fit(reference).estimator
-        requests, classes = self._requests(estimator), getattr(estimator, "classes_", None)
-        fitted = {at: self._real_responses(fit, requests) for at, fit in self._fits.items()}
-        for at, derived in enumerate(self._derived(solver, requests)):
-            if at in fitted:
-                self._compare(derived or {}, fitted[at])
-                yield Candidate(self._pipelines[at], fitted[at], classes, is_fitted=True)
-            elif derived is not None:
-                if unchecked := self._unchecked(at, reference):
-                    self._compare(derived, self._real_responses(self._fit(at), requests))
-                    self._record.checked |= unchecked
-                yield Candidate(self._pipelines[at], derived, classes, is_fitted=False)
+            has_choice = len(self._members) > 1
+            self._solver = (self._path.solver if has_choice else _Fitted)(self._grid())
+        fitted = self._prepare()
+        # The audit chooses among the quickest members that would check each set of parameters.
+        held: dict[frozenset[Hashable], tuple[_Member, Candidate]] = {}
+        for member, candidate in self._answers(fitted):
+            unchecked = frozenset() if candidate.is_fitted else self._unchecked(member)
+            rivals = [(member, candidate), *([held[unchecked]] if unchecked in held else [])]
+            rivals.sort(key=lambda rival: (self._solver.cost(rival[0].at), rival[0].at))
+            if unchecked:
+                held[unchecked] = rivals.pop(0)
+            yield from (candidate for _, candidate in rivals)
+        for parameters in sorted(held, key=len, reverse=True):
+            member, candidate = held[parameters]
+            self._audit(member, candidate.responses)
+            yield candidate
+
+    def _variant(self, pipeline: StepKeys) -> Variant:
+        known, n_columns = self._record.variants, count_columns(self._X)
+        if (pipeline.model, n_columns) not in known:
+            step = self._context.step(pipeline, self._stage).estimator
+            known[pipeline.model, n_columns] = Variant.of(step, self._context.level, n_columns)
+        return known[pipeline.model, n_columns]
 
     def _grid(self) -> Grid:
         weights = self._context.params(self._first, self._stage).get("sample_weight")
+        estimator = self._members[-1][0].variant.estimator
         return Grid(
-            self._step(self._pipelines[-1][0]),
-            self._settings,
-            self._X,
-            self._y,
-            weights,
-            self._solver_fit,
+            estimator, self._settings, self._X, self._y, weights, self._solver_fit, self._fresh
         )
 
-    def _step(self, pipeline: StepKeys) -> Any:
-        return self._context.step(pipeline, self._stage).estimator
+    def _prepare(self) -> dict[int, AllResponses]:
+        """See that a real fit has accepted the rows. Return the responses to compare with."""
+        solver, level = self._solver, self._path.level
+        is_audited = level != "exact" or self._record.checked >= set(
+            self._path.varied(self._settings)
+        )
+        is_compared = not (solver.checks_rows and is_audited)
+        if is_compared and not self._fits:
+            self._solver_fit(min(reversed(range(len(self._members))), key=solver.cost))
+        if self._fits:
+            model = next(iter(self._fits.values())).estimator
+            classes = getattr(model, "classes_", None)
+        else:
+            model = solver.grid.estimator
+            classes = np.unique(self._y) if is_classifier(model) else None
+        shape = getattr(model, "decision_function_shape", None)
+        self._attributes = {"classes_": classes, "decision_function_shape": shape}
+        self._requests = self._requests_of(model)
+        if not is_compared or self._is_converged:
+            return {}
+        self._confirmed += [self._settings[at] for at in self._fits]
+        return {at: self._real_responses(fit) for at, fit in self._fits.items()}
 
-    def _setting(self, pipeline: StepKeys) -> Setting:
-        return self._path.setting(self._step(pipeline))
+    @property
+    def _is_converged(self) -> bool:
+        """Whether the solver's responses are better than a real fit's."""
+        return self._path.level == "solver" and len(self._members) > 1
 
-    def _unchecked(self, at: int, reference: int) -> set[str]:
-        """Return the parameters in which two candidates differ, and that no fit has confirmed."""
-        varied = self._path.varied([self._settings[at], self._settings[reference]])
-        return set(varied) - self._record.checked
+    def _answers(self, fitted: dict[int, AllResponses]) -> Iterator[tuple[_Member, Candidate]]:
+        """Yield each member that has responses. The others are left to their separate fits."""
+        for at, derived in self._derived():
+            members, real = self._members[at], fitted.get(at)
+            if real is not None:
+                self._compare(derived or {}, real)
+                if derived and self._solver.checks_rows:  # as on the splits that are not compared
+                    real = None
+            elif derived is None and (at in self._fits or len(members) > 1):
+                with suppress(_Abandoned):  # it may fail alone
+                    real = self._real_responses(self._fits.get(at) or self._fit(members[0]))
+                    self._confirmed.append(self._settings[at])
+            if responses := real or derived:
+                for member in members:
+                    is_fitted = real is not None and member is members[0]
+                    yield (
+                        member,
+                        Candidate(member.pipelines, responses, self._attributes, is_fitted),
+                    )
 
-    def _fit(self, at: int) -> Fit:
+    def _unchecked(self, member: _Member) -> frozenset[Hashable]:
+        """Return what a real fit of this member would confirm, and none has so far.
+
+        That is each parameter in which it differs from the nearest fit, and each in which it
+        differs from the member that it is equivalent to.
+        """
+        setting, first = member.variant.setting, self._members[member.at][0].variant
+        pairs = [[setting, other] for other in self._confirmed] or [self._settings]
+        varied = min(
+            (set(self._path.varied(pair)) - self._record.checked for pair in pairs), key=len
+        )
+        equivalent = {("equivalent", name) for name in member.variant.differences(first)}
+        return frozenset(varied | equivalent - self._record.checked)
+
+    def _audit(self, member: _Member, responses: AllResponses) -> None:
+        """Check a member against a real fit, unless the audit of another has made that needless."""
+        if not (unchecked := self._unchecked(member)):
+            return
+        if self._path.level == "exact" or member.variant.setting in self._confirmed:
+            self._compare(responses, self._real_responses(self._fit(member)))
+        else:
+            with self._reporting():
+                found = self._solver.audit(member.at)
+            if found:
+                self._fail(f"on split {self._context.fold.number}, {found}")
+        self._record.checked |= unchecked
+
+    def _fresh(self, at: int) -> Any:
+        member = self._members[at][0]
+        step = self._context.fresh(member.pipelines[0], self._stage)
+        return with_params(step, member.variant.changes)
+
+    def _fit(self, member: _Member, step: Any = None) -> Fit:
         try:
-            return self._context.fit(self._pipelines[at][0], self._stage)
+            return self._context.fit(member.pipelines[0], self._stage, step)
         except Exception as error:  # the model's own, which its separate fit will report
             raise _Abandoned from error
 
-    def _solver_fit(self, at: int) -> Fit:
+    def _solver_fit(self, at: int, /, **changes: Any) -> Fit:
+        if changes:
+            return self._fit(self._members[at][0], with_params(self._fresh(at), changes))
         if at not in self._fits:
-            self._fits[at] = self._fit(at)
+            self._fits[at] = self._fit(self._members[at][0])
         return self._fits[at]
 
     @contextmanager
@@ -168,7 +274,7 @@ class GridRun:
             self._context.messages.append(NotApplicable.of(self._models, error))
             raise
 
-    def _requests(self, fitted: Any) -> Requests:
+    def _requests_of(self, fitted: Any) -> Requests:
         state, outputs = self._context.state, self._context.job.outputs
         wanted: dict[RowSet, Outputs] = {
             "test": Outputs(responses=outputs.responses, scores=outputs.scores),
@@ -181,31 +287,34 @@ class GridRun:
         model = self._first.model
         return {rows: methods_to_call(state, model, wanted[rows], fitted) for rows in wanted}
 
-    def _derived(self, solver: PathSolver, requests: Requests) -> Iterator[AllResponses | None]:
-        """Yield each candidate's derived responses, or None if the solver leaves any out."""
+    def _derived(self) -> Iterator[tuple[int, AllResponses | None]]:
+        """Yield each position with its derived responses, or None if the solver leaves any out."""
+        requests = self._requests
         arguments = [(self._stage.X(rows), methods) for rows, methods in requests.items()]
         with self._reporting():
-            streams = [solver.responses(*each) for each in arguments]
-            for _, *found in zip(self._pipelines, *streams, strict=True):
-                yield _requested(requests, dict(zip(requests, found, strict=True)))
+            for at, found in self._solver.answers(arguments):
+                yield at, _requested(requests, dict(zip(requests, found, strict=True)))
 
-    def _real_responses(self, fit: Fit, requests: Requests) -> AllResponses:
+    def _real_responses(self, fit: Fit) -> AllResponses:
         def call(rows: RowSet, method: str) -> Any:
             if rows == "fit":
                 return fit.output
             return call_method(fit.estimator, method, self._stage.X(rows))
 
-        return {rows: {m: call(rows, m) for m in methods} for rows, methods in requests.items()}
+        requests = self._requests.items()
+        return {rows: {m: call(rows, m) for m in methods} for rows, methods in requests}
 
     def _compare(self, derived: AllResponses, real: AllResponses) -> None:
         for rows, responses in derived.items():
             for method, response in responses.items():
                 if found := _mismatch(response, real[rows][method], self._scale(method)):
-                    self._record.has_failed = True
-                    detail = f"{method} on split {self._context.fold.number} {found}"
-                    reason = Reason(Code.FAILED_AUDIT, detail)
-                    self._context.messages.append(NotApplicable(self._models, reason))
-                    raise _Abandoned
+                    self._fail(f"{method} on split {self._context.fold.number} {found}")
+
+    def _fail(self, detail: str) -> NoReturn:
+        self._record.has_failed = True
+        reason = Reason(Code.FAILED_AUDIT, detail)
+        self._context.messages.append(NotApplicable(self._models, reason))
+        raise _Abandoned
 
     def _scale(self, method: str) -> float:
         """Return the typical size of a response, which a few test rows may not show."""

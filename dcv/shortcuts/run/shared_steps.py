@@ -13,6 +13,7 @@ from time import perf_counter
 from typing import Any
 
 from dcv.boosters.labels import EncodedLabels, accepting_labels, encode_labels
+from dcv.core.options import ShortcutLevel
 from dcv.core.outcome import Failure, Origin, Outcome
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job
@@ -32,6 +33,7 @@ class SharedSteps:
     pipelines: tuple[StepKeys, ...]
     whole_models: bool
     """Whether the fitted models are needed, and not only their responses."""
+    level: ShortcutLevel
     piece_size = 1
 
     @property
@@ -39,7 +41,7 @@ class SharedSteps:
         return tuple(pipeline.model for pipeline in self.pipelines)
 
     def run(self, state: WorkerState, job: Job) -> list[Outcome | NotApplicable]:
-        context = FoldContext(state, job, Fold.of(state, job))
+        context = FoldContext(state, job, Fold.of(state, job), self.level)
         return [*_TreeWalk(context, self).outcomes(), *context.messages]
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from dcv.core.arrays import IntArray
 from dcv.core.model import Model
+from dcv.core.options import ShortcutLevel
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job
 from dcv.fitting.workload import WorkerState
@@ -77,6 +78,7 @@ class FoldContext:
     state: WorkerState
     job: Job
     fold: Fold
+    level: ShortcutLevel
     messages: list[NotApplicable] = field(default_factory=list)
 
     def step(self, pipeline: StepKeys, stage: Stage) -> Step:
@@ -90,11 +92,15 @@ class FoldContext:
             return {}
         return self.step(pipeline, stage).params(model).for_rows(self.fold.train)
 
-    def fit(self, pipeline: StepKeys, stage: Stage) -> Fit:
-        """Fit the pipeline's next step, seeded as in a separate fit of its model."""
-        steps = steps_of(self.fold.fresh(self.state, pipeline.model))
-        is_final = stage.depth + 1 == len(steps)
-        return stage.fit(steps[stage.depth].estimator, self.params(pipeline, stage), is_final)
+    def fresh(self, pipeline: StepKeys, stage: Stage) -> Any:
+        """Return a copy of the pipeline's next step, seeded as in a separate fit of its model."""
+        return steps_of(self.fold.fresh(self.state, pipeline.model))[stage.depth].estimator
+
+    def fit(self, pipeline: StepKeys, stage: Stage, step: Any = None) -> Fit:
+        """Fit the pipeline's next step, or this ``step`` in its place."""
+        step = self.fresh(pipeline, stage) if step is None else step
+        is_final = stage.depth + 1 == len(pipeline.keys)
+        return stage.fit(step, self.params(pipeline, stage), is_final)
 
 
 @dataclass(frozen=True, eq=False)

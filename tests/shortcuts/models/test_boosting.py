@@ -75,7 +75,7 @@ def test_catboost_takes_one_fit_on_each_side_of_200_rounds(booster):
     ],
 )
 def test_where_later_rounds_change_earlier_ones_nothing_is_shared(booster):
-    assert [reasons for _, reasons in case(booster).methods()] == [[], [], []]
+    assert [job.strategy.models for job in case(booster).jobs()] == [(0,), (1,), (2,)]
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ def sizes(prefix, final, slots, count=12):
     models = [make_pipeline(*prefix, final(alpha=0.01 * (1 + i))) for i in range(count)]
     case = Case(models, X, y)
     case.checked(slots)
-    return [len(method.models) for method, _ in case.methods(slots)]
+    return [len(job.strategy.models) for job in case.jobs(slots)]
 
 
 @pytest.mark.parametrize(
@@ -32,13 +32,14 @@ def test_a_mere_scaler_does_not_tie_models_into_long_tasks():
     assert sizes([StandardScaler()], Lasso, slots=2) == [2] * 6
 
 
-def test_a_grid_that_one_fit_answers_is_never_cut():
-    assert sizes([StandardScaler()], Ridge, slots=100) == [12]
+def test_a_grid_that_one_fit_answers_is_cut_only_if_all_its_fits_can_run_at_once():
+    assert sizes([StandardScaler()], Ridge, slots=35) == [12]
+    assert sizes([StandardScaler()], Ridge, slots=36) == [1] * 12
 
 
 def test_models_are_compared_once_for_all_rounds(monkeypatch):
     cloned = []
     monkeypatch.setattr(keys, "clone", lambda step, **how: cloned.append(step) or clone(step))
     case = Case([make_pipeline(StandardScaler(), Lasso(alpha)) for alpha in (1, 2, 3)], X, y)
-    assert case.methods() == case.methods()
+    assert [job.strategy for job in case.jobs()] == [job.strategy for job in case.jobs()]
     assert len(cloned) == 3

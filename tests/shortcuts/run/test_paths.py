@@ -165,7 +165,7 @@ def test_a_search_over_neighbours_and_weights_equals_that_of_scikit_learn():
         ours = dcv.GridSearchCV(*arguments, refit=False, n_jobs=1).fit(X, y).cv_results_
     theirs = GridSearchCV(*arguments, refit=False).fit(X, y).cv_results_
     np.testing.assert_allclose(ours["mean_test_score"], theirs["mean_test_score"], rtol=1e-10)
-    assert counter["calls"] == 5 + 2  # and one to check each parameter
+    assert counter["calls"] == 5 + 1  # and one to check both parameters
 
 
 def test_the_audit_checks_each_parameter_of_a_path(monkeypatch):
