@@ -2,11 +2,13 @@
 
 Each permutation of the target is one round of a single run, so the data goes to the workers once.
 Rounds are drawn only as workers need them, and dropped when scored, so memory does not limit their
-number.
+number. A linear model needs far fewer rounds: see ``permuted_columns``.
 """
 
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -31,6 +33,7 @@ from dcv.core.splits import Splits
 from dcv.core.splitting import make_splits
 from dcv.engine.preparing import stored_seed
 from dcv.engine.run import Round
+from dcv.evaluation.permuted_columns import PermutedColumns
 from dcv.results.contents import ResultContents
 
 Shuffle = Callable[[np.random.RandomState], IntArray]
@@ -149,23 +152,41 @@ class _Permutations:
 
     def run(self, shuffle: Shuffle, generator: np.random.RandomState) -> FloatArray:
         """Return the scores, shape (count + 1,)."""
-        with self._setup.open_run(has_result=False) as run:
-            run.submit_lazily(self._rounds(shuffle, generator), len(self._scores))
-            for round, _ in as_completed(run, self._setup.call.verbose):
-                if round in self._open and (record := round.records[0]).done.all():
-                    number, overall, target = self._open.pop(round)
-                    check_no_dict(list(record.scores))
-                    self._scores[number] = overall.score(record, target)
-        self._scores[self._unchanged] = self._scores[0]
+        setup, count = self._setup, len(self._scores) - 1
+        true = Round(setup.workload.models, setup.splits, setup.outputs())
+        self._open[true] = 0, setup.overall["score"], self._data.target
+        columns = PermutedColumns.of(setup, count) if _has_fixed_splits(setup.splitter) else None
+        if columns is None:
+            self._fit(chain([true], self._rounds(true, shuffle, generator)), count + 1)
+            return self._scores
+        again = deepcopy(generator)
+        self._fit(iter([true]), 1)
+        orders = (shuffle(generator) for _ in range(count))
+        self._scores[1:] = list(columns.scores(orders, true.records[0].scores_by("score")))
+        self._fit(self._rounds(true, shuffle, again), int(np.isnan(self._scores[1:]).sum()))
         return self._scores
 
-    def _rounds(self, shuffle: Shuffle, generator: np.random.RandomState) -> Iterator[Round]:
-        setup, true = self._setup, self._setup.overall["score"]
-        first = Round(setup.workload.models, setup.splits, setup.outputs())
-        self._open[first] = 0, true, self._data.target
-        yield first
+    def _fit(self, rounds: Iterator[Round], count: int) -> None:
+        """Run about ``count`` rounds, and score them."""
+        if count and (first := next(rounds, None)):
+            with self._setup.open_run(has_result=False) as run:
+                run.submit_lazily(chain([first], rounds), count)
+                for round, _ in as_completed(run, self._setup.call.verbose):
+                    if round in self._open and (record := round.records[0]).done.all():
+                        number, overall, target = self._open.pop(round)
+                        check_no_dict(list(record.scores))
+                        self._scores[number] = overall.score(record, target)
+        self._scores[self._unchanged] = self._scores[0]
+
+    def _rounds(
+        self, first: Round, shuffle: Shuffle, generator: np.random.RandomState
+    ) -> Iterator[Round]:
+        """Draw every permutation, and yield a round for each that has no score yet."""
+        true = self._setup.overall["score"]
         for number in range(1, len(self._scores)):
             order = shuffle(generator)
+            if not np.isnan(self._scores[number]):
+                continue
             data = replace(self._data, target=self._data.target.take(order))
             overall = true.for_target(ResultContents.before_fits(data, self._splits_for(data)))
             if self._changes_nothing(data.target, overall.splits):
