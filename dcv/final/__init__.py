@@ -13,6 +13,7 @@ of the models that the run kept. It then learns one of two things:
   command line, the final model stands for them all.
 
 ``estimators`` has the two classes that join the model and what was learnt, and ``finalizing`` makes
-one from a result. Users pickle them, and ``dcv run --save`` does, so the classes that they hold
-must keep their modules, names and fields.
+one from a result; ``exporting`` rebuilds one from scikit-learn's classes. Users pickle them,
+and ``dcv run --save`` does, so the classes that they hold must keep their modules, names and
+fields.
 """

@@ -15,6 +15,7 @@ from dcv.core.docstrings import with_shared_text
 from dcv.core.model import has_response
 from dcv.evaluation.evaluate import evaluate
 from dcv.final.decisions import DecisionRule
+from dcv.final.exporting import exported
 from dcv.final.intervals import CVPlus
 from dcv.final.learning import Choice
 from dcv.results.result import contents_of
@@ -99,6 +100,35 @@ class _Final(MetaEstimatorMixin, FromResult):
         )
         choice = Choice.of(contents_of(result), None, self.refit, self.calibrate, self.threshold)
         return self._adopt(choice.learn())
+
+    @with_shared_text
+    def to_sklearn(self) -> Any:
+        """Return a model that predicts the same, and whose pickle loads without dcv.
+
+        It includes any calibration and threshold, but not ``predict_interval``. It is for
+        predicting: to learn again from other data, use this estimator's ``fit``.
+
+        Returns
+        -------
+        estimator
+            A copy of the fitted model: for a search its best estimator, and for ``EarlyStopping``
+            its booster. A stack or a calibration is a frozen pipeline, and a threshold a
+            ``FixedThresholdClassifier``.
+
+        Raises
+        ------
+        ValueError
+            If scikit-learn's classes cannot express some part of the model. It names that part.
+
+        Examples
+        --------
+        {diabetes}
+        >>> search = dcv.GridSearchCV(Ridge(), {"alpha": [0.1, 10]})
+        >>> dcv.finalize(dcv.evaluate(search, X, y, n_jobs=1)).to_sklearn().alpha
+        0.1
+        """
+        check_is_fitted(self)
+        return exported(self.estimator_, vars(self).get("_rule"))
 
     def _adopt(self, learnt: Mapping[str, Any]) -> Self:
         """Take these fitted attributes, in place of any earlier ones."""

@@ -14,7 +14,7 @@ from dcv.core.dataset import Dataset, Target, check_same_order
 from dcv.core.errors import check_choice, counted, warn
 from dcv.core.model import Params
 from dcv.core.options import RunOptions
-from dcv.core.rows import dense, index_of, sliceable
+from dcv.core.rows import count_rows, dense, index_of, names_of_columns, sliceable
 from dcv.core.splits import Splits
 from dcv.core.timeline import Timeline
 from dcv.engine.record import Record
@@ -159,6 +159,16 @@ class ResultContents:
             raise ValueError(f"This takes one metric at a time, such as {first.name!r}.")
         return first
 
+    def kept_models(self, name: str) -> Mapping[int, Any]:
+        """Return the fitted model of each split that succeeded, by the split's number."""
+        if fitted := self.records[name].fitted:
+            return fitted
+        if not self.records[name].done.any():
+            raise ValueError(f"No fit of {name!r} succeeded; see result.failures.")
+        raise ValueError(
+            f"The fitted models of {name!r} were not kept. Pass keep_models=True to evaluate."
+        )
+
     @property
     def _has_ranker(self) -> bool:
         # A store holds no code, so there only the text that describes a model can tell.
@@ -251,6 +261,34 @@ def label_codes(
     return codes, pd.Index(distinct, name=name)
 
 
+def combination_codes(contents: ResultContents, labels: Any) -> tuple[IntArray, pd.Index]:
+    """Do as ``label_codes`` does, but also take a table, or a dict or a list of columns."""
+    columns = _label_columns(sliceable(labels), contents.splits.n_samples)
+    if not columns:
+        return label_codes(contents, labels)
+    codes, levels = zip(
+        *(label_codes(contents, column) for column in columns.values()), strict=True
+    )
+    occurring, combined = np.unique(np.array(codes), axis=1, return_inverse=True)
+    return combined.ravel(), pd.MultiIndex(levels, occurring, names=list(columns))
+
+
+def _label_columns(labels: Any, n_samples: int) -> dict[Any, Any]:
+    """Return several columns of labels by name, or nothing if this is one column."""
+    if isinstance(labels, Mapping):
+        return dict(labels)
+    if (names := names_of_columns(labels)) is not None:
+        return {name: labels[name] for name in names}
+    if isinstance(labels, np.ndarray) and labels.ndim == 2 and len(labels) == n_samples:
+        labels = list(labels.T)
+    if not (isinstance(labels, list | tuple) and all(count_rows(c) == n_samples for c in labels)):
+        return {}
+    names = [getattr(column, "name", None) for column in labels]
+    if None in names or len(set(names)) < len(names):
+        names = [f"label_{at}" for at in range(len(labels))]
+    return dict(zip(names, labels, strict=True))
+
+
 def _checked_labels(contents: ResultContents, labels: Any) -> pd.Series:
     if labels is None:
         raise ValueError("This run had no groups; pass a label for each sample.")
@@ -258,8 +296,9 @@ def _checked_labels(contents: ResultContents, labels: Any) -> pd.Series:
     if np.shape(labels) != (n_samples,):
         got = repr(labels) if np.ndim(labels) == 0 else f"shape {np.shape(labels)}"
         raise ValueError(
-            f"Expected a label for each of the {n_samples:,} samples; got {got}. After "
-            "per_unit, give one for each unit: labels.groupby(units).first()."
+            f"Expected a label for each of the {n_samples:,} samples; got {got}. Pass "
+            "the values of a column, not its name. After per_unit, give one for each unit: "
+            "labels.groupby(units).first()."
         )
     index = index_of(labels)
     check_same_order("labels", index, "X", contents.index)

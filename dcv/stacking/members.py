@@ -70,17 +70,24 @@ class MeanOfSplits(_Wrapper):
     majority vote. ``labels`` holds every class, with a column for each output; None for regression.
     """
 
+    n_outputs = 1  # of a regressor; pickles from 0.2.0 lack it
+
     def __init__(
-        self, estimators: Sequence[Any], labels: Array | None, by_probability: bool
+        self,
+        estimators: Sequence[Any],
+        labels: Array | None,
+        by_probability: bool,
+        n_outputs: int = 1,
     ) -> None:
         self.estimators, self.labels, self.by_probability = estimators, labels, by_probability
+        self.n_outputs = n_outputs
 
     @classmethod
     def of(cls, contents: ResultContents, model: Model) -> Self:
         target, responses = contents.target, contents.predictions(model.name).responses
         fitted = _kept_models(contents, model)
         if not target.has_classes:
-            return cls(fitted, None, False)
+            return cls(fitted, None, False, responses.get("predict", target.values)[:1].size)
         # A few rows that hold every class stand for y, which would take room in a pickle.
         most = max(map(len, target.classes_by_output))
         labels = np.column_stack([np.resize(known, most) for known in target.classes_by_output])
@@ -127,11 +134,7 @@ class MeanOfSplits(_Wrapper):
 
 def _kept_models(contents: ResultContents, model: Model) -> list[Any]:
     """Return the model as fitted on each split that succeeded, in the order of the splits."""
-    fitted = contents.records[model.name].fitted
-    if not fitted:
-        raise ValueError(
-            f"The fitted models of {model.name!r} were not kept. Pass keep_models=True to evaluate."
-        )
+    fitted = contents.kept_models(model.name)
     if model.is_pairwise:
         raise ValueError(
             f"Each kept model of {model.name!r} reads a kernel with columns for its own training "
