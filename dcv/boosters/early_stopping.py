@@ -351,6 +351,7 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
                 "EarlyStopping scores each round's predictions, so its scoring must be the name of "
                 f"a metric or come from make_scorer; got {self.scoring!r}."
             )
+        metric.check_higher_is_better("stop a fit")
         return metric
 
     def _encode(self, booster: Adapter, *parts: FitData) -> tuple[FitData, ...]:

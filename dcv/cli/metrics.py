@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn import metrics
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from dcv.cli.messages import UsageError
 from dcv.cli.tables.dataset import TabularData
 from dcv.core.errors import suggestion
-from dcv.scoring.info import METRICS
+from dcv.scoring.info import METRICS, named_scorers
 from dcv.scoring.metric import Metric
 
 
@@ -52,7 +51,7 @@ def parse_threshold(typed: str | None) -> str | float | None:
 
 def metric_name(name: str) -> str:
     """Return a metric's name in lower case, or refuse it with a suggestion."""
-    known = metrics.get_scorer_names()
+    known = named_scorers()
     if name.lower() not in known:
         meant = next((n for n, info in METRICS.items() if info.abbreviation == name.lower()), name)
         raise UsageError(f"no metric {name!r}; {suggestion(meant, known)}")

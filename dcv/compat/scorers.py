@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.metrics import check_scoring, get_scorer_names
+from sklearn.metrics import check_scoring
 
 from dcv.compat.arguments import InvalidArgument
 from dcv.core.dataset import Dataset
 from dcv.core.errors import counted, warn
 from dcv.core.model import Params
 from dcv.core.splits import Splits
+from dcv.scoring import clinical
+from dcv.scoring.info import named_scorers
 from dcv.scoring.metric import Metric, Pooled
 
 
@@ -31,11 +33,15 @@ class Scorers:
     def of(cls, estimator: Any, scoring: Any, *, overall: bool = False) -> Self:
         metric_of = _poolable_metric if overall else Metric.of
         if isinstance(scoring, list | tuple | set):
-            combined = check_scoring(estimator, scoring)
+            is_known = not any(
+                isinstance(name, str) and name in clinical.SCORERS for name in scoring
+            )
+            plain = scoring if is_known else {name: _for_sklearn(name) for name in scoring}
+            combined = check_scoring(estimator, plain)
             return cls(tuple(map(Metric.of, scoring)), combined, True, overall)
         are_several = isinstance(scoring, dict)
         named = scoring if are_several else {"score": scoring}
-        plain = {name: _unpooled(scorer) for name, scorer in named.items()}
+        plain = {name: _for_sklearn(_unpooled(scorer)) for name, scorer in named.items()}
         combined = check_scoring(estimator, plain if are_several else plain["score"])
         return cls(tuple(metric_of(s, n) for n, s in named.items()), combined, are_several, overall)
 
@@ -64,6 +70,11 @@ class Scorers:
         return metrics if data.target.has_classes else tuple(map(_for_unknown_classes, metrics))
 
 
+def _for_sklearn(scoring: Any) -> Any:
+    """Replace a name that only dcv knows by its scorer."""
+    return clinical.SCORERS.get(scoring, scoring) if isinstance(scoring, str) else scoring
+
+
 def _unpooled(scoring: Any) -> Any:
     return scoring.scoring if isinstance(scoring, Pooled) else scoring
 
@@ -86,7 +97,7 @@ def warn_of_single_rows(metrics: Iterable[Metric], splits: Splits, data: Dataset
     for metric in metrics:
         name = metric.standard or ""
         if effect := _effect_of_one_row(metric, data, n_single == len(splits)):
-            asked = repr(name) if name in get_scorer_names() else "scorer"
+            asked = repr(name) if name in named_scorers() else "scorer"
             warn(
                 f"{metric.title} {effect} on {counted(n_single, 'test set')} of one sample. "
                 f"Score all the predictions at once: dcv.evaluate(..., scoring={asked}).",

@@ -180,6 +180,15 @@ class Dataset:
         return index_of(self.y) if index is None else index
 
 
+def refuse_column_name(argument: str, value: Any) -> None:
+    """Answer the name of a column, given in place of its values, with the call that was meant."""
+    if isinstance(value, str):
+        raise TypeError(
+            f"{argument} takes a value for each row, not the name of a column. Pass "
+            f"{argument}=table[{value!r}], and leave that column out of X unless it is a feature."
+        )
+
+
 def _required_rows(name: str, data: Any) -> int:
     rows = count_rows(data)
     if rows is None:
@@ -193,6 +202,7 @@ def _required_rows(name: str, data: Any) -> int:
 
 
 def _check_length(name: str, part: Any, n_samples: int) -> None:
+    refuse_column_name(name, part)
     if (rows := _required_rows(name, part)) != n_samples:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: [{n_samples}, {rows}]. "

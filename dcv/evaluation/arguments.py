@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.utils.multiclass import type_of_target
 
 from dcv.core.arrays import FloatArray
-from dcv.core.dataset import Dataset, Target, Task
+from dcv.core.dataset import Dataset, Target, Task, refuse_column_name
 from dcv.core.errors import check_choice, counted
 from dcv.core.model import (
     RESPONSE_METHODS,
@@ -186,6 +186,7 @@ def _checked_weights(weights: Any, data: Dataset) -> FloatArray | None:
     if weights is None:
         return None
     weights, n_samples = sliceable(weights), data.n_samples
+    refuse_column_name("score_weights", weights)
     values = np.array(weights, dtype=np.float64)
     if values.shape != (n_samples,):
         raise ValueError(f"score_weights needs {n_samples} numbers; got shape {values.shape}.")

@@ -64,7 +64,8 @@ def evaluate(
     Parameters
     ----------
     models : estimator, list of estimators, or dict of them by name
-        Those without a name are named after their class, and a pipeline after its last step.
+        Those without a name are named after their class: a pipeline after its last step, and a
+        search or ``EarlyStopping`` after the model inside it.
         ``grid`` makes such a dict from values of parameters.
     X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
         The features, in any form that the models take, such as a pandas or polars frame or a list

@@ -1,6 +1,6 @@
 """The ``Result`` that ``evaluate`` returns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -12,7 +12,7 @@ from dcv.results.contents import ResultContents
 from dcv.results.methods_text import methods_text
 from dcv.results.oof import for_new_rows, labelled, out_of_fold, wide_table
 from dcv.results.per_unit import per_unit
-from dcv.results.selection import Best, best
+from dcv.results.selection import Best, best, simplest_good
 from dcv.results.summary import Comparison, breakdown_table, compare, summary_table
 from dcv.scoring.metric import Metric
 
@@ -338,6 +338,35 @@ class Result:
         return tables.extracts_table(self._contents, self._contents.name_of(model))
 
     @with_shared_text
+    def fitted(self, model: str | None = None) -> list[Any]:
+        """Return the model as it was fitted on each split.
+
+        Parameters
+        ----------
+        {model}
+
+        Returns
+        -------
+        list of estimators
+            Entry ``i`` is for split ``i``, and is None if that fit failed or was not run.
+
+        Raises
+        ------
+        ValueError
+            If ``evaluate`` was not given ``keep_models=True``.
+
+        Examples
+        --------
+        {diabetes}
+        >>> result = dcv.evaluate(Ridge(), X, y, cv=3, keep_models=True, n_jobs=1)
+        >>> [round(model.coef_[2]) for model in result.fitted()]
+        [271, 240, 261]
+        """
+        contents = self._contents
+        kept = contents.kept_models(contents.name_of(model))
+        return [kept.get(number) for number in contents.splits.numbers.tolist()]
+
+    @with_shared_text
     def chosen(self, model: str | None = None) -> pd.DataFrame:
         """Tabulate the parameters that a search chose on each split.
 
@@ -576,7 +605,9 @@ class Result:
         )
 
     @with_shared_text
-    def best(self, scoring: Any = None, level: float = 0.95) -> Best:
+    def best(
+        self, scoring: Any = None, level: float = 0.95, *, simplest: Sequence[str] | None = None
+    ) -> Best:
         """Pick the first model of ``summary``, and correct its score for having been picked.
 
         The best of many scores is optimistic. The correction resamples the samples or groups, picks
@@ -586,6 +617,9 @@ class Result:
         Parameters
         ----------
         {metric, level}
+        simplest : list of str, default=None
+            Names of models, from simple to complex. The first one that is within one standard error
+            of the best is picked instead, if any is.
 
         Returns
         -------
@@ -609,8 +643,13 @@ class Result:
         >>> best = result.best()
         >>> print(f"{best.model} scored {best.raw_score:.3f}; expect {best.score:.3f}")
         near scored 0.973; expect 0.969
+        >>> result.best(simplest=["bayes", "near"]).model
+        'near'
         """
-        return best(self._contents, self._contents.metric_for(scoring), level)
+        contents, metric = self._contents, self._contents.metric_for(scoring)
+        if simplest is None:
+            return best(contents, metric, level)
+        return simplest_good(contents, metric, level, simplest)
 
     @with_shared_text
     def summary_by(
@@ -622,14 +661,15 @@ class Result:
 
         Parameters
         ----------
-        labels : array-like of shape (n_samples,), default=None
+        labels : array-like of shape (n_samples,) or (n_samples, n_columns), default=None
             Each sample's label, matched by position. By default the labels are the run's groups.
+            Several columns, such as ``X[["site", "sex"]]``, give each combination that occurs.
         {metric, level}
 
         Returns
         -------
         DataFrame
-            It has a row for each (model, label). The columns ``score``, ``low``, ``high``,
+            It has a row for each (model, label, ...). The columns ``score``, ``low``, ``high``,
             ``method`` and ``note`` are as in ``summary``, and ``samples`` counts those with a
             prediction.
 

@@ -6,7 +6,7 @@ winner on the units that are *out of bag*: those that the resample missed. It ne
 allows only for the models in the result.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -97,6 +97,9 @@ def best(contents: ResultContents, metric: Metric, level: float) -> Best:
         notes.append(f"It allows for {counted(len(dropped), 'model')} dropped from the race.")
     if left_out := len(contents.records) - 1 - len(rivals):
         notes.append(f"{counted(left_out, 'model')} with missing scores could not win.")
+    if rivals and metric.info.ideal is not None:
+        rivals = []
+        notes.append(f"It is the nearest to {metric.info.ideal}; its score is not corrected.")
     optimism = _optimism(method, winner, rivals) if rivals else 0.0
     if np.isnan(optimism):
         notes.append("The models share too few scores to correct for the choice among them.")
@@ -114,6 +117,32 @@ def best(contents: ResultContents, metric: Metric, level: float) -> Best:
         f"BBC-CV; {raw.method}",
         " ".join(notes),
     )
+
+
+def simplest_good(
+    contents: ResultContents, metric: Metric, level: float, names: Sequence[str]
+) -> Best:
+    """Return the first of these models that is within one standard error of the best, or else it.
+
+    This is the rule of Breiman et al. (1984), with the error of the paired difference.
+    """
+    if isinstance(names, str) or not (names := [contents.name_of(name) for name in names]):
+        raise ValueError("simplest must be a list of the models' names, from simple to complex.")
+    metric.check_higher_is_better("say which models are as good as the best")
+    winner = best(contents, metric, level)
+    with suitable_method(contents, metric) as method:
+        can_win = contenders(method)
+        gaps = ((n, method.difference(winner.model, n, level)) for n in names if n in can_win)
+        name = next((n for n, gap in gaps if gap.value <= (gap.se.value if gap.se else 0)), None)
+        if name in (None, winner.model):
+            return winner
+        raw = method.interval(name, level).with_notes(*model_caveats(method, name))
+    # It was picked too, and cannot be expected to beat the winner's corrected score.
+    found = raw.shifted_to(float(np.fmin(raw.value, winner.score))).clipped(*metric.info.limits)
+    notes = [*missing_splits(method, name)[2], *raw.notes, *general_caveats(method)]
+    note = " ".join([f"It is within one standard error of the best, {winner.model!r}.", *notes])
+    how = f"one-standard-error rule; {raw.method}"
+    return Best(name, metric.name, found.value, found.low, found.high, raw.value, how, note)
 
 
 def _optimism(method: IntervalMethod, winner: str, rivals: list[str]) -> float:

@@ -10,7 +10,7 @@ from dcv.core.arrays import offsets_of
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import counted
 from dcv.fitting.warning_log import catching
-from dcv.results.contents import ResultContents, check_replayable, label_codes
+from dcv.results.contents import ResultContents, check_replayable, combination_codes
 from dcv.results.inference.bootstrap import shown_progress
 from dcv.results.inference.caveats import (
     general_caveats,
@@ -184,7 +184,7 @@ def breakdown_table(
     """Build the table of ``Result.summary_by``: the pooled score within each label."""
     check_level(level)
     check_replayable(metric)
-    codes, distinct = label_codes(contents, labels)
+    codes, distinct = combination_codes(contents, labels)
     contents = for_metric(contents, metric)
     warn_of_pooled_ranking(contents, metric)
     pool = PooledEntries.of(contents)
@@ -202,9 +202,12 @@ def breakdown_table(
             by_label.append(
                 [_row_of_label(method, model, level, notes) for model in contents.records]
             )
-    rows = [row for of_model in zip(*by_label, strict=True) for row in of_model]
-    index = pd.MultiIndex.from_product([pd.Index(contents.records, name="model"), distinct[tested]])
-    return pd.DataFrame(rows, index, ["score", "low", "high", "method", "samples", "note"])
+    columns = ["score", "low", "high", "method", "samples", "note"]
+    tables = {
+        model: pd.DataFrame([rows[at] for rows in by_label], distinct[tested], columns)
+        for at, model in enumerate(contents.records)
+    }
+    return pd.concat(tables, names=["model"])
 
 
 def _within_a_unit(method: PooledMethod, whole: PooledEntries) -> list[str]:

@@ -199,6 +199,14 @@ R2 = Formula("numbers", partial(_explained, False), partial(_explained_sums, Fal
 EXPLAINED_VARIANCE = Formula("numbers", partial(_explained, True), partial(_explained_sums, True))
 
 
+def precision(true: Array, pred: Array, both: Array) -> Array:
+    return np.asarray(both / pred)
+
+
+def recall(true: Array, pred: Array, both: Array) -> Array:
+    return np.asarray(both / true)
+
+
 def averaged(of_class: OfClass, average: str, is_positive: Array, *shares: Array) -> Array:
     """Average a metric of one class over the classes, as scikit-learn's ``average`` does."""
     if average == "micro":

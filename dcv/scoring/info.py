@@ -1,4 +1,4 @@
-"""What dcv knows of each of scikit-learn's named metrics, in one table.
+"""What dcv knows of each named metric, in one table.
 
 ``METRICS`` has a row for each such name. Every field has a default that is safe, so a metric
 without a row still works: its scorer is called for each test set and each resample.
@@ -17,6 +17,7 @@ from sklearn import metrics
 
 from dcv.core.arrays import Array, FloatArray
 from dcv.core.sklearn_private import scorer_parts
+from dcv.scoring import clinical
 from dcv.scoring import formulas as f
 
 
@@ -39,15 +40,19 @@ class MetricInfo:
     area: f.Area | None = None
     """Computes it from the positives and negatives at each threshold."""
     ranks_rows: bool = False
-    """Whether it depends only on the order of the predictions."""
+    """Whether it compares the rows' predictions with each other, whatever their common level."""
     by_guessing: Callable[[int], float] | None = None
     """Takes the number of classes, and returns the score of a random guess."""
     takes_labels: bool = False
     """Whether its scorer must be told the classes, which it would guess from the test set."""
     function: Callable[..., Any] | None = None
-    """scikit-learn's function, if that takes a ``pos_label``."""
+    """Its function, if that takes a ``pos_label``."""
     is_of_one_class: bool = False
     """Whether its value depends on which of two classes is the positive one."""
+    of_negatives: Callable[..., Any] | None = None
+    """scikit-learn's function that gives it for the negative class, as recall gives specificity."""
+    ideal: float | None = None
+    """The best value, if that is not the highest. Nothing can be tuned by such a metric."""
     for_many_classes: str | None = None
     """The metric to suggest instead, if this one takes only two classes."""
     abbreviation: str | None = None
@@ -95,6 +100,20 @@ def _averages(name: str, function: Any, of_class: f.OfClass) -> dict[str, Metric
     }
 
 
+def _of_negatives(function: Any, mirror: Any, of_class: f.OfClass, instead: str) -> MetricInfo:
+    """Return the row of a metric that is ``mirror`` with the two classes swapped."""
+    return _proportion(
+        "altered",
+        from_shares=lambda is_positive, *shares: f.averaged(
+            of_class, "binary", ~is_positive, *shares
+        ),
+        function=function,
+        is_of_one_class=True,
+        of_negatives=mirror,
+        for_many_classes=instead,
+    )
+
+
 METRICS: dict[str, MetricInfo] = {
     # Of predicted labels
     "accuracy": _accuracy(formula=f.ACCURACY),
@@ -102,8 +121,12 @@ METRICS: dict[str, MetricInfo] = {
     "matthews_corrcoef": MetricInfo(
         (-1, 1), "altered", from_shares=f.matthews, by_guessing=lambda n_classes: 0
     ),
-    **_averages("precision", metrics.precision_score, lambda true, pred, both: both / pred),
-    **_averages("recall", metrics.recall_score, lambda true, pred, both: both / true),
+    **_averages("precision", metrics.precision_score, f.precision),
+    **_averages("recall", metrics.recall_score, f.recall),
+    "npv": _of_negatives(clinical.npv, metrics.precision_score, f.precision, "precision_macro"),
+    "specificity": _of_negatives(
+        clinical.specificity, metrics.recall_score, f.recall, "recall_macro"
+    ),
     **_averages("f1", metrics.f1_score, lambda true, pred, both: 2 * both / (true + pred)),
     **_averages(
         "jaccard", metrics.jaccard_score, lambda true, pred, both: both / (true + pred - both)
@@ -118,6 +141,9 @@ METRICS: dict[str, MetricInfo] = {
     "roc_auc_ovo_weighted": _auc(takes_labels=True),
     "average_precision": _ranking(
         area=f.precision_area, function=metrics.average_precision_score, is_of_one_class=True
+    ),
+    "calibration_slope": MetricInfo(
+        on_one_row="undefined", ranks_rows=True, ideal=1, for_many_classes="neg_log_loss"
     ),
     "top_k_accuracy": _proportion(takes_labels=True),
     "neg_log_loss": _loss(formula=f.LOG_LOSS, takes_labels=True),
@@ -181,6 +207,8 @@ _UNNAMED: dict[Limits, list[Callable[..., Any]]] = {
 _DENOMINATORS: dict[Callable[..., Any], Callable[[Array, Array], Array]] = {
     metrics.recall_score: lambda true, predicted: true,
     metrics.precision_score: lambda true, predicted: predicted,
+    clinical.specificity: lambda true, predicted: 1 - true,
+    clinical.npv: lambda true, predicted: 1 - predicted,
     metrics.jaccard_score: np.maximum,
     metrics.f1_score: np.add,
     metrics.fbeta_score: np.add,
@@ -213,10 +241,17 @@ def denominator(scorer: Any, truth: Array, predicted: Array | None) -> FloatArra
 
 
 @cache
+def named_scorers() -> dict[str, Any]:
+    """Return scikit-learn's scorers and dcv's, by name."""
+    return {
+        name: metrics.get_scorer(name) for name in metrics.get_scorer_names()
+    } | clinical.SCORERS
+
+
+@cache
 def _known_limits() -> list[tuple[Any, Limits]]:
     """List scikit-learn's metric functions, each with the range of what it returns."""
-    names = [name for name in metrics.get_scorer_names() if name in METRICS]
-    scorers = {name: metrics.get_scorer(name) for name in names}
+    scorers = {name: scorer for name, scorer in named_scorers().items() if name in METRICS}
     named = [
         (scorer_parts(s).function, _signed(METRICS[name].limits, s)) for name, s in scorers.items()
     ]

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.metrics import get_scorer, get_scorer_names, make_scorer
+from sklearn.metrics import make_scorer
 from sklearn.pipeline import Pipeline
 
 from dcv.core.dataset import Target
@@ -17,7 +17,7 @@ from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import check_choice, counted, first_few
 from dcv.core.model import RESPONSE_METHODS, Params, final_step
 from dcv.core.sklearn_private import scorer_parts
-from dcv.scoring.info import METRICS, UNBOUNDED, Limits, MetricInfo, limits_of
+from dcv.scoring.info import METRICS, UNBOUNDED, Limits, MetricInfo, limits_of, named_scorers
 
 _REPLAYABLE = (*RESPONSE_METHODS, "predict_log_proba")
 _STANDARD_SCORE = {
@@ -58,7 +58,7 @@ class Metric:
     name: str
     scorer: Callable[..., Any]
     standard: str | None = None
-    """scikit-learn's name for this scorer, if it is one of the named ones. If its positive class is
+    """The usual name of this scorer, if it is one of the named ones. If its positive class is
     not 1, that class follows in JSON, as in ``f1:"fraud"``. Stores know the scorer by this text."""
     methods: tuple[str, ...] = ()
     """The responses it can be computed from, preferred first; none if it needs the model."""
@@ -78,10 +78,10 @@ class Metric:
         if isinstance(scoring, Metric):
             return replace(scoring, name=name or scoring.name)
         if isinstance(scoring, str):
-            check_choice("scoring", scoring, _named_scorers())
+            check_choice("scoring", scoring, named_scorers())
             return replace(_named_metric(scoring), name=name or scoring)
         _check_is_scorer(scoring)
-        if type(scoring) is not type(_named_scorers()["accuracy"]):
+        if type(scoring) is not type(named_scorers()["accuracy"]):
             return cls(name or "score", scoring)
         metric = cls("score", scoring, _standard_name(scoring), _methods_asked_by(scoring))
         return replace(metric, name=name or metric.title or "score", own_limits=limits_of(scoring))
@@ -95,9 +95,7 @@ class Metric:
     def of_standard(cls, standard: str | None, name: str) -> "Metric | None":
         """Make a metric again from its ``standard``, if this scikit-learn knows it."""
         base, positive = _name_and_class(standard)
-        return (
-            replace(cls.of_class(base, positive), name=name) if base in _named_scorers() else None
-        )
+        return replace(cls.of_class(base, positive), name=name) if base in named_scorers() else None
 
     @property
     def info(self) -> MetricInfo:
@@ -150,6 +148,14 @@ class Metric:
         if standard is None or self.params.fixed or self.has_row_metadata:
             return self
         return replace(_named_metric(standard), name=self.name, params=self.params)
+
+    def check_higher_is_better(self, purpose: str) -> None:
+        """Refuse a metric that is best at some middle value, for a use that would maximise it."""
+        if self.info.ideal is not None:
+            raise ValueError(
+                f"{self.title} is best at {self.info.ideal}, not at its highest, so it cannot "
+                f"{purpose}. Use a metric such as 'neg_log_loss' for that."
+            )
 
     def method_among(self, available: Callable[[str], bool]) -> str | None:
         """Return the first of ``methods`` that passes the test, or None."""
@@ -227,9 +233,11 @@ def check_suits(metric: Metric, target: Target) -> None:
         )
     if len(classes) == 2 and info.function and info.is_of_one_class and 1 not in classes:
         responses = ", response_method='predict_proba'" * info.ranks_rows
+        function = info.of_negatives or info.function
+        role = "is negative" if info.of_negatives else "matters"
         raise ValueError(
-            f"{name} is about the class 1, and y has {listed}. Name the class that matters, as in "
-            f"make_scorer({info.function.__name__}{responses}, pos_label={classes[0]!r})."
+            f"{name} is about the class 1, and y has {listed}. Name the class that {role}, as in "
+            f"make_scorer({function.__name__}{responses}, pos_label={classes[0]!r})."
         )
 
 
@@ -285,13 +293,8 @@ def _check_is_scorer(scoring: Any) -> None:
 
 
 @cache
-def _named_scorers() -> dict[str, Any]:
-    return {name: get_scorer(name) for name in get_scorer_names()}
-
-
-@cache
 def _named_metric(name: str) -> Metric:
-    scorer = _named_scorers()[name]
+    scorer = named_scorers()[name]
     return Metric(name, scorer, name, _methods_asked_by(scorer))
 
 
@@ -304,7 +307,7 @@ def _name_and_class(standard: str | None) -> tuple[str, Any]:
 
 def _standard_name(scorer: Any) -> str | None:
     """Recognise a scorer that equals a named one, or differs from it by ``pos_label`` alone."""
-    known = [_named_metric(name) for name in _named_scorers()]
+    known = [_named_metric(name) for name in named_scorers()]
     positive = scorer_parts(scorer).kwargs.get("pos_label")
     if type(positive) in (str, int, bool):
         known += [_of_class(m, positive) for m in known if m.info.is_of_one_class]

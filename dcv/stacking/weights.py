@@ -205,6 +205,7 @@ class GreedyWeights(Weighting):
         metric = Metric.of(default if self.scoring is None else self.scoring)
         if metric.needs_model:
             raise ValueError("GreedyWeights needs a metric's name, or a scorer from make_scorer.")
+        metric.check_higher_is_better("choose weights")
         metric = weighted(metric, truth.sample_weight)
         return counted_once(metric, truth.samples, len(truth.target.values))
 

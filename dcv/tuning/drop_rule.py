@@ -106,6 +106,7 @@ class DropRule:
     def __init__(
         self, workload: Workload, splits: Splits, metric: Metric, *, is_pooled: bool
     ) -> None:
+        metric.check_higher_is_better("decide a race")
         data = workload.data
         self._contents = ResultContents.before_fits(data, splits)
         self._X, self._is_pooled = data.X, is_pooled

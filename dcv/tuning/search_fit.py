@@ -143,6 +143,9 @@ def _candidates(search: Any, y: Any, options: RunOptions) -> list[Candidate]:
 def _check_refit_and_race(search: Any, scorers: Scorers) -> None:
     if scorers.are_several:
         _check_refit_names_one(search.refit, [metric.name for metric in scorers.metrics])
+    for metric in () if callable(search.refit) else scorers.metrics:
+        if not scorers.are_several or metric.name == search.refit:
+            metric.check_higher_is_better("choose a candidate")
     if search.race and callable(search.refit):
         raise ValueError(
             "A race drops the candidates that cannot have the best score, but a function as "

@@ -47,6 +47,7 @@ class TrialReporter:
     """
 
     def __init__(self, trial: Any, contents: ResultContents, record: Record) -> None:
+        contents.metrics[0].check_higher_is_better("prune a trial")
         self._trial, self._contents, self._record = trial, contents, record
         self._is_pooled = must_pool(contents, contents.metrics[0])
         self._scorable = scorable(contents, contents.metrics[0])

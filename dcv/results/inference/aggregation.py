@@ -69,7 +69,8 @@ def must_pool(contents: ResultContents, metric: Metric) -> bool:
         return False
     if np.count_nonzero(splits_run(contents)) == 1 or len(contents.splits) == 1:
         return True
-    if not can_average(contents, metric):
+    # A slope that is fitted to each test set alone is biased up.
+    if not can_average(contents, metric) or metric.info.ideal is not None:
         return True
     sizes, groups = contents.splits.tests.sizes, whole_groups(contents)
     n_units = sizes if groups is None else contents.splits.tests.count_distinct(groups)

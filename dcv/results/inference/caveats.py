@@ -109,7 +109,8 @@ def _of_unpredicted_classes(method: IntervalMethod, model: str) -> list[str]:
     if target.is_single_label:
         missed = pd.Index(pd.unique(truth)).difference(pd.unique(y_pred.ravel())).tolist()
         if metric.info.is_of_one_class:
-            missed = [label for label in missed if label == metric.positive_class]
+            of_positives = metric.info.of_negatives is None
+            missed = [label for label in missed if (label == metric.positive_class) == of_positives]
     else:
         is_missed = (truth == 1).any(axis=0) & ~(y_pred == 1).any(axis=0)
         names = output_names(target, predictions.responses)

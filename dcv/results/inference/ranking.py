@@ -53,7 +53,9 @@ def _compared(method: IntervalMethod, a: str, b: str) -> int:
         sizes = method.count_rows(ours), method.count_rows(theirs)
         if method.count_rows(shared) < min(_ENOUGH_ROWS, _ENOUGH_SHARE * max(sizes)):
             return sizes[1] - sizes[0]
-    score = method.score(a, shared)
-    gap = beyond_rounding(method.score(b, shared) - score, score)
+    score, other = method.score(a, shared), method.score(b, shared)
+    if (ideal := method.metric.info.ideal) is not None:
+        score, other = -abs(score - ideal), -abs(other - ideal)
+    gap = beyond_rounding(other - score, score)
     # A tie goes to the model with more rows, or the earlier one, and not to the order of summation.
     return int(np.sign(gap)) or sizes[1] - sizes[0]
