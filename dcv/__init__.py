@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from dcv.evaluation.validation import cross_val_score as cross_val_score
     from dcv.evaluation.validation import cross_validate as cross_validate
     from dcv.final.finalizing import finalize as finalize
+    from dcv.inspection.importance import importance as importance
     from dcv.reporting.report import report as report
     from dcv.results.combining import combine as combine
     from dcv.results.result import Result as Result
@@ -65,6 +66,7 @@ _HOMES = {
     "evaluate": "evaluation.evaluate",
     "finalize": "final.finalizing",
     "grid": "tuning.grids",
+    "importance": "inspection.importance",
     "learning_curve": "evaluation.curves",
     "load": "evaluation.loading",
     "permutation_test_score": "evaluation.permutation",

@@ -22,6 +22,16 @@ class Limit(Enum):
     SPLIT_ROWS = 2_000_000_000, "row numbers in the splits", "Use fewer splits, or k-fold."
     CANDIDATES = 100_000, "candidates", "Use fewer, or draw a sample as RandomizedSearchCV does."
     PERMUTATIONS = 10_000_000, "permutations", "Use fewer."
+    PREDICTIONS = (
+        250_000_000,
+        "predicted values (test rows times columns, repeats and classes)",
+        "Name fewer columns, or sets of them, or use fewer repeats.",
+    )
+    DROPPED_COLUMNS = (
+        25_000_000,
+        "columns in all the models that lack some",
+        "Name fewer columns to drop, or sets of them.",
+    )
     FITS = 1_000_000_000, "fits (models times splits)", "Use fewer models or fewer splits."
 
     def __init__(self, most: int, noun: str, advice: str) -> None:

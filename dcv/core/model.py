@@ -114,6 +114,8 @@ class Model:
     """For a candidate of a nested search, the metrics that score it in place of the run's."""
     columns: tuple[int, ...] | None = None
     """The positions of the columns of X that the estimator is given, or None for all of them."""
+    constant_columns: tuple[int, ...] = ()
+    """The positions of columns that hold one value in all rows. Such a model is always refitted."""
 
     def on_columns(self, columns: Iterable[int], name: str | None = None) -> "Model":
         """Return the candidate that sees only the columns of X at these positions."""

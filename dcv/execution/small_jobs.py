@@ -33,7 +33,7 @@ from dcv.execution.settings import Settings
 from dcv.fitting.batch import Reply, iter_replies
 from dcv.fitting.job import Job, JobResult
 from dcv.fitting.sklearn_only import is_sklearn_only
-from dcv.fitting.workload import WorkerState, Workload
+from dcv.fitting.workload import FoldExtract, WorkerState, Workload
 
 _SECONDS_TO_START = 2.0
 _SECONDS_PER_RUN = 0.05  # what a run costs on a cluster that is up
@@ -176,7 +176,9 @@ class SmallJobExecutor(DaskExecutor):
 def _is_safe_workload(workload: Workload) -> bool:
     """Return whether the data is small, and scoring runs no code but scikit-learn's."""
     scorers = [m.scorer for m in workload.metrics if not (m.is_own_score or m.standard)]
-    has_hooks = workload.extract is not None or workload.around_fit is not None
+    has_hooks = (
+        not isinstance(workload.extract, FoldExtract | None) or workload.around_fit is not None
+    )
     return not has_hooks and _is_small(workload.data) and is_sklearn_only(scorers)
 
 

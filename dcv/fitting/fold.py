@@ -11,6 +11,7 @@ from dcv.core.dataset import Dataset, Target
 from dcv.core.model import Model
 from dcv.core.rebalancing import rescaled, uneven_weights
 from dcv.core.rows import own_copy, take_columns, take_rows
+from dcv.core.swapping import fullest_row, swapped_rows
 from dcv.fitting.job import Job
 from dcv.fitting.workload import WorkerState
 
@@ -62,6 +63,9 @@ class Fold:
         if model.is_pairwise:
             _check_square(self.data.X)
             return take_columns(take_rows(self.data.X, rows), self.train)
+        if held := model.constant_columns:
+            donors = np.full(len(rows), fullest_row(self.data.X, self.train, held))
+            return model.own_columns(swapped_rows(self.data.X, rows, [(held, donors)]))
         return model.own_columns(take_rows(self.data.X, rows))
 
     def y(self, rows: IntArray) -> Any:

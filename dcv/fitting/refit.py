@@ -18,7 +18,7 @@ from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job, Outputs
 from dcv.fitting.responses import respond, tallies
 from dcv.fitting.scores import Scored, score_model, score_predictions
-from dcv.fitting.workload import WorkerState
+from dcv.fitting.workload import FoldExtract, WorkerState
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 
@@ -51,7 +51,7 @@ class FittedFold:
         score_seconds = perf_counter() - started
         train_scores, train_failures = self._train_scores() if outputs.train_scores else ({}, [])
         new = self._new_responses() if outputs.new else {}
-        extracts, extract_failures = self._extracts() if outputs.extracts else ((), [])
+        extracts, extract_failures = self._extracts(responses) if outputs.extracts else ((), [])
         chosen, inner_fits = _tuning_of(self.fitted)
         return Outcome(
             self.index,
@@ -135,11 +135,15 @@ class FittedFold:
         responses = self._responses_or_labels(methods, lambda: self.fold.X_new(self.model))
         return tallies(responses, self.fold.target)
 
-    def _extracts(self) -> tuple[tuple[dict[str, Array]], list[Failure]]:
+    def _extracts(
+        self, responses: Mapping[str, Array]
+    ) -> tuple[tuple[dict[str, Array]], list[Failure]]:
         """Call the user's function. If it fails, the split keeps all else and an empty extract."""
         extract, test = self.state.workload.extract, self.fold.test
         assert extract is not None
         try:
+            if isinstance(extract, FoldExtract):
+                return (extract(self, responses),), []
             found = extract(self.fitted, self.fold.X(self.model, test), self.fold.y(test))
             if not isinstance(found, Mapping):
                 raise TypeError(

@@ -1,6 +1,7 @@
 """Holds what a worker knows of a run: the workload, and what it has computed since."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 from sklearn import get_config
 
-from dcv.core.arrays import IntArray
+from dcv.core.arrays import Array, IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
 from dcv.core.options import ShortcutLevel
@@ -28,6 +29,14 @@ rows), the estimator, X, y and the fit parameters."""
 OnArrival = Callable[[], Sequence[WarningRecord]]
 
 
+class FoldExtract(ABC):
+    """An ``extract`` of dcv's own, which needs more of a split than a user's function is given."""
+
+    @abstractmethod
+    def __call__(self, on: Any, responses: Mapping[str, Array]) -> dict[str, Array]:
+        """Take a ``FittedFold`` and its responses on the test rows, and return arrays by name."""
+
+
 @dataclass(frozen=True, eq=False)
 class Workload:
     """Holds the data, the caller's settings, and the models, which jobs name by position.
@@ -39,7 +48,7 @@ class Workload:
     models: list[Model]
     seed: int
     metrics: tuple[Metric, ...] = ()
-    extract: Extract | None = None
+    extract: Extract | FoldExtract | None = None
     around_fit: AroundFit | None = None
     """Only a refit enters it, so a run that needs it for every split turns shortcuts off."""
     sklearn_config: Mapping[str, Any] = field(default_factory=get_config)

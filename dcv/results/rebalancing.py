@@ -100,7 +100,7 @@ def for_metric(contents: ResultContents, metric: Metric) -> ResultContents:
 
     Any that are lacking are fitted first. Raise ``CannotRebalance`` if that is impossible.
     """
-    _check_one_label(contents, metric)
+    check_one_label(contents, metric)
     if not needs_rebalancing(contents, metric):
         return contents
     make_rebalanced(contents, lacking(contents))
@@ -176,7 +176,7 @@ def _why_no_rebalancing(name: str, record: Record) -> str:
     )
 
 
-def _check_one_label(contents: ResultContents, metric: Metric) -> None:
+def check_one_label(contents: ResultContents, metric: Metric) -> None:
     """Refuse a ranking metric under leave-one-out of a small data set with several labels a row."""
     target, splits = contents.target, contents.splits
     is_small_job = splits.is_leave_one_out and splits.n_samples < _LARGE_JOB

@@ -92,6 +92,7 @@ class RunKeys:
         parts: tuple[Any, ...]
         parts = _cloned(model.estimator), params, seed, workload.around_fit, self._settings
         parts = parts if model.columns is None else (*parts, model.columns)
+        parts = (*parts, "constant", model.constant_columns) if model.constant_columns else parts
         fit = digest("the model", *parts, per_row_inputs(model, workload.data), within=self._data)
         if fit.value and workload.is_backtest:  # ``rows`` stands for the data instead
             fit = digest("the model", *parts, workload.data.target.classes)

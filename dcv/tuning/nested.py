@@ -74,7 +74,9 @@ def _is_worth_spreading(run: Run, job: Job) -> bool:
     search = model.estimator
     if type(search) not in _EQUIVALENTS or not search.refit or model.is_pairwise:
         return False
-    if model.columns is not None:  # inner rounds would see all the columns
+    if (
+        model.columns is not None or model.constant_columns
+    ):  # inner rounds would see all the columns
         return False
     has_callbacks = run.workload.around_fit or callbacks_of(search)
     must_stay_whole = has_callbacks or getattr(search, "timeout", None) or job.runs_on_driver

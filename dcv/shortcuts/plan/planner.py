@@ -70,11 +70,14 @@ class Planner:
         """
         X = self._workload.data.X
         is_chunked = isinstance(X, RemoteRows) and X.n_chunks > 1
-        if round.splits.is_rebalanced:  # only a plain fit rescales the weights for its split
-            target, known = round.target(self._workload.data), self._workload.models
-            plain = [model for model in models if uneven_weights(known[model].params, target)]
-            yield from (Job(Refit(model), round) for model in plain)
-            models = [model for model in models if model not in plain]
+        # Only a plain fit holds columns constant, or rescales the weights for a rebalanced split.
+        known = self._workload.models
+        plain = {model for model in models if known[model].constant_columns}
+        if round.splits.is_rebalanced:
+            target = round.target(self._workload.data)
+            plain |= {model for model in models if uneven_weights(known[model].params, target)}
+        yield from (Job(Refit(model), round) for model in sorted(plain))
+        models = [model for model in models if model not in plain]
         if models:
             plan = self._plan_on_chunks if is_chunked else self._plan_in_memory
             yield from plan(round, models)

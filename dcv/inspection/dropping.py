@@ -1,0 +1,106 @@
+"""Importance by fitting the model again without some columns (Lei et al., 2018, call it LOCO).
+
+Taking a column out shifts those after it. A model that picks columns by position would then read
+the wrong ones without any error, and one that picks them by name would fail. So unless a model is
+known to do neither, it keeps the column, which is held constant instead.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.compose import ColumnTransformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.preprocessing import FunctionTransformer
+
+from dcv.boosters.threads import LIBRARIES
+from dcv.core.limits import Limit
+from dcv.core.model import Model, final_step
+from dcv.core.parts import own_params, walk
+from dcv.engine.record import Record
+from dcv.engine.run import Run
+from dcv.fitting.sklearn_only import is_sklearn_only
+from dcv.inspection.column_sets import ColumnSet, count_columns
+from dcv.inspection.study import Findings, Study
+
+# The parameters by which scikit-learn and the boosters take names or positions of columns.
+_OF_COLUMNS = re.compile(
+    r"(^|__)categories$|categorical|column|constraints|_cst$|_constraint$|forced|penalt(ies|y_)"
+    r"|(cat|text|embedding|ignored)_features?$|feature_(contri|names?|types|weights|penalty)$"
+)
+_NO_COLUMNS = None, True, False, "auto", "from_dtype"
+
+
+def by_dropping(study: Study, sets: Sequence[ColumnSet]) -> Findings:
+    """Fit the model on every split without each set of columns."""
+    model, width = study.model, count_columns(study.workload.data.X)
+    if isinstance(final_step(model.estimator), FrozenEstimator):
+        raise ValueError(f"Model {model.name!r} is frozen, and cannot be fitted again; permute.")
+    Limit.DROPPED_COLUMNS.check(len(sets) * width)
+    Limit.FITS.check(len(sets) * len(study.splits))
+    # At the level "all", answers differ from refits by more than a column's effect might.
+    options, whole = study.options, _known_record(study)
+    options = replace(options, shortcuts="solver") if options.shortcuts == "all" else options
+    must_keep = may_pick_columns(model)
+    models = [_without(model, each, width, must_keep) for each in sets]
+    with Run(study.workload, options) as run:
+        records = study.fit(run, models if whole else [*models, model])
+        whole = whole or records.pop()
+        # Some models need their number of columns, as one with a weight for each does.
+        if again := [at for at, m in enumerate(models) if m.columns and records[at].n_failed]:
+            held = study.fit(run, [_without(model, sets[at], width, True) for at in again])
+            for at, record in zip(again, held, strict=True):
+                records[at] = min(records[at], record, key=lambda each: each.n_failed)
+    return Findings(whole, [[record] for record in records])
+
+
+def may_pick_columns(model: Model) -> bool:
+    """Tell whether any part of a model may pick columns by their names or positions."""
+    for _, part in walk(model.estimator):
+        if not hasattr(part, "get_params"):  # a splitter
+            continue
+        is_known = type(part).__module__.partition(".")[0] in ("sklearn", "dcv", *LIBRARIES)
+        has_function = isinstance(part, FunctionTransformer) and not _is_elementwise(part.func)
+        if not is_known or has_function or isinstance(part, ColumnTransformer):
+            return True
+        if _may_name_columns(own_params(part)):
+            return True
+    return _may_name_columns(model.params.fixed)
+
+
+def _is_elementwise(function: Any) -> bool:
+    return function is None or isinstance(function, np.ufunc)
+
+
+def _may_name_columns(value: Any, name: str = "") -> bool:
+    """Search parameters, and a search's grids, for columns, and for code of the user's."""
+    if _OF_COLUMNS.search(name):
+        return not (isinstance(value, str | bool | None) and value in _NO_COLUMNS)
+    if name.endswith(("scoring", "eval_metric", "callbacks", "refit")):
+        return False
+    if isinstance(value, Mapping):
+        return any(_may_name_columns(each, str(key)) for key, each in value.items())
+    if isinstance(value, list | tuple):
+        return any(map(_may_name_columns, value))
+    # ``walk`` leaves out a frozen part, which was fitted on all the columns.
+    is_own_function = callable(value) and not is_sklearn_only(value)
+    return is_own_function or isinstance(value, FrozenEstimator)
+
+
+def _without(model: Model, dropped: ColumnSet, width: int, must_keep: bool) -> Model:
+    """Return the model without these columns, or with them held constant."""
+    name = f"{model.name} without {dropped.name}"
+    if must_keep or len(dropped.positions) == width:
+        return replace(model, name=name, constant_columns=dropped.positions)
+    return model.on_columns(np.delete(np.arange(width), dropped.positions), name)
+
+
+def _known_record(study: Study) -> Record | None:
+    """Return the result's record of the whole model, if the metric can be read from it."""
+    record, metric = study.record.rebalanced if study.is_rebalanced else study.record, study.metric
+    if record is None or study.inputs.options.shortcuts == "all":
+        return None
+    is_scored = metric.needs_model and metric in study.contents.metrics
+    return record if is_scored or metric.method_in(record.responses) else None
