@@ -5,7 +5,9 @@ Without pandas no value can be a pandas object, so every check for one may simpl
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
-__all__ = ["pd"]
+import numpy as np
+
+__all__ = ["factorize", "pd"]
 
 
 class _MissingModule(type):
@@ -28,3 +30,11 @@ try:
 except ModuleNotFoundError:
     if not TYPE_CHECKING:
         pd = _MissingModule("pandas", (), {})
+
+
+def factorize(values: Any) -> tuple[Any, Any]:
+    """Return each value's code and the distinct values, both in order of first appearance."""
+    if not isinstance(pd, _MissingModule):
+        return pd.factorize(values, use_na_sentinel=False)  # type: ignore[no-any-return]
+    _, first, codes = np.unique(values, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[codes], values[np.sort(first)]

@@ -13,7 +13,7 @@ from sklearn import config_context
 
 from dcv.core.arrays import BoolArray
 from dcv.core.dataset import Dataset
-from dcv.core.errors import warn
+from dcv.core.errors import joined, warn
 from dcv.core.notes import Code, Note, Reason
 from dcv.core.options import RunOptions, StorePath
 from dcv.core.outcome import Outcome
@@ -21,13 +21,13 @@ from dcv.engine.record import Record
 from dcv.engine.restore_check import ModelCheck, RoundCheck, Verdict
 from dcv.execution.settings import Settings
 from dcv.fitting.batch import inside_fit
-from dcv.fitting.job import JobResult, Outputs, RoundPart
-from dcv.fitting.warning_log import WarningLog, catching
+from dcv.fitting.job import Outputs, RoundPart
+from dcv.fitting.warning_log import WarningLog, WarningRecord, catching
 from dcv.fitting.workload import Workload
 from dcv.store.code_check import WorkerCodeCheck, is_code_mismatch
 from dcv.store.database import Database, Unavailable
 from dcv.store.fingerprint import Fingerprinter
-from dcv.store.keys import RunKeys, variant_of
+from dcv.store.keys import ModelKeys, RunKeys, variant_of
 from dcv.store.restore import CacheQuery, OutcomeFinder, RestoredOutcome
 from dcv.store.writer import Destination, RunHeader, RunLabel, Writer
 
@@ -65,11 +65,31 @@ class RunCache:
         self._check_by_key: dict[str, ModelCheck] = {}
         self._check_by_origin: dict[tuple[int, int | None], ModelCheck] = {}  # by model and run
         self._stale: dict[str, int] = {}  # by key, the models whose saved outcomes were stale
-        self._has_warned = self._is_unfinished = False
+        self._has_warned = self._is_unfinished = self._wants_models = False
+        self._reads = self._writes = True
 
-    @property
-    def is_saving(self) -> bool:
-        return self._writer is not None
+    def read_only(self) -> dict[int, ModelKeys]:
+        """Restore but never save. Return the dict in which the models' keys will collect."""
+        self._writes = False
+        return self._keys.known
+
+    def write_only(self, keys: Mapping[int, ModelKeys]) -> None:
+        """Save but never restore, under the keys that the models had when they were submitted."""
+        self._reads = False
+        self._keys.known.update(keys)
+
+    def advice_on_interrupt(self) -> str | None:
+        """Say what the store has of a run that was cut short, and what a repeat would gain."""
+        if self._writer is None or self._writer.write_error or not self._writes:
+            return None
+        if self._wants_models:
+            return (
+                "The finished fits' predictions are in the store. It holds no fitted models, so "
+                "a repeat of a call that keeps them fits everything again."
+            )
+        names = (repr(self.workload.models[model].name) for model in self._writer.notes)
+        but = f" It fits {joined(names, 5)} again from the start." if self._writer.notes else ""
+        return f"Finished fits are in the store; repeat the call to go on.{but}"
 
     def expect(self, outputs: Outputs, models: Sequence[int], n_splits: int) -> None:
         """Add models and splits to what the store lists for this run."""
@@ -82,7 +102,8 @@ class RunCache:
             _warn_not_saving(str(error))
             return
         self._writer.extend(models, n_splits)
-        self._is_unfinished = True
+        self._is_unfinished = self._writes
+        self._wants_models |= outputs.fitted
 
     def check(
         self, round: RoundPart, data: Dataset, models: list[int], numbers: Iterator[int]
@@ -94,7 +115,7 @@ class RunCache:
         if self._writer is None or not _is_storable(round.outputs):
             return None
         own, new = [m for m in models if self._keys.of(m).has_own_code], RoundCheck()
-        if not (own and Settings.read().check_restored):
+        if not (own and self._reads and Settings.read().check_restored):
             return None
         round = replace(round, number=next(numbers))
         finder = OutcomeFinder(self._reader, round, round.target(data))
@@ -120,22 +141,17 @@ class RunCache:
             if missing.any():
                 alike.setdefault(np.packbits(missing).tobytes(), (missing, []))[1].append(model)
                 self._unsaved[round.number, model] = _Unsaved(destination, int(missing.sum()))
-        self._writer.begin()
+        if self._writes:
+            self._writer.begin()
         self.commit_if_due()
         yield from ((_remainder(round, missing), models) for missing, models in alike.values())
 
-    def note_warnings(self, done: JobResult) -> None:
-        """Keep a job's warnings, to save them with its outcomes."""
-        if self._writer is None or not done.warnings:
-            return
-        models = done.job.strategy.models
-        if any(map(is_code_mismatch, done.warnings)):
-            self._writer.save_without_key(models)
-        # Models that are fitted together each keep the warning, and divide its count among them.
-        for at, model in enumerate(models):
-            if unsaved := self._unsaved.get((done.job.round.number, model)):
-                shares = (replace(w, count=(w.count + at) // len(models)) for w in done.warnings)
-                unsaved.warnings.add(shares)
+    def note_warnings(self, round: int, model: int, warnings: Sequence[WarningRecord]) -> None:
+        """Keep the warnings of a model's fits, to save them with its outcomes."""
+        if self._writer is not None and any(map(is_code_mismatch, warnings)):
+            self._writer.save_without_key([model])
+        if unsaved := self._unsaved.get((round, model)):
+            unsaved.warnings.add(warnings)
 
     def save(self, outcome: Outcome) -> Outcome:
         """Save an outcome, and return it without what only the store wanted."""
@@ -158,7 +174,7 @@ class RunCache:
             ]
 
     def commit_if_due(self) -> None:
-        if self._writer is not None:
+        if self._writer is not None and self._writes:
             self._writer.commit_if_due()
             if self._writer.write_error and not self._has_warned:
                 self._has_warned = True
@@ -234,7 +250,7 @@ class RunCache:
         if verdict is Verdict.STALE and to.key and to.key not in self._stale:
             self._stale[to.key] = model
             self._writer.invalidate(to.key)
-        if verdict is Verdict.CURRENT:
+        if verdict is Verdict.CURRENT and self._reads:
             for restored in self._find(finder, model, to, missing, warnings):
                 self._writer.add_restored(restored)
                 warnings.add(restored.warnings)

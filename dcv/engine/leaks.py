@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.stats import hypergeom
 from sklearn.model_selection import TimeSeriesSplit
 
@@ -17,6 +16,7 @@ from dcv.core.arrays import Array
 from dcv.core.dataset import Dataset
 from dcv.core.errors import warn
 from dcv.core.model import Model
+from dcv.core.optional_pandas import pd
 from dcv.core.parts import walk
 from dcv.core.remote import per_row
 from dcv.core.rows import count_rows, dense

@@ -1,5 +1,7 @@
 """Collecting one model's outcomes, each in its place whatever the order of arrival."""
 
+import copy
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -13,6 +15,7 @@ from dcv.core.splits import Splits
 from dcv.scoring.predictions import Predictions
 
 T = TypeVar("T")
+_changing = threading.Lock()  # a run in the background adds to records while the caller reads them
 
 
 class Record:
@@ -107,6 +110,22 @@ class Record:
 
     def add(self, outcome: Outcome) -> None:
         """Put an outcome's values in the places of its splits."""
+        with _changing:
+            self._add(outcome)
+
+    def snapshot(self) -> "Record":
+        """Return a copy that later outcomes do not change. It shares the fitted models."""
+        with _changing:
+            record = copy.copy(self)
+            for name in "origins", "fit_seconds", "score_seconds", "failures":
+                setattr(record, name, getattr(self, name).copy())
+            for name in "new", "extracts", "fitted", "chosen":
+                setattr(record, name, dict(getattr(self, name)))
+            for name in "responses", "scores", "train_scores":
+                setattr(record, name, copy.deepcopy(getattr(self, name)))
+        return record
+
+    def _add(self, outcome: Outcome) -> None:
         self.failures += outcome.failures
         self.inner_fits += outcome.inner_fits
         if not len(outcome.splits):
@@ -117,7 +136,6 @@ class Record:
         else:
             responses, new, self._is_begun = outcome.responses, outcome.new, True
         positions = self.splits.positions_of(outcome.splits)
-        self.origins[positions] = outcome.origin
         self.fit_seconds[positions] = outcome.fit_seconds
         self.score_seconds[positions] = outcome.score_seconds
         tests = self.splits.tests
@@ -130,6 +148,7 @@ class Record:
         self.extracts.update(zip(map(int, outcome.splits), outcome.extracts, strict=False))
         self.chosen.update(zip(map(int, outcome.splits), outcome.chosen, strict=False))
         self.fitted.update(zip(map(int, outcome.splits), outcome.fitted, strict=False))
+        self.origins[positions] = outcome.origin  # last, so that Ctrl-C leaves no split half done
 
     def predictions(self, target: Target, among: BoolArray | bool = True) -> Predictions:
         """Return the predictions of the splits that are done, and marked in ``among``."""

@@ -4,8 +4,8 @@ One fit takes this path:
 
 1. ``submit`` queues its round. Nothing is planned or fitted yet.
 2. ``as_completed`` calls ``_advance`` again and again. While the dispatcher has room, that takes
-   the next step of ``_plan_steps``: the store restores what it has, and the planner turns the rest
-   into jobs, which go to the dispatcher. Otherwise it waits for finished jobs.
+   the next step of ``_plan_steps``: the store and the journal restore what they have, and the
+   planner turns the rest into jobs for the dispatcher. Otherwise it waits for finished jobs.
 3. ``_receive`` hands a finished job to the planner, which answers with outcomes or further jobs.
 4. ``_accept`` dispatches those jobs and saves those outcomes. ``_pass_on`` gives each outcome to
    the round's receiver, which is ``deliver`` unless a race holds the outcome back.
@@ -17,7 +17,7 @@ round, by which the caller does. ``_pass_on`` converts the one to the other.
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -28,11 +28,13 @@ import numpy as np
 from dcv.core.arrays import BoolArray, IntArray
 from dcv.core.dataset import Dataset
 from dcv.core.model import Model
+from dcv.core.notes import Note
 from dcv.core.options import RunOptions, ShortcutLevel
 from dcv.core.outcome import Origin, Outcome
 from dcv.core.remote import RemoteRows
 from dcv.core.splits import Splits
 from dcv.engine.caching import Remainder, RunCache
+from dcv.engine.journal import Journal
 from dcv.engine.notices import EarlyNotices
 from dcv.engine.record import Record
 from dcv.engine.restore_check import RoundCheck
@@ -44,6 +46,7 @@ from dcv.fitting.warning_log import WarningLog
 from dcv.fitting.workload import Subset, Workload
 from dcv.shortcuts.plan.planner import Planner
 from dcv.shortcuts.run.coefficients import SplitCoefficients, split_coefficients
+from dcv.store.keys import ModelKeys
 from dcv.store.writer import RunLabel
 
 OnError = Literal["record", "raise"]
@@ -126,8 +129,8 @@ class _Scope:
 
     data: Dataset
     level: ShortcutLevel
-    outer_round: int | None = None
-    """For a subset, the number of the round whose job it replaces."""
+    outer: Job | None = None
+    """For a subset, the job that it replaces."""
     planner: Planner | None = None
 
 
@@ -153,8 +156,11 @@ class Run:
         options: RunOptions,
         label: RunLabel | None = None,
         spread: Spread | None = None,
+        journal: Journal | None = None,
     ) -> None:
-        self.options, self._resources = options, ExitStack()
+        self.options, self._journal, self._resources = options, journal, ExitStack()
+        self.on_step: Callable[[], object] = tuple
+        """Called between any two steps, and several times a second while workers fit."""
         self._spread: Spread = spread or (lambda _, job: iter([job]))
         self._models: list[Model] = []  # jobs and outcomes name a model by its position here
         self._numbers: dict[Model, int] = {}
@@ -181,11 +187,12 @@ class Run:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, KeyboardInterrupt) and self._cache.is_saving:
-            error.add_note("Finished fits are in the store; repeat the call to go on.")
+        if isinstance(error, KeyboardInterrupt) and (advice := self._cache.advice_on_interrupt()):
+            error.add_note(advice)
         # These refer back to the run, and would keep the data alive until the next collection.
         for pending in self._plans, self._open, self._on_idle:
             pending.clear()
+        self.on_step = tuple
         self._resources.close()
 
     @property
@@ -197,6 +204,22 @@ class Run:
     def slots(self) -> int:
         """The number of fits that can run at once."""
         return self._get_dispatcher().slots
+
+    @property
+    def n_fits(self) -> tuple[int, int]:
+        """The number of fits that are settled, and that of all the fits expected so far."""
+        return self._progress.counts
+
+    @property
+    def notes(self) -> dict[int, Note]:
+        """For each model, which shortcut it took, or why none."""
+        planner, journal = self._scopes[None].planner, self._journal
+        return (journal.notes if journal else {}) | (planner.notes if planner else {})
+
+    def take_warnings(self) -> WarningLog:
+        """Return the fits' warnings so far, which the run then does not raise at its end."""
+        taken, self.warnings = self.warnings, WarningLog()
+        return taken
 
     def submit(self, *rounds: Round, on_done: Callable[[], None] | None = None) -> None:
         """Queue these rounds behind those submitted before. ``on_done`` is called after each."""
@@ -264,6 +287,10 @@ class Run:
             self._declared.append(round)
         else:
             self.expect(round.n_fits)
+            if self._journal and (scope := self._scopes.get(round.subset)) and scope.outer:
+                self._journal.name_inner(
+                    scope.outer, round.splits, self._model_numbers(round.models)
+                )
 
     def submit_part(
         self,
@@ -308,7 +335,7 @@ class Run:
     def open_subset(self, job: Job, rows: IntArray, data: Dataset, level: ShortcutLevel) -> Subset:
         """Allow inner rounds on these rows in place of ``job``. ``data`` holds only those rows."""
         subset = Subset(next(self._round_numbers), rows, level)
-        self._scopes[subset] = _Scope(data, level, job.round.number)
+        self._scopes[subset] = _Scope(data, level, job)
         return subset
 
     def close_subset(self, subset: Subset, last: Job) -> None:
@@ -350,7 +377,8 @@ class Run:
     def _cancel(self, number: int) -> None:
         """Close an open round, and the inner rounds that stand in for its jobs."""
         planner = self._scopes[self._open[number].round.subset].planner
-        for subset in [s for s, scope in self._scopes.items() if scope.outer_round == number]:
+        outer = {subset: scope.outer for subset, scope in self._scopes.items()}
+        for subset in [s for s, job in outer.items() if job and job.round.number == number]:
             for inner in [n for n, entry in self._open.items() if entry.round.subset == subset]:
                 self._cancel(inner)
             del self._scopes[subset]
@@ -381,10 +409,32 @@ class Run:
             return
         for part in self._cache.restore(whole, scope.data, models, self.warnings):
             if isinstance(part, Outcome):
+                self._write_down(part)
                 self._pass_on(part)
                 yield None
-            else:
-                yield from self._jobs(scope, part, round.runs_on_driver)
+                continue
+            for rest in self._replay(part):
+                yield from [None] if rest is None else self._jobs(scope, rest, round.runs_on_driver)
+
+    def _replay(self, rest: Remainder) -> Iterator[Remainder | None]:
+        """Pass on what the journal has of these fits, with None after each. Yield the others."""
+        if self._journal is None:
+            yield rest
+            return
+        part, models = rest
+        missing = {model: np.ones(len(part.splits), bool) for model in models}
+        for model in models:
+            for outcome, warnings in self._journal.restore(part, model, missing[model]):
+                self._cache.note_warnings(part.number, model, warnings)
+                self._pass_on(self._cache.save(outcome))
+                yield None
+        for alike, mask in group_by_mask(missing.items()):
+            splits = part.splits if mask.all() else part.splits.take(np.flatnonzero(mask))
+            yield replace(part, splits=splits), alike
+
+    def _write_down(self, outcome: Outcome) -> None:
+        if self._journal is not None:
+            self._journal.add(outcome, self._open[outcome.round].round.splits)
 
     def _jobs(self, scope: _Scope, rest: Remainder, runs_on_driver: bool) -> Iterator[Job | None]:
         """Have the planner choose how to fit what the store lacks."""
@@ -422,6 +472,7 @@ class Run:
 
     def _advance(self) -> bool:
         """Plan one more job, or else wait for some. Return False if neither is left to do."""
+        self.on_step()
         dispatcher = self._dispatcher
         if self._plans and (dispatcher is None or dispatcher.wants_more):
             plan = self._plans[0]
@@ -454,12 +505,21 @@ class Run:
             self._continue_check(check, done)
             return
         self.warnings.add(done.warnings)
-        self._cache.note_warnings(done)
+        self._note_warnings(done)
         scope = self._scopes.get(done.job.round.subset)
         if scope is not None and scope.planner is not None:
             self._accept(scope.planner.receive(done))
             self._notices.show(scope.planner.notes)
         self._cache.commit_if_due()
+
+    def _note_warnings(self, done: JobResult) -> None:
+        """Models that are fitted together each keep a warning, and divide its count among them."""
+        models = done.job.strategy.models if done.warnings else ()
+        for at, model in enumerate(models):
+            shares = [replace(w, count=(w.count + at) // len(models)) for w in done.warnings]
+            self._cache.note_warnings(done.job.round.number, model, shares)
+            if self._journal is not None:
+                self._journal.note_warnings(model, shares)
 
     def _accept(self, planned: Iterator[Outcome | Job]) -> None:
         """Dispatch the planner's further jobs, and save and pass on its outcomes."""
@@ -467,6 +527,7 @@ class Run:
             if isinstance(item, Job):
                 self._get_dispatcher().add(item)
             elif item.round in self._open:  # or else it was cancelled
+                self._write_down(item)
                 self._pass_on(self._cache.save(item))
                 self._notices.observe(item)
 
@@ -484,16 +545,38 @@ class Run:
         """Give the records their notes, and the caller the warnings of the fits."""
         if pending := {number: entry.n_pending for number, entry in self._open.items()}:
             raise RuntimeError(f"This is a bug in dcv: rounds still lack outcomes: {pending}.")
-        planner = self._scopes[None].planner
-        notes = self._cache.finish({} if planner is None else planner.notes)
+        self._give_notes(self._cache.finish(self.notes))
+        self.take_warnings().repeat()
+
+    def _give_notes(self, notes: dict[int, Note]) -> None:
         while self._declared:
             round = self._declared.pop()
             for number, record in zip(
                 self._model_numbers(round.models), round.records, strict=True
             ):
                 record.note = notes.get(number, record.note)
-        warnings, self.warnings = self.warnings, WarningLog()
-        warnings.repeat()
+
+
+class Replay(Run):
+    """A run that fits nothing, and goes as far as its store and its journal take it."""
+
+    def read_store(self) -> dict[int, ModelKeys]:
+        """Only read the store. Return the dict in which the models' keys will collect."""
+        return self._cache.read_only()
+
+    def write_store(self, keys: Mapping[int, ModelKeys]) -> None:
+        """Only write to the store, under the keys that ``read_store`` gave."""
+        self._cache.write_only(keys)
+
+    @property
+    def is_complete(self) -> bool:
+        return not self._open
+
+    def _jobs(self, scope: _Scope, rest: Remainder, runs_on_driver: bool) -> Iterator[Job | None]:
+        yield from ()
+
+    def _conclude(self) -> None:
+        self._give_notes(self._cache.finish(self.notes) if self.is_complete else self.notes)
 
 
 def _first_error(round: Round, outcome: Outcome) -> BaseException:

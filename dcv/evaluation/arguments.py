@@ -8,7 +8,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.multiclass import type_of_target
 
@@ -23,6 +22,7 @@ from dcv.core.model import (
     sliding_step,
     task_of,
 )
+from dcv.core.optional_pandas import pd
 from dcv.core.options import RunOptions
 from dcv.core.rows import dense, sliceable
 from dcv.core.time_splits import with_time
@@ -57,12 +57,14 @@ def check_options(
         raise TypeError(f"extract must be a function of (fitted, X_test, y_test); got {extract!r}.")
 
 
-def check_run_name(name: object, store: object) -> None:
-    if name is None:
-        return
-    if not isinstance(name, str) or not name.strip() or name.isdigit():
+def check_run_name(name: object) -> None:
+    if name is not None and (not isinstance(name, str) or not name.strip() or name.isdigit()):
         raise ValueError(f"run_name must be text that is not a number; got {name!r}.")
-    if store is None:
+
+
+def check_run_name_has_store(name: object, store: object) -> None:
+    check_run_name(name)
+    if name is not None and store is None:
         raise ValueError("run_name names a run in a store; pass store= as well.")
 
 

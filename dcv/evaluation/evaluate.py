@@ -1,28 +1,16 @@
 """``dcv.evaluate``, which cross-validates some models on the same splits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
-from dcv.core.arrays import FloatArray
 from dcv.core.docstrings import with_shared_text
-from dcv.core.options import RunOptions, ShortcutLevel, StorePath
-from dcv.core.rows import dense, index_of
-from dcv.core.splitting import follows_groups, is_lpo
-from dcv.engine.naming import named_estimators
-from dcv.engine.preparing import Setup, prepare
-from dcv.engine.run import OnError, Run
+from dcv.core.options import ShortcutLevel, StorePath
+from dcv.engine.run import OnError
 from dcv.evaluation import arguments
-from dcv.evaluation.running import run_to_result
+from dcv.evaluation.plan import Plan
 from dcv.fitting.workload import Extract
-from dcv.results.contents import ResultContents, RunInputs
 from dcv.results.result import Result
-from dcv.store.writer import RunLabel
-from dcv.tuning.grids import GridName
-from dcv.tuning.nested import spread_search
-from dcv.tuning.trials import for_trial
 
 
 @with_shared_text
@@ -136,7 +124,8 @@ def evaluate(
     Raises
     ------
     ClusterError
-        If the cluster cannot run or finish the job.
+        If the cluster cannot run or finish the job. Its ``result`` has the finished fits, and so
+        has that of the ``KeyboardInterrupt`` after a Ctrl-C.
 
     See Also
     --------
@@ -167,64 +156,7 @@ def evaluate(
     model
     ridge  0.49                   -44.53
     """
-    # 1. Check the call, and turn its arguments into data, metrics and models.
-    options = RunOptions(client, n_jobs, store, timeout, shortcuts, progress)
-    arguments.check_options(on_error, pilot, race, keep_models, extract)
-    arguments.check_run_name(run_name, store)
-    estimators = named_estimators(models)
-    if trial is not None:
-        estimators, run_name = for_trial(trial, models, estimators, run_name)
-    arguments.check_response_methods(response_methods, estimators.values())
-    data = arguments.dataset(estimators, X, y, groups, time, X_new, cv, options)
-    fit_params = arguments.fit_params(estimators, params, model_params)
-    scoring = "roc_auc" if scoring is None and is_lpo(cv) else scoring
-    metrics, weights, fit_params = arguments.metrics(
-        estimators, scoring, score_weights, fit_params, data
-    )
-    to_fit = arguments.models(estimators, fit_params, response_methods, metrics, data)
-
-    # 2. Draw the splits and the seed. ``contents`` is then the whole result but for the records.
-    setup = prepare(
-        data, to_fit, cv, options, metrics=metrics, extract=extract, random_state=random_state
-    )
-    settings = {str(name): name.settings for name in estimators if isinstance(name, GridName)}
-    contents = replace(_empty_contents(setup, cv, options, weights), settings=settings)
-    if pilot is not None:
-        contents, race = _as_pilot(contents, pilot), False
-
-    # 3. Fit every model on every split.
-    label = RunLabel(run_name, settings, contents.pilot_of, contents.splits, setup.splitter_text)
-    with Run(setup.workload, options, label, spread_search) as run:
-        return run_to_result(
-            run, contents, on_error, race=race, trial=trial, keep_models=keep_models
-        )
-
-
-def _empty_contents(
-    setup: Setup, cv: Any, options: RunOptions, weights: FloatArray | None
-) -> ResultContents:
-    workload, data = setup.workload, setup.workload.data
-    splitter = setup.splitter if hasattr(setup.splitter, "split") else None
-    if follows_groups(cv) and data.groups is None and data.time is None:
-        splitter = 5 if cv is None else cv  # it can then follow the groups of a later fit
-    return ResultContents(
-        data.target,
-        setup.splits,
-        {},
-        workload.metrics,
-        groups=None if data.groups is None else dense(data.groups),
-        time=data.time,
-        score_weights=weights,
-        index=data.index,
-        new_index=index_of(data.X_new),
-        inputs=RunInputs(workload, options, data.spot_check_rows(), splitter),
-        seed=workload.seed,
-        splitter=setup.splitter_text,
-    )
-
-
-def _as_pilot(contents: ResultContents, size: int) -> ResultContents:
-    """Keep a sample of the splits. It is the same on every call, and a larger one includes it."""
-    splits = contents.splits
-    sample = np.sort(splits.sampling_order[:size])
-    return replace(contents, splits=splits.take(sample), pilot_of=len(splits))
+    arguments.check_run_name_has_store(run_name, store)
+    plan = Plan.of(SimpleNamespace(**locals()))
+    with plan.open() as run:
+        return plan.evaluation(run).complete()

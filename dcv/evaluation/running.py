@@ -31,40 +31,67 @@ from dcv.tuning.trials import TrialReporter
 _NEGLIGIBLE_BYTES = 2**26
 
 
-def run_to_result(
-    run: Run,
-    contents: ResultContents,
-    on_error: OnError,
-    *,
-    race: bool = False,
-    trial: Any = None,
-    keep_models: bool = False,
-) -> Result:
-    """Fit the models of ``contents``, which has no records yet, on its splits.
+class Evaluation:
+    """Fits the models of ``contents``, which has no records yet, on its splits.
 
     The other arguments are those of ``evaluate``.
     """
-    assert contents.inputs is not None
-    workload, main = contents.inputs.workload, contents.metrics[0]
-    round = _main_round(workload, contents.splits, run.options.shortcuts, on_error, keep_models)
-    rule = None
-    if race:
-        rule = DropRule(workload, contents.splits, main, is_pooled=must_pool(contents, main))
-    rounds = _RoundPair(run, round, contents, may_stop=race or trial is not None)
-    reporter = None if trial is None else TrialReporter(trial, contents, rounds.first.records[0])
-    memory = _MemoryWatch(round)
-    try:
-        submit_or_race(run, rounds.first, rule, on_done=rounds.submit_second)
-        for _, outcome in run.as_completed():  # which puts each outcome in its round's records
+
+    def __init__(
+        self,
+        run: Run,
+        contents: ResultContents,
+        on_error: OnError,
+        *,
+        race: bool = False,
+        trial: Any = None,
+        keep_models: bool = False,
+    ) -> None:
+        assert contents.inputs is not None
+        self._run, self._contents, self._trial = run, contents, trial
+        workload, main, splits = contents.inputs.workload, contents.metrics[0], contents.splits
+        self._round = _main_round(workload, splits, run.options.shortcuts, on_error, keep_models)
+        self._rule = None
+        if race:
+            self._rule = DropRule(workload, splits, main, is_pooled=must_pool(contents, main))
+        self._rounds = _RoundPair(run, self._round, contents, may_stop=race or trial is not None)
+
+    def complete(self) -> Result:
+        """Make the fits and return the result. If the run is cut short, the error carries it."""
+        try:
+            self.fit()
+        except ClusterError as error:
+            error.result = self.partial()
+            raise
+        except KeyboardInterrupt as interrupt:
+            vars(interrupt)["result"] = self.partial()
+            interrupt.add_note(
+                "This exception's result has the finished fits: at a prompt, sys.last_value.result."
+            )
+            raise
+        return self.finish()
+
+    def fit(self) -> None:
+        """Submit the rounds, and return when their records are full."""
+        rounds, trial = self._rounds, self._trial
+        record = rounds.first.records[0]
+        reporter = None if trial is None else TrialReporter(trial, self._contents, record)
+        memory = _MemoryWatch(self._round)
+        submit_or_race(self._run, rounds.first, self._rule, on_done=rounds.submit_second)
+        for _, outcome in self._run.as_completed():
             memory.observe(outcome)
             if reporter is not None:
                 reporter.update()
-    except ClusterError as error:
-        error.result = result_of(contents, round.by_name)
-        raise
-    _warn_of_failures(round)
-    rounds.finish()
-    return result_of(contents, round.by_name)
+
+    def partial(self) -> Result:
+        """Return a result of the fits so far. Another thread may be in ``fit`` meanwhile."""
+        return result_of(self._contents, self._rounds.snapshot())
+
+    def finish(self) -> Result:
+        """Warn of the failures and return the result, after ``fit``."""
+        _warn_of_failures(self._round)
+        self._rounds.finish()
+        return result_of(self._contents, self._round.by_name)
 
 
 def result_of(contents: ResultContents, records: Mapping[str, Record]) -> Result:
@@ -125,6 +152,17 @@ class _RoundPair:
         """Attach the rebalanced round's records to those of the main round."""
         if self._rebalanced is not None:
             keep_rebalanced(self._rebalanced, self._contents)
+
+    def snapshot(self) -> dict[str, Record]:
+        """Return copies of the main round's records as they are now, with the rebalanced ones."""
+        rebalanced = self._rebalanced
+        records = {name: record.snapshot() for name, record in self._main.by_name.items()}
+        for name, record in rebalanced.by_name.items() if rebalanced else ():
+            own = records[name]
+            own.rebalanced = record.snapshot()
+            if rebalanced is self.first:
+                own.race, own.is_dropped = record.race, record.is_dropped
+        return records
 
     def _submit_main(self) -> None:
         for record, raced in zip(self._main.records, self.first.records, strict=True):

@@ -27,6 +27,11 @@ class Progress:
         has_lines = wanted is None and self._bar is None
         self._next_line = self._started + _SECONDS_BETWEEN_LINES if has_lines else float("inf")
 
+    @property
+    def counts(self) -> tuple[int, int]:
+        """Return the work that is done, and the total."""
+        return self._done, self._total
+
     def expect(self, count: int) -> None:
         """Add work to the total, or with a negative count take some away."""
         self._total += count

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from dcv.boosters.rankers import RANKERS, ByQuery
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.dataset import Dataset, Target, check_same_order
 from dcv.core.errors import check_choice, counted, warn
 from dcv.core.model import Params
+from dcv.core.optional_pandas import pd
 from dcv.core.options import RunOptions
 from dcv.core.rows import count_rows, dense, index_of, names_of_columns, sliceable
 from dcv.core.splits import Splits

@@ -8,9 +8,8 @@ import textwrap
 from dataclasses import replace
 from html import escape
 
-import pandas as pd
-
 from dcv.core.errors import counted
+from dcv.core.optional_pandas import pd
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
 from dcv.results.inference.aggregation import must_pool

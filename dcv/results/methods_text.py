@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from dcv.core.arrays import IntArray
 from dcv.core.errors import counted, joined
+from dcv.core.optional_pandas import pd
 from dcv.core.outcome import Origin
 from dcv.engine.record import Record
 from dcv.fitting.warning_log import catching

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from dcv.core.arrays import Array, BoolArray, IntArray
 from dcv.core.dataset import Target
 from dcv.core.errors import suggestion, term
+from dcv.core.optional_pandas import pd
 from dcv.core.outcome import Tally
 from dcv.core.rows import column_labels, names_of_columns
 from dcv.results.contents import ResultContents

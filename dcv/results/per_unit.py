@@ -12,10 +12,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from dcv.core.arrays import Array, IntArray, Ragged, offsets_of
 from dcv.core.dataset import Target
+from dcv.core.optional_pandas import pd
 from dcv.core.rows import column_labels
 from dcv.core.splits import Splits
 from dcv.core.timeline import Timeline

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import pandas as pd
-
 from dcv.core.arrays import IntArray
 from dcv.core.docstrings import with_shared_text
+from dcv.core.optional_pandas import pd
 from dcv.results import display, pickling, tables
 from dcv.results.contents import ResultContents
 from dcv.results.methods_text import methods_text

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from dcv.core.arrays import offsets_of
 from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import counted
+from dcv.core.optional_pandas import pd
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents, check_replayable, combination_codes
 from dcv.results.inference.bootstrap import shown_progress

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from dcv.core.arrays import Array, FloatArray
 from dcv.core.errors import joined, warn
 from dcv.core.forecast import Forecast
 from dcv.core.notes import Code
+from dcv.core.optional_pandas import pd
 from dcv.core.outcome import Origin
 from dcv.engine.record import Record
 from dcv.results.contents import (

@@ -18,7 +18,7 @@ from dcv.core.splits import Splits
 from dcv.engine.notices import warn_failures
 from dcv.engine.record import Record
 from dcv.engine.run import Run
-from dcv.evaluation.running import run_to_result
+from dcv.evaluation.running import Evaluation
 from dcv.fitting.responses import respond, tallies
 from dcv.fitting.warning_log import catching, current_filters
 from dcv.results.contents import ResultContents, RunInputs
@@ -125,7 +125,9 @@ def _further_fits(
             if folds is not None:
                 keep = any(contents.records[model.name].fitted for model in part.workload.models)
                 again = replace(contents, splits=folds, inputs=part)
-                outer |= contents_of(run_to_result(run, again, "record", keep_models=keep)).records
+                evaluation = Evaluation(run, again, "record", keep_models=keep)
+                evaluation.fit()
+                outer |= contents_of(evaluation.finish()).records
             inner |= member_records(run, part, plan.columns, nesting.inner)
     if folds is not None:
         contents = replace(contents.only(list(outer)), splits=folds, records=outer, splitter="")

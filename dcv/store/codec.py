@@ -15,10 +15,10 @@ from typing import Any
 from uuid import UUID
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from dcv.core.arrays import Array, IntArray
+from dcv.core.optional_pandas import pd
 from dcv.core.rows import values_of
 
 _ALIGNMENT = 16

@@ -11,11 +11,11 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from dcv.core.arrays import FloatArray
 from dcv.core.model import Model
+from dcv.core.optional_pandas import pd
 from dcv.core.parts import own_params, walk
 from dcv.core.rows import dense, index_of
 from dcv.fitting.workload import Workload

@@ -125,10 +125,9 @@ class SavedOutcome:
         warnings = [WarningRecord(**caught) for caught in document["warnings"]]
         return cls(outcome, document["sizes"], document["metrics"], warnings)
 
-    def revised(self, revision: Document) -> Outcome:
-        """Return the part of the outcome that a later run took, with the scores that it added."""
-        whole, at = self.outcome, revision["positions"]
-        offsets = offsets_of(self.sizes)
+    def part(self, at: IntArray) -> Outcome:
+        """Return the outcome of the splits at these positions. ``new`` cannot be taken apart."""
+        whole, offsets = self.outcome, offsets_of(self.sizes)
         is_whole = len(at) == len(whole.splits)
         rows = slice(None) if is_whole else Ragged(np.empty(0, np.intp), offsets).places(at)
         return replace(
@@ -136,14 +135,26 @@ class SavedOutcome:
             splits=whole.splits[at],
             fit_seconds=whole.fit_seconds[at],
             score_seconds=whole.score_seconds[at],
-            origin=Origin.RESTORED,
-            responses={method: whole.responses[method][rows] for method in revision["responses"]},
-            scores={n: whole.scores[n][at] for n in revision["scores"]} | revision["added_scores"],
-            train_scores={name: whole.train_scores[name][at] for name in revision["train_scores"]},
-            new=whole.new if revision["new"] else {},
-            extracts=tuple(whole.extracts[i] for i in at) if revision["extracts"] else (),
-            failures=tuple(Failure(**failure) for failure in revision["failures"]),
+            responses={method: response[rows] for method, response in whole.responses.items()},
+            scores={name: scores[at] for name, scores in whole.scores.items()},
+            train_scores={name: scores[at] for name, scores in whole.train_scores.items()},
+            extracts=tuple(whole.extracts[i] for i in at) if whole.extracts else (),
+            fitted=tuple(whole.fitted[i] for i in at) if whole.fitted else (),
             chosen=tuple(whole.chosen[i] for i in at) if whole.chosen else (),
+        )
+
+    def revised(self, revision: Document) -> Outcome:
+        """Return the part of the outcome that a later run took, with the scores that it added."""
+        part = self.part(revision["positions"])
+        return replace(
+            part,
+            origin=Origin.RESTORED,
+            responses={method: part.responses[method] for method in revision["responses"]},
+            scores={n: part.scores[n] for n in revision["scores"]} | revision["added_scores"],
+            train_scores={name: part.train_scores[name] for name in revision["train_scores"]},
+            new=part.new if revision["new"] else {},
+            extracts=part.extracts if revision["extracts"] else (),
+            failures=tuple(Failure(**failure) for failure in revision["failures"]),
             inner_fits=0,
         )
 

@@ -65,14 +65,14 @@ class RunKeys:
         self, workload: Workload, level: ShortcutLevel, fingerprint: Fingerprinter
     ) -> None:
         self._workload, self._level, self._fingerprint = workload, level, fingerprint
-        self._known: dict[int, ModelKeys] = {}
+        self.known: dict[int, ModelKeys] = {}
         self._backtest_tags = BacktestTags(workload.data)
 
     def of(self, model: int) -> ModelKeys:
         """Return a model's keys. They depend neither on its name nor on its position."""
-        if model not in self._known:
-            self._known[model] = self._keys(model)
-        return self._known[model]
+        if model not in self.known:
+            self.known[model] = self._keys(model)
+        return self.known[model]
 
     def rows(self, model: int, splits: Splits, data: Dataset) -> dict[int, str] | None:
         """Return each split's tag by its number (backtest_keys.py); None if not a backtest."""

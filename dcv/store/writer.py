@@ -39,6 +39,8 @@ class RunLabel:
     splits: Splits | None = None
     """Given if the run scores every model on them, so that ``load`` can open it."""
     splitter: str = ""
+    started: str | None = None
+    """When the run began, from ``now``, if that was before it was opened in this process."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +120,8 @@ class Writer:
     """Commits outcomes in batches. If the file cannot be written, ``write_error`` says why."""
 
     def __init__(self, database: Database, header: RunHeader) -> None:
-        self._database, self._header, self._started = database, header, _now()
+        self._database, self._header = database, header
+        self._started = header.label.started or now()
         self._run: int | None = None
         self._pending = _Pending()
         self._next_commit_at = self._retry_at = 0.0
@@ -172,10 +175,10 @@ class Writer:
                 self.notes[model] = "a worker's code differs from the caller's"
 
     def commit_if_due(self) -> None:
-        now, since = monotonic(), self._pending.since
-        if since is None or now < self._retry_at:
+        moment, since = monotonic(), self._pending.since
+        if since is None or moment < self._retry_at:
             return
-        if now >= min(self._next_commit_at, since + _LONGEST_WAIT):
+        if moment >= min(self._next_commit_at, since + _LONGEST_WAIT):
             self._commit()
 
     def finish(self, notes: dict[int, Note]) -> None:
@@ -282,7 +285,7 @@ class Writer:
         if self.race:
             setup = self._database.put({**self._header.setup(), "race": self.race})
             self._database.execute("UPDATE runs SET setup = ? WHERE id = ?", (setup, run))
-        self._database.execute("UPDATE runs SET finished = ? WHERE id = ?", (_now(), run))
+        self._database.execute("UPDATE runs SET finished = ? WHERE id = ?", (now(), run))
 
     def add_own_notes(self, notes: dict[int, Note]) -> dict[int, Note]:
         """Return the planner's notes, each followed by the store's."""
@@ -290,5 +293,6 @@ class Writer:
         return {model: notes.get(model, Note()) + own.get(model, Note()) for model in notes | own}
 
 
-def _now() -> str:
+def now() -> str:
+    """Return the time as a store writes it."""
     return datetime.now(UTC).isoformat(timespec="milliseconds")

@@ -27,10 +27,10 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import ndtr, stdtrit
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray
+from dcv.core.optional_pandas import pd
 from dcv.core.remote import RemoteRows
 from dcv.core.splits import Splits
 from dcv.engine.record import Record

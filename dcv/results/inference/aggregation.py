@@ -16,11 +16,11 @@ from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import pandas as pd
 from scipy.special import betainc
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray, Ragged
 from dcv.core.dataset import Target
+from dcv.core.optional_pandas import factorize
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents
 from dcv.results.inference.delong import Pairs
@@ -164,7 +164,7 @@ def _differs_by_group(target: Target, groups: IntArray) -> bool:
 def _columns(target: Target) -> Iterator[FloatArray]:
     """Yield the first columns of y as numbers, or an indicator for each of its first classes."""
     if target.is_single_label:
-        in_order = pd.unique(target.codes)[:_MOST_COLUMNS]
+        in_order = factorize(target.codes)[1][:_MOST_COLUMNS]
         yield from ((target.codes == code).astype(np.float64) for code in in_order)
     elif target.y is not None and target.values.dtype.kind in "biuf":
         columns = target.values.reshape(len(target.values), -1).T[:_MOST_COLUMNS]
@@ -182,7 +182,7 @@ def _y_varies(contents: ResultContents, metric: Metric) -> BoolArray:
     if metric.standard and metric.info.on_one_row == "valid":
         return is_varied
     if target.is_single_label:
-        n_tested = len(pd.unique(target.codes[splits.tests.values]))
+        n_tested = len(factorize(target.codes[splits.tests.values])[1])
         return np.asarray(splits.tests.count_distinct(target.codes) >= max(n_tested, 2))
     if target.has_classes or metric.info.on_one_row != "altered":
         for column in _columns(target):
@@ -203,6 +203,6 @@ def _can_mostly_rank(contents: ResultContents, metric: Metric) -> bool:
     can_rank, tests = _can_rank(contents, metric), contents.splits.tests
     is_ranked = np.repeat(can_rank, tests.sizes)
     if contents.target.is_single_label:
-        codes = pd.factorize(contents.target.codes[tests.values])[0]
+        codes = factorize(contents.target.codes[tests.values])[0]
         is_ranked = is_ranked[codes == np.bincount(codes).argmin()]
     return bool(can_rank.sum() > 1 and is_ranked.mean() >= 0.5)

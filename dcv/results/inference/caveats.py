@@ -7,10 +7,10 @@ docs/reference/results.md explains the causes.
 import math
 
 import numpy as np
-import pandas as pd
 
 from dcv.core.arrays import BoolArray
 from dcv.core.errors import first_few
+from dcv.core.optional_pandas import pd
 from dcv.results.contents import ResultContents
 from dcv.results.inference import structure
 from dcv.results.inference.intervals import DeLong, IntervalMethod, PooledMethod

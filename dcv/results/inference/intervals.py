@@ -16,9 +16,9 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from dcv.core.arrays import BoolArray, FloatArray, IntArray, sums_by
+from dcv.core.optional_pandas import pd
 from dcv.execution.progress import Progress
 from dcv.fitting.warning_log import catching
 from dcv.results.contents import ResultContents, check_replayable, score_sets, split_scores

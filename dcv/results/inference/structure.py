@@ -8,9 +8,9 @@ import itertools
 import math
 
 import numpy as np
-import pandas as pd
 
 from dcv.core.arrays import BoolArray, IntArray
+from dcv.core.optional_pandas import factorize
 from dcv.core.splits import Splits, TrainForm
 from dcv.core.timeline import Timeline, follows
 from dcv.results.contents import ResultContents
@@ -108,4 +108,4 @@ def groups_or_samples(contents: ResultContents) -> IntArray:
 def _group_codes(contents: ResultContents) -> IntArray | None:
     if contents.groups is None or contents.groups.size != contents.splits.n_samples:
         return None
-    return np.asarray(pd.factorize(contents.groups.ravel(), use_na_sentinel=False)[0])
+    return np.asarray(factorize(contents.groups.ravel())[0])
