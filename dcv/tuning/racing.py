@@ -54,7 +54,10 @@ class Race:
 
     def start(self) -> None:
         self._run.declare(self._round)
-        self._run.when_idle(self._work_ahead)
+        subset = self._round.subset
+        # At a looser level, a model fitted alone gets other numbers than it does in its grid.
+        if (subset.level if subset else self._run.options.shortcuts) in ("off", "exact"):
+            self._run.when_idle(self._work_ahead)
         self._begin_stage()
 
     def _begin_stage(self) -> None:

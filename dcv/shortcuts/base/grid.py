@@ -134,6 +134,9 @@ class Path:
     nested: tuple[str, ...] = ()
     """The parameters whose further values cost next to nothing, as that of ``FromLargest`` does.
     Candidates that differ only in these stay in one task."""
+    gain: float = 1.25
+    """How many times faster than separate fits it is sure to be, apart from ``nested``. A grid is
+    cut until its share of idle slots costs no more than that."""
     level: ShortcutLevel = "exact"
     """The lowest value of ``shortcuts=`` that allows it. At "solver", no real fit's responses are
     used or compared."""

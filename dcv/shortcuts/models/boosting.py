@@ -6,9 +6,14 @@ number. So each library's parameters are listed, and any other means separate fi
 libraries are named as text, which keeps dcv from importing them.
 """
 
+import math
+import re
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.ensemble import (
@@ -21,8 +26,10 @@ from sklearn.ensemble import (
 from dcv.boosters.predicting import call_method
 from dcv.shortcuts.base import (
     FromLargest,
+    Grid,
     ParamSpec,
     Path,
+    PathSolver,
     Required,
     Responses,
     anything,
@@ -70,18 +77,62 @@ class FirstRounds(FromLargest):
             yield {m: call_method(self.largest.estimator, m, X, **arguments) for m in methods}
 
 
-class _LightGBM(FirstRounds):
-    @staticmethod
-    def arguments(rounds: int) -> dict[str, Any]:
-        return {"num_iteration": rounds}
+class _LightGBM(PathSolver):
+    """A fit also holds the runs with other limits on leaves and depth that no tree reached."""
+
+    def __init__(self, grid: Grid) -> None:
+        super().__init__(grid)
+        runs = [_Run.of(*setting) for setting in grid.candidates]
+        fits: list[_LightGBMFit] = []
+        self._sources = {}
+        for at in sorted(range(len(runs)), key=runs.__getitem__, reverse=True):
+            if not any(fit.holds(runs[at]) for fit in fits):
+                fits.append(_LightGBMFit(runs[at], grid.fit(at).estimator))
+            self._sources[at] = next(fit.model for fit in fits if fit.holds(runs[at]))
 
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
+        for at, (rounds, *_) in enumerate(self.grid.candidates):
+            model = self._sources[at]
+            yield {m: call_method(model, m, X, num_iteration=int(rounds)) for m in methods}
+
+
+class _Run(NamedTuple):
+    rounds: int
+    leaves: int
+    depth: float
+
+    @classmethod
+    def of(cls, rounds: int, leaves: int, depth: int | None) -> Self:
+        return cls(rounds, leaves, depth if depth and depth > 0 else math.inf)
+
+
+@dataclass(frozen=True)
+class _LightGBMFit:
+    run: _Run
+    model: Any
+
+    def holds(self, other: _Run) -> bool:
+        """Tell whether another run's trees are the first of this one's."""
+        own, booster = self.run, self.model.booster_
         # LightGBM keeps no tree for a round without a split, and num_iteration counts trees. If
         # nothing is sampled, all later rounds find no split either, and the count still serves.
-        booster = self.largest.estimator.booster_
-        if booster.current_iteration() < self.values[-1] and _is_stochastic(booster.params):
-            return iter([{}] * len(self.values))
-        return super().responses(X, methods)
+        if booster.current_iteration() < own.rounds and _is_stochastic(booster.params):
+            return other == own
+        # A tree that just reaches a limit skips a search for splits, and its random numbers.
+        return other.rounds <= own.rounds and all(
+            own[at] == other[at] or self._reached[at] < min(own[at], other[at]) for at in (1, 2)
+        )
+
+    @cached_property
+    def _reached(self) -> _Run:
+        """The most leaves and the greatest depth of any tree."""
+        text, leaves, depth = self.model.booster_.model_to_string(), 1, 0
+        for sides in re.findall(r"\nleft_child=(.*)\nright_child=(.*)", text):
+            depths = {"0": 1}  # of the children of each node, which comes after its parent
+            for node, children in enumerate(zip(*map(str.split, sides), strict=True)):
+                depths |= dict.fromkeys(children, depths[str(node)] + 1)
+                leaves, depth = max(leaves, node + 2), max(depth, depths[str(node)])
+        return _Run(self.run.rounds, leaves, depth)
 
 
 def _is_stochastic(params: dict[str, Any]) -> bool:
@@ -112,6 +163,10 @@ def _is_builtin(value: Any) -> bool:
     return isinstance(value, str | None)
 
 
+def _is_off(depth: Any) -> bool:
+    return type(depth) is not bool and isinstance(depth, Integral) and depth in (-1, 0)
+
+
 _CLASSIC = {
     "n_estimators": count,
     "init": one_of(None, "zero"),
@@ -131,6 +186,8 @@ _HISTOGRAM = {
 }
 _LIGHTGBM = {
     "n_estimators": count,
+    "num_leaves": lambda leaves: count(leaves) and 2 <= leaves <= 2**17,
+    "max_depth": lambda depth: depth is None or (count(depth) and depth < 2**31) or _is_off(depth),
     "boosting_type": one_of("gbdt", "goss"),
     "objective": _is_builtin,
     **free("""alpha bagging_fraction bagging_freq bagging_seed boost_from_average cat_l2 cat_smooth
@@ -138,9 +195,9 @@ _LIGHTGBM = {
         extra_trees feature_fraction feature_fraction_bynode feature_fraction_seed force_col_wise
         force_row_wise importance_type interaction_constraints is_unbalance lambda_l1 lambda_l2
         learning_rate linear_tree max_bin max_cat_threshold max_cat_to_onehot max_delta_step
-        max_depth max_leaves metric min_child_samples min_child_weight min_data_in_bin
+        max_leaves metric min_child_samples min_child_weight min_data_in_bin
         min_data_in_leaf min_data_per_group min_gain_to_split min_split_gain
-        min_sum_hessian_in_leaf monotone_constraints n_jobs nthread num_class num_leaves num_threads
+        min_sum_hessian_in_leaf monotone_constraints n_jobs nthread num_class num_threads
         other_rate path_smooth random_state reg_alpha reg_lambda scale_pos_weight seed subsample
         subsample_for_bin subsample_freq top_rate tweedie_variance_power verbose verbosity"""),
 }
@@ -212,9 +269,11 @@ PATHS = [
         Stages,
     ),
     Path(
-        ("n_estimators",),
+        ("n_estimators", "num_leaves", "max_depth"),
         {f"lightgbm.sklearn.LGBM{kind}": _LIGHTGBM for kind in ("Classifier", "Regressor")},
         _LightGBM,
+        nested=("n_estimators",),
+        gain=1,  # its trees may reach every limit
     ),
     Path(
         ("n_estimators",),

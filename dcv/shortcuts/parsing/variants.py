@@ -56,5 +56,5 @@ def with_params(estimator: Any, params: Mapping[str, Any]) -> Any:
 
 
 def count_columns(X: Any) -> int | None:
-    shape = getattr(X, "shape", ())
+    shape: tuple[int, ...] = getattr(X, "shape", ())
     return int(shape[1]) if len(shape) == 2 else None

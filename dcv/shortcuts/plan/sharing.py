@@ -21,11 +21,8 @@ from dcv.shortcuts.parsing.step_keys import SCALERS, Numbering, StepKeys, groupe
 from dcv.shortcuts.run.shared_steps import SharedSteps
 
 _TASKS_PER_SLOT = 8
-# After this many waves of tasks, idle slots in the last one hardly matter.
+# After this many waves of tasks, idle slots in one of them hardly matter.
 _MOST_WAVES = 8
-# A grid is cut until, even if its path saved nothing, it would take at most this many times as long
-# as separate fits. A finer cut would lose more of what paths do save.
-_SLACK = 1.25
 
 _numberings: WeakKeyDictionary[Workload, dict[str, Numbering]] = WeakKeyDictionary()
 
@@ -47,14 +44,14 @@ def fitting_jobs(
     pipelines = [each.without_paths() if needs[each.model] else each for each in pipelines]
     trees = grouped(pipelines, lambda pipeline: (pipeline.keys[0].grid, needs[pipeline.model]))
     groups = _spread(workload, [sorted(tree) for tree in trees], slots, len(round.splits))
-    jobs, notes = [], {}
+    jobs: list[Job] = []
+    notes: dict[int, list[Reason]] = {}
     for group, splits in _schedule(numbering, groups, slots, len(round.splits)):
         first, shared = group[0].model, list(_shared_by(numbering, group))
         strategy = SharedSteps(tuple(group), bool(needs[first]), level)
         job = Job(strategy if len(group) > 1 else Refit(first), round)
         jobs.append(job if splits is None else job.part(splits))
-        for pipeline in group:
-            notes.setdefault(pipeline.model, [*shared, *missed.get(pipeline.model, ())])
+        notes |= {each.model: [*shared, *missed.get(each.model, ())] for each in group}
     return jobs, notes
 
 
@@ -105,19 +102,21 @@ def _first_expensive_step(workload: Workload, pipeline: StepKeys) -> int:
 def _schedule(
     numbering: Numbering, groups: list[list[StepKeys]], slots: int, n_splits: int
 ) -> Iterator[tuple[list[StepKeys], slice | None]]:
-    """Yield each job's pipelines, and its splits if not all. Grids are cut for the last wave."""
-    n_last = n_splits % slots if n_splits < _MOST_WAVES * slots else 0
-    n_whole = n_splits - n_last
+    """Yield each job's pipelines, and its splits if not all.
+
+    The splits that do not fill a wave are cut. Their parts come first, so that they run side by
+    side and the whole splits stay in step.
+    """
+    n_odd = n_splits % slots if n_splits < _MOST_WAVES * slots else 0
     if sum(map(len, groups)) * n_splits <= slots:  # nothing is quicker than all the fits at once
         cuts = [_singly(numbering, group) for group in groups]
     else:
-        cuts = _cut_grids(numbering, groups, slots / n_last) if n_last else [[g] for g in groups]
+        cuts = _cut_grids(numbering, groups, slots / n_odd) if n_odd else [[g] for g in groups]
+    odd = slice(n_odd) if n_odd < n_splits else None
+    yield from ((part, odd) for parts in cuts if len(parts) > 1 for part in parts)
     for group, parts in zip(groups, cuts, strict=True):
-        if len(parts) == 1 or n_whole:
-            yield group, None if len(parts) == 1 else slice(n_whole)
-    for parts in cuts:
-        if len(parts) > 1:
-            yield from ((part, slice(n_whole, None) if n_whole else None) for part in parts)
+        if len(parts) == 1 or odd:
+            yield group, None if len(parts) == 1 else slice(n_odd, None)
 
 
 def _singly(numbering: Numbering, group: list[StepKeys]) -> list[list[StepKeys]]:
@@ -133,7 +132,7 @@ def _singly(numbering: Numbering, group: list[StepKeys]) -> list[list[StepKeys]]
 def _cut_grids(
     numbering: Numbering, groups: list[list[StepKeys]], per_split: float
 ) -> list[list[list[StepKeys]]]:
-    """Return the parts of each group, which are as large as can keep the slots busy.
+    """Return the parts of each group, which are as large as will be no slower than separate fits.
 
     The unit of work is a chain: candidates of one grid that together cost about one fit.
     """
@@ -145,7 +144,8 @@ def _cut_grids(
     chains = [grouped(group, lambda each: (each.keys[-1].grid, place(each))) for group in groups]
     total, longest = sum(map(len, chains)), max(map(len, chains))
     sizes = (ceil(longest / count) for count in range(1, longest + 1))
-    allowed = _SLACK * ceil(total / per_split)
+    largest = numbering.variants.get(max(chains, key=len)[0][0].keys[-1])
+    allowed = (largest.path.gain if largest else 1) * ceil(total / per_split)
     size = next(size for size in sizes if size * ceil(total / size / per_split) <= allowed)
     return [
         _dealt([(place(chain[0]), chain) for chain in own], ceil(len(own) / size))

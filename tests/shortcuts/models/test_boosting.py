@@ -10,17 +10,19 @@ from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, ParameterGrid
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from xgboost import XGBClassifier, XGBRegressor
 
 import dcv
+from dcv.core.splits import Splits
 from dcv.fitting.job import Outputs
-from tests.shortcuts.sharing_harness import Case, classification, regression
+from tests.shortcuts.sharing_harness import Case, classification, counting, regression
 
 LIGHT = {"verbose": -1, "n_jobs": 1, "min_child_samples": 3}
 CAT = {"verbose": 0, "thread_count": 1, "allow_writing_files": False, "depth": 2}
+ROWS = np.arange(40), np.arange(40, 60)
 SAMPLED = {"subsample": 0.7, "colsample_bytree": 0.6}
 
 
@@ -48,6 +50,27 @@ def case(booster, rounds=(5, 1, 3), parameter="n_estimators", classes=3, prefix=
 def test_the_shorter_runs_are_derived_and_equal_their_fits(booster, arguments):
     run = case(booster, **arguments).checked()
     assert (run.n_derived, run.failures, run.messages) == (2 * 2, [], [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"extra_trees": True, "colsample_bynode": 0.5}])
+def test_lightgbm_limits_that_no_tree_reaches_take_one_fit(options):
+    """Trees have at most four leaves here, so a depth of 3 and four leaves may just be reached."""
+    booster = LGBMRegressor(**LIGHT | {"min_child_samples": 9}, **options)
+    grid = {"n_estimators": [2, 6], "num_leaves": [2, 3, 4, 5, 40], "max_depth": [1, 2, 3, 4, -1]}
+    models = [clone(booster).set_params(**each) for each in ParameterGrid(grid)]
+    assert not Case(models, *regression(), cv=Splits.of([ROWS], 60)).checked().messages
+    loose = Case([m for m in models if m.num_leaves > 4 and m.max_depth in (4, -1)], *regression())
+    with counting(LGBMRegressor) as counter:
+        loose.shared()
+    assert counter["calls"] == 3 + 1
+
+
+def test_invalid_lightgbm_limits_fail_alone():
+    limits = [(1, -1), (2**17 + 1, -1), (40, 2.5), (40, -1), (50, None)]
+    models = [LGBMRegressor(n_estimators=2, num_leaves=n, max_depth=d, **LIGHT) for n, d in limits]
+    run = Case(models, *regression(), cv=2).checked()
+    assert ({model for model, *_ in run.failures}, run.n_derived) == ({0, 1, 2}, 2)
 
 
 @pytest.mark.parametrize(

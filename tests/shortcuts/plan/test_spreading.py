@@ -1,12 +1,18 @@
 """Sharing leaves no worker without work."""
 
+import heapq
+import itertools
+
 import pytest
+from lightgbm import LGBMRegressor
 from sklearn.base import clone
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Lasso, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from dcv.fitting.job import Job
+from dcv.fitting.refit import Refit
 from dcv.shortcuts.parsing import step_keys as keys
 from tests.shortcuts.sharing_harness import Case, regression
 
@@ -43,3 +49,44 @@ def test_models_are_compared_once_for_all_rounds(monkeypatch):
     case = Case([make_pipeline(StandardScaler(), Lasso(alpha)) for alpha in (1, 2, 3)], X, y)
     assert [job.strategy for job in case.jobs()] == [job.strategy for job in case.jobs()]
     assert len(cloned) == 3
+
+
+def makespan(jobs, seconds, slots):
+    """Give each split of each job to the slot that is free first."""
+    ends = [0] * slots
+    for job in jobs:
+        for _ in job.splits.numbers:
+            heapq.heapreplace(ends, ends[0] + seconds(job.strategy.models))
+    return max(ends)
+
+
+@pytest.mark.parametrize("slots", [2, 4, 8, 16, 64])
+@pytest.mark.parametrize(("n_sizes", "n_limits"), [(3, 1), (8, 1), (1, 4), (1, 16), (3, 6), (2, 7)])
+def test_a_grid_keeps_the_slots_as_busy_as_separate_fits_do(n_sizes, n_limits, slots):
+    """The worst case: no limit serves another, and each task makes the audit's fit."""
+    grid = [(1 + size, 2 + limit) for limit in range(n_limits) for size in range(n_sizes)]
+    case = Case([LGBMRegressor(n_estimators=n, num_leaves=limit) for n, limit in grid], X, y, cv=5)
+
+    def seconds(models):
+        longest = {grid[model][1]: grid[model][0] for model in sorted(models)}
+        return sum(longest.values()) + (len(models) > len(longest))
+
+    jobs, separate = case.jobs(slots), [Job(Refit(m), case.round) for m in range(len(grid))]
+    covered = [(m, s) for job in jobs for m in job.strategy.models for s in job.splits.numbers]
+    assert sorted(covered) == list(itertools.product(range(len(grid)), range(5)))
+    assert makespan(jobs, seconds, slots) <= makespan(separate, seconds, slots)
+
+
+def test_only_the_split_that_would_leave_a_slot_idle_is_cut_and_by_the_last_parameter():
+    grid = list(itertools.product([1, 2], [2, 3, 4, 5], [3, 4]))
+    models = [
+        LGBMRegressor(n_estimators=n, num_leaves=leaves, max_depth=depth, n_jobs=1, verbose=-1)
+        for n, leaves, depth in grid
+    ]
+    case = Case(models, X, y)
+    found = [
+        ({grid[model][2] for model in job.strategy.models}, job.splits.numbers.tolist())
+        for job in case.jobs(slots=2)
+    ]
+    assert found == [({3}, [0]), ({4}, [0]), ({3, 4}, [1, 2])]
+    case.checked(slots=2)
