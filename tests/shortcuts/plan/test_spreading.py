@@ -52,24 +52,25 @@ def test_models_are_compared_once_for_all_rounds(monkeypatch):
 
 
 def makespan(jobs, seconds, slots):
-    """Give each split of each job to the slot that is free first."""
+    """Give each split of each job to the slot that is free first. ``seconds`` is told if that has
+    been idle so far."""
     ends = [0] * slots
     for job in jobs:
         for _ in job.splits.numbers:
-            heapq.heapreplace(ends, ends[0] + seconds(job.strategy.models))
+            heapq.heapreplace(ends, ends[0] + seconds(job.strategy.models, ends[0] == 0))
     return max(ends)
 
 
 @pytest.mark.parametrize("slots", [2, 4, 8, 16, 64])
 @pytest.mark.parametrize(("n_sizes", "n_limits"), [(3, 1), (8, 1), (1, 4), (1, 16), (3, 6), (2, 7)])
 def test_a_grid_keeps_the_slots_as_busy_as_separate_fits_do(n_sizes, n_limits, slots):
-    """The worst case: no limit serves another, and each task makes the audit's fit."""
+    """The worst case: no limit serves another, and each slot makes the audit's fit."""
     grid = [(1 + size, 2 + limit) for limit in range(n_limits) for size in range(n_sizes)]
     case = Case([LGBMRegressor(n_estimators=n, num_leaves=limit) for n, limit in grid], X, y, cv=5)
 
-    def seconds(models):
+    def seconds(models, audits):
         longest = {grid[model][1]: grid[model][0] for model in sorted(models)}
-        return sum(longest.values()) + (len(models) > len(longest))
+        return sum(longest.values()) + (audits and len(models) > len(longest))
 
     jobs, separate = case.jobs(slots), [Job(Refit(m), case.round) for m in range(len(grid))]
     covered = [(m, s) for job in jobs for m in job.strategy.models for s in job.splits.numbers]
