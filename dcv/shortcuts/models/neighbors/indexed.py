@@ -19,7 +19,7 @@ from dcv.shortcuts.linalg.moments import EPS
 POWERS = {"euclidean": 2, "l2": 2, "manhattan": 1, "l1": 1, "cityblock": 1, "chebyshev": np.inf}
 """The order of the Minkowski norm that each name stands for."""
 _ROUNDINGS = 4
-_MAX_COLUMNS_FOR_A_TREE = 15
+MAX_COLUMNS_FOR_A_TREE = 15
 SPARE = 8
 """Neighbours found beyond the last that is needed, to see which rows tie with it."""
 
@@ -90,7 +90,7 @@ class IndexedSearch:
     def _takes_distances_from_lengths(self, k: int, n_train: int) -> bool:
         """Tell whether a refit may search by brute force, with its quick Euclidean distance."""
         algorithm, columns = self._algorithm, self._features.X.shape[1]
-        suits_a_tree = columns <= _MAX_COLUMNS_FOR_A_TREE and k < n_train // 2
+        suits_a_tree = columns <= MAX_COLUMNS_FOR_A_TREE and k < n_train // 2
         is_brute = (
             self._features.is_sparse
             or algorithm == "brute"

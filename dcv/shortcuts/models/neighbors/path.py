@@ -1,27 +1,28 @@
 """The path of nearest neighbours over ``n_neighbors`` and ``weights``.
 
 One search for the most neighbours finds the fewer too, and the weights only change how they vote.
-A candidate is left to its own fit if a tie could decide: between equally near neighbours of which
-it takes only some, or between the votes of two classes.
+``ties`` searches again for the few queries where that is not so.
 """
 
 from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.utils.extmath import weighted_mode
 
-from dcv.core.arrays import Array, BoolArray, FloatArray
+from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray
 from dcv.core.rows import count_rows
 from dcv.shortcuts.base import Grid, Path, PathSolver, Responses, count, free, one_of, unset
-
-_TIE = 1e-9  # distances with a smaller relative gap count as equal
-_SPARE = 8  # neighbours sought beyond the last, to see where its ties end
+from dcv.shortcuts.models.neighbors.ties import CLOSE, Search
 
 
 class Neighbors(PathSolver):
+    checks_rows = True  # by the fit and its search
+
     @staticmethod
     def covers(estimator: Any, X: Any, y: Any) -> bool:
         # From half the rows on, "auto" turns to another search, which rounds differently.
@@ -33,62 +34,64 @@ class Neighbors(PathSolver):
         # Any fit could do the search. The most neighbours, weighted, give the audit most to check.
         ranks = [(size, weights == "distance") for size, weights in grid.candidates]
         self._model = grid.fit(ranks.index(max(ranks))).estimator
+        self._classes: Any = getattr(self._model, "classes_", None)
+        y = np.asarray(grid.y)
+        self._targets = y if self._classes is None else np.searchsorted(self._classes, y)
 
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
-        model, y = self._model, np.asarray(self.grid.y)
-        distances, found = model.kneighbors(X, min(model.n_neighbors + _SPARE, len(y)))
-        classes = getattr(model, "classes_", None)
-        targets = (y if classes is None else np.searchsorted(classes, y))[found]
-        is_unsure = _tie_matters(distances, targets)
-        streams: dict[str, Iterator[Responses]] = {}
-        for kind in {kind for _, kind in self.grid.candidates}:
-            sizes = [size for size, own in self.grid.candidates if own == kind]
-            weights = _weights(distances) if kind == "distance" else None
-            if classes is None:
-                streams[kind] = _means(targets, weights, sizes)
-            else:
-                streams[kind] = _votes(targets, weights, sizes, classes)
-        for size, kind in self.grid.candidates:
-            responses = next(streams[kind])
-            yield {} if is_unsure[size - 1] else responses
+        try:
+            search = Search(self._model, X, self._targets)
+        except (TypeError, ValueError):  # each candidate's own fit will say what is wrong with X
+            yield from ({} for _ in self.grid.candidates)
+            return
+        for size, candidates in groupby(self.grid.candidates, itemgetter(0)):
+            kinds = [kind for _, kind in candidates]
+            is_unsure = search.is_tied(size)
+            if self._classes is not None and "distance" in kinds:
+                # The order of equally near neighbours can tip a close vote, by rounding.
+                distances, codes = search.nearest(size)
+                is_close = _is_close(self._votes(codes, _weights(distances)))
+                is_unsure = is_unsure | (is_close & (distances[:, 0] > 0))
+            distances, targets = search.nearest(size, again=is_unsure)
+            for kind in kinds:
+                weights = _weights(distances) if kind == "distance" else None
+                if self._classes is None:
+                    yield {"predict": _means(targets, weights)}
+                elif weights is None:
+                    yield self._by_count(search, targets)
+                else:
+                    yield self._by_weight(targets, weights)
 
+    def _by_count(self, search: Search, codes: IntArray) -> Responses:
+        size = codes.shape[1]
+        shares = self._votes(codes, None) / size
+        search.correct_unweighted(shares, size)
+        if not _lowest_label_wins_ties() and _is_close(shares).any():
+            return {}
+        return {"predict": self._classes[shares.argmax(axis=1)], "predict_proba": shares}
 
-def _votes(
-    codes: Array, weights: Array | None, sizes: list[int], classes: Array
-) -> Iterator[Responses]:
-    """Yield a classifier's responses for each of the ascending numbers of neighbours."""
-    rows, votes = np.arange(len(codes)), np.zeros((len(codes), len(classes)))
-    for start, stop in pairwise([0, *sizes]):
-        for column in range(start, stop):
-            votes[rows, codes[:, column]] += 1 if weights is None else weights[:, column]
+    def _by_weight(self, codes: IntArray, weights: Array) -> Responses:
+        votes = self._votes(codes, weights)
+        winners = votes.argmax(axis=1)
+        if (is_close := _is_close(votes)).any():  # predict adds the weights up in another order
+            winners[is_close] = weighted_mode(codes[is_close], weights[is_close], axis=1)[0][:, 0]
         shares = votes / votes.sum(axis=1, keepdims=True)
-        if (weights is None and _lowest_label_wins_ties()) or not _has_close_vote(shares):
-            yield {"predict": classes[votes.argmax(axis=1)], "predict_proba": shares}
-        else:
-            yield {}
+        return {"predict": self._classes[winners], "predict_proba": shares}
+
+    def _votes(self, codes: IntArray, weights: Array | None) -> Array:
+        """Add up the neighbours' weights by class, into the shape (n_queries, n_classes)."""
+        n_queries, n_classes = len(codes), len(self._classes)
+        cells = (codes + n_classes * np.arange(n_queries)[:, None]).ravel()
+        flat = None if weights is None else weights.ravel()
+        return np.bincount(cells, flat, n_queries * n_classes).reshape(n_queries, n_classes)
 
 
-def _means(targets: Array, weights: Array | None, sizes: list[int]) -> Iterator[Responses]:
-    """Yield a regressor's responses. ``targets`` has the shape (n_queries, n_neighbours, ...)."""
-    for size in sizes:
-        if weights is None:
-            yield {"predict": targets[:, :size].mean(axis=1)}
-        else:
-            own = weights[:, :size, None] if targets.ndim == 3 else weights[:, :size]
-            means = (targets[:, :size] * own).sum(axis=1) / own.sum(axis=1)
-            yield {"predict": means.astype(np.float64)}
-
-
-def _tie_matters(distances: FloatArray, targets: Array) -> BoolArray:
-    """Tell for each k from 1 up whether, in any query, it splits a tie of differing targets."""
-    tied = np.diff(distances, axis=1) <= _TIE * distances[:, 1:]
-    starts = np.column_stack([np.ones(len(tied), bool), ~tied])
-    runs = np.cumsum(starts).reshape(starts.shape)
-    differ = (targets[:, 1:] != targets[:, :-1]).reshape(*tied.shape, -1).any(axis=2)
-    is_mixed = np.zeros(runs[-1, -1] + 1, bool)
-    is_mixed[runs[:, 1:][tied & differ]] = True
-    is_mixed[runs[:, -1]] = True  # it may go on among rows that were not sought
-    return np.asarray((tied & is_mixed[runs[:, 1:]]).any(axis=0))
+def _means(targets: Array, weights: Array | None) -> Array:
+    """Average ``targets`` of shape (n_queries, n_neighbours, ...) over the neighbours."""
+    if weights is None:
+        return np.asarray(targets.mean(axis=1))
+    weights = weights[..., None] if targets.ndim == 3 else weights
+    return np.asarray((targets * weights).sum(axis=1) / weights.sum(axis=1), np.float64)
 
 
 def _weights(distances: FloatArray) -> Array:
@@ -98,9 +101,10 @@ def _weights(distances: FloatArray) -> Array:
     return np.where(np.isinf(weights[:, :1]), np.isinf(weights), weights)
 
 
-def _has_close_vote(shares: FloatArray) -> bool:
-    contenders = shares >= shares.max(axis=1, keepdims=True) - 1e-6
-    return bool(contenders.sum() > len(shares))
+def _is_close(votes: Array) -> BoolArray:
+    """Tell for each query whether two classes have the most votes, up to rounding."""
+    contenders = votes >= votes.max(axis=1, keepdims=True) * (1 - CLOSE)
+    return np.asarray(contenders.sum(axis=1) > 1)
 
 
 @cache
@@ -127,5 +131,6 @@ PATHS = [
         ("n_neighbors", "weights"),
         dict.fromkeys([KNeighborsClassifier, KNeighborsRegressor], _COVERED),
         Neighbors,
+        nested=("n_neighbors", "weights"),
     )
 ]

@@ -1,0 +1,114 @@
+"""Finds the neighbours that a search for any smaller number of them would find.
+
+Which of several equally near rows a search keeps, and in what order, depends on how many it seeks,
+and follows no simple rule. So scikit-learn is asked again, but only about the queries concerned.
+"""
+
+from copy import copy
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray
+from dcv.core.rows import take_rows
+from dcv.shortcuts.models.neighbors.indexed import MAX_COLUMNS_FOR_A_TREE
+
+CLOSE = 1e-12
+"""A relative gap that rounding might close."""
+_SPARE = 6  # neighbours sought beyond the last, to see where its ties end
+_PANEL = 16  # a matrix product takes its rows in groups of a size that divides this
+_FEW_QUERIES = 2048  # up to here, scikit-learn gives each thread a part of the training rows
+
+
+class Search:
+    """The neighbours of the queries ``X``, by a model that was fitted for the most of them."""
+
+    def __init__(self, model: Any, X: Any, targets: Array) -> None:
+        self._model, self._X, self._targets = model, X, targets
+        self._distances, found = model.kneighbors(X, min(model.n_neighbors + _SPARE, len(targets)))
+        if not np.isfinite(self._distances).all():
+            raise ValueError("The distances overflow.")
+        self._found_targets = targets[found]
+        self._may_use_products = model.effective_metric_ in ("euclidean", "cosine")
+        # Brute force gives the same distances, to the last bit, however many it keeps. A tree
+        # may skip a row by a bound that is rounded differently.
+        is_wide = model.n_features_in_ > MAX_COLUMNS_FOR_A_TREE
+        is_brute = model.algorithm == "brute" or (model.algorithm == "auto" and is_wide)
+        gaps = np.diff(self._distances, axis=1)
+        is_equal = gaps <= (0 if is_brute else CLOSE) * self._distances[:, 1:]
+        self._splits_a_tie = _splits_a_tie(is_equal, self._found_targets)
+
+    def is_tied(self, size: int) -> BoolArray:
+        """Tell for each query whether so many neighbours split a tie of differing targets."""
+        return self._splits_a_tie[:, size - 1]
+
+    def nearest(self, size: int, again: BoolArray | None = None) -> tuple[FloatArray, Array]:
+        """Return the neighbours' distances and targets, shape (n_queries, size, ...).
+
+        The queries marked in ``again`` get a search of their own, for just that many.
+        """
+        distances, targets = self._distances[:, :size], self._found_targets[:, :size]
+        if again is None or not again.any():
+            return distances, targets
+        X, places = self._batch(again)
+        own, found = (each[places] for each in self._model.kneighbors(X, size))
+        if not np.array_equal(own, distances[again]):  # the smaller batch was rounded differently
+            own, found = self._model.kneighbors(self._X, size)
+            return own, self._targets[found]
+        targets = targets.copy()
+        targets[again] = self._targets[found]
+        return distances, targets
+
+    def correct_unweighted(self, shares: Array, size: int) -> None:
+        """Put right the tied queries' probabilities, for a classifier without weights.
+
+        For most metrics it has its own search, which on several threads keeps other tied rows.
+        """
+        is_tied = self.is_tied(size)
+        if not self._may_use_products and is_tied.any() and _has_threads():
+            X, places = self._batch(is_tied)
+            model = copy(self._model).set_params(n_neighbors=size, weights="uniform")
+            shares[is_tied] = model.predict_proba(X)[places]
+
+    def _batch(self, is_wanted: BoolArray) -> tuple[Any, IntArray]:
+        """Return some queries that are searched as all would be, and the places of those wanted."""
+        n_queries, wanted = len(is_wanted), np.flatnonzero(is_wanted)
+        # A product rounds differently in its last, incomplete group of rows, so that group stays
+        # as it is and the others are filled up. Two rows are enough to keep an array's layout.
+        panel = _PANEL if self._may_use_products else 2
+        last = np.arange(n_queries - n_queries % panel, n_queries)
+        first = np.setdiff1d(wanted, last, assume_unique=True)
+        first = np.pad(first, (panel - len(first) % panel, 0))
+        rows = np.concatenate([first, last])
+        is_many = n_queries > min(_FEW_QUERIES, len(self._targets))
+        if len(rows) >= n_queries or (is_many and _has_threads()):
+            return self._X, wanted
+        X = take_rows(self._X, rows)
+        if isinstance(X, np.ndarray) and not self._X.flags.c_contiguous:
+            X = np.asfortranarray(X)
+        return X, np.searchsorted(rows, wanted)
+
+
+def _splits_a_tie(is_equal: BoolArray, targets: Array) -> BoolArray:
+    """Tell for each query and each k from 1 up whether k splits a tie of differing targets.
+
+    ``is_equal`` says whether each neighbour is as near as the next.
+    """
+    starts = np.column_stack([np.ones(len(is_equal), bool), ~is_equal])
+    runs = np.cumsum(starts).reshape(starts.shape)
+    differ = (targets[:, 1:] != targets[:, :-1]).reshape(*is_equal.shape, -1).any(axis=2)
+    is_mixed = np.zeros(runs[-1, -1] + 1, bool)
+    is_mixed[runs[:, 1:][is_equal & differ]] = True
+    is_mixed[runs[:, -1]] = True  # it may go on among rows that were not sought
+    return np.asarray(is_equal & is_mixed[runs[:, 1:]])
+
+
+def _has_threads() -> bool:
+    return any(library["num_threads"] > 1 for library in _openmp().info())
+
+
+@cache
+def _openmp() -> Any:
+    return ThreadpoolController().select(user_api="openmp")
