@@ -11,4 +11,5 @@ scores them. An exception becomes a ``Failure`` in the outcome. ``warning_log`` 
 which ``warning_hook`` brings to it, for the caller to repeat.
 
 ``memo`` keeps what many jobs need, and ``sklearn_only`` recognises models that run no user's code.
+``memory`` says how much a shortcut may hold.
 """

@@ -12,6 +12,7 @@ from sklearn import config_context
 from dcv.boosters.threads import thread_budget
 from dcv.core.outcome import Outcome, merge_outcomes
 from dcv.fitting.job import Job, PlannerMessage
+from dcv.fitting.memory import slot_memory
 from dcv.fitting.scores import finished
 from dcv.fitting.warning_log import WarningRecord, catching
 from dcv.fitting.workload import WorkerState
@@ -29,6 +30,8 @@ class Batch:
     """The time budget. Splits that have not run by then return to the queue."""
     threads: int | None = None
     """The number of threads that each fit may use, or None for no limit."""
+    memory: float | None = None
+    """The bytes that fall to the slot. A Dask worker fills this in."""
 
     def pieces(self) -> Iterator[Job]:
         return (piece for job in self.jobs for piece in job.pieces())
@@ -53,7 +56,7 @@ def run_batch(state: WorkerState, batch: Batch) -> list[Reply]:
 def iter_replies(state: WorkerState, batch: Batch) -> Iterator[Reply]:
     """Yield the replies of ``run_batch``. On Ctrl-C, yield what has finished before raising."""
     deadline = perf_counter() + batch.seconds
-    with _callers_settings(state, batch.threads):
+    with _callers_settings(state, batch):
         for job in batch.jobs:
             yield from _run_job(state, job, deadline)
             if perf_counter() > deadline:
@@ -100,12 +103,13 @@ def _is_first_kept_model(state: WorkerState, job: Job) -> bool:
 
 
 @contextmanager
-def _callers_settings(state: WorkerState, threads: int | None) -> Iterator[None]:
-    """Apply the caller's scikit-learn configuration, and the limit on threads."""
+def _callers_settings(state: WorkerState, batch: Batch) -> Iterator[None]:
+    """Apply the caller's scikit-learn configuration, and the limits on threads and memory."""
     with ExitStack() as stack:
         stack.enter_context(config_context(**state.workload.sklearn_config))
         stack.callback(inside_fit.reset, inside_fit.set(True))
-        if threads is not None:
+        stack.callback(slot_memory.reset, slot_memory.set(batch.memory))
+        if (threads := batch.threads) is not None:
             stack.callback(thread_budget.reset, thread_budget.set(threads))
             stack.enter_context(parallel_config("sequential" if threads == 1 else "threading"))
         yield

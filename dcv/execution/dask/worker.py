@@ -5,12 +5,15 @@ import pickle
 import threading
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
 import dask
+from dask.system import CPU_COUNT
 from distributed import get_worker
+from distributed.system import MEMORY_LIMIT
 
 from dcv.core.errors import ClusterError
 from dcv.execution.environment import unpickling_advice, version_warnings
@@ -86,6 +89,7 @@ def _answer(
     run: _OpenedRun, payloads: Sequence[Any], rows: Any, pickled_request: bytes
 ) -> Answer | list[Reply]:
     request: BatchRequest = pickle.loads(pickled_request)
+    request = replace(request, batch=replace(request.batch, memory=_slot_memory()))
     with _opening:
         if warnings := run.receive(payloads, rows):
             return VersionWarnings(warnings)
@@ -107,6 +111,11 @@ def _memory_limit() -> float:
     """Return what a nanny would allow the worker. A nanny does not watch a worker's children."""
     share = dask.config.get("distributed.worker.memory.terminate")
     return float((get_worker().memory_manager.memory_limit or 0) * (share or 0)) or math.inf
+
+
+def _slot_memory() -> float:
+    """Return a thread's share of the worker's memory, and at most a core's of the machine's."""
+    return float(min(_memory_limit() / get_worker().state.nthreads, MEMORY_LIMIT / CPU_COUNT))
 
 
 def _this_worker() -> str:

@@ -24,6 +24,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
+from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from dcv.core.splits import Splits
@@ -47,6 +48,8 @@ HISTOGRAM = {
     "min_samples_leaf": [3],
     "max_leaf_nodes": [3],
 }
+SVM = {"kernel": ["rbf", "linear", "poly"], "gamma": ["scale", "auto"], "max_iter": [2000]}
+PENALTIES = [-1.0, 0.01, 0.1, 0.3, 1, 3, 30.0]
 BALANCED = {"class_weight": [None, "balanced"]}
 ALPHAS = [-1.0, 0, 1e-10, 1e-4, 0.1, 1, 1.0, 30.0, 1e8]
 COUNTS = [0, 1, 2, 3, 4, 6, 9]
@@ -64,6 +67,10 @@ GRIDS = {
     GradientBoostingRegressor: ("n_estimators", COUNTS, BOOSTING),
     HistGradientBoostingClassifier: ("max_iter", COUNTS, HISTOGRAM | BALANCED),
     HistGradientBoostingRegressor: ("max_iter", COUNTS, HISTOGRAM),
+    SVC: ("C", PENALTIES, SVM | BALANCED),
+    SVR: ("C", PENALTIES, SVM),
+    NuSVC: ("nu", [0.1, 0.2, 0.3, 0.4, 0.5, 2], SVM),
+    NuSVR: ("C", PENALTIES, SVM),
     PLSRegression: ("n_components", [*COUNTS, 15], {"scale": [True, False]}),
     PCA: ("n_components", [*COUNTS, 0.5], {"whiten": [False, True], "copy": [True, False]}),
 }
@@ -72,8 +79,8 @@ GRIDS = {
 SAVED = {
     Ridge: 0.65,
     RidgeClassifier: 0.23,
-    KNeighborsClassifier: 0.17,
-    KNeighborsRegressor: 0.04,
+    KNeighborsClassifier: 0.26,
+    KNeighborsRegressor: 0.12,
     RandomForestClassifier: 0.45,
     RandomForestRegressor: 0.54,
     ExtraTreesClassifier: 0.48,
@@ -82,6 +89,10 @@ SAVED = {
     GradientBoostingRegressor: 0.09,
     HistGradientBoostingClassifier: 0.22,
     HistGradientBoostingRegressor: 0.37,
+    SVC: 0.33,
+    SVR: 0.24,
+    NuSVC: 0.14,
+    NuSVR: 0.35,
     PLSRegression: 0.04,
     PCA: 0.11,
 }
@@ -179,6 +190,10 @@ def _counting_fits(kind):
     return counting(kind, "fit_transform" if kind is PCA else "fit")
 
 
+def is_svm(kind):
+    return "svm" in kind.__module__
+
+
 def test_every_estimator_with_a_path_is_tried():
     assert set(GRIDS) == set(SAVED) == set(covered_types(Path))
 
@@ -195,11 +210,14 @@ def test_shared_work_equals_separate_fits_and_saves_its_share_of_them(kind):
             expected = case.separate()
         case.assert_equal(found, expected)
         n_separate += separate["calls"]
-        n_saved += separate["calls"] - shared["calls"]
+        # An SVM is fitted for every candidate, on a shared kernel matrix.
+        n_saved += found.n_derived if is_svm(kind) else separate["calls"] - shared["calls"]
     assert n_saved / n_separate >= SAVED[kind]
 
 
-@pytest.mark.parametrize("kind", GRIDS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize(
+    "kind", [kind for kind in GRIDS if not is_svm(kind)], ids=lambda k: k.__name__
+)
 def test_on_plain_data_a_grid_takes_one_fit_a_split_and_one_to_check(kind):
     models = [kind(**{GRIDS[kind][0]: value}) for value in (1, 2, 3, 4)]
     if kind is PCA:

@@ -16,7 +16,6 @@ from sklearn.tree import DecisionTreeRegressor
 
 import dcv
 from dcv.core.notes import Code
-from dcv.core.splits import Splits
 from dcv.fitting.job import Outputs
 from dcv.shortcuts.base import Path, PathSolver
 from dcv.shortcuts.models.neighbors.path import Neighbors
@@ -26,6 +25,8 @@ from tests.shortcuts.sharing_harness import Case, classification, counting, regr
 X, y = regression()
 EVERY_RESPONSE = Outputs(responses=True, scores=True, train_scores=True, new=True)
 VALUES = [3, 1, 4, 2, 5]
+# An SVM is fitted for every candidate, on a shared kernel matrix.
+ONE_FIT = [kind for kind in covered_types(Path) if "svm" not in kind.__module__]
 
 
 def parameter_of(kind):
@@ -45,14 +46,14 @@ def fits_of(kind, case):
 
 
 @pytest.mark.parametrize("has_prefix", [False, True])
-@pytest.mark.parametrize("kind", [kind for kind in covered_types(Path) if kind is not PCA])
+@pytest.mark.parametrize("kind", [kind for kind in ONE_FIT if kind is not PCA])
 def test_a_grid_takes_one_fit_per_split(kind, has_prefix):
     X, y = classification() if is_classifier(kind()) else regression()
     models = [make_pipeline(StandardScaler(), m) if has_prefix else m for m in grid(kind())]
     case = Case(models, X, y, EVERY_RESPONSE, X_new=X[:4] + 0.1)
     assert fits_of(kind, case) == 3 + 1
     run = case.shared()
-    assert run.n_derived == 3 * 4
+    assert run.n_derived == 3 * (4 + find(Path, kind()).solver.checks_rows)
     assert f"shared fit across {parameter_of(kind)}" in run.notes.pop()
 
 
@@ -124,15 +125,6 @@ def test_ill_conditioned_members_are_fitted():
     assert run.n_derived == 2 * 3
 
 
-@pytest.mark.parametrize(("labels", "n_derived"), [([0, 0], 2), ([0, 1], 1)])
-def test_tied_neighbours_get_a_member_fitted_only_if_their_labels_differ(labels, n_derived):
-    X = np.array([0, -1, 1, *range(2, 20)], dtype=float)[:, None]
-    y = np.array([0, *labels, *[1] * 18])
-    splits = Splits.of([(np.arange(1, 21), np.array([0]))], 21)
-    case = Case(grid(KNeighborsClassifier(), [1, 2, 3]), X, y, cv=splits)
-    assert case.checked().n_derived == n_derived
-
-
 def neighbour_grid(kind, sizes=VALUES):
     return [kind(size, weights=weights) for size in sizes for weights in ("uniform", "distance")]
 
@@ -147,7 +139,7 @@ def test_neighbours_and_their_weights_take_one_fit_per_split(kind, sizes, varied
     case = Case(models, X, y, EVERY_RESPONSE, X_new=X[:4] + 0.1)
     assert fits_of(kind, case) == 3 + 1
     run = case.shared()
-    assert run.n_derived == 3 * (len(models) - 1)
+    assert run.n_derived == 3 * len(models)
     assert run.notes == {f"shared pipeline steps; shared fit across {varied}"}
 
 
@@ -190,10 +182,12 @@ def test_a_solver_chooses_its_real_fits(wanted, n_fitted, monkeypatch):
     def start(self, grid):
         PathSolver.__init__(self, grid)
         self._model = KNeighborsRegressor(max(VALUES)).fit(grid.X, grid.y)
+        self._classes, self._targets = None, grid.y
         for at in wanted:
             grid.fit(at)
 
     monkeypatch.setattr(Neighbors, "__init__", start)
+    monkeypatch.setattr(Neighbors, "checks_rows", False)
     assert Case(grid(KNeighborsRegressor()), X, y).checked().n_derived == 3 * (5 - n_fitted)
 
 

@@ -3,7 +3,7 @@
 On wide data nearly all of a refit's time goes into the kernel. ``kernels`` computes it by matrix
 products, and libsvm runs on it as it would have anyway. That is exact, and serves every value of C.
 On other data the time goes into the solver, and ``duals`` starts from the fit on all the rows. See
-equations (14.1) to (14.3) of docs/internals/mathematics.md.
+equations (14.1) to (14.3) of docs/internals/mathematics.md. ``path`` answers a grid on one split.
 
 A *machine* is one dual problem: a regressor's, or a classifier's for one pair of classes.
 """
@@ -43,6 +43,7 @@ from dcv.shortcuts.base import (
 )
 from dcv.shortcuts.models.svm.duals import Dual
 from dcv.shortcuts.models.svm.kernels import Kernel, Points
+from dcv.shortcuts.models.svm.path import PATHS as PATHS
 
 _TOLERANCE = 1e-3  # libsvm keeps the kernel in single precision
 _Decisions = list[tuple[Array, float]]
