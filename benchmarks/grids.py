@@ -1,12 +1,15 @@
-"""Grids behind a costly step, or on many splits, against scikit-learn and dask-ml."""
+"""Grids behind a costly step, on many splits, and on more slots than splits."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from lightgbm import LGBMRegressor
 from sklearn.cross_decomposition import PLSRegression
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, make_regression
 from sklearn.decomposition import KernelPCA
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut
@@ -66,7 +69,42 @@ def spectra() -> Search:
     return Search(PLSRegression(), grid, X, shares[:, 0], LeaveOneOut(), "neg_mean_squared_error")
 
 
+def _make_fits_sleep() -> None:
+    """In this worker, have LightGBM take 0.1 s for each round."""
+    fit = LGBMRegressor.fit
+
+    def sleeping(self: Any, X: Any, y: Any) -> Any:
+        time.sleep(0.1 * self.n_estimators)
+        return fit(self, X, y)
+
+    LGBMRegressor.fit = sleeping
+
+
+def on_idle_slots() -> Iterator[Row]:
+    """Fits that sleep let two cores stand for 16. Every tree reaches its limit on leaves."""
+    X, y = make_regression(400, 3, random_state=0)
+    booster = LGBMRegressor(n_estimators=10, min_child_samples=2, n_jobs=1, verbose=-1)
+    grids = {
+        "3 sizes": {"n_estimators": [5, 10, 20]},
+        "8 sizes": {"n_estimators": range(2, 17, 2)},
+        "3 sizes × 6 limits": {"n_estimators": [2, 5, 10], "num_leaves": range(2, 8)},
+        "9 limits, which share nothing": {"num_leaves": range(2, 11)},
+    }
+    with dask_client(2, 8) as client:
+        client.run(_make_fits_sleep)
+
+        def scores(grid: dict[str, Any], level: str) -> Any:
+            search = dcv.GridSearchCV(booster, grid, refit=False, client=client, shortcuts=level)
+            return search.fit(X, y).cv_results_["mean_test_score"]
+
+        for name, grid in grids.items():
+            separate = Peer('shortcuts="off"', partial(scores, grid, "off"), at_least=0.95)
+            work = f"Sleeping fits, 5 folds on 16 slots: {name}"
+            yield from race(work, partial(scores, grid, "exact"), separate)
+
+
 def run() -> Iterator[Row]:
+    yield from on_idle_slots()
     warm_up()
     with dask_client() as client:
         for work, search, over_scikit_learn, over_dask_ml in (
