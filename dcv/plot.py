@@ -1,7 +1,8 @@
 """Draw the plots of the report, one at a time.
 
-Each function takes a ``Result``, draws on Matplotlib axes in your own style, and returns them. A
-plot that does not apply, such as ``confusion`` for a regressor, raises a ``ValueError``.
+Each function takes a ``Result``, or for ``importance`` a table, draws on Matplotlib axes in your
+own style, and returns them. A plot that does not apply, such as ``confusion`` for a regressor,
+raises a ``ValueError``.
 
 Predictions are taken one per (split, sample), and weighted by the result's ``score_weights``.
 """
@@ -9,6 +10,7 @@ Predictions are taken one per (split, sample), and weighted by the result's ``sc
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import pandas as pd
 from matplotlib.axes import Axes
 
 from dcv.core.docstrings import with_shared_text
@@ -21,6 +23,7 @@ __all__ = [
     "calibration",
     "confusion",
     "error_correlation",
+    "importance",
     "predictions",
     "race",
     "residuals",
@@ -149,17 +152,25 @@ def confusion(
 
 @with_shared_text
 def roc(
-    result: Result, model: str | None = None, *, output: Any = None, ax: Axes | None = None
+    result: Result,
+    model: str | Sequence[str] | None = None,
+    *,
+    output: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plot the pooled ROC curve of the second class, or of each large class against the rest.
 
     It is made from probabilities, or else from decision values. Its area can differ from the mean
     of the splits' areas. Under leave-one-out it shows the rebalanced round, which is fitted if the
-    result lacks it. To compare models, call it again with the same axes.
+    result lacks it.
 
     Parameters
     ----------
-    {result, plotted_model, output, ax}
+    {result}
+    model : str or list of str, default=None
+        A model's name, by default the best model's; or several names, for a curve of each. With
+        more than two classes, each of several models gets the mean of its classes' curves.
+    {output, ax}
 
     Returns
     -------
@@ -171,8 +182,14 @@ def roc(
     >>> ax = dcv.plot.roc(result, "bayes")
     >>> [text.get_text() for text in ax.get_legend().get_texts()]
     ['0 (AUC 1.000)', '1 (AUC 0.991)', '2 (AUC 0.991)']
+    >>> ax = dcv.plot.roc(result, ["bayes", "near"])
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['bayes (AUC 0.994)', 'near (AUC 0.988)']
     """
-    return _of_model(charts.roc, result, model, output, ax)
+    view = ResultView.of(result)
+    position, names = output_position(view.contents, output), view.models(model, 1)
+    oofs = {view.label(name): OofView.of(view.contents, name, position) for name in names}
+    return _drawn(charts.roc_of_models(oofs), ax)
 
 
 @with_shared_text
@@ -278,6 +295,31 @@ def error_correlation(
     'Correlation of errors'
     """
     return _drawn(charts.error_correlation(ResultView.of(result), models), ax)
+
+
+@with_shared_text
+def importance(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Plot the importance of the first 20 columns of a table, with their intervals.
+
+    A column whose interval reaches zero is grey.
+
+    Parameters
+    ----------
+    table : DataFrame
+        What ``dcv.importance`` returned, or some of its rows.
+    {ax}
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    {regression_result}
+    >>> dcv.plot.importance(dcv.importance(result)).get_xlabel()
+    'Fall in r2 when permuted'
+    """
+    return _drawn(charts.importance(table), ax)
 
 
 @with_shared_text

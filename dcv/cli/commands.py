@@ -111,6 +111,9 @@ def run(
     seed: Annotated[int, _flag("N", "Of the splits and the models.", min=0, max=2**32 - 1)] = 0,
     stack: Annotated[bool, Option("--stack", help="Also assess a stack of the models.")] = False,
     race: Annotated[bool, Option("--race", help="Stop fitting models that cannot win.")] = False,
+    importance: Annotated[
+        bool, Option("--importance", help="Show which columns the best model relies on.")
+    ] = False,
     pilot: Annotated[
         int | None, _flag("N", "Run only N splits, and project the time of them all.", min=1)
     ] = None,
@@ -157,7 +160,16 @@ def run(
         FileFormat(encoding, decimal, separator, date_format, sheet, not no_header),
         ColumnRoles(target, task, group, drop or [], categorical or [], trust or [], target_na),
         Experiment(
-            entries(models), cv, entries(scoring), positive, seed, stack, race, timing, pilot
+            entries(models),
+            cv,
+            entries(scoring),
+            positive,
+            seed,
+            stack,
+            race,
+            timing,
+            pilot,
+            importance,
         ),
         Decision(threshold, calibrate),
         RunKeywords(

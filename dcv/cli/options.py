@@ -70,6 +70,7 @@ class Experiment:
     race: bool
     timing: Timing
     pilot: int | None
+    importance: bool
 
 
 @dataclass(frozen=True)

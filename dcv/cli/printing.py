@@ -15,6 +15,7 @@ from dcv.reporting.wording import duration
 Row = dict[str, Any]
 
 _WIDTH = 100
+_MOST_COLUMNS = 50
 _KINDS = {"number": "numbers", "category": "categories", "date": "dates", "text": "text"}
 
 
@@ -62,6 +63,8 @@ def scores_as_text(scores: Row) -> str:
         parts.append(_stack(stack))
     if scores["threshold"] is not None:
         parts.append(_threshold(scores["threshold"]))
+    if scores["importance"] is not None:
+        parts.append(_importance(scores["importance"]))
     if scores["pilot"] is not None:
         parts.append(_pilot(scores["pilot"]))
     return "\n\n".join(parts)
@@ -132,6 +135,20 @@ def _threshold(cut: Row) -> str:
         f"gives {cut['metric']} {_figure(cut['score'], _number_format(cut['score']))}, on rows "
         "that did not help to choose it."
     )
+
+
+def _importance(found: Row) -> str:
+    rows, n_more = found["columns"][:_MOST_COLUMNS], len(found["columns"]) - _MOST_COLUMNS
+    spec = _number_format(rows[0]["importance"])
+    lines = [["column", "importance", "95% interval", ""]]
+    for row in rows:
+        name, finding = row["column"].replace("\n", r"\n"), "helps" * (row["low"] > 0)
+        lines.append([name, _figure(row["importance"], spec), _interval(row, spec), finding])
+    heading = f"How far the {found['metric']} of {found['model']} falls when a column is permuted:"
+    rest = [f"and {n_more:,} more; --json lists them all"] * (n_more > 0)
+    notes = [_wrapped(note) for note in dict.fromkeys(row["note"] for row in rows) if note]
+    table = "\n".join([as_table(lines, left=(0, 3)), *rest])
+    return "\n\n".join([_wrapped(heading), table, *notes])
 
 
 def _pilot(pilot: Row) -> str:

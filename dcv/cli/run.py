@@ -78,9 +78,11 @@ def run(
             **options,
         )
         summary = RunSummary(result, _assessed(result) if experiment.stack else None)
+        if experiment.importance:
+            summary = _with_importance(summary)
         if decision.is_wanted:
             summary = _with_final(summary, threshold, decision.calibrate)
-    return _conclude(summary, setting, data, to, experiment.stack, decision.is_wanted)
+    return _conclude(summary, setting, data, to, experiment, decision.is_wanted)
 
 
 def _conclude(
@@ -88,11 +90,12 @@ def _conclude(
     setting: dict[str, Any],
     data: TabularData,
     to: Outputs,
-    wants_stack: bool,
+    experiment: Experiment,
     wants_final: bool,
 ) -> Exit:
     """Print the scores, write the files, and return the exit code."""
-    lacks_stack = wants_stack and summary.assessed is None
+    lacks_stack = experiment.stack and summary.assessed is None
+    lacks_importance = experiment.importance and summary.importance is None
     lacks_final = wants_final and summary.final is None
     scores = summary.scores()
     try:
@@ -100,7 +103,8 @@ def _conclude(
         sys.stdout.flush()
     finally:  # a closed pipe must not cost the files
         _write_files(summary, data, replace(to, save=None) if lacks_final else to)
-    return Exit.FAILED_FITS if summary.has_failures or lacks_stack or lacks_final else Exit.OK
+    is_lacking = lacks_stack or lacks_importance or lacks_final
+    return Exit.FAILED_FITS if summary.has_failures or is_lacking else Exit.OK
 
 
 def _load(file: Path, file_format: FileFormat, roles: ColumnRoles, spec: SplitSpec) -> TabularData:
@@ -202,6 +206,15 @@ def _assessed(result: dcv.Result) -> dcv.Result | None:
         return None
 
 
+def _with_importance(summary: RunSummary) -> RunSummary:
+    """Permute the best model's columns. If that fails, warn and go on without."""
+    try:
+        return replace(summary, importance=dcv.importance(summary.result))
+    except ValueError as error:
+        print_warning(f"there is no importance: {error}")
+        return summary
+
+
 def _with_final(
     summary: RunSummary, threshold: str | float | None, calibrate: str | None
 ) -> RunSummary:
@@ -228,7 +241,7 @@ def _out_of_fold(summary: RunSummary, data: TabularData, path: Path) -> None:
 
 def _report(summary: RunSummary, data: TabularData, path: Path) -> None:
     with announced(path, ", of the stack's folds" if summary.is_stack_apart else ""):
-        dcv.report(summary.assessed or summary.result, path)
+        dcv.report(summary.assessed or summary.result, path, importance=summary.importance)
 
 
 def _save(summary: RunSummary, data: TabularData, path: Path) -> None:

@@ -27,6 +27,7 @@ class RunSummary:
     """The result of ``assess_stack``, if wanted. It has fewer splits if ``result`` has many."""
     final: Any = None
     """The classifier from ``finalize``, if a threshold or a calibration was asked for."""
+    importance: pd.DataFrame | None = None
 
     @property
     def has_failures(self) -> bool:
@@ -42,7 +43,8 @@ class RunSummary:
             models = _with_stack(models, rivals)
         best = _best(self._main) if any(pd.notna(row["score"]) for row in models) else None
         found = {"splits": _n_splits(self.result), "models": models, "best": best, "stack": stack}
-        return found | {"threshold": _threshold(self.final), "pilot": _pilot(self.result)}
+        found |= {"threshold": _threshold(self.final), "pilot": _pilot(self.result)}
+        return found | {"importance": _importance(self.importance)}
 
     @property
     def chosen(self) -> tuple[Result, str]:
@@ -129,6 +131,13 @@ def _threshold(final: Any) -> Row | None:
         "metric": final.threshold_metric_,
         "score": final.threshold_score_,
     }
+
+
+def _importance(table: pd.DataFrame | None) -> Row | None:
+    if table is None:
+        return None
+    columns = table.reset_index().to_dict("records")
+    return {"model": table.attrs["model"], "metric": table.attrs["metric"], "columns": columns}
 
 
 def _pilot(result: Result) -> Row | None:

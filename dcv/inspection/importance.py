@@ -138,6 +138,7 @@ def _study_of(
     contents: ResultContents, name: str | None, metric: Metric, changes: RunKeywords
 ) -> Study:
     """Pick the model, and refuse one that cannot be fitted or scored again."""
+    metric.check_higher_is_better("measure importance")
     if name is None:
         has_choice = len(contents.records) > 1 and contents.all_inputs
         name = _best(contents, metric) if has_choice else next(iter(contents.records))

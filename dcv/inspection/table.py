@@ -12,9 +12,12 @@ from dcv.core.errors import counted
 from dcv.engine.record import Record
 from dcv.inspection.column_sets import ColumnSet
 from dcv.inspection.study import Findings, Study
+from dcv.results.contents import ResultContents, with_warning
+from dcv.results.inference.aggregation import must_pool
 from dcv.results.inference.caveats import general_caveats
 from dcv.results.inference.estimates import Estimate, StandardError, t_interval
 from dcv.results.inference.intervals import IntervalMethod, suitable_method
+from dcv.scoring.metric import Metric
 
 
 def importance_table(
@@ -32,6 +35,8 @@ def importance_table(
     contents = replace(
         study.contents, records=records, metrics=(study.metric,), is_rebalanced=study.is_rebalanced
     )
+    if not (study.metric.needs_model or must_pool(contents, study.metric)):
+        _score_splits(contents, study.metric)
     with suitable_method(contents, study.metric) as method:
         shared = [*found.notes, *general_caveats(method)]
         rows = [_row(method, whole, of_set, level, shared) for of_set in names]
@@ -45,6 +50,16 @@ def _on_own_splits(record: Record, study: Study) -> Record:
     record = copy.copy(record)
     record.splits = study.contents.splits
     return record
+
+
+def _score_splits(contents: ResultContents, metric: Metric) -> None:
+    """Give the records their scores, which by the scorer could take longer than the fits did."""
+    for name, record in contents.records.items():
+        scores = np.full(len(contents.splits), np.nan)
+        if record.done.any():
+            found = contents.predictions(name).score_quickly(metric)
+            scores[record.done] = with_warning(found, name, metric, "test set")
+        record.scores = {metric.name: scores}
 
 
 def _row(

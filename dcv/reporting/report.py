@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dcv import __version__
@@ -10,6 +11,8 @@ from dcv.core.docstrings import with_shared_text
 from dcv.reporting import diagnostics, leaderboard, run_details
 from dcv.reporting.atomic_write import replacing
 from dcv.reporting.blocks import PageBlock, Section, aside
+from dcv.reporting.charts.columns import check_importance
+from dcv.reporting.importance import importance as importance_blocks
 from dcv.reporting.view import NothingToShow, ResultView
 from dcv.results.result import Result
 
@@ -35,7 +38,9 @@ _SECTIONS: dict[str, tuple[str, Callable[[ResultView], list[PageBlock]]]] = {
 
 
 @with_shared_text
-def report(result: Result, path: str | os.PathLike[str]) -> None:
+def report(
+    result: Result, path: str | os.PathLike[str], *, importance: pd.DataFrame | None = None
+) -> None:
     """Write a result as one HTML file, which needs no network to be read.
 
     It says which model to choose, and shows the scores, the splits, the predictions, the time
@@ -47,6 +52,8 @@ def report(result: Result, path: str | os.PathLike[str]) -> None:
     path : str or path
         The file to write. Its folder must exist. A file that is already there is replaced once the
         report is whole.
+    importance : DataFrame, default=None
+        A table from ``dcv.importance``, for a section on which columns matter.
 
     Examples
     --------
@@ -58,18 +65,20 @@ def report(result: Result, path: str | os.PathLike[str]) -> None:
     ['report.html']
     """
     view = ResultView.of(result)
+    if importance is not None:
+        check_importance(importance)
     with replacing(path) as file:
         page = _TEMPLATES.get_template("report.html").render(
             target=run_details.target_name(view.contents),
             facts=run_details.facts(view.contents),
             verdict=leaderboard.verdict(view),
-            sections=list(_sections(view)),
+            sections=list(_sections(view, importance)),
             version=__version__,
         )
         file.write(page)
 
 
-def _sections(view: ResultView) -> Iterator[Section]:
+def _sections(view: ResultView, importance: pd.DataFrame | None) -> Iterator[Section]:
     for anchor, (title, blocks_of) in _SECTIONS.items():
         try:
             blocks = blocks_of(view)
@@ -77,3 +86,5 @@ def _sections(view: ResultView) -> Iterator[Section]:
             blocks = [aside(reason)]
         if blocks:
             yield Section(anchor, title, blocks)
+        if anchor == "models" and importance is not None:
+            yield Section("importance", "Importance of the columns", importance_blocks(importance))

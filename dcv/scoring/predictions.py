@@ -169,6 +169,18 @@ class Predictions:
         errors = {at: error for at, found in enumerate(by_set) for error in found.errors.values()}
         return Scores(np.array([found.values.mean() for found in by_set]), errors)
 
+    def score_quickly(self, metric: Metric) -> Scores:
+        """Score each test set. The last digits may differ from the scorer's."""
+        if self.output_shape or _has_other_params(metric):
+            return self.score(metric)
+        values = np.full(len(self.tests), np.nan)
+        for sets, rows in segments_by_size(self.tests.offsets):
+            responses = {method: each[rows.ravel()] for method, each in self.responses.items()}
+            values[sets] = Predictions(self.target, self.tests.take(sets), responses)._by_arrays(
+                metric
+            )
+        return self._fill_by_scorer(metric, values)
+
     def score_pooled_quickly(self, metric: Metric) -> float:
         """Score all the rows as one test set. The last digits may differ from the scorer's."""
         pooled = self.pooled()

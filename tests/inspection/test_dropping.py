@@ -11,6 +11,7 @@ from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncoder
 from sklearn.svm import SVR
@@ -54,11 +55,20 @@ def test_it_equals_a_comparison_with_the_rest_of_the_columns(X, y_real, argument
 
 
 @pytest.mark.parametrize("cv", ["loo", pytest.param("lpo", marks=pytest.mark.slow)])
-def test_an_auc_on_tiny_test_sets_equals_a_comparison(X, y_binary, cv):
+def test_an_auc_equals_a_comparison(X, y_binary, cv):
     X, y = X[:24], np.array(["no", "yes"])[y_binary[:24]]
     whole, rest = (evaluated(RidgeClassifier(100), x, y, cv=cv) for x in (X, X[:, [0, 2]]))
     found = dcv.importance(whole, method="drop", columns=[1], scoring="roc_auc")
     assert_allclose(found.loc[1, FIGURES].tolist(), compared(whole, rest, "roc_auc"))
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc", "average_precision", "f1", "balanced_accuracy"])
+def test_scores_on_unequal_folds_are_the_scorers(X, y_binary, scoring):
+    X, y = X[:59], y_binary[:59]
+    arguments = {"scoring": scoring, "score_weights": WEIGHTS[:59]}
+    whole, rest = (evaluated(GaussianNB(), x, y, **arguments) for x in (X, X[:, [0, 2]]))
+    found = dcv.importance(whole, method="drop", columns=[1])
+    assert_allclose(found.loc[1, FIGURES].tolist(), compared(whole, rest))
 
 
 def test_two_copies_of_a_signal_matter_only_as_a_set(X, y_real):

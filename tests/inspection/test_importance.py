@@ -162,6 +162,7 @@ def test_results_that_cannot_be_measured_are_refused(result, X, y_real):
         (evaluated(lengths, ["a", "bc"] * 30, y_real), {}, "has no columns"),
         (evaluated(Ridge(), X, y_real, groups=np.arange(60) // 2).per_unit(), {}, "per_unit"),
         (dcv.assess_stack(result), {"model": "stack"}, "one of its base models"),
+        (evaluated(GaussianNB(), X, y_real > 0), {"scoring": "calibration_slope"}, "importance"),
         (stale, {}, "changed in place"),
         (wide, {"method": "drop"}, "the limit is 25,000,000"),
     ]:

@@ -305,3 +305,28 @@ assert draw(result) is sys.modules["matplotlib.pyplot"].gca()
 def test_only_a_plot_without_axes_touches_pyplot(tmp_path, pytestconfig, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
     subprocess.run([sys.executable, "-c", FRESH_PROCESS], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_roc_gives_each_of_several_models_a_curve(n_classes, X, y_binary, y_three, ax):
+    y = y_binary if n_classes == 2 else y_three
+    models = {"bayes": GaussianNB(), "flat": GaussianNB(var_smoothing=1)}
+    result = dcv.evaluate(models, X, y, cv=2, n_jobs=1)
+    lines = curves(dcv.plot.roc(result, ["flat", "bayes"], ax=ax))
+    for name, line in zip(["flat", "bayes"], lines, strict=True):
+        said = result.oof(name, "predict_proba")
+        area = metrics.roc_auc_score(y, said[:, 1] if n_classes == 2 else said, multi_class="ovr")
+        assert line.get_label() == f"{name} (AUC {area:.3f})"
+        assert metrics.auc(*line.get_data()) == pytest.approx(area, abs=0.003)
+
+
+def test_importance_shows_the_tables_rows_under_their_literal_names(X, y_real, ax):
+    result = dcv.evaluate(Ridge(), pd.DataFrame(X, columns=["a", "$b$", "c"]), y_real, n_jobs=1)
+    table = dcv.importance(result, columns={"$b$": "$b$", 7: "c"})
+    dcv.plot.importance(table, ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == [r"\$b\$", "7"]
+    np.testing.assert_allclose(points(ax, 1)[:, 0], table["importance"])
+    ends = [segment[:, 0] for segment in ax.collections[0].get_segments()]
+    np.testing.assert_allclose(ends, table[["low", "high"]])
+    with pytest.raises(TypeError, match=r"table of dcv\.importance"):
+        dcv.plot.importance(result)

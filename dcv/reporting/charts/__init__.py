@@ -4,6 +4,8 @@ from dcv.reporting.charts.chart import Chart as Chart
 from dcv.reporting.charts.classification import calibration as calibration
 from dcv.reporting.charts.classification import confusion as confusion
 from dcv.reporting.charts.classification import roc as roc
+from dcv.reporting.charts.classification import roc_of_models as roc_of_models
+from dcv.reporting.charts.columns import importance as importance
 from dcv.reporting.charts.errors import error_correlation as error_correlation
 from dcv.reporting.charts.errors import predictions as predictions
 from dcv.reporting.charts.errors import residuals as residuals

@@ -1,5 +1,7 @@
 """Plots of a classifier's predictions: confusion matrix, ROC curve and calibration."""
 
+from collections.abc import Iterable, Mapping
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -85,26 +87,58 @@ def _cell(count: float, share: float, has_room: bool) -> str:
 
 
 _STEPS_OF_A_CURVE = 400
+_LINE_STYLES = "-", "-.", ":"  # for more curves than there are colours
 _BINS = 10
+
+Curve = tuple[Array, Array, float]
+"""A ROC curve's false and true positive rates, and its area."""
 
 
 def roc(oof: OofView, label: str) -> Chart:
     classes, oof = oof.classes, oof.rebalanced()
+    if len(classes) == 2:
+        return _roc_chart({label: _mean_curve(oof)}, oof, _positive(classes))
+    sizes = np.bincount(oof.true_codes, oof.weights)
+    codes = sorted(np.argsort(-sizes, kind="stable")[: len(COLOURS)].tolist())
+    curves = dict(zip(distinct(classes[codes], 20), _curves(oof, codes), strict=True))
+    part = f"\n(the {len(codes)} largest of {len(classes):,} classes)" * (len(codes) < len(classes))
+    return _roc_chart(curves, oof, label + part)
+
+
+def roc_of_models(oofs: Mapping[str, OofView]) -> Chart:
+    """Draw a curve for each model, by its label. One model alone gets one for each class."""
+    label, first = next(iter(oofs.items()))
+    if len(oofs) == 1:
+        return roc(first, label)
+    classes = first.classes
+    curves = {label: _mean_curve(oof.rebalanced()) for label, oof in oofs.items()}
+    part = _positive(classes) if len(classes) == 2 else "mean over the classes"
+    return _roc_chart(curves, first.rebalanced(), part)
+
+
+def _positive(classes: Array) -> str:
+    return f"{shortened(classes[1], 20)} as positive"
+
+
+def _curves(oof: OofView, codes: Iterable[int]) -> list[Curve | None]:
+    """Return the curve of each of these classes against the rest."""
     has_margins = oof.has("decision_function") and not oof.has("predict_proba")
     y_score = oof.by_class("decision_function" if has_margins else "predict_proba")
-    if len(classes) == 2:
-        codes, names, part = [1], [label], f"{shortened(classes[1], 20)} as positive"
-    else:
-        sizes = np.bincount(oof.true_codes, oof.weights)
-        codes = sorted(np.argsort(-sizes, kind="stable")[: len(COLOURS)].tolist())
-        names, part = distinct(classes[codes], 20), label
-        part += f"\n(the {len(codes)} largest of {len(classes):,} classes)" * (
-            len(codes) < len(classes)
-        )
-    found = {
-        name: _curve(oof.true_codes == code, y_score[:, code], oof.weights)
-        for name, code in zip(names, codes, strict=True)
-    }
+    return [_curve(oof.true_codes == code, y_score[:, code], oof.weights) for code in codes]
+
+
+def _mean_curve(oof: OofView) -> Curve | None:
+    """Return the second class's curve or, of more classes, the mean of their curves and areas."""
+    n_classes = len(oof.classes)
+    curves = [c for c in _curves(oof, [1] if n_classes == 2 else range(n_classes)) if c]
+    if len(curves) < 2:
+        return next(iter(curves), None)
+    false = np.linspace(0, 1, _STEPS_OF_A_CURVE + 1)
+    true = np.mean([np.interp(false, *curve[:2]) for curve in curves], axis=0)
+    return np.r_[0, false], np.r_[0, true], float(np.mean([curve[2] for curve in curves]))
+
+
+def _roc_chart(found: Mapping[str, Curve | None], oof: OofView, part: str) -> Chart:
     curves = {name: curve for name, curve in found.items() if curve is not None}
     if not curves:
         raise NothingToShow("A ROC curve needs predictions for samples of two classes.")
@@ -112,10 +146,13 @@ def roc(oof: OofView, label: str) -> Chart:
     def draw(ax: Axes) -> None:
         _diagonal(ax, "False positive rate", "True positive rate")
         for name, (false, true, area) in curves.items():
-            ax.plot(false, true, color=next_colour(ax), label=literal(f"{name} (AUC {area:.3f})"))
+            n_drawn = len(ax.get_legend_handles_labels()[0])
+            style = _LINE_STYLES[n_drawn // len(COLOURS) % len(_LINE_STYLES)]
+            label = literal(f"{name} (AUC {area:.3f})")
+            ax.plot(false, true, color=next_colour(ax), linestyle=style, label=label)
         ax.legend(loc="lower right", fontsize="small")
 
-    caption = "Each class against the rest. " * (len(classes) > 2)
+    caption = "Each class against the rest. " * (len(oof.classes) > 2)
     caption += "The splits are pooled, so the area can differ from the mean of theirs."
     caption += " The predictions are those of the rebalanced splits." * oof.contents.is_rebalanced
     caveat = pooled_ranking_caveat(oof.contents, Metric.of("roc_auc"))
@@ -152,10 +189,8 @@ def calibration(oof: OofView, label: str) -> Chart:
     return Chart(f"Calibration: {oof.titled(event)}", draw, SQUARE, caption)
 
 
-def _curve(
-    is_positive: BoolArray, y_score: FloatArray, weights: FloatArray
-) -> tuple[Array, Array, float] | None:
-    """Return a ROC curve's false and true positive rates, and its area; None if a class is absent.
+def _curve(is_positive: BoolArray, y_score: FloatArray, weights: FloatArray) -> Curve | None:
+    """Return a ROC curve, or None if a class is absent.
 
     The curve is thinned to a few hundred points. The area is that of the whole curve.
     """
