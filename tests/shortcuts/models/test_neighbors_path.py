@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from dcv.core.splits import Splits
 from dcv.fitting.job import Outputs
-from dcv.shortcuts.models.neighbors import ties
+from dcv.shortcuts.models.neighbors import manhattan, ties
 from tests.shortcuts.sharing_harness import RESPONSES, Case
 
 SIZES = [1, 2, 4, 9, 16]
@@ -84,13 +84,22 @@ def test_only_the_tied_queries_are_searched_again(monkeypatch):
     X, y = np.random.default_rng(0).normal(size=(400, 3)), np.arange(400) % 2
     X[201], X[7] = X[200], X[200] + 1e-3
     model = KNeighborsClassifier(3, p=1).fit(X[100:], y[100:])
-    search, asked = ties.Search(model, X[:100], y[100:]), []
+    search, asked = ties.Search(model, X[100:], y[100:], X[:100]), []
     kneighbors = model.kneighbors
     monkeypatch.setattr(model, "kneighbors", lambda X, k: asked.append(len(X)) or kneighbors(X, k))
     assert search.is_tied(1)[7]
     _, labels = search.nearest(1, again=search.is_tied(1))
     np.testing.assert_array_equal(labels, y[100:][kneighbors(X[:100], 1)[1]])
     assert sum(asked) <= search.is_tied(1).sum() + 2 < 10
+
+
+def test_the_quick_manhattan_search_finds_the_same_distances_or_declines():
+    X = scale(table(500, 18)[0]) + np.linspace(0, 1e-3, 500)[:, None]
+    model = KNeighborsRegressor(7, p=1).fit(X[50:], X[50:, 0])
+    distances, found = manhattan.nearest(X[:50], X[50:], 7)
+    np.testing.assert_allclose(distances, model.kneighbors(X[:50])[0], rtol=1e-14)
+    np.testing.assert_allclose(distances, np.abs(X[50:][found] - X[:50, None]).sum(axis=2))
+    assert manhattan.nearest(X[:50], np.zeros((450, 18)), 7) is None
 
 
 def test_a_missing_value_in_a_later_split_fails_as_in_separate_fits():

@@ -40,7 +40,7 @@ class Neighbors(PathSolver):
 
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
         try:
-            search = Search(self._model, X, self._targets)
+            search = Search(self._model, self.grid.X, self._targets, X)
         except (TypeError, ValueError):  # each candidate's own fit will say what is wrong with X
             yield from ({} for _ in self.grid.candidates)
             return

@@ -9,10 +9,13 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_array, validate_data
 from threadpoolctl import ThreadpoolController
 
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray
 from dcv.core.rows import take_rows
+from dcv.shortcuts.models.neighbors import manhattan
 from dcv.shortcuts.models.neighbors.indexed import MAX_COLUMNS_FOR_A_TREE
 
 CLOSE = 1e-12
@@ -25,19 +28,21 @@ _FEW_QUERIES = 2048  # up to here, scikit-learn gives each thread a part of the 
 class Search:
     """The neighbours of the queries ``X``, by a model that was fitted for the most of them."""
 
-    def __init__(self, model: Any, X: Any, targets: Array) -> None:
+    def __init__(self, model: Any, X_train: Any, targets: Array, X: Any) -> None:
         self._model, self._X, self._targets = model, X, targets
-        self._distances, found = model.kneighbors(X, min(model.n_neighbors + _SPARE, len(targets)))
+        self._may_use_products = model.effective_metric_ in ("euclidean", "cosine")
+        is_wide = model.n_features_in_ > MAX_COLUMNS_FOR_A_TREE
+        is_brute = model.algorithm == "brute" or (model.algorithm == "auto" and is_wide)
+        most = min(model.n_neighbors + _SPARE, len(targets))
+        quick = _by_manhattan(model, X_train, X, most) if is_brute else None
+        self._distances, found = quick or model.kneighbors(X, most)
         if not np.isfinite(self._distances).all():
             raise ValueError("The distances overflow.")
         self._found_targets = targets[found]
-        self._may_use_products = model.effective_metric_ in ("euclidean", "cosine")
-        # Brute force gives the same distances, to the last bit, however many it keeps. A tree
-        # may skip a row by a bound that is rounded differently.
-        is_wide = model.n_features_in_ > MAX_COLUMNS_FOR_A_TREE
-        is_brute = model.algorithm == "brute" or (model.algorithm == "auto" and is_wide)
-        gaps = np.diff(self._distances, axis=1)
-        is_equal = gaps <= (0 if is_brute else CLOSE) * self._distances[:, 1:]
+        # The model's brute force gives the same distances, to the last bit, however many it keeps.
+        # A tree may skip a row by a bound that is rounded differently.
+        closeness = 0 if is_brute and not quick else CLOSE
+        is_equal = np.diff(self._distances, axis=1) <= closeness * self._distances[:, 1:]
         self._splits_a_tie = _splits_a_tie(is_equal, self._found_targets)
 
     def is_tied(self, size: int) -> BoolArray:
@@ -89,6 +94,14 @@ class Search:
         if isinstance(X, np.ndarray) and not self._X.flags.c_contiguous:
             X = np.asfortranarray(X)
         return X, np.searchsorted(rows, wanted)
+
+
+def _by_manhattan(model: Any, X_train: Any, X: Any, k: int) -> tuple[FloatArray, IntArray] | None:
+    """Search more quickly than the model, if it takes Manhattan distances of dense float64 rows."""
+    if model.effective_metric_ != "manhattan" or sparse.issparse(X) or sparse.issparse(X_train):
+        return None
+    X, X_train = validate_data(model, X, reset=False, order="C"), check_array(X_train, order="C")
+    return manhattan.nearest(X, X_train, k) if X.dtype == X_train.dtype == np.float64 else None
 
 
 def _splits_a_tie(is_equal: BoolArray, targets: Array) -> BoolArray:
