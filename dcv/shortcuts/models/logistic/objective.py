@@ -1,6 +1,8 @@
 """The objective that an estimator minimises, and its derivatives for many fits at once."""
 
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +12,10 @@ from sklearn.svm import LinearSVC
 
 from dcv.core.arrays import Array, IntArray
 from dcv.shortcuts.base import NoShortcut, OnDoubles
-from dcv.shortcuts.linalg.active_set import Programs
-from dcv.shortcuts.linalg.blocks import per_block, times
+from dcv.shortcuts.linalg.blocks import row_blocks, times
+from dcv.shortcuts.models.logistic.newton import Newton
 
 ROWS_AT_ONCE = 1024
-_MAX_NEWTON_STEPS = 100
 _LAST_NEWTON_STEP = 1e-7
 """Newton's method ends with a step that moves no row's score by more than this."""
 
@@ -84,17 +85,24 @@ class Objective:
     @ parameters @ x``.
     """
 
-    def __init__(self, X: Array, codes: IntArray, weights: Array, is_hinge: bool) -> None:
+    def __init__(
+        self, X: Array, codes: IntArray, weights: Array, is_hinge: bool, *, by_class: bool = False
+    ) -> None:
+        """With ``by_class``, each of many classes has its own parameters, as L1 penalties need."""
         self.X, self.codes, self.weights, self._is_hinge = X, codes, weights, is_hinge
-        self.n_classes = int(codes.max()) + 1
-        # Orthonormal contrasts leave the penalty as it is, and the log-odds adding up to zero.
-        is_binary = self.n_classes == 2
-        self.contrasts = np.array([[0.0], [1.0]]) if is_binary else linalg.helmert(self.n_classes).T
-        self.shape = self.n_classes - 1, X.shape[1]
+        self.n_classes, self._signs = int(codes.max()) + 1, 2.0 * codes - 1
+        if self.n_classes == 2:
+            self.contrasts = np.array([[0.0], [1.0]])
+        else:  # orthonormal contrasts leave an L2 penalty as it is, and log-odds that add up to 0
+            self.contrasts = np.eye(self.n_classes) if by_class else linalg.helmert(self.n_classes).T
+        self.shape = self.contrasts.shape[1], X.shape[1]
+
+    @cached_property
+    def _row_blocks(self) -> list[tuple[int, Array, Array]]:
         # Each block has rows of one class, so that a split can give each class its own weight.
-        members = (np.flatnonzero(codes == code) for code in range(self.n_classes))
-        self._row_blocks = [
-            (code, np.ascontiguousarray(X[rows].T), X[rows] * weights[rows, None])
+        members = (np.flatnonzero(self.codes == code) for code in range(self.n_classes))
+        return [
+            (code, np.ascontiguousarray(self.X[rows].T), self.X[rows] * self.weights[rows, None])
             for code, rows_of_class in enumerate(members)
             for rows in np.array_split(rows_of_class, -(-len(rows_of_class) // ROWS_AT_ONCE))
         ]
@@ -149,30 +157,49 @@ class Objective:
 
     def minimum(self, l1: Array, l2: Array) -> tuple[Array, Array]:
         """Return the optimum and its Hessian by Newton's method, with these penalties by column."""
+        newton = Newton(self, _LAST_NEWTON_STEP)
+        parameters = newton.minimise(l1, l2)
+        return parameters, self.hessian(newton.scores) + np.diag(np.tile(l2, len(parameters)))
 
-        def loss(at: Array) -> float:
-            return self._loss(at) + float((l2 * at**2 / 2 + l1 * np.abs(at)).sum())
+    def scores(self, parameters: Array) -> Array:
+        """Return one fit's scores, shape (n_contrasts, n_rows), less any shift of all classes."""
+        scores = parameters.reshape(self.shape) @ self.X.T
+        return np.asarray(scores - scores.mean(axis=0) if len(scores) == self.n_classes else scores)
 
-        parameters = np.zeros(self.shape)
-        for _ in range(_MAX_NEWTON_STEPS):
-            gradient = l2 * parameters + sum(part for _, part in self.gradients(parameters))
-            hessian = self._hessian(parameters, l2)
-            if l1.any():
-                targets, tolerance = parameters @ hessian - gradient, self.tolerance(hessian)
-                lasso = Programs(hessian[None], targets, l1, tolerance)
-                step = parameters - lasso.solve(parameters).x
-            else:
-                step = linalg.cho_solve(linalg.cho_factor(hessian), gradient.ravel())
-                step = step.reshape(self.shape)
-            if not np.isfinite(step).all():
-                break
-            if np.abs(self.X @ step.T).max() < _LAST_NEWTON_STEP:
-                return parameters - step, hessian
-            ceiling = loss(parameters) * (1 + 1e-12)
-            while loss(parameters - step) > ceiling:
-                step /= 2
-            parameters = parameters - step
-        raise NoShortcut("the fit on all the rows does not converge")
+    def loss_and_gradient(self, scores: Array) -> tuple[float, Array]:
+        """Return the loss at one fit's scores, and its gradient as a vector."""
+        if self.n_classes > 2:
+            proba, log_proba = _softmax(self.contrasts @ scores)
+            truth = self.codes, np.arange(len(self.codes))
+            proba[truth] -= 1
+            losses, slopes = -log_proba[truth], self.contrasts.T @ proba
+        elif self._is_hinge:
+            shortfalls = np.maximum(1 - self._signs * scores[0], 0)
+            losses, slopes = shortfalls**2, -2 * self._signs * shortfalls
+        else:
+            margins = self._signs * scores[0]
+            losses = np.log1p(np.exp(-np.abs(margins))) - np.minimum(margins, 0)
+            slopes = self._signs * np.expm1(-losses)
+        return float(self.weights @ losses), ((slopes * self.weights) @ self.X).ravel()
+
+    def hessian(self, scores: Array) -> Array:
+        """Return the Hessian of the loss at one fit's scores."""
+        if self.n_classes == 2:
+            odds = np.exp(-np.abs(scores[0]))
+            is_inside = self._signs * scores[0] < 1
+            return self._gram(2.0 * is_inside if self._is_hinge else odds / (1 + odds) ** 2)
+        proba, _ = _softmax(self.contrasts @ scores)
+        means, hessian = self.contrasts.T @ proba, np.empty(self.shape * 2)
+        for a, b in combinations_with_replacement(range(len(means)), 2):
+            covariances = (self.contrasts[:, a] * self.contrasts[:, b]) @ proba - means[a] * means[b]
+            weighted = self.X.T * (covariances * self.weights)
+            hessian[a, :, b] = hessian[b, :, a] = weighted @ self.X
+        return hessian.reshape(len(means) * self.shape[1], -1)
+
+    def _gram(self, curvatures: Array) -> Array:
+        roots = np.sqrt(curvatures * self.weights)[:, None]
+        parts = (self.X[rows] * roots[rows] for rows in row_blocks(self.X))
+        return np.asarray(sum(part.T @ part for part in parts))
 
     def tolerance(self, hessian: Array) -> Array:
         """Return the size at which each derivative counts as zero."""
@@ -186,16 +213,10 @@ class Objective:
     def _log_proba(self, parameters: Array, rows: IntArray | slice) -> Array:
         return np.asarray(log_softmax(self.X[rows] @ (self.contrasts @ parameters).mT, axis=-1))
 
-    def _loss(self, parameters: Array) -> float:
-        if self._is_hinge:
-            return float(self.weights @ self._shortfalls(parameters, slice(None))[:, 0] ** 2)
-        of_truth = self._log_proba(parameters, slice(None))[np.arange(len(self.X)), self.codes]
-        return float(-self.weights @ of_truth)
 
-    def _hessian(self, parameters: Array, l2: Array) -> Array:
-        hessian = np.diag(np.tile(l2, len(parameters)))
-        step = max(256, per_block(parameters.size * self.n_classes))
-        for start in range(0, len(self.X), step):
-            vectors = self.hessian_factors(parameters, slice(start, start + step))
-            hessian += vectors.T @ vectors
-        return hessian
+def _softmax(log_odds: Array) -> tuple[Array, Array]:
+    """Return the probabilities and their logarithms, with the classes on the first axis."""
+    log_odds = log_odds - log_odds.max(axis=0)
+    odds = np.exp(log_odds)
+    totals = odds.sum(axis=0)
+    return odds / totals, log_odds - np.log(totals)
