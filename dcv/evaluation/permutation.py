@@ -134,6 +134,7 @@ def permutation_test_score(
     generator = check_random_state(stored_seed(random_state, y, call.options))
     setup = call.set_up(Scorers.single(call.name, estimator, scoring, overall=True))
     refuse_permuting(setup.workload.models[0])
+    setup.workload.metrics[0].check_higher_is_better("be tested by permutation")
     data = setup.workload.data
     labels = (params or {}).get("groups") if groups is None else data.groups
     shuffle = choose_shuffle(permute, data.target, labels)

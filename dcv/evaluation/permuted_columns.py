@@ -143,7 +143,7 @@ class PermutedColumns:
         for train, test in self.setup.splits:
             for rows in (train, test) if self.metric.info.ranks_rows else (train,):
                 own = is_member[rows]
-                lacks |= (own.all(axis=0) | ~own.any(axis=0)).any(axis=1)
+                lacks |= np.isin(own.sum(axis=0), (0, len(rows))).any(axis=1)
         return lacks
 
 

@@ -4,8 +4,9 @@ Its usual solver, in ``solver``, decomposes the ``design`` once, as ``tall`` or 
 corrects the fits for each split's scaler. Behind other steps, ``normal_equations`` solves each
 split anew. ``responses`` converts from and to what the estimators take and return.
 
-``ridge_cv`` and ``lasso`` have families of their own, and ``path`` answers a grid of penalties on
-one split. Equation numbers refer to docs/internals/mathematics.md, sections 5 to 7.
+``ridge_cv`` and ``lasso`` have families of their own, and ``path`` and ``lasso_path`` answer a
+grid of penalties on one split. Equation numbers refer to docs/internals/mathematics.md,
+sections 5 to 7.
 """
 
 from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier

@@ -37,6 +37,7 @@ from dcv.shortcuts.linalg.active_set import Programs
 from dcv.shortcuts.linalg.blocks import diagonals, per_block
 from dcv.shortcuts.linalg.column_maps import ALL_ROWS
 from dcv.shortcuts.linalg.products import Products, SplitProducts
+from dcv.shortcuts.models.linear.lasso_path import PATHS as PATHS
 from dcv.shortcuts.models.linear.responses import new_row_errors
 
 _GRADIENT_TOLERANCE = 1e-11

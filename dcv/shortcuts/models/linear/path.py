@@ -1,4 +1,4 @@
-"""The path of ridge over ``alpha``.
+"""The path of ridge over ``alpha``, and what it has in common with that of the lasso.
 
 With X and Y centred and weighted, the coefficients are ``inv(X'X + alpha I) X'Y``, or for a wide X
 ``X' inv(XX' + alpha I) Y``. The products are formed once, and each penalty is one small solve. A
@@ -16,7 +16,6 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from dcv.core.arrays import Array, FloatArray
 from dcv.shortcuts.base import (
-    FromLargest,
     Grid,
     Path,
     PathSolver,
@@ -34,19 +33,14 @@ _SOLVES_PER_SPECTRUM = 10
 _SMALLEST_PENALTY = 1e-18  # below it, the cut-off of the "svd" solver could show
 
 
-class Penalties(FromLargest):
-    """Solves for every penalty from the data. The real fit serves the audit, and gives classes."""
-
-    @staticmethod
-    def covers(estimator: Any, X: Any, y: Any) -> bool:
-        # Sparse rows go to an iterative solver.
-        return not sparse.issparse(X) and PathSolver.covers(estimator, X, y)
+class LinearPath(PathSolver):
+    """Base for penalised least squares. The real fit serves the audit, and gives classes."""
 
     def __init__(self, grid: Grid) -> None:
         super().__init__(grid)
-        model, alphas = self.largest.estimator, self.values
+        self._model = model = grid.fit(len(grid.candidates) - 1).estimator
         self._classes = getattr(model, "classes_", None)
-        X, Y, weights = np.asarray(grid.X, np.float64), self._targets(), self._weights()
+        X, Y, weights = _in_double(grid.X), self._targets(), self._weights()
         self._scale = np.abs(Y).max(axis=0)
         self._x_mean, self._y_mean = (
             np.average(part, axis=0, weights=weights) * model.fit_intercept for part in (X, Y)
@@ -56,10 +50,17 @@ class Penalties(FromLargest):
             X, Y = X * np.sqrt(weights)[:, None], Y * np.sqrt(weights)[:, None]
         # In float32 a separate fit's own rounding would show.
         is_double = model.coef_.dtype == np.float64
-        self._coefs = list(_solutions(X, Y, alphas)) if is_double else [None] * len(alphas)
+        self._coefs = list(self._solutions(X, Y)) if is_double else [None] * len(grid.candidates)
+
+    def _solutions(self, X: FloatArray, Y: FloatArray) -> Iterator[FloatArray | None]:
+        """Yield each candidate's coefficients, shape (n_columns, n_outputs), or None if unsure.
+
+        X and Y are centred, and each row is times the square root of its weight.
+        """
+        raise NotImplementedError
 
     def responses(self, X: Any, methods: list[str]) -> Iterator[Responses]:
-        X = np.asarray(X, np.float64)
+        X = _in_double(X)
         largest_input, centred = np.abs(X).max(axis=0) + np.abs(self._x_mean), X - self._x_mean
         # Far from the origin, the estimator's prediction is a difference of large numbers; far
         # from the training rows, it magnifies the rounding in every coefficient.
@@ -82,21 +83,32 @@ class Penalties(FromLargest):
     def _weights(self) -> FloatArray | None:
         given = self.grid.sample_weight
         weights = None if given is None else np.asarray(given, np.float64)
-        if by_class := getattr(self.largest.estimator, "class_weight", None):
+        if by_class := getattr(self._model, "class_weight", None):
             return np.asarray(
                 compute_sample_weight(by_class, self.grid.y) * (1 if weights is None else weights)
             )
         return weights
 
 
-def _solutions(X: FloatArray, Y: FloatArray, alphas: Sequence[Any]) -> Iterator[FloatArray | None]:
-    """Yield each penalty's coefficients, shape (n_columns, n_outputs), or None if inaccurate."""
-    is_wide = X.shape[1] > X.shape[0]
-    gram, right = (X @ X.T, Y) if is_wide else (X.T @ X, X.T @ Y)
-    by_spectrum = _spectral_solutions(gram, alphas, right)
-    for alpha in alphas:
-        solution = by_spectrum[alpha] if alpha in by_spectrum else _solve(gram, float(alpha), right)
-        yield X.T @ solution if is_wide and solution is not None else solution
+class Penalties(LinearPath):
+    @staticmethod
+    def covers(estimator: Any, X: Any, y: Any) -> bool:
+        # Sparse rows go to an iterative solver.
+        return not sparse.issparse(X) and PathSolver.covers(estimator, X, y)
+
+    def _solutions(self, X: FloatArray, Y: FloatArray) -> Iterator[FloatArray | None]:
+        is_wide, alphas = X.shape[1] > X.shape[0], [alpha for (alpha,) in self.grid.candidates]
+        gram, right = (X @ X.T, Y) if is_wide else (X.T @ X, X.T @ Y)
+        by_spectrum = _spectral_solutions(gram, alphas, right)
+        for alpha in alphas:
+            found = (
+                by_spectrum[alpha] if alpha in by_spectrum else _solve(gram, float(alpha), right)
+            )
+            yield X.T @ found if is_wide and found is not None else found
+
+
+def _in_double(X: Any) -> FloatArray:
+    return np.asarray(X.toarray() if sparse.issparse(X) else X, np.float64)
 
 
 def _spectral_solutions(
@@ -148,4 +160,5 @@ _COVERED = {
     "solver": one_of("auto", "cholesky", "svd"),
     **free("class_weight copy_X fit_intercept max_iter random_state tol"),
 }
-PATHS = [Path(("alpha",), dict.fromkeys([Ridge, RidgeClassifier], _COVERED), Penalties)]
+_ESTIMATORS = dict.fromkeys([Ridge, RidgeClassifier], _COVERED)
+PATHS = [Path(("alpha",), _ESTIMATORS, Penalties, nested=("alpha",))]

@@ -5,8 +5,9 @@ quasi-Newton steps, taken for many splits at once, reach it. The result is the o
 which scikit-learn's solvers stop short. See equations (13.1) to (13.4) of
 docs/internals/mathematics.md.
 
-``objective`` reads the penalty from the estimator, and has the loss. ``split_optima`` takes the
-steps: BFGS if the penalty is smooth, and otherwise proximal Newton steps.
+``objective`` reads the penalty from the estimator, and has the loss, which ``newton`` minimises.
+``split_optima`` takes the steps: BFGS if the penalty is smooth, and otherwise proximal Newton
+steps. ``path`` answers a grid of penalties on one split.
 """
 
 import numpy as np
@@ -22,15 +23,9 @@ from dcv.shortcuts.base import (
     Cost,
     Family,
     NoShortcut,
-    ParamSpec,
     Problem,
     Size,
     Variation,
-    at_least,
-    count,
-    either,
-    flag,
-    free,
     from_log_odds,
     one_of,
     positive,
@@ -38,15 +33,16 @@ from dcv.shortcuts.base import (
 from dcv.shortcuts.linalg.blocks import per_block
 from dcv.shortcuts.linalg.column_maps import Scatter
 from dcv.shortcuts.models.logistic.objective import (
-    L1_L2_SOLVERS,
+    COMMON,
+    COVERED,
+    MAX_COEFFICIENTS,
     ROWS_AT_ONCE,
     Settings,
     converged,
     tolerance,
 )
+from dcv.shortcuts.models.logistic.path import PATHS as PATHS
 from dcv.shortcuts.models.logistic.split_optima import SplitColumns, SplitOptima
-
-_MAX_COEFFICIENTS = 4000
 
 
 class _Solver:
@@ -102,8 +98,8 @@ class _Solver:
 
 
 def _check_covered(problem: Problem, settings: Settings) -> None:
-    if len(problem.features.shared.index) * (problem.n_classes - 1) > _MAX_COEFFICIENTS:
-        raise NoShortcut(f"there are more than {_MAX_COEFFICIENTS:,} coefficients")
+    if len(problem.features.shared.index) * (problem.n_classes - 1) > MAX_COEFFICIENTS:
+        raise NoShortcut(f"there are more than {MAX_COEFFICIENTS:,} coefficients")
     if not settings.has_free_intercept:
         problem.features.check_shifts()
     if problem.n_classes <= 2:
@@ -128,32 +124,12 @@ def _cost(size: Size) -> Cost:
     return Cost(3 * CALL + 100 * gradient, 4 * newton, size.models * split)
 
 
-_COMMON: ParamSpec = {
-    "fit_intercept": flag,
-    "intercept_scaling": either(positive, one_of("deprecated")),
-    "max_iter": count,
-    "tol": at_least(0),
-    **free("class_weight random_state verbose"),
-}
-
 FAMILY = Family(
     "Newton steps from the full fit",
     {
-        LogisticRegression: {
-            **_COMMON,
-            "alpha": at_least(0),
-            "C": either(positive, one_of("deprecated", np.inf)),
-            "penalty": one_of("deprecated", "l1", "l2", "elasticnet", None),
-            "l1_ratio": lambda ratio: ratio is None or (at_least(0)(ratio) and ratio <= 1),
-            "dual": one_of(False, "deprecated"),
-            "multi_class": one_of("deprecated"),
-            "solver": one_of(
-                "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", *L1_L2_SOLVERS
-            ),
-            **free("warm_start n_jobs"),
-        },
+        LogisticRegression: COVERED,
         LinearSVC: {
-            **_COMMON,
+            **COMMON,
             "C": positive,
             "penalty": one_of("l2"),
             "loss": one_of("squared_hinge"),

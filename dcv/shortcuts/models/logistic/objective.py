@@ -11,17 +11,49 @@ from scipy.special import log_softmax
 from sklearn.svm import LinearSVC
 
 from dcv.core.arrays import Array, IntArray
-from dcv.shortcuts.base import NoShortcut, OnDoubles
+from dcv.shortcuts.base import (
+    NoShortcut,
+    OnDoubles,
+    ParamSpec,
+    at_least,
+    count,
+    either,
+    flag,
+    free,
+    one_of,
+    positive,
+)
 from dcv.shortcuts.linalg.blocks import row_blocks, times
 from dcv.shortcuts.models.logistic.newton import Newton
 
 ROWS_AT_ONCE = 1024
+MAX_COEFFICIENTS = 4000
 _LAST_NEWTON_STEP = 1e-7
 """Newton's method ends with a step that moves no row's score by more than this."""
 
 
 L1_L2_SOLVERS = ("auto", "newton-cd", "newton-cd-gram", "saga")
 """These take any mix of the L1 and L2 penalties. Only saga exists before scikit-learn 1.10."""
+
+COMMON: ParamSpec = {
+    "fit_intercept": flag,
+    "intercept_scaling": either(positive, one_of("deprecated")),
+    "max_iter": count,
+    "tol": at_least(0),
+    **free("class_weight random_state verbose"),
+}
+COVERED: ParamSpec = {
+    **COMMON,
+    "alpha": at_least(0),
+    "C": either(positive, one_of("deprecated", np.inf)),
+    "penalty": one_of("deprecated", "l1", "l2", "elasticnet", None),
+    "l1_ratio": lambda ratio: ratio is None or (at_least(0)(ratio) and ratio <= 1),
+    "dual": one_of(False, "deprecated"),
+    "multi_class": one_of("deprecated"),
+    "solver": one_of("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", *L1_L2_SOLVERS),
+    **free("warm_start n_jobs"),
+}
+"""The parameters of ``LogisticRegression``. ``COMMON`` are those that ``LinearSVC`` has too."""
 
 
 class Settings(NamedTuple):
@@ -49,12 +81,22 @@ class Settings(NamedTuple):
             can_solve = ratio in (0, 1) and strength > 0
         else:
             can_solve = not ratio or estimator.solver in L1_L2_SOLVERS
-        if not can_solve or (penalty == "elasticnet" and estimator.solver != "saga"):
+        if penalty == "elasticnet":
+            can_solve = estimator.solver == "saga" and estimator.l1_ratio is not None
+        has_both = estimator.C != "deprecated" and getattr(estimator, "alpha", 1) != 1
+        if not can_solve or has_both:
             raise NoShortcut("the solver does not take this penalty")
         is_scaled = is_liblinear and estimator.intercept_scaling != "deprecated"
         constant = estimator.fit_intercept * (estimator.intercept_scaling if is_scaled else 1)
         is_free = estimator.fit_intercept and not is_liblinear
         return cls(strength * ratio, strength * (1 - ratio), is_hinge, constant, is_free)
+
+    def by_column(self, n_columns: int) -> tuple[Array, Array]:
+        """Return the L1 and the L2 penalty of each column. The last column is the constant."""
+        is_penalised = np.append(np.ones(n_columns - 1), not self.has_free_intercept)
+        l1, l2 = self.l1 * is_penalised, self.l2 * is_penalised
+        l2[-1] += not self.constant  # without an intercept, that column is zero
+        return l1, l2
 
 
 def converged(estimator: Any) -> Any:
@@ -94,7 +136,9 @@ class Objective:
         if self.n_classes == 2:
             self.contrasts = np.array([[0.0], [1.0]])
         else:  # orthonormal contrasts leave an L2 penalty as it is, and log-odds that add up to 0
-            self.contrasts = np.eye(self.n_classes) if by_class else linalg.helmert(self.n_classes).T
+            self.contrasts = (
+                np.eye(self.n_classes) if by_class else linalg.helmert(self.n_classes).T
+            )
         self.shape = self.contrasts.shape[1], X.shape[1]
 
     @cached_property
@@ -191,7 +235,9 @@ class Objective:
         proba, _ = _softmax(self.contrasts @ scores)
         means, hessian = self.contrasts.T @ proba, np.empty(self.shape * 2)
         for a, b in combinations_with_replacement(range(len(means)), 2):
-            covariances = (self.contrasts[:, a] * self.contrasts[:, b]) @ proba - means[a] * means[b]
+            covariances = (self.contrasts[:, a] * self.contrasts[:, b]) @ proba - means[a] * means[
+                b
+            ]
             weighted = self.X.T * (covariances * self.weights)
             hessian[a, :, b] = hessian[b, :, a] = weighted @ self.X
         return hessian.reshape(len(means) * self.shape[1], -1)

@@ -69,9 +69,7 @@ class SplitOptima:
         self._balanced = _problem_to_balance(problem)
         weights = problem.weights * _class_weights(problem, self._balanced)
         own = SplitColumns(problem.features.shared, ALL_ROWS, settings).from_shared(X[None])[0]
-        is_penalised = np.append(np.ones(own.shape[1] - 1), not settings.has_free_intercept)
-        self._l1, self._l2 = settings.l1 * is_penalised, settings.l2 * is_penalised
-        self._l2[-1] += not settings.constant  # without an intercept, that column is zero
+        self._l1, self._l2 = settings.by_column(own.shape[1])
         self._shared = Objective(X, codes, weights, settings.is_hinge)
         self._own = Objective(own, codes, weights, settings.is_hinge)
         self.contrasts = self._own.contrasts

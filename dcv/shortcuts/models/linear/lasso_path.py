@@ -1,0 +1,89 @@
+"""The path of the lasso and the elastic net over ``alpha`` and ``l1_ratio``.
+
+Coordinate descent needs only X'X and X'y, and takes the same steps with them as with the rows. So
+scikit-learn's own solver runs on one Gram matrix for all the candidates. Each starts from zero, as
+its fit would, and thus stops at the same point and with the same warning.
+"""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import ElasticNet, Lasso, enet_path
+
+from dcv.core.arrays import FloatArray
+from dcv.fitting.warning_log import catching
+from dcv.shortcuts.base import Path, at_least, flag, free, one_of, positive
+from dcv.shortcuts.models.linear.path import LinearPath
+
+_MOST_GRAM_COLUMNS = 3000
+_MOST_DENSE_CELLS = 2**24
+# Below these, rounding in the duality gap could decide at which step the solver stops.
+_SMALLEST_TOL = 1e-10
+_SMALLEST_L1_SHARE = 1e-10
+
+
+class _Descents(LinearPath):
+    @staticmethod
+    def covers(estimator: Any, X: Any, y: Any) -> bool:
+        if sparse.issparse(X):
+            return _gram_pays(*X.shape) and X.shape[0] * X.shape[1] <= _MOST_DENSE_CELLS
+        return True
+
+    def cost(self, at: int) -> float:
+        return -float(self.grid.candidates[at][0])
+
+    def _weights(self) -> FloatArray | None:
+        weights = super()._weights()
+        return None if weights is None else weights / weights.mean()
+
+    def _solutions(self, X: FloatArray, Y: FloatArray) -> Iterator[FloatArray | None]:
+        model, last = self._model, len(self.grid.candidates) - 1
+        is_repeatable = model.selection == "cyclic" or isinstance(model.random_state, Integral)
+        gram = X.T @ X if _gram_pays(*X.shape) else False
+        X, Y = X if gram is not False else np.asfortranarray(X), np.ascontiguousarray(Y.T)
+        cross = Y @ X
+        names = "max_iter", "positive", "random_state", "selection", "tol"
+        options = {name: getattr(model, name) for name in names}
+        options |= {"precompute": gram, "check_input": False}
+
+        def solve(alpha: float, l1_ratio: float = 1.0) -> FloatArray | None:
+            is_tiny = 0 < alpha * l1_ratio * len(X) < _SMALLEST_L1_SHARE * np.abs(cross).max()
+            if is_tiny or not is_repeatable:
+                return None
+            try:
+                paths = [
+                    enet_path(X, y, l1_ratio=l1_ratio, alphas=[alpha], Xy=Xy, **options)
+                    for y, Xy in zip(Y, cross, strict=True)
+                ]
+            except Warning:  # the caller's filters make it an error, which is the candidate's own
+                return None
+            coefs = np.hstack([coef for _, coef, _ in paths])
+            return coefs if np.isfinite(coefs).all() else None
+
+        for at, setting in enumerate(self.grid.candidates):
+            with catching() if at == last else nullcontext():  # its real fit has warned
+                coefs = solve(*setting)
+            yield coefs
+
+
+def _gram_pays(n_rows: int, n_columns: int) -> bool:
+    """On much wider rows, a step on the Gram matrix would be the slower."""
+    return n_columns <= min(4 * n_rows, _MOST_GRAM_COLUMNS)
+
+
+_COVERED = {
+    "alpha": positive,
+    "precompute": flag,
+    "selection": one_of("cyclic", "random"),
+    "tol": at_least(_SMALLEST_TOL),
+    **free("copy_X fit_intercept max_iter positive random_state warm_start"),
+}
+_RATIO = {"l1_ratio": lambda ratio: at_least(0)(ratio) and ratio <= 1}
+PATHS = [
+    Path(("alpha",), {Lasso: _COVERED}, _Descents),
+    Path(("alpha", "l1_ratio"), {ElasticNet: _COVERED | _RATIO}, _Descents),
+]
