@@ -30,6 +30,8 @@ def fullest_row(X: Any, rows: IntArray, columns: Sequence[int]) -> int:
     """Return the first of these rows that has the fewest missing values in these columns."""
     if isinstance(X, list | tuple):
         values = np.array([[X[row][at] for at in columns] for row in rows], object)
+    elif isinstance(X, np.ndarray):  # which may have more than two dimensions
+        values = X[np.ix_(rows, columns)]
     else:
         values = take_rows(take_columns(X, np.array(columns, np.intp)), rows)
     if sparse.issparse(values):

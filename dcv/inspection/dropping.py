@@ -35,15 +35,15 @@ _NO_COLUMNS = None, True, False, "auto", "from_dtype"
 
 def by_dropping(study: Study, sets: Sequence[ColumnSet]) -> Findings:
     """Fit the model on every split without each set of columns."""
-    model, width = study.model, count_columns(study.workload.data.X)
-    if isinstance(final_step(model.estimator), FrozenEstimator):
-        raise ValueError(f"Model {model.name!r} is frozen, and cannot be fitted again; permute.")
+    model, X = study.model, study.workload.data.X
+    width = count_columns(X)
+    _check_droppable(study)
     Limit.DROPPED_COLUMNS.check(len(sets) * width)
     Limit.FITS.check(len(sets) * len(study.splits))
     # At the level "all", answers differ from refits by more than a column's effect might.
     options, whole = study.options, _known_record(study)
     options = replace(options, shortcuts="solver") if options.shortcuts == "all" else options
-    must_keep = may_pick_columns(model)
+    must_keep = may_pick_columns(model) or len(getattr(X, "shape", ())) > 2
     models = [_without(model, each, width, must_keep) for each in sets]
     with Run(study.workload, options) as run:
         records = study.fit(run, models if whole else [*models, model])
@@ -54,6 +54,16 @@ def by_dropping(study: Study, sets: Sequence[ColumnSet]) -> Findings:
             for at, record in zip(again, held, strict=True):
                 records[at] = min(records[at], record, key=lambda each: each.n_failed)
     return Findings(whole, [[record] for record in records])
+
+
+def _check_droppable(study: Study) -> None:
+    if isinstance(final_step(study.model.estimator), FrozenEstimator):
+        cause = "is frozen, and cannot be fitted without a column"
+    elif study.contents.target.y is None:
+        cause = "has no y, and its scores on different columns cannot be compared"
+    else:
+        return
+    raise ValueError(f'Model {study.model.name!r} {cause}. Use method="permute".')
 
 
 def may_pick_columns(model: Model) -> bool:

@@ -94,15 +94,16 @@ def importance(
 
     Examples
     --------
-    {regression_result}
-    >>> dcv.importance(result, "ridge")[["importance", "low", "high"]].head(3).round(2)
+    {diabetes}
+    >>> result = dcv.evaluate(Ridge(0.1), X, y, random_state=0, n_jobs=1)
+    >>> dcv.importance(result)[["importance", "low", "high"]].head(3).round(2)
             importance   low  high
     column
-    2             0.19  0.10  0.29
-    8             0.15  0.11  0.19
-    3             0.07  0.06  0.08
+    2             0.19  0.09  0.30
+    8             0.16  0.10  0.21
+    3             0.07  0.03  0.12
     >>> sets = {"body": [2, 3], "blood": range(4, 10)}
-    >>> dcv.importance(result, "ridge", method="drop", columns=sets)["importance"].round(2)
+    >>> dcv.importance(result, method="drop", columns=sets)["importance"].round(2)
     column
     body     0.13
     blood    0.11

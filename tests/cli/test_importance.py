@@ -19,6 +19,7 @@ def file(tmp_path):
     return path
 
 
+@pytest.mark.slow
 def test_json_has_the_best_models_columns_before_encoding(run, file):
     found = run(file, "--importance", models="baseline,ridge", target="y").json["importance"]
     assert (found["model"], found["metric"]) == ("ridge", "r2")

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import FitFailedWarning
+from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import GaussianNB
@@ -123,6 +125,14 @@ def test_a_model_that_refuses_permuted_rows_says_why(X, y_real):
     assert dcv.importance(result, columns={"both": [0, 1]}).loc["both", "importance"] > 0.5
 
 
+@pytest.mark.slow
+@METHODS
+def test_the_columns_of_a_deeper_array_are_its_channels(X, y_real, method):
+    model = make_pipeline(FunctionTransformer(np.mean, kw_args={"axis": 2}), Ridge())
+    found = dcv.importance(evaluated(model, X[:, :, None] + [-1, 1], y_real), method=method)
+    assert_frame_equal(found, dcv.importance(evaluated(Ridge(), X, y_real), method=method))
+
+
 def test_numbers_that_label_columns_are_not_positions(X, y_real):
     result = evaluated(Ridge(), pd.DataFrame(X, columns=[1, 0, 7]), y_real)
     assert dcv.importance(result, columns=[0, 1]).index.tolist() == [0, 1]
@@ -163,6 +173,12 @@ def test_results_that_cannot_be_measured_are_refused(result, X, y_real):
         (evaluated(Ridge(), X, y_real, groups=np.arange(60) // 2).per_unit(), {}, "per_unit"),
         (dcv.assess_stack(result), {"model": "stack"}, "one of its base models"),
         (evaluated(GaussianNB(), X, y_real > 0), {"scoring": "calibration_slope"}, "importance"),
+        (evaluated(KMeans(2), X, None), {"method": "drop"}, "has no y"),
+        (
+            evaluated(FrozenEstimator(Ridge().fit(X, y_real)), X, y_real),
+            {"method": "drop"},
+            "frozen",
+        ),
         (stale, {}, "changed in place"),
         (wide, {"method": "drop"}, "the limit is 25,000,000"),
     ]:

@@ -9,7 +9,7 @@ from scipy import sparse, stats
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
-from sklearn.metrics import mean_squared_error, r2_score, roc_auc_score
+from sklearn.metrics import make_scorer, mean_squared_error, ndcg_score, r2_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
@@ -100,6 +100,7 @@ def test_a_backtest_draws_from_the_past_and_keeps_rows_in_their_place(X, y_real)
     assert_frame_equal(figures(result), figures(result, scoring=r2_of_model))
 
 
+@pytest.mark.slow
 def test_a_memorised_id_does_not_matter(X, y_real):
     table = pd.DataFrame({"x": X[:, 1], "id": [f"row {at}" for at in range(60)]})
     ids = OneHotEncoder(handle_unknown="ignore"), ["id"]
@@ -109,6 +110,7 @@ def test_a_memorised_id_does_not_matter(X, y_real):
     assert found.loc["x", "importance"] > 1
 
 
+@pytest.mark.slow
 def test_leave_one_out_ranks_by_the_rebalanced_round(X, y_binary):
     # So strong a penalty leaves the intercept, which ranks left-out rows the wrong way.
     X, y = X[:24], y_binary[:24]
@@ -163,6 +165,7 @@ def test_a_frame_keeps_its_dtypes(y_real):
     assert (figures(evaluated(model, table, y_real, cv=2)) == 0).all(axis=None)
 
 
+@pytest.mark.slow
 def test_a_model_that_looks_across_rows_gets_one_copy_at_a_time(X, y_real):
     running_sums = FunctionTransformer(np.cumsum, kw_args={"axis": 0})
     result = evaluated(make_pipeline(running_sums, LinearRegression()), X, y_real)
@@ -204,6 +207,17 @@ def test_a_kept_model_travels_with_its_own_code(X, y_real, no_small_jobs):
         fitted[-1].coef_[0] = 0  # which a new fit would undo
     found = figures(result, n_jobs=2, timeout=60)["importance"]
     assert (found[0], found[1] > 0.5, found[2]) == (0, True, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["permute", "drop"])
+def test_a_ranker_is_scored_query_by_query(X, y_real, method):
+    settings = {"n_estimators": 5, "min_child_samples": 2, "verbose": -1, "n_jobs": 1}
+    ranker, queries = pytest.importorskip("lightgbm").LGBMRanker(**settings), np.arange(60) // 5
+    ndcg = make_scorer(lambda truth, said: ndcg_score([truth], [said]))
+    arguments = {"groups": queries, "params": {"group": [5] * 12}, "scoring": ndcg}
+    result = evaluated(ranker, X, np.digitize(y_real, [-1, 1]), **arguments)
+    assert dcv.importance(result, method=method).index[0] == 1
 
 
 @pytest.mark.slow
