@@ -37,8 +37,10 @@ if TYPE_CHECKING:
     from dcv.stacking.from_result import stack as stack
     from dcv.stacking.weights import ConvexWeights as ConvexWeights
     from dcv.stacking.weights import GreedyWeights as GreedyWeights
-    from dcv.store.runs import drop_run as drop_run
-    from dcv.store.runs import runs as runs
+    from dcv.submitting.listing import drop_run as drop_run
+    from dcv.submitting.listing import runs as runs
+    from dcv.submitting.submit import attach as attach
+    from dcv.submitting.submit import submit as submit
     from dcv.tuning.grids import grid as grid
     from dcv.tuning.searches import GridSearchCV as GridSearchCV
     from dcv.tuning.searches import RandomizedSearchCV as RandomizedSearchCV
@@ -56,13 +58,14 @@ _HOMES = {
     "StackingRegressor": "stacking.estimators",
     "TimeSplit": "core.time_splits",
     "assess_stack": "stacking.assessing",
+    "attach": "submitting.submit",
     "blend": "stacking.from_result",
     "check_shortcut": "evaluation.check_shortcut",
     "combine": "results.combining",
     "cross_val_predict": "evaluation.validation",
     "cross_val_score": "evaluation.validation",
     "cross_validate": "evaluation.validation",
-    "drop_run": "store.runs",
+    "drop_run": "submitting.listing",
     "evaluate": "evaluation.evaluate",
     "finalize": "final.finalizing",
     "grid": "tuning.grids",
@@ -71,9 +74,10 @@ _HOMES = {
     "load": "evaluation.loading",
     "permutation_test_score": "evaluation.permutation",
     "pooled": "scoring.metric",
-    "runs": "store.runs",
+    "runs": "submitting.listing",
     "report": "reporting.report",
     "stack": "stacking.from_result",
+    "submit": "submitting.submit",
     "validation_curve": "evaluation.curves",
     "whole": "core.model",
 }

@@ -391,6 +391,10 @@ _EXAMPLES = {
         >>> booster = LGBMClassifier(n_estimators=1000, n_jobs=1, verbose=-1)
         >>> model = dcv.EarlyStopping(booster, random_state=0).fit(X, y)
         """,
+    "submitted": """
+        {diabetes}
+        >>> running = dcv.submit(Ridge(), X, y, run_name="first", n_jobs=1)
+        """,
     "filled_store": """
         {diabetes}
         >>> import tempfile

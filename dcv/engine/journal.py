@@ -36,6 +36,10 @@ class Journal:
         self._inner_names: dict[int, Hashable] = {}
         self._warnings: dict[int, WarningLog] = defaultdict(WarningLog)
 
+    @property
+    def has_new(self) -> bool:
+        return bool(self._new)
+
     def take_new(self) -> list[Entry]:
         """Return the entries that have been added since the last call, and forget them."""
         new, self._new = self._new, []

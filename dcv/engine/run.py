@@ -168,6 +168,7 @@ class Run:
         self._progress = Progress(0, False if inside_fit.get() else options.progress)
         self._notices = EarlyNotices(self._models, self._progress)
         self.warnings = WarningLog()
+        """The fits' warnings, which the run raises at its end unless they have been taken."""
         self._round_numbers = itertools.count()
         self._open: dict[int, _OpenRound] = {}
         self._checks: dict[int, RoundCheck] = {}  # by the round number of their jobs
@@ -215,11 +216,6 @@ class Run:
         """For each model, which shortcut it took, or why none."""
         planner, journal = self._scopes[None].planner, self._journal
         return (journal.notes if journal else {}) | (planner.notes if planner else {})
-
-    def take_warnings(self) -> WarningLog:
-        """Return the fits' warnings so far, which the run then does not raise at its end."""
-        taken, self.warnings = self.warnings, WarningLog()
-        return taken
 
     def submit(self, *rounds: Round, on_done: Callable[[], None] | None = None) -> None:
         """Queue these rounds behind those submitted before. ``on_done`` is called after each."""
@@ -546,7 +542,8 @@ class Run:
         if pending := {number: entry.n_pending for number, entry in self._open.items()}:
             raise RuntimeError(f"This is a bug in dcv: rounds still lack outcomes: {pending}.")
         self._give_notes(self._cache.finish(self.notes))
-        self.take_warnings().repeat()
+        warnings, self.warnings = self.warnings, WarningLog()
+        warnings.repeat()
 
     def _give_notes(self, notes: dict[int, Note]) -> None:
         while self._declared:

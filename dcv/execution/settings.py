@@ -1,7 +1,9 @@
 """The settings that are rarely needed, which live in Dask's configuration under ``dcv``."""
 
 import math
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,10 +15,12 @@ _DEFAULTS = {
     "check-restored": True,
     "copies": 2,
     "largest-join": None,
+    "scheduler-memory": "2GiB",
     "wait": "1h",
     "give-up-after": 20,
     "start-timeout": "2 minutes",
 }
+_in_force: ContextVar[Any] = ContextVar("settings", default=None)
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,24 @@ class Settings:
     """Most bytes of a Dask collection to join in one place; None to go by the memory."""
     check_restored: bool
     """Whether saved outcomes of the user's own code must match a fresh fit to be restored."""
+    scheduler_memory: int | None
+    """Most bytes that a scheduler may hold for all its submitted runs; None for no limit."""
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        """Have ``read`` return these settings in this thread, whatever the configuration says."""
+        token = _in_force.set(self)
+        try:
+            yield
+        finally:
+            _in_force.reset(token)
 
     @classmethod
     def read(cls) -> Self:
         import dask
 
+        if isinstance(fixed := _in_force.get(), cls):
+            return fixed
         found = dask.config.get("dcv", None) or {}
         given = _DEFAULTS | {name.replace("_", "-"): value for name, value in found.items()}
         for name in given:
@@ -55,8 +72,9 @@ class Settings:
             _seconds("start-timeout", given["start-timeout"]),
             _flag("small-jobs-in-process", given["small-jobs-in-process"]),
             _copies(given["copies"]),
-            _bytes(given["largest-join"]),
+            _bytes("largest-join", given["largest-join"]),
             _flag("check-restored", given["check-restored"]),
+            _bytes("scheduler-memory", given["scheduler-memory"]),
         )
 
 
@@ -83,13 +101,13 @@ def _copies(value: Any) -> int:
     return value
 
 
-def _bytes(value: Any) -> int | None:
+def _bytes(name: str, value: Any) -> int | None:
     from dask.utils import parse_bytes
 
     with suppress(ValueError, AttributeError, TypeError):
         if value is None or parse_bytes(value) > 0:
             return None if value is None else int(parse_bytes(value))
-    raise ValueError(f"dcv.largest-join must be a size such as '4GB', or None; got {value!r}.")
+    raise ValueError(f"dcv.{name} must be a size such as '4GB', or None; got {value!r}.")
 
 
 def _count(value: Any) -> float:

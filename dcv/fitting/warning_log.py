@@ -72,6 +72,11 @@ class WarningLog:
                 replace(first, count=first.count + caught.count) if first else caught
             )
 
+    def take(self) -> list[WarningRecord]:
+        """Return the records, and forget them."""
+        taken, self._by_kind = self._by_kind, {}
+        return list(taken.values())
+
     def repeat(self) -> None:
         """Raise each warning here, where the caller's filters decide what is shown."""
         for caught in self:

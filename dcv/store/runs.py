@@ -1,21 +1,20 @@
 """List a store's runs, read one, or drop one."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from numbers import Integral
 
-import pandas as pd
-
-from dcv.core.docstrings import with_shared_text
 from dcv.core.errors import suggestion
+from dcv.core.optional_pandas import pd
 from dcv.core.options import StorePath
 from dcv.core.outcome import Outcome
 from dcv.core.splits import Splits
-from dcv.store.database import Database
+from dcv.store.database import Database, Unavailable
 from dcv.store.documents import Document, SavedOutcome, splits_from
+from dcv.store.writer import RunLabel
 
-_COLUMNS = {
+COLUMNS = {
     "run": "int64",
     "name": object,
     "started": "datetime64[ms, UTC]",
@@ -34,6 +33,11 @@ _LISTING = """
         coalesce(sum(n_done), 0), coalesce(sum(n_failed), 0), samples IS NOT NULL
     FROM runs LEFT JOIN entries ON run = runs.id GROUP BY runs.id ORDER BY runs.id
 """
+_COPIES = """
+    SELECT runs.id, finished FROM runs LEFT JOIN entries ON run = runs.id
+    WHERE name = ? AND started = ? GROUP BY runs.id
+    ORDER BY finished IS NULL, sum(n_done + n_failed) DESC, runs.id DESC
+"""
 _DELETE_UNUSED = (
     "DELETE FROM draws WHERE target = :target AND :target NOT IN"
     " (SELECT target FROM runs WHERE target IS NOT NULL)",
@@ -50,73 +54,16 @@ _DELETE_UNUSED = (
 )
 
 
-@with_shared_text
-def runs(store: StorePath) -> pd.DataFrame:
-    """List the runs in a store, oldest first.
-
-    Each call that was given the store is a run.
-
-    Parameters
-    ----------
-    {existing_store}
-
-    Returns
-    -------
-    DataFrame
-        It is indexed by the run's number, and has these columns.
-
-        name
-            The ``run_name``, if it had one.
-        started, finished
-            The times, in UTC. The second is missing while it runs, or if it was cut short.
-        models, metric
-            A list of the models' names, and the name of the main metric.
-        samples, splits
-            How many it had.
-        pilot_of
-            For a pilot, the number of splits of the whole job.
-        done, failed
-            How many fits succeeded, and how many failed, in a rebalanced round too.
-        has_result
-            Whether ``load`` can open it.
-
-    Examples
-    --------
-    {filled_store}
-    >>> dcv.runs(store)[["name", "models", "done", "failed"]]
-          name   models  done  failed
-    run
-    1    first  [ridge]     5       0
-    >>> folder.cleanup()
-    """
+def list_runs(store: StorePath) -> pd.DataFrame:
+    """Return the table of ``dcv.runs`` for a store."""
     with closing(Database(store)) as database, database.reading():
         found = database.rows(_LISTING)
         rows = [(*row[:4], *_names_in(database, row[0], row[4]), *row[5:]) for row in found]
-    return (
-        pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS).set_index("run")
-    )
+    return pd.DataFrame(rows, columns=list(COLUMNS), dtype=object).astype(COLUMNS).set_index("run")
 
 
-@with_shared_text
-def drop_run(store: StorePath, run: int | str) -> None:
-    """Delete a run from a store, with the outcomes and the data that no other run uses.
-
-    Parameters
-    ----------
-    {existing_store}
-    run : int or str
-        The run's number in ``runs``, or a name that no other run has.
-
-    Examples
-    --------
-    {filled_store}
-    >>> dcv.drop_run(store, "first")
-    >>> len(dcv.runs(store))
-    0
-    >>> folder.cleanup()
-    """
-    if run is None:
-        raise TypeError("run must be a run's number or name; got None.")
+def drop_stored_run(store: StorePath, run: int | str) -> None:
+    """Delete a run, with the outcomes and the data that no other run uses."""
     with closing(Database(store)) as database:
         with database.reading():
             number, *others = _numbers_of(database, run)
@@ -124,11 +71,29 @@ def drop_run(store: StorePath, run: int | str) -> None:
             listed = ", ".join(map(str, sorted([number, *others])))
             raise ValueError(f"Runs {listed} are all named {run!r}; drop one by its number.")
         with database.writing():
-            target = database.value("SELECT target FROM runs WHERE id = ?", number)
-            database.execute("DELETE FROM runs WHERE id = ?", (number,))
-            for statement in _DELETE_UNUSED:
-                database.execute(statement, {"target": target})
+            _delete(database, number)
         database.shrink()
+
+
+def is_saved_whole(store: StorePath, label: RunLabel) -> bool:
+    """Return whether the store has a finished copy of the submitted run with this label."""
+    with suppress(Unavailable), closing(Database(store)) as database, database.reading():
+        return any(finished for _, finished in database.rows(_COPIES, label.name, label.started))
+    return False
+
+
+def keep_fullest(store: StorePath, label: RunLabel) -> None:
+    """Keep one copy of a submitted run, which is saved anew each time that it is collected."""
+    with suppress(Unavailable), closing(Database(store)) as database, database.writing():
+        for number, _ in database.rows(_COPIES, label.name, label.started)[1:]:
+            _delete(database, number)
+
+
+def _delete(database: Database, number: int) -> None:
+    target = database.value("SELECT target FROM runs WHERE id = ?", number)
+    database.execute("DELETE FROM runs WHERE id = ?", (number,))
+    for statement in _DELETE_UNUSED:
+        database.execute(statement, {"target": target})
 
 
 @dataclass(frozen=True, eq=False)
