@@ -78,6 +78,11 @@ def test_an_elastic_net_grid_follows_the_other_parameters(fixed, X, y):
     assert checked(Case(nets(**fixed), X, y, cv=2)).n_derived == 2 * 5
 
 
+def test_uneven_scales_and_a_category_that_training_lacks_keep_the_gram_matrix():
+    table = np.c_[X * [1e6, 1, 1e-2, 10], np.where(np.arange(90) == 3, 9.4, -0.1)]
+    assert checked(Case(nets(), table, SIGNAL, cv=2)).n_derived == 2 * 5
+
+
 def test_a_descent_that_stops_short_warns_or_fails_as_its_fit_does():
     case = Case(nets(max_iter=8), TABLES["wide"], SIGNAL, cv=2)
     shared = checked(case)

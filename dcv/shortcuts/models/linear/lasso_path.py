@@ -17,6 +17,7 @@ from sklearn.linear_model import ElasticNet, Lasso, enet_path
 from dcv.core.arrays import FloatArray
 from dcv.fitting.warning_log import catching
 from dcv.shortcuts.base import Path, at_least, flag, free, one_of, positive
+from dcv.shortcuts.linalg.blocks import lengths
 from dcv.shortcuts.models.linear.path import LinearPath
 
 _MOST_GRAM_COLUMNS = 3000
@@ -40,9 +41,15 @@ class _Descents(LinearPath):
         weights = super()._weights()
         return None if weights is None else weights / weights.mean()
 
+    def _reach(self, farthest: FloatArray) -> Any:
+        # Coordinate descent rounds each column on its own scale. A constant one has none.
+        varies = self._lengths > 1e-10 * np.abs(self._x_mean)
+        return self._lengths * (farthest[varies] / self._lengths[varies]).max(initial=0)
+
     def _solutions(self, X: FloatArray, Y: FloatArray) -> Iterator[FloatArray | None]:
         model, last = self._model, len(self.grid.candidates) - 1
         is_repeatable = model.selection == "cyclic" or isinstance(model.random_state, Integral)
+        self._lengths = lengths(X.T)
         gram = X.T @ X if _gram_pays(*X.shape) else False
         X, Y = X if gram is not False else np.asfortranarray(X), np.ascontiguousarray(Y.T)
         cross = Y @ X

@@ -64,7 +64,7 @@ class LinearPath(PathSolver):
         largest_input, centred = np.abs(X).max(axis=0) + np.abs(self._x_mean), X - self._x_mean
         # Far from the origin, the estimator's prediction is a difference of large numbers; far
         # from the training rows, it magnifies the rounding in every coefficient.
-        rounding = _EPS * (largest_input + np.abs(centred).max())
+        rounding = _EPS * (largest_input + self._reach(np.abs(centred).max(axis=0)))
         for coef in self._coefs:
             if coef is None or (rounding @ np.abs(coef) > _WORST_ROUNDING * self._scale).any():
                 yield {}
@@ -72,6 +72,10 @@ class LinearPath(PathSolver):
             values = centred @ coef + self._y_mean
             values = values[:, 0] if values.shape[1] == 1 else values
             yield {"predict": values} if self._classes is None else _decide(values, self._classes)
+
+    def _reach(self, farthest: FloatArray) -> Any:
+        """Return how far rows magnify each coefficient's rounding, from each column's farthest."""
+        return farthest.max()
 
     def _targets(self) -> FloatArray:
         """Return Y, shape (n_rows, n_outputs). A classifier has -1 or 1 for each class."""
