@@ -44,6 +44,7 @@ _MODULES = {
     "sklearn.neighbors": ["models.neighbors"],
     "sklearn.preprocessing": ["steps.encoders", "steps.rowwise", "steps.scalers"],
     "sklearn.svm": ["models.svm", "models.logistic"],
+    "sklearn.tree": ["models.forests"],
 }
 
 

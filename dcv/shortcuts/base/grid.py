@@ -73,6 +73,8 @@ class PathSolver:
     """If True, the solver itself refuses the rows that the estimator would, by ``covers`` or
     ``NoShortcut``. Once a process has audited the grid, its further splits then need no real fit,
     and none of a real fit's responses. The classes are taken to be those of y, sorted."""
+    audits_itself = False
+    """If True, ``audit`` takes the place of a candidate's real fit, as at the looser levels."""
 
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
@@ -104,7 +106,7 @@ class PathSolver:
     def audit(self, at: int) -> str | None:
         """Check a derived candidate against a real fit, and say how they differ, if they do.
 
-        Only a path of a looser level than "exact" needs this, since its responses are not a plain
+        A path of a looser level than "exact" needs this, since its responses are not a plain
         fit's. It is called after the last answer, once for each parameter at most in a process.
         """
         raise NotImplementedError
@@ -137,6 +139,8 @@ class Path:
     gain: float = 1.25
     """How many times faster than separate fits it is sure to be, apart from ``nested``. A grid is
     cut until its share of idle slots costs no more than that."""
+    unrelated: tuple[str, ...] = ()
+    """The parameters whose values have no bearing on each other's answers, at any level."""
     level: ShortcutLevel = "exact"
     """The lowest value of ``shortcuts=`` that allows it. At "solver", no real fit's responses are
     used or compared."""
@@ -153,9 +157,9 @@ class Path:
     def separable(self, setting: Setting) -> Setting:
         """Return the values across which a grid may be cut, in the order in which to do so.
 
-        A looser path has none: a part's answers may differ from those of the whole.
+        A looser path has only the ``unrelated``: a part's answers may differ from the whole's.
         """
-        if self.level != "exact" or issubclass(self.solver, FromLargest):
-            return ()
         named = zip(self.parameters, setting, strict=True)
+        if self.level != "exact" or issubclass(self.solver, FromLargest):
+            return tuple(value for name, value in named if name in self.unrelated)[::-1]
         return tuple(value for name, value in named if name not in self.nested)[::-1]

@@ -172,10 +172,8 @@ class GridRun:
 
     def _prepare(self) -> dict[int, AllResponses]:
         """See that a real fit has accepted the rows. Return the responses to compare with."""
-        solver, level = self._solver, self._path.level
-        is_audited = level != "exact" or self._record.checked >= set(
-            self._path.varied(self._settings)
-        )
+        solver, varied = self._solver, set(self._path.varied(self._settings))
+        is_audited = self._audits_itself or self._record.checked >= varied
         is_compared = not (solver.checks_rows and is_audited)
         if is_compared and not self._fits:
             self._solver_fit(min(reversed(range(len(self._members))), key=solver.cost))
@@ -192,6 +190,10 @@ class GridRun:
             return {}
         self._confirmed += [self._settings[at] for at in self._fits]
         return {at: self._real_responses(fit) for at, fit in self._fits.items()}
+
+    @property
+    def _audits_itself(self) -> bool:
+        return self._path.level != "exact" or self._solver.audits_itself
 
     @property
     def _is_converged(self) -> bool:
@@ -236,9 +238,11 @@ class GridRun:
         """Check a member against a real fit, unless the audit of another has made that needless."""
         if not (unchecked := self._unchecked(member)):
             return
-        if self._path.level == "exact" or member.variant.setting in self._confirmed:
+        is_own = self._audits_itself and member.variant.setting not in self._confirmed
+        has_equivalents = not unchecked <= set(self._path.parameters)
+        if not is_own or (has_equivalents and self._path.level == "exact"):
             self._compare(responses, self._real_responses(self._fit(member)))
-        else:
+        if is_own:
             with self._reporting():
                 found = self._solver.audit(member.at)
             if found:

@@ -35,7 +35,8 @@ class Limits(NamedTuple):
             for size in (params["min_samples_leaf"], params["min_samples_split"])
         )
         depth, n_leaves = (
-            int(min(params[name] or UNLIMITED, UNLIMITED)) for name in ("max_depth", "max_leaf_nodes")
+            int(min(params[name] or UNLIMITED, UNLIMITED))
+            for name in ("max_depth", "max_leaf_nodes")
         )
         alpha = float(params["ccp_alpha"])
         return cls(params["max_features"], leaf, depth, max(split, 2 * leaf), n_leaves, alpha)

@@ -161,7 +161,9 @@ class Trees(PathSolver):
                     self._examples |= {
                         name: (limits, nodes)
                         for limits in served
-                        for name, own, other in zip(limits._fields, limits, nodes.limits, strict=True)
+                        for name, own, other in zip(
+                            limits._fields, limits, nodes.limits, strict=True
+                        )
                         if own != other
                     }
         return found
@@ -211,7 +213,9 @@ class CutTrees(Trees):
         for member in range(size):
             grow = self._members.grower(member)
             regrown = grow(limits.unpruned)
-            if not (member or source is None or limits.is_best_first or source.begins_like(regrown)):
+            if not (
+                member or source is None or limits.is_best_first or source.begins_like(regrown)
+            ):
                 raise NoShortcut("a cut tree does not begin as a refit's", Code.FAILED_AUDIT)
             values.append(_read(regrown, [limits], self._audited[1], grow)[limits])
         return np.asarray(np.mean(values, axis=0))
