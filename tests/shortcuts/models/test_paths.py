@@ -25,7 +25,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR
-from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.tree import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreeClassifier,
+    ExtraTreeRegressor,
+)
 
 from dcv.core.splits import Splits
 from dcv.fitting.job import Outputs
@@ -40,6 +45,7 @@ NEIGHBORS = {
     "metric": ["minkowski", "manhattan", "cosine"],
 }
 FOREST = {"bootstrap": [True, False], "max_depth": [None, 2], "random_state": [None, 1]}
+TREE = {"max_depth": [None, 3], "max_features": [None, 1], "random_state": [None, 1]}
 BOOSTING = {"subsample": [1.0, 0.6], "max_features": [None, 1], "n_iter_no_change": [None, None, 1]}
 HISTOGRAM = {
     "early_stopping": [False, True],
@@ -53,6 +59,7 @@ PENALTIES = [-1.0, 0.01, 0.1, 0.3, 1, 3, 30.0]
 GRAM = {"precompute": [True]}  # without it, scikit-learn 1.6 words a warning otherwise
 BALANCED = {"class_weight": [None, "balanced"]}
 ALPHAS = [-1.0, 0, 1e-10, 1e-4, 0.1, 1, 1.0, 30.0, 1e8]
+PRUNINGS = [-1.0, 0, 1e-3, 0.01, 0.03, 0.1, 5]
 COUNTS = [0, 1, 2, 3, 4, 6, 9]
 
 GRIDS = {
@@ -62,6 +69,10 @@ GRIDS = {
     ElasticNet: ("alpha", ALPHAS, GRAM | {"l1_ratio": [0, 0.5, 1], "positive": [False, True]}),
     KNeighborsClassifier: ("n_neighbors", [*COUNTS, 100], NEIGHBORS),
     KNeighborsRegressor: ("n_neighbors", [*COUNTS, 100], NEIGHBORS),
+    DecisionTreeClassifier: ("ccp_alpha", PRUNINGS, TREE | BALANCED),
+    DecisionTreeRegressor: ("ccp_alpha", PRUNINGS, TREE),
+    ExtraTreeClassifier: ("ccp_alpha", PRUNINGS, TREE),
+    ExtraTreeRegressor: ("ccp_alpha", PRUNINGS, TREE),
     RandomForestClassifier: ("n_estimators", COUNTS, FOREST | BALANCED),
     RandomForestRegressor: ("n_estimators", COUNTS, FOREST),
     ExtraTreesClassifier: ("n_estimators", COUNTS, FOREST),
@@ -86,6 +97,10 @@ SAVED = {
     KNeighborsRegressor: 0.12,
     Lasso: 0.4,
     ElasticNet: 0.7,
+    DecisionTreeClassifier: 0.9,
+    DecisionTreeRegressor: 0.9,
+    ExtraTreeClassifier: 0.9,
+    ExtraTreeRegressor: 0.9,
     RandomForestClassifier: 0.45,
     RandomForestRegressor: 0.54,
     ExtraTreesClassifier: 0.48,
@@ -207,7 +222,7 @@ def test_every_estimator_with_a_path_is_tried():
 @pytest.mark.slow
 def test_shared_work_equals_separate_fits_and_saves_its_share_of_them(kind):
     n_separate = n_saved = 0
-    for seed in range(6 if GRIDS[kind][0] in ("alpha", "n_estimators") else 16):
+    for seed in range(6 if GRIDS[kind][0] in ("alpha", "ccp_alpha", "n_estimators") else 16):
         case = make_case(kind, seed)
         with _counting_fits(kind) as shared:
             found = case.shared()

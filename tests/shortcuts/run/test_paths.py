@@ -25,8 +25,8 @@ from tests.shortcuts.sharing_harness import Case, classification, counting, regr
 X, y = regression()
 EVERY_RESPONSE = Outputs(responses=True, scores=True, train_scores=True, new=True)
 VALUES = [3, 1, 4, 2, 5]
-# An SVM is fitted for every candidate, on a shared kernel matrix.
-ONE_FIT = [kind for kind in covered_types(Path) if "svm" not in kind.__module__]
+# An SVM is fitted for every candidate, on a shared kernel matrix, and a tree has no largest value.
+ONE_FIT = [k for k in covered_types(Path) if k.__module__.split(".")[1] not in ("svm", "tree")]
 
 
 def parameter_of(kind):

@@ -26,7 +26,7 @@ def test_a_grid_equals_the_same_grid_without_sharing(X, y_binary, place):
         for ask in ("oof", "new"):
             ours, theirs = (getattr(r, ask)(name, "predict_proba") for r in (shared, separate))
             np.testing.assert_array_equal(ours, theirs)
-    assert list(shared.work["shortcut"]) == [3, 3, 0] * 3
+    assert list(shared.work["shortcut"]) == [3, 3, 3] * 3
     assert shared.work["note"].str.contains("shared fit across n_estimators").all()
 
 

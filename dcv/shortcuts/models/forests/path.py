@@ -56,7 +56,7 @@ _LIMITS = (
 class Trees(PathSolver):
     """Its real fits are forests of a few trees, which show all that a large one would."""
 
-    checks_rows = audits_itself = True
+    checks_rows = audits_itself = _is_exact = True
 
     def __init__(self, grid: Grid) -> None:
         super().__init__(grid)
@@ -155,7 +155,7 @@ class Trees(PathSolver):
             while waiting:
                 nodes = self._grown(member, self._sources[waiting[0]], grow)
                 served = [limits for limits in waiting if nodes.holds(self._sources[limits])]
-                found |= _read(nodes, served, X, grow)
+                found |= _read(nodes, served, X, grow if self._is_exact else None)
                 waiting = [limits for limits in waiting if limits not in found]
                 if member == 0:
                     self._examples |= {
@@ -197,6 +197,10 @@ class Trees(PathSolver):
 
 
 class CutTrees(Trees):
+    """Cuts each member from one tree, which has the greatest depth and the least size to split."""
+
+    _is_exact = False
+
     def _choose_sources(self) -> dict[Limits, Limits]:
         sources = super()._choose_sources()
         # Best first, the leaves that a limit saves would be spent elsewhere, so no cut will do.
@@ -226,8 +230,11 @@ def _loosest_first(limits: Limits) -> tuple[Any, ...]:
     return limits.search, *sizes, limits.ccp_alpha
 
 
-def _read(nodes: Nodes, wanted: list[Limits], X: Any, grow: Grow) -> dict[Limits, Array]:
-    """Return the values on X under each of these limits, from one grown tree."""
+def _read(nodes: Nodes, wanted: list[Limits], X: Any, grow: Grow | None) -> dict[Limits, Array]:
+    """Return the values on X under each of these limits, from one grown tree.
+
+    Rounding decides a tie in pruning, so ``grow`` is asked. Without it, a tied branch is pruned.
+    """
     leaves = nodes.tree.apply(X)
     found = dict.fromkeys(wanted, nodes.values(leaves))
     smaller = [limits for limits in wanted if not nodes.stays_whole(limits)]
@@ -235,8 +242,7 @@ def _read(nodes: Nodes, wanted: list[Limits], X: Any, grow: Grow) -> dict[Limits
     for start in range(0, len(smaller), step):
         some = smaller[start : start + step]
         for limits, ends, is_tied in zip(some, *nodes.ends(some), strict=True):
-            # Only scikit-learn's own rounding can settle a tie, and a cut tree has none to match.
-            if is_tied and nodes.holds(limits.unpruned):
+            if is_tied and grow:
                 pruned = grow(limits)
                 found[limits] = pruned.values(pruned.tree.apply(X))
             else:
