@@ -86,7 +86,7 @@ To add a path
 -------------
 1. Subclass ``PathSolver``. It gets a ``Grid``: the candidates' values, a training set, and a
    function that really fits a candidate. It yields each candidate's responses. For one parameter
-   whose largest value holds the others, subclass ``FromLargest``, as ``models/forests/path.py``
+   whose largest value holds the others, subclass ``FromLargest``, as ``models/pls/path.py``
    does; ``models/neighbors/path.py`` varies two parameters and chooses its fit.
 2. Put a ``Path`` in the list ``PATHS`` of the estimator's module, and list that in the registry.
 3. Add the estimator to ``GRIDS`` and ``SAVED`` in ``tests/shortcuts/models/test_paths.py``, and to

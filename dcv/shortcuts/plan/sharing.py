@@ -124,7 +124,9 @@ def _singly(numbering: Numbering, group: list[StepKeys]) -> list[list[StepKeys]]
 
     def unit(pipeline: StepKeys) -> Hashable:
         variant = numbering.variants.get(pipeline.keys[-1])
-        return pipeline.keys[-1].grid if variant and variant.path.level != "exact" else pipeline
+        if variant is None or variant.path.level == "exact":
+            return pipeline
+        return pipeline.keys[-1].grid, variant.path.separable(variant.setting)
 
     return grouped(group, unit)
 

@@ -275,7 +275,9 @@ class GridRun:
         except _Abandoned:
             raise
         except Exception as error:
-            self._context.messages.append(NotApplicable.of(self._models, error))
+            message = NotApplicable.of(self._models, error)
+            self._record.has_failed |= message.reason.code is Code.FAILED_AUDIT
+            self._context.messages.append(message)
             raise
 
     def _requests_of(self, fitted: Any) -> Requests:

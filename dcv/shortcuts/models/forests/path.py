@@ -152,10 +152,11 @@ class Trees(PathSolver):
         found: dict[Limits, Array] = {}
         for search in searches:
             waiting = [limits for limits in search if member < self._n_members[limits]]
+            is_exact = self._is_exact or len(search) == 1  # as if it were fitted alone
             while waiting:
                 nodes = self._grown(member, self._sources[waiting[0]], grow)
                 served = [limits for limits in waiting if nodes.holds(self._sources[limits])]
-                found |= _read(nodes, served, X, grow if self._is_exact else None)
+                found |= _read(nodes, served, X, grow if is_exact else None)
                 waiting = [limits for limits in waiting if limits not in found]
                 if member == 0:
                     self._examples |= {
