@@ -194,7 +194,7 @@ def test_a_solver_chooses_its_real_fits(wanted, n_fitted, monkeypatch):
 def test_scorers_find_the_response_that_they_prefer():
     scoring = ["roc_auc", "neg_log_loss", "f1"]
     X, y = classification(classes=2)
-    for kind in (kind for kind in covered_types(Path) if is_classifier(kind())):
+    for kind in (kind for kind in ONE_FIT if is_classifier(kind())):
         outputs = Outputs(scores=True, train_scores=True)
         case = Case(grid(kind()), X, (y == "ant").astype(int), outputs, scoring=scoring)
         assert case.checked().n_derived >= 3 * 4

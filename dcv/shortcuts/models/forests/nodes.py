@@ -150,7 +150,7 @@ class Nodes:
         return np.asarray(is_allowed & (left > 0) & (left < 2 * n_leaves - 1))
 
     def _pruned(self, is_split: Array, alphas: Array) -> tuple[Array, Array]:
-        """Keep the splits that pay for their leaves, and tell where rounding could decide one."""
+        """Keep the splits that pay for their leaves, and tell where (17.1) is a tie."""
         tree, parents = self.tree, self._parents
         left, right, weights = tree.children_left, tree.children_right, tree.weighted_n_node_samples
         impurities = weights * tree.impurity / weights[0]
