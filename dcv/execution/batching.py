@@ -26,17 +26,19 @@ _MOST_UNTIMED_PIECES = 64
 # Each round may hold arrays as long as the data, so only so many are drawn from a lazy plan.
 _ROWS_AHEAD = 5_000_000
 _JOBS_AHEAD = 4096
+# A run is near its end when each slot has less work left than this many seconds, or slowest pieces.
+_LAST_SECONDS, _LAST_SLOW_PIECES = 2.0, 3
+_UNTIMED = (-math.inf,)
 
 
 @dataclass(order=True)
 class _QueuedJob:
     """The splits of a job from position ``start`` on, ordered by ``rank`` and then ``turn``.
 
-    ``rank`` is minus the pace, or minus infinity if that is not known. So untimed strategies go
-    first, taking turns, and then the slowest.
+    Untimed strategies go first, taking turns. ``BatchQueue._rank`` orders the others.
     """
 
-    rank: float
+    rank: tuple[float, ...]
     turn: int
     job: Job = field(compare=False)
     start: int = field(default=0, compare=False)
@@ -57,6 +59,7 @@ class BatchQueue:
         self.timed_seconds = 0.0
         """Time that one slot would take over the waiting jobs whose pace is known."""
         self.n_pieces = 0
+        self._slowest_pace, self._is_near_end = 0.0, True
 
     def __bool__(self) -> bool:
         return bool(self._heap)
@@ -79,7 +82,7 @@ class BatchQueue:
         return jobs < min(_JOBS_AHEAD, _ROWS_AHEAD // self._heap[0].job.splits.n_samples)
 
     def add(self, job: Job) -> None:
-        waiting = _QueuedJob(-math.inf, next(self._turns), job)
+        waiting = _QueuedJob(_UNTIMED, next(self._turns), job)
         self._count(job.strategy, waiting.n_pieces)
         heapq.heappush(self._heap, waiting)
 
@@ -110,6 +113,7 @@ class BatchQueue:
         n_untimed = min(max(self.n_pieces // (4 * slots), 1), _MOST_UNTIMED_PIECES)
         fair_share = math.ceil(self.n_pieces / slots)
         jobs: list[Job] = []
+        self._choose_order(slots)
         room = 1.0  # each piece fills a share of the batch
         while self._heap:
             pace = self._pace_of_first()
@@ -127,10 +131,32 @@ class BatchQueue:
 
     def _pace_of_first(self) -> float | None:
         """Return the pace of the first job, after re-ranking any that have just been timed."""
-        while (first := self._heap[0]).rank == -math.inf and first.job.strategy in self._pace:
-            first.rank = -self._pace[first.job.strategy]
+        while (first := self._heap[0]).rank == _UNTIMED and first.job.strategy in self._pace:
+            self._slowest_pace = max(self._slowest_pace, self._pace[first.job.strategy])
+            first.rank = self._rank(first)
             heapq.heapreplace(self._heap, first)
         return self._pace.get(first.job.strategy)
+
+    def _rank(self, waiting: _QueuedJob) -> tuple[float, ...]:
+        """Put the job that is furthest behind first or, near the end of the run, the slowest.
+
+        A round's models then advance together, and can be compared at any moment. Jobs that state
+        their cost do not take turns, since each worker would have to set up their solvers again.
+        """
+        job, pace = waiting.job, self._pace[waiting.job.strategy]
+        if self._is_near_end:
+            return (-pace,)
+        next_split = int(job.splits.numbers[waiting.start]) if job.seconds is None else -1
+        return job.round.number, next_split, -pace
+
+    def _choose_order(self, slots: int) -> None:
+        """Rank the timed jobs again, if the run has come near its end or has got more work."""
+        last_seconds = max(_LAST_SECONDS, _LAST_SLOW_PIECES * self._slowest_pace)
+        if self._is_near_end != (self.timed_seconds / slots < last_seconds):
+            self._is_near_end = not self._is_near_end
+            for waiting in self._heap:
+                waiting.rank = waiting.rank if waiting.rank == _UNTIMED else self._rank(waiting)
+            heapq.heapify(self._heap)
 
     def _cut_first(self, pieces: int) -> Job:
         """Remove this many pieces from the first job, and return them as a job."""
@@ -140,6 +166,7 @@ class BatchQueue:
         self._count(strategy, -pieces)
         if first.start < len(first.job.splits):
             first.turn = first.turn if strategy in self._pace else next(self._turns)
+            first.rank = first.rank if first.rank == _UNTIMED else self._rank(first)
             heapq.heappush(self._heap, first)
         return first.job.part(slice(start, first.start))
 

@@ -9,7 +9,7 @@ from dcv.fitting.job import Job, JobResult
 from dcv.fitting.workload import WorkerState, Workload
 
 _SECONDS_BETWEEN_REPORTS = 0.25
-_JOBS_AHEAD = 8
+_JOBS_AHEAD, _JOBS_OF_ONE_ROUND = 8, 4096
 
 
 class Executor(Protocol):
@@ -64,7 +64,7 @@ def results_of(
 
 
 class InProcessExecutor:
-    """Runs jobs in the caller's thread, in the order given."""
+    """Runs jobs in the caller's thread, in the order given. Long ones of a round take turns."""
 
     slots = 1
 
@@ -78,7 +78,8 @@ class InProcessExecutor:
 
     @property
     def wants_more(self) -> bool:
-        return len(self._jobs) < _JOBS_AHEAD
+        jobs = self._jobs
+        return len(jobs) < _JOBS_AHEAD or (len(jobs) < _JOBS_OF_ONE_ROUND and self._is_one_round)
 
     def add(self, job: Job) -> None:
         self._jobs.append(job)
@@ -95,10 +96,19 @@ class InProcessExecutor:
         except KeyboardInterrupt:  # pass on the fits that have finished, so that they are saved
             yield from results_of(batch, replies, self._jobs.appendleft)
             raise
-        yield from results_of(batch, replies, self._jobs.appendleft)
+        finished = results_of(batch, replies, self._jobs.appendleft)
+        last = batch.jobs[len(replies) - 1]
+        # A job that states its cost keeps its turn, since it may have a solver to set up again.
+        if replies[-1].n_splits < len(last.splits) and last.seconds is None and self._is_one_round:
+            self._jobs.rotate(-1)
+        yield from finished
 
     def close(self) -> None:
         self._jobs.clear()
+
+    @property
+    def _is_one_round(self) -> bool:
+        return self._jobs[0].round.number == self._jobs[-1].round.number
 
     def _next_batch(self) -> Batch:
         jobs = [self._jobs.popleft() for _ in range(min(len(self._jobs), _JOBS_AHEAD))]

@@ -53,9 +53,8 @@ def take_fitted_rows(folder):
     return rows
 
 
-def done_rows(result, model=0):
-    scores = result.scores()
-    return set(scores.index[scores.iloc[:, model].notna()])
+def done_rows(result, model=None):
+    return set(result.scores().loc[model or result.models[0]].dropna().index)
 
 
 def assert_left_out_means(result):
@@ -70,3 +69,14 @@ def assert_same(found, expected):
     np.testing.assert_array_equal(ours, theirs)
     counts = [column for column in expected.work if "seconds" not in column]
     pd.testing.assert_frame_equal(found.work[counts], expected.work[counts])
+
+
+def interrupt_after(n_fits):
+    left = iter(range(n_fits))
+
+    def extract(*_):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        return {}
+
+    return extract

@@ -16,7 +16,7 @@ import dcv
 from tests.clusters import wait_until
 from tests.learners import Mean, logged_fits
 from tests.submitting import held
-from tests.submitting.held import CALL, Held, allow, assert_same, done_rows
+from tests.submitting.held import CALL, Held, allow, assert_same, done_rows, interrupt_after
 
 
 def wait_for_its_thread():
@@ -132,17 +132,6 @@ def test_runs_and_drop_run_take_a_store_or_a_cluster():
         dcv.drop_run("runs.dcv", "first", client="unused")
 
 
-def interrupt_after(n_fits):
-    left = iter(range(n_fits))
-
-    def extract(*_):
-        if next(left, None) is None:
-            raise KeyboardInterrupt
-        return {}
-
-    return extract
-
-
 def test_ctrl_c_leaves_the_finished_fits_without_a_store():
     with pytest.raises(KeyboardInterrupt) as caught:
         dcv.evaluate(Mean(), held.X, held.Y, extract=interrupt_after(5), n_jobs=1, **CALL)
@@ -173,8 +162,9 @@ def test_ctrl_c_promises_reuse_only_if_there_will_be_some(tmp_path, keep_models)
     assert advice in caught.value.__notes__[-1]
 
 
-def test_a_partial_result_is_ranked_on_the_shared_splits():
+def test_a_partial_result_is_ranked_on_the_shared_splits(monkeypatch):
     """The better model has gone further, into rows that are harder for both."""
+    monkeypatch.setattr("dcv.execution.executor._SECONDS_BETWEEN_REPORTS", 3600)  # one at a time
     y = np.r_[np.zeros(30), np.full(10, 100.0)] + np.random.default_rng(0).normal(size=40) / 10
     models = {
         name: DummyRegressor(strategy="constant", constant=c) for name, c in [("a", 0), ("b", 2)]
@@ -184,7 +174,7 @@ def test_a_partial_result_is_ranked_on_the_shared_splits():
     with pytest.raises(KeyboardInterrupt) as caught:
         dcv.evaluate(models, y[:, None], y, **call)
     partial = caught.value.result
-    shared = sorted(done_rows(partial, 0) & done_rows(partial, 1))
+    shared = sorted(done_rows(partial, "a") & done_rows(partial, "b"))
     errors = {name: np.abs(whole.oof(name) - y)[shared].mean() for name in models}
     summary = partial.summary()
     assert summary.loc["a", "score"] < summary.loc["b", "score"]  # over different splits
