@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from dcv.results.combining import combine as combine
     from dcv.results.result import Result as Result
     from dcv.scoring.metric import pooled as pooled
+    from dcv.selection.selectors import RFECV as RFECV
+    from dcv.selection.selectors import SequentialFeatureSelector as SequentialFeatureSelector
     from dcv.stacking.assessing import assess_stack as assess_stack
     from dcv.stacking.estimators import StackingClassifier as StackingClassifier
     from dcv.stacking.estimators import StackingRegressor as StackingRegressor
@@ -52,8 +54,10 @@ _HOMES = {
     "EarlyStopping": "boosters.early_stopping",
     "GreedyWeights": "stacking.weights",
     "GridSearchCV": "tuning.searches",
+    "RFECV": "selection.selectors",
     "RandomizedSearchCV": "tuning.searches",
     "Result": "results.result",
+    "SequentialFeatureSelector": "selection.selectors",
     "StackingClassifier": "stacking.estimators",
     "StackingRegressor": "stacking.estimators",
     "TimeSplit": "core.time_splits",

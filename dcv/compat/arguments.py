@@ -25,8 +25,13 @@ _VALUES: _Rule = (
     "a list or an array with at least one value",
     lambda value: hasattr(value, "__len__") and not isinstance(value, str) and len(value) > 0,
 )
+_COUNT_OR_SHARE: _Rule = (
+    "an int of at least 1, or a float between 0 and 1",
+    lambda value: _COUNT[1](value) or (isinstance(value, Real) and 0 < float(value) < 1),
+)
 _GRID: _Rule = "a dict or a list of dicts", lambda value: isinstance(value, dict | list)
 _RULES: dict[str, _Rule] = {
+    "direction": _one_of("forward", "backward"),
     "error_score": (
         "'raise' or a number",
         lambda value: value == "raise" if isinstance(value, str) else isinstance(value, Real),
@@ -36,7 +41,13 @@ _RULES: dict[str, _Rule] = {
         lambda value: hasattr(value, "fit") and not isinstance(value, type),
     ),
     "exploit_incremental_learning": _FLAG,
+    "importance_getter": ("a str or a callable", lambda v: isinstance(v, str) or callable(v)),
     "method": _one_of("predict", "predict_proba", "predict_log_proba", "decision_function"),
+    "min_features_to_select": _COUNT,
+    "n_features_to_select": (
+        f"'auto', {_COUNT_OR_SHARE[0]}",
+        lambda value: _COUNT_OR_SHARE[1](value) or (np.isscalar(value) and value in ("auto", 1.0)),
+    ),
     "n_iter": _COUNT,
     "n_permutations": _COUNT,
     "param_distributions": _GRID,
@@ -56,6 +67,11 @@ _RULES: dict[str, _Rule] = {
     "return_times": _FLAG,
     "return_train_score": _FLAG,
     "shuffle": _FLAG,
+    "step": _COUNT_OR_SHARE,
+    "tol": (
+        "a finite number or None",
+        lambda value: value is None or (isinstance(value, Real) and np.isfinite(float(value))),
+    ),
     "train_sizes": _VALUES,
     "verbose": (
         "an int of at least 0",

@@ -148,6 +148,20 @@ _DROP_INS = {
         error_score : float or "raise", default=np.nan
             The score that a failed fit gets, with a warning. With "raise" its error ends the call.
         """,
+    "selector_params": """
+        **params : dict
+            ``groups`` and ``time``, as for ``evaluate``. Any others, such as ``sample_weight``,
+            need metadata routing to be on, and go to whatever requests them.
+        """,
+    "selector_attributes": """
+        n_fits_ : int
+            The number of real fits, without those of an audit. The other results came from a
+            shortcut or the store.
+        n_features_in_ : int
+            The number of columns of X.
+        feature_names_in_ : ndarray of shape (n_features,)
+            Their names, if X has names that are all strings.
+        """,
     "search_scoring": """
         scoring : str, callable, pooled metric, list or dict, default=None
             A metric's name, a scorer or the result of ``pooled``; or a list of names, or a dict of

@@ -21,6 +21,7 @@ class Limit(Enum):
     )
     SPLIT_ROWS = 2_000_000_000, "row numbers in the splits", "Use fewer splits, or k-fold."
     CANDIDATES = 100_000, "candidates", "Use fewer, or draw a sample as RandomizedSearchCV does."
+    SUBSETS = 200_000, "subsets of the columns to fit", "Take fewer steps, or use RFECV."
     PERMUTATIONS = 10_000_000, "permutations", "Use fewer."
     PREDICTIONS = (
         250_000_000,

@@ -119,12 +119,16 @@ class Model:
 
     def on_columns(self, columns: Iterable[int], name: str | None = None) -> "Model":
         """Return the candidate that sees only the columns of X at these positions."""
+        self.check_has_features()
+        return replace(self, name=name or self.name, columns=tuple(map(int, columns)))
+
+    def check_has_features(self) -> None:
+        """Raise a ValueError if the columns of X are samples to this model."""
         if self.is_pairwise:
             raise ValueError(
                 f"{self.name} takes a precomputed kernel, whose columns are samples and cannot be "
                 "selected. Use an estimator that computes its kernel from the features."
             )
-        return replace(self, name=name or self.name, columns=tuple(map(int, columns)))
 
     def own_columns(self, X: Any) -> Any:
         """Return a copy of this model's columns of X, or X itself if it takes them all."""

@@ -70,6 +70,11 @@ class Round:
     """
     subset: Subset | None = None
     """If given, this is an inner round: it sees only these rows, and the caller does not see it."""
+    columns: IntArray | None = None
+    """If given, the models are refitted on only these columns of X, and cannot predict ``X_new``.
+
+    Unlike ``Model.on_columns`` it sends the workers no new model, which suits rounds of one fit.
+    """
 
     @classmethod
     def refit(cls, models: Sequence[Model], data: Dataset) -> Self:
@@ -397,7 +402,9 @@ class Run:
 
         None follows each outcome that needed no job, so that the caller sees it at once.
         """
-        whole = RoundPart(number, round.splits, round.outputs, round.target_order, round.subset)
+        whole = RoundPart(
+            number, round.splits, round.outputs, round.target_order, round.subset, round.columns
+        )
         scope = self._scopes[round.subset]
         if check := self._cache.check(whole, scope.data, models, self._round_numbers):
             check.waiting.append(number)  # it is planned again when the check ends

@@ -29,6 +29,8 @@ class Fold:
     data: Dataset
     target: Target
     is_rebalanced: bool = field(default=False, kw_only=True)
+    columns: IntArray | None = field(default=None, kw_only=True)
+    """If given, the only columns of X that the fold has."""
 
     @classmethod
     def of(cls, state: WorkerState, job: Job) -> Self:
@@ -37,7 +39,8 @@ class Fold:
         number = int(splits.numbers[0])
         target = target_of(state, job)
         train, test = map(state.data.for_fit, (splits.train(0), splits.test(0)))
-        return cls(number, train, test, state.data, target, is_rebalanced=splits.is_rebalanced)
+        parts = number, train, test, state.data, target
+        return cls(*parts, is_rebalanced=splits.is_rebalanced, columns=job.round.columns)
 
     def as_split(self, responses: Mapping[str, Array], job: Job) -> dict[str, Array]:
         """Put responses on ``test`` back in the order in which the job's split lists those rows."""
@@ -66,7 +69,10 @@ class Fold:
         if held := model.constant_columns:
             donors = np.full(len(rows), fullest_row(self.data.X, self.train, held))
             return model.own_columns(swapped_rows(self.data.X, rows, [(held, donors)]))
-        return model.own_columns(take_rows(self.data.X, rows))
+        # The order of slicing decides the memory layout, and so a fit's last digits. It is that of
+        # scikit-learn's SequentialFeatureSelector for a model's columns, and of RFE for a fold's.
+        X = take_rows(model.own_columns(self.data.X), rows)
+        return X if self.columns is None else take_columns(X, self.columns)
 
     def y(self, rows: IntArray) -> Any:
         return take_rows(self.target.y, rows)

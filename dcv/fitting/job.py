@@ -37,6 +37,8 @@ class RoundPart:
     """If given, sample ``i`` takes the target of sample ``target_order[i]``."""
     subset: Subset | None = None
     """If given, ``splits`` number the rows of this subset."""
+    columns: IntArray | None = None
+    """If given, the fits see only these columns of X."""
 
     def target(self, data: Dataset) -> Target:
         return data.target if self.target_order is None else data.target.take(self.target_order)

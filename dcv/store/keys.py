@@ -135,14 +135,15 @@ def target_key(y: Any) -> str | None:
 
 
 def variant_of(round: RoundPart, y: Any) -> str:
-    """Fingerprint what else changes a round's fits: a permuted y, or a shortened training set."""
+    """Fingerprint what else changes a round's fits: a permuted y, or fewer rows or columns."""
     order = round.target_order
     # A permutation brings values of y into a split from outside it.
     permuted = None if order is None else (np.asarray(order, np.int64), target_key(y))
     limit = round.splits.train_limit
     subset = round.subset
     within = () if subset is None else (subset.rows.astype(np.int64), subset.level)
-    return Fingerprinter()(permuted, None if limit is None else int(limit), *within)
+    columns = () if round.columns is None else (round.columns.astype(np.int64),)
+    return Fingerprinter()(permuted, None if limit is None else int(limit), *within, *columns)
 
 
 def _cloned(estimator: Any) -> Any:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import sklearn.ensemble
+import sklearn.feature_selection
 import sklearn.model_selection
 
 import dcv
@@ -27,6 +28,8 @@ FUNCTIONS = (
 ESTIMATORS = {
     "GridSearchCV": sklearn.model_selection,
     "RandomizedSearchCV": sklearn.model_selection,
+    "RFECV": sklearn.feature_selection,
+    "SequentialFeatureSelector": sklearn.feature_selection,
     "StackingClassifier": sklearn.ensemble,
     "StackingRegressor": sklearn.ensemble,
 }

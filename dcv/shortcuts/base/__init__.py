@@ -6,6 +6,7 @@
 ``answers``     ``Answer``: what it returns, with helpers that turn error bounds into risks
 ``costs``       ``Size`` and ``Cost``: the rough times that decide whether a family pays
 ``grid``        ``Path`` and ``PathSolver``: many candidates on one split, from a few real fits
+``subsets``     ``SubsetSolver``: many subsets of the columns on one split
 ``step_rule``   ``StepRule`` and ``StepSolver``: what a transformer learns on each split
 ``table``       ``Table``: the rows that a step's solver is given and returns
 ``parameters``  Checks for the parameter values that a shortcut covers, and ``NoShortcut``

@@ -19,6 +19,7 @@ from dcv.shortcuts.base.answers import Answer
 from dcv.shortcuts.base.costs import FEWEST_SPLITS, WIDE, Cost, Size
 from dcv.shortcuts.base.parameters import NoShortcut, ParamSpec
 from dcv.shortcuts.base.problem import Problem, checked_numbers
+from dcv.shortcuts.base.subsets import SplitRows, SubsetSolver
 
 
 class Variation(IntEnum):
@@ -108,6 +109,8 @@ class Family:
     """A round with fewer splits than this is refitted, except in a permutation test."""
     sums: Sums | None = None
     """If given, X may be read in chunks, and the solver must allow for ``Features.counts``."""
+    subsets: Callable[[SplitRows], SubsetSolver] | None = None
+    """If given, it answers many subsets of the columns on one split, for feature selection."""
 
     # How close it comes to a refit.
     level: ShortcutLevel = "exact"

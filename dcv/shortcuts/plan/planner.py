@@ -68,6 +68,9 @@ class Planner:
 
         What sums over the chunks of X can answer comes as outcomes instead.
         """
+        if round.columns is not None:
+            yield from (Job(Refit(model), round) for model in models)
+            return
         X = self._workload.data.X
         is_chunked = isinstance(X, RemoteRows) and X.n_chunks > 1
         # Only a plain fit holds columns constant, or rescales the weights for a rebalanced split.

@@ -98,7 +98,7 @@ class Audit:
         """Return a real fit's responses, by method and by whether they are on ``X_new``."""
         sample, converges = self.sample, self.sample.accuracy.converges
         model = state.models[sample.model]
-        fitted = _fit_reference(state, sample.model, fold, converges=converges)
+        fitted = fit_reference(state, sample.model, fold, converges=converges)
         respond_on = partial(_responses, fitted, fold=fold, converges=converges)
         tested = respond_on(fold.X(model, fold.test), sample.responses)
         new = respond_on(fold.X_new(model), sample.new) if sample.new else {}
@@ -114,7 +114,7 @@ class ConvergedRefit(Refit):
         model, new = state.models[self.model], {}
         methods = methods_to_call(state, self.model, job.outputs, model.estimator)
         try:
-            fitted = _fit_reference(state, self.model, fold, converges=True)
+            fitted = fit_reference(state, self.model, fold, converges=True)
             responses = _responses(fitted, fold.X(model, fold.test), methods, fold, converges=True)
             if job.outputs.new:
                 kept = [method for method in model.methods if hasattr(fitted, method)]
@@ -138,7 +138,7 @@ def _responses(
     return {m: r.astype(np.float32) if is_number[m] else r for m, r in responses.items()}
 
 
-def _fit_reference(state: WorkerState, index: int, fold: Fold, *, converges: bool) -> Any:
+def fit_reference(state: WorkerState, index: int, fold: Fold, *, converges: bool) -> Any:
     """Fit a model with its family's ``reference`` in place of its estimator.
 
     No solver converges in single precision or on sparse rows, so such a fit gets dense float64.

@@ -31,6 +31,7 @@ from dcv.shortcuts.base import (
 from dcv.shortcuts.models.linear.normal_equations import NormalEquations
 from dcv.shortcuts.models.linear.path import PATHS as PATHS
 from dcv.shortcuts.models.linear.solver import LeastSquares
+from dcv.shortcuts.models.linear.subsets import GramSubsets
 
 
 def _solver(problem: Problem) -> LeastSquares | NormalEquations:
@@ -81,4 +82,5 @@ FAMILY = Family(
     ignores_empty_columns=True,
     varies="alpha",
     sums=Sums(),
+    subsets=GramSubsets,
 )

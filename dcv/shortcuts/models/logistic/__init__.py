@@ -43,6 +43,7 @@ from dcv.shortcuts.models.logistic.objective import (
 )
 from dcv.shortcuts.models.logistic.path import PATHS as PATHS
 from dcv.shortcuts.models.logistic.split_optima import SplitColumns, SplitOptima
+from dcv.shortcuts.models.logistic.subsets import NewtonSubsets
 
 
 class _Solver:
@@ -145,6 +146,7 @@ FAMILY = Family(
     reference=converged,
     tolerance=tolerance,
     balances=True,
+    subsets=NewtonSubsets,
     predicts_new=True,
     ignores_empty_columns=True,
 )
