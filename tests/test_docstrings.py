@@ -13,7 +13,7 @@ from matplotlib import pyplot
 from numpydoc.docscrape import NumpyDocString
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.datasets import load_breast_cancer
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.naive_bayes import GaussianNB
 
 import dcv
@@ -78,6 +78,8 @@ def fitted_estimators():
     for unfitted in [
         dcv.GridSearchCV(GaussianNB(), grid, cv=2),
         dcv.RandomizedSearchCV(GaussianNB(), grid, n_iter=1, cv=2),
+        dcv.SequentialFeatureSelector(GaussianNB(), cv=2),
+        dcv.RFECV(RidgeClassifier(), cv=2),
         dcv.StackingClassifier([("bayes", GaussianNB())], cv=2),
         dcv.StackingRegressor([("ridge", Ridge())], cv=2),
         dcv.EarlyStopping(LGBMClassifier(n_estimators=2, n_jobs=1, verbose=-1)),

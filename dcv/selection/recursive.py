@@ -58,9 +58,8 @@ class RecursiveSelection(Selection):
         importances = setup.workload.extract
         assert isinstance(importances, SquaredImportances)
         reads_coefficients = importances.reads_coefficients(setup.workload.models[0].estimator)
-        # Each split's chain has other columns, so pooling would need all their responses kept.
-        is_pooled = setup.overall["score"].metric.is_pooled
-        super().__init__(setup, run, may_derive and reads_coefficients and not is_pooled)
+        super().__init__(setup, run, may_derive and reads_coefficients)
+        self._shortcut = self._shortcut_on(setup.splits)
         self._n_columns: int = setup.workload.data.X.shape[1]
         self._waiting: dict[Round, tuple[_Chain, int]] = {}  # with the level of each fit
 
@@ -71,7 +70,7 @@ class RecursiveSelection(Selection):
         self._is_verbose = is_verbose
         self._found = Estimates.unknown(len(splits), n_levels)
         self._pooled = [Record(splits) for _ in sizes] if self._overall.metric.is_pooled else []
-        shortcut = self._shortcut_on(splits)
+        self._is_fitted, shortcut = np.zeros((len(splits), n_levels), bool), self._shortcut
         self._chains = [self._chain(splits, at, shortcut, n_levels) for at in range(len(splits))]
         refit = Round.refit([self._model], self._setup.workload.data)
         last = self._chain(refit.splits, 0, self._shortcut_on(refit.splits), n_levels - 1)
@@ -81,7 +80,7 @@ class RecursiveSelection(Selection):
         self._complete([*self._chains, last] if has_spare_slot else self._chains)
         if shortcut is not None:
             shortcut.audit()
-            self._refit(np.argwhere(np.isnan(self._found.scores)))
+            self._refit(np.flatnonzero(np.isnan(self._totals().scores)))
         last.end = best = self._best_level()
         self._complete([last])
 
@@ -109,8 +108,8 @@ class RecursiveSelection(Selection):
             self._advance(chain, is_alone=len(chains) == 1)
         for round, outcome in self._run.as_completed():
             chain = self._receive(round, outcome)
-            count, weakest = self._counts[chain.level], np.empty(0, np.intp)
-            if count:
+            weakest: IntArray = np.empty(0, np.intp)
+            if count := self._counts[chain.level]:
                 order = outcome.extracts[0]["importances"].argsort(kind="stable")
                 weakest = chain.columns(chain.level)[order[:count]]
             self._drop(chain, weakest)
@@ -159,49 +158,58 @@ class RecursiveSelection(Selection):
         """Keep a fit's score, or its responses if they are to be pooled. Return its chain."""
         chain, level = self._waiting.pop(round)
         self._count_fits(round.records)
-        if self._is_scored(chain) and self._pooled:
+        if not self._is_scored(chain):
+            return chain
+        self._is_fitted[chain.position, level] = True
+        if self._pooled:
             self._pooled[level].add(replace(outcome, extracts=()))
-        elif self._is_scored(chain):
+        else:
             check_no_dict(list(outcome.scores))
             self._found.scores[chain.position, level] = outcome.scores["score"][0]
             self._found.errors[chain.position, level] = 0
         return chain
 
-    def _refit(self, places: IntArray) -> None:
-        """Replace the scores at these (split, level), shape (n_places, 2), by real fits' scores."""
-        for position, level in places.tolist():
-            self._submit(self._chains[position], level, extracts=False)
+    def _refit(self, levels: IntArray) -> None:
+        """Replace what the shortcut gave at these levels by real fits."""
+        for position, at in np.argwhere(~self._is_fitted[:, levels]).tolist():
+            self._submit(self._chains[position], int(levels[at]), extracts=False)
         for round, outcome in self._run.as_completed():
             self._receive(round, outcome)
 
-    def _totals(self) -> FloatArray:
+    def _totals(self) -> Estimates:
         """Return each level's pooled score, or the sum over the splits that scikit-learn takes."""
         if self._pooled:
-            target = self._setup.workload.data.target
-            return np.array([self._overall.score(record, target) for record in self._pooled])
-        scores = self._found.scores[self._overall.averaged]
-        return scores.sum(axis=0) if len(scores) else np.full(len(self._sizes), np.nan)
+            by_level = map(self._pooled_score, range(len(self._sizes)))
+            return Estimates(*map(np.concatenate, zip(*by_level, strict=True)))
+        if not self._overall.averaged.any():
+            return Estimates.unknown(len(self._sizes))
+        return Estimates(*(each[self._overall.averaged].sum(axis=0) for each in self._found))
+
+    def _pooled_score(self, level: int) -> Estimates:
+        if self._shortcut is not None and not self._is_fitted[:, level].all():
+            return self._shortcut.pooled(int(self._sizes[level]))
+        score = self._overall.score(self._pooled[level], self._setup.workload.data.target)
+        return Estimates(np.array([score]), np.zeros(1))
 
     def _best_level(self) -> int:
         """Return the level with the best score. In a tie, that is the one with fewest columns."""
         levels = np.arange(len(self._sizes))[::-1]
 
         def refitted(positions: IntArray) -> FloatArray:
-            self._refit(
-                np.argwhere((self._found.errors > 0) & np.isin(levels[::-1], levels[positions]))
-            )
-            return self._totals()[levels[positions]]
+            self._refit(levels[positions])
+            return self._totals().scores[levels[positions]]
 
-        errors = self._found.errors[self._overall.averaged].sum(axis=0)
-        return int(levels[self._best(Estimates(self._totals()[levels], errors[levels]), refitted)])
+        totals = Estimates(*(each[levels] for each in self._totals()))
+        return int(levels[self._best(totals, refitted)])
 
     def _results(self) -> dict[str, Any]:
         """Return ``cv_results_``, whose arrays run from the fewest columns to the most."""
         scores, levels = self._found.scores[:, ::-1], np.arange(len(self._sizes))[::-1]
         averaged = scores[self._overall.averaged]
+        means = self._totals().scores[levels] / (1 if self._pooled else len(averaged))
         rankings = [chain.ranking(levels[:, None]) for chain in self._chains]
         return {
-            "mean_test_score": self._totals()[levels] if self._pooled else averaged.mean(axis=0),
+            "mean_test_score": means,
             "std_test_score": averaged.std(axis=0),
             **{f"split{at}_test_score": row for at, row in enumerate(scores)},
             **{f"split{at}_ranking": ranking for at, ranking in enumerate(rankings)},

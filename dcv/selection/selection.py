@@ -41,6 +41,7 @@ def set_up(
             f"Passing {sorted(others)} to {type(selector).__name__}.fit is only supported if "
             "enable_metadata_routing=True, which sklearn.set_config turns on."
         )
+    scorers.metrics[0].check_higher_is_better("choose columns")
     metadata, call = Metadata.of_search(selector, scorers, params), CallOptions(options)
     setup = CVSetup.of(selector.estimator, X, y, selector.cv, scorers, metadata, call)
     setup.workload.models[0].check_has_features()

@@ -129,7 +129,7 @@ class SequentialFeatureSelector(RunOptionsMixin, feature_selection.SequentialFea
         tol = self.tol if self.n_features_to_select == "auto" else None
         scorers = _scorers(self, self.scoring)
         setup = set_up(self, self._run_options(), scorers, X, y, checked, params)
-        vars(self).update(
+        self.__dict__.update(
             SequentialSelection.run(setup, lambda loop: loop.select(is_forward, n_steps, tol))
         )
         return self
@@ -280,7 +280,7 @@ class RFECV(RunOptionsMixin, feature_selection.RFECV):
         setup = set_up(self, self._run_options(), self._scorers(), X, y, checked, params)
         extract = SquaredImportances(self.importance_getter)
         setup = replace(setup, workload=replace(setup.workload, extract=extract))
-        vars(self).update(
+        self.__dict__.update(
             RecursiveSelection.run(setup, lambda loop: loop.select(sizes, self.verbose > 0))
         )
         return self
@@ -304,6 +304,11 @@ class RFECV(RunOptionsMixin, feature_selection.RFECV):
         mapping.add(caller="predict", callee="predict")
         router = router_of(self, self.estimator, self.cv, self._scorers())
         return router.add(estimator=self.estimator, method_mapping=mapping)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = get_tags(self.estimator).target_tags.multi_output
+        return tags
 
     def _scorers(self) -> Scorers:
         default = "accuracy" if is_classifier(self.estimator) else "r2"

@@ -44,7 +44,8 @@ class SequentialSelection(Selection):
         """
         if self._shortcut is None and tol is None:
             Limit.SUBSETS.check(sum(self._n_columns - step for step in range(n_steps)))
-        columns, steps = np.arange(0 if is_forward else self._n_columns), list[_Step]()
+        columns: IntArray = np.arange(0 if is_forward else self._n_columns)
+        steps: list[_Step] = []
         for _ in range(n_steps):
             step = self._step(columns, is_forward)
             if tol is not None and steps and self._gain(steps[-1], step, tol) < tol:

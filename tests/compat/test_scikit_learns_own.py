@@ -14,6 +14,8 @@ MODULES = (
     "sklearn.model_selection.tests.test_validation",
     "sklearn.model_selection.tests.test_search",
     "sklearn.ensemble.tests.test_stacking",
+    "sklearn.feature_selection.tests.test_rfe",
+    "sklearn.feature_selection.tests.test_sequential",
 )
 
 NO_WINNER = "Every score is NaN. scikit-learn calls the first candidate best; dcv raises."

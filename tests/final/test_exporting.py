@@ -82,6 +82,14 @@ MORE = {
         ),
         TWO == "ill",
     ),
+    "selectors": lambda: final(
+        make_pipeline(
+            dcv.RFECV(Ridge(), min_features_to_select=2, cv=2),
+            dcv.SequentialFeatureSelector(Ridge(), cv=2),
+            Ridge(),
+        ),
+        NUMBER,
+    ),
     "splitter in a part": lambda: final(
         LassoCV(cv=dcv.TimeSplit(10, 10)), NUMBER, evaluate={"time": np.arange(90)}
     ),

@@ -1,5 +1,6 @@
 """Scores the fits of many subsets on one test set at once, and bounds each score's error."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ from scipy.special import expit, softmax
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray, Ragged
 from dcv.core.dataset import Target
 from dcv.core.model import RESPONSE_METHODS, has_response
+from dcv.core.sklearn_private import scorer_parts
+from dcv.scoring.info import METRICS
 from dcv.scoring.metric import Metric
 from dcv.scoring.predictions import Predictions
 from dcv.shortcuts.base import TOLERANCE, NoShortcut
@@ -32,6 +35,7 @@ class SubsetScorer:
     """Scores by one metric. It raises ``NoShortcut`` if it could not bound that metric's errors."""
 
     def __init__(self, metric: Metric, estimator: Any, target: Target, scale: FloatArray) -> None:
+        metric = metric if target.has_classes else _as_named(metric)
         method = metric.method_among(lambda name: has_response(estimator, name))
         if method not in RESPONSE_METHODS or not (target.has_classes or metric.info.formula):
             raise NoShortcut("the metric is not covered on subsets")
@@ -90,3 +94,13 @@ class SubsetScorer:
         flat = {self._method: responses.reshape(-1, *responses.shape[2:])}
         predictions = Predictions(self._target, tests, flat)
         return (predictions.score_quickly if is_quick else predictions.score)(self._metric).values
+
+
+def _as_named(metric: Metric) -> Metric:
+    """Give its name back to a scorer that differs from a named one only in requesting weights."""
+    parts = scorer_parts(metric.scorer)
+    if metric.standard or parts.kwargs:
+        return metric
+    named = (Metric.of_standard(name, name) for name, info in METRICS.items() if info.formula)
+    same = (each for each in named if each and scorer_parts(each.scorer) == parts)
+    return next((replace(metric, standard=each.standard) for each in same), metric)

@@ -69,6 +69,7 @@ class SubsetShortcut:
         self._scorer = SubsetScorer(metric, parsed.estimator, self._target, self._scale)
         self._is_pooled = metric.is_pooled
         self._solvers: dict[int, SubsetSolver] = {}
+        self._to_pool: dict[int, dict[int, SubsetFits]] = {}  # by number of columns, and split
         self._last: _Sample | None = None
 
     def changing(
@@ -78,8 +79,8 @@ class SubsetShortcut:
 
         Each score is pooled if the metric is, or else the mean over the splits in ``averaged``.
         """
-        positions = np.flatnonzero(averaged)
-        pools = [positions] if self._is_pooled else positions[:, None]
+        positions: list[int] = np.flatnonzero(averaged).tolist()
+        pools = [positions] if self._is_pooled else [[position] for position in positions]
         found = Estimates.unknown(len(changed), len(pools))
         with _quietly():
             for at, pool in enumerate(pools):
@@ -87,9 +88,7 @@ class SubsetShortcut:
                 step = max(1, _CELLS_AT_ONCE // (len(rows) * len(self._scale)))
                 for block in (slice(start, start + step) for start in range(0, len(changed), step)):
                     fits = [self._changing(p, columns, changed[block], is_adding) for p in pool]
-                    values, errors = zip(*fits, strict=True)
-                    joined = SubsetFits(np.concatenate(values, axis=1), np.max(errors, axis=0))
-                    estimates = self._scorer.estimates(rows, joined)
+                    estimates = self._scorer.estimates(rows, _joined(fits))
                     found.scores[block, at], found.errors[block, at] = estimates
             return Estimates(found.scores.mean(axis=1), found.errors.mean(axis=1))
 
@@ -99,7 +98,8 @@ class SubsetShortcut:
         """On one split, fit ``columns`` and drop those with the smallest coefficients, repeatedly.
 
         Each step drops as many as ``counts`` says. It stops before a step whose choice is unsure,
-        and returns each step's dropped columns, and its score before they were dropped.
+        and returns each step's dropped columns, and its score before they were dropped. If the
+        metric is pooled, those scores are unknown, and ``pooled`` gives that of all the splits.
         """
         rows, found = self._splits.test(position), Estimates.unknown(len(counts))
         dropped: list[IntArray] = []
@@ -114,10 +114,21 @@ class SubsetShortcut:
                     if fits.errors[-1] <= TOLERANCE:
                         self._note(_Sample(position, before_last, fits.values[-1]))
                     at = slice(len(dropped), len(dropped) + len(steps))
-                    found.scores[at], found.errors[at] = self._scorer.estimates(rows, fits)
+                    if self._is_pooled:
+                        self._keep(position, len(columns), steps, fits)
+                    else:
+                        found.scores[at], found.errors[at] = self._scorer.estimates(rows, fits)
                 dropped += steps
                 columns = np.setdiff1d(before_last, steps[-1])
         return dropped, Estimates(*(each[: len(dropped)] for each in found))
+
+    def pooled(self, n_columns: int) -> Estimates:
+        """Score together every split's elimination at this many columns. The shape is (1,)."""
+        if len(fits := self._to_pool.get(n_columns, {})) < len(self._splits):
+            return Estimates.unknown(1)
+        with _quietly():
+            joined = _joined([fits[position] for position in sorted(fits)])
+            return self._scorer.estimates(self._splits.tests.values, joined)
 
     def audit(self) -> None:
         """Check the last answer against a real fit."""
@@ -134,6 +145,13 @@ class SubsetShortcut:
         if len(self._solvers) * (n_rows + n_columns) * n_columns < _CELLS_KEPT:
             self._solvers[position] = solver
         return solver
+
+    def _keep(self, position: int, n_columns: int, steps: list[IntArray], fits: SubsetFits) -> None:
+        """Keep the fits of some steps, of which the first had ``n_columns``, for ``pooled``."""
+        for at, dropped in enumerate(steps):
+            one = SubsetFits(fits.values[at : at + 1], fits.errors[at : at + 1])
+            self._to_pool.setdefault(n_columns, {})[position] = one
+            n_columns -= len(dropped)
 
     def _changing(
         self, position: int, columns: IntArray, changed: IntArray, is_adding: bool
@@ -191,6 +209,14 @@ class SubsetShortcut:
         tolerance = family.tolerance(self._parsed.estimator) if converges else TOLERANCE
         if found := mismatch(sample.values, real, tolerance, self._scale):
             raise NoShortcut(f"a subset's response {found}", Code.FAILED_AUDIT)
+
+
+def _joined(by_split: Sequence[SubsetFits]) -> SubsetFits:
+    """Join the test rows of several splits."""
+    if len(by_split) == 1:
+        return by_split[0]
+    values, errors = zip(*by_split, strict=True)
+    return SubsetFits(np.concatenate(values, axis=1), np.max(errors, axis=0))
 
 
 def _scalers(parsed: ParsedPipeline) -> list[Leaf]:
