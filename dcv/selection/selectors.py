@@ -120,7 +120,7 @@ class SequentialFeatureSelector(RunOptionsMixin, feature_selection.SequentialFea
         {diabetes}
         >>> selector = dcv.SequentialFeatureSelector(Ridge(0.1), tol=0.01)
         >>> selector.fit(X, y, groups=[row % 20 for row in range(442)]).get_support(indices=True)
-        array([2, 3, 8])
+        array([1, 2, 3, 6, 8])
         """
         check_arguments(type(self).__name__, self.get_params(deep=False))
         X, allows_nan = sliceable(X), get_tags(self).input_tags.allow_nan
@@ -226,7 +226,7 @@ class RFECV(RunOptionsMixin, feature_selection.RFECV):
     --------
     {diabetes}
     >>> dcv.RFECV(Ridge(0.1)).fit(X, y).ranking_
-    array([5, 1, 1, 1, 3, 2, 1, 1, 1, 4])
+    array([6, 1, 1, 1, 2, 5, 1, 3, 1, 4])
     """
 
     def __init__(
@@ -269,7 +269,7 @@ class RFECV(RunOptionsMixin, feature_selection.RFECV):
         --------
         {diabetes}
         >>> dcv.RFECV(Ridge(0.1)).fit(X, y, groups=[row % 20 for row in range(442)]).n_features_
-        6
+        5
         """
         check_arguments(type(self).__name__, self.get_params(deep=False))
         X, y = sliceable(X), sliceable(y)

@@ -37,9 +37,13 @@ class SubsetScorer:
     def __init__(self, metric: Metric, estimator: Any, target: Target, scale: FloatArray) -> None:
         metric = metric if target.has_classes else _as_named(metric)
         method = metric.method_among(lambda name: has_response(estimator, name))
-        if method not in RESPONSE_METHODS or not (target.has_classes or metric.info.formula):
+        formula, has_params = metric.info.formula, metric.params.fixed or metric.has_row_metadata
+        is_plain = formula is not None and formula.inputs == "numbers" and not has_params
+        if method not in RESPONSE_METHODS or not (target.has_classes or is_plain):
             raise NoShortcut("the metric is not covered on subsets")
         self._metric, self._method, self._target, self._scale = metric, str(method), target, scale
+        weights = metric.params.per_row.get("sample_weight")
+        self._weights = None if weights is None else np.asarray(weights, np.float64)
 
     def estimates(self, rows: IntArray, fits: SubsetFits) -> Estimates:
         """Score each subset on these rows. Both arrays have the shape (n_subsets,)."""
@@ -54,10 +58,14 @@ class SubsetScorer:
 
     def _of_numbers(self, rows: IntArray, fits: SubsetFits) -> Estimates:
         """Score predictions. Two probes, one perfect and one off by ``scale``, give the slope."""
-        truth = self._target.values[rows].reshape(len(rows), -1)
+        truth = self._target.values[rows].astype(np.float64).reshape(1, len(rows), -1)
         signs = 1 - 2 * (np.arange(len(rows)) % 2)[:, None]
-        values = np.concatenate([[truth, truth + signs * self._scale], fits.values])
-        scores = self._scores(rows, values if self._target.values.ndim > 1 else values[..., 0])
+        values = np.concatenate([truth, truth + signs * self._scale, fits.values])
+        # The formula is called directly, so that the subsets share the truth and the weights.
+        formula, weights = self._metric.info.formula, self._weights
+        assert formula is not None
+        scores = formula.per_set(truth, values, None if weights is None else weights[None, rows])
+        scores = np.broadcast_to(scores, len(values))
         perfect, probe, scores = scores[0], scores[1], scores[2:]
         slopes = (perfect - probe) + (perfect - scores)
         errors = slopes * (_SAFETY_FACTOR * fits.errors + _LAST_DIGITS)
@@ -88,7 +96,7 @@ class SubsetScorer:
             return np.asarray(fits.errors == 0)
         return np.asarray(gaps.min(axis=(1, 2), initial=np.inf) >= _SAFETY_FACTOR * fits.errors)
 
-    def _scores(self, rows: IntArray, responses: Array, is_quick: bool = False) -> FloatArray:
+    def _scores(self, rows: IntArray, responses: Array, is_quick: bool) -> FloatArray:
         """Score responses of the shape (n_subsets, n_rows, ...), as so many test sets."""
         tests = Ragged(np.tile(rows, len(responses)), np.arange(len(responses) + 1) * len(rows))
         flat = {self._method: responses.reshape(-1, *responses.shape[2:])}
