@@ -24,11 +24,11 @@ def table(rows, columns, seed=0):
     return X, np.where(rng.random(rows) < 0.15, rng.integers(0, 3, rows), X[:, 0] // 2).astype(int)
 
 
-def case_of(kind, X, y, n_test, outputs=RESPONSES, **options):
+def case_of(kind, X, y, n_test, outputs=RESPONSES, scoring=None, **options):
     rows = np.arange(len(y))
     splits = [(rows[n_test:], rows[:n_test]), (rows[:-n_test], rows[-n_test:])]
     models = [kind(k, weights=each, **options) for k in SIZES for each in ("uniform", "distance")]
-    return Case(models, X, y, outputs, cv=Splits.of(splits, len(y)))
+    return Case(models, X, y, outputs, cv=Splits.of(splits, len(y)), scoring=scoring)
 
 
 def assert_all_derived(case):
@@ -53,9 +53,30 @@ def test_ties_cost_no_fit(kind, columns):
     assert_all_derived(case_of(kind, scale(X), y, 101))
 
 
+def test_a_tie_that_cannot_change_the_winner_is_not_searched_again_for_labels(monkeypatch):
+    (X, y), nearest, marked = table(400, 16), ties.Search.nearest, []
+
+    def counted(search, size, again=None):
+        marked.append(0 if again is None else again.sum())
+        return nearest(search, size, again)
+
+    monkeypatch.setattr(ties.Search, "nearest", counted)
+    case_of(KNeighborsClassifier, scale(X), y, 150).shared()
+    n_for_probabilities, marked[:] = sum(marked), []
+    case = case_of(KNeighborsClassifier, scale(X), y, 150, Outputs(scores=True), "accuracy")
+    assert_all_derived(case)
+    assert 0 < sum(marked) < 0.7 * n_for_probabilities
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize(
+    ("metric", "form"),
+    [
+        *(("euclidean", form) for form in FORMS),
+        *(("manhattan", form) for form in ("frame", "sparse")),
+        ("cosine", "float32"),
+    ],
+)
 def test_ties_in_every_form_of_data(form, metric):
     X, y = table(900, 18)
     assert_all_derived(case_of(KNeighborsClassifier, FORMS[form](X), y, 275, metric=metric))

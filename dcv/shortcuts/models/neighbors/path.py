@@ -46,26 +46,48 @@ class Neighbors(PathSolver):
             return
         for size, candidates in groupby(self.grid.candidates, itemgetter(0)):
             kinds = [kind for _, kind in candidates]
-            is_unsure = search.is_tied(size)
-            if self._classes is not None and "distance" in kinds:
-                # The order of equally near neighbours can tip a close vote, by rounding.
-                distances, codes = search.nearest(size)
-                is_close = _is_close(self._votes(codes, _weights(distances)))
-                is_unsure = is_unsure | (is_close & (distances[:, 0] > 0))
+            is_unsure = self._is_unsure(search, size, kinds, methods)
             distances, targets = search.nearest(size, again=is_unsure)
             for kind in kinds:
                 weights = _weights(distances) if kind == "distance" else None
                 if self._classes is None:
                     yield {"predict": _means(targets, weights)}
                 elif weights is None:
-                    yield self._by_count(search, targets)
+                    yield self._by_count(search, targets, is_unsure)
                 else:
                     yield self._by_weight(targets, weights)
 
-    def _by_count(self, search: Search, codes: IntArray) -> Responses:
+    def _is_unsure(
+        self, search: Search, size: int, kinds: list[str], methods: list[str]
+    ) -> BoolArray:
+        """Tell for each query whether the choice or order of tied neighbours could show."""
+        is_tied = search.is_tied(size)
+        if self._classes is None:
+            return is_tied
+        distances, codes = search.nearest(size)
+        weights: dict[str, Any] = {
+            kind: _weights(distances) if kind == "distance" else 1.0 for kind in kinds
+        }
+        if "predict_proba" not in methods and is_tied.any():
+            is_open = search.is_in_last_tie(size)
+            is_won = [self._is_won(codes, own, is_open) for own in weights.values()]
+            is_tied = is_tied & ~np.all(is_won, axis=0)
+        if "distance" not in kinds:
+            return is_tied
+        # The order of equally near neighbours can tip a close vote, by rounding.
+        is_close = _is_close(self._votes(codes, weights["distance"]))
+        return np.asarray(is_tied | (is_close & (distances[:, 0] > 0)))
+
+    def _is_won(self, codes: IntArray, weights: Any, is_open: BoolArray) -> BoolArray:
+        """Tell for each query whether one class wins, however the open neighbours vote."""
+        votes = np.sort(self._votes(codes, weights * ~is_open))
+        rival = votes[:, :-1].max(axis=1, initial=0) + (weights * is_open).sum(axis=1, dtype=float)
+        return np.asarray(votes[:, -1] > rival * (1 + 1e-6))
+
+    def _by_count(self, search: Search, codes: IntArray, is_unsure: BoolArray) -> Responses:
         size = codes.shape[1]
         shares = self._votes(codes, None) / size
-        search.correct_unweighted(shares, size)
+        search.correct_unweighted(shares, size, is_unsure)
         if not _lowest_label_wins_ties() and _is_close(shares).any():
             return {}
         return {"predict": self._classes[shares.argmax(axis=1)], "predict_proba": shares}

@@ -43,11 +43,17 @@ class Search:
         # A tree may skip a row by a bound that is rounded differently.
         closeness = 0 if is_brute and not quick else CLOSE
         is_equal = np.diff(self._distances, axis=1) <= closeness * self._distances[:, 1:]
-        self._splits_a_tie = _splits_a_tie(is_equal, self._found_targets)
+        starts = np.column_stack([np.ones(len(is_equal), bool), ~is_equal])
+        self._runs = np.cumsum(starts).reshape(starts.shape)
+        self._splits_a_tie = _splits_a_tie(self._runs, self._found_targets)
 
     def is_tied(self, size: int) -> BoolArray:
         """Tell for each query whether so many neighbours split a tie of differing targets."""
         return self._splits_a_tie[:, size - 1]
+
+    def is_in_last_tie(self, size: int) -> BoolArray:
+        """Mark the neighbours that are as near as the last, shape (n_queries, size)."""
+        return np.asarray(self._runs[:, :size] == self._runs[:, [size - 1]])
 
     def nearest(self, size: int, again: BoolArray | None = None) -> tuple[FloatArray, Array]:
         """Return the neighbours' distances and targets, shape (n_queries, size, ...).
@@ -66,12 +72,11 @@ class Search:
         targets[again] = self._targets[found]
         return distances, targets
 
-    def correct_unweighted(self, shares: Array, size: int) -> None:
+    def correct_unweighted(self, shares: Array, size: int, is_tied: BoolArray) -> None:
         """Put right the tied queries' probabilities, for a classifier without weights.
 
         For most metrics it has its own search, which on several threads keeps other tied rows.
         """
-        is_tied = self.is_tied(size)
         if not self._may_use_products and is_tied.any() and _has_threads():
             X, places = self._batch(is_tied)
             model = copy(self._model).set_params(n_neighbors=size, weights="uniform")
@@ -104,13 +109,12 @@ def _by_manhattan(model: Any, X_train: Any, X: Any, k: int) -> tuple[FloatArray,
     return manhattan.nearest(X, X_train, k) if X.dtype == X_train.dtype == np.float64 else None
 
 
-def _splits_a_tie(is_equal: BoolArray, targets: Array) -> BoolArray:
+def _splits_a_tie(runs: IntArray, targets: Array) -> BoolArray:
     """Tell for each query and each k from 1 up whether k splits a tie of differing targets.
 
-    ``is_equal`` says whether each neighbour is as near as the next.
+    ``runs`` gives one number, ascending, to the neighbours of a query that are equally near.
     """
-    starts = np.column_stack([np.ones(len(is_equal), bool), ~is_equal])
-    runs = np.cumsum(starts).reshape(starts.shape)
+    is_equal = runs[:, 1:] == runs[:, :-1]
     differ = (targets[:, 1:] != targets[:, :-1]).reshape(*is_equal.shape, -1).any(axis=2)
     is_mixed = np.zeros(runs[-1, -1] + 1, bool)
     is_mixed[runs[:, 1:][is_equal & differ]] = True
