@@ -5,7 +5,7 @@ and follows no simple rule. So scikit-learn is asked again, but only about the q
 """
 
 from copy import copy
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,8 @@ class Search:
         # as it is and the others are filled up. Two rows are enough to keep an array's layout.
         panel = _PANEL if self._may_use_products else 2
         last = np.arange(n_queries - n_queries % panel, n_queries)
-        first = np.setdiff1d(wanted, last, assume_unique=True)
+        asked = np.where(wanted < n_queries - len(last), self._first_copies[wanted], wanted)
+        first = np.setdiff1d(asked, last)
         first = np.pad(first, (panel - len(first) % panel, 0))
         rows = np.concatenate([first, last])
         is_many = n_queries > min(_FEW_QUERIES, len(self._targets))
@@ -98,7 +99,17 @@ class Search:
         X = take_rows(self._X, rows)
         if isinstance(X, np.ndarray) and not self._X.flags.c_contiguous:
             X = np.asfortranarray(X)
-        return X, np.searchsorted(rows, wanted)
+        return X, np.searchsorted(rows, asked)
+
+    @cached_property
+    def _first_copies(self) -> IntArray:
+        """For each query, the first that is equal to it and so can be searched in its place."""
+        if sparse.issparse(self._X):
+            return np.arange(self._X.shape[0])
+        X = check_array(self._X, order="C")
+        rows = X.view(f"V{X.shape[1] * X.itemsize}").ravel()
+        _, firsts, which = np.unique(rows, return_index=True, return_inverse=True)
+        return np.asarray(firsts[which])
 
 
 def _by_manhattan(model: Any, X_train: Any, X: Any, k: int) -> tuple[FloatArray, IntArray] | None:
