@@ -35,6 +35,7 @@ class Search:
         is_brute = model.algorithm == "brute" or (model.algorithm == "auto" and is_wide)
         most = min(model.n_neighbors + _SPARE, len(targets))
         quick = _by_manhattan(model, X_train, X, most) if is_brute else None
+        self._distances: FloatArray
         self._distances, found = quick or model.kneighbors(X, most)
         if not np.isfinite(self._distances).all():
             raise ValueError("The distances overflow.")
