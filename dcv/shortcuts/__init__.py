@@ -85,12 +85,18 @@ splits that were answered, and ``note`` names the family or says why it was not 
 To add a path
 -------------
 1. Subclass ``PathSolver``. It gets a ``Grid``: the candidates' values, a training set, and a
-   function that really fits a candidate. It yields each candidate's responses. For one parameter
-   whose largest value holds the others, subclass ``FromLargest``, as ``models/pls/path.py``
-   does; ``models/neighbors/path.py`` varies two parameters and chooses its fit.
+   function that really fits a candidate. It yields each candidate's responses, or ``{}`` for one
+   that it is unsure of. For one parameter whose largest value holds the others, subclass
+   ``FromLargest``, as ``models/iterations.py`` does. LightGBM's solver in ``models/boosting.py``
+   varies three parameters and chooses its fits.
 2. Put a ``Path`` in the list ``PATHS`` of the estimator's module, and list that in the registry.
+   ``nested`` and the order of the parameters say where a grid may be cut to fill idle slots. A
+   path of a looser ``level`` goes before the exact one, and its solver must have an ``audit``.
 3. Add the estimator to ``GRIDS`` and ``SAVED`` in ``tests/shortcuts/models/test_paths.py``, and to
-   the table in ``docs/reference/shared-work.md``.
+   the table in ``docs/reference/shared-work.md``. ``python -m benchmarks.searches`` times a search.
+
+If some values of a parameter merely give the same fit, no path is needed: add a rule to
+``models/equivalents.py``. It is audited as a path is, and works together with any path.
 
 The recipe for a step rule is in ``steps``.
 """

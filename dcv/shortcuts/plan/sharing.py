@@ -148,24 +148,27 @@ def _cut_grids(
     sizes = (ceil(longest / count) for count in range(1, longest + 1))
     largest = numbering.variants.get(max(chains, key=len)[0][0].keys[-1])
     allowed = (largest.path.gain if largest else 1) * ceil(total / per_split)
-    size = next(size for size in sizes if size * ceil(total / size / per_split) <= allowed)
+    waves = {size: ceil(total / size / per_split) for size in sizes}
+    size = next(size for size in waves if size * waves[size] <= allowed)
     return [
-        _dealt([(place(chain[0]), chain) for chain in own], ceil(len(own) / size))
+        _dealt([(place(c[0]), c) for c in own], ceil(len(own) / size), allowed / waves[size])
         if group[0].keys[-1].grid == group[-1].keys[-1].grid
         else [group]
         for group, own in zip(groups, chains, strict=True)
     ]
 
 
-def _dealt(chains: list[tuple[Setting, list[StepKeys]]], count: int) -> list[list[StepKeys]]:
-    """Deal a grid's chains into even parts, by as few of their first values as will do.
+def _dealt(
+    chains: list[tuple[Setting, list[StepKeys]]], count: int, most: float
+) -> list[list[StepKeys]]:
+    """Deal a grid into parts of at ``most`` so many chains, by as few of their values as will do.
 
     Dealing in turn gives each part both quick and slow values of a parameter.
     """
     for depth in range(len(chains[0][0]) + 1):
         units = grouped(chains, lambda chain, depth=depth: chain[0][:depth])  # type: ignore[misc]
         parts = [[chain for unit in units[at::count] for _, chain in unit] for at in range(count)]
-        if max(map(len, parts)) <= ceil(len(chains) / count):
+        if max(map(len, parts)) <= most:
             break
     return [sorted(each for chain in part for each in chain) for part in parts if part]
 
