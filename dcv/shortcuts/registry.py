@@ -38,12 +38,14 @@ _MODULES = {
         "models.linear.ridge_cv",
         "models.linear",
         "models.logistic",
+        "models.iterations",
     ],
     "sklearn.model_selection": ["models.linear.ridge_cv"],
     "sklearn.naive_bayes": ["models.discrete_naive_bayes", "models.gaussian_naive_bayes"],
     "sklearn.neighbors": ["models.neighbors"],
+    "sklearn.neural_network": ["models.iterations"],
     "sklearn.preprocessing": ["steps.encoders", "steps.rowwise", "steps.scalers"],
-    "sklearn.svm": ["models.svm", "models.logistic"],
+    "sklearn.svm": ["models.svm", "models.logistic", "models.iterations"],
     "sklearn.tree": ["models.forests"],
 }
 

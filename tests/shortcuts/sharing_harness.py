@@ -20,9 +20,14 @@ from dcv.fitting.job import Job, Outputs, RoundPart
 from dcv.fitting.refit import Refit
 from dcv.fitting.workload import WorkerState, Workload
 from dcv.scoring.metric import parse_scoring
+from dcv.shortcuts.base import Path
+from dcv.shortcuts.models import iterations
 from dcv.shortcuts.plan.sharing import fitting_jobs
+from dcv.shortcuts.registry import covered_types
 
 RESPONSES = Outputs(responses=True)
+# Those whose only exact path is over max_iter derive nothing from a few iterations.
+WITH_PATHS = [kind for kind in covered_types(Path) if kind not in iterations.PATHS[0].estimators]
 
 
 @dataclass

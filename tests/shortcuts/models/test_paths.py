@@ -18,7 +18,7 @@ from sklearn.ensemble import (
     RandomForestRegressor,
 )
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import ElasticNet, Lasso, LogisticRegression, Ridge, RidgeClassifier
+from sklearn.linear_model import ElasticNet, Lasso, Ridge, RidgeClassifier
 from sklearn.model_selection import KFold, LeaveOneOut
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline
@@ -34,9 +34,7 @@ from sklearn.tree import (
 
 from dcv.core.splits import Splits
 from dcv.fitting.job import Outputs
-from dcv.shortcuts.base import Path
-from dcv.shortcuts.registry import covered_types
-from tests.shortcuts.sharing_harness import Case, classification, counting, regression
+from tests.shortcuts.sharing_harness import WITH_PATHS, Case, classification, counting, regression
 
 RIDGE = {"fit_intercept": [True, False], "solver": ["auto", "svd", "lsqr"]}
 NEIGHBORS = {
@@ -215,7 +213,7 @@ def is_svm(kind):
 
 
 def test_every_estimator_with_a_path_is_tried():
-    assert set(GRIDS) == set(SAVED) == set(covered_types(Path)) - {LogisticRegression}  # not exact
+    assert set(GRIDS) == set(SAVED) == set(WITH_PATHS)
 
 
 @pytest.mark.parametrize("kind", GRIDS, ids=lambda kind: kind.__name__)

@@ -19,14 +19,14 @@ from dcv.core.notes import Code
 from dcv.fitting.job import Outputs
 from dcv.shortcuts.base import Path, PathSolver
 from dcv.shortcuts.models.neighbors.path import Neighbors
-from dcv.shortcuts.registry import covered_types, find
-from tests.shortcuts.sharing_harness import Case, classification, counting, regression
+from dcv.shortcuts.registry import find
+from tests.shortcuts.sharing_harness import WITH_PATHS, Case, classification, counting, regression
 
 X, y = regression()
 EVERY_RESPONSE = Outputs(responses=True, scores=True, train_scores=True, new=True)
 VALUES = [3, 1, 4, 2, 5]
 # An SVM is fitted for every candidate, on a shared kernel matrix, and a tree has no largest value.
-ONE_FIT = [k for k in covered_types(Path) if k.__module__.split(".")[1] not in ("svm", "tree")]
+ONE_FIT = [k for k in WITH_PATHS if k.__module__.split(".")[1] not in ("svm", "tree")]
 
 
 def parameter_of(kind):
