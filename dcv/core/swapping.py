@@ -31,7 +31,7 @@ def fullest_row(X: Any, rows: IntArray, columns: Sequence[int]) -> int:
     if isinstance(X, list | tuple):
         values = np.array([[X[row][at] for at in columns] for row in rows], object)
     elif isinstance(X, np.ndarray):  # which may have more than two dimensions
-        values = X[np.ix_(rows, columns)]
+        values = X[np.ix_(rows, np.array(columns))]
     else:
         values = take_rows(take_columns(X, np.array(columns, np.intp)), rows)
     if sparse.issparse(values):
