@@ -111,14 +111,14 @@ def test_weights_and_samples_are_those_of_refits(estimator, weights):
     assert_all_derived_and_identical(case)
 
 
-@pytest.mark.parametrize("max_totals", [2**23, 1])
-def test_forests_of_any_sizes_give_every_output_in_one_pass_or_several(max_totals, monkeypatch):
-    monkeypatch.setattr(path, "_MAX_TOTALS", max_totals)
+@pytest.mark.parametrize(("totals", "form"), [(2**23, np.asarray), (1, sparse.csr_array)])
+def test_forests_of_any_sizes_give_every_output_in_one_pass_or_several(totals, form, monkeypatch):
+    monkeypatch.setattr(path, "_MAX_TOTALS", totals)
     X, y = regression()
     grid = [{"n_estimators": [1, 6]}, {"n_estimators": [2], "max_depth": [2, 30]}]
     models, Y = models_of(RandomForestRegressor(), grid), np.column_stack([y, X[:, 0]])
     assert_all_derived_and_identical(
-        Case(models, X, Y, EVERY_RESPONSE, cv=one_split(X), X_new=X[:3] + 0.1)
+        Case(models, form(X), Y, EVERY_RESPONSE, cv=one_split(X), X_new=form(X[:3] + 0.1))
     )
 
 
