@@ -56,7 +56,8 @@ _RUN_OPTIONS = {
         shortcuts : {"exact", "solver", "all", "off"}, default="exact"
             Which cheaper ways to a fit's result may replace it. "exact" allows those that equal it
             up to rounding, "solver" also those that equal it once its solver has fully converged,
-            and "all" also those for forests, which equal it in distribution. "off" allows none.
+            and "all" also those for trees and forests, which equal it in distribution. "off"
+            allows none.
         """,
     "progress": """
         progress : bool, default=None

@@ -176,7 +176,7 @@ def _fits(contents: ResultContents) -> Iterator[str]:
     if by_shortcut := _models_with(contents, lambda record: Origin.SHORTCUT in record.origins):
         levels = {contents.records[name].description.get("shortcuts") for name in by_shortcut}
         limit = "to rounding error" if levels == {"exact"} else "to a converged solver's tolerance"
-        limit += " or, for forests, in distribution" * ("all" in levels)
+        limit += " or, for trees and forests, in distribution" * ("all" in levels)
         yield (
             f"Predictions of {_among(contents, by_shortcut)} were computed in part or whole by a "
             f"shortcut that equals refitting {limit}, and that was checked against real fits."
