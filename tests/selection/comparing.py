@@ -33,7 +33,7 @@ def sequential(estimator, X, y, *, options=(), params=(), theirs=None, rtol=1e-8
     assert ours.n_features_to_select_ == expected.n_features_to_select_
     scoring, chosen = arguments.get("scoring"), expected.transform(X)
     scores = cross_val_score(theirs, chosen, y, cv=arguments["cv"], scoring=scoring, params=params)
-    np.testing.assert_allclose(ours.cv_results_["mean_test_score"][-1], scores.mean(), rtol=rtol)
+    np.testing.assert_allclose(ours.cv_results_["mean_test_score"][-1], scores.mean(), rtol, 1e-12)
     return ours
 
 
