@@ -41,10 +41,10 @@ def linear() -> Iterator[Row]:
 
 def forests() -> Iterator[Row]:
     warm_up()
-    forest = RandomForestClassifier(30, random_state=0)
+    forest = RandomForestClassifier(random_state=0)
     for name, work in {
-        "Sequential, forest, 2 of 10": _sequential(forest, _classes(300, 10, 4), 2),
-        "RFECV, forest, 16": _recursive(forest, _classes(300, 16, 5)),
+        "Sequential, forest, 2 of 5": _sequential(forest, _classes(300, 5, 3), 2),
+        "RFECV, forest, 10": _recursive(forest, _classes(300, 10, 4)),
     }.items():
         peer = Peer("scikit-learn n_jobs=2", lambda w=work: w(feature_selection, n_jobs=2), 1)
         yield from race(name, lambda w=work: w(dcv, n_jobs=2, progress=False), peer, agree=_same)

@@ -44,8 +44,8 @@ class SquaredImportances:
         if self.getter != "auto":
             return attrgetter(self.getter)(fitted)
         for name in "coef_", "feature_importances_":
-            if hasattr(fitted, name):
-                return getattr(fitted, name)
+            if (found := getattr(fitted, name, None)) is not None:  # a forest computes them
+                return found
         raise ValueError(
             f"when `importance_getter=='auto'`, the underlying estimator {type(fitted).__name__} "
             "should have `coef_` or `feature_importances_` attribute. For a pipeline, name the "

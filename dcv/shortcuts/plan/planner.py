@@ -25,6 +25,7 @@ from dcv.shortcuts.base.family import allows
 from dcv.shortcuts.parsing.pipeline import ParsedPipeline
 from dcv.shortcuts.plan import chunk_passes
 from dcv.shortcuts.plan.audit_queue import AuditQueue
+from dcv.shortcuts.plan.dropped_columns import without_one_column
 from dcv.shortcuts.plan.ensembles import ShareCollector
 from dcv.shortcuts.plan.sharing import fitting_jobs
 from dcv.shortcuts.plan.sizing import estimate, finds_gaps
@@ -112,7 +113,7 @@ class Planner:
             attempt.queue.cancel(round)
             yield from self._advance(attempt)
 
-    def _plan_in_memory(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job]:
+    def _plan_in_memory(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job | Outcome]:
         if self._level == "off":
             yield from (Job(Refit(model), round) for model in models)
             return
@@ -122,6 +123,10 @@ class Planner:
                 yield from self._shortcut(group, round)
             except NoShortcut as refusal:
                 reasons |= dict.fromkeys(group, refusal.reason)
+        for outcome in without_one_column(self._workload, round, list(reasons)):
+            del reasons[outcome.model]
+            self._notes.write(outcome.model, [Reason(Code.METHOD, "a shared Gram matrix")])
+            yield outcome
         yield from self._refits(round, reasons)
 
     def _plan_on_chunks(self, round: RoundPart, models: Sequence[int]) -> Iterator[Job | Outcome]:

@@ -73,28 +73,18 @@ class SubsetScorer:
 
     def _of_classes(self, rows: IntArray, fits: SubsetFits) -> Estimates:
         """Score labels or ranks that rounding cannot change, so only the scorer's digits differ."""
-        is_binary, info = fits.values.shape[2] == 1, self._metric.info
-        response: Array = fits.values[..., 0] if is_binary else fits.values
-        if self._method == "predict":
-            codes = (response > 0).astype(np.intp) if is_binary else response.argmax(axis=2)
-            response = self._target.classes[codes]
-        elif self._method == "predict_proba":
-            response = expit(fits.values * [-1, 1]) if is_binary else softmax(response, axis=2)
+        info, response = self._metric.info, class_response(fits, self._method, self._target)
         is_quick = not info.formula and bool(info.from_shares or info.area)
         scores = self._scores(rows, response, is_quick)
         return Estimates(scores, np.full(len(scores), _LAST_DIGITS * is_quick))
 
     def _are_decided(self, fits: SubsetFits) -> BoolArray:
         """Mark the subsets whose errors cannot change a label, or the order of the rows."""
-        if self._method == "predict" and fits.values.shape[2] == 1:
-            gaps = np.abs(fits.values)
-        elif self._method == "predict":
-            gaps = np.diff(np.sort(fits.values, axis=2)[..., -2:], axis=2)
-        elif self._metric.info.ranks_rows and fits.errors.any():
-            gaps = np.diff(np.sort(fits.values, axis=1), axis=1)
-        else:
-            return np.asarray(fits.errors == 0)
-        return np.asarray(gaps.min(axis=(1, 2), initial=np.inf) >= _SAFETY_FACTOR * fits.errors)
+        if self._method == "predict":
+            return has_sure_labels(fits)
+        if self._metric.info.ranks_rows and fits.errors.any():
+            return has_sure_ranks(fits)
+        return np.asarray(fits.errors == 0)
 
     def _scores(self, rows: IntArray, responses: Array, is_quick: bool) -> FloatArray:
         """Score responses of the shape (n_subsets, n_rows, ...), as so many test sets."""
@@ -102,6 +92,34 @@ class SubsetScorer:
         flat = {self._method: responses.reshape(-1, *responses.shape[2:])}
         predictions = Predictions(self._target, tests, flat)
         return (predictions.score_quickly if is_quick else predictions.score)(self._metric).values
+
+
+def class_response(fits: SubsetFits, method: str, target: Target) -> Array:
+    """Turn decision values into a classifier's response, shape (n_subsets, n_test, ...)."""
+    is_binary = fits.values.shape[2] == 1
+    values = fits.values[..., 0] if is_binary else fits.values
+    if method == "predict":
+        codes = (values > 0).astype(np.intp) if is_binary else values.argmax(axis=2)
+        return np.asarray(target.classes[codes])
+    if method == "predict_proba":
+        return np.asarray(expit(fits.values * [-1, 1]) if is_binary else softmax(values, axis=2))
+    return values
+
+
+def has_sure_labels(fits: SubsetFits) -> BoolArray:
+    """Mark the subsets in which every row's label wins by more than the error."""
+    if fits.values.shape[2] == 1:
+        return _exceed_errors(np.abs(fits.values), fits)
+    return _exceed_errors(np.diff(np.sort(fits.values, axis=2)[..., -2:], axis=2), fits)
+
+
+def has_sure_ranks(fits: SubsetFits) -> BoolArray:
+    """Mark the subsets in which no two rows are within the error of each other."""
+    return _exceed_errors(np.diff(np.sort(fits.values, axis=1), axis=1), fits)
+
+
+def _exceed_errors(gaps: FloatArray, fits: SubsetFits) -> BoolArray:
+    return np.asarray(gaps.min(axis=(1, 2), initial=np.inf) >= _SAFETY_FACTOR * fits.errors)
 
 
 def _as_named(metric: Metric) -> Metric:
