@@ -93,14 +93,12 @@ class SubsetSolvers:
             self._check(self._last)
 
     def _solver(self, position: int) -> SubsetSolver:
-        """Return a split's solver. The first few are kept, and the others made anew each time."""
-        if position in self._solvers:
-            return self._solvers[position]
-        solver = self._make_solver(self._rows(position))
-        n_rows, n_columns = self._X.shape
-        if len(self._solvers) * (n_rows + n_columns) * n_columns < _CELLS_KEPT:
-            self._solvers[position] = solver
-        return solver
+        """Return a split's solver. The first few are kept, and the one that was last used."""
+        if position not in self._solvers:
+            if len(self._solvers) * self._X.size > _CELLS_KEPT:
+                self._solvers.popitem()
+            self._solvers[position] = self._make_solver(self._rows(position))
+        return self._solvers[position]
 
     def _rows(self, position: int) -> SplitRows:
         train, estimator = self._splits.train(position), self._parsed.estimator
