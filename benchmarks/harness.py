@@ -128,8 +128,11 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Peaks:
         return Peaks(pickle.load(answer), own, total)
 
 
-def warm_up() -> None:
-    """Start dcv's two local workers and joblib's two, so that no contender pays for a start."""
+def warm_up(estimator: Any = None) -> None:
+    """Start dcv's two local workers and joblib's two, so that no contender pays for a start.
+
+    They fit the ``estimator`` too, if there is one, and so import its library.
+    """
     import dask
     from sklearn.datasets import load_iris
     from sklearn.ensemble import RandomForestClassifier
@@ -138,9 +141,10 @@ def warm_up() -> None:
     import dcv
 
     X, y = load_iris(return_X_y=True)
+    estimator = RandomForestClassifier(5) if estimator is None else estimator
     with dask.config.set({"dcv.small-jobs-in-process": False}):
-        dcv.evaluate(RandomForestClassifier(5), X, y, cv=10, n_jobs=2, progress=False)
-    cross_val_score(RandomForestClassifier(5), X, y, cv=10, n_jobs=2)
+        dcv.evaluate(estimator, X, y, cv=10, n_jobs=2, progress=False)
+    cross_val_score(estimator, X, y, cv=10, n_jobs=2)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -242,6 +243,11 @@ def _measure(
     return seconds
 
 
+def _import_libraries() -> None:
+    for name in ("dask_ml.model_selection", "lightgbm", "xgboost"):
+        import_module(name)
+
+
 def run(
     names: Sequence[str] = (),
     jobs: Sequence[int] = (1, 2),
@@ -252,11 +258,13 @@ def run(
     """dask-ml runs beside the largest number of jobs only."""
     for n_jobs in jobs:
         ratios, has_dask_ml = defaultdict(list), dask_ml and n_jobs == max(jobs)
-        if n_jobs > 1:
-            warm_up()
         with dask_client(n_jobs) if has_dask_ml and n_jobs > 1 else nullcontext() as client:
+            if client:
+                client.run(_import_libraries)
             for name in names or SEARCHES:
                 search = SEARCHES[name]
+                if n_jobs > 1:
+                    warm_up(search.estimator)
                 seconds = _measure(search, scale, n_jobs, has_dask_ml, client, clock)
                 work = f"{search.title}, {len(search.data(scale)[1]):,} × {search.shape[1]}"
                 for level, peer in [

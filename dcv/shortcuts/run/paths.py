@@ -215,10 +215,8 @@ class GridRun:
             if responses := real or derived:
                 for member in members:
                     is_fitted = real is not None and member is members[0]
-                    yield (
-                        member,
-                        Candidate(member.pipelines, responses, self._attributes, is_fitted),
-                    )
+                    candidate = Candidate(member.pipelines, responses, self._attributes, is_fitted)
+                    yield member, candidate
 
     def _unchecked(self, member: _Member) -> frozenset[Hashable]:
         """Return what a real fit of this member would confirm, and none has so far.
