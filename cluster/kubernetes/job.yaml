@@ -29,7 +29,7 @@ spec:
         - name: driver
           image: *image
           command: *driver
-          args: [python, /driver/driver.py]
+          args: [python, /driver/driver.py]  # to submit runs and collect them later: [sleep, infinity]
           resources:
             requests: {cpu: "1", memory: 2Gi}
           volumeMounts: [*mount, {name: driver, mountPath: /driver}]
@@ -47,8 +47,8 @@ spec:
               command: [/opt/dcv/node.sh, scheduler, /certificates, "tls://$(POD_IP):8786"]
               env:
                 - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
-              resources:
-                requests: {cpu: "1", memory: 2Gi}
+              resources:  # twice dcv.scheduler-memory, for submitted runs, and 1 GiB more
+                requests: {cpu: "1", memory: 5Gi}
               volumeMounts: [*mount]
         service:
           type: ClusterIP

@@ -59,7 +59,9 @@ def main(command):
         with start_cluster(certificates) as cluster:
             cluster.adapt(maximum=MOST_WORKERS, wait_count=60)  # keeps idle workers for a minute
             address = cluster.scheduler_address
-            return subprocess.call([RECIPES / "node.sh", "driver", certificates, address, *command])
+            connect = [str(RECIPES / "node.sh"), "driver", certificates, address]
+            print(f"To connect: {shlex.join(connect)} COMMAND...", flush=True)
+            return subprocess.call([*connect, *command])
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
 ``evaluate`` takes three steps:
 
-1. It checks the call. ``arguments`` gives the data, the metrics and the models, with ``routing``
-   for what the scorers request.
+1. ``plan`` checks the call. ``arguments`` gives the data, the metrics and the models, with
+   ``routing`` for what the scorers request.
 2. It has ``engine.preparing`` draw the splits, and opens a run.
 3. ``running`` submits one round of every model on every split, and wraps its records in a
    ``Result``. It adds a rebalanced round if a ranking metric needs one.

@@ -1,6 +1,7 @@
 """A driver whose fits wait at a gate, so that a test knows that a fault falls mid-run."""
 
 import os
+import sys
 import time
 from contextlib import chdir
 from pathlib import Path
@@ -25,10 +26,13 @@ class GatedForest(RandomForestRegressor):
         return super().fit(X, y)
 
 
-def predictions(**place):
+def call(function, **place):
     X, y = load_diabetes(return_X_y=True)
-    model = GatedForest(n_estimators=3)
-    return dcv.evaluate(model, X, y, cv=N_SPLITS, random_state=0, **place).predictions()
+    return function(GatedForest(n_estimators=3), X, y, cv=N_SPLITS, random_state=0, **place)
+
+
+def predictions(**place):
+    return call(dcv.evaluate, **place).predictions()
 
 
 def assert_same_as_in_process(drivers_directory, scratch):
@@ -39,4 +43,12 @@ def assert_same_as_in_process(drivers_directory, scratch):
 
 
 if __name__ == "__main__":
-    predictions(client=os.environ["DASK_SCHEDULER_ADDRESS"]).to_pickle("predictions.pickle")
+    address = os.environ["DASK_SCHEDULER_ADDRESS"]
+    if sys.argv[1:] == ["submit"]:
+        running = call(dcv.submit, client=address, run_name="night")
+        Path("submitted").touch()
+        running.result()
+    elif sys.argv[1:] == ["attach"]:
+        dcv.attach(address, "night").result().predictions().to_pickle("predictions.pickle")
+    else:
+        predictions(client=address).to_pickle("predictions.pickle")

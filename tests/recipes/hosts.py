@@ -21,12 +21,16 @@ def ip(arguments):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-def remove_namespace(namespace):
-    """With all that was started in it, daemons that have left their parents too."""
+def kill_all_in(namespace):
+    """All that was started in it, daemons that have left their parents too."""
     while pids := ip(f"netns pids {namespace}").split():
         for pid in pids:
             with suppress(ProcessLookupError):
                 os.kill(int(pid), signal.SIGKILL)
+
+
+def remove_namespace(namespace):
+    kill_all_in(namespace)
     ip(f"netns delete {namespace}")
 
 
@@ -47,6 +51,13 @@ class Host:
 
     def run(self, *command):
         return subprocess.run(**self._call(command), capture_output=True, text=True, timeout=180)
+
+    def commands(self):
+        pids = ip(f"netns pids {self.namespace}").split()
+        return [Path(f"/proc/{pid}/cmdline").read_text() for pid in pids]
+
+    def kill_all(self):
+        kill_all_in(self.namespace)
 
     def log(self):
         return (self.directory / "log").read_text()

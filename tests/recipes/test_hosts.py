@@ -104,6 +104,38 @@ def test_only_tls_ports_face_the_network(cluster):
         assert set() < host.open_ports() <= set(tls_ports)
 
 
+def coordinates(host):
+    return "dcv_coordinator.py" in "".join(host.commands())
+
+
+def test_a_submitted_run_outlasts_its_caller_and_its_coordinators_host(cluster, tmp_path):
+    laptop, lost = cluster.network.add_host("laptop"), cluster.network.add_host("worker3")
+    for host in laptop, lost:
+        shutil.copytree(cluster.driver.directory / "certificates", host.directory / "certificates")
+    workers = [lost, *cluster.workers]
+    for worker in workers:
+        laptop.run("ip", "route", "add", "unreachable", worker.address).check_returncode()
+        (worker.directory / "gate").touch()
+    lost.start(*node("worker", cluster), "--nworkers", "1", "--no-nanny")
+    dcv_here = *node("driver", cluster), "python", "gated.py"
+    shutil.copy(gated.__file__, laptop.directory)
+    wait_until(lambda: "Registered to" in lost.log())
+    caller = laptop.start(*dcv_here, "submit")
+    wait_until((laptop.directory / "submitted").exists)
+    caller.kill()
+
+    wait_until(lambda: all(logged_fits(worker.directory / "fits") for worker in workers))
+    assert coordinates(lost)  # as the newest worker
+    lost.kill_all()
+    for worker in workers:
+        (worker.directory / "gate").unlink()
+    collected = laptop.run(*dcv_here, "attach")
+    assert collected.returncode == 0, collected.stderr
+    gated.assert_same_as_in_process(laptop.directory, tmp_path)
+    for worker in workers:
+        (worker.directory / "fits").unlink()
+
+
 def test_cutting_a_workers_link_mid_run_changes_no_prediction(cluster, tmp_path):
     driver, (kept, lost) = cluster.driver, cluster.workers
     shutil.copy(gated.__file__, driver.directory)

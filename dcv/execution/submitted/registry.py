@@ -70,7 +70,6 @@ class Registry(SchedulerPlugin):
         self._scheduler = scheduler
         self._runs: dict[str, _Run] = {}
         self._numbers = itertools.count(1)
-        self._joined: dict[str, float] = {}  # by worker
         self._keepers: set[asyncio.Task[None]] = set()
 
     def handle(self, action: str, run: str | None, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -153,11 +152,7 @@ class Registry(SchedulerPlugin):
     def on_drop(self, run: _Run) -> None:
         self._runs.pop(run.id).end("cancelled")
 
-    # Dask calls the next three.
-
-    def add_worker(self, scheduler: Any, worker: str) -> None:
-        self._joined = {at: when for at, when in self._joined.items() if at in scheduler.workers}
-        self._joined[worker] = time.monotonic()
+    # Dask calls the next two.
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         for run in list(self._runs.values()):
@@ -213,7 +208,14 @@ class Registry(SchedulerPlugin):
         able = (
             w for w in workers if w.status.name == "running" and w.address not in run.unsuitable
         )
-        return max(able, key=lambda w: (_is_free(w), self._joined.get(w.address, 0)), default=None)
+        return max(able, key=lambda w: (_is_free(w), self._joined(w)), default=None)
+
+    def _joined(self, worker: Any) -> float:
+        """Return when a worker joined, or 0 if the scheduler has forgotten."""
+        events = self._scheduler.get_events(worker.address)
+        return float(
+            max((t for t, event in events if event == {"action": "add-worker"}), default=0)
+        )
 
     async def _attempt(self, client: Any, run: _Run, worker: Any) -> None:
         """Run a coordinator on this worker, until it ends or is lost."""
