@@ -15,7 +15,7 @@ from dcv.engine.naming import named_estimators
 from dcv.engine.preparing import Setup, prepare
 from dcv.engine.run import OnError, Run
 from dcv.evaluation import arguments
-from dcv.evaluation.running import Evaluation
+from dcv.evaluation.running import Descriptions, Evaluation, describe
 from dcv.fitting.workload import Workload
 from dcv.results.contents import ResultContents, RunInputs
 from dcv.store.writer import RunLabel
@@ -37,6 +37,7 @@ class Plan:
     race: bool
     trial: Any
     keep_models: bool
+    descriptions: Descriptions
 
     @classmethod
     def of(cls, call: SimpleNamespace) -> Self:
@@ -59,7 +60,14 @@ class Plan:
         )
         race = call.race and call.pilot is None
         how = call.on_error, race, call.trial, call.keep_models
-        return cls(setup.workload, contents, options, label, *how)
+        return cls(
+            setup.workload,
+            contents,
+            options,
+            label,
+            *how,
+            describe(setup.workload, options.shortcuts),
+        )
 
     def open(self, journal: Journal | None = None) -> Run:
         return Run(self.workload, self.options, self.label, spread_search, journal)
@@ -72,6 +80,7 @@ class Plan:
             race=self.race,
             trial=self.trial,
             keep_models=self.keep_models,
+            descriptions=self.descriptions,
         )
 
 

@@ -1,6 +1,6 @@
 """Fits every model on every split in an open run, and makes a ``Result`` of the records."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -30,11 +30,14 @@ from dcv.tuning.trials import TrialReporter
 
 _NEGLIGIBLE_BYTES = 2**26
 
+Descriptions = Sequence[Mapping[str, Any]]
+
 
 class Evaluation:
     """Fits the models of ``contents``, which has no records yet, on its splits.
 
-    The other arguments are those of ``evaluate``.
+    ``descriptions`` come from ``describe``, if the run was planned in another process. The other
+    arguments are those of ``evaluate``.
     """
 
     def __init__(
@@ -46,11 +49,15 @@ class Evaluation:
         race: bool = False,
         trial: Any = None,
         keep_models: bool = False,
+        descriptions: Descriptions = (),
     ) -> None:
         assert contents.inputs is not None
         self._run, self._contents, self._trial = run, contents, trial
         workload, main, splits = contents.inputs.workload, contents.metrics[0], contents.splits
-        self._round = _main_round(workload, splits, run.options.shortcuts, on_error, keep_models)
+        self._round = _main_round(workload, splits, on_error, keep_models)
+        descriptions = descriptions or describe(workload, run.options.shortcuts)
+        for record, description in zip(self._round.records, descriptions, strict=True):
+            record.description = description
         self._rule = None
         if race:
             self._rule = DropRule(workload, splits, main, is_pooled=must_pool(contents, main))
@@ -103,19 +110,19 @@ def result_of(contents: ResultContents, records: Mapping[str, Record]) -> Result
     return Result(replace(contents, records=records, metrics=metrics))
 
 
-def _main_round(
-    workload: Workload, splits: Splits, level: ShortcutLevel, on_error: OnError, keep_models: bool
-) -> Round:
-    """Return the round of every model on every split, with the models described in its records."""
+def describe(workload: Workload, level: ShortcutLevel) -> Descriptions:
+    """Return each model's ``Record.description``, with the versions of this process."""
+    shared = describe_run(workload, level)
+    return [shared | describe_model(model) for model in workload.models]
+
+
+def _main_round(workload: Workload, splits: Splits, on_error: OnError, keep_models: bool) -> Round:
+    """Return the round of every model on every split."""
     has_new, has_extract = workload.data.X_new is not None, workload.extract is not None
     outputs = Outputs(
         responses=True, scores=True, new=has_new, extracts=has_extract, fitted=keep_models
     )
-    round = Round(workload.models, splits, outputs, on_error)
-    shared = describe_run(workload, level)
-    for model, record in zip(round.models, round.records, strict=True):
-        record.description = shared | describe_model(model)
-    return round
+    return Round(workload.models, splits, outputs, on_error)
 
 
 def _warn_of_failures(round: Round) -> None:

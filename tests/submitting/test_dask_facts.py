@@ -43,18 +43,16 @@ def test_a_seceded_task_frees_its_thread_and_keeps_its_worker_from_retirement(cl
 
 
 def test_a_worker_counts_a_released_task_until_its_thread_ends(client, single):
-    def executing(scheduler):
-        return scheduler.workers[single].metrics["task_counts"].get("executing", 0)
+    def count(state):
+        return on_scheduler(client, lambda s: s.workers[single].metrics["task_counts"].get(state))
 
     event = Event(client=client)
     future = client.submit(lambda event: event.wait(), event, workers=[single], pure=False)
     try:
-        wait_until(lambda: on_scheduler(client, executing))
+        wait_until(lambda: count("executing"))
         future.release()
-        wait_until(lambda: not client.processing()[single])
-        seen = on_scheduler(client, lambda s: s.workers[single].last_seen)
-        wait_until(lambda: on_scheduler(client, lambda s: s.workers[single].last_seen) > seen)
-        assert on_scheduler(client, executing) == 1
+        wait_until(lambda: count("cancelled"))
+        assert not client.processing()[single]
     finally:
         event.set()
 
@@ -70,9 +68,9 @@ def test_text_runs_as_a_task_and_its_error_keeps_its_type(client):
 
 def test_a_scheduler_takes_a_new_operation_and_answers_an_unknown_one_with_none(client):
     async def ask():
-        return await client.scheduler.echo(value={"bytes": [b"\0"]})
+        return await client.scheduler.mirror(value={"bytes": [b"\0"]})
 
     assert client.sync(ask) is None
-    on_scheduler(client, lambda s: s.handlers.update(echo=lambda value: value))
+    on_scheduler(client, lambda s: s.handlers.update(mirror=lambda value: value))
     assert list(client.sync(ask)["bytes"]) == [b"\0"]
-    on_scheduler(client, lambda s: s.handlers.pop("echo") and None)
+    on_scheduler(client, lambda s: s.handlers.pop("mirror") and None)

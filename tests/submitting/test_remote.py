@@ -1,5 +1,6 @@
 """A run that is left on a cluster, while nothing goes wrong there."""
 
+import os
 import threading
 import uuid
 from concurrent.futures import CancelledError
@@ -8,6 +9,7 @@ from pickle import PicklingError
 import dask
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from distributed import Client
 from sklearn.exceptions import FitFailedWarning
@@ -17,6 +19,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 import dcv
+from dcv.execution.submitted.registry import HANDLER
 from tests.clusters import wait_until
 from tests.learners import Mean
 from tests.submitting import held
@@ -90,6 +93,33 @@ def test_cancel_then_go_on_from_the_store(client, tmp_path, unchecked_store):
     held.assert_left_out_means(dcv.load(store, "night"))
     dcv.evaluate(model, held.X, held.Y, n_jobs=1, store=store, **CALL)
     assert take_fitted_rows(tmp_path) == []
+
+
+def test_a_frozen_coordinator_is_replaced_and_then_ignored(client, tmp_path):
+    def allow_silence(seconds, dask_scheduler):
+        dask_scheduler.plugins[handler].longest_silence = seconds
+
+    def coordinators():
+        workers = map(psutil.Process, client.run(os.getpid).values())
+        children = (child for worker in workers for child in worker.children())
+        return [child for child in children if "coordinator" in "".join(child.cmdline())]
+
+    handler = HANDLER
+    wait_until(lambda: not coordinators())
+    allow(tmp_path, 6)
+    running = dcv.submit(Held(str(tmp_path)), held.X, held.Y, client=client, **CALL)
+    wait_until(lambda: done_rows(running.partial()))
+    (frozen,) = coordinators()
+    frozen.suspend()
+    try:
+        allow(tmp_path)
+        client.run_on_scheduler(allow_silence, 2)
+        wait_until(lambda: len(coordinators()) > 1)
+    finally:
+        client.run_on_scheduler(allow_silence, 600)
+        frozen.resume()
+    held.assert_left_out_means(running.result(timeout=200))
+    assert dcv.runs(client=client)["done"].item() == held.N_ROWS
 
 
 def test_an_error_reaches_whoever_collects(client):

@@ -18,7 +18,7 @@ from distributed import Client, SchedulerPlugin, Security
 
 HANDLER = "dcv_runs_1"
 """The name of the scheduler's new operation. Its number changes with the messages."""
-MOST_IDLE_ATTEMPTS = 20
+_MOST_IDLE_ATTEMPTS = 20
 _BYTES_PER_READ = 8_000_000
 _SECONDS_BETWEEN_POLLS = 0.1
 _SECONDS_BEFORE_MOVE = 5.0
@@ -47,6 +47,10 @@ class _Run:
     n_idle_attempts: int = 0
     """The number of attempts since one last finished a fit."""
     has_reported: bool = False
+    heard: float = 0.0
+    """When the current attempt began or last reported."""
+    silent: set[str] = field(default_factory=set)
+    """The workers on which an attempt has gone silent."""
     unsuitable: dict[str, str] = field(default_factory=dict)
     """For each worker that cannot coordinate it, the reason."""
 
@@ -65,6 +69,9 @@ class _Run:
 
 class Registry(SchedulerPlugin):
     """Holds the runs of one scheduler. Each ``on_`` method answers a message of a ``Link``."""
+
+    longest_silence = 600.0
+    """Seconds without a report after which a coordinator is taken to be frozen."""
 
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
@@ -133,7 +140,7 @@ class Registry(SchedulerPlugin):
             return False
         if content:
             self.on_send(run, "log", content)
-        run.counts, run.has_reported = counts, True
+        run.counts, run.has_reported, run.heard = counts, True, time.monotonic()
         run.n_idle_attempts = 0 if has_fits else run.n_idle_attempts
         if state != "running":
             run.end(state, error)
@@ -208,7 +215,8 @@ class Registry(SchedulerPlugin):
         able = (
             w for w in workers if w.status.name == "running" and w.address not in run.unsuitable
         )
-        return max(able, key=lambda w: (_is_free(w), self._joined(w)), default=None)
+        ranks = {w: (w.address not in run.silent, _is_free(w), self._joined(w)) for w in able}
+        return max(ranks, key=ranks.__getitem__, default=None)
 
     def _joined(self, worker: Any) -> float:
         """Return when a worker joined, or 0 if the scheduler has forgotten."""
@@ -219,49 +227,53 @@ class Registry(SchedulerPlugin):
 
     async def _attempt(self, client: Any, run: _Run, worker: Any) -> None:
         """Run a coordinator on this worker, until it ends or is lost."""
-        run.attempt += 1
+        run.attempt, run.heard = run.attempt + 1, time.monotonic()
         run.n_idle_attempts += 1
         text, argument = run.launcher
         # As text, since bytecode would crash a worker that has another version of Python.
         scope = {"__name__": "dcv_launcher", "arguments": (text, argument, run.id, run.attempt)}
         task = partial(exec, f"{text}\nlaunch(*arguments)", scope)
-        key, since = f"dcv-run-{run.id}-{run.attempt}", time.monotonic()
+        key = f"dcv-run-{run.id}-{run.attempt}"
         future = client.submit(task, key=key, workers=[worker.address], priority=_PRIORITY)
-        cause = f"Worker {worker.address} went away."
         try:
-            while self._scheduler.workers.get(worker.address) is worker and not run.finished:
-                if future.done():
-                    error = await future.exception() if future.status == "error" else None
-                    cause = f"Worker {worker.address} {error or 'was told to stop.'}"
-                    if isinstance(error, ImportError):
-                        run.unsuitable[worker.address] = cause
-                    break
-                if time.monotonic() > since + _SECONDS_BEFORE_MOVE and self._waits(
-                    run, worker, key
-                ):
-                    run.n_idle_attempts -= 1
-                    return
-                await asyncio.sleep(_SECONDS_BETWEEN_POLLS)
+            cause = await self._watch(run, worker, future)
         finally:
             future.release()
-        if run.n_idle_attempts >= MOST_IDLE_ATTEMPTS:
+        if cause is None:
+            run.n_idle_attempts -= 1
+        elif run.n_idle_attempts >= _MOST_IDLE_ATTEMPTS:
             run.end(
                 "failed",
-                f"The run's coordinator was lost {MOST_IDLE_ATTEMPTS} times in a row, and no fit "
+                f"The run's coordinator was lost {_MOST_IDLE_ATTEMPTS} times in a row, and no fit "
                 "finished. The workers may have too little memory for the data, or too little "
-                f"time for a fit; see their logs. Last time: {cause}",
+                f"time for a fit; see their logs. Last time, worker {worker.address} {cause}",
             )
 
-    def _waits(self, run: _Run, worker: Any, key: str) -> bool:
-        """Return whether the task is stuck behind others, while another worker is free."""
-        if _is_free(worker) or any(task.key == key for task in worker.long_running):
-            return False
-        return bool((best := self._best_worker(run)) and _is_free(best))
+    async def _watch(self, run: _Run, worker: Any, future: Any) -> str | None:
+        """Wait for an attempt to end, and return how it was lost; or None if it had not begun."""
+        while not run.finished:
+            if self._scheduler.workers.get(worker.address) is not worker:
+                return "went away."
+            if future.done():
+                error = await future.exception() if future.status == "error" else None
+                if isinstance(error, ImportError):
+                    run.unsuitable[worker.address] = f"Worker {worker.address} {error}"
+                return str(error or "was told to stop.")
+            has_begun = any(task.key == future.key for task in worker.long_running)
+            if (silence := time.monotonic() - run.heard) > self.longest_silence:
+                run.silent.add(worker.address)
+                return "went silent." if has_begun else None
+            is_stuck = silence > _SECONDS_BEFORE_MOVE and not (has_begun or _is_free(worker))
+            if is_stuck and (best := self._best_worker(run)) and _is_free(best):
+                return None
+            await asyncio.sleep(_SECONDS_BETWEEN_POLLS)
+        return None
 
 
 def _is_free(worker: Any) -> bool:
     """Go by the worker's own count, which includes the fits that a lost coordinator left."""
-    return bool(worker.metrics.get("task_counts", {}).get("executing", 0) < worker.nthreads)
+    counts = worker.metrics.get("task_counts", {})
+    return bool(counts.get("executing", 0) + counts.get("cancelled", 0) < worker.nthreads)
 
 
 def install(scheduler: Any) -> None:
