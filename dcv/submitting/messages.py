@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import cloudpickle
-import dask
+from dask.base import annotate, get_annotations
 from sklearn import config_context
 
 from dcv.core.notes import Note
@@ -31,7 +31,7 @@ class Submission:
 
     plan: Plan
     settings: Settings = field(default_factory=Settings.read)
-    annotations: dict[str, Any] = field(default_factory=dask.get_annotations)
+    annotations: dict[str, Any] = field(default_factory=get_annotations)
     keys: dict[int, ModelKeys] = field(default_factory=dict)
     """The models' keys in the store. Their code may have been edited by the time it is filled."""
 
@@ -39,7 +39,7 @@ class Submission:
     def as_caller(self) -> Iterator[None]:
         """Put the caller's settings in force, for this thread only."""
         config = self.plan.workload.sklearn_config
-        with self.settings.in_force(), dask.annotate(**self.annotations), config_context(**config):
+        with self.settings.in_force(), annotate(**self.annotations), config_context(**config):
             yield
 
     def pickled(self, most_bytes: float) -> list[bytes]:

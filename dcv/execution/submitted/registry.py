@@ -188,7 +188,7 @@ class Registry(SchedulerPlugin):
                 scheduler.address,
                 asynchronous=True,
                 set_as_default=False,
-                security=OwnCertificate(),
+                security=OwnCertificate(),  # type: ignore[no-untyped-call]
             ) as client:
                 while worker := await self._wait_for_worker(client, run):
                     await self._attempt(client, run, worker)
