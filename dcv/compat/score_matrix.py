@@ -25,7 +25,7 @@ _CAUSES_SHOWN = 5
 _REMEDY = "Pass error_score='raise' to stop at the first failure."
 
 
-def report_failures(records: Sequence[Record], error_score: ErrorScore) -> None:
+def _report_failures(records: Sequence[Record], error_score: ErrorScore) -> None:
     """Warn once of failed fits and once of failed scores. Raise if no fit succeeded."""
     failures = [f for record in records for f in sorted(record.failures, key=lambda f: f.split)]
     unfitted = [failure for failure in failures if failure.in_fit]
@@ -78,7 +78,7 @@ class ScoreMatrix:
     @classmethod
     def of(cls, records: Sequence[Record], scorers: Scorers, error_score: ErrorScore) -> Self:
         """Report the failures, and name the scores: by metric, or by key of a scorer's dict."""
-        report_failures(records, error_score)
+        _report_failures(records, error_score)
         names = [metric.name for metric in scorers.metrics]
         found = list(dict.fromkeys(name for record in records for name in record.scores))
         if not scorers.are_several:

@@ -79,6 +79,9 @@ class Selection:
     def _count_fits(self, records: Iterable[Record]) -> None:
         self._n_fits += sum(int((record.origins == Origin.FITTED).sum()) for record in records)
 
+    def _explain_nan(self) -> str:
+        return self._setup.explain_nan()
+
     def _best(self, found: Estimates, refitted: Callable[[IntArray], FloatArray]) -> int:
         """Return the first position with the highest score by real fits. NaN never wins.
 
@@ -87,9 +90,7 @@ class Selection:
         """
         scores, errors = found
         if np.isnan(scores).all():
-            raise ValueError(
-                f"Every subset's score is NaN, so none is best: {self._setup.explain_nan()}"
-            )
+            raise ValueError(f"Every subset's score is NaN, so none is best: {self._explain_nan()}")
         contenders = np.flatnonzero(scores + errors >= np.nanmax(scores - errors))
         if len(contenders) > 1 and len(estimated := contenders[errors[contenders] > 0]):
             scores[estimated], errors[estimated] = refitted(estimated), 0

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.exceptions import FitFailedWarning
 
 from dcv.compat.cv_setup import CVSetup
-from dcv.compat.score_matrix import ScoreMatrix, check_no_dict, report_failures
+from dcv.compat.score_matrix import ScoreMatrix, check_no_dict
 from dcv.core.arrays import FloatArray, IntArray
+from dcv.core.errors import counted, warn
 from dcv.core.limits import Limit
-from dcv.core.outcome import Origin
+from dcv.core.outcome import Failure, Origin
 from dcv.engine.record import Record
 from dcv.engine.run import Round, Run
 from dcv.selection.selection import Selection
@@ -36,6 +38,7 @@ class SequentialSelection(Selection):
         self._shortcut = self._shortcut_on(setup.splits)
         self._n_columns: int = setup.workload.data.X.shape[1]
         self._n_candidates = 0
+        self._failures: list[Failure] = []  # of the current step
 
     def select(self, is_forward: bool, n_steps: int, tol: float | None) -> dict[str, Any]:
         """Take so many steps, or stop before one that gains less than ``tol``.
@@ -78,8 +81,24 @@ class SequentialSelection(Selection):
         if len(unknown := np.flatnonzero(np.isnan(found.scores))):
             found.scores[unknown], found.errors[unknown] = self._submitted(subsets(unknown))
         best = self._best(found, lambda positions: self._refitted(subsets(positions)))
+        self._report_failures()
         (subset,) = subsets(np.array([best]))
         return _Step(int(changed[best]), subset, found.scores[best], found.errors[best])
+
+    def _report_failures(self) -> None:
+        if failures := self._failures:
+            warn(
+                f"{counted(len(failures), 'fit')} failed or could not be scored, and those subsets "
+                f"of the columns were passed over. The first failure was {failures[0].message}",
+                FitFailedWarning,
+            )
+            self._failures = []
+
+    def _explain_nan(self) -> str:
+        if not self._failures:
+            return super()._explain_nan()
+        first = self._failures[0]
+        return f"the first failure was {first.message}\n\n{first.traceback}".strip()
 
     def _gain(self, old: _Step, new: _Step, tol: float) -> float:
         """Return the gain in score, from real fits if estimates are too close to ``tol``."""
@@ -115,7 +134,7 @@ class SequentialSelection(Selection):
 
     def _scores(self, records: Sequence[Record]) -> FloatArray:
         """Return each record's overall score, which is NaN if one of its fits failed."""
-        report_failures(records, np.nan)
+        self._failures += [failure for record in records for failure in record.failures]
         check_no_dict(list({name for record in records for name in record.scores}))
         matrix = ScoreMatrix(records, ["score"], np.nan)
         if self._overall.metric.is_pooled:

@@ -87,6 +87,7 @@ def test_a_number_of_folds_follows_groups_and_time(kind, by):
     assert not np.allclose(scores[0], scores[2])
 
 
+@pytest.mark.slow
 @BOTH
 @pytest.mark.parametrize("by", ["groups", "time"])
 def test_as_a_step_it_selects_in_each_training_fold_by_its_groups_and_time(kind, by):
@@ -113,6 +114,7 @@ def test_evaluate_gives_what_a_loop_over_scikit_learns_selector_gives(kind, plac
     np.testing.assert_allclose(result.oof(), expected)
 
 
+@pytest.mark.slow
 @BOTH
 def test_a_store_spares_the_fits_of_a_second_call(kind, tmp_path):
     first, second = (kind(TREE, cv=2, store=tmp_path / "runs.dcv").fit(X, Y) for _ in range(2))
@@ -169,6 +171,7 @@ def test_leave_one_out_is_pooled_and_takes_a_family():
         (dcv.RFECV(SVR(kernel="precomputed")), "precomputed kernel"),
         (dcv.RFECV(Ridge(), scoring=lambda *_: np.nan), "Every subset's score is NaN"),
         (dcv.RFECV(Ridge(tol="small")), "'tol' parameter of Ridge"),
+        (dcv.SequentialFeatureSelector(Ridge(-1)), "first failure was .*'alpha' parameter"),
         (dcv.SequentialFeatureSelector(Ridge(), direction="up"), "'direction' parameter"),
         (dcv.SequentialFeatureSelector(Ridge(), n_features_to_select=0), "'n_features_to_select'"),
         (dcv.SequentialFeatureSelector(Ridge(), scoring=lambda *_: {"a": 1}), "got a dict"),
