@@ -29,6 +29,7 @@ from dcv.stacking.oof_table import OofTable, models_of
 from dcv.stacking.training import member_records
 from dcv.stacking.weights import MetaTarget
 from dcv.store.description import as_text
+from dcv.tuning.nested import spread_search
 
 STACK = "stack"
 
@@ -121,7 +122,8 @@ def _further_fits(
     inner: dict[str, Record] = {}
     outer: dict[str, Record] = {}
     for part in contents.all_inputs:
-        with Run(part.for_further_fits() if folds is None else part.workload, part.options) as run:
+        workload = part.for_further_fits() if folds is None else part.workload
+        with Run(workload, part.options, spread=spread_search) as run:
             if folds is not None:
                 keep = any(contents.records[model.name].fitted for model in part.workload.models)
                 again = replace(contents, splits=folds, inputs=part)

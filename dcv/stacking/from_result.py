@@ -26,6 +26,7 @@ from dcv.stacking.nesting import leak_free_folds
 from dcv.stacking.oof_table import OofTable, columns_for, inputs_of, models_of, spec_for
 from dcv.stacking.training import Trained, member_records
 from dcv.stacking.weights import MetaTarget
+from dcv.tuning.nested import spread_search
 
 
 @with_shared_text
@@ -97,7 +98,7 @@ def fitted_models(
         if not refit:
             fitted |= {model.name: MeanOfSplits.of(contents, model) for model in wanted}
         elif wanted:
-            with Run(part.for_further_fits(), part.options) as run:
+            with Run(part.for_further_fits(), part.options, spread=spread_search) as run:
                 run.complete(whole := Round.refit(wanted, part.workload.data))
             fitted |= {name: record.fitted[0] for name, record in whole.by_name.items()}
     return fitted
@@ -158,7 +159,7 @@ class StackPlan:
         if (folds := leak_free_folds(contents, self.spec)) is not None:
             records: dict[str, Record] = {}
             for part in self.parts:
-                with Run(part.for_further_fits(), part.options) as run:
+                with Run(part.for_further_fits(), part.options, spread=spread_search) as run:
                     records |= member_records(run, part, self.columns, folds)
             contents = replace(contents, splits=folds, records=records)
         return _meta_model(contents, self.spec, self.columns, self.X)

@@ -27,6 +27,7 @@ from dcv.stacking.meta import MetaModel, MetaModelSpec
 from dcv.stacking.nesting import leak_free_folds
 from dcv.stacking.oof_table import OofTable, models_of
 from dcv.stacking.weights import MetaTarget
+from dcv.tuning.nested import spread_search
 
 
 class Trained(NamedTuple):
@@ -55,7 +56,7 @@ class Training:
         splits = leak_free_folds(contents, spec) or setup.splits
         folds = Round(models, splits, Outputs(responses=True))
         whole = Round.refit(models, self.data)
-        with Run(setup.workload, options) as run:
+        with Run(setup.workload, options, spread=spread_search) as run:
             # Weights may spare some models their refit. Otherwise refits run beside the folds.
             run.complete(*([folds] if spec.is_mean else [whole, folds]))
             table = OofTable.of(folds.by_name, self._columns).for_training(self.data.time)
