@@ -19,6 +19,9 @@ from dcv.core.rows import count_rows, sliceable, take_columns, take_rows
 
 RESPONSE_METHODS = ("predict", "predict_proba", "decision_function")
 
+Resources = tuple[tuple[str, float], ...]
+"""Dask's abstract resources as (name, amount), sorted by name."""
+
 
 @dataclass(frozen=True, eq=False)
 class Whole:
@@ -116,6 +119,8 @@ class Model:
     """The positions of the columns of X that the estimator is given, or None for all of them."""
     constant_columns: tuple[int, ...] = ()
     """The positions of columns that hold one value in all rows. Such a model is always refitted."""
+    resources: Resources = ()
+    """What each of its fits needs of a worker on the user's cluster."""
 
     def on_columns(self, columns: Iterable[int], name: str | None = None) -> "Model":
         """Return the candidate that sees only the columns of X at these positions."""

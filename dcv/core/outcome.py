@@ -65,6 +65,8 @@ class Failure:
     metric: str | None = None
     in_fit: bool = True
     """False if the model was fitted, and then failed to predict, score or extract."""
+    worker: str | None = None
+    """The address of the worker, if the fit ran on the user's cluster."""
 
     @classmethod
     def of(

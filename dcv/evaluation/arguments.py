@@ -4,6 +4,7 @@ All this happens before any cluster starts. The functions are in the order of th
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -24,12 +25,14 @@ from dcv.core.model import (
 )
 from dcv.core.optional_pandas import pd
 from dcv.core.options import RunOptions
+from dcv.core.remote import RemoteRows
 from dcv.core.rows import dense, sliceable
 from dcv.core.time_splits import with_time
 from dcv.engine.preparing import make_dataset, make_model
 from dcv.engine.unlabelled import with_unlabelled
 from dcv.evaluation import routing
 from dcv.evaluation.routing import ParamsByName
+from dcv.execution.placement import users_client
 from dcv.results.contents import weighted
 from dcv.scoring.info import DEFAULT_METRICS
 from dcv.scoring.metric import (
@@ -211,6 +214,35 @@ def models(
         methods = _methods_to_keep(estimator, response_methods, metrics)
         made.append(make_model(str(name), clone(estimator), params[name], methods, data))
     return made
+
+
+def with_resources(
+    models: list[Model], resources: Any, options: RunOptions, data: Dataset
+) -> list[Model]:
+    """Give the models their entries in ``model_resources``."""
+    if resources is None:
+        return models
+    if not (isinstance(resources, Mapping) and all(map(_is_resources, resources.values()))):
+        raise ValueError(
+            "model_resources must map models' names to positive amounts of resources, such as "
+            f"{{'xgb': {{'GPU': 1}}}}; got {resources!r}."
+        )
+    for name in resources:
+        check_choice("model in model_resources", name, [model.name for model in models])
+    has_cluster = users_client(options) is not None or isinstance(data.X, RemoteRows)
+    if any(resources.values()) and not has_cluster:
+        raise ValueError(
+            "model_resources needs a Dask cluster whose workers have those resources. Pass one as "
+            "client, or leave model_resources out."
+        )
+    return [replace(m, resources=tuple(sorted(resources.get(m.name, {}).items()))) for m in models]
+
+
+def _is_resources(given: Any) -> bool:
+    return isinstance(given, Mapping) and all(
+        isinstance(name, str) and isinstance(amount, int | float) and 0 < amount < np.inf
+        for name, amount in given.items()
+    )
 
 
 def _methods_to_keep(estimator: Any, wanted: Any, metrics: Sequence[Metric]) -> list[str]:

@@ -26,6 +26,7 @@ def evaluate(
     score_weights: Any = None,
     params: Mapping[str, Any] | None = None,
     model_params: Mapping[str, Mapping[str, Any]] | None = None,
+    model_resources: Mapping[str, Mapping[str, float]] | None = None,
     response_methods: str | Sequence[str] | None = None,
     X_new: Any = None,
     extract: Extract | None = None,
@@ -83,6 +84,9 @@ def evaluate(
         training rows, unless wrapped in ``whole``.
     model_params : dict of dicts, default=None
         Further arguments for the ``fit`` of single models, as ``{name: {argument: value}}``.
+    model_resources : dict of dicts, default=None
+        The Dask resources that each fit of single models needs, as ``{name: {"GPU": 1}}``. Those
+        models run only on workers of your cluster that have them, and the others on any.
     response_methods : str or list of str, default=None
         The methods whose answers to keep, beside those that the metrics need. By default they are
         all of "predict", "predict_proba" and "decision_function" that a model has.

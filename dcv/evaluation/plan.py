@@ -104,6 +104,7 @@ def _set_up(
         estimators, scoring, call.score_weights, fit_params, data
     )
     models = arguments.models(estimators, fit_params, call.response_methods, metrics, data)
+    models = arguments.with_resources(models, call.model_resources, options, data)
     setup = prepare(
         data,
         models,

@@ -4,8 +4,9 @@ A Dask task costs milliseconds, which is more than a quick fit, so fits go out i
 long batches the last worker finishes well after the others. So the queue measures each strategy's
 *pace*, in seconds per piece, and gives out a small share of the remaining time, slowest jobs first.
 
-A strategy has no pace until its first result is back. Until then its pieces are counted instead,
-and the batch's time budget makes a worker return those that it has not reached.
+A strategy has no pace until its first result is back. Until then it gets short batches, sized by
+the latest pace of any other, and the batch's time budget makes a worker return the pieces that it
+has not reached. On a cluster that it has to itself, a run begins with single pieces.
 """
 
 import heapq
@@ -23,6 +24,8 @@ _SHORTEST_BATCH = 0.05
 _LONGEST_BATCH = 1.0
 _TIME_BUDGET_FACTOR = 1.5
 _MOST_UNTIMED_PIECES = 64
+# A slot's last pieces go in the shortest batches, since no work is left to hide a long one behind.
+_LAST_PIECES = 50
 # Each round may hold arrays as long as the data, so only so many are drawn from a lazy plan.
 _ROWS_AHEAD = 5_000_000
 _JOBS_AHEAD = 4096
@@ -55,6 +58,7 @@ class BatchQueue:
         self._heap: list[_QueuedJob] = []
         self._turns = itertools.count()
         self._pace: dict[Strategy, float] = {}  # seconds per piece
+        self._latest_pace = 0.0
         self._pieces: Counter[Strategy] = Counter()
         self.timed_seconds = 0.0
         """Time that one slot would take over the waiting jobs whose pace is known."""
@@ -99,18 +103,22 @@ class BatchQueue:
         measured = max(done.seconds, 1e-6) / done.job.n_pieces
         pace = (measured + self._pace.get(strategy, measured)) / 2
         self.timed_seconds += self._pieces[strategy] * (pace - self._pace.get(strategy, 0.0))
-        self._pace[strategy] = pace
+        self._pace[strategy] = self._latest_pace = pace
 
-    def next_batch(self, slots: int, threads: int | None) -> Batch:
-        """Remove and return a batch of about ``timed_seconds / (2 * slots)``, and at most a second.
+    def next_batch(self, slots: int, threads: int | None, wait: float = 0.0) -> Batch:
+        """Remove and return a batch of half a slot's remaining time, and at most a second.
 
         Batches thus shrink towards the end of a run. Nor does a batch take more than one slot's
-        share of the pieces, unless they are too quick to be worth another task.
+        share of the pieces, unless they are too quick to be worth another task. ``wait`` is
+        how long the batch will wait for the tasks of others. It then lasts as long itself, so that
+        quick fits get their share of a cluster.
         """
         # A batch gains nothing by being shorter than it takes to serve every slot once.
-        round_trip = max(slots * _SECONDS_PER_TASK, _SHORTEST_BATCH)
-        seconds = max(min(self.timed_seconds / (2 * slots), _LONGEST_BATCH), 2 * round_trip)
+        round_trip = max(slots * _SECONDS_PER_TASK, _SHORTEST_BATCH, wait / 2)
+        spare = self.timed_seconds / slots - _LAST_PIECES * (self._pace_of_first() or 0.0)
+        seconds = max(min(spare / 2, _LONGEST_BATCH), 2 * round_trip)
         n_untimed = min(max(self.n_pieces // (4 * slots), 1), _MOST_UNTIMED_PIECES)
+        guess = self._latest_pace or (0.0 if wait else math.inf)  # a turn is too rare to waste
         fair_share = math.ceil(self.n_pieces / slots)
         jobs: list[Job] = []
         self._choose_order(slots)
@@ -118,7 +126,7 @@ class BatchQueue:
         while self._heap:
             pace = self._pace_of_first()
             if pace is None:
-                share = 1 / n_untimed
+                share = min(max(1 / n_untimed, guess / (3 * round_trip)), 1.0)
             else:
                 share = max(pace / seconds, min(1 / fair_share, pace / round_trip))
             pieces = int(room / share + 1e-9)

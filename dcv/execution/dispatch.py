@@ -27,7 +27,7 @@ class Dispatcher:
         if isinstance(X := workload.data.X, DaskRows):  # the fits go where the rows are
             options = replace(options, client=X.client)
         self._call = call = Call.of(options, settings)
-        self._progress = progress
+        self._models, self._progress = workload.models, progress
         caller = (
             IsolatedExecutor(workload, settings, timeout)
             if call.is_isolated
@@ -58,7 +58,9 @@ class Dispatcher:
 
     def add(self, job: Job) -> None:
         if len(job.splits) and job.round.number not in self._cancelled:
-            self._executors[choose_place(self._call, runs_on_driver=job.runs_on_driver)].add(job)
+            needs_worker = self._call.client and self._models[job.strategy.models[0]].resources
+            on_driver = job.runs_on_driver and not needs_worker
+            self._executors[choose_place(self._call, runs_on_driver=on_driver)].add(job)
 
     def cancel(self, round: int) -> None:
         """Start no more jobs of this round. Those under way still come back."""

@@ -35,6 +35,8 @@ class LostBatch:
     """The answer for a batch that gave no reply. The cause may or may not be one of its fits."""
 
     cause: str
+    worker: str | None = None
+    """The worker that went with it, if that is known."""
 
 
 @dataclass(frozen=True)

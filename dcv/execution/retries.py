@@ -11,7 +11,7 @@ A model that has crashed is isolated from then on. One whose first fits all cras
 import itertools
 import math
 import pickle
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -40,7 +40,7 @@ class RetryPolicy:
         self.retries: deque[BatchRequest] = deque()
         """Requests to run again in isolation, before any new batch."""
         self._isolated_models: set[int] = set()
-        self._n_losses: Counter[Strategy] = Counter()  # in a row
+        self._losses: defaultdict[Strategy, set[object]] = defaultdict(set)  # in a row
         self._n_crashes: Counter[Strategy] = Counter()
         self._has_succeeded: set[Strategy] = set()
         self._given_up: dict[Strategy, Failure] = {}
@@ -66,31 +66,47 @@ class RetryPolicy:
             _failed(j, self._given_up[j.strategy]) for j in jobs if j.strategy in self._given_up
         ]
 
-    def requeue(self, request: BatchRequest) -> None:
-        """Put back a request that was not begun."""
-        self._requeue_jobs(request, request.batch.jobs)
+    def requeue(self, request: BatchRequest, jobs: Sequence[Job] | None = None) -> None:
+        """Put back a request that was not begun, or these jobs of it."""
+        self._requeue_jobs(request, request.batch.jobs if jobs is None else jobs)
 
     def receive(
-        self, request: BatchRequest, answer: list[Reply] | IsolatedReply | LostBatch
+        self,
+        request: BatchRequest,
+        answer: list[Reply] | IsolatedReply | LostBatch,
+        screen: Callable[[JobResult], list[JobResult]] = lambda done: [done],
     ) -> list[JobResult]:
-        """Return what an answer has finished, and queue the rest of its request again."""
+        """Return what an answer has finished, and queue the rest of its request again.
+
+        ``screen`` may hold back the failures that a worker reports. Those are no model's crashes.
+        """
         if isinstance(answer, LostBatch):
-            return self._on_loss(request, answer.cause)
+            finished = self._on_loss(request, answer)
+        else:
+            finished = [kept for done in self._on_reply(request, answer) for kept in screen(done)]
+        for done in finished:
+            if not done.seconds:
+                self._count_crash(done)
+        return finished
+
+    def _on_reply(
+        self, request: BatchRequest, answer: list[Reply] | IsolatedReply
+    ) -> list[JobResult]:
         if isinstance(answer, IsolatedReply):
             return self._on_isolated_reply(request, answer)
         finished = results_of(request.batch, answer, self._add_to_queue)
         for done in finished:
             self._has_succeeded.add(done.job.strategy)
-            self._n_losses.pop(done.job.strategy, None)
+            self._losses.pop(done.job.strategy, None)
         return finished
 
-    def _on_loss(self, request: BatchRequest, cause: str) -> list[JobResult]:
+    def _on_loss(self, request: BatchRequest, lost: LostBatch) -> list[JobResult]:
         """Retry a lost batch: in isolation, then in halves, and a single piece a few times."""
         pieces = list(request.batch.pieces())
         if not request.is_isolated:
             for strategy in {job.strategy for job in request.batch.jobs}:
-                self._n_losses[strategy] += 1
-                if self._n_losses[strategy] >= _LOSSES_BEFORE_ISOLATION:
+                self._losses[strategy].add(lost.worker or request)  # one death is one loss
+                if len(self._losses[strategy]) >= _LOSSES_BEFORE_ISOLATION:
                     self._isolated_models.update(strategy.models)
             self._retry_isolated(request, request.batch.jobs)
         elif len(pieces) > 1:  # even isolation did not save the worker, so bisect
@@ -99,7 +115,7 @@ class RetryPolicy:
         elif request.n_losses < _LOSSES_BEFORE_FAILURE:
             self._retry_isolated(request, pieces, request.n_losses + 1)
         else:
-            message = f"The fit was lost on every attempt. {cause}"
+            message = f"The fit was lost on every attempt. {lost.cause}"
             return [self._record_crash(pieces[0], Failure(0, "crash", message))]
         return []
 
@@ -130,17 +146,21 @@ class RetryPolicy:
         return JobResult(piece, reply.outcomes, reply.messages, reply.warnings, reply.seconds)
 
     def _record_crash(self, piece: Job, failure: Failure) -> JobResult:
-        """Fail a piece, isolate its models, and give up its strategy if none has succeeded."""
-        strategy = piece.strategy
-        self._isolated_models.update(strategy.models)
+        """Fail a piece, and isolate its models."""
+        self._isolated_models.update(piece.strategy.models)
+        return _failed(piece, failure)
+
+    def _count_crash(self, done: JobResult) -> None:
+        """Give up a strategy if it has crashed often, and never succeeded."""
+        strategy = done.job.strategy
         self._n_crashes[strategy] += 1
         is_refit = isinstance(strategy, Refit)
         limit = self._settings.give_up_after if is_refit else _CRASHES_BEFORE_REFITS
         if self._n_crashes[strategy] >= (math.inf if strategy in self._has_succeeded else limit):
+            failure = done.outcomes[0].failures[0] if is_refit else Failure(0, "crash", "")
             first = counted(self._n_crashes[strategy], "fit")
             message = f"Given up, since this model's first {first} failed. {failure.message}"
             self._given_up.setdefault(strategy, Failure(0, failure.kind, message))
-        return _failed(piece, failure)
 
     def _requeue_jobs(self, request: BatchRequest, jobs: Sequence[Job]) -> None:
         if request.n_losses and jobs:  # they may still be the cause of the loss

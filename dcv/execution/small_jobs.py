@@ -137,7 +137,7 @@ class SmallJobExecutor(DaskExecutor):
     def _run_next_batch(self, finished: list[JobResult]) -> None:
         """Run a batch in this thread. Add its results to ``finished``, even if it is cut short."""
         # Fits get a worker's number of threads, since that can change their last digits.
-        threads = None if self._is_all_stated else self._threads
+        threads = None if self._is_all_stated else self._threads()
         batch = self._queue.next_batch(self.slots, threads)
         allowed = self._allowance if any(job.seconds for job in batch.jobs) else 0.0
         started, has_ended = time.perf_counter(), threading.Event()

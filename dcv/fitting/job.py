@@ -72,6 +72,8 @@ class Job:
     """If True, an entry point wants these fits in its own process, unless a cluster was named."""
     seconds: float | None = None
     """The strategy's estimate of the job's time on one core, if it has one."""
+    failed_on: str | None = None
+    """The worker on which these fits have failed, if the job is to try them on another."""
 
     @property
     def splits(self) -> Splits:
@@ -89,7 +91,7 @@ class Job:
         """Return the job for the splits at these positions, with their share of the time."""
         part = replace(self.round, splits=self.splits.take(positions))
         seconds = self.seconds and self.seconds * len(part.splits) / len(self.splits)
-        return Job(self.strategy, part, self.runs_on_driver, seconds)
+        return Job(self.strategy, part, self.runs_on_driver, seconds, self.failed_on)
 
     def pieces(self) -> Iterator["Job"]:
         size = self.strategy.piece_size

@@ -117,9 +117,10 @@ class Result:
         -------
         DataFrame
             It has a row for each failure, and the columns ``model``, ``split``, ``kind``,
-            ``message`` and ``traceback``. The kind is "error" if the model raised, "scoring" if a
-            metric did, "extract" if that function did, "timeout", or for a process that ended
-            "exit", "crash" or "memory". After "scoring" and "extract" the predictions are kept.
+            ``message``, ``traceback`` and ``worker``. The kind is "error" if the model raised,
+            "scoring" if a metric did, "extract" if that function did, "timeout", or for a process
+            that ended "exit", "crash" or "memory". After "scoring" and "extract" the predictions
+            are kept. The worker is an address on your own cluster, and otherwise missing.
 
         Examples
         --------

@@ -97,12 +97,12 @@ def predictions_table(contents: ResultContents) -> pd.DataFrame:
 
 def failures_table(contents: ResultContents) -> pd.DataFrame:
     rows = [
-        (name, failure.split, failure.kind, prefix + failure.message, failure.traceback)
+        (name, each.split, each.kind, prefix + each.message, each.traceback, each.worker)
         for name, record in contents.records.items()
         for prefix, own in (("", record), ("When rebalanced: ", record.rebalanced))
-        for failure in sorted(own.failures if own else [], key=lambda failure: failure.split)
+        for each in sorted(own.failures if own else [], key=lambda failure: failure.split)
     ]
-    return pd.DataFrame(rows, columns=["model", "split", "kind", "message", "traceback"])
+    return pd.DataFrame(rows, columns=["model", "split", "kind", "message", "traceback", "worker"])
 
 
 def work_table(contents: ResultContents) -> pd.DataFrame:

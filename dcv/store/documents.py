@@ -21,7 +21,7 @@ from dcv.store.database import Database, address_of
 
 Document = dict[str, Any]
 
-_FAILURE_FIELDS = ("split", "kind", "message", "traceback", "metric", "in_fit")
+_FAILURE_FIELDS = ("split", "kind", "message", "traceback", "metric", "in_fit", "worker")
 _WARNING_FIELDS = ("message", "lineage", "filename", "lineno", "module", "count")
 _addresses: WeakKeyDictionary[Splits, str] = WeakKeyDictionary()
 _MOST_CHECKSUMS = 1000

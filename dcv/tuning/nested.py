@@ -120,7 +120,10 @@ class _NestedSearch:
         if level == "exact" and self._run.options.shortcuts == "off":  # "exact" is only a default
             level = "off"
         subset = self._run.open_subset(self._job, self._rows, workload.data, level)
-        models = [replace(model, metrics=workload.metrics) for model in workload.models]
+        resources = self._run.workload.models[self._job.strategy.models[0]].resources
+        models = [
+            replace(m, metrics=workload.metrics, resources=resources) for m in workload.models
+        ]
         self._round = replace(self._fit.round(), models=models, on_error="record", subset=subset)
         submit_or_race(self._run, self._round, self._rule, lambda: self._finish(subset))
 

@@ -2,6 +2,18 @@ import pytest
 from distributed import Client
 
 from tests.clusters import CommandLineCluster
+from tests.execution.faulty import Faulty, leave_one_out
+
+
+@pytest.fixture(scope="session")
+def four(tmp_path_factory):
+    """A cluster of four workers with one thread each. The first two have a GPU, in name."""
+    with CommandLineCluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        for at in range(4):
+            cluster.add_worker("--no-nanny", *(["--resources", "GPU=1"] if at < 2 else []))
+        cluster.wait_for_workers(4)
+        leave_one_out(Faulty(seconds=0.1), 8, client=cluster.address)
+        yield cluster
 
 
 @pytest.fixture

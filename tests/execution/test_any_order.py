@@ -123,14 +123,14 @@ def test_predictions_equal_a_plain_loop(splitter, slots, seed):
         np.testing.assert_allclose(rows.prediction, refit_loop(model, X, y, sound), atol=1e-10)
 
 
-def batch_sizes(n_fits, seconds_per_fit, slots):
+def batch_sizes(n_fits, seconds_per_fit, slots, wait=0.0):
     backlog, sizes = BatchQueue(), []
     splits = Splits.leave_one_label_out(np.arange(n_fits))
     job = Job(Refit(0), RoundPart(0, splits, Outputs()))
     backlog.add(job)
     backlog.record_time(JobResult(job, (), seconds=n_fits * seconds_per_fit))
     while backlog:
-        sizes.append(sum(len(job.splits) for job in backlog.next_batch(slots, 1).jobs))
+        sizes.append(sum(len(job.splits) for job in backlog.next_batch(slots, 1, wait).jobs))
     assert sum(sizes) == n_fits
     return sizes
 
@@ -139,6 +139,11 @@ def test_batches_last_a_second_and_shrink_to_50_ms_at_the_end():
     sizes = batch_sizes(10_000, 0.01, slots=2)
     assert (sizes[0], sizes[-2:]) == (100, [6, 5])
     assert sizes == sorted(sizes, reverse=True)
+
+
+def test_a_batch_lasts_as_long_as_it_waits_for_others():
+    assert batch_sizes(200, 0.1, slots=8)[0] == 1
+    assert batch_sizes(200, 0.1, slots=8, wait=2.0)[0] == 20
 
 
 def test_slow_fits_travel_alone():

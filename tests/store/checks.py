@@ -36,7 +36,7 @@ def assert_same_numbers(a, b):
     assert a.models == b.models
     for table in (lambda r: r.scores(), lambda r: r.predictions(), lambda r: r.summary()):
         assert_same(table(a), table(b))
-    assert_same(a.failures.drop(columns="traceback"), b.failures.drop(columns="traceback"))
+    assert_same(*(r.failures.drop(columns=["traceback", "worker"]) for r in (a, b)))
     for name, record in contents_of(a).records.items():
         other = contents_of(b).records[name]
         assert (set(record.responses), set(record.new)) == (set(other.responses), set(other.new))

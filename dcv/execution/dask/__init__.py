@@ -4,9 +4,10 @@ A run has a ``ClusterHandle`` on the user's cluster (external.py) or on the loca
 (local.py). The local cluster lives in a process of its own (host.py), whose workers are forked from
 a process that has imported their libraries (preload.py).
 
-``DaskExecutor`` (executor.py) keeps about two batches in flight for each worker thread. It submits
-them and collects their answers through ``Tasks`` (tasks.py), and learns which workers there are
-from the ``WorkerMonitor`` (monitor.py). None of these blocks on the cluster, which may be broken.
+``DaskExecutor`` (executor.py) keeps up to two batches in flight for each worker thread, on workers
+that it chooses (slots.py). It submits them and collects their answers through ``Tasks`` (tasks.py),
+and learns which workers there are from the ``WorkerMonitor`` (monitor.py). None of these blocks on
+the cluster, which may be broken. A fit that fails is tried on another worker (second_opinions.py).
 With each new view from the monitor, ``Stragglers`` (stragglers.py) copies the overdue batches, and
 ``AdaptiveDemand`` shows the scheduler how much work is left.
 

@@ -17,6 +17,7 @@ from concurrent import futures
 from contextlib import closing, suppress
 from functools import cached_property
 from typing import Any
+from weakref import WeakSet
 
 import cloudpickle
 import numpy as np
@@ -141,18 +142,28 @@ class _Computer:
 
     def __init__(self, cluster: Any, settings: Settings) -> None:
         self.cluster, self.settings = cluster, settings
+        self._own: WeakSet[Any] = WeakSet()
 
     @cached_property
     def handle(self) -> ExternalClusterHandle:
         return ExternalClusterHandle(self.cluster, self.settings.wait)
 
+    def own(self, *started: Any) -> list[Any]:
+        """Have ``close`` release these futures, which a kept traceback would otherwise hold."""
+        self._own.update(started)
+        return list(started)
+
     def close(self) -> None:
+        while self._own:
+            self._own.pop().release()
         if handle := vars(self).pop("handle", None):
             handle.leave()
 
     def start(self, value: Any) -> Any:
         """Return the future of a Dask object, with its chunks joined."""
-        return value if _is_dask(value, "distributed") else self.handle.client.compute(value)
+        if _is_dask(value, "distributed"):
+            return value
+        return self.own(self.handle.client.compute(value))[0]
 
     def start_delayed(self, parts: Sequence[Any]) -> list[Any]:
         """Compute the delayed objects as one graph, so that a loader that they share runs once."""
@@ -162,7 +173,9 @@ class _Computer:
         if self.cluster is None:
             started = compute(*delayed.values(), scheduler="threads")
         else:
-            started = self.handle.client.compute(list(delayed.values())) if delayed else []
+            started = (
+                self.own(*self.handle.client.compute(list(delayed.values()))) if delayed else []
+            )
         return list((dict(enumerate(parts)) | dict(zip(delayed, started, strict=True))).values())
 
     def fetch(self, value: Any) -> Any:
@@ -184,7 +197,7 @@ class _Computer:
         pending = {in_background(client, result(started.pop(at))): at for at in list(started)}
         try:
             while pending:
-                monitor.update()
+                monitor.check_all()
                 for done in futures.wait(
                     pending, _SECONDS_BETWEEN_POLLS, futures.FIRST_COMPLETED
                 ).done:
@@ -330,13 +343,16 @@ class DaskRows(RemoteRows):
             yield from zip(arguments, compute(*tasks, scheduler="threads"), strict=True)
             return
         make_state, run = chunk_task(versions_of([]))
-        state = client.submit(make_state, pure=False)
+        own = self._computer.own
+        [state] = own(client.submit(make_state, pure=False))
         # Each argument is a task of its own, since Dask warns of a graph over 10 MB.
         requests = (cloudpickle.dumps((function, argument)) for argument in arguments.values())
-        sent = [client.submit(bytes, request, pure=False) for request in requests]
+        sent = [own(client.submit(bytes, request, pure=False))[0] for request in requests]
         read = delayed(run, name="dcv-read")
         tasks = [read(state, chunks[at], each) for at, each in zip(arguments, sent, strict=True)]
-        started = dict(zip(arguments, client.compute(tasks, optimize_graph=False), strict=True))
+        started = dict(
+            zip(arguments, own(*client.compute(tasks, optimize_graph=False)), strict=True)
+        )
         del sent, tasks
         for at, pickled in self._computer.gather(started):
             yield at, self._result_of(pickle.loads(pickled))

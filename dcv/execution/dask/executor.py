@@ -2,34 +2,50 @@
 
 Submitting everything at once would fix the sizes of batches before any fit was timed, and make
 cancelling slow. So each ``advance`` reacts to the monitor, tops up the batches, and takes answers.
+
+Jobs wait in *lanes*, by which workers may run them: one lane for each set of resources, and within
+that one for each worker on which fits have failed.
 """
 
 import math
 import pickle
+import re
 import sys
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from concurrent.futures import CancelledError
-from functools import cached_property
-from typing import Any, Protocol
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
 
 from dcv.core.errors import ClusterError, warn
+from dcv.core.model import Resources
 from dcv.execution.batching import BatchQueue
 from dcv.execution.dask.dask_rows import DaskRows, lost_rows_error
 from dcv.execution.dask.monitor import WorkerMonitor
+from dcv.execution.dask.second_opinions import SecondOpinions, with_worker
+from dcv.execution.dask.slots import Load, brief_for, loads_of, openings, take_back
 from dcv.execution.dask.stragglers import Stragglers
-from dcv.execution.dask.tasks import Abandoned, AdaptiveDemand, Tasks
+from dcv.execution.dask.tasks import Abandoned, AdaptiveDemand, BatchTask, Cut, Tasks
 from dcv.execution.environment import CallerContext
-from dcv.execution.messages import BatchRequest, LostBatch, VersionWarnings
+from dcv.execution.messages import BatchRequest, IsolatedReply, LostBatch, VersionWarnings
 from dcv.execution.payload import RunPayloads
 from dcv.execution.progress import Progress
 from dcv.execution.retries import RetryPolicy
 from dcv.execution.settings import Settings
+from dcv.fitting.batch import Batch, Reply
 from dcv.fitting.job import Job, JobResult
 from dcv.fitting.workload import Workload
 
 _SECONDS_BEFORE_DEMAND = 2.0
+_SECONDS_TO_REACT = 0.1
 _MOST_RESENDS = 10
+_FIRST_GUESS_OF_WAIT = 1.0
+
+
+class _Lane(NamedTuple):
+    needs: Resources = ()
+    failed_on: str | None = None
 
 
 class ClusterHandle(Protocol):
@@ -77,13 +93,18 @@ class DaskExecutor:
     ) -> None:
         self._workload, self._handle, self._progress = workload, handle, progress
         self._queue = BatchQueue()
-        self._policy = RetryPolicy(settings, timeout, self._queue.add)
-        is_local = handle.context is not None
-        self._stragglers = Stragglers(self._queue.estimate, settings.copies, is_local)
+        self._lanes = {_Lane(): self._queue}
+        self._policy = RetryPolicy(settings, timeout, self._enqueue)
+        self._opinions = SecondOpinions(self._enqueue)
+        self._is_local = handle.context is not None
+        self._stragglers = Stragglers(self._estimate, settings.copies, self._is_local)
         self._tasks: Tasks | None = None  # until the cluster is first used
         self._started = time.monotonic()
         self._n_resends = self._n_losses = 0  # since the last answer
-        self._warned_versions: set[str] = set()
+        self._most_fits = 1  # that have been waiting or under way at once
+        self._most_slots = 1
+        self._waits: dict[str | None, float] = {}  # by worker: a batch's time beyond its fits
+        self._warned: set[str] = set()
         self._has_withdrawn = False  # a fit that was given up may still be running
 
     @property
@@ -92,27 +113,35 @@ class DaskExecutor:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._queue or self._policy.retries or self._tasks)
+        return bool(self._tasks or self._policy.retries or any(self._lanes.values()))
 
     @property
     def wants_more(self) -> bool:
-        return self._queue.wants_more(self.slots)
+        slots = self.slots
+        return all(queue.wants_more(slots) for queue in self._lanes.values())
 
     def add(self, job: Job) -> None:
-        self._queue.add(job)
+        if (lane := self._lane_of(job)) not in self._lanes:
+            model = self._workload.models[job.strategy.models[0]]
+            self._handle.monitor.check_offered(model.name, lane.needs)
+        self._enqueue(job)
 
     def cancel(self, round: int) -> None:
-        self._queue.cancel(round)
+        for queue in self._lanes.values():
+            queue.cancel(round)
 
     def advance(self, patience: float) -> Iterable[JobResult]:
-        self._handle.reserve(self._queue.n_pieces + len(self._tasks or ()))
+        self._handle.reserve(self._n_waiting + len(self._tasks or ()))
         if self._tasks is None:
             self._tasks = self._connect()
         tasks = self._tasks
         finished = self._on_monitor_update(tasks) + self._submit(tasks)
-        finished += self._receive(tasks, tasks.arrivals(0.0 if finished else patience))
+        finished += self._receive(tasks, 0.0 if finished else min(patience, _SECONDS_TO_REACT))
         # Refill before the caller turns to the outcomes, so that no worker idles.
-        return finished + self._submit(tasks)
+        finished += self._submit(tasks)
+        for needs in tasks.needs:
+            take_back(tasks, loads_of(tasks, self._handle.monitor, needs))
+        return finished
 
     def close(self) -> None:
         abandoned = None
@@ -128,17 +157,30 @@ class DaskExecutor:
             return None
         if self._has_withdrawn or isinstance(sys.exception(), KeyboardInterrupt):  # they may hang
             return Abandoned(tasks.fit_group, math.inf)
-        seconds = max(self._queue.estimate(task.request.batch) for task in tasks.held)
+        seconds = max(self._estimate(task.request.batch) for task in tasks.held)
         return Abandoned(tasks.fit_group, seconds)
 
-    @property
-    def _most_in_flight(self) -> int:
-        return 2 * self.slots + 1
+    def _lane_of(self, job: Job) -> _Lane:
+        """Return a job's lane. dcv's own workers have no resources, and are not asked for any."""
+        needs = () if self._is_local else self._workload.models[job.strategy.models[0]].resources
+        return _Lane(needs, job.failed_on)
 
-    @cached_property
+    def _enqueue(self, job: Job) -> None:
+        if (lane := self._lane_of(job)) not in self._lanes:
+            self._lanes[lane] = BatchQueue()
+        self._lanes[lane].add(job)
+
+    def _estimate(self, batch: Batch) -> float:
+        return self._lanes[self._lane_of(batch.jobs[0])].estimate(batch)
+
+    @property
+    def _n_waiting(self) -> int:
+        return sum(queue.n_pieces for queue in self._lanes.values())
+
     def _threads(self) -> int:
-        """Return the threads of each fit: fixed for the run, as they affect the last digits."""
-        return self._handle.threads_per_fit(self._queue.n_pieces)
+        """Return the threads of each fit, which do not grow as a large run comes to its end."""
+        self._most_fits = max(self._most_fits, self._n_waiting + len(self._tasks or ()))
+        return self._handle.threads_per_fit(self._most_fits)
 
     @cached_property
     def _demand(self) -> AdaptiveDemand:
@@ -153,25 +195,26 @@ class DaskExecutor:
 
     def _on_monitor_update(self, tasks: Tasks) -> list[JobResult]:
         """If the monitor has news, update the demand, and rescue tasks from bad workers."""
-        monitor, queue = self._handle.monitor, self._queue
+        monitor = self._handle.monitor
         self._handle.check()
         if not monitor.update():
             return []
         self._progress.report_wait(monitor.notice())
         is_long = time.monotonic() > self._started + _SECONDS_BEFORE_DEMAND
-        may_be_adaptive = self._handle.context is None
-        if may_be_adaptive and (is_long or not monitor.workers) and self._is_connected:
+        if not self._is_local and (is_long or not monitor.workers) and self._is_connected:
             unseen = tasks.n_pieces - len(tasks)  # Dask takes a batch for one fit
-            seconds = queue.seconds + (0 if monitor.workers else unseen)
-            self._demand.show(seconds, queue.n_pieces + unseen, monitor.slots)
+            seconds = sum(queue.seconds for queue in self._lanes.values())
+            seconds += 0 if monitor.workers else unseen
+            self._demand.show(seconds, self._n_waiting + unseen, monitor.slots)
         if tasks.is_payload_stranded:
             self._resend_payloads(tasks, "The worker that had the data went away.")
+        finished = []
+        for worker in tasks.lost_workers:
+            for request in tasks.withdraw_from(worker):
+                finished += self._on_loss(request, LostBatch("Its worker went away.", worker))
         for request in self._stragglers.rescue(tasks, monitor) if self._is_connected else ():
             self._policy.requeue(request)
-        gone = LostBatch("Its worker went away.")
-        return [
-            done for request in tasks.withdraw_stranded() for done in self._on_answer(request, gone)
-        ]
+        return finished
 
     @property
     def _is_connected(self) -> bool:
@@ -179,34 +222,71 @@ class DaskExecutor:
 
     def _submit(self, tasks: Tasks) -> list[JobResult]:
         """Top up the batches in flight, and return the results of those that were given up."""
-        policy, requests, given_up = self._policy, list[BatchRequest](), []
-        # Nothing is sent until the monitor has checked the first workers.
-        is_ready = self._is_connected and self._handle.monitor.has_had_workers
-        room = self._most_in_flight - len(tasks) if is_ready else 0
-        while len(requests) < room and (policy.retries or self._queue):
-            if policy.retries:
-                request = policy.retries.popleft()
-            else:
-                request = policy.request(self._queue.next_batch(self.slots, self._threads))
-            if policy.is_given_up(request):
-                given_up += policy.give_up(request)
-            else:
-                requests.append(request)
+        waiting: defaultdict[Resources, list[_Lane]] = defaultdict(list)
+        retried = (self._lane_of(request.batch.jobs[0]) for request in self._policy.retries)
+        for lane in {*retried, *(lane for lane, queue in self._lanes.items() if queue)}:
+            waiting[lane.needs].append(lane)
+        self._handle.monitor.needs = list({*waiting, *(task.needs for task in tasks.held)})
+        given_up = []
+        # Fits with resources go first, since the others can run anywhere.
+        for needs in sorted(waiting, reverse=True) if self._is_connected else ():
+            lanes = sorted(waiting[needs], key=lambda lane: lane.failed_on is None)
+            given_up += self._fill(tasks, needs, lanes)
+        return given_up
+
+    def _fill(self, tasks: Tasks, needs: Resources, lanes: list[_Lane]) -> list[JobResult]:
+        """Give the workers with room batches from these lanes, which have the same needs."""
+        loads = loads_of(tasks, self._handle.monitor, needs)
+        may_judge = self._opinions.judges(self._handle.monitor.slots_for(needs))
+        slots, threads = sum(load.slots for load in loads), self._threads()
+        self._most_slots = max(self._most_slots, slots)
+        new, given_up = [], []
+        for load in openings(loads):
+            allowed = [each for each in lanes if may_judge(load.worker, each.failed_on)]
+            take = partial(self._next_request, allowed, slots, threads, self._wait_at(load))
+            while (request := take()) and self._policy.is_given_up(request):
+                given_up += self._policy.give_up(request)
+            if request is not None:
+                expected = self._estimate(request.batch)
+                brief = brief_for(expected, request.batch.seconds, self._waits.get(load.worker, 0))
+                new.append(BatchTask(request, load.worker, needs, expected, brief))
+                load.add(new[-1])
         try:
-            tasks.submit(requests)
+            tasks.submit(new)
         except Exception as error:
             raise ClusterError(f"The Dask scheduler cannot be given tasks: {error}") from error
         return given_up
 
-    def _receive(self, tasks: Tasks, arrivals: list[tuple[BatchRequest, Any]]) -> list[JobResult]:
-        """Return the results in these arrivals, and withdraw the tasks of models given up."""
+    def _next_request(
+        self, lanes: list[_Lane], slots: int, threads: int, wait: float
+    ) -> BatchRequest | None:
+        for request in self._policy.retries:
+            if self._lane_of(request.batch.jobs[0]) in lanes:
+                self._policy.retries.remove(request)
+                return request
+        for queue in filter(None, map(self._lanes.get, lanes)):
+            return self._policy.request(queue.next_batch(slots, threads, wait))
+        return None
+
+    def _wait_at(self, load: Load) -> float:
+        """Estimate how long a batch waits on this worker for each task that others have there."""
+        if not load.n_others:
+            return 0.0
+        return self._waits.get(load.worker, _FIRST_GUESS_OF_WAIT) / max(
+            load.n_others / load.slots, 1
+        )
+
+    def _receive(self, tasks: Tasks, patience: float) -> list[JobResult]:
+        """Return the results that have arrived, and withdraw the tasks of models given up."""
         finished, interruption = [], None
-        for request, sent in arrivals:
-            if _needs_new_payload(sent, tasks):
-                self._policy.requeue(request)
+        for task, sent in tasks.arrivals(patience):
+            if isinstance(sent, Cut):
+                self._policy.requeue(*tasks.cut(task, sent.n_pieces))
+            elif _needs_new_payload(sent, tasks):
+                self._policy.requeue(task.request)
                 interruption = sent
             else:
-                finished += self._on_answer(request, _answer_from(sent))
+                finished += self._on_answer(tasks, task, _answer_from(sent))
         if interruption is not None:
             self._resend_payloads(tasks, interruption)
         is_given_up = self._policy.is_given_up
@@ -215,37 +295,71 @@ class DaskExecutor:
             finished += self._policy.give_up(request)
         return finished
 
-    def _on_answer(self, request: BatchRequest, answer: Any) -> list[JobResult]:
-        if isinstance(answer, str):
-            raise ClusterError(answer)
-        if isinstance(answer, VersionWarnings):
-            self._warn(answer)
-            self._policy.requeue(request)
-            return []
+    def _on_answer(self, tasks: Tasks, task: BatchTask, answer: Any) -> list[JobResult]:
         if isinstance(answer, LostBatch):
-            self._count_loss(answer)
-        else:
-            self._n_resends = self._n_losses = 0
-        finished = self._policy.receive(request, answer)
+            return self._on_loss(task.request, answer)
+        if isinstance(answer, str):
+            self._leave_out(tasks, task.worker, answer)
+        elif isinstance(answer, VersionWarnings):
+            self._warn(answer.warnings)
+        elif not (task.is_cut and _is_longer(answer, task.request.batch)):
+            return self._on_reply(tasks, task, answer)
+        self._policy.requeue(task.request)
+        return []
+
+    def _on_reply(self, tasks: Tasks, task: BatchTask, answer: Any) -> list[JobResult]:
+        self._n_resends = self._n_losses = 0
+        self._stragglers.observe(task)
+        finished = self._policy.receive(task.request, answer, partial(self._screen, task))
         for done in finished:
             if done.seconds:
-                self._queue.record_time(done)
+                self._lanes[self._lane_of(done.job)].record_time(done)
+        wait = max(time.monotonic() - task.since - sum(done.seconds for done in finished), 0.0)
+        self._waits[task.worker] = (wait + self._waits.get(task.worker, wait)) / 2
+        monitor = self._handle.monitor
+        if (first := task.request.batch.jobs[0].failed_on) in monitor.workers and (
+            fault := self._opinions.fault_of(first, monitor.slots_for(task.needs))
+        ):
+            self._leave_out(tasks, first, fault)
+        # Only now is it clear that the run goes on. Workers with one fault give one warning.
+        reasons = (f"{why} The run goes on without it." for why in monitor.left_out.values())
+        self._warn({re.sub(r"\S+://\S+", "", reason): reason for reason in reasons})
         return finished
 
-    def _warn(self, answer: VersionWarnings) -> None:
-        for version, warning in answer.warnings.items():
-            if version not in self._warned_versions:
-                self._warned_versions.add(version)
+    def _screen(self, task: BatchTask, done: JobResult) -> list[JobResult]:
+        """Hold back the failures that may be the worker's, and name it in those that stand."""
+        if task.worker is None:
+            return [done]
+        has_others = len(self._handle.monitor.slots_for(task.needs)) > 1
+        # A child that crashes is replaced, and on one machine the next is like any other.
+        may_repeat = has_others and bool(done.seconds or not self._is_local)
+        kept = self._opinions.screen(done, task.worker, may_repeat)
+        return kept if self._is_local else [with_worker(each, task.worker) for each in kept]
+
+    def _leave_out(self, tasks: Tasks, worker: str | None, reason: str) -> None:
+        if worker is None:
+            raise ClusterError(reason)
+        self._handle.monitor.leave_out(worker, reason)
+        for request in tasks.withdraw_from(worker):
+            self._has_withdrawn |= not request.is_isolated
+            self._policy.requeue(request)
+
+    def _warn(self, warnings: Mapping[str, str]) -> None:
+        for cause, warning in warnings.items():
+            if cause not in self._warned:
+                self._warned.add(cause)
                 warn(warning, RuntimeWarning)
 
-    def _count_loss(self, lost: LostBatch) -> None:
-        """Raise after so many losses in a row that the fits cannot be the cause."""
+    def _on_loss(self, request: BatchRequest, lost: LostBatch) -> list[JobResult]:
+        """Retry a lost batch. Raise after so many in a row that the fits cannot be the cause."""
         self._n_losses += 1
-        if self._n_losses > 20 + 5 * self._most_in_flight:
+        if self._n_losses > 25 + 10 * self._most_slots:
             raise ClusterError(
                 f"{self._n_losses} tasks in a row were lost, and none finished. {lost.cause} See "
                 "the workers' logs; they may have too little memory for the data."
             )
+        self._handle.monitor.responsive.pop(lost.worker or "", None)
+        return self._policy.receive(request, lost)
 
     def _resend_payloads(self, tasks: Tasks, cause: object) -> None:
         """Take back every batch, so that the payloads are sent anew."""
@@ -259,6 +373,14 @@ class DaskExecutor:
             )
         for request in tasks.resend_payloads(lambda task: True):
             self._policy.requeue(request)
+
+
+def _is_longer(answer: list[Reply] | IsolatedReply, batch: Batch) -> bool:
+    """Return whether a batch that was cut ran in full, as on a new worker at the same address."""
+    if isinstance(answer, IsolatedReply):
+        return len(answer.replies) + (answer.failure is not None) > batch.n_pieces
+    pairs = zip(answer, batch.jobs, strict=False)
+    return len(answer) > len(batch.jobs) or any(r.n_splits > len(job.splits) for r, job in pairs)
 
 
 def _needs_new_payload(sent: Any, tasks: Tasks) -> bool:
@@ -282,7 +404,8 @@ def _answer_from(sent: Any) -> Any:
     from distributed import KilledWorker
 
     if isinstance(sent, KilledWorker):
-        return LostBatch(f"Worker {sent.last_worker.address} died while it had the task.")
+        worker = sent.last_worker.address
+        return LostBatch(f"Worker {worker} died while it had the task.", worker)
     if isinstance(sent, OSError):
         return LostBatch(f"Its result could not be fetched: {sent}.")
     raise ClusterError(f"A task failed on the cluster: {sent!r}.") from sent

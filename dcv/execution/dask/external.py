@@ -1,6 +1,7 @@
 """A cluster that the user provides. dcv uses and inspects it, but never restarts or closes it."""
 
 import json
+import math
 import os
 import re
 import threading
@@ -40,7 +41,11 @@ class ExternalClusterHandle:
         return self.monitor.slots
 
     def threads_per_fit(self, n_fits: int) -> int:
-        return 1
+        """Share out the threads that this many fits would leave idle on every worker."""
+        workers = self.monitor.workers
+        if not workers or self.monitor.resources or any(self.monitor.n_others.values()):
+            return 1
+        return max(min(workers.values()) // math.ceil(n_fits / len(workers)), 1)
 
     def reserve(self, n_fits: int) -> None:
         """Do nothing, since the cluster's owner decides its size."""

@@ -28,7 +28,7 @@ def connected(address: str) -> Iterator[Any]:
     """Connect to a scheduler as a run would, and yield the client."""
     handle = ExternalClusterHandle(address, Settings.read().wait)
     try:
-        handle.monitor.update()  # which refuses workers that any function would crash
+        handle.monitor.check_all()  # which refuses workers that any function would crash
         yield handle.client
     finally:
         handle.leave()

@@ -57,6 +57,7 @@ class LocalClusterHandle:
         self._limit = min(n_jobs, max(_MOST_WORKERS, _MOST_WORKERS_PER_CORE * self._cores))
         self._wait = min(wait, _LONGEST_WAIT_FOR_WORKERS)
         self._cluster: _Cluster | None = None
+        self._threads = 0
         self.context: CallerContext | None = CallerContext.here(**_worker_variables())
 
     @property
@@ -83,14 +84,19 @@ class LocalClusterHandle:
 
     def reserve(self, n_fits: int) -> None:
         self._cluster = self._cluster or _clusters.acquire(self._limit)
-        self._cluster.grow(min(max(n_fits, 1), self._limit))
+        n_workers = min(max(n_fits, 1), self._limit)
+        self._cluster.grow(n_workers)
+        if monitor := vars(self).get("monitor"):
+            monitor.n_expected = max(monitor.n_expected, n_workers)
 
     def check(self) -> None:
         if self._cluster is not None and not self._cluster.host.is_alive:
             raise ClusterError("The process that held the local cluster has died.")
 
     def threads_per_fit(self, n_fits: int) -> int:
-        return max(self._cores // min(n_fits, self._limit), 1)
+        """Return the same for the whole run, since threads affect the last digits of a fit."""
+        self._threads = self._threads or max(self._cores // min(n_fits, self._limit), 1)
+        return self._threads
 
     def leave(self, abandoned: Abandoned | None = None) -> None:
         if self._cluster is not None:

@@ -7,12 +7,13 @@ loop, about once a second, and ``update`` only picks up what has come back.
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
 from dcv.core.errors import ClusterError
+from dcv.core.model import Resources
 from dcv.execution.environment import check_python
 from dcv.execution.progress import duration
 
@@ -32,11 +33,22 @@ class WorkerMonitor:
 
         self._client, self._wait, self._is_local = client, wait, is_local
         resources = get_annotations().get("resources")
-        """The Dask resources that each fit asks for."""
         self.resources: Mapping[str, float] = resources if isinstance(resources, Mapping) else {}
         """Each fit asks its worker for these Dask resources."""
+        self.needs: list[Resources] = [()]
+        """The further resources of each kind of fit that is waiting."""
         self.workers: dict[str, int] = {}
         """Number of slots of each worker, by address."""
+        self.responsive: dict[str, int] = {}
+        """The part of ``workers`` that is not silent, and that Dask gives new tasks."""
+        self.left_out: dict[str, str] = {}
+        """The workers that the run does not use, each with a sentence that says why."""
+        self.n_expected = 0
+        """Number of workers that are known to be there, or about to be."""
+        self.run = ""
+        """What the keys of the run's tasks have in common."""
+        self.n_others: dict[str, int] = {}
+        """Number of each worker's tasks that are not the run's."""
         self.silent: set[str] = set()
         """Workers that have missed their heartbeats: they are frozen, or a fit holds the GIL."""
         self.watched: Callable[[], list[Any]] = list
@@ -45,7 +57,9 @@ class WorkerMonitor:
         """For each watched key, the workers that compute it or have its result."""
         self.least_memory = math.inf
         """Memory limit of the smallest worker, in bytes, when there last was one."""
-        self._loads: dict[str, int] = {}
+        self._infos: Mapping[str, Any] = {}
+        self._slots: dict[Resources, dict[str, int]] = {}
+        self._offers: set[Resources] = set()  # of every worker so far
         self._asked_for_python: set[str] = set()
         self.has_lost_workers = False
         self._answered = self._asked = self._last_had_workers = time.monotonic()
@@ -55,6 +69,7 @@ class WorkerMonitor:
             with suppress(Exception):
                 self._pending.result(_SECONDS_BEFORE_NOTICE)
         self.update()
+        self._began_empty = not self.workers
 
     @property
     def slots(self) -> int:
@@ -64,28 +79,62 @@ class WorkerMonitor:
     def has_had_workers(self) -> bool:
         return bool(self.workers) or self.has_lost_workers
 
-    @property
-    def responsive(self) -> dict[str, int]:
-        """Return the part of ``workers`` that is not silent."""
-        return {at: slots for at, slots in self.workers.items() if at not in self.silent}
+    def resources_for(self, needs: Resources) -> dict[str, float]:
+        return {**self.resources, **dict(needs)}
 
-    def idle_slots(self) -> list[str]:
-        """Return each responsive worker once for each slot that has no task, of any client."""
-        free = {at: slots - self._loads.get(at, slots) for at, slots in self.responsive.items()}
-        return [at for at, count in free.items() for _ in range(count)]
+    def slots_for(self, needs: Resources) -> dict[str, int]:
+        """Return the number of slots that each worker has for fits with these needs, if any."""
+        if needs not in self._slots:
+            wanted = self.resources_for(needs)
+            usable = (at for at in self._infos if at not in self.left_out)
+            found = {at: _slots_of(self._infos[at], wanted) for at in usable}
+            self._slots[needs] = {at: slots for at, slots in found.items() if slots}
+        return self._slots[needs]
+
+    def n_cancelled(self, worker: str) -> int:
+        """Count a worker's cancelled tasks. One that had begun keeps its slot until it ends."""
+        return _n_tasks(self._infos[worker], "cancelled")
+
+    def check_offered(self, model: str, needs: Resources) -> None:
+        """Raise if no worker has had a model's resources, unless the cluster is only starting."""
+        offers = map(dict, self._offers)
+        if self._began_empty or any(all(o.get(k, 0) >= n for k, n in needs) for o in offers):
+            return
+        found = " or ".join(str(dict(offer)) for offer in sorted(self._offers) if offer) or "none"
+        option = ",".join(f"{name}={amount:g}" for name, amount in needs)
+        raise ClusterError(
+            f"Model {model!r} needs the resources {dict(needs)}, and the workers have {found}. "
+            f"Start a worker with --resources {option}, and let it join before the call."
+        )
+
+    def check_all(self) -> None:
+        """Raise if any worker is left out. That is for work which Dask may send to any of them."""
+        self.update()
+        for reason in self.left_out.values():
+            raise ClusterError(reason)
+
+    def leave_out(self, worker: str, reason: str) -> None:
+        """Stop using a worker. Raise with the reason if it was the last that some fit could use."""
+        was_last = any(self.slots_for(needs).keys() == {worker} for needs in self.needs)
+        self.left_out.setdefault(worker, reason)
+        if was_last:
+            raise ClusterError(reason)
+        self._count_slots()
 
     def update(self) -> bool:
         """Return whether there is a new view. Raise if the scheduler or workers are overdue."""
         is_new = self._finish_poll()
         now = time.monotonic()
         pause = max(_SECONDS_BETWEEN_POLLS, len(self.workers) / _WORKERS_COUNTED_PER_SECOND)
+        if len(self.workers) + len(self.left_out) < self.n_expected:
+            pause = _SECONDS_BETWEEN_POLLS / 10
         if self._client.status in ("closing", "closed"):
             raise ClusterError("The connection to the Dask scheduler was lost, or closed.")
         if self._pending is None and now >= self._answered + pause:
             self._start_poll()
         if self._pending is not None and now - self._asked > min(self._wait, _LONGEST_SILENCE):
             raise ClusterError(f"The Dask scheduler was silent for {duration(now - self._asked)}.")
-        if not self.workers and self._answered - self._last_had_workers > self._wait:
+        if self._answered - self._last_had_workers > self._wait:
             raise ClusterError(
                 f"There has been no {self._kind_of_worker} for {duration(self._wait)}. Start "
                 f"workers, or raise dcv.wait in Dask's configuration.{self._hint}"
@@ -94,7 +143,7 @@ class WorkerMonitor:
 
     def notice(self) -> str | None:
         """Describe what the run is waiting for, once it has waited a few seconds."""
-        if self.workers or self._answered - self._last_had_workers < _SECONDS_BEFORE_NOTICE:
+        if self._answered - self._last_had_workers < _SECONDS_BEFORE_NOTICE:
             return None
         limit = (
             f", for up to {duration(self._wait)} (dcv.wait)" if self._wait < float("inf") else ""
@@ -103,17 +152,24 @@ class WorkerMonitor:
 
     @property
     def _kind_of_worker(self) -> str:
-        return f"worker with resources {dict(self.resources)}" if self.resources else "worker"
+        resources = self.resources_for(self._unmet[0] if self._unmet else ())
+        return f"worker with resources {resources}" if resources else "worker"
+
+    @property
+    def _unmet(self) -> list[Resources]:
+        return [needs for needs in self.needs or [()] if not self.slots_for(needs)]
 
     @property
     def _hint(self) -> str:
+        if self.left_out:
+            return " " + next(reversed(self.left_out.values()))
         hint = " If fits kill the workers or fill their memory, set dcv.isolate."
         return hint if self.has_lost_workers else ""
 
     def _start_poll(self) -> None:
         async def poll(keys: list[Any]) -> Any:
             scheduler = self._client.scheduler
-            processing = await scheduler.processing() if keys else {}
+            processing = await scheduler.processing() if keys or not self._is_local else {}
             holders = await scheduler.who_has(keys=keys) if keys else {}
             infos = (await scheduler.identity())["workers"]
             pythons = {} if self._is_local else await self._new_pythons(infos)
@@ -143,32 +199,57 @@ class WorkerMonitor:
         if pending.cancelled() or pending.exception():  # the client reconnects, or closes
             return False
         infos, processing, holders, pythons = pending.result()
-        for address, version in pythons.items():
-            check_python(f"Worker {address}", version)
         self.locations = {key: set(addresses) for key, addresses in holders.items()}
         for address, keys in processing.items():
             for key in self.locations.keys() & keys:
                 self.locations[key].add(address)
-        self._loads = {address: len(keys) for address, keys in processing.items()}
+        self.n_others = {
+            at: _n_others(processing.get(at, ()), self.run, info) for at, info in infos.items()
+        }
         self.silent = set() if self._is_local else _silent(infos)
-        found = {at: self._slots_of(info) for at, info in infos.items()}
-        workers = {address: slots for address, slots in found.items() if slots}
-        self.has_lost_workers |= not self.workers.keys() <= workers.keys()
-        if workers or self.workers:
+        before, was_met = self.workers, not self._unmet
+        self._infos = infos
+        self._offers.update(tuple(sorted(info["resources"].items())) for info in infos.values())
+        self._count_slots()
+        self.has_lost_workers |= not before.keys() <= self.workers.keys()
+        for address, version in pythons.items():
+            try:
+                check_python(f"Worker {address}", version)
+            except ClusterError as error:
+                self.leave_out(address, str(error))
+        if was_met or not self._unmet:
             self._last_had_workers = self._answered
-        self.workers = workers
-        limits = (infos[address]["memory_limit"] or math.inf for address in workers)
+        limits = (infos[address]["memory_limit"] or math.inf for address in self.workers)
         self.least_memory = min(limits, default=self.least_memory)
         return True
 
-    def _slots_of(self, worker: Mapping[str, Any]) -> int:
-        """Return how many fits a worker can run at once, given its threads and resources."""
-        is_executing = worker["metrics"].get("task_counts", {}).get("executing")
-        if worker["status"] == "paused" and not is_executing:  # out of memory, perhaps for good
-            return 0
-        has = worker["resources"]
-        shares = (has.get(name, 0) / need for name, need in self.resources.items() if need)
-        return int(min([worker["nthreads"], *shares]))
+    def _count_slots(self) -> None:
+        self._slots = {}
+        self.workers = self.slots_for(())
+        self.responsive = {
+            at: slots
+            for at, slots in self.workers.items()
+            if at not in self.silent and self._infos[at]["status"] == "running"
+        }
+
+
+def _slots_of(worker: Mapping[str, Any], resources: Mapping[str, float]) -> int:
+    """Return how many fits a worker can run at once, given its threads and resources."""
+    if worker["status"] == "paused" and not _n_tasks(worker, "executing"):
+        return 0  # it is out of memory, perhaps for good
+    has = worker["resources"]
+    shares = (has.get(name, 0) / need for name, need in resources.items() if need)
+    return int(min([worker["nthreads"], *shares]))
+
+
+def _n_others(keys: Iterable[Any], run: str, worker: Mapping[str, Any]) -> int:
+    """Count the tasks of others that have a slot or wait for one. A seceded task has none."""
+    n_known = sum(not run or run not in str(key) for key in keys)
+    return max(n_known - _n_tasks(worker, "long-running"), 0)
+
+
+def _n_tasks(worker: Mapping[str, Any], state: str) -> int:
+    return int(worker["metrics"].get("task_counts", {}).get(state, 0))
 
 
 def _silent(workers: Mapping[str, Mapping[str, Any]]) -> set[str]:

@@ -6,18 +6,26 @@ A long fit looks like a slow worker, and one that holds the GIL like a frozen on
 only a few copies. A batch whose fits have never been timed is never thought slow. Once a worker has
 been late, its brief batches are overdue at once, since a copy costs less than the wait.
 
+A copy that loses has only kept a slot busy. So a run may make a few copies, and earns more with
+those that win. Without any left, it copies only what has taken far longer than the losers' batches.
+
 A silent worker may also hold the data that the others wait for. It is then sent again.
 """
 
 import time
 from collections.abc import Callable
+from functools import cache, partial
 
+from dcv.core.model import Resources
 from dcv.execution.dask.monitor import WorkerMonitor
+from dcv.execution.dask.slots import loads_of
 from dcv.execution.dask.tasks import BatchTask, SentPayload, Tasks
 from dcv.execution.messages import BatchRequest
 from dcv.fitting.batch import Batch
 
 _MOST_RESENDS = 3
+_COPIES_ON_TRUST, _COPIES_PER_WIN = 3, 2
+_FAR_LONGER = 3.0
 _SECONDS_FOR_DATA = 1.0
 _SECONDS_OF_BRIEF_BATCH = 1.5
 
@@ -27,36 +35,55 @@ class Stragglers:
 
     def __init__(self, estimate: Callable[[Batch], float], copies: int, is_local: bool) -> None:
         self._estimate, self._most_copies, self._n_resends = estimate, copies, 0
+        self._copies_left = _COPIES_ON_TRUST
+        self._longest = 0.0  # of the batches that have beaten their copies
         # Local workers are all alike, and one that is left with a needless copy must be restarted.
         self._factor, self._grace = (3.0, 3.0) if is_local else (1.5, 1.0)
         self._brief = 0.0 if is_local else _SECONDS_OF_BRIEF_BATCH
-        self._late_workers: set[str] = set()
+        self._late_workers: set[str | None] = set()
 
     def rescue(self, tasks: Tasks, monitor: WorkerMonitor) -> list[BatchRequest]:
         """Copy overdue batches. Return those that were withdrawn, and are to be queued again."""
-        tasks.update_locations()
         if not self._most_copies or tasks.has_named_workers:
             return []
         awaited = (task for task in tasks.held if task.request in tasks.in_flight)
         if any(_awaits_silent(task, monitor) for task in awaited) and self._use_resend():
             return tasks.resend_payloads(lambda task: not _has_data(task, monitor))
-        idle = monitor.idle_slots()
-        for request, copies in list(tasks.in_flight.items()):
-            is_overdue = [
-                self._is_overdue(task, monitor) for task in tasks.held.intersection(copies)
-            ]
-            if all(is_overdue) and len(copies) <= self._most_copies:
-                tried = {task.seen_on for task in copies}
-                if target := next((at for at in idle if at not in tried), None):
-                    idle.remove(target)
-                    self._copy(tasks, request, target, monitor)
+        idle = cache(partial(_idle_slots, tasks, monitor))
+        for copies in list(tasks.in_flight.values()):
+            running = [task for task in copies if task in tasks.held]
+            is_overdue = [self._is_overdue(task, monitor) for task in running]
+            if not all(is_overdue) or len(copies) > self._most_copies:
+                continue
+            free, tried = idle(running[0].needs), {task.worker for task in copies}
+            tried.add(running[0].request.batch.jobs[0].failed_on)
+            target = next((at for at in free if at not in tried), None)
+            if target is not None and self._is_worth_a_copy(running[-1], monitor):
+                free.remove(target)
+                self._copy(tasks, running[0], target, monitor)
         return []
 
-    def _copy(self, tasks: Tasks, request: BatchRequest, to: str, monitor: WorkerMonitor) -> None:
+    def observe(self, first: BatchTask) -> None:
+        """Take in the task that was the first of its request's to end."""
+        if first.is_copy:
+            self._copies_left += _COPIES_PER_WIN
+        elif first.has_copy:
+            self._longest = max(self._longest, time.monotonic() - first.since)
+            self._late_workers.discard(first.worker)
+
+    def _is_worth_a_copy(self, task: BatchTask, monitor: WorkerMonitor) -> bool:
+        if self._copies_left > 0:
+            return True
+        if not self._longest:  # no copy has lost yet
+            return task.worker in monitor.silent
+        return time.monotonic() - task.since > _FAR_LONGER * self._longest
+
+    def _copy(self, tasks: Tasks, task: BatchTask, to: str, monitor: WorkerMonitor) -> None:
         # Dask takes the data from workers that have been idle for a moment.
         if _only_silent_have(tasks.sent, monitor) and self._use_resend():
             tasks.release_payloads()
-        tasks.copy(request, to)
+        self._copies_left -= 1
+        tasks.copy(task, to)
 
     def _use_resend(self) -> bool:
         """Count one more resend of the payloads, or return False if none is left."""
@@ -69,19 +96,28 @@ class Stragglers:
         """Return whether a task should be copied, and remember its worker if it is late."""
         # The least estimate so far, since a slow worker's own answers raise it.
         task.expected_seconds = min(task.expected_seconds, self._estimate(task.request.batch))
-        if task.seen_on is None:
+        if not _is_on_worker(task, monitor):
             return False
         if time.monotonic() - task.since > self._factor * task.expected_seconds + self._grace:
-            self._late_workers.add(task.seen_on)
+            self._late_workers.add(task.worker)
             return True
-        is_cheap_to_copy = (
-            task.seen_on in self._late_workers and task.expected_seconds < self._brief
-        )
-        return is_cheap_to_copy or task.seen_on in monitor.silent
+        is_cheap_to_copy = task.worker in self._late_workers and task.expected_seconds < self._brief
+        return is_cheap_to_copy or task.worker in monitor.silent
+
+
+def _idle_slots(tasks: Tasks, monitor: WorkerMonitor, needs: Resources) -> list[str | None]:
+    """Return each responsive worker once for each slot that has no task, of any client."""
+    return [load.worker for load in loads_of(tasks, monitor, needs) for _ in range(load.n_idle)]
+
+
+def _is_on_worker(task: BatchTask, monitor: WorkerMonitor) -> bool:
+    """Return whether the scheduler has passed a task on, as it does once the payloads exist."""
+    return bool(monitor.locations.get(task.future.key))
 
 
 def _has_data(task: BatchTask, monitor: WorkerMonitor) -> bool:
-    return all(task.seen_on in monitor.locations.get(sent.key, ()) for sent in task.payloads)
+    holders = (monitor.locations.get(sent.key, ()) for sent in task.payloads)
+    return _is_on_worker(task, monitor) and all(task.worker in each for each in holders)
 
 
 def _only_silent_have(data: list[SentPayload], monitor: WorkerMonitor) -> bool:
@@ -92,12 +128,13 @@ def _only_silent_have(data: list[SentPayload], monitor: WorkerMonitor) -> bool:
 
 def _awaits_silent(task: BatchTask, monitor: WorkerMonitor) -> bool:
     """Return whether the task cannot begin, for want of a payload that a silent worker has."""
-    if task.seen_on in monitor.silent or time.monotonic() < task.since + _SECONDS_FOR_DATA:
+    worker = task.worker if _is_on_worker(task, monitor) else None
+    if worker in monitor.silent or time.monotonic() < task.since + _SECONDS_FOR_DATA:
         return False
     for sent in task.payloads:
         holders = monitor.locations.get(sent.key) or {sent.assigned_to or ""}
-        if task.seen_on is None and holders <= monitor.silent:
+        if worker is None and holders <= monitor.silent:
             return True
-        if task.seen_on not in {None, *holders} and holders & monitor.silent:
+        if worker not in {None, *holders} and holders & monitor.silent:
             return True
     return False

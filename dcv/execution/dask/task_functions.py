@@ -20,6 +20,34 @@ def batch_task() -> Callable[..., bytes]:
     return fit
 
 
+def batch_cutter() -> Callable[..., list[int | None]]:
+    """Return the function by which a worker cuts batches short, outside any task.
+
+    For each task it returns the most pieces that it will have begun, or None if it was not cut. The
+    task's side of this is ``worker._Progress``.
+    """
+
+    def cut_dcv_batches(
+        limits: list[tuple[Any, float]], n_waiting: int, dask_worker: Any
+    ) -> list[int | None]:
+        from time import monotonic
+
+        counts: dict[Any, int] = {}
+        for key, limit in reversed(limits):
+            if (task := dask_worker.state.tasks.get(key)) is None:
+                continue
+            notes = task.metadata
+            if task.state in ("ready", "constrained") and n_waiting > 0:
+                notes["dcv-cut"], counts[key] = "all", 0
+                n_waiting -= 1
+            elif "dcv-begun" in notes and monotonic() > notes["dcv-since"] + limit:
+                notes["dcv-cut"] = "rest"
+                counts[key] = notes["dcv-begun"]
+        return [counts.get(key) for key, _ in limits]
+
+    return cut_dcv_batches  # Dask logs the name
+
+
 def run_opener(sends_code: bool) -> Callable[[Any], Any]:
     """Return the function by which a worker loads dcv, and opens the run of a first payload."""
     import_dcv = _dcv_importer("dcv.execution.dask.worker", sends_code)

@@ -12,16 +12,19 @@ import pickle
 import queue
 import time
 import uuid
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from dcv.core.model import Resources
 from dcv.execution.dask.monitor import WorkerMonitor, in_background
-from dcv.execution.dask.task_functions import batch_task, run_opener
+from dcv.execution.dask.task_functions import batch_cutter, batch_task, run_opener
 from dcv.execution.messages import BatchRequest
 from dcv.execution.payload import Payload, RunPayloads, segment_joiner
+from dcv.fitting.job import Job
+
+_LONGEST_PAUSE = 2.0
 
 
 @dataclass(frozen=True)
@@ -38,18 +41,30 @@ class SentPayload:
 
 @dataclass(eq=False)
 class BatchTask:
-    """One attempt at a request, with Dask's future of its answer."""
+    """One attempt at a request, with Dask's future of its answer once it is submitted."""
 
     request: BatchRequest
-    future: Any
-    payloads: tuple[SentPayload, ...]
-    assigned_to: str | None
-    """The worker that it was sent to; None if the choice was left to Dask."""
-    seen_on: str | None = None
-    """The worker on which the monitor last saw it."""
+    worker: str | None
+    """The worker that it is for; None if the choice is left to Dask."""
+    needs: Resources
+    expected_seconds: float
+    brief_for: float
+    """Seconds after which it counts as long; see slots.py."""
+    future: Any = None
+    payloads: tuple[SentPayload, ...] = ()
     since: float = field(default_factory=time.monotonic)
-    """When it can have begun: the later of its arrival there and the last task's end there."""
-    expected_seconds: float = math.inf
+    """When it was submitted or, if it had to wait behind a batch of this run, when that ended."""
+    is_cut: bool = False
+    """Whether its worker will stop early, and its request has been shortened to match."""
+    is_copy: bool = False
+    has_copy: bool = False
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A worker's word that a task will begin no more than its first ``n_pieces``."""
+
+    n_pieces: int
 
 
 @dataclass(frozen=True)
@@ -83,53 +98,82 @@ class Tasks:
         self._arrived: queue.SimpleQueue[tuple[BatchTask, Any]] = queue.SimpleQueue()
         self.sent: list[SentPayload] = []
         """The payloads that the next task will depend on."""
-        self._last_ended: dict[str | None, float] = {}  # by worker
-        self._n_submitted = 0  # since there was last nothing in flight
-        monitor.watched = self._keys
+        self._on: dict[Resources, dict[str | None, list[BatchTask]]] = {}
+        self._next_question: dict[str, float] = {}  # by worker
+        monitor.watched, monitor.run = self._keys, self.run
 
     def __len__(self) -> int:
         return len(self.in_flight)
 
     @property
     def n_pieces(self) -> int:
-        return sum(job.n_pieces for request in self.in_flight for job in request.batch.jobs)
+        return sum(request.batch.n_pieces for request in self.in_flight)
 
-    def submit(self, requests: list[BatchRequest]) -> None:
-        by_worker: dict[str | None, list[BatchRequest]] = {}
-        for request, assigned_to in itertools.zip_longest(
-            requests, self._assign_workers(len(requests))
-        ):
-            by_worker.setdefault(assigned_to, []).append(request)
-        for assigned_to, group in by_worker.items():
-            self._start(group, assigned_to, self._restrictions(assigned_to))
+    @property
+    def needs(self) -> list[Resources]:
+        """Return each set of resources that tasks have asked for."""
+        return list(self._on)
 
-    def copy(self, request: BatchRequest, worker: str) -> None:
-        """Run a request that is in flight on this worker as well."""
-        self._start([request], worker, {"workers": worker})
+    def on(self, worker: str | None, needs: Resources) -> list[BatchTask]:
+        """Return a worker's tasks with these needs, in the order in which it got them."""
+        return self._on.get(needs, {}).get(worker, [])
 
-    def arrivals(self, patience: float) -> list[tuple[BatchRequest, Any]]:
-        """Return each request that has ended, with its pickled answer or with Dask's exception."""
-        ended, answers = [], []
+    def submit(self, tasks: list[BatchTask]) -> None:
+        alike: dict[tuple[str | None, Resources], list[BatchTask]] = {}
+        for task in tasks:
+            alike.setdefault((task.worker, task.needs), []).append(task)
+        for (worker, needs), group in alike.items():
+            self._start(group, worker, needs)
+
+    def copy(self, task: BatchTask, worker: str) -> None:
+        """Run a task's request on this worker as well."""
+        task.has_copy = True
+        copy = BatchTask(task.request, worker, task.needs, task.expected_seconds, task.brief_for)
+        self.submit([replace(copy, is_copy=True)])
+
+    def ask_back(self, worker: str, limits: dict[BatchTask, float], n_waiting: int) -> None:
+        """Have a worker cut tasks short, unless it was just asked. Each arrives as a ``Cut``.
+
+        It cuts those that have run beyond their limit in seconds, and this many that wait.
+        """
+        if time.monotonic() >= self._next_question.get(worker, 0.0):
+            limits = {t: limit for t, limit in limits.items() if self._is_only_attempt(t)}
+            if limits:
+                self._next_question[worker] = math.inf
+                in_background(self._client, self._ask(worker, limits, n_waiting))
+
+    def cut(self, task: BatchTask, n_pieces: int) -> tuple[BatchRequest, list[Job]]:
+        """Shorten a task's request. Return the old request, and the jobs that are taken off it."""
+        request = task.request
+        if not self._is_only_attempt(task):  # a copy has all of it
+            return request, []
+        kept, rest = request.batch.cut(n_pieces)
+        if not kept.jobs:
+            self._release(task, has_run=False)
+            del self.in_flight[request]
+        else:
+            task.request, task.is_cut = replace(request, batch=kept), True
+            self.in_flight[task.request] = self.in_flight.pop(request)
+        return request, rest
+
+    def arrivals(self, patience: float) -> Iterator[tuple[BatchTask, Any]]:
+        """Yield each task with its pickled answer, Dask's exception or a ``Cut``.
+
+        Of a request's copies, only the first to end is yielded.
+        """
+        ended = []
         with suppress(queue.Empty):
             ended.append(self._arrived.get(timeout=patience))
             while True:
                 ended.append(self._arrived.get_nowait())
         for task, answer in ended:
-            if task in self.held:
+            if task not in self.held:
+                continue
+            if not isinstance(answer, Cut):
                 self._release(task)
-                self._last_ended[task.seen_on] = time.monotonic()
-                if self.in_flight.pop(task.request, None):
-                    answers.append((task.request, answer))
-        return answers
-
-    def update_locations(self) -> None:
-        """Note where the monitor has seen each task, and since when."""
-        for task in self.held:
-            worker = min(self._monitor.locations.get(task.future.key, ()), default=None)
-            if worker != task.seen_on:
-                task.seen_on, task.since = worker, time.monotonic()
-            elif worker is not None:
-                task.since = max(task.since, self._last_ended.get(worker, 0.0))
+                if not self.in_flight.pop(task.request, None):
+                    continue
+            yield task, answer
 
     def is_fit(self, key: Any) -> bool:
         """Return whether this is the key of a batch's task, and not of a payload's."""
@@ -145,13 +189,13 @@ class Tasks:
                 requests.append(task.request)
         return requests
 
-    def withdraw_stranded(self) -> list[BatchRequest]:
-        """Withdraw the tasks that were sent to a worker that has gone.
+    def withdraw_from(self, worker: str | None) -> list[BatchRequest]:
+        return self.withdraw(lambda task: task.worker == worker)
 
-        Even a task that allows other workers waits for ever, if there is none at that moment.
-        """
-        present = {None, *self._monitor.workers}
-        return self.withdraw(lambda task: task.assigned_to not in present)
+    @property
+    def lost_workers(self) -> set[str | None]:
+        """Return the workers that have gone. Their tasks would wait for them for ever."""
+        return {task.worker for task in self.held} - {None, *self._monitor.workers}
 
     @property
     def is_payload_stranded(self) -> bool:
@@ -194,23 +238,44 @@ class Tasks:
         data = {sent.key for task in self.held for sent in task.payloads}
         return [*data, *(task.future.key for task in self.held)]
 
-    def _start(
-        self, requests: list[BatchRequest], assigned_to: str | None, restrictions: dict[str, Any]
-    ) -> None:
+    def _start(self, tasks: list[BatchTask], worker: str | None, needs: Resources) -> None:
         self.sent += map(self._send, self._payloads.up_to_date()[len(self.sent) :])
-        keys = [(self.fit_group, next(self._numbers)) for _ in requests]
-        pickled, data = list(map(pickle.dumps, requests)), tuple(self.sent)
+        keys = [(self.fit_group, next(self._numbers)) for _ in tasks]
+        pickled, data = [pickle.dumps(task.request) for task in tasks], tuple(self.sent)
         arguments = ([each] * len(keys) for each in (self.rows, *(sent.future for sent in data)))
-        futures = self._client.map(batch_task(), pickled, *arguments, key=keys, **restrictions)
-        for request, future in zip(requests, futures, strict=True):
-            task = BatchTask(request, future, data, assigned_to)
+        where = {"workers": worker, "resources": self._monitor.resources_for(needs) or None}
+        futures = self._client.map(
+            batch_task(), pickled, *arguments, key=keys, fifo_timeout=0, **where
+        )
+        for task, future in zip(tasks, futures, strict=True):
+            task.future, task.payloads = future, data
             self.held.add(task)
-            self.in_flight.setdefault(request, []).append(task)
+            self._on.setdefault(needs, {}).setdefault(worker, []).append(task)
+            self.in_flight.setdefault(task.request, []).append(task)
             in_background(self._client, self._fetch(task))
 
-    def _release(self, task: BatchTask) -> None:
+    def _release(self, task: BatchTask, has_run: bool = True) -> None:
         self.held.remove(task)
         task.future.release()
+        own = self._on[task.needs][task.worker]
+        slots = self._monitor.slots_for(task.needs).get(task.worker or "", math.inf)
+        if has_run and own.index(task) < slots < len(own):
+            own[int(slots)].since = time.monotonic()
+        own.remove(task)
+
+    def _is_only_attempt(self, task: BatchTask) -> bool:
+        return self.in_flight.get(task.request) == [task]
+
+    async def _ask(self, worker: str, limits: dict[BatchTask, float], n_waiting: int) -> None:
+        wanted = [(task.future.key, limit) for task, limit in limits.items()]
+        with suppress(Exception):  # the monitor finds out if the worker has gone
+            answers = await self._client.run(batch_cutter(), wanted, n_waiting, workers=[worker])
+            for task, n_pieces in zip(limits, answers[worker], strict=True):
+                if n_pieces is not None:
+                    self._arrived.put((task, Cut(n_pieces)))
+        now = time.monotonic()
+        age = now - max(task.since for task in limits)  # ask less often while nothing changes
+        self._next_question[worker] = now + min(max(age / 5, 0.1), _LONGEST_PAUSE)
 
     async def _fetch(self, task: BatchTask) -> None:
         try:
@@ -222,9 +287,14 @@ class Tasks:
     def _send(self, payload: Payload) -> SentPayload:
         """Send a payload to one worker; the others copy it from there."""
         name, monitor = f"{self.run}-{next(self._numbers)}", self._monitor
-        leave_to_dask = (payload.is_small and not monitor.silent) or self._is_restricted
+        is_sound = not (monitor.silent or monitor.left_out)
+        leave_to_dask = (
+            (payload.is_small and is_sound) or self.has_named_workers or monitor.resources
+        )
         assigned_to = None if leave_to_dask else next(iter(monitor.responsive), None)
-        restrictions = self._restrictions(assigned_to)
+        restrictions = (
+            {"workers": assigned_to, "allow_other_workers": is_sound} if assigned_to else {}
+        )
         segments = [
             segment
             if payload.is_small
@@ -239,40 +309,8 @@ class Tasks:
         future = self._client.submit(join, segments, key=f"dcv-data-{name}", **restrictions)
         return SentPayload(future, assigned_to)
 
-    def _assign_workers(self, count: int) -> list[str]:
-        """Return the least busy worker for each of ``count`` tasks, or [] to let Dask choose.
 
-        Dask piles tasks on the worker that has the data. It spreads them only if they ask for no
-        resources, depend on fewer than five tasks, and outnumber the threads twice over. It also
-        sends tasks to a worker that has missed its heartbeats.
-        """
-        if not count:
-            return []
-        monitor, workers = self._monitor, self._monitor.responsive
-        self._n_submitted = count + (self._n_submitted if self.in_flight else 0)
-        n_inputs = len(self.sent) + (self.rows is not None)
-        is_large = self._n_submitted > 2 * monitor.slots and n_inputs < 5
-        dask_spreads = (is_large and not monitor.silent) or self._is_restricted
-        if not workers or (dask_spreads and not monitor.resources):
-            return []
-        loads, assigned = Counter(task.seen_on or task.assigned_to for task in self.held), []
-        for _ in range(count):
-            assigned.append(min(workers, key=lambda at: loads[at] / workers[at]))
-            loads[assigned[-1]] += 1
-        return assigned
-
-    def _restrictions(self, worker: str | None) -> dict[str, Any]:
-        """Return the arguments of ``Client.submit`` that send a task to this worker."""
-        # Allowing other workers would allow silent ones too, and those without the resources.
-        allows_others = not (self._monitor.resources or self._monitor.silent)
-        return {"workers": worker, "allow_other_workers": allows_others} if worker else {}
-
-    @property
-    def _is_restricted(self) -> bool:
-        return self.has_named_workers or bool(self._monitor.resources)
-
-
-_SECONDS_PER_TASK = 0.5  # what Dask assumes of a task that has never run
+_SECONDS_PER_TASK = 1.0  # of a full batch
 _MOST_TASKS = 2000
 _MOST_TASKS_PER_SLOT = 20  # enough to double the cluster, at Dask's default target-duration
 
@@ -282,13 +320,13 @@ class AdaptiveDemand:
 
     Dask sizes a cluster by the tasks that it knows of, and a run submits only a few batches at a
     time. So empty tasks stand for the rest. They ask for a resource that no worker has, and never
-    run.
+    run. They are named like the batches, so that Dask takes them to be as long.
     """
 
     def __init__(self, client: Any) -> None:
         self._client = client
-        group = f"dcv-backlog-{uuid.uuid4().hex}"
-        self._keys = ((group, number) for number in itertools.count())
+        group = f"dcv-fit-{uuid.uuid4().hex}"
+        self._keys = ((group, "backlog", number) for number in itertools.count())
         self._tasks: list[Any] = []
 
     def show(self, seconds: float, n_fits: int, slots: int) -> None:

@@ -3,10 +3,11 @@
 import math
 import pickle
 import threading
+import time
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import cloudpickle
@@ -85,9 +86,35 @@ def open_run(first_payload: Any, lease: object) -> Any:
     return first_payload.opened
 
 
+class _Progress:
+    """How far a task has got, in Dask's notes on it. ``batch_cutter`` reads and adds to those."""
+
+    def __init__(self) -> None:
+        worker = get_worker()
+        self._task = worker.state.tasks[worker.get_current_task()]
+        self._task.metadata["dcv-since"] = time.monotonic()
+
+    @property
+    def is_taken_back(self) -> bool:
+        return bool(self._task.metadata.get("dcv-cut") == "all")
+
+    def is_wanted(self, n_begun: int | None) -> bool:
+        """Note how many pieces have begun, and return False once the driver has released it."""
+        if n_begun is not None:
+            self._task.metadata["dcv-begun"] = n_begun
+        return bool(self._task.state != "cancelled")
+
+    def may_begin(self, position: int) -> bool:
+        # The count comes first, so that a cut which this misses includes the piece.
+        goes_on = self.is_wanted(position + 1) and "dcv-cut" not in self._task.metadata
+        return goes_on or not position
+
+
 def _answer(
     run: _OpenedRun, payloads: Sequence[Any], rows: Any, pickled_request: bytes
 ) -> Answer | list[Reply]:
+    if (progress := _Progress()).is_taken_back:
+        return []
     request: BatchRequest = pickle.loads(pickled_request)
     request = replace(request, batch=replace(request.batch, memory=_slot_memory()))
     with _opening:
@@ -96,15 +123,9 @@ def _answer(
         runner = run.isolation if request.is_isolated else run.state
     if isinstance(runner, WorkerState):
         with native_threads(request.batch):
-            return run_batch(runner, request.batch)
-    worker = get_worker()
-    answer: Answer = runner.run(request, partial(_is_wanted, worker, worker.get_current_task()))
+            return run_batch(runner, request.batch, progress.may_begin)
+    answer: Answer = runner.run(request, progress.is_wanted)
     return f"{_this_worker()} {answer}" if isinstance(answer, str) else answer
-
-
-def _is_wanted(worker: Any, key: Any) -> bool:
-    """Return False once the driver has released this task."""
-    return getattr(worker.state.tasks.get(key), "state", "cancelled") != "cancelled"
 
 
 def _memory_limit() -> float:

@@ -5,8 +5,9 @@ import os
 import pickle
 import signal
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from dcv.core.outcome import Failure
 from dcv.execution.environment import unpickling_advice
@@ -53,9 +54,37 @@ def serve(
                     supervisor.send(message)
 
 
-def native_threads(batch: Batch) -> AbstractContextManager[object]:
-    """Let BLAS and OpenMP use the batch's threads, where it has more than a worker's one."""
-    return threadpool_limits(batch.threads) if (batch.threads or 1) > 1 else nullcontext()
+class _NativeThreads:
+    """Lets BLAS and OpenMP use a batch's threads, where it has more than a worker's one.
+
+    OpenMP's limit is a thread's own. That of BLAS is the process's, so the first batch sets it and
+    the last restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._n_batches, self._blas = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self, batch: Batch) -> Iterator[None]:
+        if (batch.threads or 1) == 1:
+            yield
+            return
+        pools = ThreadpoolController()
+        with self._lock:
+            if not self._n_batches:
+                self._blas.enter_context(pools.select(user_api="blas").limit(limits=batch.threads))
+            self._n_batches += 1
+        try:
+            with pools.select(user_api="openmp").limit(limits=batch.threads):
+                yield
+        finally:
+            with self._lock:
+                self._n_batches -= 1
+                if not self._n_batches:
+                    self._blas.close()
+
+
+native_threads = _NativeThreads()
 
 
 def _run(state: WorkerState, batch: Batch) -> Iterator[bytes | Failure | int]:

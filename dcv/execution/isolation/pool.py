@@ -31,19 +31,22 @@ class SupervisorPool:
         self._idle: list[_SupervisorHandle] = []
 
     def run(
-        self, request: BatchRequest, is_wanted: Callable[[], bool] = lambda: True
+        self, request: BatchRequest, is_wanted: Callable[[int | None], bool] = lambda _: True
     ) -> IsolatedReply | LostBatch | str:
         """Run a batch in a child, and end it early once ``is_wanted`` returns False.
 
+        That is told how many pieces have begun, or None while the batch may still begin more.
         A string in place of a reply says why no batch at all can be isolated here.
         """
         supervisor = _pop_alive(self._idle)
         try:
             supervisor = supervisor or _pop_alive(_spares) or _SupervisorHandle()
             self._load(supervisor)
-            supervisor.send("run", pickle.dumps(request.batch), request.timeout)
-            while (answer := supervisor.receive()) is None:
-                if not is_wanted():
+            supervisor.send(
+                "run", pickle.dumps(request.batch), request.batch.seconds, request.timeout
+            )
+            while isinstance(answer := supervisor.receive(), int | None):
+                if not is_wanted(answer):
                     supervisor.end()
                     return LostBatch("The task was cancelled.")
         except BaseException as error:
@@ -91,9 +94,9 @@ class _SupervisorHandle:
         pickle.dump(request, self._process.stdin, protocol=5)
         self._process.stdin.flush()
 
-    def receive(self) -> IsolatedReply | LostBatch | str | None:
-        """Return the next answer, or None for a heartbeat."""
-        answer: IsolatedReply | LostBatch | str | None = pickle.load(self._process.stdout)
+    def receive(self) -> IsolatedReply | LostBatch | str | int | None:
+        """Return the next answer. A heartbeat is a count of pieces, or None."""
+        answer: IsolatedReply | LostBatch | str | int | None = pickle.load(self._process.stdout)
         return answer
 
     def end(self) -> int:

@@ -106,7 +106,7 @@ class _Child:
 class _Supervisor:
     """The payloads and the current child. Each public method is a request of the caller's."""
 
-    def __init__(self, heartbeat: Callable[[], None]) -> None:
+    def __init__(self, heartbeat: Callable[[int | None], None]) -> None:
         self._heartbeat = heartbeat
         self._payloads: list[ReceivedPayload] = []
         self._child: _Child | None = None
@@ -133,8 +133,10 @@ class _Supervisor:
             self._child.stop()
         self._child = None
 
-    def run(self, batch: bytes, timeout: float | None) -> IsolatedReply | LostBatch | str:
-        """Have the child run a pickled batch, with ``timeout`` seconds for each piece."""
+    def run(
+        self, batch: bytes, seconds: float, timeout: float | None
+    ) -> IsolatedReply | LostBatch | str:
+        """Have the child run a pickled batch of so many seconds, with a timeout for each piece."""
         if self._child is None or not self._child.is_alive:
             self._child = _Child(self._payloads)
         child = self._child
@@ -147,14 +149,21 @@ class _Supervisor:
             assert first.failure is not None
             cause = f"cannot load the models and data. {first.failure.message}"
             return cause if first.is_certain else LostBatch(first.failure.message)
-        replies = []
-        while isinstance(message := self._listen(child, timeout), bytes):
+        replies: list[bytes] = []
+        ends = time.monotonic() + seconds
+
+        def n_begun() -> int | None:  # once its time is up, the child begins no further piece
+            return len(replies) + 1 if time.monotonic() > ends + _SECONDS_BETWEEN_POLLS else None
+
+        while isinstance(message := self._listen(child, timeout, n_begun), bytes):
             replies.append(message)
         if isinstance(message, IsolatedReply):
             return replace(message, replies=replies)
         return IsolatedReply(replies, message if isinstance(message, Failure) else None)
 
-    def _listen(self, child: _Child, timeout: float | None) -> Any:
+    def _listen(
+        self, child: _Child, timeout: float | None, n_begun: Callable[[], int | None] = lambda: None
+    ) -> Any:
         """Return the child's next message, or the reply that says how it ended."""
         deadline = time.monotonic() + (timeout or math.inf)
         pipe: Connection = child.pipe
@@ -173,7 +182,7 @@ class _Supervisor:
             if child.memory() > self._memory_limit:
                 limit = f"{self._memory_limit / 1e9:.3g} GB"
                 return child.stop_for("memory", f"The fit outgrew the worker's limit of {limit}.")
-            self._heartbeat()
+            self._heartbeat(n_begun())
 
 
 def main() -> None:
@@ -190,7 +199,7 @@ def main() -> None:
         except OSError as error:  # Windows does not call it a BrokenPipeError
             raise EOFError from error
 
-    supervisor = _Supervisor(heartbeat=lambda: send(None))
+    supervisor = _Supervisor(heartbeat=send)
     try:
         while True:
             _handle_request(supervisor, pickle.load(from_caller), send)

@@ -23,6 +23,7 @@ from dcv.fitting.workload import Workload
 from dcv.shortcuts.base import Cost, NoShortcut
 from dcv.shortcuts.base.family import allows
 from dcv.shortcuts.parsing.pipeline import ParsedPipeline
+from dcv.shortcuts.parsing.step_keys import grouped
 from dcv.shortcuts.plan import chunk_passes
 from dcv.shortcuts.plan.audit_queue import AuditQueue
 from dcv.shortcuts.plan.dropped_columns import without_one_column
@@ -82,9 +83,10 @@ class Planner:
             plain |= {model for model in models if uneven_weights(known[model].params, target)}
         yield from (Job(Refit(model), round) for model in sorted(plain))
         models = [model for model in models if model not in plain]
-        if models:
-            plan = self._plan_on_chunks if is_chunked else self._plan_in_memory
-            yield from plan(round, models)
+        plan = self._plan_on_chunks if is_chunked else self._plan_in_memory
+        # Models share a job only if they can run on the same workers.
+        for alike in grouped(models, lambda model: known[model].resources):
+            yield from plan(round, alike)
 
     def receive(self, done: JobResult) -> Iterator[Outcome | Job]:
         """Yield the outcomes that can now be kept, and the jobs that have become necessary."""

@@ -5,7 +5,7 @@ parameters of a path, ``paths`` derives most of them. Whatever cannot be shared 
 so the outcomes are those of separate fits, failures included.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -39,6 +39,9 @@ class SharedSteps:
     @property
     def models(self) -> tuple[int, ...]:
         return tuple(pipeline.model for pipeline in self.pipelines)
+
+    def only(self, models: Container[int]) -> "SharedSteps":
+        return replace(self, pipelines=tuple(p for p in self.pipelines if p.model in models))
 
     def run(self, state: WorkerState, job: Job) -> list[Outcome | NotApplicable]:
         context = FoldContext(state, job, Fold.of(state, job), self.level)

@@ -2,6 +2,9 @@
 
 import os
 import pickle
+import signal
+import threading
+import time
 import uuid
 import warnings
 
@@ -308,3 +311,28 @@ def test_the_limit_holds_on_an_adaptive_cluster_that_has_no_worker_yet(kind):
         cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=50)
         with pytest.raises(ValueError, match="limit is 341.33 MiB"):
             dcv.evaluate(Ridge(), large, np.zeros(10**6), client=cluster)
+
+
+@pytest.mark.slow
+def test_ctrl_c_releases_the_chunks_although_the_exception_is_kept(client, gate, log):
+    def read(chunk):
+        log.touch()
+        while gate.exists():
+            time.sleep(0.02)
+        return chunk
+
+    def interrupt():
+        wait_until(log.exists)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    def n_tasks():
+        return client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+
+    y = np.arange(200.0)
+    X = da.from_array(y[:, None], chunks=10).map_blocks(read, meta=np.empty((0, 0)))
+    wait_until(lambda: not n_tasks())
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt) as kept:
+        dcv.evaluate(Ridge(), X, y, cv="loo", client=client)
+    wait_until(lambda: not n_tasks())
+    assert kept.tb is not None

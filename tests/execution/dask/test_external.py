@@ -181,11 +181,12 @@ def test_runs_at_once_keep_apart_and_leave_nothing(remote, client, gate, log):
 
 
 @pytest.mark.slow
-def test_a_run_that_raises_leaves_nothing_not_even_a_hung_fit(client):
+def test_a_run_that_raises_leaves_nothing_not_even_a_hung_fit(four):
     models = [Faulty("sleep", [0]), Mean(seconds=2, fail_without=0)]
-    with pytest.raises(ArithmeticError):
-        leave_one_out(models, 2, client=client, timeout=600, on_error="raise")
-    wait_until(lambda: is_clean(client))
+    with Client(four.address, set_as_default=False) as client:
+        with pytest.raises(ArithmeticError):
+            leave_one_out(models, 2, client=client, timeout=600, on_error="raise")
+        wait_until(lambda: is_clean(client))
 
 
 @pytest.mark.slow
@@ -207,8 +208,8 @@ def test_ctrl_c_leaves_the_cluster_usable(client, gate, log):
 
 def test_few_tasks_are_in_flight(client, gate, log):
     run = in_thread(leave_one_out, Faulty(log=log, gate=gate), 300, client=client)
-    wait_until(lambda: any("dcv-backlog" in key for key in tasks_on(client)))
-    assert sum("dcv-fit" in key for key in tasks_on(client)) == 2 * 3 + 1
+    wait_until(lambda: any("backlog" in key for key in tasks_on(client)))
+    assert 3 <= sum("dcv-fit" in k and "backlog" not in k for k in tasks_on(client)) <= 2 * 3
     gate.unlink()
     assert_undisturbed(run.result(LIMIT))
     wait_until(lambda: is_clean(client))

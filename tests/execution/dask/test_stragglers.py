@@ -12,23 +12,13 @@ import pytest
 
 import dcv
 from dcv.execution.dask import stragglers
-from tests.clusters import CommandLineCluster, wait_until
+from tests.clusters import wait_until
 from tests.execution.faulty import Faulty, assert_undisturbed, in_thread, leave_one_out
 from tests.learners import Mean, logged_fits
 
 pytestmark = pytest.mark.slow
 
 LIMIT = 120  # Dask itself would remove a frozen worker after five minutes
-
-
-@pytest.fixture(scope="module")
-def four(tmp_path_factory):
-    with CommandLineCluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        for _ in range(4):
-            cluster.add_worker("--no-nanny")
-        cluster.wait_for_workers(4)
-        leave_one_out(Faulty(seconds=0.1), 8, client=cluster.address)
-        yield cluster
 
 
 @pytest.fixture
@@ -99,6 +89,22 @@ def test_a_long_fit_is_copied_only_so_often(four, gate, log, copies):
     gate.unlink()
     assert_undisturbed(run.result(LIMIT))
     assert Counter(logged_fits(log))[1] == 1 + copies
+
+
+def test_copying_stops_while_no_copy_wins(four, gate, log):
+    models = Hindered("row", log=log, gate=gate)
+
+    def long_fits():
+        return sum(logged_fits(log))
+
+    with dask.config.set({"dcv.copies": 9}), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stragglers, "_COPIES_ON_TRUST", 1)
+        run = in_thread(leave_one_out, models, 8, client=four.address)
+        wait_until(lambda: long_fits() > 1)
+    time.sleep(4)  # long enough for one more
+    gate.unlink()
+    assert_undisturbed(run.result(LIMIT))
+    assert long_fits() == 2
 
 
 @pytest.mark.parametrize("timeout", [None, 600])
