@@ -92,6 +92,7 @@ class RemoteRun:
         self._history.warnings.repeat()
         result = evaluation.finish()
         self._history = History()  # the result has all of it
+        self._link.close()
         return result
 
     def error(self) -> BaseException:

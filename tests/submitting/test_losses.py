@@ -27,11 +27,11 @@ def cluster(tmp_path, monkeypatch):
 
 @pytest.fixture
 def bare(tmp_path):
-    """The environment of a worker without pandas or the tests, and with a dcv of no use."""
+    """The environment of a worker without pandas, and with a dcv of no use."""
     (tmp_path / "site/dcv").mkdir(parents=True)
     (tmp_path / "site/dcv/__init__.py").write_text("__version__ = '0.0.1'")
     (tmp_path / "site/sitecustomize.py").write_text(HIDE_PANDAS)
-    cloudpickle.register_pickle_by_value(sys.modules[Held.__module__])
+    cloudpickle.register_pickle_by_value(sys.modules[Held.__module__])  # which imports pandas
     yield {"PYTHONPATH": str(tmp_path / "site")}
     cloudpickle.unregister_pickle_by_value(sys.modules[Held.__module__])
 
@@ -54,10 +54,8 @@ def test_a_run_outlasts_one_bare_worker_after_another(cluster, bare, tmp_path):
     held.assert_left_out_means(running.result(timeout=200))
     assert rows.isdisjoint(take_fitted_rows(tmp_path))
 
-    refused = dcv.submit(Mean(), held.X, held.Y, client=cluster.address, **CALL)
-    with pytest.raises(
-        dcv.ClusterError, match="cannot coordinate the run: it cannot import 'tests"
-    ):
+    refused = dcv.submit(Held(), held.X, held.Y, race=True, client=cluster.address, **CALL)
+    with pytest.raises(dcv.ClusterError, match="cannot coordinate the run: .*'pandas'. Install"):
         refused.result(timeout=200)
 
 
