@@ -70,6 +70,9 @@ class BackgroundRun:
     def cancel(self) -> None:
         self._end("cancelled")
 
+    def close(self) -> None:
+        """Do nothing, since there is no connection."""
+
     def _fit(self, submission: Submission) -> None:
         try:
             with submission.as_caller(), self._run as run:

@@ -51,6 +51,9 @@ class Source(Protocol):
 
     def cancel(self) -> None: ...
 
+    def close(self) -> None:
+        """Let go of any connection until the next use. An idle one breaks as a laptop sleeps."""
+
 
 @with_shared_text
 class SubmittedRun:
@@ -125,7 +128,8 @@ class SubmittedRun:
         >>> running.partial().models
         ['ridge']
         """
-        return self._finished[1] if self._finished else self._source.partial()
+        with closing(self._source):
+            return self._finished[1] if self._finished else self._source.partial()
 
     @with_shared_text
     def result(self, timeout: float | None = None) -> Result:
@@ -164,10 +168,11 @@ class SubmittedRun:
         if limit is not None and not (isinstance(limit, Real) and float(limit) >= 0):
             raise ValueError(f"timeout must be a number of seconds, or None; got {timeout!r}.")
         if self._finished is None:
-            state = self._wait(math.inf if timeout is None else timeout)
-            if state.status != "finished":
-                raise self._error(state)
-            self._finished = state, self._source.result()
+            with closing(self._source):
+                state = self._wait(math.inf if timeout is None else timeout)
+                if state.status != "finished":
+                    raise self._error(state)
+                self._finished = state, self._source.result()
         return self._finished[1]
 
     @with_shared_text
@@ -185,7 +190,8 @@ class SubmittedRun:
         'finished'
         """
         if self._finished is None:
-            self._source.cancel()
+            with closing(self._source):
+                self._source.cancel()
 
     def __repr__(self) -> str:
         return self._describe()[0]
@@ -196,7 +202,8 @@ class SubmittedRun:
         return f"<p>{bar or ''}{escape(text)}</p>"
 
     def _state(self) -> State:
-        return self._finished[0] if self._finished else self._source.state()
+        with closing(self._source):
+            return self._finished[0] if self._finished else self._source.state()
 
     def _describe(self) -> tuple[str, State | None]:
         title = " ".join(filter(None, ["Run", self.name and repr(self.name), self._source.place]))
@@ -209,13 +216,13 @@ class SubmittedRun:
 
     def _wait(self, timeout: float) -> State:
         """Return the run's state once it has ended, or the time is up."""
-        started, state = time.monotonic(), self._state()
+        started, state = time.monotonic(), self._source.state()
         with closing(Progress(state.n_fits, self._progress)) as progress:
             progress.skip(state.n_settled)
             while state.status == "running" and (waited := time.monotonic() - started) < timeout:
                 pause = min(max(waited / 100, _SHORTEST_PAUSE), _LONGEST_PAUSE)
                 self._source.wait(min(pause, timeout - waited))
-                before, state = state, self._state()
+                before, state = state, self._source.state()
                 progress.expect(state.n_fits - before.n_fits)
                 progress.advance(state.n_settled - before.n_settled)
         return state

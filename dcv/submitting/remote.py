@@ -7,6 +7,7 @@ sent as the start of the log, and the log is saved to it whenever a result is re
 import math
 import pickle
 import time
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -55,8 +56,9 @@ class RemoteRun:
         n_fits = len(plan.workload.models) * len(plan.contents.splits)
         counts = history.counts(min(history.n_done, n_fits), n_fits)
         n_bytes = sum(map(len, parts)) + max(sum(map(len, log)), _bytes_of_outcomes(plan))
-        link, facts = Link(client), _facts(submission.plan)
-        sent = link.submit(facts, {"plan": parts, "log": log}, counts, _COORDINATOR, n_bytes, most)
+        facts, contents = _facts(submission.plan), {"plan": parts, "log": log}
+        with closing(Link(client)) as link:
+            sent = link.submit(facts, contents, counts, _COORDINATOR, n_bytes, most)
         run = cls(link, client, *sent)
         run._sent = parts
         return run
@@ -92,7 +94,6 @@ class RemoteRun:
         self._history.warnings.repeat()
         result = evaluation.finish()
         self._history = History()  # the result has all of it
-        self._link.close()
         return result
 
     def error(self) -> BaseException:
@@ -102,6 +103,9 @@ class RemoteRun:
 
     def cancel(self) -> None:
         self._link.ask("cancel", self._id)
+
+    def close(self) -> None:
+        self._link.close()
 
     @cached_property
     def _submission(self) -> Submission:

@@ -1,6 +1,7 @@
 """``dcv.submit`` and ``dcv.attach``."""
 
 import inspect
+from contextlib import closing
 from types import SimpleNamespace
 from typing import Any
 
@@ -106,9 +107,5 @@ def attach(client: Any, run_name: str | int) -> SubmittedRun:
     >>> result.models
     ['ridge']
     """
-    link = Link(client := cluster_of(client))
-    try:
+    with closing(Link(client := cluster_of(client))) as link:
         return SubmittedRun(RemoteRun.attach(link, client, find_run(link, run_name)))
-    except BaseException:
-        link.close()
-        raise

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster, get_worker
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
@@ -161,3 +161,19 @@ def test_what_cannot_leave_this_process_is_refused(client, X, y_real):
     with pytest.raises(PicklingError, match="must be pickled"):
         dcv.submit(Ridge(), X, y_real, client=client, params={"lock": threading.Lock()})
     assert dcv.runs(client=client).empty
+
+
+class NeedsGPU(Mean):
+    def fit(self, X, y):
+        assert get_worker().state.available_resources == {"GPU": 0}
+        return super().fit(X, y)
+
+
+def test_an_adaptive_cluster_starts_from_nothing_and_fits_get_their_resources():
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "resources": {"GPU": 1}}
+    with LocalCluster(n_workers=0, threads_per_worker=2, **settings) as cluster:
+        cluster.adapt(maximum=1, interval="0.2s", wait_count=15)
+        call = {"client": cluster, "model_resources": {"gpu": {"GPU": 1}}, "on_error": "raise"}
+        running = dcv.submit({"gpu": NeedsGPU()}, held.X, held.Y, **call, **CALL)
+        held.assert_left_out_means(running.result(timeout=200))
+        wait_until(lambda: not cluster.scheduler.workers)  # the finished run holds none

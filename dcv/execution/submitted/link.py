@@ -33,7 +33,9 @@ class Link:
         if security is not None:
             given = SimpleNamespace(scheduler_address=given, security=security)
         self._scheduler_id: str | None = None
+        self._is_installed = False
         self._connect(given)
+        self._borrowed = given if self.client is given else None
         self.address: str = self.client.scheduler.address
         # A client closes for good once its laptop has slept, and a scheduler file may be rewritten.
         own = SimpleNamespace(scheduler_address=self.address, security=self.client.security)
@@ -45,12 +47,14 @@ class Link:
 
     def ask(self, action: str, run: str | None = None, **arguments: Any) -> Any:
         """Return the registry's answer about the run with this id, or about none."""
+        self._reconnect_if_closed()
         try:
             answer = self._exchange(action, run, arguments)
         except ClusterError:
             if action not in _REPEATABLE:
                 raise
             self.close()
+            self._reconnect_if_closed()
             answer = self._exchange(action, run, arguments)
         self._scheduler_id = self._scheduler_id or answer["scheduler"]
         if "value" in answer:
@@ -113,14 +117,16 @@ class Link:
         handle = ExternalClusterHandle(given, math.inf)
         self.client, self._leave = handle.client, weakref.finalize(self, handle.leave)
         self._leave.atexit = False  # Dask closes its clients then
-        self._is_installed = False
+
+    def _reconnect_if_closed(self) -> None:
+        if not self._leave.alive or self.client.status != "running":
+            self.close()
+            can_borrow = self._borrowed is not None and self._borrowed.status == "running"
+            self._connect(self._borrowed if can_borrow else self._given)
 
     def _exchange(self, action: str, run: str | None, arguments: dict[str, Any]) -> Any:
         from dcv.execution.submitted.registry import HANDLER
 
-        if not self._leave.alive or self.client.status != "running":
-            self.close()
-            self._connect(self._given)
         client, needs_registry = self.client, not self._is_installed
 
         async def exchange() -> Any:
