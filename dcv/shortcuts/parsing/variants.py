@@ -56,5 +56,7 @@ def with_params(estimator: Any, params: Mapping[str, Any]) -> Any:
 
 
 def count_columns(X: Any) -> int | None:
+    if isinstance(X, list) and X and isinstance(X[0], list | tuple):
+        return len(X[0])
     shape: tuple[int, ...] = getattr(X, "shape", ())
     return int(shape[1]) if len(shape) == 2 else None

@@ -115,11 +115,12 @@ class GridRun:
         self._X, self._y = stage.X("fit"), stage.y()
         variants = {pipeline: self._variant(pipeline) for pipeline in pipelines}
         self._path = variants[self._first].path
-        covered = [
-            same
-            for same in grouped(pipelines, lambda pipeline: variants[pipeline].setting)
-            if self._path.solver.covers(variants[same[0]].estimator, self._X, self._y)
-        ]
+        # Each is asked, since values that compare equal may differ, as max_features 1 and 1.0 do.
+        covers = self._path.solver.covers
+        covered = grouped(
+            (each for each in pipelines if covers(variants[each].estimator, self._X, self._y)),
+            lambda pipeline: variants[pipeline].setting,
+        )
         with suppress(TypeError, IndexError):  # the first parameter need not be a number
             covered = sorted(covered, key=lambda same: variants[same[0]].setting[0])
         # For each candidate of the solver, its members. The first stands for the others.

@@ -283,3 +283,11 @@ def test_cut_answers_do_not_depend_on_the_number_of_workers():
     case = Case(models_of(ExtraTreeRegressor(max_features=1), grid), X, y, cv=2, level="all")
     assert len(case.jobs(16)) > len(case.jobs(1))
     case.assert_equal(case.shared(16), case.shared(1))
+
+
+@pytest.mark.parametrize(("row", "n_derived"), [(list, 4), (np.asarray, 2)])
+def test_one_column_is_not_all_the_columns_of_a_list_of_rows(row, n_derived):
+    X, y = regression()
+    grid = {"max_features": [1, 1.0], "max_depth": [2, 3]}
+    models = models_of(DecisionTreeRegressor(random_state=0), grid)
+    assert Case(models, list(map(row, X)), y, cv=one_split(X)).checked().n_derived == n_derived
