@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any, Self
 
 import numpy as np
+from sklearn.feature_selection import VarianceThreshold
 from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -20,7 +21,7 @@ from dcv.compat.cv_setup import CVSetup
 from dcv.core.arrays import Array, BoolArray, FloatArray, IntArray, Ragged, offsets_of
 from dcv.core.dataset import Target
 from dcv.core.model import Model, Params
-from dcv.core.parts import own_params, walk
+from dcv.core.parts import own_params
 from dcv.core.remote import RemoteRows
 from dcv.engine.run import Round, Run
 from dcv.fitting.job import Outputs
@@ -33,11 +34,12 @@ from dcv.shortcuts.registry import find
 
 _CELLS_PER_BLOCK = 2**22
 _FEWEST_PER_BLOCK = 4
-# The transformers of these packages ignore y, unless their tags say that they need it.
+# The transformers of these packages ignore y, unless their tags say that they need it. The
+# selectors are not among them: SelectKBest reads y, though its tags do not require one.
 _BLIND_PACKAGES = tuple(
     f"sklearn.{name}"
     for name in (
-        *("compose", "decomposition", "feature_selection", "impute", "kernel_approximation"),
+        *("compose", "decomposition", "impute", "kernel_approximation"),
         *("pipeline", "preprocessing", "random_projection"),
     )
 )
@@ -162,7 +164,7 @@ def _for_columns(model: Model) -> Model:
         raise NoShortcut
     find(Family, final)  # whose parameters are those of a direct solver
     settings = own_params(final)
-    if settings.pop("class_weight", None) or any(_may_read_y(p) for _, p in walk(transformers)):
+    if settings.pop("class_weight", None) or any(map(_may_read_y, transformers)):
         raise NoShortcut
     # The first step refuses sparse rows, for which scikit-learn would iterate on each column.
     kind = LinearRegression if type(final) is LinearRegression else Ridge
@@ -175,9 +177,12 @@ def _for_columns(model: Model) -> Model:
     return Model(model.name, estimator, Params(per_row, model.params.fixed), ("predict",))
 
 
-def _may_read_y(part: Any) -> bool:
-    is_known = type(part).__module__.startswith(_BLIND_PACKAGES)
-    return not is_known or bool(get_tags(part).target_tags.required)
+def _may_read_y(step: Any) -> bool:
+    """Tell whether a step may read y, or any part of it that has a ``fit``."""
+    if not (type(step) is VarianceThreshold or type(step).__module__.startswith(_BLIND_PACKAGES)):
+        return True
+    parts = (part for part in step.get_params().values() if hasattr(part, "fit"))
+    return any(map(_may_read_y, parts)) or bool(get_tags(step).target_tags.required)
 
 
 def _as_numbers(target: Target) -> Array:

@@ -12,7 +12,7 @@ from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import OneHotEncoder, RobustScaler, StandardScaler
 
 import dcv
@@ -108,6 +108,27 @@ def test_the_columns_go_to_any_place(place, answered):
 def test_what_depends_on_the_target_takes_a_round_each(model, X, y, options, answered):
     assert_as_scikit_learn(model, X, y, **options)
     assert not any(answered)
+
+
+def _of_any_column(X, y):
+    return np.abs(X.T @ y.reshape(len(y), -1)).max(axis=1)
+
+
+class _BestColumn:
+    """Has no ``get_params``, which a pipeline allows."""
+
+    def fit(self, X, y):
+        self.best = _of_any_column(X, y).argmax()
+        return self
+
+    def transform(self, X):
+        return X[:, [self.best]]
+
+
+@pytest.mark.parametrize("step", [SelectKBest(_of_any_column, k=1), make_union(_BestColumn())])
+def test_a_selector_that_accepts_many_targets_still_selects_for_each(step):
+    # The true target would decide for the whole block, and so pass the audit.
+    assert_as_scikit_learn(make_pipeline(step, Ridge()), X, X[:, 0], n_permutations=4)
 
 
 def test_a_permutation_that_takes_a_class_out_of_training_is_fitted(answered):
