@@ -20,6 +20,8 @@ from dcv.shortcuts.run.messages import NotApplicable
 
 _SECONDS_TO_JUDGE_BY = 2.0
 _LONG_RUN_SECONDS = 30.0
+_NOTHING_MISSED = Code.NO_FAMILY, Code.TOO_FEW_SPLITS, Code.NO_QUICKER, Code.NO_GAIN_AT_LEVEL
+_FAULTS = {Code.RAISED: "it raised {}", Code.FAILED_AUDIT: "it failed its audit ({})"}
 _WHAT_IT_GIVES = {
     "solver": "the fully converged result of every split",
     "all": "results with the same distribution as refits, though not the same numbers",
@@ -45,7 +47,7 @@ class WorkNotes:
         if failure := self._path_failures.get(model):
             retracted = Reason(Code.NO_SHARED_FIT, f"its grid, as {_fault(failure)}")
             reasons = [retracted if each.code is Code.SHARED_FIT else each for each in reasons]
-        self.by_model[model] = Note.of(reasons)
+        self.by_model[model] = _worded(reasons)
 
     def write_final(self, model: int, reason: Reason) -> None:
         """Give a model a note that stays, however its few remaining splits are fitted."""
@@ -67,16 +69,25 @@ class WorkNotes:
     def observe_refit(self, outcome: Outcome) -> None:
         """Warn once a real fit succeeds. If those fail too, the shortcut was not at fault."""
         reason = self._unreported.pop(outcome.model, None) if len(outcome.splits) else None
-        if reason and reason.code in (Code.FAILED_AUDIT, Code.RAISED):
+        if reason and reason.code in _FAULTS:
             warn(
                 f"The shortcut for {self._models[outcome.model].name!r} gives way to refits, as "
                 f"{_fault(reason)}. The results are right, but take longer."
             )
 
 
+def _worded(reasons: list[Reason]) -> Note:
+    """Word a note so that it does not deny the splits that a shared fit answers."""
+    note = Note.of(reasons)
+    if not note.has(Code.SHARED_FIT):
+        return note
+    text = Note.of(reason for reason in reasons if reason.code not in _NOTHING_MISSED).text
+    # All the codes stay, since a pilot's forecast goes by them.
+    return Note(text.replace("no shortcut:", "no shortcut across splits:"), note.codes)
+
+
 def _fault(reason: Reason) -> str:
-    wording = "it raised {}" if reason.code is Code.RAISED else "it failed its audit ({})"
-    return wording.format(reason.detail)
+    return _FAULTS.get(reason.code, "{}").format(reason.detail)
 
 
 class LevelHint:

@@ -6,6 +6,7 @@ import pytest
 from lightgbm import LGBMRegressor
 from sklearn.decomposition import PCA
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -28,6 +29,12 @@ def test_a_grid_equals_the_same_grid_without_sharing(X, y_binary, place):
             np.testing.assert_array_equal(ours, theirs)
     assert list(shared.work["shortcut"]) == [3, 3, 3] * 3
     assert shared.work["note"].str.contains("shared fit across n_estimators").all()
+    assert shared.work["note"].str.contains("; no shortcut across splits: ").all()
+
+
+def test_the_note_does_not_deny_the_splits_that_a_shared_fit_answers(X, y_real):
+    work = dcv.evaluate(dcv.grid(Ridge(), {"alpha": [1, 2, 3]}), X, y_real, cv=3, n_jobs=1).work
+    assert work["shortcut"].any() and set(work["note"]) == {"shared fit across alpha"}
 
 
 BOOSTER = make_pipeline(StandardScaler(), GradientBoostingRegressor(random_state=0))
