@@ -83,6 +83,18 @@ def test_uneven_scales_and_a_category_that_training_lacks_keep_the_gram_matrix()
     assert checked(Case(nets(), table, SIGNAL, cv=2)).n_derived == 2 * 5
 
 
+def test_sparse_rows_far_from_the_origin_are_left_to_their_own_rounding():
+    assert checked(Case(nets(), sparse.csr_array(X + 1e5), SIGNAL, cv=2)).n_derived == 0
+
+
+def test_very_sparse_rows_get_no_gram_matrix_and_the_note_says_why():
+    table = sparse.random(90, 150, 0.01, "csr", random_state=0)
+    models = dcv.grid(ElasticNet(), {"alpha": [0.5, 1.0]})
+    work = dcv.evaluate(models, table, SIGNAL, cv=2, n_jobs=1).work
+    assert not work["shortcut"].any()
+    assert work["note"].str.startswith("no shared fit across its grid, as a Gram matrix").all()
+
+
 def test_a_descent_that_stops_short_warns_or_fails_as_its_fit_does():
     case = Case(nets(max_iter=8), TABLES["wide"], SIGNAL, cv=2)
     shared = checked(case)
