@@ -70,6 +70,7 @@ FORMS = {
     "dense": np.asarray,
     "float32": np.float32,
     "sparse": unsorted,
+    "very sparse": lambda X: unsorted(np.pad(X, [(0, 0), (0, 300)])),
     "duplicates": lambda X: np.tile(X[:40], (3, 1)),
     "integers": lambda X: pd.DataFrame(np.round(X).astype(int)).add_prefix("x"),
     "wide": lambda X: np.asfortranarray(np.sin(X @ np.arange(5 * 37).reshape(5, 37))),
@@ -84,7 +85,7 @@ FORMS = {
             pytest.param(kind, form, marks=pytest.mark.slow)
             for kind, forms in {
                 SVC: ["float32", "sparse", "wide"],
-                SVR: ["sparse", "integers"],
+                SVR: ["very sparse", "integers"],
             }.items()
             for form in forms
         ),

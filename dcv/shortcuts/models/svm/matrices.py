@@ -8,10 +8,12 @@ libsvm makes, in the same order. ``kernels`` has the quicker, rounded matrices.
 import math
 from collections.abc import Iterator
 from functools import cache
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from scipy.special import inv_boxcox
 from sklearn.svm import SVR
 from sklearn.utils import gen_batches
@@ -20,6 +22,7 @@ from dcv.core.arrays import Array
 from dcv.shortcuts.base import per_block
 
 _BLOCK_ROWS = 64
+_FILLED_SHARE = 0.02  # from here on, distances between sparse rows are quicker to take as dense
 
 
 class KernelFunction(NamedTuple):
@@ -97,6 +100,12 @@ def products(A: Any, B: Any) -> Array:
 def squared_distances(A: Any, B: Any) -> Array:
     """Return the same for squared distances, which ``predict`` takes from differences."""
     found = np.empty((A.shape[0], B.shape[0]))
+    if sparse.issparse(A) and B.nnz >= _FILLED_SHARE * math.prod(B.shape):
+        # libsvm adds up sparse rows one column after another, as this does. Zeros change nothing.
+        size = per_block(B.shape[1])
+        for rows, block in product(gen_batches(A.shape[0], size), gen_batches(B.shape[0], size)):
+            found[rows, block] = cdist(A[rows].toarray(), B[block].toarray(), "sqeuclidean")
+        return found
     if sparse.issparse(A):
         ones = np.ones(B.shape[1])
         for rows in gen_batches(A.shape[0], per_block(B.nnz + B.shape[0])):
@@ -120,8 +129,14 @@ def matches_libsvm(kernel: str, has_offset: bool, n_columns: int | None) -> bool
     BLAS has its own way for each ``n_columns``, which is None for sparse rows.
     """
     X: Any = np.random.default_rng(0).normal(size=(12, n_columns or 30))
-    y, X = X[:, 0], X if n_columns else sparse.csr_matrix(X)
-    function = KernelFunction(kernel, 0.7 / X.shape[1], 0.3 * has_offset, 3)
+    y, function = X[:, 0], KernelFunction(kernel, 0.7 / X.shape[1], 0.3 * has_offset, 3)
+    if n_columns:
+        return _predicts_alike(function, X, y)
+    mostly_empty = np.pad(X, [(0, 0), (0, round(X.shape[1] / _FILLED_SHARE))])
+    return all(_predicts_alike(function, sparse.csr_matrix(rows), y) for rows in (X, mostly_empty))
+
+
+def _predicts_alike(function: KernelFunction, X: Any, y: Array) -> bool:
     real = SVR(**function._asdict()).fit(X, y)
     derived = SVR(kernel="precomputed").fit(TrainingKernels(X).matrix(function), y)
     return np.array_equal(derived.predict(*query_kernels(X, X, [function])), real.predict(X))
