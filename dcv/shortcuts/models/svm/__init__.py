@@ -1,7 +1,9 @@
 """Support vector machines, in one of two ways.
 
 On wide data nearly all of a refit's time goes into the kernel. ``kernels`` computes it by matrix
-products, and libsvm runs on it as it would have anyway. That is exact, and serves every value of C.
+products, and libsvm runs on it as it would have anyway. That is exact, unless rounding breaks a
+tie between rows otherwise, and serves every value of C.
+
 On other data the time goes into the solver, and ``duals`` starts from the fit on all the rows. See
 equations (14.1) to (14.3) of docs/internals/mathematics.md. ``path`` answers a grid on one split.
 
