@@ -72,6 +72,14 @@ def test_shortcuts_are_taken_and_a_result_is_finalized_without_the_cluster(four,
     assert stack.predict(X).shape == Y.shape
 
 
+@pytest.mark.slow
+def test_a_submitted_run_keeps_to_the_resources(four, with_gpu, log):
+    models = {"cpu": Mean(), "gpu": Mean(0.05, log=log)}
+    dcv.submit(models, X, Y, cv=10, client=four.address, model_resources=GPU).result()
+    assert len(logged_fits(log)) >= 10
+    assert set(logged_fits(log)) <= with_gpu
+
+
 def test_resources_that_no_worker_has_are_refused_before_any_fit(remote, log):
     models = {"cpu": Mean(log=log), "gpu": Mean()}
     message = (
