@@ -269,12 +269,12 @@ class DaskExecutor:
         return None
 
     def _wait_at(self, load: Load) -> float:
-        """Estimate how long a batch waits on this worker for each task that others have there."""
+        """Estimate how long a batch waits on this worker for each other run that uses it."""
         if not load.n_others:
             return 0.0
-        return self._waits.get(load.worker, _FIRST_GUESS_OF_WAIT) / max(
-            load.n_others / load.slots, 1
-        )
+        n_runs = math.ceil(load.n_others / (2 * load.slots))
+        # A little less than was measured, or else two runs would lengthen each other's batches.
+        return 0.9 * self._waits.get(load.worker, _FIRST_GUESS_OF_WAIT) / n_runs
 
     def _receive(self, tasks: Tasks, patience: float) -> list[JobResult]:
         """Return the results that have arrived, and withdraw the tasks of models given up."""
