@@ -183,6 +183,10 @@ def read_threshold(final):
     return classifies(final) | {"cut": final.threshold_, "score": final.threshold_score_}
 
 
+def read_selector(selector):
+    return {"kept": selector.transform(FRAME), "scores": selector.cv_results_["mean_test_score"]}
+
+
 def read_blend(blend):
     return {"weights": blend.weights, "new": blend.new()}
 
@@ -319,6 +323,18 @@ CASES = {
     "final_isotonic": (
         lambda: dcv.finalize(two_classes(keep_models=True), calibrate="isotonic", refit=False),
         classifies,
+    ),
+    "selector_sequential": (
+        lambda: dcv.SequentialFeatureSelector(Ridge(), n_features_to_select=2).fit(FRAME, REAL),
+        read_selector,
+    ),
+    "selector_recursive": (lambda: dcv.RFECV(Ridge(), cv=3).fit(FRAME, REAL), read_selector),
+    "final_of_specificity": (
+        lambda: dcv.finalize(
+            dcv.evaluate(GaussianNB(), FRAME, REAL > 0, cv=3, scoring="specificity", **HERE),
+            threshold=0.4,
+        ),
+        read_threshold,
     ),
 }
 

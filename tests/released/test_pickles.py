@@ -206,7 +206,7 @@ def test_a_store_answers_as_it_did_and_takes_new_runs(store, tmp_path):
     for name, recorded in json.loads(store.with_name("runs.json").read_text()).items():
         make, read = STORED_RUNS[name]
         again = make(store=copy, run_name="again")
-        # That release fitted some calls wrongly, so none of its fits counts as a current one.
-        assert not again.work["restored"].any()
+        if store.parent.name == "0.2.0":  # it fitted some calls wrongly, so none of its fits counts
+            assert not again.work["restored"].any()
         assert_holds(plain(read(dcv.load(copy, name))), recorded)
     assert dcv.runs(copy).iloc[: len(before)].equals(before)
