@@ -3,13 +3,17 @@
 import copy
 import threading
 from contextlib import closing, suppress
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from dcv.core.shared_generators import seeds_shared_generator
 from dcv.engine.caching import store_of
 from dcv.evaluation.plan import Plan
+from dcv.execution.placement import Call, Place, choose_place
+from dcv.execution.settings import Settings
 from dcv.fitting.warning_log import WarningLog
 from dcv.results.result import Result
 from dcv.store.database import Database, Unavailable
@@ -44,7 +48,10 @@ class BackgroundRun:
         self._status: Status = "running"
         self._error: BaseException | None = None
         self._thread = threading.Thread(
-            target=self._fit, args=[Submission(plan)], name="dcv-run", daemon=True
+            target=self._fit,
+            args=[Submission(plan, _settings_for(plan))],
+            name="dcv-run",
+            daemon=True,
         )
         self._thread.start()
 
@@ -92,6 +99,15 @@ class BackgroundRun:
         with self._lock:
             if self._status == "running":
                 self._error, self._status = error, status
+
+
+def _settings_for(plan: Plan) -> Settings:
+    """Keep the fits out of this process if they and the caller's own could disturb each other."""
+    settings = Settings.read()
+    if not any(seeds_shared_generator(model.estimator) for model in plan.workload.models):
+        return settings
+    is_here = choose_place(Call.of(plan.options, settings)) is Place.CALLER
+    return replace(settings, small_jobs_in_process=False, isolate=settings.isolate or is_here)
 
 
 def _own(value: Any) -> Any:

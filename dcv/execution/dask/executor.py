@@ -15,11 +15,13 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import CancelledError
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 from dcv.core.errors import ClusterError, warn
 from dcv.core.model import Resources
+from dcv.core.shared_generators import draws_from_shared_generator
 from dcv.execution.batching import BatchQueue
 from dcv.execution.dask.dask_rows import DaskRows, lost_rows_error
 from dcv.execution.dask.monitor import WorkerMonitor
@@ -106,6 +108,7 @@ class DaskExecutor:
         self._waits: dict[str | None, float] = {}  # by worker: a batch's time beyond its fits
         self._warned: set[str] = set()
         self._has_withdrawn = False  # a fit that was given up may still be running
+        self._draws = cache(lambda at: draws_from_shared_generator(workload.models[at].estimator))
 
     @property
     def slots(self) -> int:
@@ -265,8 +268,14 @@ class DaskExecutor:
                 self._policy.retries.remove(request)
                 return request
         for queue in filter(None, map(self._lanes.get, lanes)):
-            return self._policy.request(queue.next_batch(slots, threads, wait))
+            request = self._policy.request(queue.next_batch(slots, threads, wait))
+            return replace(request, is_isolated=True) if self._needs_process(request) else request
         return None
+
+    def _needs_process(self, request: BatchRequest) -> bool:
+        """Tell whether other threads could disturb its fits, on any worker that may get a copy."""
+        models = (model for job in request.batch.jobs for model in job.strategy.models)
+        return self._handle.monitor.has_threads and any(map(self._draws, models))
 
     def _wait_at(self, load: Load) -> float:
         """Estimate how long a batch waits on this worker for each other run that uses it."""

@@ -57,6 +57,8 @@ class WorkerMonitor:
         """For each watched key, the workers that compute it or have its result."""
         self.least_memory = math.inf
         """Memory limit of the smallest worker, in bytes, when there last was one."""
+        self.has_threads = False
+        """Whether any worker has several threads."""
         self._infos: Mapping[str, Any] = {}
         self._slots: dict[Resources, dict[str, int]] = {}
         self._offers: set[Resources] = set()  # of every worker so far
@@ -209,6 +211,7 @@ class WorkerMonitor:
         self.silent = set() if self._is_local else _silent(infos)
         before, was_met = self.workers, not self._unmet
         self._infos = infos
+        self.has_threads = any(info["nthreads"] > 1 for info in infos.values())
         self._offers.update(tuple(sorted(info["resources"].items())) for info in infos.values())
         self._count_slots()
         self.has_lost_workers |= not before.keys() <= self.workers.keys()
