@@ -224,7 +224,8 @@ class SubmittedRun:
                 self._source.wait(min(pause, timeout - waited))
                 before, state = state, self._source.state()
                 progress.expect(state.n_fits - before.n_fits)
-                progress.advance(state.n_settled - before.n_settled)
+                gain = state.n_settled - before.n_settled  # a new coordinator counts anew
+                (progress.advance if gain >= 0 else progress.skip)(gain)
         return state
 
     def _error(self, state: State) -> BaseException:
