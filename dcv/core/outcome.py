@@ -1,7 +1,6 @@
 """Holds what one model gave on some splits, as arrays, with its failures."""
 
 import operator
-import pickle
 import traceback
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ import cloudpickle
 import numpy as np
 
 from dcv.core.arrays import Array, FloatArray, IntArray
+from dcv.core.unpickling import unpickle
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +89,7 @@ class Failure:
         """Return the original exception if it survives pickling, or else one that quotes it."""
         error = None
         with suppress(Exception):
-            error = pickle.loads(self.pickled_error or b"")
+            error = unpickle(self.pickled_error or b"")
         if not isinstance(error, Exception):
             error = (TimeoutError if self.kind == "timeout" else RuntimeError)(self.message)
         if self.traceback:

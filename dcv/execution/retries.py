@@ -10,13 +10,13 @@ A model that has crashed is isolated from then on. One whose first fits all cras
 
 import itertools
 import math
-import pickle
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dcv.core.errors import counted
 from dcv.core.outcome import Failure, Outcome, merge_outcomes
+from dcv.core.unpickling import unpickle
 from dcv.execution.executor import results_of
 from dcv.execution.isolation.child import pickling_failure
 from dcv.execution.messages import BatchRequest, IsolatedReply, LostBatch
@@ -139,7 +139,7 @@ class RetryPolicy:
 
     def _unpickle(self, piece: Job, pickled: bytes) -> JobResult:
         try:
-            reply: Reply = pickle.loads(pickled)
+            reply: Reply = unpickle(pickled)
         except Exception as error:
             return self._record_crash(piece, pickling_failure(error))
         self._has_succeeded.add(piece.strategy)

@@ -8,7 +8,6 @@ A call of ``predict`` has a large fixed cost, so many permuted copies go into ea
 """
 
 import math
-import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ import numpy as np
 from dcv.boosters.offsets import offset_for
 from dcv.core.arrays import Array, IntArray
 from dcv.core.swapping import Swap, swapped_rows
+from dcv.core.unpickling import unpickle
 from dcv.fitting.fold import Fold
 from dcv.fitting.refit import FittedFold, Refit
 from dcv.fitting.responses import respond
@@ -144,7 +144,7 @@ class KeptFit(Refit):
     def fit(self, state: WorkerState, fold: Fold) -> Any:
         if self.kept is None:
             return super().fit(state, fold)
-        return pickle.loads(self.kept) if isinstance(self.kept, bytes) else self.kept
+        return unpickle(self.kept) if isinstance(self.kept, bytes) else self.kept
 
     def __reduce__(self) -> Any:
         # Tasks are plain pickles, and are opened where the user's code may not be.

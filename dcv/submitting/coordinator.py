@@ -4,7 +4,6 @@ It opens the run as ``evaluate`` does, with the scheduler's log as its journal, 
 new between the run's steps. It keeps nothing that a successor would need.
 """
 
-import pickle
 from contextlib import closing, suppress
 from dataclasses import replace
 from importlib import import_module
@@ -15,6 +14,7 @@ import cloudpickle
 
 from dcv.core.errors import ClusterError, warn
 from dcv.core.outcome import Failure
+from dcv.core.unpickling import unpickle
 from dcv.engine.run import Run
 from dcv.execution.environment import unpickling_advice, version_warnings
 from dcv.execution.submitted.link import Facts, Link
@@ -70,7 +70,7 @@ def _load(link: Link, facts: Facts) -> tuple[Submission, History, list[str]]:
         raise ImportError(str(error)) from error
     plan, log = b"".join(link.read(facts["id"], "plan")), list(link.read(facts["id"], "log"))
     try:
-        submission: Submission = pickle.loads(plan)
+        submission: Submission = unpickle(plan, facts["id"])
         (history := History()).read(log)
     except Exception as error:
         raise ImportError(f"it {unpickling_advice(error)}") from error

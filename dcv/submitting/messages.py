@@ -15,6 +15,7 @@ from sklearn import config_context
 
 from dcv.core.notes import Note
 from dcv.core.outcome import Failure
+from dcv.core.unpickling import unpickle
 from dcv.engine.journal import Entry, Journal
 from dcv.evaluation.plan import Plan
 from dcv.execution.settings import Settings
@@ -95,7 +96,7 @@ class History:
 
     def read(self, log: Iterable[bytes]) -> None:
         for content in log:
-            update: Update = pickle.loads(content)
+            update: Update = unpickle(content)
             self.n_updates += 1
             self.count(update.entries)
             self.entries += update.entries

@@ -5,7 +5,6 @@ sent as the start of the log, and the log is saved to it whenever a result is re
 """
 
 import math
-import pickle
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -19,6 +18,7 @@ import numpy as np
 from dcv.core.errors import ClusterError, warn
 from dcv.core.model import has_response
 from dcv.core.remote import RemoteRows
+from dcv.core.unpickling import unpickle
 from dcv.engine.journal import Journal
 from dcv.engine.run import Replay
 from dcv.evaluation.plan import Plan
@@ -110,9 +110,8 @@ class RemoteRun:
     @cached_property
     def _submission(self) -> Submission:
         """The submission, with the cluster and the store as this process can reach them."""
-        submission: Submission = pickle.loads(
-            b"".join(self._sent or self._link.read(self._id, "plan"))
-        )
+        parts = self._sent or self._link.read(self._id, "plan")
+        submission: Submission = unpickle(b"".join(parts), self._id)
         self._sent, plan = [], submission.plan
         options = replace(plan.options, client=self._client)
         if options.store is not None and not Path(options.store).is_file():

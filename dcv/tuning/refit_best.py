@@ -1,6 +1,5 @@
 """Completes a nested search on a worker, after the run has made its inner fits."""
 
-import pickle
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dcv.core.outcome import Outcome
+from dcv.core.unpickling import unpickle
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job
 from dcv.fitting.refit import Refit, fit_on
@@ -33,7 +33,7 @@ class RefitBest(Refit):
         best = fit_on(inner, self.best, Fold(0, rows, rows[:0], inner.data, inner.data.target))
         inner.cloner(self.best).release(best)
         search = fold.fresh(state, self.model)
-        vars(search).update(pickle.loads(self.attributes), best_estimator_=best)
+        vars(search).update(unpickle(self.attributes), best_estimator_=best)
         search.refit_time_ = perf_counter() - started
         if hasattr(best, "feature_names_in_"):  # scikit-learn's searches keep a copy
             vars(search)["feature_names_in_"] = best.feature_names_in_

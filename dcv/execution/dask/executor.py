@@ -8,7 +8,6 @@ that one for each worker on which fits have failed.
 """
 
 import math
-import pickle
 import re
 import sys
 import time
@@ -22,6 +21,7 @@ from typing import Any, NamedTuple, Protocol
 from dcv.core.errors import ClusterError, warn
 from dcv.core.model import Resources
 from dcv.core.shared_generators import draws_from_shared_generator
+from dcv.core.unpickling import unpickle
 from dcv.execution.batching import BatchQueue
 from dcv.execution.dask.dask_rows import DaskRows, lost_rows_error
 from dcv.execution.dask.monitor import WorkerMonitor
@@ -407,7 +407,7 @@ def _answer_from(sent: Any) -> Any:
     """Turn what Dask returned or raised for a task into an answer."""
     if isinstance(sent, bytes):
         try:
-            return pickle.loads(sent)
+            return unpickle(sent)
         except Exception as error:
             return LostBatch(f"Its result could not be unpickled: {error!r}.")
     from distributed import KilledWorker

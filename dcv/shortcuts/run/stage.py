@@ -4,7 +4,6 @@ Any estimator may write to its input, so each one gets its own copy.
 """
 
 import copy
-import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ import numpy as np
 from dcv.core.arrays import IntArray
 from dcv.core.model import Model
 from dcv.core.options import ShortcutLevel
+from dcv.core.unpickling import unpickle
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job
 from dcv.fitting.workload import WorkerState
@@ -140,7 +140,7 @@ def snapshot(value: Any) -> Callable[[], Any]:
 
     def load() -> Any:
         with _copying():
-            return pickle.loads(pickled)
+            return unpickle(pickled)
 
     return load
 
