@@ -256,7 +256,10 @@ def _mean(blocks: Sequence[Any], width: int, average: Callable[..., Any] | None 
 def _call(model: Any, method: str) -> Any:
     """Call a method on a copy of X, since a model may write to it. A vector becomes a column."""
     as_matrix = _step(np.transpose), _step(np.atleast_2d), _step(np.transpose)
-    return make_pipeline(_step(copy.deepcopy), _step(getattr(model, method)), *as_matrix)
+    # With its argument excluded, this is a plain call whose repr hides the model. scikit-learn's
+    # repr takes time exponential in the depth, and a calibrated stack's would take many minutes.
+    call = np.vectorize(getattr(model, method), excluded={0})
+    return make_pipeline(_step(copy.deepcopy), _step(call), *as_matrix)
 
 
 def _own_features(part: OnPart) -> Any:

@@ -152,6 +152,16 @@ def test_the_export_answers_the_same_and_names_nothing_of_dcv(case):
         assert len(plain.predict(NEW.iloc[:1].copy())) == 1
 
 
+class Unprintable(GaussianNB):
+    def __repr__(self):
+        raise AssertionError("printed")
+
+
+def test_printing_does_not_descend_into_the_models():
+    """Each level of nesting multiplies the time that scikit-learn takes to print."""
+    assert "FrozenEstimator" in repr(final(Unprintable(), TWO, calibrate="sigmoid").to_sklearn())
+
+
 LOADER = """
 import importlib.util, pickle, sys
 sys.path.append(sys.argv[1])
