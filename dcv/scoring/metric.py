@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NoReturn
 
+import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.metrics import make_scorer
@@ -234,10 +235,14 @@ def check_suits(metric: Metric, target: Target) -> None:
     if len(classes) == 2 and info.function and info.is_of_one_class and 1 not in classes:
         responses = ", response_method='predict_proba'" * info.ranks_rows
         function = info.of_negatives or info.function
-        role = "is negative" if info.of_negatives else "matters"
+        # Every example takes the rarer class as positive, so that recall and specificity differ.
+        counts = np.bincount(target.codes[target.is_labelled])
+        rare, common = classes if counts[0] <= counts[1] else classes[::-1]
+        role, label = ("is negative", common) if info.of_negatives else ("matters", rare)
         raise ValueError(
-            f"{name} is about the class 1, and y has {listed}. Name the class that {role}, as in "
-            f"make_scorer({function.__name__}{responses}, pos_label={classes[0]!r})."
+            f"{name} is about the class 1, and y has {listed}. Name the class that "
+            f"{role}, as in make_scorer({function.__name__}{responses}, pos_label={label!r}); or "
+            f"give y == {rare!r} as y, if that is the positive class."
         )
 
 

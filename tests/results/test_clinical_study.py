@@ -53,8 +53,8 @@ def test_specificity_and_npv_are_those_of_the_negative_class(name, tmp_path):
     theirs = ms.cross_val_score(MODELS["fair"], X, Y, scoring=OF_NEGATIVES[name])
     several = dcv.cross_validate(MODELS["fair"], X, Y, scoring=["f1", name], n_jobs=1)
     np.testing.assert_allclose(several[f"test_{name}"], theirs)
-    with pytest.raises(ValueError, match="Name the class that is negative"):
-        dcv.evaluate(MODELS, X, np.array(["no", "yes"])[Y], scoring=name)
+    with pytest.raises(ValueError, match="is negative, as in .*'no'.* give y == 'yes'"):
+        dcv.evaluate(MODELS, X, np.where(X[:, 0] > 1, "yes", "no"), scoring=name)
 
 
 def test_the_calibration_slope_is_pooled_and_best_at_one(result):
