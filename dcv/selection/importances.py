@@ -7,6 +7,7 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
+from dcv.boosters.early_stopping import EarlyStopping
 from dcv.boosters.labels import EncodedLabels
 from dcv.core.arrays import Array
 from dcv.core.rows import dense
@@ -43,6 +44,7 @@ class SquaredImportances:
             return self.getter(fitted)
         if self.getter != "auto":
             return attrgetter(self.getter)(fitted)
+        fitted = fitted.estimator_ if isinstance(fitted, EarlyStopping) else fitted
         for name in "coef_", "feature_importances_":
             if (found := getattr(fitted, name, None)) is not None:  # a forest computes them
                 return found

@@ -18,6 +18,7 @@ from dcv.engine.record import Record
 from dcv.engine.run import Run
 from dcv.inner_splits import without_time
 from dcv.results.entries import counted_once
+from dcv.selection.checks import check_takes_any_columns
 from dcv.shortcuts.base import NoShortcut
 from dcv.shortcuts.run.subset_scores import Estimates
 from dcv.shortcuts.run.subsets import SubsetShortcut
@@ -44,7 +45,7 @@ def set_up(
     scorers.metrics[0].check_higher_is_better("choose columns")
     metadata, call = Metadata.of_search(selector, scorers, params), CallOptions(options)
     setup = CVSetup.of(selector.estimator, X, y, selector.cv, scorers, metadata, call)
-    setup.workload.models[0].check_has_features()
+    check_takes_any_columns(setup.workload.models[0])
     data = replace(setup.workload.data, X=checked_X)
     return replace(setup, workload=replace(setup.workload, data=data))
 

@@ -13,7 +13,6 @@ from sklearn import feature_selection
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MethodMapping
-from sklearn.utils.validation import validate_data
 
 from dcv.compat.arguments import InvalidArgument, check_arguments
 from dcv.compat.metadata import router_of
@@ -24,12 +23,11 @@ from dcv.core.errors import warn
 from dcv.core.options import RunOptionsMixin, ShortcutLevel, StorePath
 from dcv.core.rows import sliceable
 from dcv.scoring.metric import Pooled
+from dcv.selection.checks import validated
 from dcv.selection.importances import SquaredImportances
 from dcv.selection.recursive import RecursiveSelection
 from dcv.selection.selection import set_up
 from dcv.selection.sequential import SequentialSelection
-
-_CHECKS = {"accept_sparse": "csr", "ensure_min_features": 2}
 
 
 @with_shared_text
@@ -124,7 +122,7 @@ class SequentialFeatureSelector(RunOptionsMixin, feature_selection.SequentialFea
         """
         check_arguments(type(self).__name__, self.get_params(deep=False))
         X, allows_nan = sliceable(X), get_tags(self).input_tags.allow_nan
-        checked = validate_data(self, X, ensure_all_finite=not allows_nan, **_CHECKS)
+        checked = validated(self, X, ensure_all_finite=not allows_nan)
         n_steps, is_forward = self._n_steps(checked.shape[1]), self.direction == "forward"
         tol = self.tol if self.n_features_to_select == "auto" else None
         scorers = _scorers(self, self.scoring)
@@ -273,9 +271,7 @@ class RFECV(RunOptionsMixin, feature_selection.RFECV):
         """
         check_arguments(type(self).__name__, self.get_params(deep=False))
         X, y = sliceable(X), sliceable(y)
-        checked, _ = validate_data(
-            self, X, y, ensure_all_finite=False, multi_output=True, **_CHECKS
-        )
+        checked, _ = validated(self, X, y, ensure_all_finite=False, multi_output=True)
         sizes = self._sizes(checked.shape[1])
         setup = set_up(self, self._run_options(), self._scorers(), X, y, checked, params)
         extract = SquaredImportances(self.importance_getter)

@@ -8,7 +8,8 @@ import pytest
 import sklearn
 from scipy import sparse
 from sklearn import feature_selection
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GroupKFold, cross_val_predict
@@ -185,6 +186,37 @@ def test_leave_one_out_is_pooled_and_takes_a_family():
 def test_a_bad_argument_is_named(selector, message):
     with pytest.raises(ValueError, match=message):
         selector.fit(X, Y)
+
+
+@BOTH
+def test_an_estimator_that_picks_columns_is_refused(kind):
+    first = make_pipeline(make_column_transformer(("passthrough", [0])), Ridge())
+    with pytest.raises(ValueError, match="picks columns through a ColumnTransformer"):
+        kind(first).fit(X, Y)
+    with pytest.raises(ValueError, match="picks columns through categorical_features"):
+        kind(HistGradientBoostingRegressor(categorical_features=[0])).fit(X, Y)
+
+
+def test_an_estimator_that_treats_columns_alike_is_not():
+    every = make_column_transformer(("passthrough", lambda rows: list(range(rows.shape[1]))))
+    boosting = HistGradientBoostingRegressor(max_iter=1, interaction_cst="pairwise")
+    selector = dcv.SequentialFeatureSelector(make_pipeline(every, boosting), cv=2)
+    assert selector.fit(X[:, :2], Y).n_features_to_select_ == 1
+
+
+@BOTH
+def test_text_is_refused_with_a_remedy(kind):
+    with pytest.raises(ValueError, match="'red'. Encode the text first"):
+        kind(Ridge()).fit(pd.DataFrame({"size": X[:, 0], "colour": "red"}), Y)
+
+
+def test_an_elimination_reads_the_booster_inside_early_stopping():
+    lightgbm = pytest.importorskip("lightgbm")
+    booster = lightgbm.LGBMRegressor(n_estimators=2, min_child_samples=3, n_jobs=1, verbose=-1)
+    selector = dcv.RFECV(dcv.EarlyStopping(booster, random_state=0), cv=2, step=3)
+    found = selector.fit(X, Y).cv_results_["split0_ranking"]
+    selector.set_params(importance_getter="estimator_.feature_importances_")
+    assert np.array_equal(found, selector.fit(X, Y).cv_results_["split0_ranking"])
 
 
 def test_too_many_subsets_are_refused_before_any_fit():
