@@ -2,7 +2,8 @@
 
 Taking a column out shifts those after it. A model that picks columns by position would then read
 the wrong ones without any error, and one that picks them by name would fail. So unless a model is
-known to do neither, it keeps the column, which is held constant instead.
+known to do neither, it keeps the column. Its ``ColumnTransformer`` is then told to ignore the
+column, or as a last resort the column is held constant.
 """
 
 import re
@@ -18,11 +19,12 @@ from sklearn.preprocessing import FunctionTransformer
 from dcv.boosters.threads import LIBRARIES
 from dcv.core.limits import Limit
 from dcv.core.model import Model, final_step
-from dcv.core.parts import own_params, walk
+from dcv.core.parts import Location, own_params, walk
 from dcv.engine.record import Record
 from dcv.engine.run import Run
 from dcv.fitting.sklearn_only import is_sklearn_only
 from dcv.inspection.column_sets import ColumnSet, count_columns
+from dcv.inspection.rewiring import rewired
 from dcv.inspection.study import Findings, Study
 
 # The parameters by which scikit-learn and the boosters take names or positions of columns.
@@ -31,6 +33,10 @@ _OF_COLUMNS = re.compile(
     r"|(cat|text|embedding|ignored)_features?$|feature_(contri|names?|types|weights|penalty)$"
 )
 _NO_COLUMNS = None, True, False, "auto", "from_dtype"
+_HELD = (
+    "The column was held constant, not removed, which can differ for a kernel, a discriminant "
+    "analysis or a model without an intercept."
+)
 
 
 def by_dropping(study: Study, sets: Sequence[ColumnSet]) -> Findings:
@@ -44,16 +50,21 @@ def by_dropping(study: Study, sets: Sequence[ColumnSet]) -> Findings:
     options, whole = study.options, _known_record(study)
     options = replace(options, shortcuts="solver") if options.shortcuts == "all" else options
     must_keep = may_pick_columns(model) or len(getattr(X, "shape", ())) > 2
-    models = [_without(model, each, width, must_keep) for each in sets]
+    models = [_without(model, each, X, must_keep) for each in sets]
     with Run(study.workload, options) as run:
         records = study.fit(run, models if whole else [*models, model])
         whole = whole or records.pop()
         # Some models need their number of columns, as one with a weight for each does.
-        if again := [at for at, m in enumerate(models) if m.columns and records[at].n_failed]:
-            held = study.fit(run, [_without(model, sets[at], width, True) for at in again])
+        failed = [at for at, record in enumerate(records) if record.n_failed]
+        if again := [at for at in failed if not models[at].constant_columns]:
+            held = study.fit(run, [_holding(model, sets[at]) for at in again])
             for at, record in zip(again, held, strict=True):
-                records[at] = min(records[at], record, key=lambda each: each.n_failed)
-    return Findings(whole, [[record] for record in records])
+                if record.n_failed < records[at].n_failed:
+                    records[at], models[at] = record, _holding(model, sets[at])
+    notes = {
+        at: _HELD for at, m in enumerate(models) if m.constant_columns and records[at].done.any()
+    }
+    return Findings(whole, [[record] for record in records], own_notes=notes)
 
 
 def _check_droppable(study: Study) -> None:
@@ -66,9 +77,16 @@ def _check_droppable(study: Study) -> None:
     raise ValueError(f'Model {study.model.name!r} {cause}. Use method="permute".')
 
 
-def may_pick_columns(model: Model) -> bool:
-    """Tell whether any part of a model may pick columns by their names or positions."""
-    for _, part in walk(model.estimator):
+def may_pick_columns(
+    model: Model, entry: Location | None = None, unaffected: Sequence[Location] = ()
+) -> bool:
+    """Tell whether any part of a model may pick columns by their names or positions.
+
+    The part at ``entry`` does not count, nor does anything within the ``unaffected``.
+    """
+    for location, part in walk(model.estimator):
+        if location == entry or any(location[: len(each)] == each for each in unaffected):
+            continue
         if not hasattr(part, "get_params"):  # a splitter
             continue
         is_known = type(part).__module__.partition(".")[0] in ("sklearn", "dcv", *LIBRARIES)
@@ -99,12 +117,22 @@ def _may_name_columns(value: Any, name: str = "") -> bool:
     return is_own_function or isinstance(value, FrozenEstimator)
 
 
-def _without(model: Model, dropped: ColumnSet, width: int, must_keep: bool) -> Model:
-    """Return the model without these columns, or with them held constant."""
+def _without(model: Model, dropped: ColumnSet, X: Any, must_keep: bool) -> Model:
+    """Return the model without these columns, or else with them held constant."""
+    held, kept = _holding(model, dropped), np.delete(np.arange(count_columns(X)), dropped.positions)
+    if not len(kept):
+        return held
+    if not must_keep:
+        return model.on_columns(kept, held.name)
+    found = rewired(model.estimator, X, dropped.positions)
+    if found is None or may_pick_columns(model, found.entry, found.unaffected):
+        return held
+    return replace(model, name=held.name, estimator=found.estimator)
+
+
+def _holding(model: Model, dropped: ColumnSet) -> Model:
     name = f"{model.name} without {dropped.name}"
-    if must_keep or len(dropped.positions) == width:
-        return replace(model, name=name, constant_columns=dropped.positions)
-    return model.on_columns(np.delete(np.arange(width), dropped.positions), name)
+    return replace(model, name=name, constant_columns=dropped.positions)
 
 
 def _known_record(study: Study) -> Record | None:

@@ -1,6 +1,6 @@
 """What permuting and dropping share: one model of a result, and the rounds that ask it again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -25,6 +25,8 @@ class Findings(NamedTuple):
     without: Sequence[Sequence[Record]]
     """For each set of columns, a record for each repeat."""
     notes: Sequence[str] = ()
+    own_notes: Mapping[int, str] = {}
+    """Notes on single sets, by their positions."""
 
 
 @dataclass(frozen=True, eq=False)

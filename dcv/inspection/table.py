@@ -39,7 +39,8 @@ def importance_table(
         _score_splits(contents, study.metric)
     with suitable_method(contents, study.metric) as method:
         shared = [*found.notes, *general_caveats(method)]
-        rows = [_row(method, whole, of_set, level, shared) for of_set in names]
+        own = {at: [note, *shared] for at, note in found.own_notes.items()}
+        rows = [_row(method, whole, n, level, own.get(at, shared)) for at, n in enumerate(names)]
     index = pd.Index([each.name for each in sets], name="column", tupleize_cols=False)
     table = pd.DataFrame(rows, index, ["importance", "low", "high", "note"])
     return table.sort_values("importance", ascending=False, kind="stable")

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.compose import make_column_transformer
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.feature_selection import SelectKBest, f_regression
@@ -12,7 +12,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncoder
 from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
@@ -95,10 +95,33 @@ def test_a_model_that_picks_columns_still_gets_the_right_ones(X, y_real, picker)
     assert_allclose(found.loc[["a", "c"], FIGURES], [expected, [0, 0, 0]], atol=1e-9)
 
 
+@pytest.mark.parametrize(
+    "columns", [["c", "b"], [-1, 1], slice(1, 3), make_column_selector("b|c"), [False, True, True]]
+)
+def test_a_column_transformer_loses_the_column_itself(X, y_real, columns):
+    """Held constant, the column would be an intercept."""
+    frame, y, last = pd.DataFrame(X, columns=list("abc")), y_real + 9, Ridge(fit_intercept=False)
+    pick = make_column_transformer(("passthrough", columns), remainder="passthrough")
+    result = evaluated(make_pipeline(pick, last), frame, y)
+    found = dcv.importance(result, method="drop", columns=["a", "b"])
+    expected = dcv.importance(evaluated(last, frame, y), method="drop", columns=["a", "b"])
+    assert_allclose(found[FIGURES], expected[FIGURES])
+
+
+def test_only_a_branch_whose_columns_would_shift_has_one_held(X, y_real):
+    first = FunctionTransformer(lambda rows: rows[:, :1])
+    pick = make_column_transformer((first, [0, 1]), ("passthrough", [2]))
+    model = Pipeline([("pick", pick), ("ridge", Ridge())])
+    for grid, replaces_it in ({"ridge__alpha": [1]}, False), ({"pick": ["passthrough"]}, True):
+        result = evaluated(dcv.GridSearchCV(model, grid, cv=2), X, y_real, cv=2)
+        notes = dcv.importance(result, method="drop", columns=[0, 2])["note"]
+        assert notes.str.contains("held constant").to_dict() == {0: True, 2: replaces_it}
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_column_is_held_at_a_value_that_is_not_missing(X, y_real):
     X[:50:2, 0] = np.nan
-    picker = make_column_transformer((SimpleImputer(), [0, 1]))  # which warns of an empty column
+    picker = make_column_transformer((SimpleImputer(), lambda _: [0, 1]))  # which warns if empty
     whole = evaluated(make_pipeline(picker, Ridge()), X, y_real, cv=2)
     found = dcv.importance(whole, method="drop", columns=[0])
     expected = compared(whole, evaluated(Ridge(), X[:, [1]], y_real, cv=2))

@@ -130,7 +130,8 @@ def test_a_model_that_refuses_permuted_rows_says_why(X, y_real):
 def test_the_columns_of_a_deeper_array_are_its_channels(X, y_real, method):
     model = make_pipeline(FunctionTransformer(np.mean, kw_args={"axis": 2}), Ridge())
     found = dcv.importance(evaluated(model, X[:, :, None] + [-1, 1], y_real), method=method)
-    assert_frame_equal(found, dcv.importance(evaluated(Ridge(), X, y_real), method=method))
+    expected = dcv.importance(evaluated(Ridge(), X, y_real), method=method)
+    assert_frame_equal(found.drop(columns="note"), expected.drop(columns="note"))
 
 
 def test_numbers_that_label_columns_are_not_positions(X, y_real):
