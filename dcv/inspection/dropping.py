@@ -29,7 +29,7 @@ from dcv.inspection.study import Findings, Study
 
 # The parameters by which scikit-learn and the boosters take names or positions of columns.
 _OF_COLUMNS = re.compile(
-    r"(^|__)categories$|categorical|column|constraints|_cst$|_constraint$|forced|penalt(ies|y_)"
+    r"^categories$|categorical|column|constraints|_cst$|_constraint$|forced|penalt(ies|y_)"
     r"|(cat|text|embedding|ignored)_features?$|feature_(contri|names?|types|weights|penalty)$"
 )
 _NO_COLUMNS = None, True, False, "auto", "from_dtype"
@@ -104,7 +104,7 @@ def _is_elementwise(function: Any) -> bool:
 
 def _may_name_columns(value: Any, name: str = "") -> bool:
     """Search parameters, and a search's grids, for columns, and for code of the user's."""
-    if _OF_COLUMNS.search(name):
+    if _OF_COLUMNS.search(name.rpartition("__")[2]):  # not the steps on the way to it
         return not (isinstance(value, str | bool | None) and value in _NO_COLUMNS)
     if name.endswith(("scoring", "eval_metric", "callbacks", "refit")):
         return False

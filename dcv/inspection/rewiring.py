@@ -77,7 +77,7 @@ def _positions(columns: Any, X: Any, labels: Mapping[Any, int]) -> list[int] | N
         return None if has_names else list(every[columns].tolist())
     if callable(columns):
         return None
-    listed = [columns] if isinstance(columns, str | Integral) else list(columns)
+    listed: list[Any] = [columns] if isinstance(columns, str | Integral) else list(columns)
     if all(isinstance(column, str) for column in listed):
         return [labels[name] for name in listed] if set(listed) <= labels.keys() else None
     return list(every[listed].tolist())

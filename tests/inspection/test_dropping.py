@@ -111,8 +111,8 @@ def test_a_column_transformer_loses_the_column_itself(X, y_real, columns):
 def test_only_a_branch_whose_columns_would_shift_has_one_held(X, y_real):
     first = FunctionTransformer(lambda rows: rows[:, :1])
     pick = make_column_transformer((first, [0, 1]), ("passthrough", [2]))
-    model = Pipeline([("pick", pick), ("ridge", Ridge())])
-    for grid, replaces_it in ({"ridge__alpha": [1]}, False), ({"pick": ["passthrough"]}, True):
+    model = Pipeline([("pick", pick), ("on_columns", Ridge())])
+    for grid, replaces_it in ({"on_columns__alpha": [1]}, False), ({"pick": ["passthrough"]}, True):
         result = evaluated(dcv.GridSearchCV(model, grid, cv=2), X, y_real, cv=2)
         notes = dcv.importance(result, method="drop", columns=[0, 2])["note"]
         assert notes.str.contains("held constant").to_dict() == {0: True, 2: replaces_it}
