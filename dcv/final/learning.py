@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from sklearn.base import clone
 
-from dcv.core.errors import check_choice, term
+from dcv.core.errors import check_choice
 from dcv.final.intervals import CVPlus, FittedModels, OnFeatures, SplitModels
 from dcv.final.linear import linear_models
 from dcv.final.rule_learning import RuleSpec, learn_rule, rule_spec
@@ -124,7 +124,7 @@ def _best(contents: ResultContents) -> str:
         return _named(contents, next(iter(contents.records)))
     with suitable_method(contents, contents.metrics[0]) as method:
         if not method.scored(best := ranked(method)[0]).any():
-            raise ValueError(f"No model has a score; see {term('result.failures')}.")
+            raise ValueError(f"No model has a score; {contents.why_empty()}.")
     return best
 
 
@@ -135,5 +135,5 @@ def _named(contents: ResultContents, model: object) -> str:
             'pass dcv.assess_stack(result) and "stack".'
         )
     if not contents.records[contents.name_of(model)].done.any():
-        raise ValueError(f"Model {model!r} has no predictions; see {term('result.failures')}.")
+        raise ValueError(f"Model {model!r} has no predictions; {contents.why_empty(model)}.")
     return model

@@ -154,7 +154,7 @@ def _study_of(
             "that computes its kernel from the features."
         )
     if not contents.records[name].done.any():
-        raise ValueError(f"Model {name!r} has no fit that succeeded; see result.failures.")
+        raise ValueError(f"Model {name!r} has no fit that succeeded; {contents.why_empty(name)}.")
     if metric.lacks_code:
         check_replayable(metric)
     check_one_label(contents, metric)

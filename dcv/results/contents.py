@@ -10,7 +10,7 @@ import numpy as np
 from dcv.boosters.rankers import RANKERS, ByQuery
 from dcv.core.arrays import Array, FloatArray, IntArray
 from dcv.core.dataset import Dataset, Target, check_same_order
-from dcv.core.errors import check_choice, counted, warn
+from dcv.core.errors import check_choice, counted, term, warn
 from dcv.core.model import Params
 from dcv.core.optional_pandas import pd
 from dcv.core.options import RunOptions
@@ -159,12 +159,18 @@ class ResultContents:
             raise ValueError(f"This takes one metric at a time, such as {first.name!r}.")
         return first
 
+    def why_empty(self, *names: str) -> str:
+        """End the message that these models, or all of them, have no fit that succeeded."""
+        if any(self.records[name].n_run for name in names or self.records):
+            return f"see {term('result.failures')}"
+        return "no fit had finished when this partial result was taken"
+
     def kept_models(self, name: str) -> Mapping[int, Any]:
         """Return the fitted model of each split that succeeded, by the split's number."""
         if fitted := self.records[name].fitted:
             return fitted
         if not self.records[name].done.any():
-            raise ValueError(f"No fit of {name!r} succeeded; see result.failures.")
+            raise ValueError(f"No fit of {name!r} succeeded; {self.why_empty(name)}.")
         raise ValueError(
             f"The fitted models of {name!r} were not kept. Pass keep_models=True to evaluate."
         )

@@ -11,7 +11,7 @@ import numpy as np
 
 from dcv.core.arrays import Array, BoolArray, IntArray
 from dcv.core.dataset import Target
-from dcv.core.errors import suggestion, term
+from dcv.core.errors import suggestion
 from dcv.core.optional_pandas import pd
 from dcv.core.outcome import Tally
 from dcv.core.rows import column_labels, names_of_columns
@@ -26,7 +26,7 @@ Key = tuple[Any, ...]
 def out_of_fold(contents: ResultContents, name: str, method: str) -> Array:
     """Return a row for each sample: the mean or the vote of its predictions, or missing."""
     predictions, n_samples = contents.predictions(name), contents.splits.n_samples
-    response = _kept_response(predictions.responses, name, method)
+    response = _kept_response(contents, predictions.responses, name, method)
     samples = predictions.tests.values
     counts = np.bincount(samples, minlength=n_samples)
     if counts.max() <= 1:
@@ -44,7 +44,7 @@ def for_new_rows(contents: ResultContents, name: str, method: str) -> Array:
     record, target = contents.records[name], contents.target
     if not record.new and record.done.any():
         raise ValueError("There are no predictions for new rows; pass X_new= to evaluate.")
-    tally: Tally = _kept_response(record.new, name, method)
+    tally: Tally = _kept_response(contents, record.new, name, method)
     if method != "predict" or target.task == "regression":
         return tally.mean
     if not target.has_classes:
@@ -120,10 +120,10 @@ def labelled(values: Array, method: str, target: Target, index: pd.Index | None)
     return pd.DataFrame(values, index, columns if fits else None)
 
 
-def _kept_response(answers: Any, name: str, method: str) -> Any:
+def _kept_response(contents: ResultContents, answers: Any, name: str, method: str) -> Any:
     """Return ``answers[method]``, or raise an error that says why it is missing."""
     if not answers:
-        raise ValueError(f"Model {name!r} has no predictions; see {term('result.failures')}.")
+        raise ValueError(f"Model {name!r} has no predictions; {contents.why_empty(name)}.")
     if method not in answers:
         raise ValueError(
             f"No {method!r} was kept for model {name!r}; {suggestion(method, answers)}"

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.metrics import get_scorer_names
 
 from dcv.core.arrays import Array, BoolArray, IntArray
-from dcv.core.errors import check_choice, counted, term, warn
+from dcv.core.errors import check_choice, counted, warn
 from dcv.core.model import Model
 from dcv.core.timeline import Timeline
 from dcv.engine.record import Record
@@ -129,9 +129,10 @@ def _complete_models(contents: ResultContents) -> list[str]:
         done = {n: count for n, count in done.items() if contents.records[n].stack_weights is None}
     most = max(done.values(), default=0)
     if not most:
-        raise ValueError(f"No model has predictions; see {term('result.failures')}.")
+        raise ValueError(f"No model has predictions; {contents.why_empty()}.")
     if left_out := [name for name, count in done.items() if count < most]:
-        kind = "dropped" if contents.records[left_out[0]].is_dropped else "failed"
+        first = contents.records[left_out[0]]
+        kind = "dropped" if first.is_dropped else "failed" if first.n_failed else "unfinished"
         warn(
             f"The stack leaves out {counted(len(left_out), 'model')} with {kind} splits: "
             f"{', '.join(left_out)}. Name them in models= to stack on the splits that all have."
@@ -146,5 +147,5 @@ def _named_models(contents: ResultContents, models: str | Sequence[str]) -> list
     for name in names:
         check_choice("model", name, contents.records)
         if not contents.records[name].done.any():
-            raise ValueError(f"Model {name!r} has no predictions; see {term('result.failures')}.")
+            raise ValueError(f"Model {name!r} has no predictions; {contents.why_empty(name)}.")
     return names

@@ -100,3 +100,6 @@ def test_a_replay_of_nothing_is_an_empty_result(X, y_real):
         (evaluation := plan.evaluation(run)).fit()
         assert not run.is_complete
     assert evaluation.partial().summary()["splits"].tolist() == [0]
+    for use in dcv.Result.oof, dcv.Result.fitted, dcv.finalize, dcv.stack, dcv.importance:
+        with pytest.raises(ValueError, match="no fit had finished"):
+            use(evaluation.partial())
