@@ -507,7 +507,7 @@ class Run:
         if check := self._checks.get(done.job.round.number):
             self._continue_check(check, done)
             return
-        self.warnings.add(done.warnings)
+        self.warnings.add(replace(w, model=None) for w in done.warnings)
         self._note_warnings(done)
         scope = self._scopes.get(done.job.round.subset)
         if scope is not None and scope.planner is not None:
@@ -516,10 +516,12 @@ class Run:
         self._cache.commit_if_due()
 
     def _note_warnings(self, done: JobResult) -> None:
-        """Models that are fitted together each keep a warning, and divide its count among them."""
+        """Give each model its own warnings, and a share of the count of those of shared work."""
         models = done.job.strategy.models if done.warnings else ()
         for at, model in enumerate(models):
-            shares = [replace(w, count=(w.count + at) // len(models)) for w in done.warnings]
+            shares = [replace(w, model=None) for w in done.warnings if w.model == model]
+            shared = (w for w in done.warnings if w.model is None)
+            shares += [replace(w, count=(w.count + at) // len(models)) for w in shared]
             self._cache.note_warnings(done.job.round.number, model, shares)
             if self._journal is not None:
                 self._journal.note_warnings(model, shares)

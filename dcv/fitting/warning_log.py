@@ -16,11 +16,14 @@ import threading
 import warnings
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from types import FrameType
 from typing import cast
 
 from dcv.fitting.warning_hook import current_recorder, redirected, show_as_usual
+
+_model: ContextVar[int | None] = ContextVar("model", default=None)
 
 
 def _qualified(category: type) -> str:
@@ -39,11 +42,13 @@ class WarningRecord:
     lineno: int
     module: str
     count: int = 1
+    model: int | None = None
+    """Which of a job's several models raised it, if that is known. See ``raised_by``."""
 
     @property
     def kind(self) -> Hashable:
         """Return a key that is equal for warnings that differ only in their figures."""
-        return self.lineage[0], re.sub(r"[-+]?\d[\d.e+-]*", "#", self.message)
+        return self.lineage[0], re.sub(r"[-+]?\d[\d.e+-]*", "#", self.message), self.model
 
     @property
     def category(self) -> type[Warning]:
@@ -191,7 +196,7 @@ class _Router:
             return
         lineage = tuple(_qualified(base) for base in shown.category.__mro__)
         place = shown.filename, shown.lineno, _module_at(shown.filename)
-        caught = WarningRecord(str(shown.message), lineage, *place)
+        caught = WarningRecord(str(shown.message), lineage, *place, model=_model.get())
         action = next((f.action for f in catcher.filters if f.matches(caught)), "default")
         if action == "error":
             raise cast(Warning, shown.message)
@@ -215,6 +220,16 @@ def _module_at(filename: str) -> str:
 
 
 _router = _Router()
+
+
+@contextmanager
+def raised_by(model: int | None) -> Iterator[None]:
+    """Mark the warnings of this block as one model's, so that a store gives them to no other."""
+    token = _model.set(model)
+    try:
+        yield
+    finally:
+        _model.reset(token)
 
 
 @contextmanager

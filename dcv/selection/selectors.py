@@ -116,9 +116,9 @@ class SequentialFeatureSelector(RunOptionsMixin, feature_selection.SequentialFea
         Examples
         --------
         {diabetes}
-        >>> selector = dcv.SequentialFeatureSelector(Ridge(0.1), tol=0.01)
+        >>> selector = dcv.SequentialFeatureSelector(Ridge(0.1), n_features_to_select=3)
         >>> selector.fit(X, y, groups=[row % 20 for row in range(442)]).get_support(indices=True)
-        array([1, 2, 3, 6, 8])
+        array([2, 3, 8])
         """
         check_arguments(type(self).__name__, self.get_params(deep=False))
         X, allows_nan = sliceable(X), get_tags(self).input_tags.allow_nan

@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dcv
+from tests.versions import needs_scikit_learn
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["a", "b"])
 Y = FRAME["a"] + np.cos(np.arange(30))
@@ -60,6 +61,7 @@ def test_so_are_those_of_any_index(index):
         evaluate(FRAME.set_axis(index), Y.set_axis(index)[::-1])
 
 
+@needs_scikit_learn("1.7")
 def test_an_arrow_table_with_dates_is_as_good_as_a_frame():
     frame = FRAME.assign(day=pd.Timestamp("2024") + pd.to_timedelta(np.arange(30) // 2, "D"))
     table = pa.Table.from_pandas(frame)

@@ -31,7 +31,9 @@ def sent(monkeypatch):
     """The requests that go to a cluster. Starting one is taken to cost an hour."""
     requests, submit = [], tasks.Tasks.submit
     monkeypatch.setattr(
-        tasks.Tasks, "submit", lambda self, more: (requests.extend(more), submit(self, more))
+        tasks.Tasks,
+        "submit",
+        lambda self, more: (requests.extend(t.request for t in more), submit(self, more)),
     )
     monkeypatch.setattr(small_jobs, "_SECONDS_PER_RUN", 3600)
     return requests

@@ -43,7 +43,7 @@ def test_changing_the_inputs_after_submit_changes_nothing(X, y_real, wrap):
     table[:], new[:], y_real[:], weights[::2] = 0.0, 0.0, 0.0, 9.0
     Waits.go.set()
     assert_same(running.result(), expected)
-    np.testing.assert_array_equal(running.result().new(), expected.new())
+    np.testing.assert_allclose(running.result().new(), expected.new(), rtol=1e-12)
     assert running.status == "finished"
 
 

@@ -50,6 +50,27 @@ class _Lane(NamedTuple):
     failed_on: str | None = None
 
 
+class _Lanes(dict[_Lane, BatchQueue]):
+    """The queue of each lane. Unlike the executor's own methods, these make no reference cycle."""
+
+    def __init__(self, workload: Workload, is_local: bool) -> None:
+        super().__init__({_Lane(): BatchQueue()})
+        self._workload, self._is_local = workload, is_local
+
+    def of(self, job: Job) -> _Lane:
+        """Return a job's lane. dcv's own workers have no resources, and are not asked for any."""
+        needs = () if self._is_local else self._workload.models[job.strategy.models[0]].resources
+        return _Lane(needs, job.failed_on)
+
+    def enqueue(self, job: Job) -> None:
+        if (lane := self.of(job)) not in self:
+            self[lane] = BatchQueue()
+        self[lane].add(job)
+
+    def estimate(self, batch: Batch) -> float:
+        return self[self.of(batch.jobs[0])].estimate(batch)
+
+
 class ClusterHandle(Protocol):
     """One run's use of a cluster. See ``LocalClusterHandle`` and ``ExternalClusterHandle``."""
 
@@ -94,12 +115,12 @@ class DaskExecutor:
         progress: Progress,
     ) -> None:
         self._workload, self._handle, self._progress = workload, handle, progress
-        self._queue = BatchQueue()
-        self._lanes = {_Lane(): self._queue}
-        self._policy = RetryPolicy(settings, timeout, self._enqueue)
-        self._opinions = SecondOpinions(self._enqueue)
         self._is_local = handle.context is not None
-        self._stragglers = Stragglers(self._estimate, settings.copies, self._is_local)
+        self._lanes = _Lanes(workload, self._is_local)
+        self._queue = self._lanes[_Lane()]  # of the jobs that any worker may run
+        self._policy = RetryPolicy(settings, timeout, self._lanes.enqueue)
+        self._opinions = SecondOpinions(self._lanes.enqueue)
+        self._stragglers = Stragglers(self._lanes.estimate, settings.copies, self._is_local)
         self._tasks: Tasks | None = None  # until the cluster is first used
         self._started = time.monotonic()
         self._n_resends = self._n_losses = 0  # since the last answer
@@ -124,10 +145,10 @@ class DaskExecutor:
         return all(queue.wants_more(slots) for queue in self._lanes.values())
 
     def add(self, job: Job) -> None:
-        if (lane := self._lane_of(job)) not in self._lanes:
+        if (lane := self._lanes.of(job)) not in self._lanes:
             model = self._workload.models[job.strategy.models[0]]
             self._handle.monitor.check_offered(model.name, lane.needs)
-        self._enqueue(job)
+        self._lanes.enqueue(job)
 
     def cancel(self, round: int) -> None:
         for queue in self._lanes.values():
@@ -160,21 +181,8 @@ class DaskExecutor:
             return None
         if self._has_withdrawn or isinstance(sys.exception(), KeyboardInterrupt):  # they may hang
             return Abandoned(tasks.fit_group, math.inf)
-        seconds = max(self._estimate(task.request.batch) for task in tasks.held)
+        seconds = max(self._lanes.estimate(task.request.batch) for task in tasks.held)
         return Abandoned(tasks.fit_group, seconds)
-
-    def _lane_of(self, job: Job) -> _Lane:
-        """Return a job's lane. dcv's own workers have no resources, and are not asked for any."""
-        needs = () if self._is_local else self._workload.models[job.strategy.models[0]].resources
-        return _Lane(needs, job.failed_on)
-
-    def _enqueue(self, job: Job) -> None:
-        if (lane := self._lane_of(job)) not in self._lanes:
-            self._lanes[lane] = BatchQueue()
-        self._lanes[lane].add(job)
-
-    def _estimate(self, batch: Batch) -> float:
-        return self._lanes[self._lane_of(batch.jobs[0])].estimate(batch)
 
     @property
     def _n_waiting(self) -> int:
@@ -226,7 +234,7 @@ class DaskExecutor:
     def _submit(self, tasks: Tasks) -> list[JobResult]:
         """Top up the batches in flight, and return the results of those that were given up."""
         waiting: defaultdict[Resources, list[_Lane]] = defaultdict(list)
-        retried = (self._lane_of(request.batch.jobs[0]) for request in self._policy.retries)
+        retried = (self._lanes.of(request.batch.jobs[0]) for request in self._policy.retries)
         for lane in {*retried, *(lane for lane, queue in self._lanes.items() if queue)}:
             waiting[lane.needs].append(lane)
         self._handle.monitor.needs = list({*waiting, *(task.needs for task in tasks.held)})
@@ -250,7 +258,7 @@ class DaskExecutor:
             while (request := take()) and self._policy.is_given_up(request):
                 given_up += self._policy.give_up(request)
             if request is not None:
-                expected = self._estimate(request.batch)
+                expected = self._lanes.estimate(request.batch)
                 brief = brief_for(expected, request.batch.seconds, self._waits.get(load.worker, 0))
                 new.append(BatchTask(request, load.worker, needs, expected, brief))
                 load.add(new[-1])
@@ -264,7 +272,7 @@ class DaskExecutor:
         self, lanes: list[_Lane], slots: int, threads: int, wait: float
     ) -> BatchRequest | None:
         for request in self._policy.retries:
-            if self._lane_of(request.batch.jobs[0]) in lanes:
+            if self._lanes.of(request.batch.jobs[0]) in lanes:
                 self._policy.retries.remove(request)
                 return request
         for queue in filter(None, map(self._lanes.get, lanes)):
@@ -322,7 +330,7 @@ class DaskExecutor:
         finished = self._policy.receive(task.request, answer, partial(self._screen, task))
         for done in finished:
             if done.seconds:
-                self._lanes[self._lane_of(done.job)].record_time(done)
+                self._lanes[self._lanes.of(done.job)].record_time(done)
         wait = max(time.monotonic() - task.since - sum(done.seconds for done in finished), 0.0)
         self._waits[task.worker] = (wait + self._waits.get(task.worker, wait)) / 2
         monitor = self._handle.monitor

@@ -18,6 +18,7 @@ from dcv.core.outcome import Failure, Origin, Outcome
 from dcv.fitting.fold import Fold
 from dcv.fitting.job import Job
 from dcv.fitting.refit import FittedFold, Refit
+from dcv.fitting.warning_log import raised_by
 from dcv.fitting.workload import WorkerState
 from dcv.shortcuts.parsing.flatten import with_steps
 from dcv.shortcuts.parsing.step_keys import StepKeys, grouped
@@ -79,7 +80,8 @@ class _TreeWalk:
             outcomes += derived
             rest = (pipeline for pipeline in on_grid if pipeline.model not in settled)
             for same in grouped(rest, lambda pipeline: pipeline.keys[depth].step):
-                outcomes += self._by_fit(same, stage)
+                with raised_by(same[0].model if len(same) == 1 else None):
+                    outcomes += self._by_fit(same, stage)
         return outcomes
 
     def _by_fit(self, pipelines: list[StepKeys], stage: Stage) -> list[Outcome]:
