@@ -6,7 +6,9 @@ PYTEST_FLAGS := -q --numprocesses 2 --dist loadfile --no-loadscope-reorder
 UV_INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python \
 	--editable '.[test]'
 # The tests that lean most on the libraries' behaviour.
-VERSION_SENSITIVE := tests
+VERSION_SENSITIVE := tests/shortcuts/models tests/compat tests/inner_splits tests/selection \
+	tests/tuning/test_searches.py tests/final/test_exporting.py tests/cli/tables/test_formats.py \
+	tests/execution/dask/test_loader.py tests/submitting
 
 .PHONY: demo test test-slow test-oldest test-newest test-wine lint docs examples benchmark
 

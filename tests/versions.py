@@ -1,4 +1,4 @@
-"""Skipping what an older scikit-learn cannot do."""
+"""Skipping what another version of scikit-learn cannot do."""
 
 import pytest
 import sklearn
@@ -12,6 +12,11 @@ def has_scikit_learn(version):
 
 def needs_scikit_learn(version):
     return pytest.mark.skipif(not has_scikit_learn(version), reason=f"needs scikit-learn {version}")
+
+
+opens_old_pickles = pytest.mark.skipif(
+    not sklearn.__version__.startswith("1.9."), reason="needs scikit-learn 1.9, which pickled them"
+)
 
 
 def logistic_penalty(name):

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import dcv
 from dcv.cli.saved import SavedModel
-from tests.versions import needs_scikit_learn
+from tests.versions import opens_old_pickles
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -118,7 +118,7 @@ def test_the_saved_stack_has_the_printed_weights_after_leave_one_out(numbers, ru
     assert SavedModel.load(Path("model.pkl")).final.weights_.to_dict() == pytest.approx(printed)
 
 
-@needs_scikit_learn("1.9")
+@opens_old_pickles
 @pytest.mark.parametrize("is_stack", [False, True])
 def test_a_member_of_format_1_that_predicts_codes_gives_labels(command, is_stack):
     content = pickle.loads((SAVED / "0.2.0/labels.pkl").read_bytes())
@@ -130,7 +130,7 @@ def test_a_member_of_format_1_that_predicts_codes_gives_labels(command, is_stack
     assert found.prediction.equals(pd.read_csv(SAVED / "0.2.0/labels.csv").prediction)
 
 
-@needs_scikit_learn("1.9")
+@opens_old_pickles
 def test_a_regressor_of_0_1_0_has_no_intervals(command):
     content = pickle.loads((SAVED / "0.2.0/intervals.pkl").read_bytes())
     del content["errors"]
@@ -139,7 +139,7 @@ def test_a_regressor_of_0_1_0_has_no_intervals(command):
     assert "save the model again" in ended.mistake
 
 
-@needs_scikit_learn("1.9")  # which pickled its estimators
+@opens_old_pickles
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_a_file_of_format_1_still_predicts_the_same(command):
     """Never write these files again: they stand for those that users have."""
@@ -147,7 +147,7 @@ def test_a_file_of_format_1_still_predicts_the_same(command):
     pd.testing.assert_frame_equal(found, pd.read_csv(SAVED / "format-1.csv"))
 
 
-@needs_scikit_learn("1.9")
+@opens_old_pickles
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize("model", sorted(SAVED.glob("0.2.0/*.pkl")), ids=lambda path: path.stem)
 def test_a_model_saved_by_0_2_0_still_predicts_the_same(command, model):

@@ -30,11 +30,12 @@ from tests.learners import Mean, logged_fits, refit_loop
 def sent(monkeypatch):
     """The requests that go to a cluster. Starting one is taken to cost an hour."""
     requests, submit = [], tasks.Tasks.submit
-    monkeypatch.setattr(
-        tasks.Tasks,
-        "submit",
-        lambda self, more: (requests.extend(t.request for t in more), submit(self, more)),
-    )
+
+    def record(self, more):
+        requests.extend(task.request for task in more)
+        submit(self, more)
+
+    monkeypatch.setattr(tasks.Tasks, "submit", record)
     monkeypatch.setattr(small_jobs, "_SECONDS_PER_RUN", 3600)
     return requests
 

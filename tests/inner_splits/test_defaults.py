@@ -5,8 +5,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from imblearn.over_sampling import RandomOverSampler
-from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone, config_context, ensemble, multiclass, multioutput
 from sklearn import linear_model as lm
@@ -261,13 +259,20 @@ def test_a_frozen_model_is_calibrated_as_it_is_without_time():
         (ensemble.StackingRegressor([("a", Recorder())]), "time", "Use dcv.Stacking"),
         (multioutput.RegressorChain(Recorder(), cv=2), "time", "Pass cv=None"),
         (CalibratedClassifierCV(ClassRecorder(), ensemble=False), "time", "Pass ensemble=True"),
-        (make_sampling_pipeline(RandomOverSampler(), CLASS_SEARCH), "groups", "RandomOverSampler"),
         (Shuffling(SEARCH, noise=0.1), "groups", "Shuffling changes the rows"),
     ],
 )
 def test_what_cannot_follow_is_refused_with_a_remedy(model, by, remedy):
     with pytest.raises(ValueError, match=remedy):
         evaluate(model, **BY[by])
+    assert not VALIDATED
+
+
+def test_so_is_a_part_after_a_resampler():
+    imblearn = pytest.importorskip("imblearn", exc_type=ImportError)  # it lags behind scikit-learn
+    sampler = imblearn.over_sampling.RandomOverSampler()
+    with pytest.raises(ValueError, match="RandomOverSampler"):
+        evaluate(imblearn.pipeline.make_pipeline(sampler, CLASS_SEARCH), **BY["groups"])
     assert not VALIDATED
 
 

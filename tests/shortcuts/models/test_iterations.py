@@ -19,7 +19,7 @@ SPLIT = Splits.of([(TRAIN, np.arange(45, 60))], 60)
 @pytest.mark.parametrize(
     ("estimator", "form"),
     [
-        (LogisticRegression(), np.asarray),
+        (LogisticRegression(solver="lbfgs"), np.asarray),
         (LogisticRegression(solver="liblinear"), sparse.csr_matrix),
         (LogisticRegression(solver="newton-cg"), np.asarray),
         (LogisticRegression(solver="saga", tol=0.01), np.float32),
