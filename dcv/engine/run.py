@@ -403,7 +403,13 @@ class Run:
         None follows each outcome that needed no job, so that the caller sees it at once.
         """
         whole = RoundPart(
-            number, round.splits, round.outputs, round.target_order, round.subset, round.columns
+            number,
+            round.splits,
+            round.outputs,
+            round.target_order,
+            round.subset,
+            round.columns,
+            stops_at_failure=round.on_error == "raise",
         )
         scope = self._scopes[round.subset]
         if check := self._cache.check(whole, scope.data, models, self._round_numbers):

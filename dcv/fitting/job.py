@@ -39,6 +39,8 @@ class RoundPart:
     """If given, ``splits`` number the rows of this subset."""
     columns: IntArray | None = None
     """If given, the fits see only these columns of X."""
+    stops_at_failure: bool = False
+    """Whether the first failure ends the run, as with ``on_error="raise"``."""
 
     def target(self, data: Dataset) -> Target:
         return data.target if self.target_order is None else data.target.take(self.target_order)

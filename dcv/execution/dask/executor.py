@@ -348,8 +348,10 @@ class DaskExecutor:
         if task.worker is None:
             return [done]
         has_others = len(self._handle.monitor.slots_for(task.needs)) > 1
-        # A child that crashes is replaced, and on one machine the next is like any other.
-        may_repeat = has_others and bool(done.seconds or not self._is_local)
+        # On one machine, a crashed child's successor is like any other. Nor is the chance of a
+        # faulty worker worth keeping a user waiting for an error, behind other workers' long fits.
+        is_final = self._is_local and (not done.seconds or done.job.round.stops_at_failure)
+        may_repeat = has_others and not is_final
         kept = self._opinions.screen(done, task.worker, may_repeat)
         return kept if self._is_local else [with_worker(each, task.worker) for each in kept]
 
