@@ -253,7 +253,7 @@ class DaskExecutor:
         self._most_slots = max(self._most_slots, slots)
         new, given_up = [], []
         for load in openings(loads):
-            allowed = [each for each in lanes if may_judge(load.worker, each.failed_on)]
+            allowed = [each for each in lanes if may_judge(load, each.failed_on)]
             take = partial(self._next_request, allowed, slots, threads, self._wait_at(load))
             while (request := take()) and self._policy.is_given_up(request):
                 given_up += self._policy.give_up(request)

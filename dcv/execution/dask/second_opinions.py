@@ -15,6 +15,7 @@ from statistics import median_low
 import numpy as np
 
 from dcv.core.outcome import Failure
+from dcv.execution.dask.slots import Load
 from dcv.fitting.job import Job, JobResult
 from dcv.fitting.refit import Refit
 from dcv.shortcuts.run.shared_steps import SharedSteps
@@ -33,12 +34,14 @@ class SecondOpinions:
         self._raised_on: defaultdict[_Cause, set[str]] = defaultdict(set)
         self._confirmed: set[_Cause] = set()
         self._fitted: set[int] = set()  # models
+        self._has_answered: set[str] = set()  # workers
         self._doubts: Counter[str] = Counter()  # a worker's failures that no other has repeated
         self._strikes: Counter[str] = Counter()  # those of them that succeeded on another
         self._last_error: dict[str, str] = {}
 
     def screen(self, done: JobResult, worker: str, may_repeat: bool) -> list[JobResult]:
         """Return a result without the failures that are in doubt, and queue those again."""
+        self._has_answered.add(worker)
         self._fitted.update(outcome.model for outcome in done.outcomes if len(outcome.splits))
         lost = [(o.model, f) for o in done.outcomes for f in o.failures if f.loses_split]
         if (first := done.job.failed_on) is not None:
@@ -60,17 +63,20 @@ class SecondOpinions:
             self._add_to_queue(replace(job, failed_on=worker))
         return _without(done, fits)
 
-    def judges(self, workers: Collection[str]) -> Callable[[str | None, str | None], bool]:
+    def judges(self, workers: Collection[str]) -> Callable[[Load, str | None], bool]:
         """Return a test of whether a worker may repeat the fits that failed on another.
 
         Only the half of the others with the fewest doubts may, since a fault can be shared, and a
-        faulty worker is always the first to be free.
+        faulty worker is always the first to be free. A busy worker must first have answered once.
         """
         doubts = sorted(self._doubts[worker] for worker in workers)
 
-        def may_judge(worker: str | None, first: str | None) -> bool:
+        def may_judge(load: Load, first: str | None) -> bool:
+            worker = load.worker
             if worker is None or first is None or first not in workers or len(workers) == 1:
                 return True
+            if worker not in self._has_answered and len(load.tasks) >= load.slots:
+                return False
             middle = (len(doubts) - 2) // 2  # of the others, if ``first`` ranks above it
             limit = doubts[middle + (self._doubts[first] <= doubts[middle])]
             return worker != first and self._doubts[worker] <= limit
