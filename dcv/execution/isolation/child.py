@@ -6,9 +6,11 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import perf_counter
@@ -62,7 +64,8 @@ class _NativeThreads:
     """
 
     def __init__(self) -> None:
-        self._lock, self._n_batches, self._blas = threading.Lock(), 0, ExitStack()
+        self._lock, self._n_batches = threading.Lock(), 0
+        self._blas: Any = None
 
     @contextmanager
     def __call__(self, batch: Batch) -> Iterator[None]:
@@ -72,7 +75,8 @@ class _NativeThreads:
         pools = ThreadpoolController()
         with self._lock:
             if not self._n_batches:
-                self._blas.enter_context(pools.select(user_api="blas").limit(limits=batch.threads))
+                limit = partial(pools.select(user_api="blas").limit, limits=batch.threads)
+                self._blas = _in_own_thread(limit)
             self._n_batches += 1
         try:
             with pools.select(user_api="openmp").limit(limits=batch.threads):
@@ -81,7 +85,13 @@ class _NativeThreads:
             with self._lock:
                 self._n_batches -= 1
                 if not self._n_batches:
-                    self._blas.close()
+                    _in_own_thread(self._blas.restore_original_limits)
+
+
+def _in_own_thread(call: Callable[[], Any]) -> Any:
+    """Change a limit of BLAS, which threadpoolctl reserves for the first thread while it lives."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(call).result()
 
 
 native_threads = _NativeThreads()

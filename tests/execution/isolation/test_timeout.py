@@ -24,7 +24,7 @@ def test_hung_fits_are_ended(place, log):
     assert_undisturbed(result, "asleep", but=[2])
     assert_undisturbed(result, "holds the GIL", but=[9])
     assert all("faulty.py" in traceback for traceback in result.failures.traceback)
-    assert len(logged_fits(log)) == 20
+    assert len(logged_fits(log)) == 20 + ("client" in place)  # a second worker tries the hung one
     wait_until(lambda: not any(map(psutil.pid_exists, logged_fits(log))))
 
 
