@@ -103,7 +103,7 @@ class Case:
         replies = run_batch(WorkerState(self.workload), Batch(jobs, inf))
         return Run(
             [outcome for reply in replies for outcome in reply.outcomes],
-            {caught.kind for reply in replies for caught in reply.warnings},
+            {caught.kind[:2] for reply in replies for caught in reply.warnings},
             {Note.of(reasons).text for reasons in notes.values()} or {""},
             [message for reply in replies for message in reply.messages],
         )

@@ -137,7 +137,7 @@ class GridRun:
 
     def candidates(self) -> Iterator[Candidate]:
         """Yield the candidates that were derived or fitted. An exception voids all of them."""
-        if self._record.has_failed or not self._members:
+        if self._record.has_failed or sum(map(len, self._members)) < 2:
             return
         with self._reporting():
             has_choice = len(self._members) > 1
