@@ -4,6 +4,7 @@ import os
 import threading
 import uuid
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from pickle import PicklingError
 
 import dask
@@ -99,10 +100,15 @@ def test_a_frozen_coordinator_is_replaced_and_then_ignored(client, tmp_path):
     def allow_silence(seconds, dask_scheduler):
         dask_scheduler.plugins[handler].longest_silence = seconds
 
+    def command_of(process):
+        with suppress(psutil.NoSuchProcess):  # it has just ended
+            return "".join(process.cmdline())
+        return ""
+
     def coordinators():
         workers = map(psutil.Process, client.run(os.getpid).values())
         children = (child for worker in workers for child in worker.children())
-        return [child for child in children if "coordinator" in "".join(child.cmdline())]
+        return [child for child in children if "coordinator" in command_of(child)]
 
     handler = HANDLER
     wait_until(lambda: not coordinators())
@@ -143,7 +149,7 @@ def test_the_scheduler_holds_no_more_than_its_limit(client):
         with pytest.raises(ValueError, match="data and predictions"):
             dcv.submit(dcv.grid(Ridge(), {"alpha": range(10)}), narrow, y, client=client)
         assert dcv.runs(client=client).empty
-        running = dcv.submit(Mean(), held.X, held.Y, extract=extract, client=client, **CALL)
+        running = dcv.submit(Mean(1), held.X, held.Y, extract=extract, client=client, **CALL)
         with pytest.raises(dcv.ClusterError, match="over 1,000,000 bytes") as caught:
             running.result(timeout=200)
         assert done_rows(caught.value.result)

@@ -202,7 +202,7 @@ class _Cluster:
     def is_usable(self) -> bool:
         """Return whether it works, and no module that its workers may hold has been edited."""
         sources = _modification_times()
-        unedited = all(self._modified.setdefault(path, at) == at for path, at in sources.items())
+        unedited = all(self._modified.setdefault(name, at) == at for name, at in sources.items())
         is_connected = self.client is None or self.client.status == "running"
         return unedited and is_connected and self.host.is_alive and not self.must_restart
 
@@ -320,12 +320,13 @@ def _connect(address: str, certificate: str, key: str) -> Any:
     )
 
 
-def _modification_times() -> dict[str, int]:
-    """Return when the file of each of the user's imported modules was last changed."""
+def _modification_times() -> dict[str, tuple[str, int]]:
+    """Return the file of each of the user's imported modules, and when it was last changed."""
     changed = {}
-    for path in filter(None, map(users_file, list(sys.modules.values()))):
-        with suppress(OSError):
-            changed[path] = Path(path).stat().st_mtime_ns
+    for name, module in list(sys.modules.items()):
+        if path := users_file(module):
+            with suppress(OSError):
+                changed[name] = path, Path(path).stat().st_mtime_ns
     return changed
 
 
