@@ -44,7 +44,9 @@ def test_clinical_study(tmp_path):
     X, y, subject = page.recordings, page.diagnosis, page.subject
     chosen, is_right, oof = [], [], np.empty(96)
     for train, test in ms.LeaveOneGroupOut().split(X, y, subject):
-        search = ms.GridSearchCV(page.pipeline, page.tuned.param_grid, cv=ms.GroupKFold(3))
+        search = ms.GridSearchCV(
+            page.pipeline, page.tuned.param_grid, cv=ms.StratifiedGroupKFold(3)
+        )
         search.fit(X[train], y[train], groups=subject[train])
         chosen.append(search.best_estimator_[-1].C)
         oof[test] = search.predict(X[test])
