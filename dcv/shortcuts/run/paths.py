@@ -137,7 +137,8 @@ class GridRun:
 
     def candidates(self) -> Iterator[Candidate]:
         """Yield the candidates that were derived or fitted. An exception voids all of them."""
-        if self._record.has_failed or sum(map(len, self._members)) < 2:
+        n_covered = sum(len(member.pipelines) for alike in self._members for member in alike)
+        if self._record.has_failed or n_covered < 2:
             return
         with self._reporting():
             has_choice = len(self._members) > 1
