@@ -35,6 +35,7 @@ def test_a_cluster_without_workers_or_with_other_software_is_unfit(command, tmp_
     assert "There is scikit-learn 0.24.2 on" in ended.out
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_does_not_answer_is_exit_code_4(command, run, numbers):
     with socket.socket() as ours, dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
         ours.bind(("127.0.0.1", 0))  # and never listens

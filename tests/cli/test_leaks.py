@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 
+@pytest.mark.slow
 def test_row_ids_are_left_out(birds, run):
     birds.assign(id=range(60), tag=[f"b{at}" for at in range(60)]).to_csv("more.csv", index=False)
     ended = run("more.csv")

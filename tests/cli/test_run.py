@@ -56,6 +56,7 @@ def test_columns_are_prepared_inside_each_fold(birds, run):
     np.testing.assert_allclose(pd.read_csv("oof.csv").ridge, expected)
 
 
+@pytest.mark.slow
 def test_leave_one_out_on_plain_numbers_takes_shortcuts_and_equals_refitting(numbers, run):
     flags, models = ["numbers.csv", "--cv", "loo"], "baseline,linear,ridge,knn"
     found = run(*flags, "--oof", "oof.csv", models=models, target="y").json
@@ -66,6 +67,7 @@ def test_leave_one_out_on_plain_numbers_takes_shortcuts_and_equals_refitting(num
     np.testing.assert_allclose(pd.read_csv("oof.csv").ridge, expected)
 
 
+@pytest.mark.slow
 def test_the_default_models_are_ranked_with_intervals(birds, command):
     found = command("run", "birds.csv", "--target", "mass", "--cv", 2, "--jobs", 1, "--json").json
     rows = found["models"]
@@ -189,6 +191,7 @@ def test_the_stack_is_the_assessed_one(numbers, run):
     assert ended.json["stack"]["weights"] == pytest.approx(dcv.stack(result).weights_.to_dict())
 
 
+@pytest.mark.slow
 def test_a_stack_under_leave_one_out_is_shown_on_its_own_splits(numbers, run, command):
     flags = ["numbers.csv", "--cv", "loo", "--stack"]
     found = run(*flags, models="ridge,knn", target="y").json
@@ -221,6 +224,7 @@ def test_oof_has_a_row_for_each_row_of_the_file(numbers, run, suffix):
     np.testing.assert_allclose(oof["linear:1"][kept.index], expected[:, 1])
 
 
+@pytest.mark.slow
 def test_the_report_numbers_rows_as_the_file_does(numbers, run):
     numbers.loc[[0, 1, 56], "y"] = [np.nan, np.nan, 1000]
     numbers.rename(columns={"y": "<b>y"}).to_csv("odd.csv", index=False)
@@ -253,6 +257,7 @@ def test_help_imports_no_numerical_library():
 
 
 @pytest.mark.parametrize(("flags", "label"), [([], "wren"), (["--positive", "robin"], "robin")])
+@pytest.mark.slow
 def test_the_report_names_the_positive_class(birds, run, flags, label):
     birds[20:].to_csv("two.csv", index=False)
     run("two.csv", "--scoring", "roc_auc,recall,f1", "--report", "two.html", *flags)

@@ -160,6 +160,7 @@ def test_a_bad_argument_is_named(X, y_real, bad, kind):
         dcv.cross_val_score(Ridge(), X, y_real, **bad)
 
 
+@pytest.mark.slow
 def test_unusual_shapes_of_data(X, y_real, y_binary):
     labels = np.column_stack([y_binary, X[:, 0] > 0]).astype(int)
     agree("cross_val_score", Ridge(), sparse.coo_array(X), y_real)

@@ -32,6 +32,7 @@ def assert_same_search(remote, model, grid, X, y, their_y=None):
 @pytest.mark.parametrize(
     "library", [pd, pytest.param(pl, marks=needs_scikit_learn("1.9"))], ids=["pandas", "polars"]
 )
+@pytest.mark.slow
 def test_column_transformer(remote, X, y_binary, library):
     frame = library.DataFrame({"size": X[:, 1], "colour": ["red", "green", "blue"] * 20})
     columns = make_column_transformer((StandardScaler(), ["size"]), (OneHotEncoder(), ["colour"]))
@@ -46,6 +47,7 @@ def test_text(remote, y_binary):
     assert_same_search(remote, model, grid, texts, list(y_binary))
 
 
+@pytest.mark.slow
 def test_lightgbm(remote, X, y_binary):
     model = LGBMClassifier(min_child_samples=3, verbose=-1, n_jobs=1)
     assert_same_search(remote, model, {"n_estimators": [3, 6]}, X, y_binary)

@@ -85,6 +85,7 @@ def test_the_guard_sees_a_private_name(source):
     assert list(private_names(source))
 
 
+@pytest.mark.slow
 def test_no_other_module_uses_a_private_name():
     suspect = re.compile(rf"\b({'|'.join(NAMES)})\b|import sklearn|from sklearn")
     sources = {path: path.read_text("utf-8") for path in Path(dcv.__file__).parent.rglob("*.py")}

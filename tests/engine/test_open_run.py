@@ -57,6 +57,7 @@ def test_a_later_round_brings_its_own_models(X, y_real, place):
     assert_as_refitted(rounds, X, y_real)
 
 
+@pytest.mark.slow
 def test_later_models_reach_isolated_fits(X, y_real):
     run, splits = set_up(X, y_real, n_jobs=1, timeout=60)
     with run:
@@ -76,6 +77,7 @@ class Counted(list):
 
 @pytest.mark.usefixtures("no_small_jobs")
 @pytest.mark.parametrize("has_store", [False, True])
+@pytest.mark.slow
 def test_further_rounds_neither_send_nor_fingerprint_the_data_again(X, y_real, tmp_path, has_store):
     def times_pickled(n_rounds):
         rows = Counted(X.tolist())

@@ -98,6 +98,7 @@ def test_overlapping_train_and_test_rows_warn(X, y_real):
         dcv.evaluate(Ridge(), X, y_real, cv=[(ROWS[:40], ROWS[30:])], n_jobs=1)
 
 
+@pytest.mark.slow
 def test_neither_importing_nor_a_bad_argument_loads_dask():
     script = """
 import sys, dcv

@@ -42,6 +42,7 @@ def test_unshuffled_folds_of_iris_score_zero():
     ],
     ids=lambda cv: type(cv).__name__,
 )
+@pytest.mark.slow
 def test_iris_scores_equal_scikit_learns(cv):
     ours = dcv.evaluate(LOGISTIC, *IRIS, cv=cv, n_jobs=2).scores()["accuracy"]
     np.testing.assert_allclose(ours, ms.cross_val_score(LOGISTIC, *IRIS, cv=cv))
@@ -76,6 +77,7 @@ splitters = st.one_of(
 
 @settings(max_examples=40)
 @given(splitters, st.integers(1, 7), seeds)
+@pytest.mark.slow
 def test_any_batch_size_and_arrival_order_equals_a_plain_loop(splitter, batch_size, seed):
     X, y = np.random.default_rng(seed).normal(size=(2, 20, 1))
     model = SGDRegressor(max_iter=3, tol=None, shuffle=False)  # it depends on the order of rows
@@ -94,6 +96,7 @@ def test_any_batch_size_and_arrival_order_equals_a_plain_loop(splitter, batch_si
 
 @settings(max_examples=25)
 @given(splitters, seeds, st.sampled_from([1, 2]))
+@pytest.mark.slow
 def test_oof_is_each_samples_mean_prediction_or_missing(splitter, seed, n_jobs):
     X, y = np.random.default_rng(seed).normal(size=(2, 20, 1))
     model, totals, tested = (

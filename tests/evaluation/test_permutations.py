@@ -47,6 +47,7 @@ def test_it_equals_scikit_learns(place, X, y_binary):
     ],
 )
 @pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+@pytest.mark.slow
 def test_with_groups_it_permutes_within_them_as_scikit_learn_does(X, y_binary, cv):
     ours, theirs = (
         home.permutation_test_score(

@@ -30,17 +30,20 @@ def shown(capsys):
     return shown
 
 
+@pytest.mark.slow
 def test_a_log_file_gets_lines(shown):
     lines = shown().splitlines()
     assert 1 <= len(lines) < 20
     assert all(re.fullmatch(r"dcv: \d+ of 20 fits in [\d:]+, about [\d:]+ left", x) for x in lines)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar(shown, monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     assert re.search(r"\rdcv: 100%.*20/20 \[[\d:]+<[\d:]+", shown())
 
 
+@pytest.mark.slow
 def test_a_bar_can_be_asked_for(shown):
     assert "20/20" in shown(progress=True)
 
@@ -60,5 +63,6 @@ def test_a_long_run_says_early_what_fails_and_what_cost_a_shortcut(capsys, monke
     assert "none is known" not in said
 
 
+@pytest.mark.slow
 def test_silence_can_be_asked_for(shown):
     assert shown(progress=False) == ""

@@ -53,6 +53,7 @@ def run(X, name="memfd:dcv", **options):
     [np.array, np.asfortranarray, lambda X: np.repeat(X, 2, 1)[:, ::2], sparse.csr_array],
     ids=["C", "F", "strided", "sparse"],
 )
+@pytest.mark.slow
 def test_arrays_are_mapped_and_let_go(form):
     pids, size = run(form(WIDE))
     assert size >= WIDE.nbytes
@@ -60,6 +61,7 @@ def test_arrays_are_mapped_and_let_go(form):
     wait_until(lambda: not any(maps_of(int(pid), "memfd:dcv") for pid in pids), seconds=30)
 
 
+@pytest.mark.slow
 def test_a_frames_blocks_are_mapped():
     frame = pd.DataFrame(WIDE[:, :3000]).assign(count=np.arange(40)).rename(columns=str)
     assert run(frame)[1] >= 40 * 3000 * 8
@@ -70,6 +72,7 @@ def test_an_isolated_fit_maps_it_too():
     assert run(WIDE, n_jobs=1, timeout=60)[1] >= WIDE.nbytes
 
 
+@pytest.mark.slow
 def test_a_memmap_goes_by_its_path(tmp_path):
     np.save(path := tmp_path / "X.npy", np.vstack([WIDE, WIDE]))
     assert run(np.load(path, mmap_mode="r")[50:10:-1, 5:], str(path))[1] >= 2 * WIDE.nbytes
@@ -108,6 +111,7 @@ def test_the_file_is_private_and_goes_when_the_run_ends(monkeypatch, is_nameless
 
 
 @pytest.mark.parametrize("lacking", ["Python", "the system"])
+@pytest.mark.slow
 def test_without_memfd_create(monkeypatch, lacking):
     monkeypatch.delattr(os, "memfd_create", raising=False)
     if lacking == "the system":

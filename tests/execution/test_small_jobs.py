@@ -104,6 +104,7 @@ def test_a_long_fit_in_the_caller_does_not_hold_up_the_others(monkeypatch, gate,
     assert len(set(logged_fits(log))) == 3
 
 
+@pytest.mark.slow
 def test_many_small_jobs_add_up_to_a_reason_to_start_the_cluster(monkeypatch, log):
     monkeypatch.setattr(small_jobs, "_is_safe_model", lambda model: True)
     monkeypatch.setattr(small_jobs.LocalClusterHandle, "is_up", False)
@@ -117,6 +118,7 @@ def test_many_small_jobs_add_up_to_a_reason_to_start_the_cluster(monkeypatch, lo
 
 
 @pytest.mark.filterwarnings("ignore:The shortcut for")
+@pytest.mark.slow
 def test_the_refits_of_a_refused_shortcut_go_to_the_workers(sent, X, y_real):
     model = make_pipeline(FunctionTransformer(lambda X: X - X.mean(axis=0)), Ridge())
     result = run(model, X, y_real, cv="loo", shortcuts="exact")

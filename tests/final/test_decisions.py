@@ -69,6 +69,7 @@ def profit(y, predicted):
         (make_scorer(lambda y, predicted: profit(y, predicted == 1)), profit),
     ],
 )
+@pytest.mark.slow
 def test_no_threshold_does_better_out_of_fold(threshold, score):
     result = evaluated(GaussianNB())
     final = pickle.loads(pickle.dumps(dcv.finalize(result, threshold=threshold)))
@@ -102,6 +103,7 @@ def test_a_threshold_is_about_the_metrics_class_also_after_another_fit():
         assert_array_equal(each.predict(X) == "fraud", final.predict_proba(X)[:, 0] >= 0.2)
 
 
+@pytest.mark.slow
 def test_a_stack_learns_from_its_assessed_predictions():
     result = evaluated([GaussianNB(), LogisticRegression()])
     assessed = dcv.assess_stack(result)
@@ -195,6 +197,7 @@ def test_the_order_of_a_models_classes_changes_nothing(finish):
 
 
 @pytest.mark.parametrize("share", [0.5, pytest.param(0.8, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_leave_one_out_does_not_reverse_what_is_learnt(share):
     X, y = make_classification(1040, 5, weights=[share], n_clusters_per_class=1, random_state=0)
     past, (new, truth) = (X[:40], y[:40]), (X[40:], y[40:])

@@ -108,6 +108,7 @@ def test_a_part_finds_its_features():
     assert_allclose(found, by_definition(Ridge(), X[:, :1], y, new[:, :1], LeaveOneOut()))
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_new_rows():
     X = rng.normal(size=(1000, 3))
     final = dcv.finalize(dcv.evaluate(Ridge(), X, X[:, 0] ** 3, cv="loo", n_jobs=1))

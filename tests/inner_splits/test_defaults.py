@@ -186,6 +186,7 @@ def test_a_returned_model_is_scikit_learns_own():
     assert_allclose(fitted.fit(X, Y).predict(X), clone(model).fit(X, Y).predict(X))
 
 
+@pytest.mark.slow
 def test_a_ridge_is_tuned_by_group_and_takes_its_shortcut_only_without(X, y_real):
     groups, alphas = np.arange(60) % 4, np.logspace(-2, 2, 9)
     result = evaluate(lm.RidgeCV(alphas[::2]), X, y_real, cv="loo", groups=groups)

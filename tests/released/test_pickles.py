@@ -200,6 +200,7 @@ def test_a_result_can_be_reported(path, tmp_path):
 
 
 @pytest.mark.parametrize("store", sorted(HERE.glob("*/runs.dcv")), ids=lambda p: p.parent.name)
+@pytest.mark.slow
 def test_a_store_answers_as_it_did_and_takes_new_runs(store, tmp_path):
     copy = shutil.copy(store, tmp_path)
     before = dcv.runs(copy)

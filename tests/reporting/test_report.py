@@ -21,6 +21,7 @@ class Erratic(Mean):
         return np.where(X[:, 0] > 0, np.nan, X[:, 1])
 
 
+@pytest.mark.slow
 def test_a_classifier_from_a_store(X, y_binary, tmp_path):
     y = pd.Series(np.array(["no", "yes"])[y_binary], pd.RangeIndex(100, 160, name="visit"))
     models, store = {"bayes": GaussianNB(), "ridge": RidgeClassifier()}, tmp_path / "runs.dcv"
@@ -46,6 +47,7 @@ def test_a_classifier_from_a_store(X, y_binary, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_worst_mistakes_are_the_most_confident(X, y_real, tmp_path):
     y = np.digitize(y_real, [-2, -1, 0, 1, 2])
     page = page_of(dcv.evaluate(GaussianNB(), X, y, cv=3, n_jobs=1), tmp_path)
@@ -56,6 +58,7 @@ def test_the_worst_mistakes_are_the_most_confident(X, y_real, tmp_path):
     assert shown == pytest.approx(list(beliefs), abs=5e-4)
 
 
+@pytest.mark.slow
 def test_several_outputs_on_repeated_splits(X, y_real, tmp_path):
     y = pd.DataFrame({"metres": y_real, "grams": 1000 * X[:, 0] ** 2})
     cv = RepeatedKFold(n_splits=3, n_repeats=2, random_state=0)
@@ -72,6 +75,7 @@ def test_several_outputs_on_repeated_splits(X, y_real, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_failures_on_time_ordered_splits(X, y_real, tmp_path):
     models = {"late": Mean(fail_without=X[20, 0]), "broken": Ridge(-1), "erratic": Erratic()}
     result = dcv.evaluate(models, X, y_real, cv=TimeSeriesSplit(3), n_jobs=1)
@@ -88,6 +92,7 @@ def test_failures_on_time_ordered_splits(X, y_real, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_a_run_in_which_everything_failed(X, y_real, tmp_path):
     with pytest.raises(ValueError, match="All the 10 fits failed"):
         dcv.evaluate([Ridge(-1), Ridge(-2)], X, y_real, store=tmp_path / "runs.dcv", n_jobs=1)
@@ -105,6 +110,7 @@ def test_a_stack_assessed_on_merged_folds_says_so(X, y_real, tmp_path):
     assert "Weights of stack" in page.pictures["stack"]
 
 
+@pytest.mark.slow
 def test_a_pilot_of_leave_one_out_whose_scorer_is_not_in_the_store(X, y_real, tmp_path):
     scoring, store = make_scorer(lambda a, b: -mean_absolute_error(a, b)), tmp_path / "runs.dcv"
     dcv.evaluate(Mean(), X, y_real, cv="loo", scoring=scoring, pilot=10, store=store, n_jobs=1)
@@ -116,6 +122,7 @@ def test_a_pilot_of_leave_one_out_whose_scorer_is_not_in_the_store(X, y_real, tm
     assert len(page.column("worst", "Position")) == 10
 
 
+@pytest.mark.slow
 def test_a_model_without_a_target(X, tmp_path):
     page = page_of(dcv.evaluate(KMeans(2, n_init=1), X, None, cv=3, n_jobs=1), tmp_path)
     assert page.column("models", "Model") == ["kmeans"]
@@ -141,6 +148,7 @@ def test_hundreds_of_models_are_all_listed_and_the_best_drawn(X, y_real, tmp_pat
     assert (tmp_path / "report.html").stat().st_size < 2_000_000
 
 
+@pytest.mark.slow
 def test_a_slow_correction_is_left_to_the_reader(tmp_path):
     y = np.random.default_rng(0).normal(size=(2000, 200))
     page = page_of(dcv.evaluate([Ridge(), DummyRegressor()], y[:, :3], y, cv=2, n_jobs=1), tmp_path)

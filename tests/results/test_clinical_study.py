@@ -57,6 +57,7 @@ def test_specificity_and_npv_are_those_of_the_negative_class(name, tmp_path):
         dcv.evaluate(MODELS, X, np.where(X[:, 0] > 1, "yes", "no"), scoring=name)
 
 
+@pytest.mark.slow
 def test_the_calibration_slope_is_pooled_and_best_at_one(result):
     summary = result.summary("calibration_slope")
     assert summary.index.tolist() == ["fair", "timid"]

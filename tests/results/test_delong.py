@@ -31,6 +31,7 @@ def all_pairs(y):
     return [(np.delete(np.arange(len(y)), pair), np.array(pair)) for pair in found]
 
 
+@pytest.mark.slow
 def test_it_is_the_share_of_pairs_in_order_and_takes_a_shortcut(monkeypatch, tmp_path):
     margins = [
         RidgeClassifier().fit(X[train], Y[train]).decision_function(X[test])
@@ -105,6 +106,7 @@ def test_many_pairs_are_sampled_evenly(a, b):
     assert splits.fingerprint == pairs.LeavePairOut().splits(y).fingerprint
 
 
+@pytest.mark.slow
 def test_a_perfect_score_has_an_interval(tmp_path):
     result = run(Believes(0.9 * Y), Y, cv="lpo")
     assert 0.3 < result.summary().low.item() < 0.9
@@ -112,6 +114,7 @@ def test_a_perfect_score_has_an_interval(tmp_path):
     assert "leave-pair-out" in (tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_best_of_noise_is_corrected_as_its_rows_would_be():
     models = [Believes(proba) for proba in np.random.default_rng(0).random((10, 18))]
     one_split = [(np.arange(18), np.arange(18))]

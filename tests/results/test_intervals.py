@@ -67,6 +67,7 @@ def test_leave_one_out_goes_by_each_rows_loss(y_real):
     assert_allclose(interval(row), of_a_loss(losses.mean(), error, 59))
 
 
+@pytest.mark.slow
 def test_leave_one_out_accuracy_gets_wilsons_interval():
     y = np.arange(2000) % 2
     result = run(Believes(np.where(np.arange(2000) < 20, 1.0 - y, y)), y, cv="loo")

@@ -35,6 +35,7 @@ def methods(models, y=y, **options):
     return dcv.evaluate(models, X, y, n_jobs=1, **options).methods()
 
 
+@pytest.mark.slow
 def test_each_metric_of_a_summary_is_its_own_summary():
     result = dcv.evaluate([GaussianNB(), RidgeClassifier()], X, labels, n_jobs=1)
     both = result.summary(["roc_auc", "f1"], level=0.9)
@@ -113,6 +114,7 @@ def test_a_large_grid_stays_a_paragraph():
     assert "200 candidates" in text and "alpha from 0.01 to 1000" in text and len(text) < 1200
 
 
+@pytest.mark.slow
 def test_it_outlasts_a_store_a_pickle_and_reaches_the_report(tmp_path):
     store, models = tmp_path / "runs.dcv", {"<b>": Ridge(3.0), "tree": DecisionTreeRegressor()}
     result = dcv.evaluate(models, X, y, cv=KFold(4, shuffle=True), store=store, n_jobs=1)

@@ -207,6 +207,7 @@ def test_the_correction_is_that_of_a_plain_bootstrap():
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_scorer_that_takes_the_model_is_corrected_over_splits(cv):
     y, guesses = np.arange(80) % 2, np.random.default_rng(0).random((30, 80))
     models = [Believes(said) for said in guesses]

@@ -197,6 +197,7 @@ def test_the_report_draws_the_rebalanced_curve_or_says_why_not(tmp_path):
     assert f"AUC {by_refits():.3f}" in dcv.plot.roc(result).get_legend().get_texts()[0].get_text()
 
 
+@pytest.mark.slow
 def test_the_weights_of_the_classes_are_evened_out_too():
     weights = np.random.default_rng(0).uniform(0.5, 2, len(Y))
     result = evaluate(TIMID, params={"sample_weight": weights}, scoring="roc_auc")

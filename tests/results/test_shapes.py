@@ -196,6 +196,7 @@ def test_a_target_of_three_axes():
     assert result.per_unit().oof().shape == (4, 2, 3)
 
 
+@pytest.mark.slow
 def test_the_plots_and_the_report_take_one_output_at_a_time(tmp_path):
     y, proba = sliding((2,), 2)
     result = run(Slides(proba), y, cv=KFold(2))
@@ -234,6 +235,7 @@ def survival(**options):
     return run(models, SURVIVAL, **{"scoring": metrics.make_scorer(concordance)} | options)
 
 
+@pytest.mark.slow
 def test_a_structured_target_has_a_column_for_each_field(tmp_path):
     result = survival(cv=3, store=tmp_path / "runs.dcv")
     for each in (result, dcv.load(tmp_path / "runs.dcv"), dcv.combine(result)):
@@ -254,6 +256,7 @@ def test_risks_that_are_predicted_twice_are_averaged():
 
 
 @pytest.mark.filterwarnings("ignore:Scoring failed")
+@pytest.mark.slow
 def test_a_ranking_metric_of_ones_own_says_that_it_is_pooled_over_fits():
     result = survival(cv="loo")
     for ask in (result.pooled, result.summary):

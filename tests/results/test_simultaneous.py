@@ -22,6 +22,7 @@ def by_units(result, a, b):
     return CorrectedT(contents, contents.metrics[0]).error_by_units(a, b)
 
 
+@pytest.mark.slow
 def test_clearly_worse_ridges_are_told_from_the_best_of_many():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(400, 10))
@@ -69,6 +70,7 @@ def test_any_other_metric_goes_by_its_jackknife(scoring):
 
 
 @pytest.mark.parametrize("n_units", [6, 200])
+@pytest.mark.slow
 def test_the_simulated_allowance_is_that_of_equal_models(n_units):
     rng, smallest = np.random.default_rng(0), []
     for losses in rng.normal(size=(600, 10, n_units)):

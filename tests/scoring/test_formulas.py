@@ -13,6 +13,7 @@ LOGISTIC = LogisticRegression(max_iter=1000)
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+@pytest.mark.slow
 def test_every_named_scorer_equals_scikit_learns(task, X, y_real):
     y = {"binary": y_real > 0, "multiclass": np.digitize(y_real, [-1, 1])}.get(task, y_real + 20)
     model = SGDRegressor(random_state=0) if task == "regression" else LOGISTIC

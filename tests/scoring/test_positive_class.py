@@ -22,6 +22,7 @@ def test_each_class_has_its_own_column(labels, X, y_binary, tmp_path):
         assert_allclose(dcv.load(store).pooled(name), pooled)
 
 
+@pytest.mark.slow
 def test_the_report_names_the_class(X, y_binary, tmp_path):
     y, scorer = np.array(["ill", "well"])[y_binary], make_scorer(f1_score, pos_label="ill")
     dcv.report(dcv.evaluate(LogisticRegression(), X, y, scoring=scorer, n_jobs=1), tmp_path / "r")

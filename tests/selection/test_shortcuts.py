@@ -72,6 +72,7 @@ def test_ranks_and_shares_are_refitted_only_in_a_tie(scoring):
     ],
 )
 @pytest.mark.filterwarnings("ignore:Setting penalty=None")
+@pytest.mark.slow
 def test_logistic_regression_equals_converged_fits(estimator, y, scoring):
     arguments = {"theirs": converged(clone(estimator)), "scoring": scoring, "rtol": 1e-6}
     assert n_fits(estimator.set_params(max_iter=999), X, y, options=SOLVER, **arguments) == (

@@ -48,6 +48,7 @@ def test_cross_validate_refits_for_train_scores_and_estimators(X, y_real):
         (KNeighborsClassifier(), {"kneighborsclassifier__n_neighbors": [4, 1, 9]}, "accuracy"),
     ],
 )
+@pytest.mark.slow
 def test_a_search_is_one_solve_one_audit_and_the_refit(final, grid, scoring, X, y_binary, fits):
     X, y = X[:30], y_binary[:30]
     arguments = make_pipeline(StandardScaler(), final), grid
@@ -68,6 +69,7 @@ def test_a_search_is_one_solve_one_audit_and_the_refit(final, grid, scoring, X, 
         (GaussianNB(), 5),
     ],
 )
+@pytest.mark.slow
 def test_permutations_are_answered_for_their_own_targets(model, cv, X, y_binary, fits):
     X, y = X[:20], y_binary[:20]
     options = {"cv": cv, "n_permutations": 60 if cv == 5 else 12, "random_state": 0}

@@ -39,6 +39,7 @@ def blobs_stack(seed):
     return stack, models, folds, (X, y), (X_test, y_test)
 
 
+@pytest.mark.slow
 def test_a_passthrough_stack_equals_a_hand_written_loop():
     stack, models, folds, (X, y), (X_test, _) = blobs_stack(0)
     oof = np.empty((len(y), 2))
@@ -51,6 +52,7 @@ def test_a_passthrough_stack_equals_a_hand_written_loop():
     np.testing.assert_allclose(stack.predict_proba(X_test), expected, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_the_stack_beats_both_base_models_on_average():
     scores = []
     for seed in range(3):

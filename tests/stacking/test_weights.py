@@ -22,6 +22,7 @@ def assert_on_simplex(weights):
 
 
 @given(*sizes, st.sampled_from([1e-9, 1.0, 1e9]), st.booleans())
+@pytest.mark.slow
 def test_least_squares(seed, rows, models, scale, has_wild_model):
     rng = np.random.default_rng(seed)
     residuals = (rng.normal(size=(rows, 1)) + rng.normal(size=(rows, models))) * scale
@@ -59,6 +60,7 @@ def test_greedy_selection_equals_a_plain_loop(X, y_real):
     np.testing.assert_allclose(weights, np.bincount(best, minlength=4) / len(best))
 
 
+@pytest.mark.slow
 def test_greedy_selection_improves_a_ranking_metric_over_many_models():
     X, y = load_breast_cancer(return_X_y=True)
     models = dcv.grid(

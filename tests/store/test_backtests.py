@@ -29,6 +29,7 @@ def backtest(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_further_month_costs_one_fit_of_each_model(backtest, tmp_path):
     before, after = backtest(EARLIER), backtest(PANEL)
     assert list(after.work.restored) == [3, 3, 3]

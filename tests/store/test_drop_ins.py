@@ -120,6 +120,7 @@ def test_models_that_are_handed_back_are_really_fitted(store, log, X, y_binary):
     assert all(hasattr(model, "inner_") for model in found["estimator"])
 
 
+@pytest.mark.slow
 def test_more_permutations_extend_the_earlier_ones(store, log, X, y_real):
     def permuted(count, **more):
         return dcv.permutation_test_score(Mean(log=log), X, y_real, n_permutations=count, **more)

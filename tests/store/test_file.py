@@ -182,6 +182,7 @@ def test_a_lock_delays_saving_and_loses_nothing(store, monkeypatch):
 
 
 @pytest.mark.parametrize("pages", [0, 22])
+@pytest.mark.slow
 def test_a_full_disk_warns_and_leaves_the_result_whole(store, monkeypatch, pages):
     connect = sqlite3.connect
 
@@ -327,6 +328,7 @@ def test_a_windows_path_reaches_sqlite_as_it_is(path, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("differing", ["model", "data", "splits"])
+@pytest.mark.slow
 def test_a_call_reads_no_more_of_a_larger_store(run, store, differing):
     X, y = numbered_rows(20_000)
 

@@ -39,6 +39,7 @@ def test_the_projection_scales_the_measured_time_and_shows(run):
     assert "A pilot, on 4 of 1,000 splits" in result.summary()["note"].item()
 
 
+@pytest.mark.slow
 def test_a_shortcut_completes_its_pilot_whose_projection_is_a_bound(run):
     X = np.random.default_rng(0).normal(size=(300, 3))
     job = Ridge(), X, X[:, 0] ** 3

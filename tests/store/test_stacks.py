@@ -50,6 +50,7 @@ def test_an_unseeded_stacking_estimator_resumes(store, log, X, y_real):
     assert len(logged_fits(log)) == 5 + 2
 
 
+@pytest.mark.slow
 def test_another_meta_model_is_assessed_without_a_fit(run, store, log, X, y_binary):
     plain = run(members(), X, y_binary, cv=4, store=None)
     for final in FINALS:

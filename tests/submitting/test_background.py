@@ -47,6 +47,7 @@ def test_changing_the_inputs_after_submit_changes_nothing(X, y_real, wrap):
     assert running.status == "finished"
 
 
+@pytest.mark.slow
 def test_partial_timeout_and_cancel(tmp_path):
     allow(tmp_path, 4)
     running = dcv.submit(Held(str(tmp_path)), held.X, held.Y, n_jobs=1, **CALL)

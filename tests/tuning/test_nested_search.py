@@ -114,6 +114,7 @@ def test_a_store_keeps_the_inner_fits_and_the_choices(tmp_path):
     np.testing.assert_array_equal(loaded.oof(), larger.oof())
 
 
+@pytest.mark.slow
 def test_inner_leave_one_out_takes_its_shortcut(monkeypatch, spread):
     search = ms.GridSearchCV(
         Ridge(), ALPHAS, cv=ms.LeaveOneOut(), scoring="neg_mean_absolute_error"
@@ -174,6 +175,7 @@ def test_scikit_learns_search_keeps_its_own_folds_when_it_is_spread(spread):
     assert sorted(spread) == [0, 1]
 
 
+@pytest.mark.slow
 def test_a_spread_search_gives_the_groups_to_its_folds_and_to_its_parts(spread):
     search = ms.GridSearchCV(LassoCV(cv=2, max_iter=99), {"eps": [0.5]}, cv=2)
     options = {"groups": GROUPS, "cv": 2}

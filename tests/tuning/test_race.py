@@ -65,6 +65,7 @@ def test_every_design_keeps_its_winner(options):
 
 
 @pytest.mark.parametrize("scoring", ["accuracy", "roc_auc", "f1"])
+@pytest.mark.slow
 def test_every_kind_of_metric_keeps_its_winner(scoring):
     X, y = make_classification(1500, 8, n_informative=6, n_clusters_per_class=3, random_state=0)
     tree = DecisionTreeClassifier(random_state=0)
@@ -236,6 +237,7 @@ def test_neither_the_place_nor_a_store_changes_the_result(place, tmp_path):
     assert dcv.runs(tmp_path / "s.dcv")["splits"].tolist() == [10, 10]
 
 
+@pytest.mark.slow
 def test_idle_workers_fit_ahead_and_the_result_does_not_show_it(remote, tmp_path):
     models = {"slow": Mean(seconds=0.5, log=tmp_path / "fits"), "ridge": Ridge()}
     store = tmp_path / "s.dcv"

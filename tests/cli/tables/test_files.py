@@ -124,6 +124,7 @@ def test_a_variant_is_read_as_the_clean_file_is(birds, variant):
     assert inputs(written(SAME[variant](birds))) == inputs("birds.csv")
 
 
+@pytest.mark.slow
 def test_parquet_gives_the_clean_result(birds, outcome, clean):
     birds.astype({"site": "category"}).assign(tags=[[1]] * 60).to_parquet("birds.parquet")
     assert outcome("birds.parquet") == clean
@@ -403,6 +404,7 @@ CODES = [["1.1", "1.10", "1.2"], ["001", "01", "2"], [str(9 * 10**17 + n) for n 
 
 
 @pytest.mark.parametrize("codes", CODES)
+@pytest.mark.slow
 def test_codes_that_are_one_number_stay_apart(birds, run, codes):
     file = written(csv(birds.assign(code=codes * 20)))
     assert run(file, target="code").json["classes"] == codes

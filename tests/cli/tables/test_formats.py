@@ -126,6 +126,7 @@ def test_a_formula_needs_its_saved_value(run):
     assert run(workbook(rows, as_empty_text), target="y").json["rows"] == 30
 
 
+@pytest.mark.slow
 def test_empty_cells_cost_nothing(run):
     rows = [["x", "y"], *([n % 17, n / 3] for n in range(2000))]
     file = workbook(rows, lambda xml: xml.replace("</row>", '<c r="XFD1" s="0"/></row>'))
@@ -139,6 +140,7 @@ def test_empty_cells_cost_nothing(run):
     assert "it has a row 2,000,000,000" in run(far, target="y").mistake
 
 
+@pytest.mark.slow
 def test_a_measurement_with_some_ties_is_no_subject_id(run):
     """The data is from Motor Trend, 1974, by way of Henderson and Velleman (1981)."""
     cars = {

@@ -109,6 +109,7 @@ def test_no_entry_point_brings_X_to_the_driver(client, X, y_real):
         held.result()
 
 
+@pytest.mark.slow
 def test_a_store_knows_X_by_its_content(client, X, y_real, tmp_path):
     def restored(rows):
         held = client.scatter(rows, hash=False)
@@ -127,6 +128,7 @@ def test_a_delayed_X_is_computed_once_for_a_call(remote, X, y_real, tmp_path):
     assert len(list(tmp_path.iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_a_frame_keeps_its_labels_and_types(client, X, y_real):
     frame = pd.DataFrame({"a": X[:, 0], "kind": pd.Categorical(X[:, 1] > 0), "y": y_real})
     frame.index = pd.date_range("2020-01-01", periods=60, name="day")
@@ -168,6 +170,7 @@ def test_partitions_of_other_types_are_not_taken_for_changed_rows(client, y_real
     np.testing.assert_allclose(found, ms.cross_val_score(DummyRegressor(), y_real, y_real))
 
 
+@pytest.mark.slow
 def test_a_merge_is_refused_until_it_is_persisted(client, X, y_real):
     left, right = (
         dd.from_pandas(pd.DataFrame({"key": range(60), name: values}), npartitions=2)
@@ -201,6 +204,7 @@ def test_a_delayed_X_and_y_come_from_one_call_of_their_loader(client, has_cluste
         lambda shuffle, X: da.from_array(X, (30, -1)).map_blocks(shuffle, meta=X[:0]),
     ],
 )
+@pytest.mark.slow
 def test_an_X_that_has_changed_since_the_run_makes_no_final_model(client, lazy, X, y_real):
     changing = lazy(lambda rows: np.random.default_rng().permutation(rows), X)
     result = dcv.evaluate(MODELS, changing, y_real, client=client)
@@ -219,6 +223,7 @@ def test_times_weights_and_labels_may_be_dask_objects(client, X, y_real):
 
 
 @pytest.mark.filterwarnings("ignore:Number of classes")
+@pytest.mark.slow
 def test_what_the_sums_leave_open_is_refitted_if_X_can_be_joined(client, X, y_binary):
     y_binary[17] = 2
     found = dcv.evaluate(GaussianNB(), da.from_array(X, 25), y_binary, cv="loo", client=client)
@@ -228,6 +233,7 @@ def test_what_the_sums_leave_open_is_refitted_if_X_can_be_joined(client, X, y_bi
     assert "sums over the chunks" in found.work["note"].item()
 
 
+@pytest.mark.slow
 def test_what_needs_the_values_on_the_driver_says_so(client, X, y_real):
     class BySign(ms.KFold):
         def split(self, X, y=None, groups=None):
@@ -255,6 +261,7 @@ def test_a_pickled_result_has_its_predictions_and_not_the_cluster(client, X, y_r
         dcv.stack(copy)
 
 
+@pytest.mark.slow
 def test_bad_input(client, X, y_real):
     with pytest.raises(TypeError, match="list of Dask objects"):
         dcv.evaluate(Ridge(), client.scatter(list(X)), y_real)

@@ -41,6 +41,7 @@ def is_clean(client):
     return not tasks_on(client) and not any(client.run(leftovers).values())
 
 
+@pytest.mark.slow
 def test_every_way_to_name_a_cluster(remote, client, tmp_path):
     file = tmp_path / "scheduler"
     file.write_text(json.dumps({"address": remote}))
@@ -206,6 +207,7 @@ def test_ctrl_c_leaves_the_cluster_usable(client, gate, log):
     wait_until(lambda: is_clean(client))
 
 
+@pytest.mark.slow
 def test_few_tasks_are_in_flight(client, gate, log):
     run = in_thread(leave_one_out, Faulty(log=log, gate=gate), 300, client=client)
     wait_until(lambda: any("backlog" in key for key in tasks_on(client)))
@@ -216,6 +218,7 @@ def test_few_tasks_are_in_flight(client, gate, log):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_data_reaches_each_worker_once(client, log):
     def fetches(dask_worker):
         return [key for entry in dask_worker.transfer_incoming_log for key in entry["keys"]]

@@ -58,6 +58,7 @@ def has_no_trace_of_dcv(client):
     return not any(client.run(traces).values())
 
 
+@pytest.mark.slow
 def test_refits_shortcuts_shared_steps_and_a_store(bare, X, y_real, tmp_path):
     models = {"ridge": Ridge(), "tree": DecisionTreeRegressor()}
     models |= {
@@ -90,6 +91,7 @@ def test_isolation(bare):
     wait_until(lambda: has_no_trace_of_dcv(bare))
 
 
+@pytest.mark.slow
 def test_two_copies_of_dcv_take_turns(bare, gate, log, monkeypatch, X, y_real):
     class Waiting(DummyRegressor):
         def fit(self, X, y):

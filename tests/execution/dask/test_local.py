@@ -187,6 +187,7 @@ def test_fits_see_the_callers_environment_as_it_is_at_each_call(monkeypatch, opt
     assert predicted() == {-1}
 
 
+@pytest.mark.slow
 def test_it_listens_on_loopback_and_only_to_the_holder_of_its_certificate(log):
     worker = psutil.Process(worker_pids(log).pop())
     host = next(p for p in worker.parents() if "dcv.execution.dask.host" in p.cmdline())

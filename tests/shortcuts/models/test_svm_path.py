@@ -92,6 +92,7 @@ FORMS = {
         *(pytest.param(kind, "dense", marks=pytest.mark.slow) for kind in (NuSVC, NuSVR)),
     ],
 )
+@pytest.mark.slow
 def test_every_kernel_gives_the_numbers_of_separate_fits(kind, form):
     target = y if is_classifier(kind()) else regression(120)[1]
     candidates = models(kind(), KERNELS)

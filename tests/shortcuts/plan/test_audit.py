@@ -74,6 +74,7 @@ def test_the_solver_level_is_audited(X, y_binary, monkeypatch):
     assert result.work["fitted"].item() == 60
 
 
+@pytest.mark.slow
 def test_a_solver_that_cannot_converge_is_no_failed_audit(X, y_binary):
     X = X * [1e9, 1, 1e-2]
     with warnings.catch_warnings(record=True, action="always") as caught:

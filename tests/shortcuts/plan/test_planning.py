@@ -158,6 +158,7 @@ def test_ridge_on_sparse_rows_iterates_and_so_waits_for_the_solver_level(X, y_re
 
 
 @pytest.mark.parametrize("search", [GridSearchCV, dcv.GridSearchCV])
+@pytest.mark.slow
 def test_a_nested_search_of_ridge_says_what_it_chose(search, X, y_real):
     grid = {"alpha": np.geomspace(0.01, 10, 4)}
     model = search(Ridge(), grid, cv=LeaveOneOut(), scoring="neg_mean_absolute_error")
@@ -168,6 +169,7 @@ def test_a_nested_search_of_ridge_says_what_it_chose(search, X, y_real):
 
 
 @pytest.mark.parametrize("shape", ["ovr", "ovo"])
+@pytest.mark.slow
 def test_one_kernel_serves_a_grid_of_svms_on_wide_folds(shape):
     X, y = np.random.default_rng(0).normal(size=(90, 5000)), np.arange(90) % 3
     X[:, :300] += y[:, None] / 2
@@ -222,6 +224,7 @@ def test_the_callers_arrays_are_not_written_to(X, y_real):
     assert work_of(loo(model, X, y_real))[1] == 60
 
 
+@pytest.mark.slow
 def test_logistic_regression_waits_for_the_solver_level(X, y_binary):
     model = make_pipeline(StandardScaler(), LogisticRegression())
     with warnings.catch_warnings(action="error"):  # a short run gets no hint

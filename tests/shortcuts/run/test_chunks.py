@@ -191,6 +191,7 @@ def test_single_precision_is_summed_in_double():
     assert_equals_refits(result, Ridge(), X.astype(np.float64), y)
 
 
+@pytest.mark.slow
 def test_drop_ins_a_pilot_and_a_store(tmp_path):
     X, y = table(Ridge())
     chunked, options = da.from_array(X, chunks=(30, -1)), {"cv": ms.LeaveOneOut(), "scoring": MSE}

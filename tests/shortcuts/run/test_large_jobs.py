@@ -34,6 +34,7 @@ def sampled_refits(model, X, y, rows, method="predict"):
     return refit_loop(model, X, y, splits, method)
 
 
+@pytest.mark.slow
 def test_on_a_cluster_in_many_tasks_and_several_audits(remote, monkeypatch, fits):
     monkeypatch.setattr(costs.Cost, "piece_size", 512)
     monkeypatch.setattr(audit_queue, "_STRETCH_SECONDS", 0)
@@ -89,6 +90,7 @@ print(work["shortcut"].item(), work["fitted"].item(), len(started), "distributed
 """
 
 
+@pytest.mark.slow
 def test_a_brief_job_starts_no_cluster_even_for_its_refits():
     printed = subprocess.check_output([sys.executable, "-c", BRIEF_JOB], cwd=ROOT, text=True)
     assert printed.split() == ["4999", "1", "0", "False"]

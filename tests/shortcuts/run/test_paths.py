@@ -58,6 +58,7 @@ def test_a_grid_takes_one_fit_per_split(kind, has_prefix):
 
 
 @pytest.mark.parametrize("solver", ["auto", "full", "covariance_eigh"])
+@pytest.mark.slow
 def test_pca_components_and_the_penalties_behind_them_are_both_shared(solver):
     reducers = grid(PCA(svd_solver=solver))
     models = [make_pipeline(pca, ridge) for pca in reducers for ridge in grid(Ridge())]
@@ -191,6 +192,7 @@ def test_a_solver_chooses_its_real_fits(wanted, n_fitted, monkeypatch):
     assert Case(grid(KNeighborsRegressor()), X, y).checked().n_derived == 3 * (5 - n_fitted)
 
 
+@pytest.mark.slow
 def test_scorers_find_the_response_that_they_prefer():
     scoring = ["roc_auc", "neg_log_loss", "f1"]
     X, y = classification(classes=2)

@@ -123,6 +123,7 @@ def test_every_step_with_a_rule_is_tried():
 @pytest.mark.parametrize(
     "part", STEPS, ids=lambda part: "-".join(type(s).__name__ for s in part[0])
 )
+@pytest.mark.slow
 def test_a_step_gives_what_refits_give(part, rng):
     X, y = table(rng)
     assert answered(composed([part], Ridge()), X, y) >= 0.8
@@ -148,6 +149,7 @@ def test_steps_compose_before_any_estimator(estimator, seeds=range(4)):
     assert np.mean(shares) >= 0.4
 
 
+@pytest.mark.slow
 def test_columns_may_be_chosen_by_type_passed_through_and_returned_as_frames(rng):
     X, y = table(rng)
     numbers = make_pipeline(SimpleImputer(strategy="median"), pp.StandardScaler())
@@ -178,6 +180,7 @@ def test_none_is_a_value_unless_the_imputer_takes_it_for_a_gap(values, gap, rng)
     assert answered(make_pipeline(imputer, one_hot(), Ridge()), X, rng.normal(size=N_ROWS)) > 0.6
 
 
+@pytest.mark.slow
 def test_sparse_counts_stay_exact_through_a_selector(rng):
     X, y = sparse.csr_array(rng.poisson(0.4, (100, 30))), rng.normal(size=100)
     X = X.multiply(rng.uniform(1, 2, X.shape)).tocsr()
@@ -185,6 +188,7 @@ def test_sparse_counts_stay_exact_through_a_selector(rng):
 
 
 @pytest.mark.parametrize("outside", [True, False])
+@pytest.mark.slow
 def test_a_function_of_the_target(outside, X, y_real):
     inner = Ridge() if outside else make_pipeline(pp.StandardScaler(), Ridge())
     model = TransformedTargetRegressor(inner, func=np.log, inverse_func=np.exp)
@@ -230,6 +234,7 @@ def test_a_function_that_looks_at_other_rows_only_for_a_rare_value_is_refitted(n
         check_rowwise(filled, X, filled(X))
 
 
+@pytest.mark.slow
 def test_splits_that_would_come_out_sparse_fail_as_their_refits_do(rng):
     X = (rng.permutation(400).reshape(40, 10) < 121) * rng.uniform(1, 2, (40, 10))
     joined = make_column_transformer((pp.FunctionTransformer(sparse.csr_array), list(range(10))))
