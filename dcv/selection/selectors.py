@@ -190,8 +190,9 @@ class RFECV(RunOptionsMixin, feature_selection.RFECV):
         From 1, print a line for each step.
     {n_jobs}
     importance_getter : str or callable, default="auto"
-        The path of the attribute that holds the importances, such as ``"named_steps.ridge.coef_"``, or
-        a function of the fitted model. "auto" reads ``coef_`` or ``feature_importances_``.
+        The path of the attribute that holds the importances, such as
+        ``"named_steps.ridge.coef_"``, or a function of the fitted model. "auto" reads ``coef_`` or
+        ``feature_importances_``.
     {client, store, timeout, shortcuts, progress}
 
     Attributes
