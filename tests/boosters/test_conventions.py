@@ -324,6 +324,7 @@ def ndcg_by_query(predicted, rows):
 @pytest.mark.parametrize(
     "name", ["group", *(pytest.param(n, marks=slow) for n in ("qid", "group_id"))]
 )
+@pytest.mark.slow
 def test_a_ranker_is_scored_query_by_query(name):
     ranker, every, expected = RANKERS[name], np.arange(300), []
     for a, b in GroupKFold(2).split(X, groups=QUERY):

@@ -28,6 +28,7 @@ def sales(n_shops, n=300):
     return pd.DataFrame({"shop": [f"shop {at}" for at in shop], "price": price, "y": y})
 
 
+@pytest.mark.slow
 def test_it_predicts_as_boosting_on_pandas_categories_does(boost, command):
     table = sales(6).assign(shop=lambda t: t.shop.mask(t.index % 7 == 0))
     boost(table, "--save", "model.pkl")

@@ -35,6 +35,7 @@ def test_a_count_that_says_nothing_of_the_target_is_a_feature(numbers, run):
 
 
 @pytest.mark.parametrize("target", ["ill", "level"])
+@pytest.mark.slow
 def test_columns_like_subject_ids_are_refused_until_they_are_grouped(run, target):
     random, who = np.random.default_rng(0), np.repeat(np.arange(40), 4)
     level = random.normal(size=40)[who]

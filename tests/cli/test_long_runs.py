@@ -76,6 +76,7 @@ def test_estimates_are_near_the_seconds_measured(n_numbers, n_categories, model,
     assert measured / 2 < costs._seconds_per_split(data, 0.2)[model] < measured * 2
 
 
+@pytest.mark.slow
 def test_a_large_file_is_announced_before_the_slow_imports(tmp_path):
     (file := tmp_path / "t.csv").write_text("1,2\n" * 500_000)
     code = (

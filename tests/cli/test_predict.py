@@ -66,6 +66,7 @@ def test_probabilities_follow_a_models_own_order_of_classes(birds, run, command)
     assert likeliest.tolist() == ("probability:" + found.prediction).tolist()
 
 
+@pytest.mark.slow
 def test_new_rows_are_read_as_the_training_file_was(birds, run, command):
     birds.to_csv("birds.csv", index=False, date_format="%d/%m/%Y")
     run("birds.csv", "--save", "model.pkl", models="linear")

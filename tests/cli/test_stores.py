@@ -7,6 +7,7 @@ import pytest
 import dcv
 
 
+@pytest.mark.slow
 def test_a_second_run_fits_only_its_new_model(birds, run):
     first = run("birds.csv", "--store", "runs.dcv", models="tree")
     second = run("birds.csv", "--store", "runs.dcv", models="tree,ridge")

@@ -69,6 +69,7 @@ def test_leave_one_out_warns_once_and_names_evaluate(X, y_binary, scoring):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_leave_one_out_with_a_mean_of_rows_is_quiet(X, y_real):
     options = {"cv": LeaveOneOut(), "scoring": "neg_mean_squared_error"}
     expected = model_selection.cross_val_score(Ridge(), X, y_real, **options)

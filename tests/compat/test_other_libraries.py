@@ -40,6 +40,7 @@ def test_column_transformer(remote, X, y_binary, library):
     assert_same_search(remote, model, grid, frame, library.Series(y_binary))
 
 
+@pytest.mark.slow
 def test_text(remote, y_binary):
     texts = [f"{'fine' if label else 'poor'} item{at % 7}" for at, label in enumerate(y_binary)]
     model = make_pipeline(TfidfVectorizer(), LogisticRegression())
@@ -53,6 +54,7 @@ def test_lightgbm(remote, X, y_binary):
     assert_same_search(remote, model, {"n_estimators": [3, 6]}, X, y_binary)
 
 
+@pytest.mark.slow
 def test_xgboost_takes_text_labels(remote, X, y_binary):
     y, grid = np.array(["no", "yes"])[y_binary], {"n_estimators": [3, 6]}
     search = assert_same_search(remote, XGBClassifier(n_jobs=1), grid, X, y, their_y=y_binary)

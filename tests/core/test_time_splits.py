@@ -121,6 +121,7 @@ def test_a_number_means_forward_splits_of_whole_times():
     assert_allclose(dcv.cross_val_score(Ridge(), X, Y, cv=3, time=DAY), expected)
 
 
+@pytest.mark.slow
 def test_nothing_depends_on_the_order_of_the_rows():
     models = [
         ExtraTreeRegressor(random_state=0),

@@ -54,6 +54,7 @@ def test_a_nested_search_sees_only_its_columns(X, y_real, no_small_jobs):
     records_of(search, X, y_real, KFold(2), n_jobs=2)
 
 
+@pytest.mark.slow
 def test_a_family_answers_for_a_subset(X, y_real):
     for record in records_of(Ridge(), X, y_real, LeaveOneOut()):
         assert (record.origins == Origin.SHORTCUT).any()

@@ -24,6 +24,7 @@ def in_forked_child(function, *arguments, **options):
 @pytest.mark.parametrize(
     "backend", ["threading", "multiprocessing", pytest.param("loky", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_a_worker_of_joblib_starts_no_cluster(backend, tmp_path):
     calls = [joblib.delayed(fits_in_this_process)(tmp_path / name, n_jobs=2) for name in "ab"]
     assert joblib.Parallel(2, backend=backend)(calls) == [True, True]

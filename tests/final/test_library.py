@@ -46,6 +46,7 @@ def in_one_run(**options):
 
 
 @pytest.mark.parametrize("meta", [None, LinearRegression()])
+@pytest.mark.slow
 def test_a_stack_of_parts_is_the_stack_of_one_run(meta):
     expected = dcv.stack(in_one_run(), meta).predict(new)
     stack = pickle.loads(pickle.dumps(dcv.stack(library(), meta)))
@@ -124,6 +125,7 @@ def test_select():
         result.select(["ridge"])
 
 
+@pytest.mark.slow
 def test_an_assessed_stack_predicts_new_classes():
     labels = np.where(y > 0, "up", "down")
     result = dcv.evaluate([LogisticRegression(), SVC()], table, labels, X_new=new, n_jobs=1)

@@ -179,6 +179,7 @@ def test_routed_groups_reach_a_part_inside_a_splitter_that_takes_none():
     assert_kept_apart("groups")
 
 
+@pytest.mark.slow
 def test_a_returned_model_is_scikit_learns_own():
     model = ensemble.VotingRegressor([("a", make_pipeline(lm.LassoCV(cv=2)))])
     fitted = dcv.finalize(evaluate(model, groups=GROUPS)).estimator_

@@ -9,6 +9,7 @@ from tests.results.runs import Says, interrupted, noisy, run
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+@pytest.mark.slow
 def test_many_long_names_fit_a_terminal(y_real, scale):
     y = y_real * scale
     models = {f"{'long ' * 40}{at}": Says(noisy(y, scale, seed=at)) for at in range(30)}

@@ -117,6 +117,7 @@ def test_it_outlasts_a_store_a_pickle_and_a_combination(tmp_path):
     assert joined.compare("b/ridgeclassifier", "c/dummyclassifier", "roc_auc").distinguishable
 
 
+@pytest.mark.slow
 def test_a_race_is_judged_on_the_rebalanced_round(tmp_path):
     X, y = make_classification(160, 5, flip_y=0, class_sep=2, random_state=0)
     models = {"prior": PRIOR, "timid": TIMID}
@@ -148,6 +149,7 @@ def test_a_trial_is_told_the_rebalanced_score():
     assert study.trials[0].intermediate_values[39] == pytest.approx(by_refits())
 
 
+@pytest.mark.slow
 def test_several_labels_are_refused():
     result = evaluate(KNeighborsClassifier(), y=np.column_stack([Y, Y[::-1]]))
     with pytest.raises(ValueError, match="several labels.*repeated folds"):

@@ -90,6 +90,7 @@ def test_a_stack_gets_its_meta_features_by_shortcut(X, y_real, fits):
     assert_allclose(ours.predict(X), theirs.predict(X))
 
 
+@pytest.mark.slow
 def test_a_result_stacks_and_is_assessed_as_a_refitted_one(X, y_real):
     X, y, models = X[:30], y_real[:30], [Ridge(), KNeighborsRegressor()]
     quick, slow = (
@@ -101,6 +102,7 @@ def test_a_result_stacks_and_is_assessed_as_a_refitted_one(X, y_real):
     assert_allclose(*(dcv.assess_stack(each).oof("stack") for each in (quick, slow)))
 
 
+@pytest.mark.slow
 def test_a_store_restores_them_and_a_grid_can_grow(X, y_real, tmp_path):
     def run(*alphas):
         models = dcv.grid(Ridge(), {"alpha": alphas})

@@ -60,6 +60,7 @@ def test_k_folds_take_one_further_fit_per_pair(place, X, y_real, tmp_path):
     ],
     ids=lambda cv: type(cv).__name__,
 )
+@pytest.mark.slow
 def test_targets_outside_a_splits_training_rows_cannot_change_its_predictions(cv, X, y_real):
     groups = np.arange(60) // 5 if isinstance(cv, GroupShuffleSplit) else None
 

@@ -56,6 +56,7 @@ def test_xgboost_takes_text_labels_at_both_levels(X, y_binary):
     assert dcv.StackingClassifier([("xgb", booster)], booster).fit(X, y).score(X, y) > 0.7
 
 
+@pytest.mark.slow
 def test_groups_reach_a_search_inside(X, y_real):
     search = GridSearchCV(Ridge(), {"alpha": [1, 1000]}, cv=GroupKFold(2))
     stack = dcv.StackingRegressor([("search", search)], cv=GroupKFold(3))

@@ -50,6 +50,7 @@ def test_a_revised_row_costs_the_splits_that_use_it(backtest, column, restored):
     assert_frame_equal(result.scores(), backtest(revised, Ridge(), store=None).scores())
 
 
+@pytest.mark.slow
 def test_other_times_for_the_same_rows_cost_only_a_model_that_uses_them(backtest):
     backtest(PANEL)
     merged = PANEL.month.where(MONTH != 1, PANEL.month[0])

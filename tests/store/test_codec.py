@@ -47,6 +47,7 @@ def test_scalars(value):
 
 
 @given(arrays.arrays(arrays.scalar_dtypes(), arrays.array_shapes(min_dims=0, min_side=0)))
+@pytest.mark.slow
 def test_arrays(array):
     back = returned(array)
     assert (back.dtype, back.shape, back.tobytes()) == (array.dtype, array.shape, array.tobytes())

@@ -9,6 +9,7 @@ from tests.learners import Mean, numbered_rows, refit_loop
 from tests.store.checks import assert_same, assert_same_numbers, assert_same_result, computed
 
 
+@pytest.mark.slow
 def test_the_full_run_reuses_the_pilots_fits(run, store, X, y_real):
     arguments = {"cv": "loo", "random_state": 0, "X_new": X[:3]}
     pilot, larger = (run(ExtraTreeRegressor(), X, y_real, pilot=n, **arguments) for n in (8, 12))

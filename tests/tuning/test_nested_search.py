@@ -92,6 +92,7 @@ def test_cross_validate_returns_whole_searches(spread):
         np.testing.assert_allclose(a.cv_results_["mean_test_r2"], b.cv_results_["mean_test_r2"])
 
 
+@pytest.mark.slow
 def test_one_outer_split_uses_several_workers(remote, tmp_path):
     search = ms.GridSearchCV(Mean(log=tmp_path / "fits"), {"seconds": [0.05, 0.06, 0.07]})
     dcv.evaluate(search, X, y, cv=ms.ShuffleSplit(1), client=remote)

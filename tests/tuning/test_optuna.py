@@ -61,6 +61,7 @@ def test_a_pruned_trial_stops_fitting(X, y_real, tmp_path):
     assert len(logged_fits(tmp_path / "fits")) <= 2
 
 
+@pytest.mark.slow
 def test_trials_in_threads_share_a_cluster_and_are_loaded_together(X, y_real, tmp_path):
     store, log = tmp_path / "trials.dcv", tmp_path / "fits"
 

@@ -182,6 +182,7 @@ def test_a_few_lists_of_answers_are_no_decimal_commas(run):
 
 
 @pytest.mark.parametrize("others", [["ZA", "BW"], ["EMEA", "APAC"], ["Europe", "Asia"]])
+@pytest.mark.slow
 def test_na_that_may_be_a_class_is_asked_for(birds, run, command, others):
     file = written(csv(birds.assign(kind=np.repeat(["NA", *others], 20))))
     assert "'NA' in 20 rows, which may be a class or a gap" in run(file).mistake
@@ -195,6 +196,7 @@ def test_a_few_na_among_words_are_gaps(birds, run):
     assert run(written(csv(with_cell(birds, "kind", "NA")))).json["rows_without_target"] == 1
 
 
+@pytest.mark.slow
 def test_na_among_codes_is_a_category_and_a_group(birds, run, command):
     file = written(csv(birds.assign(site=["NA", "ZA", "BW"] * 20)))
     assert run(file, "--group", "site", "--cv", "loo").json["splits"] == 3
@@ -331,6 +333,7 @@ def test_long_ids_in_parquet_stay_apart(birds, run):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.slow
 def test_a_path_is_no_pattern_and_no_partition(birds, run, suffix):
     Path("year=1").mkdir()
     for name, rows in {"a[1]": birds, "a1": birds[::2]}.items():
@@ -363,6 +366,7 @@ def test_a_file_too_large_for_memory_is_refused(birds, run, monkeypatch, name):
 
 
 @pytest.mark.parametrize("form", ["%y-%m-%d", "%y/%m/%d", "%y.%m.%d", "%y-%b-%d", "%d.%m.%y"])
+@pytest.mark.slow
 def test_a_short_year_that_could_be_the_day_is_asked_for(birds, run, form):
     file = written(csv(birds, date_format=form))
     assert f"--date-format '{form}'" in run(file).mistake

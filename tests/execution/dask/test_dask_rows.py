@@ -118,6 +118,7 @@ def test_a_store_knows_X_by_its_content(client, X, y_real, tmp_path):
     assert [restored(rows).sum() for rows in (X, X.copy(), X + 1)] == [0, 10, 0]
 
 
+@pytest.mark.slow
 def test_a_delayed_X_is_computed_once_for_a_call(remote, X, y_real, tmp_path):
     def load():
         (tmp_path / uuid.uuid4().hex).touch()
@@ -152,6 +153,7 @@ def test_a_frame_keeps_its_labels_and_types(client, X, y_real):
         pd.DataFrame({"day": pd.date_range("2020-01-01", periods=60)}),
     ],
 )
+@pytest.mark.slow
 def test_a_frame_whose_rows_change_order_is_an_error(client, table, y_real):
     chunked = dd.from_pandas(table, npartitions=3)
     shuffled = chunked.map_partitions(lambda part: part.sample(frac=1, ignore_index=True))

@@ -130,6 +130,7 @@ def test_the_remedy_for_a_missing_module_works(client, driver_only):
 
 
 @pytest.mark.parametrize(("package", "name"), [("sklearn", "scikit-learn"), ("dcv", "dcv")])
+@pytest.mark.slow
 def test_another_release_is_an_error(client, monkeypatch, package, name):
     monkeypatch.setattr(f"{package}.__version__", "7.7.7")
     monkeypatch.setattr(

@@ -176,6 +176,7 @@ class FromEnvironment(Mean):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_fits_see_the_callers_environment_as_it_is_at_each_call(monkeypatch, options):
     def predicted():
         return set(dcv.evaluate(FromEnvironment(), *numbered_rows(8), cv=4, **options).oof())

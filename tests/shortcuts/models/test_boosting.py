@@ -80,6 +80,7 @@ def test_invalid_lightgbm_limits_fail_alone():
         CatBoostRegressor(learning_rate=0.3, cat_features=("x1", "x2"), **CAT),
     ],
 )
+@pytest.mark.slow
 def test_catboost_takes_one_fit_on_each_side_of_200_rounds(booster):
     run = case(booster, (2, 199, 200, 201), "iterations", classes=2).checked()
     assert (run.n_derived, run.failures, run.messages) == (2 * 2, [], [])

@@ -68,6 +68,7 @@ def test_both_ends_of_a_grid_are_audited(alpha, X, y_real, monkeypatch):
     assert result.work["note"].str.contains("failed its audit").all()
 
 
+@pytest.mark.slow
 def test_the_solver_level_is_audited(X, y_binary, monkeypatch):
     change(monkeypatch, LogisticRegression, "decision_function", lambda m, X, said: said + 1e-4)
     result = after_a_mismatch(LogisticRegression(), X, y_binary, shortcuts="solver")

@@ -53,6 +53,7 @@ def work_of(result):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_ordinary_leave_one_out_needs_only_the_audits_fits(model, note, X, y_binary, fits):
     frame = pd.DataFrame(X, columns=list("abc"))
     loo(model, frame, y_binary)  # a family may probe scikit-learn with a fit, once per process
@@ -208,6 +209,7 @@ def test_an_invalid_value_fails_as_its_refits_do(X, y_real):
     assert result.failures["message"].str.contains("'max_iter' parameter of Ridge").all()
 
 
+@pytest.mark.slow
 def test_models_that_only_print_alike_do_not_share_an_answer(X, y_binary):
     models = [GaussianNB(priors=np.array([p, 1 - p])) for p in (0.5, 0.52, 0.501)]
     with np.printoptions(precision=1):
@@ -242,6 +244,7 @@ def test_logistic_regression_waits_for_the_solver_level(X, y_binary):
     ("solver", "level", "n_hints"),
     [("lbfgs", "exact", 1), ("lbfgs", "off", 0), ("lbfgs", "solver", 0)],
 )
+@pytest.mark.slow
 def test_a_long_run_is_told_of_the_solver_level_once(
     solver, level, n_hints, X, y_binary, monkeypatch
 ):
@@ -253,6 +256,7 @@ def test_a_long_run_is_told_of_the_solver_level_once(
     assert sum('shortcuts="solver"' in str(warning.message) for warning in caught) == n_hints
 
 
+@pytest.mark.slow
 def test_the_hint_names_the_level_that_a_forest_needs(X, y_real, monkeypatch):
     monkeypatch.setattr(work_notes, "_SECONDS_TO_JUDGE_BY", 1e-9)
     monkeypatch.setattr(work_notes, "_LONG_RUN_SECONDS", 0)

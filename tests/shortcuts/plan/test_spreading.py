@@ -30,15 +30,18 @@ def sizes(prefix, final, slots, count=12):
 @pytest.mark.parametrize(
     ("slots", "expected"), [(1, [12]), (3, [12]), (4, [6, 6]), (12, [3] * 4), (100, [1] * 12)]
 )
+@pytest.mark.slow
 def test_a_prefix_is_repeated_only_to_occupy_slots_that_the_splits_leave_idle(slots, expected):
     assert sizes([StandardScaler(), Nystroem(n_components=9)], KernelRidge, slots) == expected
 
 
+@pytest.mark.slow
 def test_a_mere_scaler_does_not_tie_models_into_long_tasks():
     assert sizes([StandardScaler()], KernelRidge, slots=1) == [12]
     assert sizes([StandardScaler()], KernelRidge, slots=2) == [2] * 6
 
 
+@pytest.mark.slow
 def test_a_grid_that_one_fit_answers_is_cut_only_if_all_its_fits_can_run_at_once():
     assert sizes([StandardScaler()], Ridge, slots=35) == [12]
     assert sizes([StandardScaler()], Ridge, slots=36) == [1] * 12

@@ -163,6 +163,7 @@ def test_a_split_in_doubt_fails_if_it_cannot_be_refitted():
     assert result.failures["split"].tolist() == [17]
 
 
+@pytest.mark.slow
 def test_frames_labels_several_outputs_and_grids():
     X, y = table(Ridge())
     frame = pd.DataFrame(X, columns=list("abc"), index=np.arange(90) * 2).assign(y=y, z=y**2)

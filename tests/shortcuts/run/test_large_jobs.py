@@ -58,6 +58,7 @@ def test_on_a_cluster_in_many_tasks_and_several_audits(remote, monkeypatch, fits
         assert_allclose(result.oof(name)[rows], sampled_refits(model, X, y, rows))
 
 
+@pytest.mark.slow
 def test_the_solver_level_and_permutations_on_a_cluster(remote, X, y_binary):
     def run(**place):
         options = {"cv": LeaveOneOut(), "scoring": "neg_log_loss", "n_permutations": 12}

@@ -112,6 +112,7 @@ def test_what_a_step_writes_to_y_reaches_its_own_later_steps_only():
     assert fits_of(Step, case) == 2 * 3
 
 
+@pytest.mark.slow
 def test_data_frames_text_kernels_and_no_target():
     frame = pd.DataFrame({"size": X[:, 0], "kind": np.resize(list("abc"), len(X))})
     columns = make_column_transformer((OneHotEncoder(sparse_output=False), ["kind"]))

@@ -211,12 +211,14 @@ def test_a_function_that_looks_at_other_rows_is_refitted(function, X, y_real):
     assert not run.by_shortcut and "depends on the other rows" in run.note
 
 
+@pytest.mark.slow
 def test_selection_on_noise_leaks_nothing(rng):
     X, y = rng.normal(size=(60, 300)), np.arange(60) % 2
     model = make_pipeline(fs.SelectKBest(k=2), LinearDiscriminantAnalysis())
     assert len(assert_like_refits(model, X, y, loo(X)).by_shortcut) >= 45
 
 
+@pytest.mark.slow
 def test_an_unknown_category_fails_only_its_own_split(rng):
     X, y = table(rng)
     run = assert_like_refits(composed([([pp.OneHotEncoder()], ["town"])], Ridge()), X, y, loo(X))
