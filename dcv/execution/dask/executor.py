@@ -248,7 +248,8 @@ class DaskExecutor:
     def _fill(self, tasks: Tasks, needs: Resources, lanes: list[_Lane]) -> list[JobResult]:
         """Give the workers with room batches from these lanes, which have the same needs."""
         loads = loads_of(tasks, self._handle.monitor, needs)
-        may_judge = self._opinions.judges(self._handle.monitor.slots_for(needs))
+        has_new_fits = bool(self._lanes.get(_Lane(needs)))
+        may_judge = self._opinions.judges(self._handle.monitor.slots_for(needs), has_new_fits)
         slots, threads = sum(load.slots for load in loads), self._threads()
         self._most_slots = max(self._most_slots, slots)
         new, given_up = [], []

@@ -63,20 +63,25 @@ class SecondOpinions:
             self._add_to_queue(replace(job, failed_on=worker))
         return _without(done, fits)
 
-    def judges(self, workers: Collection[str]) -> Callable[[Load, str | None], bool]:
+    def judges(
+        self, workers: Collection[str], has_new_fits: bool
+    ) -> Callable[[Load, str | None], bool]:
         """Return a test of whether a worker may repeat the fits that failed on another.
 
         Only the half of the others with the fewest doubts may, since a fault can be shared, and a
-        faulty worker is always the first to be free. A busy worker must first have answered once.
+        faulty worker is always the first to be free. One that has not yet answered may only if it
+        has nothing else to do.
         """
         doubts = sorted(self._doubts[worker] for worker in workers)
 
         def may_judge(load: Load, first: str | None) -> bool:
             worker = load.worker
-            if worker is None or first is None or first not in workers or len(workers) == 1:
+            if worker is None or first is None or len(workers) == 1:
                 return True
-            if worker not in self._has_answered and len(load.tasks) >= load.slots:
+            if worker not in self._has_answered and (has_new_fits or len(load.tasks) >= load.slots):
                 return False
+            if first not in workers:  # it was left out, or went away
+                return self._doubts[worker] <= median_low(doubts)
             middle = (len(doubts) - 2) // 2  # of the others, if ``first`` ranks above it
             limit = doubts[middle + (self._doubts[first] <= doubts[middle])]
             return worker != first and self._doubts[worker] <= limit
